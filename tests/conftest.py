@@ -1,0 +1,12 @@
+from pathlib import Path
+
+import pytest
+
+RECORDED = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    if not RECORDED.is_dir():
+        pytest.skip("the recorded runs (../shared/data) are not part of the repository")
+    return RECORDED
