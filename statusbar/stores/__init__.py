@@ -1,0 +1,35 @@
+"""Where counts and journals are kept: in memory, in SQLite or in Redis."""
+
+from statusbar.stores.address import Address
+from statusbar.stores.memory import MemoryStore
+from statusbar.stores.protocol import Store, StoreError
+
+__all__ = ["MemoryStore", "Store", "StoreError", "open_store"]
+
+
+def open_store(store: str | Store | None = None, *, create: bool = True) -> Store:
+    """Turn a URL into a store. A store is returned as it is, and `None` gives a new one in memory.
+
+    No server is contacted and no file is made until the store is used. With `create=False`, using a store that
+    does not exist yet raises `StoreError`.
+    """
+    if store is None:
+        return MemoryStore()
+    if not isinstance(store, str):
+        if isinstance(store, Store):
+            return store
+        raise TypeError(f"store must be a URL such as 'sqlite:///state.db' or a store, not {type(store).__name__}")
+    address = Address.parse(store)
+    if address.scheme == "memory":
+        return MemoryStore(retention=address.retention)
+    if address.scheme == "sqlite":
+        from statusbar.stores.sqlite import SQLiteStore
+
+        return SQLiteStore(address.path, timeout=address.timeout, retention=address.retention, create=create)
+    try:
+        from statusbar.stores.redis import RedisStore
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != "redis":
+            raise
+        raise ImportError("A Redis store needs the redis extra: pip install 'agent-statusbar[redis]'") from error
+    return RedisStore(address, create=create)
