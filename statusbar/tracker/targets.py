@@ -1,0 +1,89 @@
+"""Finding a call's target in its arguments."""
+
+import unicodedata
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+from statusbar.tracker.digests import canonical, digest
+
+Per = str | tuple[str, ...] | Callable[[Any], Any]
+Normalize = Literal["fold", "exact"] | Callable[[str], Any]
+
+_LONGEST_KEY = 200
+
+
+class Target(NamedTuple):
+    key: str  # what is counted
+    label: str  # how it was first written
+
+
+NO_TARGET = Target("", "")  # also where every call with a missing target is counted
+
+
+def name_of(rule: Per | Normalize) -> str:
+    if isinstance(rule, str):
+        return rule
+    if isinstance(rule, tuple):
+        return "+".join(rule)
+    return str(getattr(rule, "__name__", type(rule).__name__)).strip("<>")
+
+
+def paths_of(per: Per | None) -> tuple[str, ...]:
+    return (per,) if isinstance(per, str) else per if isinstance(per, tuple) else ()
+
+
+def find_target(per: Per, normalize: Normalize, arguments: Any) -> Target:
+    if isinstance(per, str):
+        values = [_follow(per, arguments)]
+    elif isinstance(per, tuple):
+        values = [_follow(path, arguments) for path in per]
+    else:
+        try:
+            values = [per(arguments)]
+        except Exception:  # the model chose these arguments, so any shape may come
+            return NO_TARGET
+    texts = [_as_text(value) for value in values]
+    keys = [_normalized(text, normalize) for text in texts]
+    if not any(keys):
+        return NO_TARGET
+    key = keys[0] if len(keys) == 1 else canonical(keys)
+    if len(key) > _LONGEST_KEY or not key.isprintable():
+        key = f"{ascii(key)[1:-1][:_LONGEST_KEY]}#{digest(key)}"
+    label = ", ".join(texts if normalize == "exact" else (text.strip() for text in texts))
+    if len(label) > _LONGEST_KEY:
+        label = f"{label[: _LONGEST_KEY // 2]}…{label[-_LONGEST_KEY // 2 :]}"
+    return Target(key, label.encode("utf-8", "replace").decode())
+
+
+def _follow(path: str, value: Any) -> Any:
+    if isinstance(value, Mapping) and path in value:
+        return value[path]
+    for step in path.split("."):
+        if isinstance(value, Mapping):
+            value = value.get(step)
+        elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            return None
+    return value
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "" if value is None else canonical(value)
+
+
+def _normalized(text: str, normalize: Normalize) -> str:
+    if normalize == "fold":
+        if not text.isascii():
+            text = "".join(c for c in unicodedata.normalize("NFKC", text) if unicodedata.category(c) != "Cf")
+        return " ".join(text.split()).casefold()
+    if not callable(normalize) or not text:
+        return text
+    try:
+        return _as_text(normalize(text))
+    except Exception:  # as above: a target that the normaliser rejects is a missing one
+        return ""
