@@ -1,0 +1,63 @@
+"""The names and values by which structured results report how they went."""
+
+from collections.abc import Mapping
+from itertools import islice
+
+from statusbar.tracker.errors.objects import MAX_FIELDS, fields_of
+
+# Names are compared in lower case without underscores, so `exitCode` is `exit_code`.
+EXIT_CODES = ("exitcode", "returncode", "exitstatus", "rc")
+OUTPUTS = ("stdout", "output", "content", "result", "stderr", "error")
+HTTP_STATUSES = ("statuscode", "httpstatus", "httpcode", "status", "code")
+SUCCESS_FLAGS = ("success", "ok", "successful", "succeeded")
+ERRORS = ("error", "errors", "err", "exception", "errormessage", "errormsg", "errmsg", "errorcode", "errcode", "错误")
+STATUSES = ("status", "outcome", "result", "type", "状态")
+MESSAGES = ("message", "msg", "detail", "details", "reason", "errordescription", "description", "info", "title")
+WRAPPED = ("content", "text", "result", "response", "output", "body", "observation", "structuredcontent", "data")
+# A result with no other fields is only an envelope, so the text inside is the tool's own reply rather than data.
+ENVELOPE = frozenset(
+    {*WRAPPED, *MESSAGES, *ERRORS, *HTTP_STATUSES, *SUCCESS_FLAGS, "iserror", "stdout", "stderr", "type", "meta"}
+    | {"metadata", "annotations", "jsonrpc", "role", "toolcallid", "tooluseid", "requestid", "documentationurl"}
+    | {"resulttype", "cachecontrol", "timestamp"}
+) - {"title", "description"}
+SIGNALS = ENVELOPE | {*EXIT_CODES, *STATUSES, "timedout"}
+
+FAILED_STATUSES = frozenset(
+    {"error", "err", "failed", "fail", "failure", "timeout", "timed_out", "busy", "no_answer", "unavailable", "denied"}
+    | {"not_found", "unauthorized", "forbidden", "rate_limited", "rejected", "request_denied", "invalid_request"}
+    | {"失败", "错误", "占线", "超时", "无人接听"}
+)
+_NO_ERROR = frozenset(
+    {"", "0", "none", "null", "nil", "false", "ok", "success", "no error", "no errors", "n/a", "成功"}
+)
+
+
+def named_fields(value: object) -> dict[str, object]:
+    items = islice(fields_of(value).items(), MAX_FIELDS)
+    return {key[:40].lower().replace("_", ""): item for key, item in items if isinstance(key, str)}
+
+
+def number(fields: Mapping[str, object], names: tuple[str, ...]) -> int | None:
+    for name in names:
+        value = fields.get(name)
+        if isinstance(value, int) and not isinstance(value, bool):
+            return value
+        if isinstance(value, str) and len(value) < 10 and value.removeprefix("-").isdecimal():
+            return int(value)
+    return None
+
+
+def reports_error(name: str, value: object) -> bool:
+    """Whether an error field holds an error, rather than nothing, a count or a measurement."""
+    if isinstance(value, str):
+        value = value[:40].strip().lower()
+        return value not in _NO_ERROR and not value.replace(".", "", 1).isdecimal()
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, int | float):
+        return value != 0 and (name.endswith("code") or (name == "error" and value in range(400, 600)))
+    if isinstance(value, Mapping):
+        return value.get("code") not in (0, "0", "ok") and any(islice(value.values(), MAX_FIELDS))
+    if isinstance(value, list | tuple):
+        return any(not isinstance(item, int | float) and item for item in value[:3])
+    return value is not None
