@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.redis import redis_server, redis_url, start_redis  # noqa: F401
+
 RECORDED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 

@@ -1,0 +1,1 @@
+"""Quotas under many processes, kills and restarts, and what admission costs."""

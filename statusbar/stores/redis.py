@@ -1,0 +1,134 @@
+"""A store on a Redis server, for any number of hosts. `redis.lua` holds the steps and describes the keys."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote
+
+from statusbar.stores.address import Address
+from statusbar.stores.protocol import Admission, Charge, Counter, Cursor, Entry, Journal, Usage
+from statusbar.stores.redis_link import RedisLink
+from statusbar.stores.rules import to_bytes, to_text
+
+_ADMITTED, _STALE = -1, -2
+_LONGEST_WINDOW = 1e11  # seconds: three thousand years, and still exact in Lua as milliseconds
+# Repeating one of these steps would give calls back, so its receipt outlasts any copy delayed in the network.
+_GIVES_BACK = ("refund", "forget", "reset")
+_HOUR = 3600
+
+
+class RedisStore:
+    blocking = True
+
+    def __init__(self, address: Address, *, create: bool = True) -> None:
+        self._link = RedisLink(address)
+        self._prefix = to_bytes(address.prefix)
+        self._receipt_life = 2 * address.timeout + 5
+        self._settings: dict[str, object] = {} if create else {"existing": True}
+        if address.retention is not None:
+            self._settings["retention"] = _milliseconds(address.retention)
+
+    def admit(self, charges: Sequence[Charge], ticket: str, entry: Entry | None = None) -> Admission:
+        verdict, *numbers = self._run("admit", charges, entry, ticket=json.dumps(ticket))
+        if verdict == _STALE:
+            return Admission(stale=True)
+        return Admission(_usages(numbers), None if verdict == _ADMITTED else verdict)
+
+    def refund(self, counters: Sequence[Counter], ticket: str, entry: Entry | None = None) -> None:
+        self._run("refund", [Charge(counter, None) for counter in counters], entry, ticket=json.dumps(ticket))
+
+    def usage(self, charges: Sequence[Charge]) -> Sequence[Usage]:
+        return _usages(self._run("usage", charges)[1:])
+
+    def read(self, conversation: str, after: Cursor) -> Journal:
+        epoch, length, version, entries = self._run("read", scope=conversation, **after._asdict())
+        try:
+            return Journal([to_text(entry) for entry in entries], Cursor(to_text(epoch), length), json.loads(version))
+        except ValueError as error:
+            raise self._link.damaged() from error
+
+    def append(self, entry: Entry, version: str) -> bool:
+        return bool(self._run("append", entry=entry, version=json.dumps(version)))
+
+    def forget(self, conversation: str) -> None:
+        if conversation:  # the empty name would match the shared counters
+            self._run("forget", scope=conversation)
+
+    def counters(self, conversation: str = "") -> Iterator[tuple[Counter, int]]:
+        seen = set()  # a scan may return a field twice
+        for step in ("list_plain", "list_windowed"):
+            cursor = None
+            while cursor != b"":
+                cursor, page = self._run(step, scope=conversation, cursor=cursor.decode("latin-1") if cursor else False)
+                for name, used in zip(page[::2], page[1::2], strict=True):
+                    if used and name not in seen:
+                        seen.add(name)
+                        yield self._counter(name, conversation), used
+
+    def reset(self, counters: Sequence[Counter]) -> None:
+        if counters:
+            self._run("reset", [Charge(counter, None) for counter in counters])
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _run(
+        self,
+        step: str,
+        charges: Sequence[Charge] = (),
+        entry: Entry | None = None,
+        scope: str | None = None,
+        **request: Any,
+    ) -> Any:
+        scopes = {} if scope is None else {scope: 1}  # numbered from one, as Lua does
+        request["counters"] = [
+            (
+                scopes.setdefault(counter.conversation, len(scopes) + 1),
+                _name(counter),
+                _milliseconds(counter.window or 0),
+                False if room is None else room,
+            )
+            for counter, room in charges
+        ]
+        texts = []
+        if entry is not None:
+            request["journal"] = scopes.setdefault(entry.conversation, len(scopes) + 1)
+            request["expects"] = json.dumps(entry.expects)
+            texts.append(to_bytes(entry.text))
+        life = self._receipt_life + (_HOUR if step in _GIVES_BACK else 0)
+        request.update(self._settings, step=step, shared=scopes.get("", 0), receipt=_milliseconds(life))
+        keys = [self._prefix + b":store:format", self._prefix + b":receipt:" + os.urandom(12).hex().encode()]
+        for conversation in scopes:
+            keys += _keys(self._prefix, conversation)
+        return self._link.run(keys, [json.dumps(request).encode(), *texts])
+
+    def _counter(self, name: bytes, conversation: str) -> Counter:
+        try:
+            quota, target, window = json.loads(name)
+        except ValueError as error:
+            raise self._link.damaged() from error
+        return Counter(quota, target, conversation, window or None)
+
+
+def _name(counter: Counter) -> str:
+    """A counter's id within its scope. It is ASCII, so it passes through Lua's JSON reader unchanged."""
+    return json.dumps([counter.quota, counter.target, float(counter.window or 0)])
+
+
+@lru_cache(maxsize=256)
+def _keys(prefix: bytes, conversation: str) -> tuple[bytes, ...]:
+    # The name is escaped, so no name can reach into the keys of another, or of another prefix.
+    name = quote(to_bytes(conversation), safe="").encode()
+    return tuple(b":".join((prefix, kind, name)) for kind in (b"state", b"journal", b"calls", b"due"))
+
+
+def _milliseconds(seconds: float) -> int:
+    return math.ceil(min(seconds, _LONGEST_WINDOW) * 1000)
+
+
+def _usages(numbers: Sequence[int]) -> list[Usage]:
+    pairs = zip(numbers[::2], numbers[1::2], strict=True)
+    return [Usage(used, None if opens_in < 0 else opens_in / 1000) for used, opens_in in pairs]

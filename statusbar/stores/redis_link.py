@@ -1,0 +1,125 @@
+"""Calls to the store's script on a Redis server, in bounded time and with no password in any error."""
+
+import hashlib
+import logging
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlencode
+
+from redis import exceptions
+from redis.connection import Connection, parse_url
+
+from statusbar.stores.address import Address
+from statusbar.stores.protocol import StoreError
+
+logger = logging.getLogger("statusbar")
+
+_SCRIPT = files(__package__).joinpath("redis.lua").read_bytes()
+_DIGEST = hashlib.sha1(_SCRIPT, usedforsecurity=False).hexdigest().encode()
+_OWN_ERROR = "STATUSBAR "
+
+
+class RedisLink:
+    """Keeps idle connections in a plain list: redis-py's pool has locks that a fork can inherit held."""
+
+    def __init__(self, address: Address) -> None:
+        self._name = f"The Redis store at {address.server or address.path}"
+        self._timeout = address.timeout
+        self._idle: list[Any] = []
+        self._pid = os.getpid()
+        self._surveyed = False
+        settings: dict[str, Any] = parse_url(f"{address.base}?{urlencode(address.options)}")  # type: ignore[no-untyped-call]
+        self._secrets = [settings[name] for name in ("password", "ssl_password") if name in settings]
+        self._class = settings.pop("connection_class", Connection)
+        wait = address.timeout / 2  # there are two attempts
+        self._settings = settings | {
+            "socket_timeout": wait,
+            "socket_connect_timeout": wait,
+            "protocol": 2,
+            "driver_info": None,
+        }
+        try:
+            self._idle.append(self._class(**self._settings))  # checks the settings, and does not connect
+        except exceptions.RedisError as error:
+            raise ValueError(f"The store URL has a bad option: {self._scrub(error)}") from None
+
+    def run(self, keys: Sequence[bytes], arguments: Sequence[bytes]) -> Any:
+        """Run the script, a second time if the connection fails. The script's receipts make that safe."""
+        connection = self._take()
+        started = time.monotonic()
+        try:
+            try:
+                return self._evaluate(connection, keys, arguments)
+            except (exceptions.ConnectionError, exceptions.TimeoutError):
+                connection.disconnect()
+                if time.monotonic() - started > self._timeout:  # the receipt may be gone by now
+                    raise
+                return self._evaluate(connection, keys, arguments)
+        except BaseException as error:
+            connection.disconnect()  # a reply still on its way must not be taken for the next step's
+            if isinstance(error, exceptions.RedisError | OSError | ValueError):
+                raise StoreError(f"{self._name} {self._cause(error)}") from None
+            raise
+        finally:
+            self._idle.append(connection)
+
+    def damaged(self) -> StoreError:
+        return StoreError(f"{self._name} is damaged: it holds text that this format does not write")
+
+    def close(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().disconnect()
+
+    def _take(self) -> Any:
+        if self._pid != os.getpid():
+            self._idle = []  # the parent's sockets
+            self._pid = os.getpid()
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._class(**self._settings)
+
+    def _evaluate(self, connection: Any, keys: Sequence[bytes], arguments: Sequence[bytes]) -> Any:
+        if not self._surveyed:
+            self._warn_of_eviction(connection)
+        try:
+            connection.send_command(b"EVALSHA", _DIGEST, len(keys), *keys, *arguments)
+            return connection.read_response()
+        except exceptions.NoScriptError:
+            connection.send_command(b"EVAL", _SCRIPT, len(keys), *keys, *arguments)
+            return connection.read_response()
+
+    def _warn_of_eviction(self, connection: Any) -> None:
+        with suppress(exceptions.ResponseError):  # an account may be denied INFO
+            connection.send_command(b"INFO", b"memory")
+            lines = connection.read_response().split()
+            if b"maxmemory:0" not in lines and b"maxmemory_policy:noeviction" not in lines:
+                logger.warning("%s may evict keys, which refills quotas; set maxmemory-policy noeviction", self._name)
+        self._surveyed = True
+
+    def _cause(self, error: Exception) -> str:
+        text = str(error)
+        if text.startswith(_OWN_ERROR):
+            return text.removeprefix(_OWN_ERROR).partition(" script: ")[0]
+        text = self._scrub(error).partition(" script: ")[0]
+        if isinstance(error, exceptions.AuthenticationError):
+            return f"refused the user name or password: {text}"
+        if isinstance(error, exceptions.TimeoutError):
+            return f"did not answer within {self._timeout:g} s"
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return f"is full: {text}"
+        if isinstance(error, exceptions.ConnectionError):
+            return f"is unavailable: {text}"
+        return f"failed: {text}"
+
+    def _scrub(self, error: Exception) -> str:
+        # A server that does not know AUTH quotes its arguments back, cut short if they are long.
+        text = str(error).partition(", with args beginning with")[0]
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return text

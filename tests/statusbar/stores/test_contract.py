@@ -1,0 +1,306 @@
+"""What every store does, in the same way."""
+
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
+
+import pytest
+
+from statusbar.stores import MemoryStore, Store
+from statusbar.stores.protocol import Admission, Charge, Counter, Cursor, Entry, Usage
+from tests.support.stores import Forked
+
+ACME = Counter("dial per merchant", "acme")
+TOTAL = Counter("*", "")
+DAILY = ACME._replace(window=86400)
+MINE = ACME._replace(conversation="mine")
+HOSTILE = ["", " ", "a", "A", "a:b", "a%3Ab", "a\nb", "a\0", "a\0b", "*", "[", '"', "\\", "{a}", "'; DROP TABLE calls;"]
+HOSTILE += ["epoch", "version", "商家", "é", "e\u0301", "😀" * 200, "\ud83d", "\udc80", "1", "1.0"]
+
+
+def admit(store, *counters, room=3, ticket=None, entry=None):
+    return store.admit([Charge(counter, room) for counter in counters], ticket or uuid4().hex, entry)
+
+
+def used(store, *counters):
+    return [usage.used for usage in store.usage([Charge(counter, None) for counter in counters])]
+
+
+def entries(store, conversation):
+    return list(store.read(conversation, Cursor()).entries)
+
+
+def test_only_memory_may_stay_on_the_event_loop(store):
+    assert isinstance(store, Store)
+    assert store.blocking != isinstance(store, MemoryStore)
+
+
+@pytest.mark.parametrize("counter", [ACME, DAILY, MINE])
+def test_admits_up_to_the_limit_and_refusals_cost_nothing(store, counter):
+    answers = [admit(store, counter) for _ in range(5)]
+    assert [answer.usage[0].used for answer in answers] == [1, 2, 3, 3, 3]
+    assert [answer.refused_by for answer in answers] == [None, None, None, 0, 0]
+    assert used(store, counter) == [3]
+
+
+def test_charges_all_or_none(store):
+    admit(store, TOTAL)
+    answer = store.admit([Charge(DAILY, 3), Charge(TOTAL, 1), Charge(MINE, 0)], "t", Entry("mine", "ran"))
+    assert (answer.refused_by, list(answer.usage)) == (1, [Usage(0), Usage(1), Usage(0)])
+    assert used(store, DAILY, TOTAL, MINE) == [0, 1, 0]
+    assert entries(store, "mine") == []
+
+
+def test_no_room_only_counts_and_zero_room_never_opens(store):
+    assert [admit(store, DAILY, room=None).usage[0] for _ in range(4)] == [Usage(n) for n in (1, 2, 3, 4)]
+    assert admit(store, DAILY, room=0) == Admission([Usage(4)], 0)
+
+
+@pytest.mark.parametrize("counter", [ACME, DAILY])
+def test_two_quotas_on_one_counter_charge_and_refund_it_once(store, counter):
+    admit(store, counter)
+    answer = store.admit([Charge(counter, 5), Charge(counter, 2)], "t")
+    assert [usage.used for usage in answer.usage] == [2, 2]
+    store.refund([counter, counter], "t")
+    assert used(store, counter) == [1]
+
+
+def test_steps_without_counters(store):
+    assert admit(store, entry=Entry("c", "ran")) == Admission([])
+    store.refund([], "t")
+    store.reset([])
+    assert (list(store.usage([])), entries(store, "c")) == ([], ["ran"])
+
+
+@pytest.mark.parametrize("window", [None, 60])
+def test_any_text_is_a_name_of_its_own(store, window):
+    shared = [Counter(quota, target, "", window) for quota in HOSTILE for target in HOSTILE]
+    named = [Counter("q", "t", name, window) for name in HOSTILE if name]
+    assert admit(store, *shared, *named, room=1, ticket="a\n\0:\ud83d").refused_by is None
+    assert dict(store.counters()) == dict.fromkeys(shared, 1)
+    for counter in named:
+        assert list(store.counters(counter.conversation)) == [(counter, 1)]
+    store.refund(shared, "a\n\0:\ud83d")
+    assert list(store.counters()) == []
+
+
+def test_journals_keep_any_text_exactly(store):
+    texts = [*HOSTILE, "x" * 300_000]
+    for name in HOSTILE[1:]:
+        assert store.append(Entry(name, name), name)
+    for text in texts:
+        admit(store, entry=Entry("long", text))
+    assert entries(store, "long") == texts
+    for name in HOSTILE[1:]:
+        journal = store.read(name, Cursor())
+        assert (list(journal.entries), journal.version) == ([name], name)
+        assert store.append(Entry(name, "next", expects=name), "2")
+
+
+def test_a_window_is_part_of_a_counters_name(store):
+    admit(store, DAILY)
+    assert used(store, ACME, DAILY._replace(window=86400.0), DAILY._replace(window=60)) == [0, 1, 0]
+
+
+def test_a_window_slides_and_says_when_it_opens(store):
+    counter = ACME._replace(window=1.2)
+    assert admit(store, counter, room=2).usage[0] == Usage(1)
+    time.sleep(0.6)
+    opens_in = admit(store, counter, room=2).usage[0].opens_in
+    assert 0 < opens_in <= 0.601
+    # With a lower limit, it is the newer call that has to expire.
+    assert store.usage([Charge(counter, 1)])[0].opens_in > opens_in
+    assert admit(store, counter, room=2).refused_by == 0
+    time.sleep(opens_in + 0.01)
+    assert list(store.counters()) == [(counter, 1)]
+    assert [admit(store, counter, room=2).refused_by for _ in range(2)] == [None, 0]
+
+
+def test_a_very_long_window_holds(store):
+    counter = ACME._replace(window=1e18)
+    assert [admit(store, counter, room=1).refused_by for _ in range(2)] == [None, 0]
+
+
+def test_a_refund_never_goes_below_zero(store):
+    admit(store, ACME, ticket="t")
+    store.refund([ACME, TOTAL], "t")
+    store.refund([ACME], "other")
+    assert list(store.counters()) == []
+    assert admit(store, ACME, TOTAL).usage == [Usage(1), Usage(1)]
+
+
+def test_a_refund_in_a_window_takes_back_its_own_call_only(store):
+    for ticket in "abc":
+        admit(store, DAILY, ticket=ticket)
+    for ticket in ("b", "b", "unknown"):
+        store.refund([DAILY], ticket)
+    assert used(store, DAILY) == [2]
+
+
+def test_refunding_an_expired_call_leaves_newer_ones(store):
+    counter = ACME._replace(window=0.4)
+    admit(store, counter, ticket="old")
+    time.sleep(0.41)
+    admit(store, counter)
+    store.refund([counter], "old")
+    assert used(store, counter) == [1]
+
+
+def test_a_journal_is_read_from_a_cursor(store):
+    assert store.read("c", Cursor()) == ([], Cursor(), "")
+    store.append(Entry("c", "one"), "v1")
+    first = store.read("c", Cursor())
+    admit(store, MINE, entry=Entry("c", "two", "v1"))
+    store.refund([MINE], "t", Entry("c", "three", "any version"))
+    second = store.read("c", first.cursor)
+    assert second == (["two", "three"], Cursor(first.cursor.epoch, 3), "v1")
+    assert store.read("c", second.cursor) == ([], second.cursor, "v1")
+
+
+def test_a_stale_writer_changes_nothing(store):
+    assert not store.append(Entry("c", "early", "v0"), "v1")
+    assert store.append(Entry("c", "one"), "v1")
+    assert not store.append(Entry("c", "late"), "v2")
+    assert admit(store, ACME, entry=Entry("c", "late")) == Admission(stale=True)
+    assert (used(store, ACME), entries(store, "c")) == ([0], ["one"])
+
+
+def test_forget_removes_one_conversation_and_its_reuse_is_noticed(store):
+    others = [ACME, DAILY, MINE._replace(conversation="mine too")]
+    mine = [MINE, MINE._replace(window=60)]
+    store.append(Entry("mine", "old"), "v1")
+    admit(store, *others, *mine)
+    cursor = store.read("mine", Cursor()).cursor
+    for name in ("mine", "never used", ""):
+        store.forget(name)
+    assert used(store, *others, *mine) == [1, 1, 1, 0, 0]
+    assert store.read("mine", cursor) == ([], Cursor(), "")
+    store.append(Entry("mine", "new"), "v1")
+    assert list(store.read("mine", cursor).entries) == ["new"]
+
+
+def test_reset_clears_only_what_it_names(store):
+    admit(store, ACME, DAILY, TOTAL, MINE, ticket="before", entry=Entry("mine", "ran"))
+    store.reset([ACME, DAILY, MINE, Counter("unknown", "")])
+    assert (list(store.counters()), used(store, MINE), entries(store, "mine")) == ([(TOTAL, 1)], [0], ["ran"])
+    admit(store, DAILY)
+    store.refund([DAILY], "before")
+    assert used(store, DAILY) == [1]
+
+
+def test_a_listing_spans_many_pages(store):
+    counters = [Counter("q", str(n), "", window) for n in range(1100) for window in (None, 60)]
+    admit(store, *counters)
+    listed = list(store.counters())
+    assert (len(listed), dict(listed)) == (2200, dict.fromkeys(counters, 1))
+
+
+def test_retention_removes_an_idle_conversation_whole(url, opened):
+    store = opened(url, retention="1s")
+    counters = [MINE, MINE._replace(window=3600), ACME, DAILY]
+    store.append(Entry("mine", "one"), "v1")
+    admit(store, *counters)
+    store.append(Entry("idle", "one"), "v1")
+    time.sleep(0.55)
+    store.append(Entry("mine", "two", "v1"), "v2")
+    assert entries(store, "idle") == ["one"]  # reading does not keep it
+    time.sleep(0.55)
+    assert (entries(store, "idle"), entries(store, "mine")) == ([], ["one", "two"])
+    assert used(store, *counters) == [1, 1, 1, 1]
+    time.sleep(0.5)
+    assert (entries(store, "mine"), list(store.counters("mine"))) == ([], [])
+    assert used(store, *counters) == [0, 0, 1, 1]
+    assert admit(store, MINE, entry=Entry("mine", "late", "v2")).stale
+    assert [usage.used for usage in admit(store, *counters, entry=Entry("mine", "new")).usage] == [1, 1, 2, 2]
+    assert (entries(store, "mine"), used(store, *counters)) == (["new"], [1, 1, 2, 2])
+
+
+def test_the_last_writers_retention_applies(durable_url, opened):
+    brief, keeping = opened(durable_url, retention="500ms"), opened(durable_url)
+    keeping.append(Entry("old", "one"), "v1")
+    windowed = Counter("q", "t", "kept", 60)
+    admit(brief, windowed, entry=Entry("kept", "one"))
+    keeping.append(Entry("kept", "two"), "v1")
+    brief.append(Entry("gone", "one"), "v1")
+    time.sleep(0.55)
+    admit(brief, ACME)
+    assert [entries(keeping, name) for name in ("old", "kept", "gone")] == [["one"], ["one", "two"], []]
+    assert used(keeping, windowed) == [1]
+
+
+def test_threads_get_exactly_the_limit(store):
+    with ThreadPoolExecutor(16) as pool:
+        answers = list(pool.map(lambda _: admit(store, ACME, DAILY, room=50), range(160)))
+        winners = list(pool.map(lambda n: store.append(Entry("c", str(n)), str(n)), range(16)))
+    assert sorted(answer.usage[0].used for answer in answers if answer.refused_by is None) == list(range(1, 51))
+    assert sum(winners) == 1
+
+
+def test_sixteen_forked_writers_get_exactly_the_limit(durable_url, opened):
+    store = opened(durable_url)
+    admit(store, ACME, room=200)  # so that the children inherit a store in use
+
+    def work():
+        return sum(admit(store, ACME, room=200).refused_by is None for _ in range(25))
+
+    children = [Forked(work) for _ in range(16)]
+    store.close()
+    assert sum(child.result() for child in children) == 199
+    assert used(store, ACME) == [200]
+
+
+def test_forking_while_other_threads_are_inside_the_store(store):
+    stop = threading.Event()
+
+    def churn():
+        while not stop.is_set():
+            admit(store, ACME, TOTAL, room=None)
+
+    def child():
+        return [usage.used for usage in admit(store, ACME, TOTAL, room=None).usage]
+
+    with ThreadPoolExecutor(2) as pool:
+        busy = [pool.submit(churn) for _ in range(2)]
+        try:
+            children = [Forked(child) for _ in range(6)]
+        finally:
+            stop.set()
+    for future in busy:
+        future.result()
+    for forked in children:
+        first, second = forked.result()
+        assert first == second > 0
+
+
+def test_everything_outlives_the_store_object(durable_url, opened):
+    first = opened(durable_url)
+    admit(first, ACME, DAILY, MINE, entry=Entry("mine", "ran"))
+    first.close()
+    second = opened(durable_url)
+    assert (used(second, ACME, DAILY, MINE), entries(second, "mine")) == ([1, 1, 1], ["ran"])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_steps_agree_with_a_plain_model(store, seed):
+    rng = random.Random(seed)
+    pool = [Counter("q", target, name, window) for target in "ab" for name in ("", "x", "y") for window in (None, 900)]
+    held = {counter: [] for counter in pool}
+    for ticket in map(str, range(250)):
+        chosen, action = rng.sample(pool, rng.randint(1, 3)), rng.random()
+        if action < 0.7:
+            charges = [Charge(counter, rng.choice([None, 2, 5])) for counter in chosen]
+            full = [n for n, (counter, room) in enumerate(charges) if room and len(held[counter]) >= room]
+            assert store.admit(charges, ticket).refused_by == (full[0] if full else None)
+            for counter in [] if full else chosen:
+                held[counter].append(ticket)
+        elif action < 0.9 and (tickets := held[chosen[0]]):
+            store.refund(chosen[:1], tickets.pop(rng.randrange(len(tickets))))
+        elif action < 0.96:
+            store.reset(chosen)
+            held.update({counter: [] for counter in chosen})
+        else:
+            store.forget("x")
+            held.update({counter: [] for counter in pool if counter.conversation == "x"})
+        assert used(store, *pool) == [len(held[counter]) for counter in pool]

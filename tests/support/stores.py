@@ -1,0 +1,37 @@
+"""Helpers for tests that run on several stores."""
+
+import multiprocessing
+import traceback
+
+
+def with_options(url, **options):
+    query = "&".join(f"{name}={value}" for name, value in options.items())
+    return f"{url}{'&' if '?' in url else '?'}{query}" if options else url
+
+
+class Forked:
+    """Runs a function in a forked child. `result()` gives what it returned, and fails if it raised or hung."""
+
+    def __init__(self, function):
+        context = multiprocessing.get_context("fork")
+        self._answers, sender = context.Pipe(duplex=False)
+
+        def run():
+            try:
+                sender.send((function(), None))
+            except Exception:
+                sender.send((None, traceback.format_exc()))
+
+        self._process = context.Process(target=run, daemon=True)
+        self._process.start()
+        sender.close()
+
+    def result(self):
+        try:
+            assert self._answers.poll(60), "the child hung"
+            value, failure = self._answers.recv()
+        finally:
+            self._process.kill()
+            self._process.join()
+        assert failure is None, failure
+        return value
