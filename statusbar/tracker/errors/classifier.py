@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from statusbar.tracker.errors import hints
 from statusbar.tracker.errors.diagnosis import diagnose
 from statusbar.tracker.errors.exceptions import chain
+from statusbar.tracker.errors.messages import said
 from statusbar.tracker.errors.model import Failure, ToolError
 from statusbar.tracker.errors.objects import text_of
 from statusbar.tracker.errors.rules import ErrorRule, applies, matched_line
-from statusbar.tracker.errors.structure import examine, said
+from statusbar.tracker.errors.structure import examine
 
 MAX_MESSAGE = 300
 

@@ -2,6 +2,7 @@
 
 import re
 
+from statusbar.tracker.errors.diagnostics import is_complaint_of_program
 from statusbar.tracker.errors.exceptions import cause_of_raised
 from statusbar.tracker.errors.kinds import cause_of
 from statusbar.tracker.errors.model import Failure, clip
@@ -18,11 +19,15 @@ _FAILED_TESTS = re.compile(
     r"|--- FAIL: |FAIL\t\S+\t\d|test result: FAILED"  # Go, Rust
     r"|(?:\[ERROR\] )?Tests run: \d+, Failures: [1-9]|\d+ examples?, [1-9]\d{0,5} failures?)[^\n]*"
 )
-_COMPLAINT = re.compile(
-    r"error|exception|fatal|fail|panic|err!|cannot|can't|could not|unable|denied|not found|no such|no module|invalid"
-    r"|timed out|错误|失败"
-)
-_BY_EXIT_CODE = {124: "timeout.command", 126: "permission", 127: "dependency.command", 137: "other.resources"}
+_COMPLAINTS = (
+    "error", "exception", "fatal", "fail", "panic", "err!", "cannot", "can't", "could not", "unable", "denied",
+    "not found", "no such", "no module", "invalid", "timed out", "错误", "失败",
+)  # fmt: skip
+# An agent's shell saying that it stopped the command, whatever the command had printed by then.
+_STOPPED = re.compile(r"ommand(?:>| timed out) ?(?:timed out|after)|was cancelled because it took")
+_NO_COMMAND = re.compile(r"\S*sh: (?:\d+: )?\S+: not found|(?:xargs|env): \S+: No such file")
+TIMED_OUT = 124
+_BY_EXIT_CODE = {TIMED_OUT: "timeout.command", 126: "permission", 127: "dependency.command", 137: "other.resources"}
 # Causes that everyday words suggest. In a program's output such words are about its own affairs, not about the call.
 _LOOSE = ("invalid_arguments", "rejected", "unknown_tool")
 
@@ -48,6 +53,10 @@ def diagnose(text: str, exit_code: int | None = None) -> Failure:
         text = _TAG.sub(" ", text).strip()
     if not text:
         return Failure(_BY_EXIT_CODE.get(exit_code or 0, "other"), f"exit code {exit_code}" if exit_code else "")
+    if "ommand" in text and (stopped := _STOPPED.search(text)):
+        return Failure("timeout.command", text[text.rfind("\n", 0, stopped.start()) + 1 :].partition("\n")[0])
+    if exit_code == TIMED_OUT:
+        return Failure("timeout.command", f"exit code {TIMED_OUT}")
     frames = frames_in(text)
     if summary := failed_tests(text):
         return Failure("test_failure", summary, frames)
@@ -62,25 +71,34 @@ def diagnose(text: str, exit_code: int | None = None) -> Failure:
         return Failure("other.code" if not cause or cause.startswith(_LOOSE) else cause, raised.line, frames)
     lines = _candidates(text, output=exit_code is not None)
     cause, message = next(((cause, line) for line in lines if (cause := _cause_of_line(line))), (None, lines[0]))
+    if cause is None and exit_code not in _BY_EXIT_CODE and is_complaint_of_program(message):
+        cause = "invalid_arguments"
     if frames and (not cause or cause.startswith(_LOOSE)):
         cause = "other.code"
-    if cause == "timeout" and "command" in text[:200].lower():
+    if cause == "timeout" and "command" in message.lower():
         cause = "timeout.command"
-    if exit_code in _BY_EXIT_CODE and (cause is None or exit_code in (124, 127)):
+    if exit_code in _BY_EXIT_CODE and (cause is None or exit_code == 127):
         cause = _BY_EXIT_CODE[exit_code]
     return Failure(cause or "other", message, frames)
 
 
 def _cause_of_line(line: str) -> str | None:
-    named = _NAMED_EXCEPTION.match(line)
-    return cause_of_raised(named[1], line) if named else cause_of(line)
+    if named := _NAMED_EXCEPTION.match(line):
+        return cause_of_raised(named[1], line)
+    if _NO_COMMAND.match(line):
+        return "dependency.command"
+    return cause_of(line)
 
 
 def _opening(text: str) -> str:
     """The first line, with the next ones when it only introduces them."""
     lines = [line.strip() for line in text[:1000].split("\n", 8) if line.strip()]
-    introduces = lines[0].endswith((":", "：")) or "validation error" in lines[0]
+    introduces = lines[0].endswith((":", "：", "...")) or "validation error" in lines[0]
     return " ".join(lines[:3]) if introduces else lines[0]
+
+
+def _complains(line: str) -> bool:
+    return "warning" not in line and not line.startswith(("found ", "try ")) and any(w in line for w in _COMPLAINTS)
 
 
 def _candidates(text: str, output: bool) -> list[str]:
@@ -90,7 +108,7 @@ def _candidates(text: str, output: bool) -> list[str]:
     lines = [line.strip()[:400] for line in text.split("\n") if line.strip()]
     if len(lines) > 30:
         lines = lines[:10] + lines[-20:]
-    complaints = [line for line in lines if _COMPLAINT.search(low := line.lower()) and "warning" not in low]
+    complaints = [line for line in lines if _complains(line.lower())]
     if output:
-        return complaints[:-5:-1] + complaints[:1] + lines[-1:] + (lines[:1] if len(lines) < 8 else [])
+        return [*complaints[:-5:-1], *complaints[:1], *([lines[0], lines[-1]] if len(lines) < 8 else lines[-1:])]
     return [_opening(text), *complaints[:3], *complaints[-1:], *lines[1:2]]

@@ -35,6 +35,7 @@ BY_NAME = {
     "SyntaxError": "syntax",
     "MemoryError": "other.resources",
     "ValidationError": "invalid_arguments",
+    "InputValidationError": "invalid_arguments",
 }
 _BY_ERRNO = {
     errno.ENOTEMPTY: "conflict.not_empty",

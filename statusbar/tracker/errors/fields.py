@@ -1,6 +1,7 @@
 """The names and values by which structured results report how they went."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from itertools import islice
 
 from statusbar.tracker.errors.objects import MAX_FIELDS, fields_of
@@ -20,7 +21,8 @@ ENVELOPE = frozenset(
     | {"metadata", "annotations", "jsonrpc", "role", "toolcallid", "tooluseid", "requestid", "documentationurl"}
     | {"resulttype", "cachecontrol", "timestamp"}
 ) - {"title", "description"}
-SIGNALS = ENVELOPE | {*EXIT_CODES, *STATUSES, "timedout"}
+INSIDE = (*WRAPPED, "metadata", "message", "msg", "detail", "stderr")
+SIGNALS = ENVELOPE | {*EXIT_CODES, *STATUSES, "timedout", "failed"}
 
 FAILED_STATUSES = frozenset(
     {"error", "err", "failed", "fail", "failure", "timeout", "timed_out", "busy", "no_answer", "unavailable", "denied"}
@@ -33,13 +35,18 @@ _NO_ERROR = frozenset(
 
 
 def named_fields(value: object) -> dict[str, object]:
-    items = islice(fields_of(value).items(), MAX_FIELDS)
-    return {key[:40].lower().replace("_", ""): item for key, item in items if isinstance(key, str)}
+    return {_name(key): item for key, item in islice(fields_of(value).items(), MAX_FIELDS)}
+
+
+@lru_cache(maxsize=1024)
+def _name(key: object) -> str:
+    return key[:40].lower().replace("_", "") if isinstance(key, str) else ""
 
 
 def number(fields: Mapping[str, object], names: tuple[str, ...]) -> int | None:
     for name in names:
-        value = fields.get(name)
+        if (value := fields.get(name)) is None:
+            continue
         if isinstance(value, int) and not isinstance(value, bool):
             return value
         if isinstance(value, str) and len(value) < 10 and value.removeprefix("-").isdecimal():
@@ -61,3 +68,49 @@ def reports_error(name: str, value: object) -> bool:
     if isinstance(value, list | tuple):
         return any(not isinstance(item, int | float) and item for item in value[:3])
     return value is not None
+
+
+def success_flag(fields: Mapping[str, object]) -> bool | None:
+    for name in SUCCESS_FLAGS:
+        if isinstance(flag := fields.get(name), bool):
+            return flag
+    return None
+
+
+def http_error(fields: Mapping[str, object]) -> int | None:
+    for name in HTTP_STATUSES:
+        status = (name in fields and number(fields, (name,))) or 0
+        # A bare `code` may be an area code or a product's.
+        if 400 <= status < 600 and (name != "code" or fields.keys() & {"message", "msg", "error", "detail"}):
+            return status
+    return None
+
+
+def declares_failure(fields: Mapping[str, object]) -> bool:
+    if (flag := success_flag(fields)) is not None:
+        return not flag
+    if http_error(fields):
+        return True
+    for name in ERRORS:
+        if name in fields and reports_error(name, fields[name]):
+            data = fields.get("data")
+            partial = name == "errors" and isinstance(data, Mapping) and any(data.values())  # GraphQL
+            return not partial and fields.get("status") not in ("ok", "success")
+    return _has_failed_status(fields)
+
+
+def _has_failed_status(fields: Mapping[str, object]) -> bool:
+    for name in STATUSES:
+        status = fields.get(name)
+        if not isinstance(status, str):
+            continue
+        word = status[:20].lower().replace("-", "_").replace(" ", "_")
+        if word in FAILED_STATUSES and (name != "type" or word == "error"):
+            # A record that was fetched can have a status of its own: a failed build, a rejected claim.
+            is_record = any(key.endswith("id") and key not in ENVELOPE for key in fields)
+            return not is_record or word in ("error", "busy", "no_answer")
+    return False
+
+
+def is_envelope(fields: Mapping[str, object]) -> bool:
+    return "jsonrpc" in fields or fields.keys() <= ENVELOPE

@@ -5,7 +5,7 @@ import re
 from statusbar.tracker.errors.phrases import PHRASES
 
 # Names say nothing about the cause: 'timeout.py' can be missing.
-_NAMES = re.compile(r"""(?<!\w)(?:'[^'\s]{1,200}'|"[^"\s]{1,200}"|`[^`'\s]{1,200}[`'])|(?<!\S)[^\s/]{0,60}/\S*""")
+_NAMES = re.compile(r"""(?<!\w)(?:'[^']{1,80}'|"[^"]{1,80}"|`[^`']{1,80}[`'])(?!\w)|(?<!\S)[^\s/]{0,60}/[!-~]*""")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z][a-z0-9]*")
 _STATUS = re.compile(
     r"(?:\bhttp(?:/[\d.]+)?|status|\bcode|error|returned|responded with|状态码)[\W_]{0,4}([45]\d\d)\b(?![.,]\d)"
@@ -64,10 +64,11 @@ def words(message: str) -> list[str]:
 def cause_of(message: str) -> str | None:
     """The cause that a failure's message names, if it names one."""
     message = message[:600]
-    cause = _by_phrase(_NAMES.sub(" ", message))
+    unnamed = _NAMES.sub(" ", message)
+    cause = _by_phrase(unnamed)
     if ("4" in message or "5" in message) and (status := _STATUS.search(message.lower())):
         return cause_of_status(int(status[1] or status[2]), cause)
-    return cause or _by_phrase(message)
+    return cause or (_by_phrase(message) if unnamed != message else None)
 
 
 def cause_of_status(status: int, named: str | None = None) -> str:

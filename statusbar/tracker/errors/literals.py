@@ -9,18 +9,23 @@ from statusbar.tracker.errors.model import WINDOW
 MAX_JSON = 50_000
 MAX_TOKENS = 300
 MAX_DEPTH = 12
+SHORT = 400
 
-OPENING = re.compile(r"[{\[]|[A-Za-z]\w{0,40}\(\w{1,30}=|(?:meta|content)=(?:None |\[|\{)")
+# Not "[Errno 2] ...", "[File: a.py]" or "{}: not found".
+OPENING = re.compile(
+    r"""\{\s*(?:["'\\]|\w+ ?:|\}$)|\[\s*(?:[{\[("']|\]$|-?[\d.]+(?:,|\]$))|\[?"""
+    r"[A-Za-z]\w{0,40}\(\w{1,30}=|(?:meta|content)=(?:None |\[|\{)"
+)
 _TOKEN = re.compile(
     r"""(?:b?"((?:[^"\\]++|\\.)*+)"?|b?'((?:[^'\\]++|\\.)*+)'?|([\w.+-]++)(?!\())( ?[:=])?|([{\[(])|([}\])])|[\w.]++""",
     re.DOTALL,
 )
 _CONSTANTS = {"true": True, "True": True, "false": False, "False": False, "null": None, "None": None}
 _UNICODE_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
-# Reading a repr is slow, and most hold none of the words that a failure needs.
+# Reading a long repr is slow, and most hold none of the words that a failure needs.
 _SIGNS = (
     "fail", "exception", "exit", "returncode", "status", "message", "msg", "detail", "ok'", "success'", 'success"',
-    "not ", "invalid", "denied", "timed out", "busy", "失败", "错误",
+    "not ", "invalid", "denied", "timed", "busy", "失败", "错误",
 )  # fmt: skip
 _CLOSING_FIELD = re.compile(
     r"""(?<!\w)(isError|is_error|exit_?[cC]ode|returncode)\\{0,4}["']?[:=] ?([Tt]rue|-?\d{1,9})[^{\[]{0,80}$"""
@@ -37,11 +42,13 @@ def parse(text: str) -> object:
     head = text[:WINDOW]
     closing = _CLOSING_FIELD.search(text[-150:]) if len(text) > WINDOW // 4 else None
     low = head.lower()
-    if not closing and low.count("err") == low.count("iserror") and not _has_sign(low):
+    skim = len(text) > SHORT or text.startswith(("[(", "[["))
+    if skim and not closing and low.count("err") == low.count("iserror") and not _has_sign(low):
         return None
     value = _collect(_TOKEN.finditer(head), [MAX_TOKENS], 0)
     value = value[0] if isinstance(value, list) and len(value) == 1 else value
-    if closing and isinstance(value, dict):
+    # An exit code counts only as a field of the outermost object, not of the last record in it.
+    if closing and isinstance(value, dict) and ("rror" in closing[1] or closing[0].count("}") < 2):
         value[closing[1]] = _word(closing[2])
     return value
 
@@ -69,7 +76,7 @@ def _collect(tokens: Iterator[re.Match[str]], budget: list[int], depth: int) -> 
             key = word or quoted
             continue
         else:
-            value = _word(word) if quoted is None else _unescape(quoted)
+            value = _word(word) if quoted is None else unescape(quoted)
         if key is None:
             items.append(value)
         else:
@@ -81,7 +88,7 @@ def _word(word: str) -> object:
     return int(word) if len(word) < 12 and word.removeprefix("-").isdecimal() else _CONSTANTS.get(word, word)
 
 
-def _unescape(text: str) -> str:
+def unescape(text: str) -> str:
     if "\\" not in text:
         return text
     text = text.replace("\\\\", "\0")

@@ -20,7 +20,7 @@ def decode(data: bytes | bytearray) -> str:
 
 def fields_of(value: object) -> Mapping[object, object]:
     """A mapping's items or an object's attributes. A response's body is taken only if it has been read already."""
-    if isinstance(value, Mapping):
+    if isinstance(value, dict | Mapping):
         return value
     stored = getattr(value, "__dict__", {})
     fields: dict[object, object] = {k: v for k, v in islice(stored.items(), MAX_FIELDS) if not k.startswith("_")}

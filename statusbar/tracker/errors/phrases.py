@@ -5,18 +5,20 @@ dropped ("can't" is "cant"). "~" stands for any words between.
 """
 
 PHRASES: tuple[tuple[str, str], ...] = (
+    ("rejected", "tool use was rejected, user declined, user rejected, user denied"),
     (
         "unknown_tool",
-        "unknown tool, no such tool, not a valid tool, tool not found, no tool named, no tool called, invalid tool name,"
-        "unknown function, no such function name, method not found, unknown action, unrecognized tool, unsupported tool,"
-        "tool ~ is not registered, tool does not exist, tool is not available, tool is not defined, unavailable tool,"
-        "server is not defined, server not found in, 未知工具, 工具不存在, 没有这个工具, 未知的工具, 未找到工具",
+        "unknown tool, no such tool, not a valid tool, tool not found, no tool named, no tool called,"
+        "invalid tool name, unknown function, unknown action, unrecognized tool, unsupported tool,"
+        "tool ~ is not registered, tool does not exist, tool is not available, tool is not defined,"
+        "unavailable tool, server is not defined, server not found in, error method not found, there is no tool,"
+        "not a known tool, 未知工具, 工具不存在, 没有这个工具, 未知的工具, 未找到工具",
     ),
     (
         "dependency.module",
-        "no module named, module not found, cannot find module, cannot find package, import error, cannot import name,"
-        "class not found exception, no class def found, no required module, cannot load such file, no package called,"
-        "unresolved import, 找不到模块, 没有名为, 缺少模块",
+        "no module named, module not found, cannot find module, cannot find package, import error,"
+        "cannot import name, class not found exception, no class def found, no required module,"
+        "cannot load such file, no package called, unresolved import, 找不到模块, 没有名为, 缺少模块",
     ),
     (
         "dependency.command",
@@ -28,9 +30,10 @@ PHRASES: tuple[tuple[str, str], ...] = (
         "dependency",
         "not installed, no matching distribution, could not find a version, unable to locate package, pip install,"
         "please install, shared object file, shared libraries, missing dependency, missing dependencies, eresolve,"
-        "missing optional dependency, package is required, could not resolve dependency, 未安装, 缺少依赖",
+        "missing optional dependency, package is required, could not resolve dependency, requires ~ to be installed,"
+        "未安装, 缺少依赖",
     ),
-    ("syntax.sql", "sql syntax, syntax error at or near, near syntax error, incorrect syntax near"),
+    ("syntax.sql", "sql syntax, error syntax error at or near, near syntax error, incorrect syntax near"),
     ("syntax.indent", "indentation error, tab error, unexpected indent, unindent, expected an indented, 缩进"),
     ("syntax.shell", "near unexpected token, while looking for matching, bad substitution, unterminated quoted"),
     (
@@ -39,8 +42,10 @@ PHRASES: tuple[tuple[str, str], ...] = (
     ),
     (
         "syntax",
-        "syntax error, syntax errors, invalid syntax, parse error, unexpected token, unterminated, unmatched,"
-        "compilation failed, could not compile, 语法错误, 语法有误, 编译失败",
+        "syntax error, syntax errors, invalid syntax, parse error, unexpected token, unterminated,"
+        "compilation failed, could not compile, unmatched, unexpected character, unexpected end of file,"
+        "not terminated, missing near, runaway, expression char, invalid regular expression, unknown option to,"
+        "unbalanced, error expected before, never closed, expecting value, 语法错误, 语法有误, 编译失败",
     ),
     (
         "rate_limit.quota",
@@ -56,25 +61,29 @@ PHRASES: tuple[tuple[str, str], ...] = (
         "invalid_arguments.missing",
         "missing ~ required ~ argument, missing ~ required ~ arguments, required property, field required,"
         "missing required, required parameter, required argument, arguments are required, missing argument,"
-        "missing parameter, parameter is required, missing operand, requires an argument, 缺少参数, 缺少必, 必填, 不能为空",
+        "missing parameter, parameter is required, missing operand, requires an argument, 缺少参数, 缺少必, 必填,"
+        "不能为空",
     ),
     (
         "invalid_arguments",
-        "validation error, validation errors, unexpected keyword, invalid arguments, invalid params, invalid parameter,"
-        "invalid parameters, invalid value, invalid option, unrecognized option, unknown option, unrecognized arguments",
+        "validation error, validation errors, unexpected keyword, invalid arguments, invalid params,"
+        "invalid parameter, invalid parameters, invalid value, invalid option, unrecognized option, unknown option,"
+        "unrecognized arguments",
     ),
     ("conflict.locked", "lock wait, is locked, deadlock, could not get lock, resource busy, ebusy, another process"),
     (
         "timeout",
-        "timed out, timeout, time out, etimedout, deadline exceeded, time limit, took too long, timedout, 超时",
+        "timed out, timeout, time out, etimedout, deadline exceeded, time limit, took too long, timedout,"
+        "took more than, ran for too long, 超时",
     ),
     (
         "auth",
-        "unauthorized, unauthorised, unauthenticated, authentication, not authenticated, api key, apikey, credentials,"
-        "invalid token, token expired, expired token, token ~ expired, token ~ invalid, access token, invalid auth,"
-        "not authed, not logged in, login required, login failed, please log in, session expired, not subscribed,"
-        "incorrect password, invalid password, wrong password, denied publickey, denied for user, verify your ~ key,"
-        "invalid key, access key, 未登录, 请先登录, 认证失败, 鉴权, 未授权, 密钥, 令牌, 登录已过期, 登录失败, 密码错误, 身份验证",
+        "unauthorized, unauthorised, unauthenticated, authentication, not authenticated, api key, apikey,"
+        "credentials, invalid token, token expired, expired token, token ~ expired, token ~ invalid, access token,"
+        "invalid auth, not authed, not logged in, login required, login failed, please log in, session expired,"
+        "not subscribed, incorrect password, invalid password, wrong password, denied publickey, denied for user,"
+        "verify your ~ key, invalid key, access key, unsubscribed, access key id, auth error, auth failed, sign in,"
+        "未登录, 请先登录, 认证失败, 鉴权, 未授权, 密钥, 令牌, 登录已过期, 登录失败, 密码错误, 身份验证",
     ),
     (
         "permission.outside",
@@ -82,28 +91,30 @@ PHRASES: tuple[tuple[str, str], ...] = (
     ),
     (
         "permission",
-        "permission, permissions, access denied, access is denied, forbidden, operation not permitted, eacces, eperm,"
-        "read only file system, readonly database, not authorized, must be root, are you root, privileges,"
-        "command denied, robots txt, 权限, 拒绝访问, 禁止访问, 无权, 访问被拒",
+        "permission, permissions, access denied, access is denied, forbidden, operation not permitted, eacces,"
+        "eperm, read only file system, readonly database, not authorized, must be root, are you root, privileges,"
+        "command denied, robots txt, blocked user, captcha, 权限, 拒绝访问, 禁止访问, 无权, 访问被拒",
     ),
     ("network.tls", "certificate verify, ssl error, ssl certificate, self signed, certificate has expired, x509"),
     (
         "network",
-        "connection refused, connection reset, connection error, connect error, connection aborted, connection closed,"
-        "connection failed, connection issue, connection lost, lost connection, failed to connect, could not connect,"
-        "cannot connect, cant connect, unable to connect, couldnt connect, econnrefused, econnreset, enotfound,"
-        "eai again, ehostunreach, getaddrinfo, name resolution, resolve host, service not known, name not resolved,"
-        "unreachable, no route to host, network error, socket hang up, fetch failed, max retries exceeded, broken pipe,"
-        "remote disconnected, server disconnected, proxy error, unknown host, net err, has gone away,"
-        "网络, 连接失败, 无法连接, 连接被, 拒绝连接, 连接中断",
+        "connection refused, connection reset, connection error, connect error, connection aborted,"
+        "connection closed, connection failed, connection issue, connection lost, lost connection,"
+        "failed to connect, could not connect, cannot connect, cant connect, unable to connect, couldnt connect,"
+        "econnrefused, econnreset, enotfound, eai again, ehostunreach, getaddrinfo, name resolution, resolve host,"
+        "service not known, name not resolved, unreachable, no route to host, network error, socket hang up,"
+        "fetch failed, max retries exceeded, broken pipe, remote disconnected, server disconnected, proxy error,"
+        "unknown host, net err, has gone away, redirects, httpsconnection pool, httpconnection pool, 网络, 连接失败,"
+        "无法连接, 连接被, 拒绝连接, 连接中断",
     ),
     ("unavailable.no_answer", "no answer, not answered, unanswered, voicemail, 无人接听, 无人应答, 无法接通, 已关机"),
     ("unavailable.busy", "busy, line engaged, 占线, 忙, 正在通话"),
     (
         "unavailable",
-        "service unavailable, temporarily, overloaded, bad gateway, internal server error, maintenance, server error,"
-        "try again later, service ~ unavailable, server ~ unavailable, service ~ not available, is down, not working,"
-        "服务不可用, 暂不可用, 暂时, 维护, 稍后, 内部错误, 服务异常, 服务器错误",
+        "service unavailable, temporarily, overloaded, bad gateway, internal server error, maintenance,"
+        "server error, try again later, service ~ unavailable, server ~ unavailable, service ~ not available,"
+        "is down, not working, gateway error, error in the gateway, 服务不可用, 暂不可用, 暂时, 维护, 稍后,"
+        "内部错误, 服务异常, 服务器错误",
     ),
     ("other.resources", "out of memory, memory error, no space left, enospc, cannot allocate, 内存不足, 空间不足"),
     (
@@ -137,13 +148,15 @@ PHRASES: tuple[tuple[str, str], ...] = (
     (
         "conflict",
         "conflict, conflicts, already in use, eaddrinuse, non fast forward, fetch first, would be overwritten,"
-        "modified since, hash mismatch, does not apply, hunk ~ failed, precondition failed, are the same file, 冲突, 被占用",
+        "modified since, hash mismatch, does not apply, hunk ~ failed, precondition failed, are the same file, 冲突,"
+        "被占用",
     ),
     (
         "not_found",
         "not found, does not exist, doesnt exist, not exist, do not exist, no such, could not find, couldnt find,"
-        "cannot find, cant find, unable to find, could not be found, no ~ found, not a git repository, unknown revision,"
-        "unable to locate, 不存在, 未找到, 找不到, 没有找到, 查无",
+        "cannot find, cant find, unable to find, could not be found, no ~ found, not a git repository,"
+        "unknown revision, unable to locate, no ~ result, no results, no data, no record, is currently loaded,"
+        "not loaded, unknown id, not in the archive, 不存在, 未找到, 找不到, 没有找到, 查无",
     ),
     ("test_failure", "tests failed, test failed, failing tests, 测试失败, 测试未通过"),
     (
@@ -155,20 +168,25 @@ PHRASES: tuple[tuple[str, str], ...] = (
         "out of stock, sold out, not enough seats, not available on, no longer available, 库存不足, 售罄",
     ),
     ("invalid_arguments.path", "is a directory, not a directory, eisdir, enotdir, not an absolute path, 是一个目录"),
-    ("invalid_arguments.size", "too large, too long, too big, exceeds maximum, exceeds the maximum, 过大, 过长"),
+    (
+        "invalid_arguments.size",
+        "too large, too long, too big, exceeds maximum, exceeds the maximum, more than ~ characters, 过大, 过长",
+    ),
     (
         "invalid_arguments",
         "invalid, not valid, not a valid, bad request, unprocessable, malformed, unrecognized, unrecognised, usage,"
-        "for more information, must be, should be, must specify, must precede, must provide, should match, is required,"
-        "out of range, unsupported, validation, unknown predicate, illegal, positional argument, positional arguments,"
-        "expected ~ got, expected ~ received, does not add up, missing, incorrect, cannot be empty, extra operand,"
-        "参数, 格式, 无效, 不合法, 非法, 必须",
+        "for more information, must be, should be, must specify, must precede, must provide, should match,"
+        "is required, out of range, unsupported, validation, unknown predicate, illegal, positional argument,"
+        "positional arguments, expected ~ got, expected ~ received, does not add up, missing, incorrect,"
+        "cannot be empty, extra operand, unknown argument, expression expected, not specified, did not contain,"
+        "not of type, is not one of, must have, must not, parameter, parameters, argument, arguments, wrong type,"
+        "is not a git command, 参数, 格式, 无效, 不合法, 非法, 必须",
     ),
     (
         "rejected",
-        "cannot be, can not be, not allowed, not permitted, not eligible, ineligible, not enough, insufficient, policy,"
-        "declined, rejected, refused, denied, blocked, can only, already, has not been read, limit reached,"
-        "不允许, 不能, 不可, 拒绝, 不支持, 不符合, 不足, 无法取消, 无法退",
+        "cannot be, can not be, not allowed, not permitted, not eligible, ineligible, not enough, insufficient,"
+        "policy, declined, rejected, refused, denied, blocked, can only, already, has not been read, limit reached,"
+        "was not run, doesnt want to proceed, 不允许, 不能, 不可, 拒绝, 不支持, 不符合, 不足, 无法取消, 无法退",
     ),
     ("unavailable", "unavailable, not available, offline"),
 )

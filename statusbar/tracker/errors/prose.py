@@ -2,20 +2,25 @@
 
 import re
 
+_NOT_A_FAULT = r"(?!(?:no|none|zero|if|when|without|standard|mean|last|fix|fixed|found|handled|logged|expected) )"
 # How a failed reply opens.
 _HEADLINE = re.compile(
     r"[\W_]{0,4}(?:"
-    r"(?:(?:\w{1,20} ){0,2}(?:error|exception)|fatal|failed|failure|panic|err)\]?\*{0,2} ?(?:[:：!]|- |\r?\n|\.?$)"
-    r"(?! ?(?:0|none|null|nil|false|no|n/a|\d+\.\d[\d.e%-]*)\b ?(?:[\n,;}]|$)|\s?\[\])"
+    rf"(?:{_NOT_A_FAULT}(?:[a-z_]{{1,20}} ){{0,2}}(?:error|exception)|fatal|failed|failure|panic|err)"
+    r"\]?\*{0,2} ?(?:[:：!]|- |\r?\n|\.?$)"
+    r"(?! ?\(?(?:0|none|null|nil|false|no|n/a|\d+\.\d[\d.e%-]*)\b\)? ?(?:[\n,;}]|$)|\s?\[\])"
     r"|(?:mcp |http |api )?error(?: code:?)? [(\[]?-?\d{3,5}\b(?![-/:]\d)"
     r"|error (?!handling|logging|reporting|tracking|monitoring|checking|correcting)\w{2,20}ing\b"
     r"|error (?:while|when|during|occurred|from|in (?:tool|call|function|query))\b|error\] (?!\d)"
     r"|an? (?:\w+ )?(?:error|exception) (?:has )?(?:occurred|was raised)|there was an? (?:error|problem)"
     r"|(?:failed|unable) to |(?:could not|couldn't|cannot|can't) (?!wait|believe)\w|something went wrong"
-    r"|(?:\w{1,20} ){1,3}(?:has )?failed(?:[:.!]|$| with\b| after\b| due\b| for\b| because\b)"
-    r"|(?:\w{1,20} ){1,3}timed out\b|the last command <command>|tool_use_error>|error>"
-    r"|your proposed edit has introduced|no replacement was performed|unknown tool|\d+ validation errors? for"
-    r"|invalid (?:\w+ ?){1,3}[:.'\"`]|your command ran for too long"
+    rf"|{_NOT_A_FAULT}(?:[a-z_]{{1,20}} ){{1,3}}"
+    r"(?:timed out\b|failed(?:: (?!0\b)|:\n|[.!]|$| with\b| after\b| due\b| for\b| because\b))"
+    r"|the command '.{1,150}' was cancelled|the user (?:doesn't want to proceed|declined|rejected|denied)"
+    r"|the last command <command>|tool_use_error>|error>"
+    r"|your proposed edit has introduced|no replacement was performed"
+    r"|unknown (?:tool|action|function)\b|\d+ validation errors? for"
+    r"|errno -?\d+\]|invalid (?:\w+ ?){1,3}[:.'\"`]|your command ran for too long"
     r"|http(?:/[\d.]+)?:? [45]\d\d\b|status(?:[ _]code)?: ?(?:[45]\d\d\b|error\b)|success: false"
     r"|[45]\d\d\W{1,3}(?:bad |unauth|forbidden|not found|too many|internal|service un|gateway|client err|server err)"
     r"|(?:错误|异常|失败|出错|报错)(?:信息)?[:：\]】]|[\u4e00-\u9fff]{1,12}(?:失败|出错|发生错误|发生异常)了?(?:[:：，,。！!]|$)"
@@ -29,9 +34,6 @@ _ERROR_PAGE = re.compile(
 _LOG_LINE = re.compile(r"\n\[?(?:INFO|DEBUG|WARN|TRACE)\b")
 _TIMESTAMP = re.compile(r"\d\d:\d\d:\d\d|\d{4}-\d\d-\d\d")
 _ERROR_LINE = re.compile(r"\n\[?(?:ERROR|[Ee]rror)\b")
-_NOT_A_FAULT = re.compile(
-    r"\W{0,4}(?:no|0|zero|without|standard|mean|squared|relative|absolute|last|\w+ \w+ed)\b", re.I
-)
 
 _PHONE = re.compile(
     r"(?:(?:the )?(?:line|number|phone|call|merchant|server|service|status:|result:) (?:is |was )?)?(?:still )?"
@@ -44,7 +46,7 @@ _VERDICTS = {
     r"|cannot be \w+ed",
     "n't": r"doesn't exist",
     "no ": r"^no such ",
-    "denied": r"(?:permission|access|request) (?:is |was )?denied",
+    "denied": r"(?:permission|access|request)\b.{0,40}denied",
     "timed out": r"timed out",
     "exceeded": r"(?:limit|quota|deadline) exceeded|exceeded .{0,40}(?:limit|quota)",
     "limit": r"^rate[ _-]limit(?:ed| reached)",
@@ -61,6 +63,8 @@ _VERDICTS = {
     "answer": r"(?:: |- )no answer\.?$",
     "unauthorized": r"^unauthorized\b",
     "forbidden": r"^forbidden\W?$",
+    "declined": r"^(?:user|card|payment|transaction) (?:was )?declined",
+    "range": r"index .{0,20}out of range",
     "bad ": r"^bad (?:request|gateway|credentials)",
 }
 _VERDICT_PATTERNS = [(word, re.compile(pattern)) for word, pattern in _VERDICTS.items()]
@@ -82,7 +86,7 @@ def announces_failure(text: str, reads: bool) -> bool:
     """`reads` says that the tool fetches other people's text, such as a log, which may open with "ERROR"."""
     head = text[:MAX_SENTENCE]
     if _HEADLINE.match(head):
-        return not _NOT_A_FAULT.match(head) and not _is_log(text, reads) and _holds(text)
+        return not _is_log(text, reads) and _holds(text)
     if "E" in head and _EXCEPTION.match(head):
         return True
     if head[0] in '<"' and _ERROR_PAGE.search(text, 0, 600):

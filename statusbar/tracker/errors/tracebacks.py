@@ -1,11 +1,15 @@
 """Stack traces in text: the exception's line and the frames worth showing."""
 
+import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 MAX_FRAMES = 3
 
+# The guard's own frames say nothing about the tool.
+_OUR_FOLDER = f"{Path(__file__).parents[2]}{os.sep}"
 _PYTHON_FRAME = re.compile(r'File "([^"\n]{1,300})", line (\d{1,9})(?:, in (\S{1,80}))?')
 _NODE_FRAME = re.compile(
     r"\n\s{1,12}at (?:async |new )?(?:([^\s(]{1,120})[^(\n]{0,60} \()?([^\s()]{1,300}):(\d{1,9}):\d"
@@ -14,7 +18,7 @@ _JAVA_FRAME = re.compile(r"\n\s{1,12}at ([\w.$/<>]{1,200})\((\w{1,80}\.\w{1,6}):
 _GO_FRAME = re.compile(r"\n(\S{1,200})\([^()\n]{0,200}\)\r?\n\t(\S{1,300}\.go):(\d{1,9})")
 _LIBRARY = re.compile(
     r"-packages[/\\]|[/\\][Ll]ib[/\\]python|\\Lib\\|^<frozen|node_modules|^node:|^internal/|/go/(?:src|pkg)/"
-    r"|^(?:java|javax|jdk|sun|kotlin|org\.junit|org\.springframework)\.|[/\\]statusbar[/\\]"
+    r"|^(?:java|javax|jdk|sun|kotlin|org\.junit|org\.springframework)\."
 )
 # The first line that is not indented ends a Python traceback.
 _PYTHON_RAISED = re.compile(r"\n([A-Za-z_][\w.<>]{0,200})(:[^\n]*|\r?(?=\n|$))")
@@ -34,8 +38,8 @@ class Raised(NamedTuple):
 
 def python_exception(text: str) -> Raised | None:
     """The exception that ends the last Python traceback in `text`."""
-    last_frame = text.rfind('  File "')
-    if last_frame < 0 or not _PYTHON_FRAME.match(text, last_frame + 2):
+    last_frame = text.rfind('File "')
+    if last_frame < 0 or not _PYTHON_FRAME.match(text, last_frame):
         return None
     if text[text.rfind("\n", 0, last_frame) + 1 : last_frame].strip():
         return None  # quoted in a numbered view or a search result
@@ -63,8 +67,12 @@ def frames_in(text: str) -> tuple[str, ...]:
 def telling(frames: Sequence[Frame]) -> tuple[str, ...]:
     """The innermost frames of the user's own code, or of libraries if there are none; outermost first."""
     distinct = list(dict.fromkeys(reversed(frames)))
-    chosen = [frame for frame in distinct if not _LIBRARY.search(frame.path)] or distinct
+    chosen = [frame for frame in distinct if not _is_library(frame.path)] or distinct
     return tuple(_shown(frame) for frame in reversed(chosen[:MAX_FRAMES]))
+
+
+def _is_library(path: str) -> bool:
+    return path.startswith(_OUR_FOLDER) or _LIBRARY.search(path) is not None
 
 
 def _shown(frame: Frame) -> str:
