@@ -170,7 +170,8 @@ PHRASES: tuple[tuple[str, str], ...] = (
     ("invalid_arguments.path", "is a directory, not a directory, eisdir, enotdir, not an absolute path, 是一个目录"),
     (
         "invalid_arguments.size",
-        "too large, too long, too big, exceeds maximum, exceeds the maximum, more than ~ characters, 过大, 过长",
+        "too large, too long, too big, exceeds maximum, exceeds the maximum, more than ~ characters, larger than,"
+        "过大, 过长",
     ),
     (
         "invalid_arguments",

@@ -2,7 +2,9 @@
 
 import re
 
-_NOT_A_FAULT = r"(?!(?:no|none|zero|if|when|without|standard|mean|last|fix|fixed|found|handled|logged|expected) )"
+_NOT_A_FAULT = (
+    r"(?!(?:no|none|zero|if|when|without|standard|mean|last|fix|fixed|found|handled|logged|expected|except|raise) )"
+)
 # How a failed reply opens.
 _HEADLINE = re.compile(
     r"[\W_]{0,4}(?:"

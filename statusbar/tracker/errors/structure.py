@@ -81,7 +81,8 @@ class _Examination:
             text = shell.without_furniture(text)
         if not text:
             return None
-        if prose.announces_failure(text, self.reads):
+        is_code = whole.startswith(("  ", "\t", "# "))
+        if not is_code and prose.announces_failure(text, self.reads):
             return diagnose(text)
         if self.reads and "\n" in text and not text.startswith("Traceback"):
             return None

@@ -64,6 +64,7 @@ FAILURES = {
     ],
     "timeout": [
         "Command timed out",
+        "exit code: 124\n== 1 failed in 3s ==",
         "exit code: 124\nError: the command timed out after 5 seconds and was stopped.",
         "building\nstill building\n[The command timed out after 120 seconds.]",
         f"The last command <command>make</command> timed out and has been killed.\n{traceback_of('KeyError: 1')}",
@@ -205,6 +206,8 @@ SUCCESSES = [
     'raise ValueError("user not found")',
     "exit_code = 1\nprint(exit_code)",
     '     1\tTraceback (most recent call last):\n     2\t  File "a.py", line 1, in f\n     3\tKeyError: 1',
+    "    LookupError: If the key is missing.",
+    "except Exception:\n    pass",
     "name: api\nretry: cannot exceed 3",
     "tar: Removing leading `/' from member names",
     "mkdir: created directory 'out'",
