@@ -64,7 +64,9 @@ class OpenAIChat(Dialect):
     def attach(self, message: Json, bar: str) -> Json:
         attached = message.copy()
         content = message.get("content")
-        attached["content"] = f"{content}\n\n{bar}" if content and type(content) is str else attach_to_content(content, bar)
+        attached["content"] = (
+            f"{content}\n\n{bar}" if content and type(content) is str else attach_to_content(content, bar)
+        )
         return attached
 
     def detach(self, message: Json) -> tuple[Json, str]:

@@ -22,7 +22,7 @@ from statusbar.tracker.tally import Tally
 _KEPT_STRAYS = 1000
 
 # A loop may change a call's arguments before running it, so a call looks for its execution ever more loosely.
-_LIKENESSES: tuple[Callable[[Note | Run], Hashable], ...] = (
+LIKENESSES: tuple[Callable[[Note | Run], Hashable], ...] = (
     lambda call: call.signature,
     lambda call: (call.tool, *(target.key for target in call.targets.values())),
     lambda call: call.tool,
@@ -83,8 +83,8 @@ class Books:
         ]
         runs: dict[int, Run] = {}
         if self.pending or self.strays:
-            self._claim_runs({index: entry[1] for index, entry in enumerate(entries) if not entry[3]}, runs, _LIKENESSES)
-            self._claim_runs({index: entry[1] for index, entry in enumerate(entries) if entry[3]}, runs, _LIKENESSES[:2])
+            self._claim_runs({index: entry[1] for index, entry in enumerate(entries) if not entry[3]}, runs, LIKENESSES)
+            self._claim_runs({index: entry[1] for index, entry in enumerate(entries) if entry[3]}, runs, LIKENESSES[:2])
         refusals = []
         for index, (call, note, result, claim) in enumerate(entries):
             if claim and self._can_be_refused(note, claim):

@@ -70,7 +70,8 @@ def split_turns(items: Sequence[Item], start: int = 0) -> Iterator[Turn]:
 def pair_results(calls: Sequence[Call], results: Sequence[Result]) -> list[Result | None]:
     """Each call's result: by id where the ids tell, else by tool name and position."""
     if len(calls) == len(results) and all(
-        call.id == result.call_id and result.tool in ("", call.tool) for call, result in zip(calls, results, strict=True)
+        call.id == result.call_id and result.tool in ("", call.tool)
+        for call, result in zip(calls, results, strict=True)
     ):
         return list(results)
     paired: list[Result | None] = [None] * len(calls)

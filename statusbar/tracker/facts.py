@@ -1,4 +1,4 @@
-"""What the tally is told. Facts hold no arguments or results, and journals store them, so fields are only ever added."""
+"""What the tally is told. Journals store facts, so they hold no arguments or results, and fields are only added."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal

@@ -8,7 +8,9 @@ from statusbar.tracker.quotas import Series
 from statusbar.tracker.targets import name_of
 
 _MARK = "(statusbar refusal v1)."
-_SENTENCE = re.compile(r"Not run: (?:the limit of (\d{1,18}) calls? to (.+?) was reached|.+?) \(statusbar refusal v1\)\.")
+_SENTENCE = re.compile(
+    r"Not run: (?:the limit of (\d{1,18}) calls? to (.+?) was reached|.+?) \(statusbar refusal v1\)\."
+)
 _LONGEST = 1000
 _ROOM_FOR_A_WRAPPER = 120  # such as {"error": "..."} or an exception's name
 

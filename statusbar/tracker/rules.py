@@ -69,7 +69,9 @@ class Rules:
         return note
 
     def error(self, tool: str, value: Any, failed: bool | None = None, repeats: int = 1) -> ToolError | None:
-        return classify(value, tool=tool, rules=self._error_rules, failed=failed, repeats=repeats, language=self._language)
+        return classify(
+            value, tool=tool, rules=self._error_rules, failed=failed, repeats=repeats, language=self._language
+        )
 
     def failure(self, call: Call, result: Result, last_kind: str, streak: int) -> Failure | None:
         """`streak` failures of `last_kind` came just before; the hint escalates only if this is another."""

@@ -100,13 +100,15 @@ class Tally:
             self._adjust(fact)
 
     def _touch_tool(self, tool: str) -> Tab:
-        tab = self.tools[tool] = self.tools.pop(tool, None) or Tab()
+        tab = self.tools.pop(tool, None) or Tab()
+        self.tools[tool] = tab
         self.changed_tools[tool] = None
         return tab
 
     def _touch_target(self, series: str, target: Target) -> Tab:
         key = (series, target.key)
-        tab = self.targets[key] = self.targets.pop(key, None) or Tab(target.label)
+        tab = self.targets.pop(key, None) or Tab(target.label)
+        self.targets[key] = tab
         self.changed_targets[key] = None
         return tab
 

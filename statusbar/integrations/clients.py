@@ -1,0 +1,20 @@
+"""Choosing the integration for a client, without importing any SDK that the caller has not."""
+
+from importlib import import_module
+from typing import Any
+
+from statusbar.ledger.ledger import Ledger
+
+# The package that a client's class comes from, and our module with its `wrap(client, ledger)`.
+_MODULES = {"openai": "openai"}
+
+
+def wrap_client(client: Any, ledger: Ledger) -> Any:
+    for cls in type(client).__mro__:
+        for package, module in _MODULES.items():
+            if cls.__module__ == package or cls.__module__.startswith(f"{package}."):
+                return import_module(f"statusbar.integrations.{module}").wrap(client, ledger)
+    raise TypeError(
+        f"cannot wrap {type(client).__name__}; expected a client from {', '.join(_MODULES)}. "
+        "For anything else, pass each request body through bar.project."
+    )

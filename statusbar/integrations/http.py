@@ -1,0 +1,180 @@
+"""An httpx or httpx2 client that adds the bar and sends through the caller's own client, settings and all."""
+
+import json
+from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from statusbar.dialects.base import Dialect, Json
+from statusbar.events import log
+from statusbar.integrations.sse import EventDecoder
+from statusbar.ledger.ledger import Exchange, Ledger
+
+# A response that we cannot read is still the caller's to read.
+_UNREADABLE = (ValueError, TypeError, LookupError, AttributeError)
+
+
+class ReplyTap:
+    """Follows a response's bytes, and gives the body whenever there is more of the reply in it."""
+
+    def __init__(self, dialect: Dialect, content_type: str) -> None:
+        self._reader = dialect.stream_reader()
+        self._decoder = EventDecoder() if "event-stream" in content_type else None
+        self._chunks: list[bytes] = []
+        self._unreported = False
+
+    def feed(self, chunk: bytes) -> Json | None:
+        if self._decoder is None:
+            self._chunks.append(chunk)
+            return None
+        complete = False
+        try:
+            for event in self._decoder.feed(chunk):
+                ready = self._reader.feed(event)
+                complete, self._unreported = complete or ready, not ready
+            return self._reader.body() if complete else None
+        except _UNREADABLE:
+            log.debug("a streamed event could not be read", exc_info=True)
+            return None
+
+    def end(self) -> Json | None:
+        try:
+            if self._decoder is None:
+                body = json.loads(b"".join(self._chunks))
+                return body if isinstance(body, dict) else None
+            return self.feed(b"\n\n") or (self._reader.body() if self._unreported else None)
+        except _UNREADABLE:
+            log.debug("a response could not be read", exc_info=True)
+            return None
+
+
+def finish(exchange: Exchange, body: Json | None) -> None:
+    try:
+        if body is not None:
+            exchange.finish(body)
+    except _UNREADABLE:
+        log.debug("a response could not be read", exc_info=True)
+
+
+async def afinish(exchange: Exchange, body: Json | None) -> None:
+    try:
+        if body is not None:
+            await exchange.afinish(body)
+    except _UNREADABLE:
+        log.debug("a response could not be read", exc_info=True)
+
+
+def watch(response: Any, exchange: Exchange) -> None:
+    """Read the reply as the caller does, each chunk just before they get it, holding nothing back."""
+    tap = ReplyTap(exchange.dialect, response.headers.get("content-type", ""))
+    if response.is_stream_consumed:
+        body = tap.feed(response.content)
+        finish(exchange, tap.end() or body)
+        return
+    iter_bytes = response.iter_bytes
+
+    def tapped(*args: Any, **kwargs: Any) -> Iterator[bytes]:
+        del response.iter_bytes
+        for chunk in iter_bytes(*args, **kwargs):
+            finish(exchange, tap.feed(chunk))
+            yield chunk
+        finish(exchange, tap.end())
+
+    response.iter_bytes = tapped
+
+
+async def awatch(response: Any, exchange: Exchange) -> None:
+    tap = ReplyTap(exchange.dialect, response.headers.get("content-type", ""))
+    if response.is_stream_consumed:
+        body = tap.feed(response.content)
+        await afinish(exchange, tap.end() or body)
+        return
+    aiter_bytes = response.aiter_bytes
+
+    async def tapped(*args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
+        del response.aiter_bytes
+        chunks = aiter_bytes(*args, **kwargs)
+        try:
+            async for chunk in chunks:
+                await afinish(exchange, tap.feed(chunk))
+                yield chunk
+        finally:
+            await chunks.aclose()
+        await afinish(exchange, tap.end())
+
+    response.aiter_bytes = tapped
+
+
+class _Carrier:
+    """Has no state of an HTTP client's own: all of that is read from the inner one."""
+
+    def __init__(self, inner: Any, ledger: Ledger, dialects: Sequence[Dialect]) -> None:
+        self._inner, self._ledger, self._dialects = inner, ledger, dialects
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_inner"), name)
+
+    def build_request(self, *args: Any, **kwargs: Any) -> Any:
+        return self._inner.build_request(*args, **kwargs)
+
+    def _model_request(self, request: Any) -> tuple[Json, Dialect] | None:
+        dialect = next((dialect for dialect in self._dialects if dialect.serves(request.url.path)), None)
+        if dialect is None or request.method != "POST" or "json" not in request.headers.get("content-type", ""):
+            return None
+        return json.loads(request.content), dialect
+
+    @staticmethod
+    def _with_body(request: Any, body: Json) -> Any:
+        headers = request.headers.copy()
+        headers.pop("content-length", None)
+        content = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "backslashreplace")
+        return type(request)(
+            request.method, request.url, headers=headers, content=content, extensions=request.extensions
+        )
+
+
+class _SyncCarrier(_Carrier):
+    def send(self, request: Any, **kwargs: Any) -> Any:
+        found = self._model_request(request)
+        if found is None:
+            return self._inner.send(request, **kwargs)
+        exchange = self._ledger.begin(*found)
+        response = self._inner.send(self._with_body(request, exchange.request), **kwargs)
+        if response.is_success:
+            watch(response, exchange)
+        return response
+
+    def close(self) -> None:
+        self._inner.close()
+
+
+class _AsyncCarrier(_Carrier):
+    async def send(self, request: Any, **kwargs: Any) -> Any:
+        found = self._model_request(request)
+        if found is None:
+            return await self._inner.send(request, **kwargs)
+        exchange = await self._ledger.abegin(*found)
+        response = await self._inner.send(self._with_body(request, exchange.request), **kwargs)
+        if response.is_success:
+            await awatch(response, exchange)
+        return response
+
+    async def aclose(self) -> None:
+        await self._inner.aclose()
+
+
+@cache
+def _carrier_class(base: type) -> type:
+    return type(f"StatusBar{base.__name__}", (_AsyncCarrier if hasattr(base, "aclose") else _SyncCarrier, base), {})
+
+
+def carrying_bar(client: Any, ledger: Ledger, dialects: Sequence[Dialect]) -> Any:
+    """SDKs check the client's class, so the carrier derives from the same httpx class as the client."""
+    if isinstance(client, _Carrier):  # the newer bar takes the older one's place
+        client = client._inner
+    base = next(
+        cls
+        for cls in type(client).__mro__
+        if cls.__name__ in ("Client", "AsyncClient") and cls.__module__.partition(".")[0] in ("httpx", "httpx2")
+    )
+    return _carrier_class(base)(client, ledger, dialects)

@@ -1,0 +1,31 @@
+"""Server-sent events, pushed in as they arrive. The libraries' decoders pull, and so cannot sit beside a reader."""
+
+import json
+from typing import Any
+
+
+class EventDecoder:
+    def __init__(self) -> None:
+        self._partial: list[bytes] = []
+        self._data: list[bytes] = []
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[dict[str, Any]]:
+        """The JSON objects of the events that this chunk completes."""
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        events = []
+        for piece in chunk.splitlines(keepends=True):
+            self._partial.append(piece)
+            if not piece.endswith((b"\n", b"\r")):
+                break
+            line = b"".join(self._partial).rstrip(b"\r\n")
+            self._partial = []
+            if line.startswith(b"data:"):
+                self._data.append(line[5:])
+            elif not line and self._data:
+                data, self._data = b"\n".join(self._data), []
+                if data.lstrip().startswith(b"{"):
+                    events.append(json.loads(data))
+        return events

@@ -1,0 +1,211 @@
+"""A request's way through: find its conversation, take in what is new, and send it on with its bars."""
+
+import asyncio
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from threading import RLock
+from typing import Any
+from weakref import WeakSet
+
+from statusbar.dialects import dialect_for
+from statusbar.dialects.base import Dialect, Json
+from statusbar.ledger.context import LATEST, NAMES, Local, current_requester
+from statusbar.ledger.conversation import Conversation, Held
+from statusbar.ledger.directory import Directory
+from statusbar.ledger.history import Unseen
+from statusbar.ledger.lineage import Kinship, continues_exactly, other_kinship, own_kinship, possible_tails
+from statusbar.ledger.plain import plain
+from statusbar.ledger.services import Services
+from statusbar.ledger.unnamed import DefaultLedger, UnnamedConversation
+from statusbar.tracker.state import State
+
+
+class Exchange:
+    """One request to the model. An integration sends `request`, and hands the response to `finish`."""
+
+    def __init__(
+        self, directory: Directory, conversation: Conversation, original: Mapping[str, Any], request: Json
+    ) -> None:
+        self.request = request
+        self.conversation = conversation
+        self.dialect = conversation.history.dialect
+        self._directory = directory
+        self._original = original
+        self._seen, self._length = conversation.history.seen, len(conversation.history.seen)
+
+    def finish(self, body: Json) -> None:
+        """A stream may call this several times, each with more of the reply."""
+        conversation, dialect = self.conversation, self.dialect
+        reply = dialect.reply(self._original, body)
+        reply = reply._replace(messages=plain(reply.messages))
+        note = conversation.services.rules.note
+        notes = [note(call) for message in reply.messages for call in dialect.read(message).calls]
+        with conversation.lock:
+            conversation.replied(reply, notes, Held(self._seen, self._length, reply.messages))
+            conversation.awaits_reply = False
+            self._directory.open_calls.open(conversation, notes)
+        for parent in reply.held_as:
+            self._directory.by_parent[parent] = conversation
+
+    async def afinish(self, body: Json) -> None:
+        if self.conversation.services.store.blocking:
+            await asyncio.to_thread(self.finish, body)
+        else:
+            self.finish(body)
+
+
+class Ledger:
+    def __init__(self, services: Services) -> None:
+        self.services = services
+        self.directory = Directory(services)
+        self.default = DefaultLedger(services, dialect_for("openai_chat"))
+        self.name: Local[str] = Local(NAMES)
+        self.latest: Local[Conversation] = Local(LATEST)
+        _LEDGERS.add(self)
+
+    def begin(self, request: Mapping[str, Any], dialect: Dialect, *, sees_replies: bool = True) -> Exchange:
+        return self._make_latest(self._begin(request, dialect, current_requester(), sees_replies))
+
+    async def abegin(self, request: Mapping[str, Any], dialect: Dialect, *, sees_replies: bool = True) -> Exchange:
+        if not self.services.store.blocking:
+            return self.begin(request, dialect, sees_replies=sees_replies)
+        return self._make_latest(
+            await asyncio.to_thread(self._begin, request, dialect, current_requester(), sees_replies)
+        )
+
+    def state(self, request: Mapping[str, Any], dialect: Dialect) -> State:
+        with self._conversation(request, dialect, current_requester(), looking=True) as (found, messages, common):
+            scratch = found.scratch()
+            scratch.advance(messages, common)
+        return scratch.state()
+
+    def forget(self, name: str) -> None:
+        self.services.store.forget(name)
+        self.directory.drop(name)
+
+    def _make_latest(self, exchange: Exchange) -> Exchange:
+        if self.latest.get() is not exchange.conversation:
+            self.latest.set(exchange.conversation)
+        return exchange
+
+    def _begin(self, request: Mapping[str, Any], dialect: Dialect, requester: object, sees_replies: bool) -> Exchange:
+        settings, open_calls = self.services.settings, self.directory.open_calls
+        with self._conversation(request, dialect, requester, looking=False) as (conversation, messages, common):
+            unchanged = common == len(messages) == len(conversation.history.seen)
+            news = conversation.advance(messages, common)
+            if sees_replies or not unchanged:
+                open_calls.close(conversation)
+                if turn := conversation.unanswered_turn():
+                    open_calls.open(conversation, conversation.notes(turn))
+                conversation.sees_replies = conversation.awaits_reply = sees_replies
+            conversation.requester = requester
+            start = len(messages) - len(dialect.messages(request))
+            sent = conversation.history.with_bars(messages, start, settings.placement == "message", settings.defuse)
+            exchange = Exchange(self.directory, conversation, request, dialect.with_messages(request, sent))
+            self.directory.file(conversation)
+        if not conversation.sees_replies and isinstance(conversation, UnnamedConversation):
+            self.default.nearest = conversation
+        conversation.report(news)
+        return exchange
+
+    @contextmanager
+    def _conversation(
+        self, request: Mapping[str, Any], dialect: Dialect, requester: object, looking: bool
+    ) -> Iterator[tuple[Conversation, list[Any], int]]:
+        """The request's conversation, locked, with its whole history and how much of that is already known."""
+        if not isinstance(request, Mapping):
+            raise TypeError(f"expected a request body such as {{'messages': [...]}}, not {type(request).__name__}")
+        messages, name = dialect.messages(request), self.name.get()
+        holder = None
+        if parent := dialect.parent(request):
+            holder = self.directory.by_parent.get(parent)
+            held = holder.held.get(parent) if holder else None
+            # Another name's history is not this conversation's to read.
+            if holder and held and name in (None, holder.name):
+                messages, name = held.messages() + messages, holder.name
+            else:
+                messages, holder = [Unseen(parent), *messages], None
+        if name is not None:
+            named = self.directory.named(name, dialect)
+            with named.lock:
+                named.speak(dialect)
+                yield named, messages, named.history.common(messages)
+            return
+        conversation, common = self._unnamed(holder or self.latest.get(), dialect, messages, requester, looking)
+        try:
+            yield conversation, messages, common
+        finally:
+            conversation.lock.release()
+
+    def _unnamed(
+        self, own: Conversation | None, dialect: Dialect, messages: list[Any], requester: object, looking: bool
+    ) -> tuple[UnnamedConversation, int]:
+        """Returns with the conversation's lock held."""
+        if not isinstance(own, UnnamedConversation) or own.history.dialect is not dialect:
+            own = None
+        if own:
+            own.lock.acquire()
+            common = own.history.common(messages)
+            just_sent = looking and common == len(messages) == len(own.history.seen)
+            if just_sent or continues_exactly(own, messages, common):
+                return own, common
+            if own.reply is None and own_kinship(own, messages, common, requester) is Kinship.CONTINUES:
+                return own, common
+            own.lock.release()
+        others = [
+            other
+            for other in self.directory.ending_at(possible_tails(dialect, messages))
+            if other is not own and other.history.dialect is dialect
+        ]
+        if found := self._given_this_reply(others, messages):
+            return found
+        for candidate in [own, *others] if own else others:
+            with candidate.lock:
+                common = candidate.history.common(messages)
+                if candidate is own:
+                    kinship = own_kinship(candidate, messages, common, requester)
+                else:
+                    kinship = other_kinship(candidate, messages, common)
+                if kinship is Kinship.CONTINUES:
+                    candidate.lock.acquire()
+                    return candidate, common
+                if kinship is not Kinship.STRANGER:
+                    fresh = candidate.heir(common, with_pending=kinship is Kinship.INHERITS_PENDING)
+                    if not looking and candidate.requester == requester:
+                        self.directory.open_calls.close(candidate)
+                    break
+        else:
+            fresh = UnnamedConversation(self.services, dialect)
+        fresh.lock.acquire()
+        return fresh, 0
+
+    @staticmethod
+    def _given_this_reply(
+        others: list[UnnamedConversation], messages: list[Any]
+    ) -> tuple[UnnamedConversation, int] | None:
+        def matches(other: UnnamedConversation) -> bool:
+            with other.lock:
+                return other.reply is not None and continues_exactly(other, messages, other.history.common(messages))
+
+        twins = list(filter(matches, others))
+        # Of several that were given the very same response, only those with nothing of their own are interchangeable.
+        for twin in twins if len(twins) == 1 else [twin for twin in twins if not twin.personal]:
+            twin.lock.acquire()
+            if matches(twin):
+                return twin, len(twin.history.seen)
+            twin.lock.release()
+        return None
+
+
+_LEDGERS: WeakSet[Ledger] = WeakSet()
+
+
+def _after_fork() -> None:
+    for ledger in _LEDGERS:
+        ledger.directory.after_fork()
+        ledger.default.lock = RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

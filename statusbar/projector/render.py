@@ -1,0 +1,118 @@
+"""Writing a bar from a tally."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from statusbar.projector.counts import Key, count_rows, keys_to_show
+from statusbar.projector.layout import Need, Row, lay_out
+from statusbar.projector.text import name, one_line, quote
+from statusbar.projector.wording import WORDINGS
+from statusbar.tracker.state import Readings
+from statusbar.tracker.tally import Failed, Tally
+
+_BRIEF_TODOS = 3
+_SMALLEST_ROW = 8  # tokens; it bounds how many rows are worth writing
+
+
+class Bar(NamedTuple):
+    text: str
+    full: bool
+
+
+NO_BAR = Bar("", False)
+
+
+class Present(NamedTuple):
+    """What only holds now, and so only the newest bar can show."""
+
+    read: Callable[[Sequence[Key]], Readings]
+    rows: Sequence[tuple[str, str]]
+
+
+class Projector:
+    def __init__(self, language: str, max_tokens: int, refresh_every: int, max_steps: int | None) -> None:
+        self.wording = WORDINGS[language]
+        self._max_tokens = max_tokens
+        self._refresh_every = refresh_every
+        self._max_steps = max_steps
+        self._most_rows = max_tokens // _SMALLEST_ROW
+
+    def render(self, tally: Tally, present: Present | None, *, full: bool = False) -> Bar:
+        full = full or tally.user_spoke or tally.brief_bars + 1 >= self._refresh_every
+        keys, more_targets = keys_to_show(tally, full, self._most_rows)
+        readings = present.read(keys) if present and keys else {}
+        rows, more_tools = count_rows(tally, keys, readings, full, self._most_rows, self.wording)
+        if not tally.complete:
+            rows.insert(0, Row(self.wording.unknown_past, Need.ALWAYS))
+        if tally.open_errors:
+            rows += self._error_rows(tally)
+        if tally.watch.loops:
+            rows += self._loop_rows(tally, full)
+        if tally.todos:
+            rows += self._todo_rows(tally, full)
+        if self._max_steps is not None:
+            left = max(self._max_steps - tally.steps, 0)
+            text = self.wording.steps.format(left=left, total=self._max_steps)
+            rows.append(Row(text + self.wording.last_step if left == 1 else text, Need.ALWAYS))
+        if present and present.rows:
+            rows += [Row(f"{one_line(key, 40)}: {one_line(value, 120)}", Need.OWN_ROW) for key, value in present.rows]
+        return Bar(lay_out(rows, more_targets + more_tools, self._max_tokens, self.wording), full)
+
+    def store_down(self) -> Bar:
+        return Bar(lay_out([Row(self.wording.store_down, Need.ALWAYS)], 0, self._max_tokens, self.wording), False)
+
+    def _error_rows(self, tally: Tally) -> list[Row]:
+        # A failure is news once. After that the count of failures keeps it.
+        recent = [failed for tool, failed in tally.open_errors.items() if tool in tally.changed_tools]
+        several_tools = len(tally.changed_tools) > 1
+        return [
+            Row(self._error_text(failed, tally, several_tools), Need.URGENT if failed is recent[-1] else Need.CHANGED)
+            for failed in recent
+        ]
+
+    def _error_text(self, failed: Failed, tally: Tally, with_tool: bool) -> str:
+        failure = failed.failure
+        text = self.wording.error.format(kind=name(failure.kind))
+        if with_tool:
+            text += f" ({name(failed.tool)})"
+        if failed.streak > 1:
+            text += self.wording.in_a_row.format(streak=failed.streak)
+        details = []
+        if failure.buried and failure.excerpt:
+            where = self.wording.at.format(frame=quote(failure.frame)) if failure.frame else ""
+            details.append(quote(failure.excerpt, 80) + where)
+        if failure.hint and failure.hint != tally.hints_given.get(failed.tool):
+            details.append(one_line(failure.hint, 160))
+        return f"{text}: {'; '.join(details)}" if details else text
+
+    def _loop_rows(self, tally: Tally, full: bool) -> list[Row]:
+        rows = []
+        for loop in tally.watch.loops:
+            template: str = getattr(self.wording, loop.kind)
+            text = template.format(tools=", ".join(map(name, dict.fromkeys(loop.tools))), count=loop.count)
+            if tally.rules.loop_rule(loop.tools[0]).block:
+                text += self.wording.loop_blocked
+            elif full or tally.loop_advised != (loop.kind, loop.since_step):
+                text += self.wording.loop_advice
+            rows.append(Row(text, Need.URGENT))
+        return rows
+
+    def _todo_rows(self, tally: Tally, full: bool) -> list[Row]:
+        statuses = [todo.status for todo in tally.todos]
+        still_open = [todo for status in ("in_progress", "pending") for todo in tally.todos if todo.status == status]
+        if not (still_open or full or tally.todos_changed):
+            return []
+        summary = self.wording.todo.format(completed=statuses.count("completed"), total=len(statuses))
+        if "cancelled" in statuses:
+            summary += self.wording.cancelled.format(cancelled=statuses.count("cancelled"))
+        rows = [Row(summary, Need.URGENT)]
+        shown = still_open[: self._most_rows if full else _BRIEF_TODOS]
+        for position, todo in enumerate(shown):
+            need = Need.URGENT if position == 0 else Need.JUST_SPENT if position < _BRIEF_TODOS else Need.USEFUL
+            rows.append(Row(f"{todo.status}: {quote(todo.content, 90 if full else 54)}", need, continues=True))
+        if len(still_open) > len(shown):
+            rows.append(Row(self.wording.more_open.format(count=len(still_open) - len(shown)), Need.URGENT, True))
+        if full:
+            done = [todo for todo in tally.todos if todo.status == "completed"]
+            rows += [Row(f"completed: {quote(todo.content, 54)}", Need.REST, continues=True) for todo in done]
+        return rows

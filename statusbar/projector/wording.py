@@ -1,0 +1,113 @@
+"""Every fixed word of a bar. Rows state facts: models take orders inside a tool result for an attack."""
+
+from typing import NamedTuple
+
+
+class Wording(NamedTuple):
+    system_note: str
+    call: str
+    calls: str
+    failed: str
+    all_tools: str
+    no_target: str
+    quota: str
+    unused_quota: str
+    shared: str
+    window: str
+    reached: str
+    exceeded: str
+    opens: str
+    unreadable: str
+    store_down: str
+    unknown_past: str
+    error: str
+    in_a_row: str
+    at: str
+    repeat: str
+    cycle: str
+    same_error: str
+    same_call: str
+    loop_advice: str
+    loop_blocked: str
+    todo: str
+    cancelled: str
+    more_open: str
+    steps: str
+    last_step: str
+    omitted: str
+
+
+WORDINGS = {
+    "en": Wording(
+        system_note=(
+            "The application adds an <agent_status> block to the end of some messages, with exact call counts, "
+            "limits, errors and the TODO list; the newest figures replace older ones."
+        ),
+        call="{name}: 1 call",
+        calls="{name}: {calls} calls",
+        failed=", {failures} failed",
+        all_tools="all tools",
+        no_target="(no {per})",
+        quota="{name}: {used}/{limit} calls",
+        unused_quota="{name}: limit {limit} calls per {per}",
+        shared=" across conversations",
+        window=" in {time}",
+        reached=", limit reached",
+        exceeded=", limit exceeded",
+        opens=", next in {time}",
+        unreadable="{name}: count unknown, the store is unavailable",
+        store_down="counts: unknown, the store is unavailable",
+        unknown_past="earlier calls: unknown, not in these counts",
+        error="error {kind}",
+        in_a_row=", {streak} in a row",
+        at=" at {frame}",
+        repeat="loop: {tools}, same call and result {count} times",
+        cycle="loop: {tools}, same cycle {count} times",
+        same_error="loop: {tools}, same error {count} times",
+        same_call="loop: {tools}, same call {count} times",
+        loop_advice="; a different approach may work",
+        loop_blocked="; another will not run",
+        todo="todo {completed}/{total} completed",
+        cancelled=", {cancelled} cancelled",
+        more_open="{count} more open",
+        steps="steps left: {left} of {total}",
+        last_step=", the last one is for the answer",
+        omitted="not shown: {count} more",
+    ),
+    "zh": Wording(
+        system_note=(
+            "应用程序会在部分消息末尾附加 <agent_status> 块，"
+            "给出准确的调用次数、限额、错误和待办清单；以最新的数字为准。"
+        ),
+        call="{name}: 1 次调用",
+        calls="{name}: {calls} 次调用",
+        failed="，{failures} 次失败",
+        all_tools="全部工具",
+        no_target="(缺少 {per})",
+        quota="{name}: {used}/{limit} 次调用",
+        unused_quota="{name}: 每个 {per} 限 {limit} 次",
+        shared="（所有会话合计）",
+        window="（{time} 内）",
+        reached="，已达上限",
+        exceeded="，已超上限",
+        opens="，{time} 后可再调用",
+        unreadable="{name}: 次数未知，存储不可用",
+        store_down="计数: 未知，存储不可用",
+        unknown_past="更早的调用: 未知，未计入",
+        error="错误 {kind}",
+        in_a_row="，连续 {streak} 次",
+        at="，位于 {frame}",
+        repeat="循环: {tools}，相同调用和结果 {count} 次",
+        cycle="循环: {tools}，相同序列 {count} 次",
+        same_error="循环: {tools}，相同错误 {count} 次",
+        same_call="循环: {tools}，相同调用 {count} 次",
+        loop_advice="；换一种方法可能有效",
+        loop_blocked="；再次调用不会执行",
+        todo="待办 {completed}/{total} 已完成",
+        cancelled="，{cancelled} 项已取消",
+        more_open="另有 {count} 项未完成",
+        steps="剩余步数: {left}（共 {total}）",
+        last_step="，最后一步用于作答",
+        omitted="未显示: 另有 {count} 项",
+    ),
+}
