@@ -1,0 +1,118 @@
+"""An MCP server's tools as the harness's own."""
+
+import inspect
+import json
+import re
+import shlex
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from harness.tools import Tool
+
+if TYPE_CHECKING:
+    from mcp import Client, types
+
+
+@contextmanager
+def mcp_tools(
+    server: str | Sequence[str], *, env: Mapping[str, str] | None = None, prefix: str = "", timeout: float = 60
+) -> Iterator[list[Tool]]:
+    """Connect to a server for the length of the block, and give its tools.
+
+    `server` is an http(s) URL, or a command to start and speak to over stdio, as a line or a list of words. The
+    command gets `env` and a few basic variables such as PATH. Raises ConnectionError if the server does not come up.
+    """
+    try:
+        from mcp import Client, StdioServerParameters, stdio_client
+    except ImportError as error:
+        raise ImportError("MCP servers need the mcp extra: pip install 'agent-statusbar[mcp]'") from error
+
+    with ExitStack() as stack:
+        # The server's log would garble the live view, but its last line explains a failed start.
+        log = stack.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace"))
+        if isinstance(server, str) and server.startswith(("http://", "https://")):
+            label = urlsplit(server).netloc.rpartition("@")[2]
+            client = Client(server, read_timeout_seconds=timeout)
+        else:
+            words = shlex.split(server) if isinstance(server, str) else list(server)
+            if not words:
+                raise ValueError("the MCP server's command is empty")
+            label = words[0]  # The arguments may hold a key.
+            command = StdioServerParameters(command=words[0], args=words[1:], env=dict(env or {}))
+            client = Client(stdio_client(command, errlog=log), read_timeout_seconds=timeout)
+
+        portal = stack.enter_context(start_blocking_portal())
+        try:
+            connection = portal.wrap_async_context_manager(client)
+            connection.__enter__()
+            # Closed without the block's exception, which the client would hand back wrapped in a group.
+            stack.callback(connection.__exit__, None, None, None)
+            listed = portal.call(_list_tools, client)
+        except Exception as error:
+            log.seek(0)
+            said = "".join(f"; it wrote: {line[:200]}" for line in log.read().strip().splitlines()[-1:])
+            raise ConnectionError(f"cannot connect to the MCP server {label}: {_first_cause(error)}{said}") from error
+        yield [_as_tool(remote, prefix, client, portal) for remote in listed]
+
+
+async def _list_tools(client: "Client") -> list["types.Tool"]:
+    page = await client.list_tools()
+    tools = list(page.tools)
+    cursors = set()
+    while page.next_cursor and page.next_cursor not in cursors:
+        cursors.add(page.next_cursor)
+        page = await client.list_tools(cursor=page.next_cursor)
+        tools += page.tools
+    return tools
+
+
+def _as_tool(remote: "types.Tool", prefix: str, client: "Client", portal: BlockingPortal) -> Tool:
+    def run(**arguments: Any) -> str:
+        try:
+            result = portal.call(client.call_tool, remote.name, arguments)
+        except Exception as error:  # The client's frames would tell the model nothing.
+            return f"Error: the MCP call failed: {_first_cause(error)}"
+        text = _result_text(result)
+        return f"Error: {text.removeprefix('Error: ') or 'the tool gave no reason'}" if result.is_error else text
+
+    # A signature lets the guard refuse, at set-up, a quota on an argument that the tool lacks.
+    if properties := remote.input_schema.get("properties"):
+        with suppress(ValueError):  # A name that Python does not allow, such as "from".
+            parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in properties]
+            run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+
+    hints = remote.annotations
+    return Tool(
+        name=re.sub(r"[^A-Za-z0-9_-]", "_", prefix + remote.name)[:64],  # MCP allows more than model APIs do.
+        description=remote.description or "",
+        parameters={"properties": {}, **remote.input_schema},
+        run=run,
+        parallel=hints is None or not (hints.destructive_hint or hints.read_only_hint is False),
+    )
+
+
+def _result_text(result: "types.CallToolResult") -> str:
+    parts = []
+    for block in result.content:
+        if block.type == "text":
+            parts.append(block.text)
+        elif block.type == "resource":
+            parts.append(getattr(block.resource, "text", f"[binary resource {block.resource.uri} left out]"))
+        elif block.type == "resource_link":
+            parts.append(f"[resource {block.uri}]")
+        else:
+            parts.append(f"[{block.type} left out: tool results carry only text]")
+    if result.structured_content is not None and all(block.type != "text" for block in result.content):
+        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    return "\n".join(parts)
+
+
+def _first_cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error) or type(error).__name__

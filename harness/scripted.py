@@ -1,0 +1,70 @@
+"""A scripted model behind the real OpenAI SDK. It tests plumbing, and says nothing about how real models behave."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import httpx2
+from openai import OpenAI
+
+Request = dict[str, Any]
+ToolCall = tuple[str, dict[str, Any] | str]
+Turn = str | ToolCall | Sequence[ToolCall] | dict[str, Any] | httpx2.Response
+
+
+class ScriptedModel:
+    """Answers Chat Completions requests from a list of turns, or from a function of the request, with no network.
+
+    A turn is an answer's text, a `(tool, arguments)` call, a list of calls, a whole assistant message, or an HTTP
+    response. `requests` holds the bodies as they went over the wire. As a context manager, it fails if turns are left.
+    """
+
+    def __init__(self, script: Iterable[Turn] | Callable[[Request], Turn]) -> None:
+        self.requests: list[Request] = []
+        self._turns = [] if callable(script) else list(script)
+        self._reply = script if callable(script) else self._next_turn
+
+    def client(self, **options: Any) -> OpenAI:
+        http_client = httpx2.Client(transport=httpx2.MockTransport(self._handle), trust_env=False)
+        defaults: dict[str, Any] = {"api_key": "none", "base_url": "http://scripted.invalid/v1"}
+        return OpenAI(**defaults | options, http_client=http_client)
+
+    def __enter__(self) -> "ScriptedModel":
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is None and self._turns:
+            raise AssertionError(f"the script has unused turns: {self._turns}")
+
+    def _next_turn(self, request: Request) -> Turn:
+        if not self._turns:
+            raise AssertionError(f"the script has no turn for request {len(self.requests)}")
+        return self._turns.pop(0)
+
+    def _handle(self, http_request: httpx2.Request) -> httpx2.Response:
+        request = json.loads(http_request.read())
+        self.requests.append(request)
+        number = len(self.requests)
+        turn = self._reply(request)
+        if isinstance(turn, httpx2.Response):
+            return turn
+        message = _message(turn, number)
+        choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
+        body = {"id": f"scripted-{number}", "object": "chat.completion", "created": 0, "model": request["model"]}
+        return httpx2.Response(200, json={**body, "choices": [choice]})
+
+
+def _message(turn: Any, number: int) -> dict[str, Any]:
+    if isinstance(turn, dict):
+        return {"role": "assistant", **turn}
+    if isinstance(turn, str):
+        return {"role": "assistant", "content": turn}
+    calls = [
+        {
+            "id": f"call_{number}_{index}",
+            "type": "function",
+            "function": {"name": name, "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments)},
+        }
+        for index, (name, arguments) in enumerate([turn] if isinstance(turn[0], str) else turn)
+    ]
+    return {"role": "assistant", "content": None, "tool_calls": calls}

@@ -1,0 +1,131 @@
+"""Runs a turn's tool calls through the guard. Whatever goes wrong, each call gets one result."""
+
+import contextvars
+import difflib
+import itertools
+import json
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from harness.model import arguments_of, name_of
+from harness.results import exception_text, problems_text, shorten, value_text
+from harness.tools import Tool
+from statusbar import QuotaExceeded, Refusal, StatusBar
+
+Call = dict[str, Any]
+
+MAX_THREADS = 8
+MIN_RESULT_CHARS = 200
+
+
+@dataclass(frozen=True)
+class Batch:
+    messages: list[dict[str, Any]]
+    exceeded: QuotaExceeded | None
+
+
+class _BadCall(Exception):
+    """The model's mistake. The message tells it how to do better."""
+
+
+class Toolbox:
+    def __init__(
+        self, tools: Iterable[Tool | Callable[..., Any]], bar: StatusBar | None, *, todos: bool, max_result_chars: int
+    ) -> None:
+        if max_result_chars < MIN_RESULT_CHARS:
+            raise ValueError(f"max_result_chars must be at least {MIN_RESULT_CHARS}, not {max_result_chars}")
+        self._max_result_chars = max_result_chars
+        offered = [tool if isinstance(tool, Tool) else Tool.from_function(tool) for tool in tools]
+        if bar and todos and all(tool.name != "write_todos" for tool in offered):
+            offered.append(_todo_tool(bar))
+        self._tools: dict[str, Tool] = {}
+        for tool in offered:
+            if self._tools.setdefault(tool.name, tool) is not tool:
+                raise ValueError(f"two tools are named {tool.name!r}; rename one, or give its MCP server a prefix")
+        self._guarded: dict[str, Callable[..., Any]] = {
+            name: bar.guard(tool.run, name=name, dispatcher=False) if bar else tool.run
+            for name, tool in self._tools.items()
+        }
+        self.schemas = [
+            {"type": "function", "function": {"name": name, "description": t.description, "parameters": t.parameters}}
+            for name, t in self._tools.items()
+        ]
+
+    def run(self, calls: list[Call]) -> Batch:
+        """Neighbouring parallel calls run together and the others alone. Results keep the calls' order."""
+        results: list[str | QuotaExceeded] = []
+        for parallel, neighbours in itertools.groupby(calls, self._is_parallel):
+            group = list(neighbours)
+            results += self._run_together(group) if parallel and len(group) > 1 else map(self._run_one, group)
+        exceeded = next((result for result in results if isinstance(result, QuotaExceeded)), None)
+        return Batch([self._message(call, str(result)) for call, result in zip(calls, results, strict=True)], exceeded)
+
+    def skip(self, calls: list[Call], reason: str) -> list[dict[str, Any]]:
+        return [self._message(call, f"Error: this call was not run, because {reason}.") for call in calls]
+
+    def _is_parallel(self, call: Call) -> bool:
+        tool = self._tools.get(name_of(call))
+        return tool is None or tool.parallel
+
+    def _run_together(self, calls: list[Call]) -> list[str | QuotaExceeded]:
+        pool = ThreadPoolExecutor(MAX_THREADS)
+        try:
+            # A pool thread starts with an empty context, and the guard finds the conversation there.
+            futures = [pool.submit(contextvars.copy_context().run, self._run_one, call) for call in calls]
+            return [future.result() for future in futures]
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # After Ctrl-C, calls that have not begun never do.
+
+    def _run_one(self, call: Call) -> str | QuotaExceeded:
+        try:
+            tool = self._find(name_of(call))
+            result = self._guarded[tool.name](**_checked_arguments(tool, call))
+            return result if isinstance(result, Refusal) else shorten(value_text(result), self._max_result_chars)
+        except QuotaExceeded as exceeded:
+            return exceeded
+        except _BadCall as mistake:
+            return shorten(f"Error: {mistake}", self._max_result_chars)
+        except (Exception, SystemExit) as error:  # A tool that wraps a command-line program may call sys.exit.
+            return shorten(exception_text(error), self._max_result_chars)
+
+    def _find(self, name: str) -> Tool:
+        if name in self._tools:
+            return self._tools[name]
+        guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name[:64], self._tools, n=1))
+        raise _BadCall(f"unknown tool {name[:64]!r}.{guess} The tools are: {', '.join(self._tools) or 'none'}.")
+
+    @staticmethod
+    def _message(call: Call, text: str) -> dict[str, Any]:
+        # A file name that is not UTF-8 holds lone surrogates, which no request can carry.
+        return {"role": "tool", "tool_call_id": call.get("id") or "", "content": text.encode(errors="replace").decode()}
+
+
+def _checked_arguments(tool: Tool, call: Call) -> dict[str, Any]:
+    try:
+        arguments = json.loads(arguments_of(call))
+        if not isinstance(arguments, dict):
+            raise ValueError("they must be one JSON object")
+        if tool.check:
+            tool.check(arguments)
+    except (ValueError, RecursionError) as error:
+        problem = problems_text(error) if isinstance(error, ValueError) else "they are nested too deeply"
+        if isinstance(error, json.JSONDecodeError):
+            problem = f"not valid JSON ({problem})"
+        raise _BadCall(f"invalid arguments for {tool.name}: {problem}. It takes {_usage(tool)}.") from error
+    return arguments
+
+
+def _usage(tool: Tool) -> str:
+    required = tool.parameters.get("required", [])
+    names = [name if name in required else f"{name} (optional)" for name in tool.parameters.get("properties", {})]
+    return ", ".join(names) or "no arguments"
+
+
+def _todo_tool(bar: StatusBar) -> Tool:
+    schema = bar.todo_schema()["function"]
+    # No `check`: write_todos accepts more shapes than its schema states, and explains the rest itself.
+    return Tool(
+        name=schema["name"], description=schema["description"], parameters=schema["parameters"], run=bar.write_todos
+    )

@@ -1,0 +1,88 @@
+"""Tools, and how a typed function becomes one."""
+
+import asyncio
+import contextvars
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tool:
+    """Something the model can call.
+
+    `run` takes the model's JSON arguments as keywords. `check` sees them first, before any quota is charged, and
+    raises ValueError to turn them down. A tool that is not `parallel` runs alone, in its place among a turn's calls.
+    """
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    run: Callable[..., Any]
+    check: Callable[[dict[str, Any]], object] | None = None
+    parallel: bool = True
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise ValueError(f"a tool's name is 1 to 64 ASCII letters, digits, '_' or '-', not {self.name!r}")
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], *, name: str | None = None, parallel: bool = True) -> "Tool":
+        """The type hints give the schema and the validation, and the docstring the description. Sync or async."""
+        source = function.func if isinstance(function, functools.partial) else function
+        name = name or getattr(source, "__name__", type(source).__name__)
+        validator, parameters = _read_signature(function, name)
+
+        # The guard wraps `run`, so it sees the same arguments as the history does, not converted ones.
+        @functools.wraps(function)
+        def run(**arguments: Any) -> Any:
+            result = function(**validator.validate_python(arguments))
+            return _wait_for(result) if inspect.iscoroutine(result) else result
+
+        return cls(
+            name=name,
+            description=inspect.getdoc(source) or "",
+            parameters=parameters,
+            run=run,
+            check=validator.validate_python,
+            parallel=parallel,
+        )
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    """A field's title only repeats its name, in every request."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _read_signature(function: Callable[..., Any], name: str) -> tuple[TypeAdapter[dict[str, Any]], dict[str, Any]]:
+    """A validator that converts the function's arguments without calling it, and their JSON schema."""
+    parameters = inspect.signature(function, eval_str=True).parameters.values()
+    for parameter in parameters:
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+            raise TypeError(f"tool {name}: a model passes arguments by name, so it cannot fill {parameter.name!r}")
+
+    def collect(**arguments: Any) -> dict[str, Any]:
+        return arguments
+
+    collect.__signature__ = inspect.Signature(list(parameters))  # type: ignore[attr-defined]
+    collect.__annotations__ = {each.name: each.annotation for each in parameters if each.annotation is not each.empty}
+    try:
+        validator: TypeAdapter[dict[str, Any]] = TypeAdapter(collect)  # type: ignore[arg-type]
+        return validator, validator.json_schema(schema_generator=_WithoutTitles)
+    except PydanticUserError as error:
+        raise TypeError(f"tool {name}: its parameters must have types that JSON can carry") from error
+
+
+def _wait_for(coroutine: Any) -> Any:
+    # In a thread of its own, because the caller's may already run an event loop, as a notebook's does.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(contextvars.copy_context().run, asyncio.run, coroutine).result()
