@@ -1,12 +1,11 @@
 """An MCP server's tools as the harness's own."""
 
-import inspect
 import json
 import re
 import shlex
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -79,12 +78,6 @@ def _as_tool(remote: "types.Tool", prefix: str, client: "Client", portal: Blocki
             return f"Error: the MCP call failed: {_first_cause(error)}"
         text = _result_text(result)
         return f"Error: {text.removeprefix('Error: ') or 'the tool gave no reason'}" if result.is_error else text
-
-    # A signature lets the guard refuse, at set-up, a quota on an argument that the tool lacks.
-    if properties := remote.input_schema.get("properties"):
-        with suppress(ValueError):  # A name that Python does not allow, such as "from".
-            parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in properties]
-            run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
 
     hints = remote.annotations
     return Tool(

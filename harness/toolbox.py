@@ -6,7 +6,9 @@ import itertools
 import json
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from inspect import Parameter, Signature
 from typing import Any
 
 from harness.model import arguments_of, name_of
@@ -45,7 +47,7 @@ class Toolbox:
             if self._tools.setdefault(tool.name, tool) is not tool:
                 raise ValueError(f"two tools are named {tool.name!r}; rename one, or give its MCP server a prefix")
         self._guarded: dict[str, Callable[..., Any]] = {
-            name: bar.guard(tool.run, name=name, dispatcher=False) if bar else tool.run
+            name: bar.guard(_with_signature(tool), name=name, dispatcher=False) if bar else tool.run
             for name, tool in self._tools.items()
         }
         self.schemas = [
@@ -100,6 +102,22 @@ class Toolbox:
     def _message(call: Call, text: str) -> dict[str, Any]:
         # A file name that is not UTF-8 holds lone surrogates, which no request can carry.
         return {"role": "tool", "tool_call_id": call.get("id") or "", "content": text.encode(errors="replace").decode()}
+
+
+def _with_signature(tool: Tool) -> Callable[..., Any]:
+    """The guard reads a signature for defaults, and to refuse a quota on an argument that the tool lacks."""
+
+    def run(**arguments: Any) -> Any:
+        return tool.run(**arguments)
+
+    if not tool.parameters.get("additionalProperties"):
+        with suppress(ValueError):  # A name that Python does not allow, such as "from".
+            parameters = []
+            for name, schema in tool.parameters.get("properties", {}).items():
+                default = schema.get("default", Parameter.empty) if isinstance(schema, dict) else Parameter.empty
+                parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default))
+            run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    return run
 
 
 def _checked_arguments(tool: Tool, call: Call) -> dict[str, Any]:

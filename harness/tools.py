@@ -41,7 +41,6 @@ class Tool:
         validator, parameters = _read_signature(function, name)
 
         # The guard wraps `run`, so it sees the same arguments as the history does, not converted ones.
-        @functools.wraps(function)
         def run(**arguments: Any) -> Any:
             result = function(**validator.validate_python(arguments))
             return _wait_for(result) if inspect.iscoroutine(result) else result
@@ -73,7 +72,8 @@ def _read_signature(function: Callable[..., Any], name: str) -> tuple[TypeAdapte
     def collect(**arguments: Any) -> dict[str, Any]:
         return arguments
 
-    collect.__signature__ = inspect.Signature(list(parameters))  # type: ignore[attr-defined]
+    by_name = [each if each.kind is each.VAR_KEYWORD else each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
+    collect.__signature__ = inspect.Signature(by_name)  # type: ignore[attr-defined]
     collect.__annotations__ = {each.name: each.annotation for each in parameters if each.annotation is not each.empty}
     try:
         validator: TypeAdapter[dict[str, Any]] = TypeAdapter(collect)  # type: ignore[arg-type]

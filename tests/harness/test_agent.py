@@ -1,6 +1,7 @@
 import itertools
 import json
 import random
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -130,6 +131,15 @@ def test_a_failing_server_ends_the_run_and_keeps_the_history(play, dial, script,
     assert result.outcome is Outcome.ERROR
     assert cause in result.detail
     assert result.messages[-1]["content"] == "busy"
+
+
+def test_a_store_that_is_down_ends_the_run_before_anything_is_dialled(play, dial):
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        bar = StatusBar(store=f"redis://127.0.0.1:{not_listening.getsockname()[1]}")
+        result, requests = play([], [dial], bar=bar)
+    assert (result.outcome, requests) == (Outcome.ERROR, [])
+    assert "store" in result.detail
 
 
 def test_runs_start_at_zero_unless_they_name_one_conversation(dial):

@@ -50,6 +50,16 @@ def test_async_functions_partials_and_awkward_parameter_names_work(results):
     assert asyncio.run(from_a_running_loop()) == ["s m 7"]
 
 
+def test_a_default_target_shares_the_quota_of_the_same_target_written_out(results):
+    def dial(merchant: str = Field("Acme"), why: str = Field(description="required, after a default")) -> str:
+        return merchant
+
+    bar = StatusBar(quotas=[Quota("dial", 1, per="merchant")])
+    first, second = results([dial], ("dial", {"why": "a"}), ("dial", {"why": "b", "merchant": "Acme"}), bar=bar)
+    assert first == "Acme"
+    assert second.startswith("Not run")
+
+
 def test_functions_that_a_model_cannot_call_are_refused_early():
     def spread(*words: str): ...
 
