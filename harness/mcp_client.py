@@ -36,7 +36,8 @@ def mcp_tools(
         log = stack.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace"))
         if isinstance(server, str) and server.startswith(("http://", "https://")):
             label = urlsplit(server).netloc.rpartition("@")[2]
-            client = Client(server, read_timeout_seconds=timeout)
+            # A lost connection then fails one call, not the whole block.
+            client = Client(server, read_timeout_seconds=timeout, keep_open_on_network_error=True)
         else:
             words = shlex.split(server) if isinstance(server, str) else list(server)
             if not words:

@@ -1,3 +1,5 @@
+import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -43,6 +45,19 @@ def test_a_server_that_dies_gives_errors_and_the_run_goes_on(play):
         result, _ = play([("calc_crash", {}), ("calc_add", {"a": 1, "b": 2}), "sorry"], tools)
     assert [m["content"][:7] for m in result.messages if m["role"] == "tool"] == ["Error: "] * 2
     assert result.answer == "sorry"
+
+
+def test_a_server_over_http_works_and_its_loss_does_not_lose_the_run(results):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with subprocess.Popen([*SERVER, str(port)], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("running on" in line for line in server.stderr)
+            with mcp_tools(f"http://127.0.0.1:{port}/mcp") as tools:
+                assert results(tools, ("add", {"a": 1, "b": 2})) == ["3"]
+                assert results(tools, ("crash", {}))[0].startswith("Error: ")
+        finally:
+            server.kill()
 
 
 @pytest.mark.parametrize(
