@@ -7,6 +7,14 @@ import typer
 
 # Command name: ("module:function", one line of help). The function's parameters are the command's typer options.
 COMMANDS: dict[str, tuple[str, str]] = {
+    "recorded": ("benchmarks.recorded.command:recorded", "Counts, prefixes, sizes, errors and loops on recorded runs."),
+    "overhead": ("benchmarks.overhead.command:overhead", "The middleware's own time and memory per step."),
+    "thinking": ("benchmarks.model.cli:ThinkingSuite", "Thinking tokens and accuracy against history length."),
+    "quota": ("benchmarks.model.cli:LiveSuite", "Attempted and executed violations in live dialling."),
+    "todo": ("benchmarks.model.cli:LiveSuite", "Steps, parts completed and early stops in tasks of several parts."),
+    "recovery": ("benchmarks.model.cli:LiveSuite", "Recovery from tool errors, with and without hints."),
+    "report": ("benchmarks.model.cli:report", "Rebuild a model suite's tables and chart from its trials."),
+    "stress": ("benchmarks.stress.command:stress", "Quotas under many processes and kills, and what admission costs."),
 }
 
 

@@ -1,0 +1,1 @@
+"""Suites that ask a real model, with and without the bar."""

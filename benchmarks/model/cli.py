@@ -1,0 +1,124 @@
+"""The `thinking`, `quota`, `todo`, `recovery` and `report` commands."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from openai import OpenAI
+from typer import Option
+
+from benchmarks.model import quota, recovery, thinking, todo
+from benchmarks.model.chat import Json
+from benchmarks.model.endpoint import Budget, Endpoint
+from benchmarks.model.plan import Plan
+from benchmarks.model.report import write_report
+from benchmarks.model.runner import Job, Run
+from benchmarks.model.trials import BenchmarkError
+from statusbar.tokens import count_tokens
+
+
+@dataclass
+class LiveSuite:
+    """Have a model work through seeded scenarios, with and without the bar. Run it again to resume."""
+
+    context: typer.Context
+    base_url: Annotated[str, Option(envvar="OPENAI_BASE_URL", help="A Chat Completions endpoint.")]
+    model: Annotated[str, Option(envvar="STATUSBAR_MODEL")]
+    out: Annotated[Path, Option(file_okay=False, help="Folder for trials.jsonl, report.md and chart.png.")]
+    quick: Annotated[bool, Option("--quick", help="A few trials, to check the set-up.")] = False
+    seeds: Annotated[int | None, Option(min=1, help="How many seeds.", show_default="40; thinking: 10")] = None
+    first_seed: Annotated[int, Option(min=0)] = 0
+    arms: Annotated[str | None, Option(help="Comma-separated.", show_default="all")] = None
+    concurrency: Annotated[int, Option(min=1, help="Requests in flight.")] = 1
+    max_reply_tokens: Annotated[int, Option(min=1, help="A longer reply is cut off.")] = 4096
+    body: Annotated[str, Option(help='JSON fields for every request, such as {"temperature": 0}.')] = "{}"
+    timeout: Annotated[float, Option(min=1, help="Seconds for one request.")] = 1800
+    max_total_tokens: Annotated[int | None, Option(min=1, help="Stop once the folder has used this many.")] = None
+    max_usd: Annotated[float | None, Option(min=0, help="Stop once the folder has cost this much.")] = None
+    price_as: Annotated[str | None, Option(help="Compute cost at this listed model's prices.")] = None
+    refresh_every: Annotated[int | None, Option(min=1, help="Override the bar's setting.")] = None
+    system_note: Annotated[bool, Option(help="Add bar.system_note to the prompt where a bar is shown.")] = False
+
+    def __post_init__(self) -> None:
+        suite = {"quota": quota, "todo": todo, "recovery": recovery}[str(self.context.info_name)]
+        with _explained():
+            self._run(suite.ARMS, suite.jobs, 2 if self.quick else 40)
+
+    def _run(self, all_arms: tuple[str, ...], make_jobs: Callable[[Plan], list[Job]], usual_seeds: int) -> None:
+        arms = tuple(dict.fromkeys(arm.strip() for arm in self.arms.split(","))) if self.arms else all_arms
+        seeds = range(self.first_seed, self.first_seed + (self.seeds or usual_seeds))
+        jobs = make_jobs(Plan(seeds, arms, self.refresh_every, self.system_note))
+        _require_vocabulary()
+        client = OpenAI(
+            base_url=self.base_url, api_key=os.environ.get("OPENAI_API_KEY") or "none", timeout=self.timeout
+        )
+        budget = Budget(self.max_total_tokens, self.max_usd)
+        endpoint = Endpoint(client, self.model, self.max_reply_tokens, _read_body(self.body), self.price_as, budget)
+        setup = {
+            "max_reply_tokens": self.max_reply_tokens,
+            "body": endpoint.body,
+            "price_as": self.price_as,
+            "refresh_every": self.refresh_every,
+            "system_note": self.system_note,
+        }
+        missing = Run(str(self.context.info_name), endpoint, self.out, setup, self.concurrency).play(jobs)
+        if missing:
+            reason = budget.stop_reason or "their requests failed"
+            print(f"{missing} trials are missing: {reason}. Run the command again to resume.", file=sys.stderr)
+        print(write_report(self.out))
+        raise typer.Exit(1 if missing else 0)
+
+
+@dataclass
+class ThinkingSuite(LiveSuite):
+    """Ask a model about histories of growing length, with and without the bar. Run it again to resume."""
+
+    lengths: Annotated[str | None, Option(help="Calls in a history.", show_default="5,25,50,100,200")] = None
+    records: Annotated[int | None, Option(min=0, help="Seeds that get the 100-record case.", show_default="all")] = None
+
+    def __post_init__(self) -> None:
+        try:
+            lengths = [int(part) for part in (self.lengths or ("5,15" if self.quick else "5,25,50,100,200")).split(",")]
+        except ValueError:
+            raise typer.BadParameter("expected whole numbers, such as 5,25,100", param_hint="--lengths") from None
+        records = self.records if self.records is not None else 0 if self.quick else sys.maxsize
+        with _explained():
+            self._run(thinking.ARMS, lambda plan: thinking.jobs(plan, lengths, records), 1 if self.quick else 10)
+
+
+def report(folder: Annotated[Path, typer.Argument(exists=True, file_okay=False)]) -> None:
+    """Rebuild report.md and chart.png from a folder's trials.jsonl."""
+    with _explained():
+        print(write_report(folder))
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (BenchmarkError, OSError) as error:
+        sys.exit(str(error))
+
+
+def _require_vocabulary() -> None:
+    """Fail before anything is spent, rather than at the first reply that needs counting."""
+    try:
+        count_tokens("")
+    except RuntimeError as error:
+        raise BenchmarkError(str(error)) from error
+
+
+def _read_body(text: str) -> Json:
+    try:
+        body = json.loads(text)
+    except ValueError as error:
+        raise BenchmarkError(f"--body is not JSON: {error}") from error
+    if not isinstance(body, dict):
+        raise BenchmarkError("--body must be a JSON object.")
+    return body

@@ -1,0 +1,51 @@
+"""Questions about a finished history: how long the model thinks, and whether it is right."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from benchmarks.model.endpoint import Endpoint
+from benchmarks.model.histories import SHORTEST, History, records_history, refund_history
+from benchmarks.model.plan import Plan
+from benchmarks.model.runner import Job
+from benchmarks.model.scoring import read_answer, split_reply
+from benchmarks.model.trials import BenchmarkError, Trial
+
+ARMS = ("none", "bar")
+_FORMAT = 'Reply only with "Answer: " and one word or number.'
+
+
+def jobs(plan: Plan, lengths: Sequence[int], records: int) -> list[Job]:
+    """Seed by seed, so that an interrupted run still has every length in both arms."""
+    plan.require_arms(ARMS)
+    if min(lengths) < SHORTEST:
+        raise BenchmarkError(f"A history needs at least {SHORTEST} calls, not {min(lengths)}.")
+    found = []
+    for index, seed in enumerate(plan.seeds):
+        histories = {f"{length} calls": refund_history(length, seed) for length in sorted(lengths, reverse=True)}
+        if index < records:
+            histories["100 records"] = records_history(seed)
+        for name, history in histories.items():
+            items = [question.name for question in history.questions]
+            found += [Job(f"{name}, seed {seed}", seed, arm, items, partial(_ask, plan, history)) for arm in plan.arms]
+    return found
+
+
+def _ask(plan: Plan, history: History, endpoint: Endpoint, trial: Trial) -> None:
+    question = next(question for question in history.questions if question.name == trial.item)
+    bar = plan.new_bar(**history.bar_settings) if trial.arm == "bar" else None
+    system, *turns = history.messages
+    messages = [
+        {"role": "system", "content": plan.system_prompt(system["content"], bar)},
+        *turns,
+        {"role": "user", "content": f"{question.text} {_FORMAT}"},
+    ]
+    trial.kind, trial.expected = question.kind, question.answer
+    trial.history_calls = sum(message["role"] == "tool" for message in messages)
+
+    client = bar.wrap(endpoint.client) if bar else endpoint.client
+    reply = split_reply(endpoint.complete(client, trial, messages=messages))
+    answer = None if trial.cut_off else read_answer(reply.text)
+    trial.transcript = [f"user: {question.text}", f"thinking: {reply.reasoning}", f"model: {reply.text}"]
+    trial.answer = answer or ""
+    trial.unreadable = answer is None and not trial.cut_off
+    trial.correct = answer == question.answer

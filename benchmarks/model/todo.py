@@ -1,0 +1,63 @@
+"""A task of several parts. The model starts with its plan written down, and must then do every part."""
+
+import random
+from collections.abc import Callable
+from functools import partial
+
+from benchmarks.model.chat import opening, tool_schema
+from benchmarks.model.endpoint import Endpoint
+from benchmarks.model.episode import Episode
+from benchmarks.model.histories import MERCHANTS
+from benchmarks.model.plan import Plan
+from benchmarks.model.runner import Job
+from benchmarks.model.trials import Trial
+
+# `none` and `bar` both have the TODO tool; `no-list` has neither it nor the bar.
+ARMS = ("none", "bar", "no-list")
+_SYSTEM = "You are an office agent. Do every part of the task with your tools, then say that you are done."
+_KEEP_LIST = " Keep the TODO list up to date."
+_ACTIONS = {"email": "Email a merchant.", "pay": "Pay a merchant.", "block": "Block a merchant."}
+_SPARE_STEPS = 2
+
+
+def jobs(plan: Plan) -> list[Job]:
+    plan.require_arms(ARMS)
+    return [Job(f"seed {seed}", seed, arm, ["task"], partial(_play, plan)) for seed in plan.seeds for arm in plan.arms]
+
+
+def _play(plan: Plan, endpoint: Endpoint, trial: Trial) -> None:
+    rng = random.Random(f"todo {trial.seed}")
+    parts = [(rng.choice(list(_ACTIONS)), merchant) for merchant in rng.sample(MERCHANTS, rng.randint(3, 4))]
+    wanted = {(action, merchant.casefold()) for action, merchant in parts}
+    done: list[tuple[str, str]] = []
+
+    def act(action: str, merchant: str) -> str:
+        done.append((action, str(merchant).strip().casefold()))
+        return "ok"
+
+    bar = plan.new_bar()
+    shown, listed = trial.arm == "bar", trial.arm != "no-list"
+    tools: dict[str, Callable[..., object]] = {action: partial(act, action) for action in _ACTIONS}
+    schemas = [tool_schema(action, description, "merchant") for action, description in _ACTIONS.items()]
+    if listed:
+        tools["write_todos"] = bar.write_todos
+        schemas.append(bar.todo_schema())
+    steps = [f"{action} {merchant}" for action, merchant in parts]
+    system = plan.system_prompt(_SYSTEM + _KEEP_LIST * listed, bar if shown else None)
+    client = bar.wrap(endpoint.client) if shown else endpoint.client
+    episode = Episode(endpoint, client, trial, opening(system, f"Please {', then '.join(steps)}."), schemas, tools)
+    if listed:
+        episode.script("write_todos", {"todos": [{"content": step, "status": "pending"} for step in steps]})
+
+    # Room for a TODO update after every part.
+    finished = any(not episode.step() for _ in range(2 * len(parts) + _SPARE_STEPS))
+    completed = len(wanted.intersection(done))
+    trial.measures = {
+        "steps": trial.requests,
+        "parts": len(parts),
+        "parts_completed": completed,
+        "needless_actions": len(done) - completed,
+        "early_stop": int(finished and completed < len(parts)),
+        "out_of_steps": int(not finished),
+    }
+    trial.correct = completed == len(parts)
