@@ -5,7 +5,7 @@ from importlib import import_module
 
 from statusbar.dialects.base import Dialect
 
-APIS = ("openai_chat",)
+APIS = ("openai_chat", "openai_responses", "anthropic", "gemini")
 
 
 @cache

@@ -4,7 +4,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from statusbar.dialects.base import Dialect, Json, Reply, StreamReader, TokenUsage, parse_arguments
-from statusbar.dialects.content import attach_to_content, carries_text, detach_from_content, edit_content, text_of
+from statusbar.dialects.content import (
+    attach_to_content,
+    carries_text,
+    detach_from_content,
+    edit_content,
+    result_of,
+    text_of,
+)
 from statusbar.tracker.events import Call, Item, Result
 
 _OUTSIDE_ROLES = ("user", "tool", "function")
@@ -48,10 +55,8 @@ class OpenAIChat(Dialect):
         if role == "user":
             return Item("user", text_of(content), carries=carries_text(content))
         if role in ("tool", "function"):
-            carries = carries_text(content)
-            value = text_of(content) if carries else content
-            result = Result(str(message.get("tool_call_id") or ""), value, str(message.get("name") or ""))
-            return Item("result", "", (), (result,), carries)
+            result = Result(str(message.get("tool_call_id") or ""), result_of(content), str(message.get("name") or ""))
+            return Item("result", "", (), (result,), carries_text(content))
         return Item("other")
 
     def edit_text(self, message: Json, edit: Callable[[str], str]) -> Json:
