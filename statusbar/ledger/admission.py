@@ -82,10 +82,12 @@ def _labels(note: Note) -> str:
     return ", ".join({target.label: None for target in note.targets.values() if target.label})
 
 
-def admit(conversation: Conversation, call: OpenCall | None, note: Note) -> Ticket | Refusal:
+def admit(
+    conversation: Conversation, call: OpenCall | None, note: Note, error_before: StoreError | None
+) -> Ticket | Refusal:
+    """`error_before` is the store's latest error from before the call began to wait for a thread or a lock."""
     services, name = conversation.services, conversation.name
     run = Run(token_hex(8), note.tool, note.signature, note.targets)
-    error_before = services.latest_store_error
     fault = None
     with conversation.lock:
         try:

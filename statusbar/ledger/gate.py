@@ -111,7 +111,7 @@ class Gate:
         return True
 
     def _locate(self, note: Note) -> Callable[[], Ticket | Refusal]:
-        """Find the conversation, which depends on the calling thread or task. What is returned may wait for the store."""
+        """Find the conversation, in the caller's own thread or task. What is returned may wait for the store."""
         ledger = self._ledger
         directory, name = ledger.directory, ledger.name.get()
         own = ledger.latest.get() if name is None else directory.named(name, ledger.default.history.dialect)
@@ -122,4 +122,5 @@ class Gate:
         except Ambiguous:
             reason = "this call is open in several conversations; name each with bar.conversation(id)"
             return partial(turn_away, ledger.services, note, None, reason)
-        return partial(admit, call.conversation if call else own or ledger.default, call, note)
+        conversation = call.conversation if call else own or ledger.default
+        return partial(admit, conversation, call, note, ledger.services.latest_store_error)

@@ -76,6 +76,8 @@ class NamedConversation(Conversation):
         unseen = messages[0].parent if messages and isinstance(messages[0], Unseen) else ""
         for item in history.items[len(self._places) :]:
             self._places.append(_next_place(self._places[-1] if self._places else unseen, item))
+            if item.role in ("user", "result") and self._places[-1] in self.replica.bars:
+                self._in_step = False  # a path that was taken before, so its bars are in the journal
         try:
             step = self._commit(lambda: self._fold(unseen))
         except StoreError as error:
