@@ -14,6 +14,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "todo": ("benchmarks.model.cli:LiveSuite", "Steps, parts completed and early stops in tasks of several parts."),
     "recovery": ("benchmarks.model.cli:LiveSuite", "Recovery from tool errors, with and without hints."),
     "report": ("benchmarks.model.cli:report", "Rebuild a model suite's tables and chart from its trials."),
+    "local": ("benchmarks.local.cli:local", "Run a command against a small open model on llama.cpp."),
     "stress": ("benchmarks.stress.command:stress", "Quotas under many processes and kills, and what admission costs."),
 }
 

@@ -2,7 +2,10 @@
 
 import typer
 
+from statusbar.commands import quota
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(quota.app, name="quota")
 
 
 @app.callback()

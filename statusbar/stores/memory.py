@@ -52,7 +52,9 @@ class MemoryStore:
 
     def refund(self, counters: Sequence[Counter], ticket: str, entry: Entry | None = None) -> None:
         with self._lock:
-            self._write(set(), entry, self._expire())
+            now = self._expire()
+            if entry is not None and (found := self._conversations.get(entry.conversation)) and found.entries:
+                self._write(set(), entry, now)
             for counter in set(counters):
                 self._take_back(counter, ticket)
 

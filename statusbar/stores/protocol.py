@@ -65,7 +65,10 @@ class Store(Protocol):
         """
 
     def refund(self, counters: Sequence[Counter], ticket: str, entry: Entry | None = None) -> None:
-        """Take back one admitted call from each counter, never below zero, and write the entry at any version."""
+        """Take back one admitted call from each counter, never below zero, and write the entry at any version.
+
+        The entry is dropped if its journal is gone, so a late refund does not revive a forgotten conversation.
+        """
 
     def usage(self, charges: Sequence[Charge]) -> Sequence[Usage]:
         """Read counters without changing them."""

@@ -27,15 +27,24 @@ if marker and marker ~= MARK .. FORMAT then
 end
 if not marker and request.existing then refuse('does not exist under this prefix in this database') end
 
-local scopes, TYPES = {}, {'hash', 'list', 'zset', 'zset'}
-for first = 3, #KEYS, 4 do
-  for offset, expected in ipairs(TYPES) do
-    local found = call('TYPE', KEYS[first + offset - 1]).ok
-    if found ~= 'none' and (found ~= expected or not marker) then
-      refuse("is damaged, or holds another program's data: see the key " .. KEYS[first + offset - 1])
-    end
+local function exists(key, expected)
+  local found = call('TYPE', key).ok
+  if found ~= 'none' and (found ~= expected or not marker) then
+    refuse("is damaged, or holds another program's data: see the key " .. key)
   end
-  scopes[#scopes + 1] = {state = KEYS[first], journal = KEYS[first + 1], calls = KEYS[first + 2], due = KEYS[first + 3]}
+  return found ~= 'none'
+end
+
+local scopes = {}
+for first = 3, #KEYS, 4 do
+  local scope = {state = KEYS[first], journal = KEYS[first + 1], calls = KEYS[first + 2], due = KEYS[first + 3]}
+  scopes[#scopes + 1] = scope
+  exists(scope.state, 'hash')
+  scope.has_journal = #scopes ~= request.shared and exists(scope.journal, 'list')
+  scope.has_calls = call('EXISTS', scope.calls, scope.due) > 0
+  if scope.has_calls and not (exists(scope.calls, 'zset') and exists(scope.due, 'zset')) then
+    refuse('is damaged: part of the keys of its windows are gone')
+  end
 end
 
 local counters = {}
@@ -57,8 +66,9 @@ local function used(counter)
 end
 
 -- The verdict, then each counter's count and the milliseconds until it has room (-1 if that does not apply).
+-- They go as one line, which the client reads far sooner than a list.
 local function report(verdict)
-  local reply = {verdict}
+  local reply = {string.format('%d', verdict)}
   for _, counter in ipairs(counters) do
     local count, opens_in = counter.used or used(counter), -1
     if counter.window > 0 and counter.room and counter.room > 0 and count >= counter.room then
@@ -66,10 +76,9 @@ local function report(verdict)
       local blocking = call('ZRANGEBYLEX', counter.scope.calls, from, to, 'LIMIT', count - counter.room, 1)[1]
       opens_in = tonumber(blocking:sub(#counter.id + 2, #counter.id + 17)) - now
     end
-    reply[#reply + 1] = count
-    reply[#reply + 1] = opens_in
+    reply[#reply + 1] = string.format('%d %d', count, opens_in)
   end
-  return reply
+  return {ok = table.concat(reply, ' ')}
 end
 
 local function each_once(action)
@@ -93,7 +102,7 @@ local function done_before() return call('EXISTS', KEYS[2]) == 1 end
 -- A server that is out of memory refuses a script's first write or none. Steps that add data therefore sign first,
 -- and steps that free it sign last.
 local function sign()
-  call('SET', KEYS[2], 1, 'PX', request.receipt)
+  call('SET', KEYS[2], '1', 'PX', request.receipt)
   if not marker then call('SET', KEYS[1], MARK .. FORMAT) end
 end
 
@@ -104,7 +113,7 @@ end
 local function write_entry()
   if not request.journal then return end
   local scope = scopes[request.journal]
-  call('HSETNX', scope.state, 'epoch', KEYS[2]:sub(-16))
+  if not scope.has_journal then call('HSETNX', scope.state, 'epoch', KEYS[2]:sub(-16)) end
   call('RPUSH', scope.journal, ARGV[2])
 end
 
@@ -117,7 +126,7 @@ local function tidy(index)
       if request.retention then call('PEXPIREAT', key, digits(deadline)) else call('PERSIST', key) end
     end
   end
-  local last = call('ZRANGE', scope.due, -1, -1, 'WITHSCORES')[2]
+  local last = scope.has_calls and call('ZRANGE', scope.due, -1, -1, 'WITHSCORES')[2]
   if not last then return end
   local expired = call('ZRANGEBYSCORE', scope.due, '-inf', digits(now), 'WITHSCORES', 'LIMIT', 0, 64 + #counters)
   for at = 1, #expired, 2 do remove_call(scope, expired[at], tonumber(expired[at + 1])) end
@@ -131,15 +140,16 @@ local step = request.step
 
 if step == 'admit' then
   if done_before() then return report(ADMITTED) end
-  if is_stale() then return {STALE} end
+  if is_stale() then return {ok = tostring(STALE)} end
   for index, counter in ipairs(counters) do
     counter.used = used(counter)
     if counter.room and counter.used >= counter.room then return report(index - 1) end
   end
   sign()
   each_once(function(counter)
-    if counter.window == 0 then return call('HINCRBY', counter.scope.state, counter.id, 1) end
+    if counter.window == 0 then return call('HINCRBY', counter.scope.state, counter.id, '1') end
     local expiry = now + counter.window
+    counter.scope.has_calls = true
     call('ZADD', counter.scope.calls, 0, counter.id .. '\n' .. stamp(expiry) .. request.ticket)
     call('ZADD', counter.scope.due, digits(expiry), counter.id .. '\n' .. request.ticket)
   end)
@@ -167,8 +177,10 @@ elseif step == 'refund' then
       call('HDEL', counter.scope.state, counter.id)
     end
   end)
-  write_entry()
-  if request.journal then tidy(request.journal) end
+  if request.journal and scopes[request.journal].has_journal then
+    write_entry()
+    tidy(request.journal)
+  end
   return 1
 
 elseif step == 'append' then

@@ -32,16 +32,16 @@ class RedisStore:
             self._settings["retention"] = _milliseconds(address.retention)
 
     def admit(self, charges: Sequence[Charge], ticket: str, entry: Entry | None = None) -> Admission:
-        verdict, *numbers = self._run("admit", charges, entry, ticket=json.dumps(ticket))
+        verdict, usage = _report(self._run("admit", charges, entry, ticket=json.dumps(ticket)))
         if verdict == _STALE:
             return Admission(stale=True)
-        return Admission(_usages(numbers), None if verdict == _ADMITTED else verdict)
+        return Admission(usage, None if verdict == _ADMITTED else verdict)
 
     def refund(self, counters: Sequence[Counter], ticket: str, entry: Entry | None = None) -> None:
         self._run("refund", [Charge(counter, None) for counter in counters], entry, ticket=json.dumps(ticket))
 
     def usage(self, charges: Sequence[Charge]) -> Sequence[Usage]:
-        return _usages(self._run("usage", charges)[1:])
+        return _report(self._run("usage", charges))[1]
 
     def read(self, conversation: str, after: Cursor) -> Journal:
         epoch, length, version, entries = self._run("read", scope=conversation, **after._asdict())
@@ -99,7 +99,7 @@ class RedisStore:
             request["expects"] = json.dumps(entry.expects)
             texts.append(to_bytes(entry.text))
         life = self._receipt_life + (_HOUR if step in _GIVES_BACK else 0)
-        request.update(self._settings, step=step, shared=scopes.get("", 0), receipt=_milliseconds(life))
+        request.update(self._settings, step=step, shared=scopes.get("", 0), receipt=str(_milliseconds(life)))
         keys = [self._prefix + b":store:format", self._prefix + b":receipt:" + os.urandom(12).hex().encode()]
         for conversation in scopes:
             keys += _keys(self._prefix, conversation)
@@ -129,6 +129,7 @@ def _milliseconds(seconds: float) -> int:
     return math.ceil(min(seconds, _LONGEST_WINDOW) * 1000)
 
 
-def _usages(numbers: Sequence[int]) -> list[Usage]:
+def _report(line: bytes) -> tuple[int, list[Usage]]:
+    verdict, *numbers = map(int, line.split())
     pairs = zip(numbers[::2], numbers[1::2], strict=True)
-    return [Usage(used, None if opens_in < 0 else opens_in / 1000) for used, opens_in in pairs]
+    return verdict, [Usage(used, None if opens_in < 0 else opens_in / 1000) for used, opens_in in pairs]

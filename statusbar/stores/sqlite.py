@@ -45,7 +45,9 @@ class SQLiteStore:
 
     def refund(self, counters: Sequence[Counter], ticket: str, entry: Entry | None = None) -> None:
         def step(db: Connection) -> None:
-            self._write(db, set(), entry, time.time())
+            now = time.time()
+            if entry is not None and _head(db, entry.conversation, now).cursor.position:
+                self._write(db, set(), entry, now)
             for counter in set(counters):
                 _take_back(db, counter, ticket)
 
@@ -119,6 +121,10 @@ class SQLiteStore:
             name = to_bytes(conversation)
             if _has_expired(db, name, now):
                 _forget(db, name)
+            if expires is None and entry is None:
+                # No row is made, so a conversation that has only windows leaves nothing once they pass.
+                db.execute("UPDATE conversations SET expires = NULL WHERE conversation = ?", (name,))
+                continue
             db.execute(
                 "INSERT INTO conversations (conversation, expires) VALUES (?, ?)"
                 " ON CONFLICT (conversation) DO UPDATE SET expires = excluded.expires",

@@ -148,6 +148,13 @@ def test_refunding_an_expired_call_leaves_newer_ones(store):
     assert used(store, counter) == [1]
 
 
+def test_a_late_refund_does_not_revive_a_forgotten_conversation(store):
+    admit(store, ACME, MINE, ticket="t", entry=Entry("mine", "ran"))
+    store.forget("mine")
+    store.refund([ACME, MINE], "t", Entry("mine", "refunded"))
+    assert (used(store, ACME, MINE), entries(store, "mine")) == ([0, 0], [])
+
+
 def test_a_journal_is_read_from_a_cursor(store):
     assert store.read("c", Cursor()) == ([], Cursor(), "")
     store.append(Entry("c", "one"), "v1")

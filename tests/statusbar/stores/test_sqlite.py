@@ -184,3 +184,10 @@ def test_expired_rows_are_deleted_by_later_writes(path, url, opened, monkeypatch
         store.admit(charges, name, Entry(name, "text"))
     tables = ("counters", "calls", "conversations", "entries")
     assert [sql(path, f"SELECT count(*) FROM {table}")[0][0] for table in tables] == [20, 20, 10, 10]
+
+
+def test_a_conversation_of_windows_alone_leaves_nothing_behind(path, store):
+    store.admit([Charge(Counter("q", "t", "unnamed", 0.01), 3)], "t")
+    time.sleep(0.02)
+    store.admit([], "u")
+    assert [sql(path, f"SELECT * FROM {table}") for table in ("counters", "calls", "conversations")] == [[], [], []]

@@ -1,0 +1,141 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from statusbar import Quota, Refusal, StatusBar
+from statusbar.cli import app
+from tests.support.chat import body, phone, step, user
+
+CONFIG = """store = "{url}"
+[[quotas]]
+tool = "dial"
+limit = 2
+per = "merchant"
+scope = "shared"
+window = 86400
+[[quotas]]
+tool = "dial"
+limit = 9
+"""
+DAILY = "dial per merchant in 86400s"
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def url(request):
+    return request.getfixturevalue("redis_url") if request.param == "redis" else "sqlite:///state.db"
+
+
+@pytest.fixture
+def dial(url, tmp_path):
+    """The tool of a running agent that has dialled Acme twice and Bolt once in the conversation "ticket-7"."""
+    (tmp_path / "statusbar.toml").write_text(CONFIG.format(url=url))
+    bar = StatusBar.from_toml()
+    dial, _ = phone(bar)
+    with bar.conversation("ticket-7"):
+        bar.project(body([user(), *step("write_todos", todos=[{"content": "call Acme", "status": "pending"}])]))
+        for merchant in ("Acme", "Acme", "Bolt"):
+            dial(merchant)
+    return dial
+
+
+def quota(*arguments, **options):
+    return CliRunner().invoke(app, ["quota", *arguments], catch_exceptions=False, **options)
+
+
+def counts(*arguments):
+    return {row["target"]: row["used"] for row in json.loads(quota("show", "--json", *arguments).stdout)}
+
+
+def test_show_gives_limits_from_the_config_and_counts_without_it(dial, url):
+    assert quota("show").stdout.splitlines() == [
+        "quota                          target  used",
+        f'"{DAILY}"  "acme"  2/2, next in 24h',
+        f'"{DAILY}"  "bolt"  1/2',
+    ]
+    assert json.loads(quota("show", "dial", "--target", " ACME", "--store", url, "--json").stdout) == [
+        {"quota": DAILY, "target": "acme", "limit": None, "used": 2, "opens_in": None}
+    ]
+    assert "No shared quota" in quota("show", "search").stdout
+
+
+def test_reset_lets_a_running_agent_call_again(dial):
+    assert isinstance(dial("Acme"), Refusal)
+    assert quota("reset", "dial", "--target", "Acme").stdout == f'Reset 1 count of "{DAILY}".\n'
+    assert counts() == {"bolt": 1}
+    assert dial("Acme") == "busy"
+
+
+def test_resetting_several_counts_asks_first(dial):
+    assert quota("reset", DAILY, input="n\n").exit_code == 1
+    assert counts() == {"acme": 2, "bolt": 1}
+    assert quota("reset", DAILY, "--yes").exit_code == 0
+    assert counts() == {}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["reset", "dial per merchant"], f'Did you mean "{DAILY}"'),
+        (["reset", "dial", "--target", "Acne"], 'no calls to "Acne"'),
+        (["forget", "ticket-8"], 'no conversation "ticket-8"'),
+        (["forget", ""], "no conversation"),
+        (["conversation", "ticket-8"], "no conversation"),
+    ],
+)
+def test_a_mistyped_name_changes_nothing_and_fails(dial, arguments, cause):
+    result = quota(*arguments)
+    assert (result.exit_code, cause in result.stderr, counts()) == (1, True, {"acme": 2, "bolt": 1})
+
+
+def test_a_conversation_is_shown_and_forgotten(dial):
+    assert json.loads(quota("conversation", "ticket-7", "--json").stdout) == {
+        "steps": 1,
+        "calls": {"dial": 3, "write_todos": 1},
+        "todos": [{"content": "call Acme", "status": "pending"}],
+        "quotas": [{"quota": "dial (conversation)", "target": "", "limit": 9, "used": 3, "opens_in": None}],
+    }
+    shown = quota("conversation", "ticket-7").stdout
+    assert all(part in shown for part in ('calls to "dial": 3', 'todo pending: "call Acme"', "3/9"))
+    assert quota("forget", "ticket-7").exit_code == 0
+    assert (quota("conversation", "ticket-7").exit_code, counts()) == (1, {"acme": 2, "bolt": 1})
+
+
+def test_a_quota_that_keeps_case_is_reset_by_exact_target():
+    dial, _ = phone(StatusBar([Quota("dial", 3, "merchant", "shared", normalize="exact")], "sqlite:///state.db"))
+    dial("Acme")
+    dial("acme")
+    quota("reset", "dial", "--target", "Acme", "--store", "sqlite:///state.db")
+    assert counts("--store", "sqlite:///state.db") == {"acme": 1}
+
+
+def test_outside_text_stays_text():
+    bar = StatusBar([Quota("dial", 3, "merchant")], "sqlite:///state.db")
+    with bar.conversation("c"):
+        bar.project(body([user(), *step("write_todos", todos=[{"content": "\x9b2J\x1b[31m", "status": "pending"}])]))
+        phone(bar)[0]("[bold]商家")
+    shown = quota("conversation", "c", "--store", "sqlite:///state.db", color=True).stdout
+    assert '"[bold]商家"' in shown
+    assert all(line.isprintable() for line in shown.split("\n"))
+
+
+@pytest.mark.parametrize("command", [["show"], ["reset", "dial"], ["conversation", "c"], ["forget", "c"]])
+def test_no_command_makes_a_store(url, tmp_path, command):
+    for _ in range(2):
+        result = quota(*command, "--store", url)
+        assert (result.exit_code, "does not exist" in result.stderr) == (1, True)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [([], "--store URL"), (["--store", "state.db"], "sqlite:///"), (["--config", "typo.toml"], "typo.toml")],
+)
+def test_bad_settings_are_named(arguments, cause):
+    result = quota("show", *arguments)
+    assert (result.exit_code, cause in result.stderr) == (2, True)

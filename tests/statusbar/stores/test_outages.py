@@ -1,0 +1,134 @@
+"""A bar whose store is down, locked or slow. The model is scripted."""
+
+import asyncio
+import signal
+import sqlite3
+import threading
+from contextlib import closing, contextmanager
+
+import pytest
+
+from statusbar import Quota, Refusal, StatusBar
+from tests.support.chat import Scripted, body, extends, last_bar, phone, run_rounds, user
+
+OWN = Quota("dial", 3, per="merchant")
+SHARED = Quota("dial", 3, per="merchant", scope="shared")
+
+
+@pytest.fixture(params=["sqlite locked", "redis frozen", "redis stopped"])
+def outage(request, tmp_path, opened):
+    """A store, a context in which it cannot be written, and the cause that a refusal should give."""
+    if request.param == "sqlite locked":
+
+        @contextmanager
+        def locked():
+            with closing(sqlite3.connect(tmp_path / "state.db", isolation_level=None)) as holder:
+                holder.execute("BEGIN IMMEDIATE")
+                yield
+
+        return opened(f"sqlite:///{tmp_path}/state.db", timeout="300ms"), locked, "locked"
+    server = request.getfixturevalue("start_redis")("--appendonly", "yes", "--appendfsync", "always")
+
+    @contextmanager
+    def frozen():
+        server.process.send_signal(signal.SIGSTOP)
+        yield
+        server.kill()
+        server.start()
+
+    @contextmanager
+    def stopped():
+        server.kill()
+        yield
+        server.start()
+
+    if request.param == "redis frozen":
+        return opened(server.url, timeout="600ms"), frozen, "did not answer"
+    return opened(server.url), stopped, "refused"
+
+
+@pytest.mark.parametrize("quota", [OWN, SHARED], ids=["conversation", "shared"])
+def test_calls_are_refused_with_the_cause_and_cost_nothing(outage, quota):
+    store, down, cause = outage
+    events, model, messages = [], Scripted(), [user()]
+    bar = StatusBar([quota], store, on_event=events.append)
+    client, (dial, dialled) = bar.wrap(model.client()), phone(bar)
+    with bar.conversation("c"):
+        run_rounds(client, dial, messages, 2)
+        with down():
+            run_rounds(client, dial, messages, 1)
+        assert isinstance(messages[-1]["content"], Refusal)
+        assert cause in messages[-1]["content"]
+        assert "unknown" in last_bar(model.requests[-1])
+        assert "/3" not in last_bar(model.requests[-1])
+        assert any(event.kind == "store_error" and cause in event.reason for event in events)
+        run_rounds(client, dial, messages, 3)
+        assert bar.state(body(messages)).calls == {"dial": 3}
+    assert len(dialled) == 3
+    assert "3/3" in last_bar(model.requests[-1])
+    assert all(map(extends, model.requests[1:], model.requests))
+
+
+def test_the_user_may_allow_calls_instead(outage):
+    store, down, _ = outage
+    dial, _ = phone(StatusBar([SHARED], store, on_store_error="allow"))
+    dial("Acme")
+    with down():
+        assert dial("Acme") == "busy"
+
+
+def test_a_bar_can_be_made_while_its_server_is_down(start_redis):
+    server = start_redis()
+    server.kill()
+    dial, dialled = phone(StatusBar([SHARED], server.url.replace("//", "//:hunter2@")))
+    refusal = dial("Acme")
+    assert (dialled, "unavailable" in refusal, "hunter2" in refusal) == ([], True, False)
+
+
+async def test_a_crowd_of_tasks_does_not_wait_out_one_timeout_after_another(outage, monkeypatch):
+    store, down, cause = outage
+    bar, attempts, admit = StatusBar([SHARED], store), [], store.admit
+
+    @bar.guard
+    async def dial(merchant):
+        return "busy"
+
+    async def in_its_own_conversation(number):
+        with bar.conversation(number):
+            return await dial("Acme")
+
+    await dial("Acme")
+    monkeypatch.setattr(store, "admit", lambda *arguments: attempts.append(1) or admit(*arguments))
+    with down():
+        answers = await asyncio.gather(*map(in_its_own_conversation, range(100)))
+    assert all(cause in answer for answer in answers)
+    assert cause == "refused" or len(attempts) <= 32  # asyncio's most threads; a refused connection takes no time
+
+
+async def test_no_store_call_runs_on_the_event_loop(durable_url, opened, monkeypatch):
+    store, threads = opened(durable_url), {}
+
+    def watch(name, method):
+        def watched(*arguments):
+            threads.setdefault(name, set()).add(threading.current_thread())
+            return method(*arguments)
+
+        monkeypatch.setattr(store, name, watched)
+
+    for name in ("admit", "refund", "usage", "read", "append"):
+        watch(name, getattr(store, name))
+    bar = StatusBar([Quota("dial", 3, scope="shared", refund_failures=True)], store)
+    client, messages = bar.wrap(Scripted().async_client()), [user()]
+
+    @bar.guard
+    async def dial(merchant):
+        return "Error: timed out"
+
+    with bar.conversation("c"):
+        for _ in range(2):
+            reply = (await client.chat.completions.create(**body(messages))).choices[0].message
+            messages += [reply, {"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": await dial("Acme")}]
+        async for _ in await client.chat.completions.create(**body(messages), stream=True):
+            pass
+    assert threads.keys() == {"admit", "refund", "usage", "read", "append"}
+    assert threading.current_thread() not in set().union(*threads.values())
