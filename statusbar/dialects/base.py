@@ -13,6 +13,7 @@ Json = dict[str, Any]
 class Reply(NamedTuple):
     messages: list[Json]  # the model's turn, as the next request would carry it
     held_as: tuple[str, ...] = ()  # the values of `parent` by which a later request may continue from here
+    unfinished: str = ""  # the id by which the rest of the reply may be fetched
 
 
 class TokenUsage(NamedTuple):

@@ -49,6 +49,8 @@ def _result(answer: Json) -> Result:
     failed = None
     if isinstance(value, dict) and len(value) == 1 and (key := next(iter(value))) in _WRAPPERS:
         value, failed = value[key], (key == "error" and bool(value[key])) or None
+        if failed and isinstance(value, str) and value.startswith("Failed to invoke function "):
+            value = value.partition(" because of error ")[2] or value  # the SDK's preamble repeats the arguments
     if answer.get("parts"):  # three different screenshots are not a loop
         value = {"result": value, "media": digest_value(answer["parts"])}
     return Result(str(answer.get("id") or ""), value, str(answer.get("name") or ""), failed)

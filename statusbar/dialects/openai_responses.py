@@ -148,7 +148,7 @@ class OpenAIResponses(Dialect):
     def reply(self, request: Mapping[str, Any], body: Json) -> Reply:
         output = parts_of(body.get("output"))
         if body.get("status") in _UNFINISHED:
-            return Reply(output)
+            return Reply(output, unfinished=body.get("id") or "")
         stored = body.get("id") if request.get("store") is not False else None
         conversation = _conversation_id(request) if body.get("status") != "failed" else None
         return Reply(output, tuple(filter(None, (stored, conversation))))

@@ -1,17 +1,31 @@
 """An httpx or httpx2 client that adds the bar and sends through the caller's own client, settings and all."""
 
 import json
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 from statusbar.dialects.base import Dialect, Json
 from statusbar.events import log
 from statusbar.integrations.sse import EventDecoder
-from statusbar.ledger.ledger import Exchange, Ledger
+from statusbar.ledger.ledger import Ledger
 
 # A response that we cannot read is still the caller's to read.
 _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError)
+
+
+class Listener(Protocol):
+    """What wants a response's body: mostly, an `Exchange`."""
+
+    dialect: Dialect
+
+    def finish(self, body: Json) -> None: ...
+
+    async def afinish(self, body: Json) -> None: ...
+
+
+# Given a request that does not ask the model, says who wants its response.
+Bystander = Callable[[Any], Listener | None]
 
 
 class ReplyTap:
@@ -27,9 +41,12 @@ class ReplyTap:
         if self._decoder is None:
             self._chunks.append(chunk)
             return None
+        return self.take(self._decoder.feed(chunk))
+
+    def take(self, events: Iterable[Json]) -> Json | None:
         complete = False
         try:
-            for event in self._decoder.feed(chunk):
+            for event in events:
                 ready = self._reader.feed(event)
                 complete, self._unreported = complete or ready, not ready
             return self._reader.body() if complete else None
@@ -48,7 +65,7 @@ class ReplyTap:
             return None
 
 
-def finish(exchange: Exchange, body: Json | None) -> None:
+def finish(exchange: Listener, body: Json | None) -> None:
     try:
         if body is not None:
             exchange.finish(body)
@@ -56,7 +73,7 @@ def finish(exchange: Exchange, body: Json | None) -> None:
         log.debug("a response could not be read", exc_info=True)
 
 
-async def afinish(exchange: Exchange, body: Json | None) -> None:
+async def afinish(exchange: Listener, body: Json | None) -> None:
     try:
         if body is not None:
             await exchange.afinish(body)
@@ -64,7 +81,7 @@ async def afinish(exchange: Exchange, body: Json | None) -> None:
         log.debug("a response could not be read", exc_info=True)
 
 
-def watch(response: Any, exchange: Exchange) -> None:
+def watch(response: Any, exchange: Listener) -> None:
     """Read the reply as the caller does, each chunk just before they get it, holding nothing back."""
     tap = ReplyTap(exchange.dialect, response.headers.get("content-type", ""))
     if response.is_stream_consumed:
@@ -83,7 +100,7 @@ def watch(response: Any, exchange: Exchange) -> None:
     response.iter_bytes = tapped
 
 
-async def awatch(response: Any, exchange: Exchange) -> None:
+async def awatch(response: Any, exchange: Listener) -> None:
     tap = ReplyTap(exchange.dialect, response.headers.get("content-type", ""))
     if response.is_stream_consumed:
         body = tap.feed(response.content)
@@ -108,8 +125,8 @@ async def awatch(response: Any, exchange: Exchange) -> None:
 class _Carrier:
     """Has no state of an HTTP client's own: all of that is read from the inner one."""
 
-    def __init__(self, inner: Any, ledger: Ledger, dialects: Sequence[Dialect]) -> None:
-        self._inner, self._ledger, self._dialects = inner, ledger, dialects
+    def __init__(self, inner: Any, ledger: Ledger, dialects: Sequence[Dialect], bystander: Bystander) -> None:
+        self._inner, self._ledger, self._dialects, self._bystander = inner, ledger, dialects, bystander
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_inner"), name)
@@ -135,13 +152,13 @@ class _Carrier:
 
 class _SyncCarrier(_Carrier):
     def send(self, request: Any, **kwargs: Any) -> Any:
-        found = self._model_request(request)
-        if found is None:
-            return self._inner.send(request, **kwargs)
-        exchange = self._ledger.begin(*found)
-        response = self._inner.send(self._with_body(request, exchange.request), **kwargs)
-        if response.is_success:
-            watch(response, exchange)
+        listener = self._bystander(request)
+        if found := self._model_request(request):
+            listener = exchange = self._ledger.begin(*found)
+            request = self._with_body(request, exchange.request)
+        response = self._inner.send(request, **kwargs)
+        if listener and response.is_success:
+            watch(response, listener)
         return response
 
     def close(self) -> None:
@@ -150,13 +167,13 @@ class _SyncCarrier(_Carrier):
 
 class _AsyncCarrier(_Carrier):
     async def send(self, request: Any, **kwargs: Any) -> Any:
-        found = self._model_request(request)
-        if found is None:
-            return await self._inner.send(request, **kwargs)
-        exchange = await self._ledger.abegin(*found)
-        response = await self._inner.send(self._with_body(request, exchange.request), **kwargs)
-        if response.is_success:
-            await awatch(response, exchange)
+        listener = self._bystander(request)
+        if found := self._model_request(request):
+            listener = exchange = await self._ledger.abegin(*found)
+            request = self._with_body(request, exchange.request)
+        response = await self._inner.send(request, **kwargs)
+        if listener and response.is_success:
+            await awatch(response, listener)
         return response
 
     async def aclose(self) -> None:
@@ -168,7 +185,7 @@ def _carrier_class(base: type) -> type:
     return type(f"StatusBar{base.__name__}", (_AsyncCarrier if hasattr(base, "aclose") else _SyncCarrier, base), {})
 
 
-def carrying_bar(client: Any, ledger: Ledger, dialects: Sequence[Dialect]) -> Any:
+def carrying_bar(client: Any, ledger: Ledger, dialects: Sequence[Dialect], bystander: Bystander) -> Any:
     """SDKs check the client's class, so the carrier derives from the same httpx class as the client."""
     if isinstance(client, _Carrier):  # the newer bar takes the older one's place
         client = client._inner
@@ -177,4 +194,4 @@ def carrying_bar(client: Any, ledger: Ledger, dialects: Sequence[Dialect]) -> An
         for cls in type(client).__mro__
         if cls.__name__ in ("Client", "AsyncClient") and cls.__module__.partition(".")[0] in ("httpx", "httpx2")
     )
-    return _carrier_class(base)(client, ledger, dialects)
+    return _carrier_class(base)(client, ledger, dialects, bystander)

@@ -1,12 +1,43 @@
 """`OpenAI` and `AsyncOpenAI`, and their Azure forms."""
 
+import asyncio
+import json
+import re
+from functools import partial
 from typing import Any
 
 from openai import AsyncOpenAI, OpenAI
 
 from statusbar.dialects import APIS, dialect_for
-from statusbar.integrations.http import carrying_bar
+from statusbar.dialects.base import Json
+from statusbar.integrations.http import Listener, carrying_bar
 from statusbar.ledger.ledger import Ledger
+
+_RESPONSE = re.compile(r"/responses/([^/]+)$")
+_CONVERSATION = re.compile(r"/conversations(?:/([^/]+)/items)?$")
+
+
+class _AddedItems:
+    """Tells the ledger what a caller put in a conversation, so that a new one is not taken for an unknown one."""
+
+    def __init__(self, ledger: Ledger, conversation_id: str | None, request: Any) -> None:
+        self.dialect = dialect_for("openai_responses")
+        self._ledger, self._id, self._request = ledger, conversation_id, request
+
+    def finish(self, body: Json) -> None:
+        items = json.loads(self._request.content or "{}").get("items") or []
+        self._ledger.hold(self._id or body["id"], items, self.dialect, new=self._id is None)
+
+    async def afinish(self, body: Json) -> None:
+        await asyncio.to_thread(self.finish, body)  # the conversation's lock may be held across a store call
+
+
+def _bystander(ledger: Ledger, request: Any) -> Listener | None:
+    if request.method == "GET" and (found := _RESPONSE.search(request.url.path)):
+        return ledger.unfinished(found[1])
+    if request.method == "POST" and (found := _CONVERSATION.search(request.url.path)):
+        return _AddedItems(ledger, found[1], request)
+    return None
 
 
 def wrap(client: Any, ledger: Ledger) -> OpenAI | AsyncOpenAI:
@@ -14,4 +45,4 @@ def wrap(client: Any, ledger: Ledger) -> OpenAI | AsyncOpenAI:
         raise TypeError(f"wrap the client itself, such as OpenAI(), not {type(client).__name__}")
     dialects = [dialect_for(api) for api in APIS if api.startswith("openai")]
     # The SDK has no middleware, and `parse` and `with_options` would slip past a patched method.
-    return client.with_options(http_client=carrying_bar(client._client, ledger, dialects))
+    return client.with_options(http_client=carrying_bar(client._client, ledger, dialects, partial(_bystander, ledger)))

@@ -1,6 +1,7 @@
 """Server-sent events, pushed in as they arrive. The libraries' decoders pull, and so cannot sit beside a reader."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 
@@ -27,5 +28,6 @@ class EventDecoder:
             elif not line and self._data:
                 data, self._data = b"\n".join(self._data), []
                 if data.lstrip().startswith(b"{"):
-                    events.append(json.loads(data))
+                    with suppress(ValueError, RecursionError):  # one broken event must not cost the rest
+                        events.append(json.loads(data))
         return events

@@ -4,17 +4,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
+from itertools import chain
 from threading import RLock
 from typing import Any, NamedTuple, Self
 
 from statusbar.dialects.base import Dialect, Reply
-from statusbar.ledger.history import History
+from statusbar.ledger.history import History, copy_message, read_message
 from statusbar.ledger.services import Services
 from statusbar.projector.render import Bar, Present
 from statusbar.tracker.books import Books
-from statusbar.tracker.events import Turn, split_turns
+from statusbar.tracker.events import Call, Result, Turn, split_turns
 from statusbar.tracker.facts import BRIEF_BAR, FULL_BAR, Answered, Fact, Note, Run
 from statusbar.tracker.state import State, snapshot
+
+_LONGEST_WAIT = 200  # messages between a call and its late result
 
 
 @dataclass(slots=True, eq=False)
@@ -38,6 +41,16 @@ class Held(NamedTuple):
     def messages(self) -> list[Any]:
         return self.seen[: self.length] + self.reply
 
+    def leads_to(self, messages: list[Any], dialect: Dialect) -> bool:
+        """False if they answer a call that is not here: someone else has added to the provider's history."""
+        items = [read_message(dialect, copy_message(message))[0] for message in messages]
+        answered = {result.call_id for item in items for result in item.results if result.call_id}
+        for message in chain(messages, self.reply, (self.seen[index] for index in reversed(range(self.length)))):
+            if not answered:
+                break
+            answered -= {call.id for call in read_message(dialect, copy_message(message))[0].calls}
+        return not answered
+
 
 class Conversation(ABC):
     """Use it only while holding its lock."""
@@ -56,6 +69,7 @@ class Conversation(ABC):
         self.sees_replies = False
         self.awaits_reply = False
         self.held: dict[str, Held] = {}
+        self.unfinished: object = None  # keeps alive an exchange whose reply is still being made
 
     @abstractmethod
     def advance(self, messages: list[Any], common: int) -> list[Fact]:
@@ -91,7 +105,33 @@ class Conversation(ABC):
         return next(split_turns(items, start), None) if start < len(items) else None
 
     def can_carry(self, index: int) -> bool:
-        return self.history.items[index].carries or self.services.settings.placement == "message"
+        items = self.history.items
+        if not items[index].carries and self.services.settings.placement != "message":
+            return False
+        # The results of calls made by the model's own code go to that code, which may parse them.
+        while index >= 0 and items[index].role != "model" and (items[index].role != "user" or items[index].results):
+            index -= 1
+        while index >= 0 and items[index].role in ("model", "other"):
+            if not items[index].carries:
+                return False
+            index -= 1
+        return True
+
+    def enter_late_results(self, turn: Turn) -> None:
+        """A call that ran in the background was counted in its own turn, but its outcome comes in a later one."""
+        asked = {call.id for call in turn.calls}
+        for result in turn.results:
+            if result.call_id and result.call_id not in asked and (call := self._waiting_call(result, turn.end)):
+                self.books.answer(call, self.services.rules.note(call), result)
+
+    def _waiting_call(self, result: Result, end: int) -> Call | None:
+        for item in reversed(self.history.items[max(end - _LONGEST_WAIT, 0) : end + 1]):
+            if any(other.call_id == result.call_id and other is not result for other in item.results):
+                break
+            for call in item.calls:
+                if call.id == result.call_id:
+                    return call
+        return None
 
     def render(self, *, newest: bool, full: bool = False) -> Bar:
         services, tally = self.services, self.books.tally

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterable
 from threading import Lock, RLock
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from statusbar.dialects.base import Dialect
@@ -33,6 +33,7 @@ class Directory:
         self._by_tail: dict[TailKey, dict[UnnamedConversation, None]] = {}
         self._by_name: WeakValueDictionary[str, NamedConversation] = WeakValueDictionary()
         self.by_parent: WeakValueDictionary[str, Conversation] = WeakValueDictionary()
+        self.unfinished: WeakValueDictionary[str, Any] = WeakValueDictionary()  # exchanges, by their response's id
 
     def named(self, name: str, dialect: Dialect) -> NamedConversation:
         with self._lock:

@@ -14,12 +14,13 @@ class Unseen(NamedTuple):
     """Stands in a history for turns that only the provider holds."""
 
     parent: str
+    place: str = ""  # where those turns end, if a named conversation's journal knows
 
 
 def read_message(dialect: Dialect, message: Any) -> tuple[Item, bool]:
     """The message's item, which is the same with or without a bar, and whether our tag is in it."""
     if type(message) is not dict:
-        return Item("other", message.parent if isinstance(message, Unseen) else ""), False
+        return Item("other", "".join(message) if isinstance(message, Unseen) else ""), False
     if dialect.edit_text(message, defuse) is message:
         return dialect.read(message), False
     bare, bar = dialect.detach(message)

@@ -14,6 +14,15 @@ VERSION = 1
 
 
 @dataclass(slots=True)
+class HeldReply:
+    """A response that the provider holds, with what another process needs to continue from it."""
+
+    calls: list[Note]
+    extends: str  # the end of the request that it answered
+    place: str  # its own end
+
+
+@dataclass(slots=True)
 class Step:
     """What one request or response added. A place in a history is named by a digest of all that leads up to it."""
 
@@ -24,7 +33,7 @@ class Step:
     extends: str = ""  # the end of the request that it continued
     calls: list[tuple[str, str]] = field(default_factory=list)  # signature and id of each call entered
     visible: list[str] | None = None  # the history's calls, when they are not the last history's plus `calls`
-    held: dict[str, list[Note]] = field(default_factory=dict)  # by provider-side id: the calls that its reply made
+    held: dict[str, HeldReply] = field(default_factory=dict)  # by the digest of its provider-side id
     type: Literal["step"] = "step"
 
 

@@ -45,6 +45,9 @@ class Exchange:
             conversation.replied(reply, notes, Held(self._seen, self._length, reply.messages))
             conversation.awaits_reply = False
             self._directory.open_calls.open(conversation, notes)
+            conversation.unfinished = self if reply.unfinished else None
+        if reply.unfinished:
+            self._directory.unfinished[reply.unfinished] = self
         for parent in reply.held_as:
             self._directory.by_parent[parent] = conversation
 
@@ -79,6 +82,23 @@ class Ledger:
             scratch = found.scratch()
             scratch.advance(messages, common)
         return scratch.state()
+
+    def unfinished(self, response_id: str) -> Exchange | None:
+        """The exchange of a response that is made in the background, and is now being fetched."""
+        exchange: Exchange | None = self.directory.unfinished.get(response_id)
+        return exchange if exchange and exchange.conversation.unfinished is exchange else None
+
+    def hold(self, parent: str, messages: list[Any], dialect: Dialect, *, new: bool) -> None:
+        """The caller has started or added to a provider's history, without asking the model."""
+        holder = UnnamedConversation(self.services, dialect) if new else self.directory.by_parent.get(parent)
+        if holder is None:
+            return
+        with holder.lock:
+            if held := Held([], 0, []) if new else holder.held.get(parent):
+                holder.held[parent] = held._replace(reply=held.reply + messages)
+        self.directory.by_parent[parent] = holder
+        if new:
+            self.directory.file(holder)
 
     def forget(self, name: str) -> None:
         self.services.store.forget(name)
@@ -117,21 +137,24 @@ class Ledger:
         if not isinstance(request, Mapping):
             raise TypeError(f"expected a request body such as {{'messages': [...]}}, not {type(request).__name__}")
         messages, name = dialect.messages(request), self.name.get()
-        holder = None
+        holder, held = None, None
         if parent := dialect.parent(request):
             holder = self.directory.by_parent.get(parent)
-            held = holder.held.get(parent) if holder else None
             # Another name's history is not this conversation's to read.
-            if holder and held and name in (None, holder.name):
-                messages, name = held.messages() + messages, holder.name
-            else:
-                messages, holder = [Unseen(parent), *messages], None
+            if holder and (name is None or holder.name in (None, name)):
+                held, name = holder.held.get(parent), name or holder.name
+            if held and not held.leads_to(messages, dialect):
+                held = None
         if name is not None:
             named = self.directory.named(name, dialect)
             with named.lock:
                 named.speak(dialect)
+                if parent:
+                    messages = named.earlier(parent, held) + messages
                 yield named, messages, named.history.common(messages)
             return
+        if parent:
+            messages = (held.messages() if held else [Unseen(parent)]) + messages
         conversation, common = self._unnamed(holder or self.latest.get(), dialect, messages, requester, looking)
         try:
             yield conversation, messages, common
@@ -186,7 +209,7 @@ class Ledger:
     ) -> tuple[UnnamedConversation, int] | None:
         def matches(other: UnnamedConversation) -> bool:
             with other.lock:
-                return other.reply is not None and continues_exactly(other, messages, other.history.common(messages))
+                return continues_exactly(other, messages, other.history.common(messages))
 
         twins = list(filter(matches, others))
         # Of several that were given the very same response, only those with nothing of their own are interchangeable.

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from secrets import token_hex
 from typing import Any, Self
 
 from statusbar.dialects.base import Dialect, Reply
 from statusbar.ledger.conversation import Conversation, Held
-from statusbar.ledger.history import History, Unseen
-from statusbar.ledger.journal import Step, encode
+from statusbar.ledger.history import History, Unseen, read_message
+from statusbar.ledger.journal import HeldReply, Step, encode
 from statusbar.ledger.replica import Replica
 from statusbar.ledger.services import Services
 from statusbar.projector.render import Bar
@@ -28,6 +29,10 @@ def _next_place(place: str, item: Item) -> str:
         return place
     results = [(result.call_id, digest_value(result.value)) for result in item.results]
     return digest(f"{place}{item.role}{canonical([item.calls, results])}{item.text}")
+
+
+def _first_place(messages: list[Any]) -> str:
+    return messages[0].place or digest(messages[0].parent) if messages and isinstance(messages[0], Unseen) else ""
 
 
 class NamedConversation(Conversation):
@@ -54,6 +59,29 @@ class NamedConversation(Conversation):
         if dialect is not self.history.dialect:
             self.history, self._places, self._in_step = History(dialect), [], False
 
+    def earlier(self, parent: str, held: Held | None) -> list[Any]:
+        """The history that the provider holds under this id, or else a stand-in for it."""
+        with suppress(StoreError):  # `advance` reports it
+            self.catch_up()
+        stored = self.replica.held.get(digest(parent))
+        # A provider's conversation keeps its id as it grows, and another worker may have served it since.
+        if held and (stored is None or stored.extends == self._ends(held)[0]):
+            return held.messages()
+        return [Unseen(parent, stored.place if stored else "")]
+
+    def _ends(self, held: Held) -> tuple[str, str]:
+        """The places where the request and its reply end."""
+        if held.seen is self.history.seen and held.length:
+            asked = self._places[held.length - 1]
+        else:
+            asked = self._place_after(_first_place(held.seen), held.seen[: held.length])
+        return asked, self._place_after(asked, held.reply)
+
+    def _place_after(self, place: str, messages: list[Any]) -> str:
+        for message in messages:
+            place = _next_place(place, read_message(self.history.dialect, message)[0])
+        return place
+
     def catch_up(self) -> None:
         if self.replica.catch_up():
             self._in_step = False
@@ -71,11 +99,12 @@ class NamedConversation(Conversation):
         if common < len(history.seen):
             history.truncate(common)
             del self._places[common:]
+            self.held = {}  # they would keep every old history in memory, and the journal can stand in for them
             self._in_step = False
         history.extend(messages)
-        unseen = messages[0].parent if messages and isinstance(messages[0], Unseen) else ""
+        unseen = messages[0] if messages and isinstance(messages[0], Unseen) else None
         for item in history.items[len(self._places) :]:
-            self._places.append(_next_place(self._places[-1] if self._places else unseen, item))
+            self._places.append(_next_place(self._places[-1] if self._places else _first_place(messages), item))
             if item.role in ("user", "result") and self._places[-1] in self.replica.bars:
                 self._in_step = False  # a path that was taken before, so its bars are in the journal
         try:
@@ -94,8 +123,9 @@ class NamedConversation(Conversation):
         super().replied(reply, notes, held)
         if not reply.held_as:
             return
+        stored = HeldReply(list(notes), *self._ends(held))
         try:
-            self._commit(lambda: Step(held={digest(parent): list(notes) for parent in reply.held_as}))
+            self._commit(lambda: Step(held={digest(parent): stored for parent in reply.held_as}))
         except StoreError as error:
             self.services.reporter.report("store_error", conversation=self.name, reason=str(error))
 
@@ -138,7 +168,7 @@ class NamedConversation(Conversation):
                 return index + 1
         return 0
 
-    def _fold(self, unseen: str) -> Step | None:
+    def _fold(self, unseen: Unseen | None) -> Step | None:
         history, replica, books = self.history, self.replica, self.books
         frontier = self._frontier()
         if not self._in_step:
@@ -147,12 +177,13 @@ class NamedConversation(Conversation):
         turns = [turn for turn in split_turns(history.items, frontier) if turn.end >= 0]
         if not turns and not frontier:
             return None
-        start = self._places[frontier - 1] if frontier else ""
+        resumed = replica.held.get(digest(unseen.parent)) if unseen and unseen.place else None
+        start = self._places[frontier - 1] if frontier else resumed.extends if resumed else ""
         grows = start in replica.leaves or not replica.ends
         step = Step(end=self._places[turns[-1].end] if turns else start, extends=start)
         notes = [self.notes(turn) for turn in turns]
         if unseen and not frontier:
-            self._resume(unseen, turns, notes)
+            self._resume(resumed, turns, notes)
         if grows:
             known = [False] * sum(map(len, notes))
         else:
@@ -186,6 +217,8 @@ class NamedConversation(Conversation):
                 # Of a rewritten history, only turns with new calls are new steps.
                 has_new = len(old) < len(batch)
                 turn = turn._replace(model=turn.model and has_new, user=turn.user and (newest or has_new))
+            if grows:
+                self.enter_late_results(turn)
             books.settle(turn, batch, last=newest, known=old)
             step.calls += [(note.signature, note.id) for index, note in enumerate(batch) if index not in old]
             place = self._places[turn.end]
@@ -201,16 +234,14 @@ class NamedConversation(Conversation):
             if bar.text:
                 step.bars[self._places[index]] = bar
 
-    def _resume(self, parent: str, turns: list[Turn], notes: list[list[Note]]) -> None:
+    def _resume(self, reply: HeldReply | None, turns: list[Turn], notes: list[list[Note]]) -> None:
         """Join a history that the provider holds and that this process has not seen."""
-        asked = self.replica.held.get(digest(parent))
-        if asked is None:
+        if reply:
+            calls = [Call(note.id, note.tool, None) for note in reply.calls]
+            turns[0], notes[0] = turns[0]._replace(model=True, calls=calls + turns[0].calls), reply.calls + notes[0]
+        answered = {result.call_id for result in turns[0].results} - {""}
+        if reply is None or answered - {call.id for call in turns[0].calls}:
             self.books.record(UNKNOWN_PAST)
-        elif turns:
-            turns[0] = turns[0]._replace(
-                model=True, calls=[Call(note.id, note.tool, None) for note in asked] + turns[0].calls
-            )
-            notes[0] = asked + notes[0]
 
     def _fill_gaps(self, frontier: int, turns: list[Turn], known: list[bool]) -> None:
         """A quota added later still counts the earlier calls that the history shows."""

@@ -2,7 +2,7 @@
 
 from copy import copy
 
-from statusbar.ledger.journal import Step, decode
+from statusbar.ledger.journal import HeldReply, Step, decode
 from statusbar.ledger.services import Services
 from statusbar.projector.render import Bar
 from statusbar.stores.protocol import Cursor
@@ -23,7 +23,7 @@ class Replica:
         self._continued: dict[str, tuple[str, Bar]] = {}  # by end: the place it grew from, and that place's bar then
         self.ends: set[str] = set()
         self.leaves: set[str] = set()  # ends that no request has continued
-        self.held: dict[str, list[Note]] = {}
+        self.held: dict[str, HeldReply] = {}
         self.visible: list[str] = []
         self._entered: set[str] = set()
         self._ids: set[str] = set()

@@ -82,6 +82,7 @@ class UnnamedConversation(Conversation):
         if newest:
             runs, self._unclaimed = [*runs, *self._unclaimed], []
         books.pending.update((run.ticket, run) for run in runs)
+        self.enter_late_results(turn)
         books.settle(turn, notes, last=newest or bool(runs))
         if counted := [fact for fact in books.facts if type(fact) is Run]:
             self._runs.append((batch, counted))

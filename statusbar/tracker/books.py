@@ -104,6 +104,12 @@ class Books:
         if turn.user:
             self.record(USER_TURN)
 
+    def answer(self, call: Call, note: Note, result: Result) -> None:
+        """Enter the outcome of a call that was counted earlier."""
+        before = self.tally.streak_tab(note.tool, note.targets)
+        failure = self.rules.failure(call, result, before.last_kind, before.kind_streak)
+        self.record(Answered(note.tool, note.targets, note.likeness, digest_value(result.value), failure))
+
     def _claim_runs(
         self, notes: dict[int, Note], runs: dict[int, Run], likenesses: Sequence[Callable[[Note | Run], Hashable]]
     ) -> None:

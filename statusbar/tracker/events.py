@@ -28,7 +28,7 @@ class Item(NamedTuple):
     text: str = ""
     calls: tuple[Call, ...] = ()
     results: tuple[Result, ...] = ()
-    carries: bool = True  # whether a bar can safely go on it
+    carries: bool = True  # whether a bar can safely go on it; for the model's turn, on its results
 
 
 class Turn(NamedTuple):

@@ -4,9 +4,10 @@ import ast
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from inspect import Parameter, Signature
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 Status = Literal["pending", "in_progress", "completed", "cancelled"]
 
@@ -99,3 +100,20 @@ def write_todos(todos: Any = None, **other: Any) -> str:
     except ValueError as problem:
         return f"Error: invalid arguments: {problem}. The old list is kept. Expected {_SHAPE}"
     return f"TODO list saved: {sum(item.status == 'completed' for item in items)}/{len(items)} completed."
+
+
+class TodoItem(BaseModel):
+    content: str
+    status: Status
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leniently(cls, item: Any) -> Any:
+        return _parse_item(item, 1).model_dump()
+
+
+# SDKs that take a plain function as a tool build its schema from these, and check the model's arguments against them.
+write_todos.__annotations__ = {"todos": list[TodoItem], "return": str}
+write_todos.__signature__ = Signature(  # type: ignore[attr-defined]
+    [Parameter("todos", Parameter.POSITIONAL_OR_KEYWORD, annotation=list[TodoItem])], return_annotation=str
+)

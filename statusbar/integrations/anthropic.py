@@ -1,0 +1,51 @@
+"""`Anthropic` and `AsyncAnthropic`, and their cloud forms, through the SDK's own middleware."""
+
+from typing import Any
+
+from anthropic import APIRequest, APIResponse, AsyncAPIResponse, AsyncCallNext, CallNext, Middleware
+
+from statusbar.dialects import dialect_for
+from statusbar.dialects.base import Json
+from statusbar.integrations.http import awatch, watch
+from statusbar.ledger.ledger import Ledger
+
+_DIALECT = dialect_for("anthropic")
+
+
+def _model_request(request: APIRequest) -> Json | None:
+    body = request.json
+    asks_the_model = request.method.upper() == "POST" and _DIALECT.serves(request.path)
+    return body if asks_the_model and isinstance(body, dict) else None
+
+
+class _BarMiddleware(Middleware):
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def handle(self, request: APIRequest, call_next: CallNext) -> APIResponse[Any]:
+        body = _model_request(request)
+        if body is None:
+            return call_next(request)
+        exchange = self._ledger.begin(body, _DIALECT)
+        response = call_next(request.copy(body=exchange.request))
+        if response.http_response.is_success:
+            watch(response.http_response, exchange)
+        return response
+
+    async def handle_async(self, request: APIRequest, call_next: AsyncCallNext) -> AsyncAPIResponse[Any]:
+        body = _model_request(request)
+        if body is None:
+            return await call_next(request)
+        exchange = await self._ledger.abegin(body, _DIALECT)
+        response = await call_next(request.copy(body=exchange.request))
+        if response.http_response.is_success:
+            await awatch(response.http_response, exchange)
+        return response
+
+
+def wrap(client: Any, ledger: Ledger) -> Any:
+    if not hasattr(client, "with_middleware"):
+        raise TypeError(f"wrap the client itself, such as Anthropic(), not {type(client).__name__}")
+    # Innermost, so that it also sees the requests that other middleware makes. A newer bar takes an older one's place.
+    others = [entry for entry in client.middleware if not isinstance(entry, _BarMiddleware)]
+    return client.with_options(middleware=[*others, _BarMiddleware(ledger)])

@@ -1,0 +1,103 @@
+"""`google.genai.Client`, for the Gemini API and Vertex.
+
+The SDK picks among httpx, aiohttp and google-auth's sessions, so the bar goes in one layer above all three.
+"""
+
+import json
+from collections.abc import AsyncIterator, Iterator
+from copy import copy
+from typing import Any
+
+from google.genai.client import AsyncClient, Client
+
+from statusbar.dialects import dialect_for
+from statusbar.dialects.base import Json
+from statusbar.integrations.http import ReplyTap, afinish, finish
+from statusbar.ledger.ledger import Exchange, Ledger
+
+_DIALECT = dialect_for("gemini")
+
+
+def _asks_the_model(path: str) -> bool:
+    return _DIALECT.serves(path.partition("?")[0])
+
+
+def _whole(response: Any) -> Json | None:
+    tap = ReplyTap(_DIALECT, "application/json")
+    tap.feed((response.body or "").encode())
+    return tap.end()
+
+
+def _watched(chunks: Iterator[Any], exchange: Exchange) -> Iterator[Any]:
+    tap = ReplyTap(_DIALECT, "text/event-stream")
+    for chunk in chunks:
+        finish(exchange, tap.take([json.loads(chunk.body)]))
+        yield chunk
+    finish(exchange, tap.end())
+
+
+async def _awatched(chunks: AsyncIterator[Any], exchange: Exchange) -> AsyncIterator[Any]:
+    tap = ReplyTap(_DIALECT, "text/event-stream")
+    async for chunk in chunks:
+        await afinish(exchange, tap.take([json.loads(chunk.body)]))
+        yield chunk
+    await afinish(exchange, tap.end())
+
+
+class _Carrier:
+    """Stands in for the SDK's API client, and sends everything through the original's."""
+
+    def __init__(self, original: Client | AsyncClient, ledger: Ledger) -> None:
+        earlier = original._api_client
+        # A client closes its connections when it is collected, so the original is kept alive.
+        self.original: Any = earlier.original if isinstance(earlier, _Carrier) else original
+        self._inner, self._ledger = self.original._api_client, ledger
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_inner"), name)
+
+    def close(self) -> None:
+        """Also called when the wrapped client is collected, which must leave the original working."""
+
+    def request(self, method: str, path: str, body: Json, *args: Any, **kwargs: Any) -> Any:
+        if not _asks_the_model(path):
+            return self._inner.request(method, path, body, *args, **kwargs)
+        exchange = self._ledger.begin(body, _DIALECT)
+        response = self._inner.request(method, path, exchange.request, *args, **kwargs)
+        finish(exchange, _whole(response))
+        return response
+
+    def request_streamed(self, method: str, path: str, body: Json, *args: Any, **kwargs: Any) -> Any:
+        if not _asks_the_model(path):
+            return self._inner.request_streamed(method, path, body, *args, **kwargs)
+        exchange = self._ledger.begin(body, _DIALECT)
+        return _watched(self._inner.request_streamed(method, path, exchange.request, *args, **kwargs), exchange)
+
+    async def async_request(self, method: str, path: str, body: Json, *args: Any, **kwargs: Any) -> Any:
+        if not _asks_the_model(path):
+            return await self._inner.async_request(method, path, body, *args, **kwargs)
+        exchange = await self._ledger.abegin(body, _DIALECT)
+        response = await self._inner.async_request(method, path, exchange.request, *args, **kwargs)
+        await afinish(exchange, _whole(response))
+        return response
+
+    async def async_request_streamed(self, method: str, path: str, body: Json, *args: Any, **kwargs: Any) -> Any:
+        if not _asks_the_model(path):
+            return await self._inner.async_request_streamed(method, path, body, *args, **kwargs)
+        exchange = await self._ledger.abegin(body, _DIALECT)
+        chunks = await self._inner.async_request_streamed(method, path, exchange.request, *args, **kwargs)
+        return _awatched(chunks, exchange)
+
+
+def _rerouted(client: Any, carrier: _Carrier) -> Any:
+    twin = copy(client)
+    twin._api_client, twin._models = carrier, type(client.models)(carrier)  # chats go through `models` too
+    if isinstance(client, Client):
+        twin._aio = _rerouted(client.aio, carrier)
+    return twin
+
+
+def wrap(client: Any, ledger: Ledger) -> Any:
+    if not isinstance(client, Client | AsyncClient):
+        raise TypeError(f"wrap the client itself, such as genai.Client(), not {type(client).__name__}")
+    return _rerouted(client, _Carrier(client, ledger))
