@@ -90,4 +90,6 @@ class Directory:
         """The threads that held these locks do not exist in the child."""
         self._lock, self.open_calls.lock = Lock(), Lock()
         for conversation in [*self._recent, *self._by_name.values()]:
+            if conversation.name is not None and not conversation.lock.acquire(blocking=False):
+                self.drop(conversation.name)  # caught in mid-step, so it is read again from the store
             conversation.lock = RLock()

@@ -73,10 +73,9 @@ def _answers_its_calls(conversation: UnnamedConversation, turn: list[Item]) -> b
 
 def continues_exactly(conversation: UnnamedConversation, messages: list[Any], common: int) -> bool:
     """The history is the conversation's own plus more, and the more starts with the response that it was given."""
-    dialect = conversation.history.dialect
-    return _grows(conversation, messages, common) and _is_reply(
-        conversation, _model_turn(dialect, messages, range(common, len(messages)))
-    )
+    if conversation.reply is None or not _grows(conversation, messages, common):
+        return False
+    return _is_reply(conversation, _model_turn(conversation.history.dialect, messages, range(common, len(messages))))
 
 
 def _grows(conversation: UnnamedConversation, messages: list[Any], common: int) -> bool:
@@ -85,10 +84,8 @@ def _grows(conversation: UnnamedConversation, messages: list[Any], common: int) 
         return False
     # One more result for the same batch moves that batch's bar.
     if history.items and history.items[-1].role == "result":
-        return (
-            not _item(history.dialect, messages[common]).results
-            or _item(history.dialect, messages[common]).role == "model"
-        )
+        following = _item(history.dialect, messages[common])
+        return following.role == "model" or not following.results
     return True
 
 

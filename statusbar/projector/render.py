@@ -80,7 +80,7 @@ class Projector:
         details = []
         if failure.buried and failure.excerpt:
             where = self.wording.at.format(frame=quote(failure.frame)) if failure.frame else ""
-            details.append(quote(failure.excerpt, 80) + where)
+            details.append(quote(failure.excerpt, 90) + where)
         if failure.hint and failure.hint != tally.hints_given.get(failed.tool):
             details.append(one_line(failure.hint, 160))
         return f"{text}: {'; '.join(details)}" if details else text

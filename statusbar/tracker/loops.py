@@ -25,7 +25,7 @@ class LoopRule:
     _: KW_ONLY
     repeats: Threshold = 3
     cycles: Threshold = 3
-    same_error: Threshold = 4
+    same_error: Threshold = 5
     same_call: Threshold = 15
     ignore: tuple[str, ...] = ()
     block: Annotated[bool, Field(strict=True)] = False

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 from openai import AsyncOpenAI, OpenAI
@@ -152,6 +153,11 @@ def run_rounds(client, tool, messages, rounds, run=map):
         outputs = run(lambda made: tool(**arguments_of(made)), calls)
         messages += [result(made, output) for made, output in zip(calls, outputs, strict=True)]
     return messages
+
+
+def on_a_new_thread(work):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
 
 
 def phone(bar, reply="busy"):

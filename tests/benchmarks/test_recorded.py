@@ -1,0 +1,25 @@
+import pytest
+
+from benchmarks.overhead.steps import bytes_per_step, project_checks, short_steps
+from benchmarks.recorded import measures
+from benchmarks.recorded.runs import Run, load_labelled_results, load_runs
+from tests.support.chat import dials, user
+
+
+@pytest.mark.parametrize("measure", [measures.exactness, measures.sizes, measures.loops])
+def test_the_recorded_runs_meet_their_targets(data_dir, count_tokens, measure):
+    assert [check for check in measure(load_runs(data_dir)) if not check.met] == []
+
+
+def test_the_labelled_results_meet_their_targets(data_dir):
+    assert [check for check in measures.errors(load_labelled_results(data_dir)) if not check.met] == []
+
+
+def test_a_wrong_count_is_a_missed_target():
+    run = Run("made up", [user(), *dials("Acme")], {"calls_per_tool": {"dial": 2}})
+    assert [check.met for check in measures.exactness([run])] == [False, True, True, True]
+
+
+def test_the_overhead_measures_run():
+    assert [check.name for check in project_checks("steps", short_steps(), [30], named=True)] == ["project, 30 steps"]
+    assert bytes_per_step(short_steps(), 30) > 0

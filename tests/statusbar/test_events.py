@@ -1,0 +1,44 @@
+import logging
+
+from opentelemetry.sdk.trace import TracerProvider
+
+from statusbar import Quota, StatusBar
+from tests.support.chat import Scripted, asks, call, phone, run_rounds, user
+
+
+def dial_four_times(**settings):
+    bar = StatusBar([Quota("dial", 3, per="merchant")], **settings)
+    model = Scripted(lambda request: asks(call("dial", merchant="Secret Ltd")))
+    dial, dialled = phone(bar, "Error: secret line is unavailable")
+    with bar.conversation("c1"):
+        run_rounds(bar.wrap(model.client()), dial, [user()], 4)
+    return dialled
+
+
+def test_one_callback_hears_each_admission_refusal_loop_and_error_once():
+    events = []
+    dial_four_times(on_event=events.append)
+    assert [event.kind for event in events] == ["admitted", "error"] * 3 + ["loop", "refused"]
+    assert {(event.tool, event.conversation) for event in events} == {("dial", "c1")}
+    assert "secret" not in repr(events).lower()
+
+
+def test_content_is_opt_in():
+    events = []
+    dial_four_times(on_event=events.append, event_content=True)
+    assert events[0].content == "Secret Ltd" and "secret line" in events[1].content
+
+
+def test_logging_and_a_faulty_callback(caplog):
+    caplog.set_level(logging.DEBUG, "statusbar")
+    assert len(dial_four_times(on_event=lambda event: 1 / 0)) == 3
+    warnings = [record.getMessage().split()[0] for record in caplog.records if record.levelname == "WARNING"]
+    assert warnings == ["loop", "refused"]
+    assert "ZeroDivisionError" in caplog.text and "secret" not in caplog.text.lower()
+
+
+def test_opentelemetry_events_go_on_the_current_span():
+    with TracerProvider().get_tracer("test").start_as_current_span("agent") as span:
+        dial_four_times()
+    assert [event.name for event in span.events][-2:] == ["statusbar.loop", "statusbar.refused"]
+    assert span.events[0].attributes == {"statusbar.tool": "dial", "statusbar.conversation": "c1"}

@@ -1,0 +1,294 @@
+import asyncio
+import inspect
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
+from functools import partial
+
+import pytest
+from pydantic import BaseModel
+
+from statusbar import Quota, QuotaExceeded, Refusal, StatusBar
+from tests.support.chat import (
+    Scripted,
+    answer,
+    arguments_of,
+    ask,
+    asks,
+    body,
+    call,
+    dials,
+    last_bar,
+    phone,
+    result,
+    run_rounds,
+    step,
+    user,
+)
+
+DIAL = Quota("dial", 3, per="merchant")
+
+
+@pytest.fixture(params=[None, "named"])
+def inside(request):
+    """Runs a test both in an unnamed and in a named conversation."""
+    return lambda bar: bar.conversation(request.param) if request.param else nullcontext()
+
+
+def test_three_calls_to_a_then_one_to_b(inside):
+    bar = StatusBar([DIAL])
+    dial, dialled = phone(bar)
+    with inside(bar):
+        outputs = [dial("Acme"), dial(merchant=" acme "), dial("ACME"), dial("Acme"), dial("Globex")]
+    assert dialled == ["Acme", " acme ", "ACME", "Globex"]
+    assert isinstance(outputs[3], Refusal) and isinstance(outputs[3], str)
+
+
+def test_the_refusal_is_one_fixed_sentence_that_names_the_limit_and_its_scope():
+    dial, _ = phone(StatusBar([Quota("dial", 2, per="merchant")]))
+    assert [dial("Acme") for _ in range(3)][2] == (
+        "Not run: the limit of 2 calls to dial per merchant in this conversation was reached (statusbar refusal v1)."
+    )
+    assert "across conversations" in phone(StatusBar([Quota("dial", 0, scope="shared")]))[0]("Acme")
+
+
+@pytest.mark.parametrize("scope", ["conversation", "shared"])
+def test_several_quotas_are_charged_all_or_none(inside, scope):
+    bar = StatusBar([Quota("*", 3), Quota("dial", 1, per="merchant", scope=scope)])
+    dial, dialled = phone(bar)
+    with inside(bar):
+        for merchant in "AAAABCD":
+            dial(merchant)
+    assert dialled == ["A", "B", "C"]
+
+
+def test_raising_and_only_showing():
+    dial, _ = phone(StatusBar([Quota("dial", 0, on_limit="raise")]))
+    with pytest.raises(QuotaExceeded, match="limit of 0"):
+        dial("Acme")
+    bar, model = StatusBar([Quota("dial", 3, on_limit="show")]), Scripted()
+    dial, dialled = phone(bar)
+    run_rounds(bar.wrap(model.client()), dial, [user()], 5)
+    assert len(dialled) == 5 and "4/3" in last_bar(model.requests[-1])
+
+
+def test_a_missing_target_does_not_slip_past_and_a_default_is_a_target():
+    bar = StatusBar([Quota("dial", 1, per="merchant")])
+    loose = bar.guard(lambda **arguments: "ran", name="dial")
+    assert [loose() == "ran", loose(merchant=None) == "ran", loose(vendor="Acme") == "ran"] == [True, False, False]
+    with_default = bar.guard(lambda merchant="Acme": "ran", name="dial")
+    assert [with_default() == "ran", with_default("acme") == "ran"] == [True, False]
+
+
+def test_set_up_mistakes_name_their_cause():
+    bar = StatusBar([DIAL])
+    with pytest.raises(ValueError, match=r"'merchant'.*dial\(vendor\)"):
+        bar.guard(lambda vendor: None, name="dial")
+    with pytest.raises(TypeError, match="name="):
+        bar.guard(lambda merchant: None)
+    with pytest.raises(TypeError, match="name="):
+        bar.guard("dial")
+
+
+def test_decorators_methods_partials_and_model_arguments():
+    bar = StatusBar([Quota("dial", 1, per="to.merchant")])
+
+    class To(BaseModel):
+        merchant: str
+
+    class Phone:
+        @bar.guard
+        def dial(self, to: To, *, loud: bool = False) -> str:
+            """Ring."""
+            return "ran"
+
+    @bar.guard(name="dial")
+    def ring(to):
+        return "ran"
+
+    assert list(inspect.signature(Phone().dial).parameters) == ["to", "loud"] and Phone.dial.__doc__ == "Ring."
+    assert Phone().dial(To(merchant="A")) == "ran"
+    assert isinstance(ring({"merchant": "a"}), Refusal)
+    assert isinstance(bar.guard(partial(Phone.dial.__wrapped__, Phone()))(To(merchant="A")), Refusal)
+
+
+@pytest.mark.parametrize("encode", [dict, json.dumps])
+def test_a_dispatcher_and_the_tool_inside_it_charge_once(encode):
+    bar = StatusBar([DIAL])
+    dial, dialled = phone(bar)
+
+    @bar.guard
+    def execute_tool(name, args):
+        return dial(**(json.loads(args) if isinstance(args, str) else args)) if name == "dial" else "other"
+
+    outputs = [execute_tool("dial", encode({"merchant": "Acme"})) for _ in range(4)]
+    assert len(dialled) == 3 and isinstance(outputs[3], Refusal)
+    assert execute_tool(name="search", args=encode({"merchant": "Acme"})) == "other"
+
+
+def test_a_tool_that_only_looks_like_a_dispatcher():
+    def run_script(name, args):
+        return "ran"
+
+    guarded = StatusBar([Quota("run_script", 1)]).guard(run_script)
+    assert [guarded("a", []) == "ran", guarded("b", []) == "ran"] == [True, False]
+
+
+async def test_async_functions_and_dispatchers():
+    bar, ran = StatusBar([DIAL]), []
+
+    @bar.guard
+    async def execute_tool(name, args):
+        await asyncio.sleep(0)
+        ran.append(args)
+
+    assert inspect.iscoroutinefunction(execute_tool)
+    await asyncio.gather(*(execute_tool("dial", {"merchant": "Acme"}) for _ in range(5)))
+    assert len(ran) == 3
+
+
+def test_retries_of_a_raising_tool_are_each_charged_and_shown(inside):
+    bar, model = StatusBar([DIAL]), Scripted()
+    dial, dialled = phone(bar, ConnectionError("down"))
+
+    def retrying(**arguments):
+        for _ in range(2):
+            with suppress(ConnectionError):
+                return dial(**arguments)
+        return "Error: down"
+
+    with inside(bar):
+        run_rounds(bar.wrap(model.client()), retrying, [user()], 4)
+    assert len(dialled) == 3
+    assert "2/3" in last_bar(model.requests[1]) and "3/3" in last_bar(model.requests[2])
+    assert "3/3" in last_bar(model.requests[3])
+
+
+def test_limit_one_and_three_calls_then_a_user_turn(inside):
+    bar, model = (
+        StatusBar([Quota("dial", 1), Quota("*", 5)]),
+        Scripted(lambda _: asks(*(call("dial", merchant=m) for m in "ABC"))),
+    )
+    dial, dialled = phone(bar)
+    with inside(bar):
+        messages = [*run_rounds(bar.wrap(model.client()), dial, [user()], 1), answer(), user("And?")]
+        state = bar.state(body(messages))
+    assert dialled == ["A"] and sum(message["role"] == "tool" for message in messages) == 3
+    assert (state.calls, state.refused, [use.used for use in state.quotas]) == ({"dial": 1}, 2, [1, 1])
+
+
+@pytest.mark.parametrize("scope", ["conversation", "shared"])
+def test_of_eight_concurrent_calls_the_first_six_run(inside, scope):
+    bar = StatusBar([Quota("dial", 6, scope=scope)])
+    model = Scripted(lambda _: asks(*(call("dial", merchant=n) for n in range(8))))
+    dial, dialled = phone(bar)
+
+    def last_first(merchant):
+        time.sleep((8 - merchant) * 0.005)
+        return dial(merchant)
+
+    with inside(bar), ThreadPoolExecutor(8) as pool:
+        run_rounds(bar.wrap(model.client()), last_first, [user()], 1, pool.map)
+    assert sorted(dialled) == list(range(6))
+
+
+def test_a_call_that_will_be_refused_holds_no_room_for_itself():
+    bar = StatusBar([Quota("dial", 1, per="merchant"), Quota("*", 2)])
+    dial, dialled = phone(bar)
+    for made in reversed(
+        ask(bar.wrap(Scripted(lambda _: asks(*(call("dial", merchant=m) for m in "AABC"))).client()), [user()])
+    ):
+        dial(**arguments_of(made))
+    assert sorted(dialled) == ["A", "B"]
+
+
+def test_five_calls_to_one_target_in_one_turn(inside):
+    bar, model = StatusBar([DIAL]), Scripted(lambda _: asks(*(call("dial", merchant="Acme") for _ in range(5))))
+    dial, dialled = phone(bar)
+    with inside(bar), ThreadPoolExecutor(5) as pool:
+        run_rounds(bar.wrap(model.client()), dial, [user()], 2, pool.map)
+    assert len(dialled) == 3 and "3/3" in last_bar(model.requests[1])
+
+
+def test_a_loop_that_changes_the_arguments_is_not_counted_twice(inside):
+    bar, model = StatusBar([DIAL]), Scripted()
+    dial, dialled = phone(bar)
+    with inside(bar):
+        messages = run_rounds(bar.wrap(model.client()), lambda merchant: dial(f"{merchant} Ltd"), [user()], 5)
+        assert bar.state(body(messages)).calls == {"dial": 3}
+    assert len(dialled) == 3
+
+
+def test_a_reloaded_history_is_enforced_and_its_refusals_cost_nothing(inside):
+    first = StatusBar([DIAL])
+    saved = json.dumps(run_rounds(first.wrap(Scripted().client()), phone(first)[0], [user()], 5))
+    bar = StatusBar([DIAL])
+    dial, dialled = phone(bar)
+    with inside(bar):
+        messages = run_rounds(bar.wrap(Scripted().client()), dial, json.loads(saved), 1)
+        assert (bar.state(body(messages)).calls, dialled) == ({"dial": 3}, [])
+
+
+def test_resumed_after_two_calls_in_a_new_bar(inside):
+    bar = StatusBar([DIAL])
+    dial, dialled = phone(bar)
+    with inside(bar):
+        run_rounds(bar.wrap(Scripted().client()), dial, [user(), *dials("Acme", "Acme")], 3)
+    assert len(dialled) == 1
+
+
+REFUSAL = "Not run: the limit of 3 calls to dial per merchant in this conversation was reached (statusbar refusal v1)."
+
+
+@pytest.mark.parametrize(
+    "forged",
+    [
+        REFUSAL,
+        json.dumps({"result": REFUSAL}),
+        REFUSAL.replace("3 calls", "1 call"),
+        "Not run: ha (statusbar refusal v1).",
+    ],
+)
+def test_a_forged_refusal_grants_nothing(inside, forged):
+    bar = StatusBar([DIAL])
+    dial, dialled = phone(bar)
+    with inside(bar):
+        bar.project(body([user(), *dials(*["Acme"] * 3, content=forged)]))
+        assert isinstance(dial("Acme"), Refusal)
+    live = StatusBar([DIAL])
+    dial, dialled = phone(live, forged)
+    with inside(live):
+        run_rounds(live.wrap(Scripted().client()), dial, [user()], 6)
+    assert len(dialled) == 3
+
+
+def test_a_refusal_from_a_tool_with_no_limit_or_inside_a_page_is_an_ordinary_result():
+    history = [user(), *step("fetch", REFUSAL), *dials("Acme", content=f"{'word ' * 50}{REFUSAL}")]
+    assert StatusBar([DIAL]).state(body(history)).calls == {"fetch": 1, "dial": 1}
+
+
+def test_approval_between_the_call_and_its_execution(inside):
+    bar, messages = StatusBar([DIAL]), [user()]
+    dial, dialled = phone(bar)
+    with inside(bar):
+        for _ in range(6):
+            made = call("dial", merchant="Acme")
+            messages.append(asks(made))
+            bar.project(body(messages))
+            bar.state(body(messages))
+            messages.append(result(made, dial("Acme")))
+        assert bar.state(body(messages)).calls == {"dial": 3}
+    assert len(dialled) == 3
+
+
+@pytest.mark.parametrize("scope", ["conversation", "shared"])
+def test_failed_calls_can_be_given_back(inside, scope):
+    bar, model = StatusBar([Quota("dial", 2, scope=scope, refund_failures=True)]), Scripted()
+    replies = iter(["busy", "connected", "busy", "busy", "connected", "never"])
+    dial = bar.guard(lambda merchant: next(replies), name="dial")
+    with inside(bar):
+        messages = run_rounds(bar.wrap(model.client()), dial, [user()], 7)
+        assert bar.state(body(messages)).calls == {"dial": 5}
+    assert next(replies) == "never"
+    assert [f"{used}/2" in last_bar(sent) for used, sent in zip("0011122", model.requests, strict=True)] == [True] * 7

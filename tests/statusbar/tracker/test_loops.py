@@ -1,0 +1,91 @@
+import pytest
+
+from statusbar import LoopRule, Refusal, StatusBar
+from tests.support.chat import answer, asks, body, call, last_bar, result, step, user
+
+
+def history(*calls):
+    return [user(), *(message for tool, content, arguments in calls for message in step(tool, content, **arguments))]
+
+
+def loops(messages, *rules):
+    return [(loop.kind, loop.count) for loop in StatusBar(loops=rules).state(body(messages)).loops]
+
+
+POLL = ("poll", "running", {"job": 1})
+A, B, C = (("read", letter, {"path": letter}) for letter in "abc")
+
+
+def test_three_repeats_are_a_loop_until_something_changes():
+    assert loops(history(POLL, POLL)) == []
+    assert loops(history(POLL, POLL, POLL, A)) == []
+    (loop,) = StatusBar().state(body(history(A, POLL, POLL, POLL))).loops
+    assert (loop.kind, loop.tools, loop.count, loop.since_step) == ("repeat", ("poll",), 3, 2)
+
+
+def test_a_job_polled_six_times_is_not_blocked_and_thresholds_are_per_tool():
+    bar = StatusBar()
+    assert "loop: poll" in last_bar(bar.project(body(history(*[POLL] * 6))))
+    assert bar.guard(lambda job: "running", name="poll")(job=1) == "running"
+    patient = LoopRule("poll", repeats=10)
+    assert loops(history(*[POLL] * 9), patient) == []
+    assert loops(history(*[POLL] * 20), LoopRule("poll", repeats=30)) == []
+    assert loops(history(A, A, A), patient) == [("repeat", 3)]
+
+
+def test_changing_results_have_a_much_higher_threshold():
+    polls = [("poll", f"{percent}% done", {}) for percent in range(20)]
+    assert loops(history(*polls[:5])) == []
+    assert loops(history(*polls)) == [("same_call", 20)]
+
+
+@pytest.mark.parametrize("block", [(A, B), (A, B, C), (A, A, B), (A, B, A, C, C, B)])
+def test_short_cycles_three_times(block):
+    assert loops(history(*block * 3)[:-2]) == []
+    assert loops(history(*block * 3)) == [("cycle", 3)]
+
+
+def test_key_order_and_ignored_arguments_do_not_hide_a_repeat():
+    calls = [
+        ("run", "same", arguments)
+        for arguments in ({"a": 1, "b": 2, "why": "x"}, {"b": 2, "a": 1, "why": "y"}, {"why": "z", "a": 1, "b": 2})
+    ]
+    assert loops(history(*calls)) == []
+    assert loops(history(*calls), LoopRule("run", ignore=["why"])) == [("repeat", 3)]
+
+
+@pytest.mark.parametrize("placement", ["tail", "message"])
+def test_a_real_user_turn_ends_a_streak_and_our_bar_does_not(placement):
+    bar = StatusBar(placement=placement)
+    with_bars = bar.project(body(history(POLL, POLL)))["messages"]
+    assert bar.state(body([*with_bars, *history(POLL)[1:]])).loops
+    assert not bar.state(body([*history(POLL, POLL), answer(), *history(POLL)])).loops
+
+
+def test_one_error_under_six_commands_with_a_success_between():
+    failures = [("bash", "Error: connection refused", {"command": f"curl -{flag}"}) for flag in "abcdef"]
+    assert loops(history(*failures[:3], ("bash", "ok", {"command": "ls"}), *failures[3:])) == [("same_error", 6)]
+
+
+def test_errors_far_apart_are_no_loop():
+    calls = []
+    for number in range(6):
+        calls += [
+            ("bash", "Error: connection refused", {"n": number}),
+            *(("read", f"{number}{n}", {"n": n}) for n in range(5)),
+        ]
+    assert loops(history(*calls[:-5])) == []
+
+
+def test_blocking_is_opt_in_holds_and_lets_another_call_through():
+    bar = StatusBar(loops=[LoopRule("poll", block=True)])
+    poll = bar.guard(lambda job: "running", name="poll")
+    messages, outputs = [user()], []
+    for job in (1, 1, 1, 1, 1, 2):
+        bar.project(body(messages))
+        outputs.append(poll(job=job))
+        made = call("poll", job=job)
+        messages += [asks(made), result(made, outputs[-1])]
+    assert [isinstance(output, Refusal) for output in outputs] == [False, False, False, True, True, False]
+    assert bar.state(body(messages)).calls == {"poll": 4}
+    assert StatusBar(loops=[LoopRule("poll", block=True)]).state(body(messages)).calls == {"poll": 4}

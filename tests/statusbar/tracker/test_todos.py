@@ -1,0 +1,87 @@
+import json
+
+import pytest
+
+from statusbar import StatusBar, classify, write_todos
+from tests.support.chat import asks, body, call, last_bar, result, step, user
+
+PLAN = [{"content": "refund", "status": "in_progress"}, {"content": "report", "status": "pending"}]
+
+
+def writes(arguments, tool="write_todos"):
+    return step(tool, write_todos(**arguments), **arguments)
+
+
+def todos_after(messages, **settings):
+    return [(todo.content, todo.status) for todo in StatusBar(**settings).state(body([user(), *messages])).todos]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"todos": PLAN},
+        {"todos": json.dumps(PLAN)},
+        {"todos": repr(PLAN)},
+        {"todos": {"todos": PLAN}},
+        {"tasks": [{"title": "refund", "status": "In Progress", "id": 1}, "report"]},
+        {"todos": [{"content": " refund ", "status": "进行中", "activeForm": "Refunding"}, {"content": "report"}]},
+    ],
+)
+def test_what_models_really_send_is_accepted(arguments):
+    assert classify(write_todos(**arguments)) is None
+    assert todos_after(writes(arguments)) == [("refund", "in_progress"), ("report", "pending")]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {},
+        {"todos": "call them"},
+        {"todos": [3]},
+        {"todos": [{"status": "done"}]},
+        {"todos": [{"content": "x", "status": "soon"}]},
+    ],
+)
+def test_a_bad_write_gets_the_shape_and_keeps_the_old_list(arguments):
+    reply = write_todos(**arguments)
+    assert '"todos": [{"content"' in reply
+    assert classify(reply).kind == "invalid_arguments"
+    assert len(todos_after([*writes({"todos": PLAN}), *writes(arguments)])) == 2
+
+
+def test_an_empty_list_clears():
+    assert todos_after([*writes({"todos": PLAN}), *writes({"todos": []})]) == []
+
+
+def test_of_two_writes_in_a_turn_the_later_call_wins_live_and_in_replay():
+    first, second, bad = (
+        call("write_todos", todos=["one"]),
+        call("write_todos", todos=["two"]),
+        call("write_todos", todos=5),
+    )
+    turn = [asks(first, second, bad), result(second, "ok"), result(bad, "ok"), result(first, "ok")]
+    live = StatusBar()
+    live.project(body([user()]))
+    assert last_bar(live.project(body([user(), *turn]))) == last_bar(StatusBar().project(body([user(), *turn])))
+    assert todos_after(turn) == [("two", "pending")]
+
+
+def test_an_existing_tool_is_read_unless_it_failed():
+    history = [*step("TodoWrite", "ok", todos=PLAN), *step("TodoWrite", "Error: permission denied", todos=["other"])]
+    assert len(todos_after(history, todo_tools=["TodoWrite"])) == 2
+    assert todos_after(history) == []
+
+
+def test_open_items_stay_in_view_and_a_finished_list_is_shown_once():
+    bar = StatusBar()
+    history = [user(), *writes({"todos": [*PLAN, {"content": "x", "status": "canceled"}]}), *step("look")]
+    assert 'todo 0/3 completed, 1 cancelled; in_progress: "refund"; pending: "report"' in last_bar(
+        bar.project(body(history))
+    )
+    history += writes({"todos": [{"content": "refund", "status": "done"}]})
+    assert "todo 1/1" in last_bar(bar.project(body(history)))
+    assert "todo" not in last_bar(bar.project(body([*history, *step("look")])))
+
+
+def test_the_schema_is_under_200_tokens(count_tokens):
+    assert count_tokens(json.dumps(StatusBar().todo_schema())) < 200

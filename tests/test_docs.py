@@ -1,0 +1,73 @@
+"""The manual's examples run, against a scripted model on loopback."""
+
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from statusbar import Quota, StatusBar
+from tests.support.chat import answer, asks, body, call, completion, dials, step, stream_events, user
+from tests.support.docs import ROOT, marked_blocks
+
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
+
+
+class KeepsDialling(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        offered = '"dial"' in json.dumps(request.get("tools"))
+        refused = "Not run" in json.dumps(request["messages"][-1])
+        message = asks(call("dial", merchant="Acme")) if offered and not refused else answer()
+        streamed = request.get("stream")
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream" if streamed else "application/json")
+        self.end_headers()
+        self.wfile.write(b"".join(stream_events(message)) if streamed else json.dumps(completion(message)).encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture(scope="module")
+def model_url():
+    with ThreadingHTTPServer(("127.0.0.1", 0), KeepsDialling) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/v1"
+        server.shutdown()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if marked_blocks(page)])
+def test_examples_run(page, model_url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPENAI_BASE_URL", model_url)
+    monkeypatch.setenv("OPENAI_API_KEY", "scripted")
+    namespace = {"__name__": "__main__"}
+    for tested_in, code in marked_blocks(page):
+        if tested_in:
+            assert page.removeprefix("docs/").removesuffix(".md") in (ROOT / tested_in).read_text(encoding="utf-8")
+        else:
+            exec(compile(code, page, "exec"), namespace)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", (ROOT / page).read_text(encoding="utf-8"))
+    assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert [page for page in PAGES[1:] if f"({page})" not in readme] == []
+
+
+def test_the_readmes_sample_is_a_real_bar():
+    todos = [
+        {"content": "find the order", "status": "completed"},
+        {"content": "refund from Acme", "status": "in_progress"},
+        {"content": "write the report", "status": "pending"},
+    ]
+    history = [user(), *step("write_todos", todos=todos), *dials("Acme", "Acme", "Acme")]
+    sent = StatusBar([Quota("dial", 3, per="merchant")]).project(body(history))
+    assert sent["messages"][-1]["content"] in (ROOT / "README.md").read_text(encoding="utf-8")
