@@ -37,6 +37,7 @@ class Local(Generic[_Value]):
 
 
 NAMES: ContextVar[_Values] = ContextVar("statusbar_names")
+CALLERS: ContextVar[_Values] = ContextVar("statusbar_callers")
 LATEST: ContextVar[_Values] = ContextVar("statusbar_latest")
 
 

@@ -56,6 +56,7 @@ class Conversation(ABC):
     """Use it only while holding its lock."""
 
     name: str | None = None
+    caller = ""  # whose it is, where one ledger serves strangers
 
     def __init__(self, services: Services, dialect: Dialect, owner: str) -> None:
         self.services = services

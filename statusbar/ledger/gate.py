@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from statusbar.dialects.base import parse_arguments
 from statusbar.ledger.admission import Ticket, admit, turn_away
 from statusbar.ledger.context import current_requester
+from statusbar.ledger.conversation import Conversation
 from statusbar.ledger.ledger import Ledger
 from statusbar.ledger.open_calls import Ambiguous
 from statusbar.ledger.plain import plain
@@ -81,6 +82,12 @@ class Gate:
     async def aadmit(self, tool: str, arguments: Any) -> Ticket | Refusal:
         """Charge a call that someone else will run."""
         return await self._off_loop(self._locate(self._note(tool, arguments)))
+
+    async def aadmit_in(self, conversation: Conversation, tool: str, arguments: Any) -> Ticket | Refusal:
+        """The same, for a call whose conversation is known, so that it can never be taken for another's."""
+        ledger, note = self._ledger, self._note(tool, arguments)
+        call = ledger.directory.open_calls.take(note, conversation, None, only_own=True)
+        return await self._off_loop(partial(admit, conversation, call, note, ledger.services.latest_store_error))
 
     async def _afinish(self, ticket: Ticket, outcome: Any) -> None:
         if ticket.refundable:

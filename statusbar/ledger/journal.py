@@ -40,6 +40,11 @@ class Step:
 _ENTRY: TypeAdapter[Run | Step] = TypeAdapter(Annotated[Run | Step, Field(discriminator="type")])
 
 
+def hidden_journal(name: str) -> str:
+    """Where the proxy keeps the turns that it hid from this conversation's agent."""
+    return f"~hidden {name}"
+
+
 def encode(entry: Run | Step) -> str:
     # `json` escapes the lone surrogates that models now and then send, and that pydantic's own writer refuses.
     return json.dumps([VERSION, _ENTRY.dump_python(entry)], separators=(",", ":"))

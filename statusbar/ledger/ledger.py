@@ -10,10 +10,11 @@ from weakref import WeakSet
 
 from statusbar.dialects import dialect_for
 from statusbar.dialects.base import Dialect, Json
-from statusbar.ledger.context import LATEST, NAMES, Local, current_requester
+from statusbar.ledger.context import CALLERS, LATEST, NAMES, Local, current_requester
 from statusbar.ledger.conversation import Conversation, Held
 from statusbar.ledger.directory import Directory
 from statusbar.ledger.history import Unseen
+from statusbar.ledger.journal import hidden_journal
 from statusbar.ledger.lineage import Kinship, continues_exactly, other_kinship, own_kinship, possible_tails
 from statusbar.ledger.plain import plain
 from statusbar.ledger.services import Services
@@ -49,7 +50,7 @@ class Exchange:
         if reply.unfinished:
             self._directory.unfinished[reply.unfinished] = self
         for parent in reply.held_as:
-            self._directory.by_parent[parent] = conversation
+            self._directory.by_parent[conversation.caller + parent] = conversation
 
     async def afinish(self, body: Json) -> None:
         if self.conversation.services.store.blocking:
@@ -64,6 +65,7 @@ class Ledger:
         self.directory = Directory(services)
         self.default = DefaultLedger(services, dialect_for("openai_chat"))
         self.name: Local[str] = Local(NAMES)
+        self.caller: Local[str] = Local(CALLERS)  # set by the proxy: no conversation passes from one to another
         self.latest: Local[Conversation] = Local(LATEST)
         _LEDGERS.add(self)
 
@@ -90,18 +92,27 @@ class Ledger:
 
     def hold(self, parent: str, messages: list[Any], dialect: Dialect, *, new: bool) -> None:
         """The caller has started or added to a provider's history, without asking the model."""
-        holder = UnnamedConversation(self.services, dialect) if new else self.directory.by_parent.get(parent)
+        caller = self.caller.get() or ""
+        holder = UnnamedConversation(self.services, dialect) if new else self.directory.by_parent.get(caller + parent)
         if holder is None:
             return
+        holder.caller = caller
         with holder.lock:
             if held := Held([], 0, []) if new else holder.held.get(parent):
                 holder.held[parent] = held._replace(reply=held.reply + messages)
-        self.directory.by_parent[parent] = holder
+        self.directory.by_parent[caller + parent] = holder
         if new:
             self.directory.file(holder)
 
+    def held(self, parent: str) -> list[Any]:
+        """What this process knows of a provider's history."""
+        holder = self.directory.by_parent.get((self.caller.get() or "") + parent)
+        held = holder.held.get(parent) if holder else None
+        return held.messages() if held else []
+
     def forget(self, name: str) -> None:
         self.services.store.forget(name)
+        self.services.store.forget(hidden_journal(name))
         self.directory.drop(name)
 
     def _make_latest(self, exchange: Exchange) -> Exchange:
@@ -119,7 +130,7 @@ class Ledger:
                 if turn := conversation.unanswered_turn():
                     open_calls.open(conversation, conversation.notes(turn))
                 conversation.sees_replies = conversation.awaits_reply = sees_replies
-            conversation.requester = requester
+            conversation.requester, conversation.caller = requester, self.caller.get() or ""
             start = len(messages) - len(dialect.messages(request))
             sent = conversation.history.with_bars(messages, start, settings.placement == "message", settings.defuse)
             exchange = Exchange(self.directory, conversation, request, dialect.with_messages(request, sent))
@@ -139,7 +150,7 @@ class Ledger:
         messages, name = dialect.messages(request), self.name.get()
         holder, held = None, None
         if parent := dialect.parent(request):
-            holder = self.directory.by_parent.get(parent)
+            holder = self.directory.by_parent.get((self.caller.get() or "") + parent)
             # Another name's history is not this conversation's to read.
             if holder and (name is None or holder.name in (None, name)):
                 held, name = holder.held.get(parent), name or holder.name
@@ -165,7 +176,8 @@ class Ledger:
         self, own: Conversation | None, dialect: Dialect, messages: list[Any], requester: object, looking: bool
     ) -> tuple[UnnamedConversation, int]:
         """Returns with the conversation's lock held."""
-        if not isinstance(own, UnnamedConversation) or own.history.dialect is not dialect:
+        caller = self.caller.get() or ""
+        if not isinstance(own, UnnamedConversation) or own.history.dialect is not dialect or own.caller != caller:
             own = None
         if own:
             own.lock.acquire()
@@ -179,7 +191,7 @@ class Ledger:
         others = [
             other
             for other in self.directory.ending_at(possible_tails(dialect, messages))
-            if other is not own and other.history.dialect is dialect
+            if other is not own and other.history.dialect is dialect and other.caller == caller
         ]
         if found := self._given_this_reply(others, messages):
             return found
@@ -189,7 +201,7 @@ class Ledger:
                 if candidate is own:
                     kinship = own_kinship(candidate, messages, common, requester)
                 else:
-                    kinship = other_kinship(candidate, messages, common)
+                    kinship = other_kinship(candidate, messages, common, requester)
                 if kinship is Kinship.CONTINUES:
                     candidate.lock.acquire()
                     return candidate, common

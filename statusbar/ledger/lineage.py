@@ -105,13 +105,14 @@ def own_kinship(conversation: UnnamedConversation, messages: list[Any], common: 
     last_turn = _model_turn(history.dialect, messages, range(len(messages) - 1, common - 1, -1))
     if _is_reply(conversation, last_turn) or _answers_its_calls(conversation, last_turn):
         return Kinship.INHERITS_PENDING
-    shares_a_turn = any(item.role == "model" for item in history.items[:common])
-    return Kinship.INHERITS if shares_a_turn else Kinship.STRANGER
+    return Kinship.INHERITS if conversation.has_own_turn(common) else Kinship.STRANGER
 
 
-def other_kinship(conversation: UnnamedConversation, messages: list[Any], common: int) -> Kinship:
-    """For another thread's conversation, when no response ties the request to it. Equal text alone proves nothing."""
-    if common < len(conversation.history.seen) or not conversation.has_model_turn:
+def other_kinship(conversation: UnnamedConversation, messages: list[Any], common: int, requester: object) -> Kinship:
+    """For any other conversation, when no response ties the request to it. Equal text alone proves nothing."""
+    if conversation.requester == requester and not conversation.sees_replies and _grows(conversation, messages, common):
+        return Kinship.CONTINUES  # one thread projects several conversations in turn
+    if common < len(conversation.history.seen) or not conversation.has_own_turn(common):
         return Kinship.STRANGER
     if conversation.sees_replies:
         failed_request = common == len(messages) and conversation.reply is None

@@ -43,7 +43,7 @@ class Replica:
         journal = self._services.store.read(self._name, self._cursor)
         entries = [(text, None if text in self._own else decode(text)) for text in journal.entries]
         restarted = journal.cursor.epoch != self._cursor.epoch and self._cursor.epoch != ""
-        if restarted or (self._own and not entries):
+        if restarted or not self._own.issubset(journal.entries):
             self.clear()
             self.catch_up()
             return True

@@ -266,3 +266,20 @@ def test_the_cache_is_bounded_and_named_counts_outlive_it(monkeypatch):
     gc.collect()
     assert sum(ref() is not None for ref in made) == 5
     assert state(bar, [user("Summary")]).calls == {"dial": 1}
+
+
+def test_a_shared_greeting_does_not_make_two_users_kin():
+    bar = StatusBar([Quota("dial", 3, window=3600)])
+    client, (dial, dialled) = bar.wrap(Scripted(same_every_time).client()), phone(bar)
+    for _ in range(2):
+        run_rounds(client, dial, [answer("How can I help?"), user()], 4)
+    assert len(dialled) == 6
+
+
+def test_one_thread_projecting_two_conversations_in_turn_keeps_each_ones_retries():
+    bar, histories = StatusBar([DIAL]), [[user("one")], [user("two")]]
+    dial, dialled = phone(bar)
+    for messages in histories * 3:
+        bar.project(body(messages))
+        messages += dials("Acme", content=[dial("Acme"), dial("Acme")][0])
+    assert len(dialled) == 6
