@@ -13,6 +13,7 @@ from rich.cells import cell_len
 from typer import Argument, Option
 
 from statusbar.config import read_config
+from statusbar.ledger.journal import hidden_journal
 from statusbar.ledger.replica import Replica
 from statusbar.ledger.services import Services
 from statusbar.projector.text import duration
@@ -98,6 +99,7 @@ def forget(id: str, store: StoreFlag = None, config: ConfigFlag = None) -> None:
         with suppress(StoreError):  # a journal that cannot be read may still be deleted
             _require_conversation(services, id)
         services.store.forget(id)
+        services.store.forget(hidden_journal(id))
     typer.echo(f"Forgot {_quoted(id)}.")
 
 

@@ -103,6 +103,7 @@ class _ChatStream(StreamReader):
 
     def __init__(self) -> None:
         self._text: dict[str, list[str]] = {}  # content, refusal, and each server's name for reasoning
+        self._lists: dict[str, list[Any]] = {}  # such as signed reasoning, which a server wants back
         self._calls: list[tuple[Json, list[str]]] = []
         self._latest_at: dict[Any, tuple[Json, list[str]]] = {}
         self._finish_reason: str | None = None
@@ -117,6 +118,8 @@ class _ChatStream(StreamReader):
             for key, value in delta.items():
                 if key != "role" and isinstance(value, str):
                     self._text.setdefault(key, []).append(value)
+                elif key != "tool_calls" and value and isinstance(value, list):
+                    self._lists.setdefault(key, []).extend(value)
             for fragment in delta.get("tool_calls") or ():
                 self._add_fragment(fragment)
             if delta.get("function_call"):
@@ -151,6 +154,7 @@ class _ChatStream(StreamReader):
     def body(self) -> Json:
         message: Json = {"role": "assistant", "content": None}
         message.update((key, "".join(pieces)) for key, pieces in self._text.items())
+        message.update((key, entries.copy()) for key, entries in self._lists.items())
         for call, pieces in self._calls:
             kind = call["type"]
             whole = {**call[kind], "input" if kind == "custom" else "arguments": "".join(pieces)}

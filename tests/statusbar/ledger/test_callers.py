@@ -1,0 +1,46 @@
+"""One ledger behind the proxy serves callers who must never meet."""
+
+from statusbar import Quota, Refusal, StatusBar
+from statusbar.dialects import dialect_for
+from statusbar.ledger.gate import Gate
+from tests.support.chat import asks, body, call, completion, result, user
+
+CHAT, RESPONSES = dialect_for("openai_chat"), dialect_for("openai_responses")
+
+
+def test_another_caller_with_the_very_same_history_gets_a_conversation_of_its_own():
+    ledger, made = StatusBar()._ledger, call("dial", merchant="Acme")
+    with ledger.caller.bound("ann"):
+        first = ledger.begin(body([user()]), CHAT)
+        first.finish(completion(asks(made)))
+    history = body([user(), asks(made), result(made, "busy")])
+    with ledger.caller.bound("bob"):
+        assert ledger.begin(history, CHAT).conversation is not first.conversation
+    with ledger.caller.bound("ann"):
+        assert ledger.begin(history, CHAT).conversation is first.conversation
+
+
+def test_a_response_id_leads_only_its_own_caller_to_the_conversation():
+    bar = StatusBar()
+    ledger, chained = bar._ledger, {"previous_response_id": "resp_1", "input": "Go on."}
+    with ledger.caller.bound("ann"), bar.conversation("ann:1"):
+        ledger.begin({"input": "Hello."}, RESPONSES).finish({"id": "resp_1", "status": "completed", "output": []})
+    with ledger.caller.bound("bob"):
+        assert ledger.begin(chained, RESPONSES).conversation.name is None
+    with ledger.caller.bound("ann"):
+        assert ledger.begin(chained, RESPONSES).conversation.name == "ann:1"
+
+
+async def test_a_call_is_charged_to_the_given_conversation_even_when_it_is_open_elsewhere():
+    ledger = StatusBar([Quota("dial", 1)])._ledger
+    gate, own, other = Gate(ledger), *(ledger.begin(body([user(text)]), CHAT) for text in "ab")
+    other.finish(completion(asks(call("dial", merchant="Acme"))))
+    verdicts = [await gate.aadmit_in(one.conversation, "dial", {"merchant": "Acme"}) for one in (own, own, other)]
+    assert [isinstance(verdict, Refusal) for verdict in verdicts] == [False, True, False]
+
+
+def test_a_chat_stream_keeps_lists_such_as_signed_reasoning():
+    reader = CHAT.stream_reader()
+    for entry in ({"text": "a"}, {"signature": "s"}):
+        reader.feed({"choices": [{"index": 0, "delta": {"reasoning_details": [entry]}}]})
+    assert reader.body()["choices"][0]["message"]["reasoning_details"] == [{"text": "a"}, {"signature": "s"}]
