@@ -83,8 +83,12 @@ class Books:
         ]
         runs: dict[int, Run] = {}
         if self.pending or self.strays:
-            self._claim_runs({index: entry[1] for index, entry in enumerate(entries) if not entry[3]}, runs, LIKENESSES)
-            self._claim_runs({index: entry[1] for index, entry in enumerate(entries) if entry[3]}, runs, LIKENESSES[:2])
+            answered: dict[int, Note] = {}
+            not_run: dict[int, Note] = {}
+            for index, (_, note, result, claim) in enumerate(entries):
+                (not_run if claim or (result and result.skipped) else answered)[index] = note
+            self._claim_runs(answered, runs, LIKENESSES)
+            self._claim_runs(not_run, runs, LIKENESSES[:2])
         refusals = []
         for index, (call, note, result, claim) in enumerate(entries):
             if claim and self._can_be_refused(note, claim):
@@ -92,6 +96,8 @@ class Books:
                 # A blocked loop must stay blocked, so its refusals do not count as a change.
                 outcome = "refused" if claim.limit is not None else ""
                 self.record(Answered(note.tool, note.targets, note.likeness, outcome, refused=True))
+            elif result and result.skipped:
+                self.record(Answered(note.tool, note.targets, note.likeness, digest_value(result.value), refused=True))
             else:
                 self._enter(call, note, result, runs.get(index))
         if last:

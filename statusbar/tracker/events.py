@@ -15,6 +15,7 @@ class Result(NamedTuple):
     value: Any  # text, or a JSON value
     tool: str = ""  # where the API names it
     failed: bool | None = None  # the API's own error flag
+    skipped: bool = False  # a framework answered in the tool's place, as when a person turns a call down
 
 
 class Item(NamedTuple):
