@@ -16,10 +16,11 @@ from harness.trace import Record, Transcript, open_trace
 from statusbar import State, StatusBar, StoreError
 
 DEFAULT_MAX_STEPS = 30
-MAX_EMPTY_REPLIES = 3
+MAX_IDLE_REPLIES = 3
 
 SYSTEM_PROMPT = "You complete the user's task with the tools you are given, then reply with the result."
 EMPTY_REMINDER = "Your reply was empty. Call a tool, or write your answer."
+CALL_REMINDER = "That call was plain text, so it did not run. Send it again in the exact format for tool calls."
 TODO_REMINDER = "Your TODO list has open items. Finish them, or cancel them with write_todos and say why. Then answer."
 
 
@@ -76,12 +77,12 @@ class Agent:
 
     def _loop(self, run: Transcript) -> Ending:
         reminded = False
-        empty_replies = 0
+        idle_replies = 0
         for steps_left in range(self._steps_left(run), 0, -1):
             last = steps_left == 1
             reply = self._model.ask(run.messages, allow_tools=not last)
             run.add_reply(reply)
-            empty_replies = 0 if reply.calls or reply.text else empty_replies + 1
+            idle_replies = 0 if reply.calls or reply.is_answer else idle_replies + 1
 
             if reply.calls and last:
                 run.add(*self._toolbox.skip(reply.calls, "no steps are left"))
@@ -92,11 +93,11 @@ class Agent:
                     return Ending(Outcome.QUOTA_EXCEEDED, str(batch.exceeded))
             elif reply.declined:
                 return Ending(Outcome.NO_ANSWER, f"the model declined: {reply.declined}")
-            elif empty_replies == MAX_EMPTY_REPLIES:
-                return Ending(Outcome.NO_ANSWER, f"the model sent {empty_replies} empty replies in a row")
-            elif not reply.text:
+            elif idle_replies == MAX_IDLE_REPLIES:
+                return Ending(Outcome.NO_ANSWER, f"{idle_replies} replies in a row held neither a call nor an answer")
+            elif not reply.is_answer:
                 if not last:
-                    run.add({"role": "user", "content": EMPTY_REMINDER})
+                    run.add({"role": "user", "content": CALL_REMINDER if reply.text else EMPTY_REMINDER})
             elif self._open_todos(run) and not reminded and not last:
                 reminded = True
                 run.add({"role": "user", "content": TODO_REMINDER})

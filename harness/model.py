@@ -1,6 +1,7 @@
 """One request to the model: its reply in plain values, or a one-line error."""
 
 import json
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from statusbar import StatusBar
 Message = dict[str, Any]
 
 _SET_BY_THE_LOOP = {"model", "messages", "tools", "tool_choice", "stream"}
+_CALL_AS_TEXT = re.compile(r'(<tool_call>\s*)?\{\s*"name":\s*"[\w-]+",\s*"arguments":')
 _ADVICE = {401: "check the API key", 403: "check the API key's rights", 404: "check the model's name and the base URL"}
 
 
@@ -35,6 +37,11 @@ class Reply:
     @property
     def text(self) -> str:
         return text_of(self.message)
+
+    @property
+    def is_answer(self) -> bool:
+        """Not when it is empty, or is a call that a small model wrote in a form its server did not recognise."""
+        return bool(self.text) and not _CALL_AS_TEXT.match(self.text)
 
     @property
     def declined(self) -> str:

@@ -89,6 +89,13 @@ def test_an_empty_reply_is_not_an_answer(play, empty):
     assert play([empty] * 3)[0].outcome is Outcome.NO_ANSWER
 
 
+@pytest.mark.parametrize("opening", ["", "<tool_call>\n"])
+def test_a_call_written_as_text_is_not_an_answer(play, dial, opening):
+    result, _ = play([opening + '{"name": "dial", "arguments": {"merchant": "A"}}', DIAL, '{"name": "Acme"}'], [dial])
+    assert "did not run" in result.messages[3]["content"]
+    assert (dial.dialled, result.answer) == (["Acme"], '{"name": "Acme"}')
+
+
 def test_a_refusal_and_a_cut_off_answer_are_told_apart_from_an_answer(play):
     assert play([{"refusal": "I will not"}])[0].outcome is Outcome.NO_ANSWER
     cut = {"choices": [{"message": {"role": "assistant", "content": "It is"}, "finish_reason": "length"}]}
