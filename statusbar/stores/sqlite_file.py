@@ -26,7 +26,7 @@ _jitter = random.SystemRandom()  # leaves the application's seeded generator alo
 class SQLiteFile:
     def __init__(self, path: str, timeout: float, create: bool) -> None:
         self._db: sqlite3.Connection | None = None
-        self._path = Path(os.path.expanduser(path)).absolute()
+        self._path = Path(os.path.realpath(os.path.expanduser(path)))
         self._timeout = timeout
         self._create = create
         self._lock = threading.Lock()

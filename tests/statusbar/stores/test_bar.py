@@ -1,7 +1,9 @@
 """Quotas through `StatusBar` on every store. The model is scripted: these test plumbing."""
 
+import multiprocessing
 import os
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
@@ -253,6 +255,35 @@ def test_workers_forked_from_a_bar_in_use_share_the_limit(durable_url, quota):
             return sum(dial("Acme") == "busy" for _ in range(10))
 
     assert work() + sum(child.result() for child in [Forked(work) for _ in range(6)]) == 40
+
+
+def test_a_child_forked_while_a_thread_saves_the_conversation_counts_it_once(durable_url, opened, monkeypatch):
+    store, request = opened(durable_url), body([user(), *dials("Acme")])
+    bar, append = StatusBar([OWN], store), store.append
+    saving, forked, saved = threading.Event(), threading.Event(), multiprocessing.get_context("fork").Event()
+
+    def slow_append(*arguments):
+        saving.set()
+        forked.wait(30)
+        return append(*arguments)
+
+    def save():
+        with bar.conversation("c"):
+            bar.project(request)
+        saved.set()
+
+    def look():
+        saved.wait(30)
+        with bar.conversation("c"):
+            return bar.state(request).calls
+
+    monkeypatch.setattr(store, "append", slow_append)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(save)
+        saving.wait(30)
+        child = Forked(look)
+        forked.set()
+    assert child.result() == {"dial": 1}
 
 
 def test_arguments_results_and_messages_are_not_stored(store):
