@@ -1,0 +1,91 @@
+"""`statusbar replay`: what the bar would have done in a recorded run."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+from typer import Argument, Option
+
+from statusbar.config import read_config
+from statusbar.dialects import APIS, dialect_for
+from statusbar.replay.text import counted, visible
+from statusbar.settings import Settings
+
+_VIOLATED, _BAD_INPUT = 1, 2
+
+
+def replay(
+    path: Annotated[Path, Argument(metavar="FILE_OR_FOLDER", help="Messages, request bodies or a harness trace.")],
+    config: Annotated[Path | None, Option(help="A statusbar.toml. Its store is never opened.")] = None,
+    api: Annotated[str | None, Option(help=f"One of {', '.join(APIS)}. Else it is detected.")] = None,
+    model: Annotated[str | None, Option(help="Use this model's prices, not those of the recording's.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    html: Annotated[Path | None, Option(help="Also write a self-contained page to this file.")] = None,
+    check: Annotated[bool, Option("--check", help="Exit with status 1 if a run goes past a limit.")] = False,
+    no_tokens: Annotated[bool, Option("--no-tokens", help="Leave out tokens and money, and so tiktoken.")] = False,
+) -> None:
+    """Show a recorded run's calls, loops and errors, and what the bar would have said, refused and cost."""
+    # Imported here, so that the other commands start without them.
+    from rich.console import Console
+
+    from statusbar.replay.batch import has_limits, replay_path
+    from statusbar.replay.files import SUFFIXES, Unreadable
+    from statusbar.replay.page import render_page
+    from statusbar.replay.terminal import show
+
+    settings = _settings(config, api)
+    if check and not has_limits(settings):
+        _fail("--check needs a limit to check: a --config with quotas, max_steps or a loop rule with block = true.")
+    if html and html.suffix.lower() in (*SUFFIXES, ".toml"):
+        _fail(f"--html names the page to write, and {html} looks like an input. Choose a name such as replay.html.")
+    if html and html.exists() and path.exists() and html.samefile(path):
+        _fail(f"--html would overwrite {path}. Choose another name.")
+    try:
+        found = replay_path(path, settings, api=api, model=model, tokens=not no_tokens, progress=_with_progress)
+    except Unreadable as error:
+        _fail(str(error))
+    if html:
+        try:
+            html.parent.mkdir(parents=True, exist_ok=True)
+            html.write_text(render_page(found), encoding="utf-8")
+        except OSError as error:
+            _fail(f"{html}: {error.strerror}")
+        typer.echo(f"Wrote {visible(str(html))}", err=True)
+    if as_json:
+        typer.echo(found.as_json())
+    else:
+        show(found, Console(), in_full=not path.is_dir())
+    if found.unreadable:
+        _fail("\n".join(found.unreadable))
+    if check and found.violations:
+        _fail(f"--check: {counted(found.violations, 'violation')}.", _VIOLATED)
+
+
+def _settings(config: Path | None, api: str | None) -> Settings:
+    try:
+        if api is not None:
+            dialect_for(api)
+        given = read_config(config) if config else {}
+    except OSError as error:
+        _fail(f"{config}: {error.strerror}")
+    except ValueError as error:
+        _fail(str(error))
+    given.pop("store", None)
+    return Settings.model_validate(given)
+
+
+def _with_progress(files: list[Path]) -> Iterable[Path]:
+    from rich.console import Console
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    if console.is_terminal:
+        return track(files, "Replaying", console=console, transient=True)
+    typer.echo(f"Replaying {counted(len(files), 'file')}", err=True)
+    return files
+
+
+def _fail(message: str, status: int = _BAD_INPUT) -> NoReturn:
+    typer.echo(visible(message, keep="\n"), err=True)
+    raise typer.Exit(status)

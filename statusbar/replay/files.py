@@ -1,0 +1,112 @@
+"""Reading the JSON values of a file, be it one document or JSON Lines."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+LARGEST_FILE = 256_000_000
+DEEPEST = 100
+SUFFIXES = (".json", ".jsonl", ".ndjson")
+
+# Joined files leave byte-order marks between their records.
+_GAP = re.compile(r"[\s\ufeff]*")
+_SIGN_OF_A_RUN = re.compile(rb'"(?:role|messages|contents|function_call|statusbar-agent-trace)"')
+_decode = json.JSONDecoder().raw_decode
+
+
+class Unreadable(ValueError):
+    """The message names the file and the place."""
+
+
+class NotATranscript(Unreadable):
+    """A file of some other kind, which a folder may well hold."""
+
+
+class Record(NamedTuple):
+    value: Any
+    line: int
+
+
+def files_in(folder: Path) -> list[Path]:
+    def refuse(error: OSError) -> None:
+        raise Unreadable(f"{error.filename}: {error.strerror}")
+
+    found = []
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [Path(parent, name) for name in names if name.lower().endswith(SUFFIXES) and not name.startswith(".")]
+    return sorted(found)
+
+
+def read_records(path: Path) -> Iterator[Record]:
+    raw = _read(path)
+    problem = Unreadable if _SIGN_OF_A_RUN.search(raw) or b"\0" in raw[:4] else NotATranscript
+    try:
+        text = raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        if error.reason == "unexpected end of data":
+            raise problem(f"{path}, line {line}: cut off in the middle of a character") from error
+        raise problem(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from error
+    del raw
+    line, previous, start = 1, 0, _past_gap(text, 0)
+    while start < len(text):
+        line += text.count("\n", previous, start)
+        try:
+            value, end = _decode(text, start)
+            too_deep = _too_deep(value)
+        except json.JSONDecodeError as error:
+            raise problem(f"{path}, {_explain(error, start, line)}") from error
+        except ValueError as error:
+            raise problem(f"{path}, line {line}: a number in this record has too many digits") from error
+        except RecursionError:
+            too_deep = True
+        if too_deep:
+            raise problem(f"{path}, line {line}: nested deeper than the limit of {DEEPEST} levels")
+        yield Record(value, line)
+        previous, start = start, _past_gap(text, end)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if size <= LARGEST_FILE:
+                raw = file.read() if size else file.read(LARGEST_FILE + 1)  # a pipe has no size
+                if len(raw) <= LARGEST_FILE:
+                    return raw
+    except OSError as error:
+        raise Unreadable(f"{path}: {error.strerror}") from error
+    raise Unreadable(f"{path}: larger than the limit of {LARGEST_FILE:,} bytes")
+
+
+def _past_gap(text: str, start: int) -> int:
+    gap = _GAP.match(text, start)
+    return gap.end() if gap else start
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(DEEPEST):
+        if not level:
+            break
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+    return bool(level)
+
+
+def _explain(error: json.JSONDecodeError, start: int, line: int) -> str:
+    text = error.doc.rstrip()
+    if line > 1 and text.find("\n", start) < 0 and not text.endswith("}"):
+        return f"line {line}: the last line is cut off or is not JSON; delete it to replay the rest"
+    if error.pos >= len(text) or error.msg.startswith("Unterminated"):
+        return f"line {text.count(chr(10)) + 1}: the file is cut off before its JSON ends"
+    began = f", in the record that begins on line {line}" if 1 < line < error.lineno else ""
+    return f"line {error.lineno}, column {error.colno}: not JSON ({error.msg.removesuffix(' at')}){began}"

@@ -1,0 +1,205 @@
+"""A report as titled tables, which the terminal and the page both show."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+from typing import NamedTuple
+
+from statusbar.replay.report import Failure, Replay, RunReport, Violation
+from statusbar.replay.text import counted, dollars, excerpt, listed, share
+
+LOOP_NAMES = {
+    "repeat": "same call and result",
+    "cycle": "cycle",
+    "same_error": "same error",
+    "same_call": "same call, changing results",
+}
+
+
+class At(NamedTuple):
+    """Step numbers, which the page turns into links."""
+
+    steps: Sequence[int]
+
+    def __str__(self) -> str:
+        return listed(self.steps, 3)
+
+
+class Figure(str):
+    """A number that is already written out, such as money."""
+
+    __slots__ = ()
+
+
+Cell = str | int | At
+
+
+class Section(NamedTuple):
+    title: str
+    tone: str  # "violation", "loop", "error" or ""
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    remark: str = ""
+    sentences: int = 0  # how many of the last columns hold long text
+
+    def is_numeric(self, column: int) -> bool:
+        return any(isinstance(row[column], int | Figure) for row in self.rows)
+
+
+def headline(run: RunReport) -> str:
+    parts = [counted(run.steps, "step"), counted(sum(run.calls.values()), "call")]
+    if run.refused:
+        parts.append(f"{run.refused:,} more refused in the recording")
+    parts += [counted(len(run.violations), "violation"), counted(len(run.loops), "loop")]
+    return ", ".join([*parts, counted(len(run.errors), "error")])
+
+
+def sections(run: RunReport) -> list[Section]:
+    tools = [(tool, count.calls, count.failures) for tool, count in run.tools.items()]
+    found = [
+        Section("Calls", "", ("tool", "calls", "failed"), tools),
+        Section("Targets", "", ("tool", "target", "calls", "failed", "quota"), list(_targets(run))),
+        *_violations(run),
+        _loops(run),
+        _errors(run),
+        _todos(run),
+        _cost(run),
+    ]
+    return [section for section in found if section.rows]
+
+
+def _targets(run: RunReport) -> Iterator[Sequence[Cell]]:
+    uses: dict[tuple[str, str | None], list[str]] = {}
+    for use in run.quotas:
+        uses.setdefault((use.tool, use.target), []).append(f"{use.used}/{use.limit}")
+    for (tool, target), readings in uses.items():
+        if target is None:
+            yield tool, "(in total)", "", "", ", ".join(readings)
+    for count in run.targets:
+        quota = ", ".join(uses.get((count.tool, count.target), ()))
+        yield count.tool, excerpt(count.target, 80) or "(missing)", count.calls, count.failures, quota
+
+
+def verdict(violation: Violation) -> str:
+    return f"{'would be refused' if violation.refused else 'only shown'}: {violation.reason}"
+
+
+def _violations(run: RunReport) -> Iterator[Section]:
+    by_limit: dict[tuple[bool, str], dict[tuple[str, str], list[int]]] = {}
+    for violation in run.violations:
+        calls = by_limit.setdefault((violation.refused, violation.reason), {})
+        calls.setdefault((violation.tool, violation.target), []).append(violation.step)
+    for (refused, reason), calls in by_limit.items():
+        rows = [
+            (tool, excerpt(target, 80), len(steps), At(list(dict.fromkeys(steps))))
+            for (tool, target), steps in calls.items()
+        ]
+        title = "Would be refused" if refused else "Past a limit that is only shown"
+        yield Section(title, "violation", ("tool", "target", "times", "steps"), rows, f"Because {reason}.")
+
+
+def _loops(run: RunReport) -> Section:
+    rows = [
+        (
+            f"{', '.join(dict.fromkeys(loop.tools))}: {LOOP_NAMES[loop.kind]}, {loop.count} times",
+            At([loop.since_step]),
+            At([loop.noticed_step]),
+            At([loop.until_step]),
+            loop.calls,
+            "" if loop.tokens is None else loop.tokens,
+        )
+        for loop in sorted(run.loops, key=lambda loop: -loop.calls)
+    ]
+    remark = ""
+    if after := run.after_first_loop:
+        tokens = "" if after.tokens is None else f" and {counted(after.tokens, 'token')}"
+        remark = (
+            f"The first began at step {after.step}. After it, the run spent {counted(after.calls, 'call')}{tokens}."
+        )
+    return Section("Loops", "loop", ("loop", "began", "noticed", "ended", "calls", "tokens"), rows, remark)
+
+
+def _errors(run: RunReport) -> Section:
+    alike: dict[tuple[str, str], list[Failure]] = {}
+    for error in run.errors:
+        alike.setdefault((error.tool, error.kind), []).append(error)
+    rows = [
+        (
+            f"{tool}: {kind}",
+            len(errors),
+            At(list(dict.fromkeys(error.step for error in errors))),
+            errors[-1].message,
+            errors[-1].hint,
+        )
+        for (tool, kind), errors in sorted(alike.items(), key=lambda pair: -len(pair[1]))
+    ]
+    return Section("Errors", "error", ("error", "times", "steps", "latest message", "hint"), rows, sentences=2)
+
+
+def _todos(run: RunReport) -> Section:
+    changes: list[tuple[int, tuple[int, int]]] = []
+    for step in run.timeline:
+        if step.todos and (not changes or changes[-1][1] != step.todos):
+            changes.append((step.number, step.todos))
+    progress = ", ".join(f"{done}/{total} at step {number}" for number, (done, total) in changes[-6:])
+    rows = [(todo.status, excerpt(todo.content, 200)) for todo in run.todos]
+    return Section("TODO list", "", ("status", "item"), rows, f"Completed: {'…, ' * (len(changes) > 6)}{progress}.")
+
+
+def _cost(run: RunReport) -> Section:
+    rows: list[Sequence[Cell]] = []
+    remark = ""
+    if tokens := run.tokens:
+        whole = tokens.prompt + tokens.output
+        rows.append(("tokens, all requests", whole, tokens.bars_sent, Figure(share(tokens.bars_sent, whole))))
+        remark = (
+            f"The bars hold {counted(tokens.bars_written, 'token')}, and each is sent again with every later request."
+        )
+        remark += " Computed with o200k_base, on text alone"
+        if money := run.money:
+            for name, bill in (("money, prompt cached", money.cached), ("money, no cache", money.uncached)):
+                rows.append((name, *map(Figure, (dollars(bill.run), dollars(bill.bars), share(bill.bars, bill.run)))))
+            remark += f", at the list price of {money.priced_as} ({money.source})"
+    return Section("The bar's own cost", "", ("", "the run", "bars add", "share"), rows, remark + ".")
+
+
+def short_name(run: RunReport, replay: Replay) -> str:
+    path = PurePath(run.name)
+    return str(path.relative_to(replay.source)) if PurePath(replay.source) in path.parents else path.name
+
+
+def ranking(replay: Replay) -> Section:
+    rows = [
+        (
+            short_name(run, replay),
+            run.steps,
+            sum(run.calls.values()),
+            len(run.violations),
+            len(run.loops),
+            run.calls_in_loops,
+            len(run.errors),
+            Figure(share(run.tokens.bars_sent, run.tokens.prompt + run.tokens.output)) if run.tokens else "",
+        )
+        for run in replay.ranked()
+    ]
+    runs = replay.runs
+    remark = (
+        f"{counted(len(runs), 'run')}, {counted(sum(replay.calls.values()), 'call')}. "
+        f"Runs with violations: {sum(bool(run.violations) for run in runs):,}; "
+        f"with loops: {sum(bool(run.loops) for run in runs):,}; with errors: {sum(bool(run.errors) for run in runs):,}."
+    )
+    if stretches := [run.after_first_loop for run in runs if run.after_first_loop]:
+        tokens = sum(stretch.tokens or 0 for stretch in stretches)
+        remark += f" Spent after a loop began: {counted(sum(stretch.calls for stretch in stretches), 'call')}"
+        remark += f" and {counted(tokens, 'token')}." if tokens else "."
+    if measured := [run.tokens for run in runs if run.tokens]:
+        bars, whole = sum(t.bars_sent for t in measured), sum(t.prompt + t.output for t in measured)
+        remark += f" Bars would add {counted(bars, 'token')} ({share(bars, whole)}) over all requests."
+    if bills := [run.money.cached for run in runs if run.money]:
+        added, billed = sum(bill.bars for bill in bills), sum(bill.run for bill in bills)
+        remark += (
+            f" On the {counted(len(bills), 'run')} with a known price, and the prompt cached, "
+            f"that is {dollars(added)} on {dollars(billed)} ({share(added, billed)})."
+        )
+    columns = ("run", "steps", "calls", "over", "loops", "looping", "errors", "bars")
+    remark += " Columns: over is calls past a limit, looping is calls inside loops, bars is the tokens they add."
+    return Section("Runs, worst first", "", columns, rows, remark)

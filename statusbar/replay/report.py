@@ -1,0 +1,184 @@
+"""What a replay found. These fields are the `--json` format, so they are only ever added to."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel
+
+from statusbar.tracker.state import Count, QuotaUse, TargetCount
+from statusbar.tracker.todos import Todo
+
+FORMAT_VERSION = 1
+
+
+@dataclass(slots=True)
+class Failure:
+    step: int
+    tool: str
+    kind: str
+    message: str
+    hint: str
+    retryable: bool
+
+
+@dataclass(slots=True)
+class Violation:
+    step: int
+    tool: str  # empty for the step budget
+    target: str
+    reason: str
+    refused: bool  # False for a limit that is only shown
+
+
+@dataclass(slots=True)
+class CallMade:
+    """Long arguments and results are cut."""
+
+    tool: str
+    arguments: str
+    result: str | None
+    refused: bool  # in the recording itself
+    error: Failure | None = None
+    violation: Violation | None = None
+
+
+@dataclass(slots=True)
+class Step:
+    """A turn of the model, what answered it, and the bar that follows."""
+
+    number: int
+    model: bool  # False for a user's message that follows no turn of the model; it keeps the number before it
+    said: str
+    calls: list[CallMade]
+    late_errors: list[Failure]  # of calls made in earlier steps, which ran in the background
+    user: str
+    bar: str
+    recorded_bar: str  # the one that the recording itself held here
+    loop: str = ""  # the kind of loop that this step is part of
+    todos: tuple[int, int] | None = None  # completed and total, where the list was written
+    prompt_tokens: int | None = None  # of the request that asked for this turn, without bars
+    resent_bar_tokens: int | None = None  # all the bars in that request
+    output_tokens: int | None = None
+    bar_tokens: int | None = None
+
+
+def errors_of(step: Step) -> list[Failure]:
+    return [*step.late_errors, *(call.error for call in step.calls if call.error)]
+
+
+@dataclass(slots=True)
+class Stretch:
+    """What the steps after `step` spent."""
+
+    step: int
+    calls: int
+    tokens: int | None
+
+
+@dataclass(slots=True)
+class LoopSeen:
+    kind: str
+    tools: tuple[str, ...]
+    count: int
+    since_step: int
+    noticed_step: int
+    until_step: int
+    calls: int = 0  # these two are of the steps after `since_step`, up to `until_step`
+    tokens: int | None = None
+
+
+@dataclass(slots=True)
+class Tokens:
+    """Summed over all requests, apart from `bars_written`."""
+
+    prompt: int
+    output: int
+    bars_sent: int
+    bars_written: int
+
+
+@dataclass(slots=True)
+class Bill:
+    """US dollars."""
+
+    run: float = 0.0  # without bars
+    bars: float = 0.0  # what they add
+
+
+@dataclass(slots=True)
+class Money:
+    priced_as: str
+    source: str
+    cached: Bill
+    uncached: Bill
+
+
+@dataclass(slots=True)
+class RunReport:
+    name: str
+    api: str
+    model: str | None
+    steps: int
+    complete: bool
+    calls: dict[str, int]
+    refused: int
+    tools: dict[str, Count]
+    targets: list[TargetCount]
+    quotas: list[QuotaUse]
+    violations: list[Violation]
+    loops: list[LoopSeen]
+    errors: list[Failure]
+    todos: list[Todo]
+    timeline: list[Step]
+    notes: list[str]
+    calls_in_loops: int = 0  # each once, though loops may overlap
+    after_first_loop: Stretch | None = None
+    tokens: Tokens | None = None
+    money: Money | None = None
+
+    @property
+    def trouble(self) -> tuple[int, int, int]:
+        """What runs are ranked by."""
+        return len(self.violations), self.calls_in_loops, len(self.errors)
+
+
+@dataclass(slots=True)
+class Replay:
+    source: str
+    runs: list[RunReport] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)  # files of other kinds
+    unreadable: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def calls(self) -> dict[str, int]:
+        total: Counter[str] = Counter()
+        for run in self.runs:
+            total.update(run.calls)
+        return dict(total.most_common())
+
+    @property
+    def violations(self) -> int:
+        return sum(len(run.violations) for run in self.runs)
+
+    def ranked(self) -> list[RunReport]:
+        return sorted(self.runs, key=lambda run: run.trouble, reverse=True)
+
+    def as_json(self) -> str:
+        summary = {
+            "version": FORMAT_VERSION,
+            "source": self.source,
+            "calls": self.calls,
+            "violations": self.violations,
+            "notes": self.notes,
+            "skipped": self.skipped,
+            "unreadable": self.unreadable,
+            "runs": self.runs,
+        }
+        return json.dumps(summary, default=_fields)
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return dict(value) if isinstance(value, BaseModel) else {name: getattr(value, name) for name in value.__slots__}

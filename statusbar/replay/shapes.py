@@ -1,0 +1,114 @@
+"""Telling which API a history is written for, and finding the slips that would make it read wrongly.
+
+Dialects pass over what they do not know, as they must on a live request. In a report that would be a silent miscount.
+"""
+
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from functools import lru_cache
+from typing import Any
+
+HISTORY_KEYS = {"openai_chat": "messages", "openai_responses": "input", "anthropic": "messages", "gemini": "contents"}
+
+ROLES = ("system", "developer", "user", "assistant", "tool", "function", "model")
+_KEYS = ("role", "content", "parts", "tool_calls", "tool_call_id", "function_call")
+_ITEM_TYPES = ("message", "reasoning", "item_reference", "compaction")
+_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "thinking", "redacted_thinking")
+_TYPE_NAMES = {dict: "an object", list: "a list", str: "text", bool: "true or false", type(None): "null"}
+
+
+def is_message(value: Any) -> bool:
+    return isinstance(value, dict) and ("role" in value or "parts" in value or _is_responses_item(value))
+
+
+def _is_responses_item(message: dict[str, Any]) -> bool:
+    kind = message.get("type")
+    return "role" not in message and (kind in _ITEM_TYPES or str(kind).endswith(("_call", "_call_output")))
+
+
+def detect_api(messages: list[Any]) -> str | None:
+    """None when the history is plain text, which several APIs write alike."""
+    for message in messages:
+        if not isinstance(message, dict):
+            continue
+        if "parts" in message:
+            return "gemini"
+        if _is_responses_item(message):
+            return "openai_responses"
+        if message.get("role") in ("tool", "function") or message.get("tool_calls") or message.get("function_call"):
+            return "openai_chat"
+        for block in message["content"] if isinstance(message.get("content"), list) else ():
+            kind = block.get("type") if isinstance(block, dict) else None
+            if kind in _ANTHROPIC_BLOCKS:
+                return "anthropic"
+            if kind in ("input_text", "output_text"):
+                return "openai_responses"
+    return None
+
+
+@lru_cache(maxsize=1024)
+def near_miss(word: str, known: tuple[str, ...]) -> str | None:
+    close = [] if word in known or len(word) > 40 else get_close_matches(word.lower(), known, n=1, cutoff=0.85)
+    return close[0] if close else None
+
+
+def expected(wanted: str, found: Any) -> str:
+    return f"expected {wanted}, not {_TYPE_NAMES.get(type(found), 'a number')}"
+
+
+def slips(message: Any, api: str) -> Iterator[tuple[str, str]]:
+    """(the path inside the message, what is wrong there)."""
+    if not isinstance(message, dict):
+        if not (api == "gemini" and isinstance(message, str)):
+            yield "", expected("a message object", message)
+        return
+    yield from _misspelt("", message, _KEYS)
+    role = message.get("role")
+    if role is None:
+        if api in ("openai_chat", "anthropic"):
+            yield "", "the message has no 'role'"
+    elif not isinstance(role, str):
+        yield ".role", expected("text", role)
+    elif meant := near_miss(role, ROLES):
+        yield ".role", f"unknown role {role!r}; did you mean {meant!r}?"
+    # Many loops put a tool's JSON value straight into its result.
+    if role not in ("tool", "function") and not isinstance(message.get("content"), str | list | None):
+        yield ".content", expected("text or a list of parts", message["content"])
+    for key in ("tool_calls", "parts"):
+        if not isinstance(message.get(key), list | None):
+            yield f".{key}", expected("a list", message[key])
+    for place, call in _calls(message):
+        if not isinstance(call, dict):
+            yield place, expected("an object", call)
+            continue
+        yield from _misspelt(place, call, ("name", "arguments"))
+        if not isinstance(call.get("name"), str):
+            yield f"{place}.name", expected("the tool's name", call.get("name"))
+
+
+def _misspelt(place: str, value: dict[str, Any], known: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    for key in value:
+        if (meant := near_miss(key, known)) and meant not in value and value[key]:
+            yield place, f"unknown key {key!r}; did you mean {meant!r}?"
+
+
+def _calls(message: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Each place that should hold a tool's name and arguments."""
+    if message.get("type") in ("function_call", "custom_tool_call"):
+        yield "", message
+    for index, entry in _entries(message, "tool_calls"):
+        if not isinstance(entry, dict):
+            yield f".tool_calls[{index}]", entry
+        elif entry.get("type") in (None, "function", "custom", "tool_call"):
+            key = "custom" if entry.get("custom") else "function"
+            yield f".tool_calls[{index}].{key}", entry.get(key)
+    for index, block in _entries(message, "content"):
+        if isinstance(block, dict) and block.get("type") == "tool_use":
+            yield f".content[{index}]", block
+    for index, part in _entries(message, "parts"):
+        if isinstance(part, dict) and part.get("functionCall") is not None:
+            yield f".parts[{index}].functionCall", part["functionCall"]
+
+
+def _entries(message: dict[str, Any], key: str) -> Iterable[tuple[int, Any]]:
+    return enumerate(message[key]) if isinstance(message.get(key), list) else ()
