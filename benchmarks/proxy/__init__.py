@@ -1,0 +1,1 @@
+"""Many streamed conversations at once through the proxy, on loopback."""

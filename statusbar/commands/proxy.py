@@ -1,0 +1,67 @@
+"""`statusbar proxy`: the bar and its quotas for an agent in any language."""
+
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+from typer import Option
+
+from statusbar.integrations.proxy.options import Options, enforces, settings_of
+from statusbar.stores import MemoryStore, StoreError
+from statusbar.stores.protocol import Cursor
+
+_DEFAULT_CONFIG = Path("statusbar.toml")
+
+
+def proxy(
+    upstream: Annotated[str, Option(metavar="URL", help="The base URL that the agent used before.")],
+    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8787,
+    config: Annotated[Path | None, Option(help="The bar's settings. Else statusbar.toml, if there is one.")] = None,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    store: Annotated[str | None, Option(metavar="URL", help="The store. Else the config file's, or memory.")] = None,
+    workers: Annotated[int, Option(min=1, help="Processes. More than one need a Redis or SQLite store.")] = 1,
+    show_only: Annotated[bool, Option("--show-only", help="Count and show, but refuse no call.")] = False,
+    max_reasks: Annotated[
+        int, Option(min=0, help="How often one request asks the model again after a refusal.")
+    ] = Options.max_reasks,
+    max_body: Annotated[int, Option(min=1, metavar="BYTES", help="The largest request.")] = Options.max_body,
+    timeout: Annotated[
+        float, Option(min=0.001, metavar="SECONDS", help="The longest silence from the upstream.")
+    ] = Options.timeout,
+) -> None:
+    """Serve the bar and its quotas to an agent that changes only its base URL."""
+    if not (find_spec("starlette") and find_spec("uvicorn")):
+        _fail("The proxy needs the proxy extra: pip install 'agent-statusbar[proxy]'")
+    from statusbar.integrations.proxy.server import serve
+
+    if config is None and _DEFAULT_CONFIG.exists():
+        config = _DEFAULT_CONFIG
+    options = Options(upstream, str(config) if config else None, store, show_only, max_reasks, max_body, timeout)
+    try:
+        _check(options, workers)
+    except (OSError, ValueError, ImportError, StoreError) as error:
+        _fail(str(error))
+    serve(options, host, port, workers)
+
+
+def _check(options: Options, workers: int) -> None:
+    """Fail here, once and plainly, rather than in each worker."""
+    from statusbar.integrations.proxy.upstream import parse_upstream
+
+    parse_upstream(options.upstream)
+    with closing(options.bar()._ledger.services.store) as store:
+        if workers > 1 and isinstance(store, MemoryStore):
+            raise ValueError("Several workers need a store that they share, such as --store redis://localhost:6379/0")
+        store.read("~", Cursor())
+    settings = settings_of(options.read())
+    if any(quota.refund_failures for quota in settings.quotas):
+        typer.echo("refund_failures is ignored: the proxy runs no tools, so a released call stays spent.", err=True)
+    if not (options.show_only or enforces(settings)):
+        typer.echo("No quota is set, so the proxy shows counts and refuses nothing. See --config.", err=True)
+
+
+def _fail(message: str) -> NoReturn:
+    typer.echo(message, err=True)
+    raise typer.Exit(2)

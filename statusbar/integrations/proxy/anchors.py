@@ -1,0 +1,39 @@
+"""Names for the model's turns in the history that an agent sends. Stored records depend on these bytes."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from statusbar.integrations.proxy.wires import Wire
+from statusbar.ledger.history import read_message
+from statusbar.tracker.digests import canonical, digest
+
+
+class ModelTurn(NamedTuple):
+    start: int
+    end: int
+    place: str  # a digest of the caller and of all that was said, this turn included
+    own: str  # a digest of this turn alone, if its reasoning makes it unique; it outlives trimming
+    has_ids: bool  # whether the upstream has put an id into the history so far
+
+
+def model_turns(wire: Wire, caller: str, messages: Sequence[Any]) -> Iterator[ModelTurn]:
+    """Blind to what agents change as they store a reply: null or empty content, white space, JSON layout, extras."""
+    place, has_ids, start = f"{caller}{wire.dialect.name}", False, 0
+    for from_model, group in groupby(messages, lambda message: isinstance(message, dict) and wire.from_model(message)):
+        run = list(group)
+        items = [read_message(wire.dialect, message)[0] for message in run]
+        if from_model:
+            calls = [call for message in run for call in wire.calls_in(message)]
+            text = "" if calls else "".join(word for item in items for word in item.text.split())
+            said = f"{canonical(calls)}{text}"
+            place = digest(f"{place}model{said}")
+            has_ids = has_ids or any(call.id for call in calls)
+            marks = [mark for message in run for mark in wire.marks(message)]
+            own = digest(f"{caller}{len(run)}{canonical(marks)}{said}") if marks else ""
+            yield ModelTurn(start, start + len(run), place, own, has_ids)
+        else:
+            for item in items:
+                if item.role in ("user", "result"):  # a system prompt may change from one request to the next
+                    place = digest(f"{place}{canonical([item.text, [result.value for result in item.results]])}")
+        start += len(run)

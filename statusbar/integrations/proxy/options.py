@@ -1,0 +1,43 @@
+"""How a proxy is set up."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from statusbar.bar import StatusBar
+from statusbar.config import read_config
+from statusbar.settings import Settings
+
+
+@dataclass(frozen=True)
+class Options:
+    upstream: str
+    config: str | None = None
+    store: str | None = None
+    show_only: bool = False
+    max_reasks: int = 2
+    max_body: int = 32_000_000  # bytes
+    timeout: float = 600.0  # seconds of silence, from the upstream or from an agent that is sending its request
+
+    def read(self) -> dict[str, Any]:
+        """The `StatusBar` arguments as they were given."""
+        given = read_config(self.config) if self.config else {}
+        return {**given, "store": self.store or given.get("store")}
+
+    def bar(self) -> StatusBar:
+        given = self.read()
+        settings = settings_of(given)
+        # A result is only the agent's word and can be sent twice, so it never buys a call back.
+        quotas = [replace(quota, refund_failures=False) for quota in settings.quotas]
+        if self.show_only:
+            quotas = [replace(quota, on_limit="show") for quota in quotas]
+            given.update(loops=[replace(rule, block=False) for rule in settings.loops], on_store_error="allow")
+        return StatusBar(**{**given, "quotas": quotas})
+
+
+def settings_of(given: Mapping[str, Any]) -> Settings:
+    return Settings.model_validate({key: value for key, value in given.items() if key != "store"})
+
+
+def enforces(settings: Settings) -> bool:
+    return any(quota.on_limit != "show" for quota in settings.quotas) or any(rule.block for rule in settings.loops)
