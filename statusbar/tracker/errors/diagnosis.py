@@ -11,6 +11,7 @@ from statusbar.tracker.errors.tracebacks import frames_in, python_exception
 _COLOUR = re.compile(r"\x1b\[[\d;?]{0,20}[A-Za-z]")
 _TAG = re.compile(r"</?(?:output\w{0,5}|warning|tool_use_error|error|std(?:out|err)|html|head|title|body|h\d|pre|p)>")
 _NAMED_EXCEPTION = re.compile(r"(?:Error: )?(?:\w+\.){0,8}([A-Z]\w{0,60}(?:Error|Exception|Expired))\b")
+_WRAPPED_EXCEPTION = re.compile(r": ([A-Z]\w{0,60}Error)(?:: |$)")
 _FAILED_TESTS = re.compile(
     r"\n(?:=+ [^\n]{0,80}?\b[1-9]\d{0,5} (?:failed|errors?|exceptions)\b"  # pytest, sympy
     r"|[1-9]\d{0,5} (?:failed|errors?)\b[^\n]{0,80} in \d"
@@ -25,6 +26,8 @@ _COMPLAINTS = (
 )  # fmt: skip
 # An agent's shell saying that it stopped the command, whatever the command had printed by then.
 _STOPPED = re.compile(r"ommand(?:>| timed out) ?(?:timed out|after)|was cancelled because it took")
+# Text that a reply quotes, such as code to be replaced, says nothing about the cause.
+_QUOTED_LINES = re.compile(r"\A([^`]{0,200})`[^`\n]*\n.*`", re.DOTALL)
 _NO_COMMAND = re.compile(r"\S*sh: (?:\d+: )?\S+: not found|(?:xargs|env): \S+: No such file")
 TIMED_OUT = 124
 _BY_EXIT_CODE = {TIMED_OUT: "timeout.command", 126: "permission", 127: "dependency.command", 137: "other.resources"}
@@ -57,6 +60,8 @@ def diagnose(text: str, exit_code: int | None = None) -> Failure:
         return Failure("timeout.command", text[text.rfind("\n", 0, stopped.start()) + 1 :].partition("\n")[0])
     if exit_code == TIMED_OUT:
         return Failure("timeout.command", f"exit code {TIMED_OUT}")
+    if exit_code is None and "`" in text and "Traceback" not in text:
+        text = _QUOTED_LINES.sub(r"\1`…`", text)
     frames = frames_in(text)
     if summary := failed_tests(text):
         return Failure("test_failure", summary, frames)
@@ -68,7 +73,9 @@ def diagnose(text: str, exit_code: int | None = None) -> Failure:
         cause = cause_of_raised(raised.name, raised.line)
         if text.startswith("Error: ") and exit_code is None:
             return Failure(cause or "other", raised.line, frames)
-        return Failure("other.code" if not cause or cause.startswith(_LOOSE) else cause, raised.line, frames)
+        if not cause or cause.startswith(_LOOSE) or (cause == "syntax" and raised.name != "SyntaxError"):
+            cause = "other.code"
+        return Failure(cause, raised.line, frames)
     lines = _candidates(text, output=exit_code is not None)
     cause, message = next(((cause, line) for line in lines if (cause := _cause_of_line(line))), (None, lines[0]))
     if cause is None and exit_code not in _BY_EXIT_CODE and is_complaint_of_program(message):
@@ -87,6 +94,8 @@ def _cause_of_line(line: str) -> str | None:
         return cause_of_raised(named[1], line)
     if _NO_COMMAND.match(line):
         return "dependency.command"
+    if wrapped := _WRAPPED_EXCEPTION.search(line):
+        return cause_of_raised(wrapped[1], line)
     return cause_of(line)
 
 

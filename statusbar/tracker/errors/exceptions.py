@@ -53,6 +53,7 @@ BUGS = frozenset(
         "AssertionError",
         "AttributeError",
         "IndexError",
+        "JSONDecodeError",
         "KeyError",
         "NameError",
         "NullPointerException",

@@ -19,9 +19,9 @@ WRAPPED = ("content", "text", "result", "response", "output", "body", "observati
 ENVELOPE = frozenset(
     {*WRAPPED, *MESSAGES, *ERRORS, *HTTP_STATUSES, *SUCCESS_FLAGS, "iserror", "stdout", "stderr", "type", "meta"}
     | {"metadata", "annotations", "jsonrpc", "role", "toolcallid", "tooluseid", "requestid", "documentationurl"}
-    | {"resulttype", "cachecontrol", "timestamp"}
+    | {"resulttype", "cachecontrol", "timestamp", "messages", "traceid", "hint", "suggestion"}
 ) - {"title", "description"}
-INSIDE = (*WRAPPED, "metadata", "message", "msg", "detail", "stderr")
+INSIDE = (*WRAPPED, "metadata", "message", "messages", "msg", "detail", "stderr")
 SIGNALS = ENVELOPE | {*EXIT_CODES, *STATUSES, "timedout", "failed"}
 
 FAILED_STATUSES = frozenset(
@@ -74,7 +74,10 @@ def success_flag(fields: Mapping[str, object]) -> bool | None:
     for name in SUCCESS_FLAGS:
         if isinstance(flag := fields.get(name), bool):
             return flag
-    return None
+        if flag in ("false", "False"):
+            return False
+    # Beside a message, `status` tells how the call went; elsewhere it may be a record's on and off.
+    return False if fields.get("status") is False and fields.keys() & {"message", "msg"} else None
 
 
 def http_error(fields: Mapping[str, object]) -> int | None:

@@ -5,7 +5,9 @@ import re
 from statusbar.tracker.errors.phrases import PHRASES
 
 # Names say nothing about the cause: 'timeout.py' can be missing.
-_NAMES = re.compile(r"""(?<!\w)(?:'[^']{1,80}'|"[^"]{1,80}"|`[^`']{1,80}[`'])(?!\w)|(?<!\S)[^\s/]{0,60}/[!-~]*""")
+_NAMES = re.compile(
+    r"""(?<!\w)(?:'[^']{1,80}'|"[^"]{1,80}"|`[^`]{1,300}`|`[^`']{1,80}')(?!\w)|(?<!\S)[^\s/]{0,60}/[!-~]*"""
+)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z][a-z0-9]*")
 _STATUS = re.compile(
     r"(?:\bhttp(?:/[\d.]+)?|status|\bcode|error|returned|responded with|状态码)[\W_]{0,4}([45]\d\d)\b(?![.,]\d)"

@@ -13,7 +13,7 @@ MAX_VISITS = 40
 
 # Where to look, best first.
 _PLACES = (
-    (*names.ERRORS, *names.MESSAGES),
+    (*names.ERRORS, *names.MESSAGES, "messages"),
     ("stderr", *names.WRAPPED, "stdout"),
     ("status", "outcome", "状态"),
 )

@@ -93,7 +93,8 @@ PHRASES: tuple[tuple[str, str], ...] = (
         "permission",
         "permission, permissions, access denied, access is denied, forbidden, operation not permitted, eacces,"
         "eperm, read only file system, readonly database, not authorized, must be root, are you root, privileges,"
-        "command denied, robots txt, blocked user, captcha, 权限, 拒绝访问, 禁止访问, 无权, 访问被拒",
+        "require approval, requires approval, command denied, robots txt, blocked user, captcha,"
+        "权限, 拒绝访问, 禁止访问, 无权, 访问被拒",
     ),
     ("network.tls", "certificate verify, ssl error, ssl certificate, self signed, certificate has expired, x509"),
     (
@@ -156,6 +157,7 @@ PHRASES: tuple[tuple[str, str], ...] = (
         "not found, does not exist, doesnt exist, not exist, do not exist, no such, could not find, couldnt find,"
         "cannot find, cant find, unable to find, could not be found, no ~ found, not a git repository,"
         "unknown revision, unable to locate, no ~ result, no results, no data, no record, is currently loaded,"
+        "no file open,"
         "not loaded, unknown id, not in the archive, 不存在, 未找到, 找不到, 没有找到, 查无",
     ),
     ("test_failure", "tests failed, test failed, failing tests, 测试失败, 测试未通过"),
@@ -181,7 +183,8 @@ PHRASES: tuple[tuple[str, str], ...] = (
         "positional arguments, expected ~ got, expected ~ received, does not add up, missing, incorrect,"
         "cannot be empty, extra operand, unknown argument, expression expected, not specified, did not contain,"
         "not of type, is not one of, must have, must not, parameter, parameters, argument, arguments, wrong type,"
-        "is not a git command, 参数, 格式, 无效, 不合法, 非法, 必须",
+        "is not a git command, doesnt yet support, incompatible with, should contain, not unique,"
+        "more than row, unknown language, 未知的, 参数, 格式, 无效, 不合法, 非法, 必须",
     ),
     (
         "rejected",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated
 
-from pydantic import ConfigDict, StringConstraints, field_validator
+from pydantic import ConfigDict, StrictBool, StringConstraints, field_validator
 from pydantic.dataclasses import dataclass
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -22,7 +22,7 @@ class ErrorRule:
     kind: Text | None = "other"
     hint: Text | Sequence[Text] | None = None
     tool: Text = "*"
-    retryable: bool | None = None
+    retryable: StrictBool | None = None
 
     @field_validator("pattern", mode="plain")
     @classmethod

@@ -18,7 +18,7 @@ from statusbar.tracker.errors.objects import decode
 # Values looked at in one result, which also cuts off deep nesting and cycles.
 MAX_VISITS = 40
 
-_LABEL = re.compile(r"(?:OBSERVATION|Observation|EXECUTION RESULT of \[\w+\]):\s*")
+_LABEL = re.compile(r"(?:OBSERVATION|Observation|EXECUTION RESULT of \[\w+\]):\s*|### Result\n")
 _READING = frozenset({"read", "cat", "view", "grep", "search", "log", "logs", "tail", "head", "fetch"})
 _JSON_RPC = {-32700: "invalid_arguments.json", -32601: "unknown_tool", -32602: "invalid_arguments"}
 
@@ -81,7 +81,7 @@ class _Examination:
             text = shell.without_furniture(text)
         if not text:
             return None
-        is_code = whole.startswith(("  ", "\t", "# "))
+        is_code = whole[:20].lstrip("\n").startswith(("  ", "\t", "# "))
         if not is_code and prose.announces_failure(text, self.reads):
             return diagnose(text)
         if self.reads and "\n" in text and not text.startswith("Traceback"):
@@ -105,7 +105,7 @@ class _Examination:
 
     def fields(self, fields: dict[str, object], is_reply: bool) -> Failure | None:
         if names.SIGNALS.isdisjoint(fields):
-            return None
+            return self.keyed(fields)
         if fields.get("timedout") is True and "hits" not in fields:
             return Failure("timeout.command", "timed out")
         flagged = fields.get("iserror") is True or fields.get("failed") is True
@@ -117,6 +117,13 @@ class _Examination:
         if flagged or names.declares_failure(fields):
             return self.explain(fields)
         return self.inside(fields, is_reply)
+
+    def keyed(self, fields: dict[str, object]) -> Failure | None:
+        """A reply filed under the path or address that was asked for, as tools that take several of them do."""
+        if len(fields) != 1:
+            return None
+        [(key, inner)] = fields.items()
+        return self.value(inner, False) if "/" in key and isinstance(inner, dict) else None
 
     def inside(self, fields: dict[str, object], is_reply: bool) -> Failure | None:
         """An outer success can wrap an inner failure."""

@@ -10,7 +10,7 @@ MAX_FRAMES = 3
 
 # The guard's own frames say nothing about the tool.
 _OUR_FOLDER = f"{Path(__file__).parents[2]}{os.sep}"
-_PYTHON_FRAME = re.compile(r'File "([^"\n]{1,300})", line (\d{1,9})(?:, in (\S{1,80}))?')
+_PYTHON_FRAME = re.compile(r'File "([^"\n]{0,300})", line (\d{1,9})(?:, in (\S{1,80}))?')
 _NODE_FRAME = re.compile(
     r"\n\s{1,12}at (?:async |new )?(?:([^\s(]{1,120})[^(\n]{0,60} \()?([^\s()]{1,300}):(\d{1,9}):\d"
 )
@@ -20,8 +20,9 @@ _LIBRARY = re.compile(
     r"-packages[/\\]|[/\\][Ll]ib[/\\]python|\\Lib\\|^<frozen|node_modules|^node:|^internal/|/go/(?:src|pkg)/"
     r"|^(?:java|javax|jdk|sun|kotlin|org\.junit|org\.springframework)\."
 )
-# The first line that is not indented ends a Python traceback.
+# A line that is not indented ends a Python traceback, unless it is the program's own output, mixed in.
 _PYTHON_RAISED = re.compile(r"\n([A-Za-z_][\w.<>]{0,200})(:[^\n]*|\r?(?=\n|$))")
+_SURELY_RAISED = re.compile(r"\n((?:\w{1,40}\.){0,8}(?:\w{1,60}Error|\w{0,60}Exception))(:[^\n]*|\r?(?=\n|$))")
 
 
 class Frame(NamedTuple):
@@ -40,12 +41,23 @@ def python_exception(text: str) -> Raised | None:
     """The exception that ends the last Python traceback in `text`."""
     last_frame = text.rfind('File "')
     if last_frame < 0 or not _PYTHON_FRAME.match(text, last_frame):
-        return None
+        return _notebook_exception(text)
     if text[text.rfind("\n", 0, last_frame) + 1 : last_frame].strip():
         return None  # quoted in a numbered view or a search result
-    found = _PYTHON_RAISED.search(text, last_frame)
+    found = _SURELY_RAISED.search(text, last_frame) or _PYTHON_RAISED.search(text, last_frame)
     if found is None or not (found[1].rpartition(".")[2][:1].isupper() or "." in found[1]):
         return None
+    return _raised(found)
+
+
+def _notebook_exception(text: str) -> Raised | None:
+    """IPython names the exception before "Traceback" and writes its frames in a way of its own."""
+    start = text.rfind("  Traceback (most recent call last)")
+    found = _SURELY_RAISED.search(text, start) if start > 0 else None
+    return _raised(found) if found and f"{found[1]}  " in text[max(0, start - 80) : start + 2] else None
+
+
+def _raised(found: re.Match[str]) -> Raised:
     return Raised(found[1].rpartition(".")[2], found[0].strip(), found.end())
 
 

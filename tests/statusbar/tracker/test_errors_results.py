@@ -37,6 +37,12 @@ FAILURES = {
         mcp_repr('{"error": "Deck \'d1\' not found"}'),
         "错误：文件不存在",
         {"code": 1004, "msg": "订单不存在"},
+        "ERROR:\nThe text `def f():\n    timeout = 1\n    pass\n    return` did not appear verbatim in a.py.",
+        "Sheet Q3 does not exist.\nAvailable sheets: Q1, Q2",
+        {"/srv/a.txt": {"result": "error", "reason": "File not found"}},
+        {"status": False, "message": "No such parcel"},
+        "convert: unable to open image 'a.png': No such file or directory",
+        "读取 notes 文件失败：路径不存在",
     ],
     "permission": [
         "bash: ./deploy.sh: Permission denied",
@@ -55,6 +61,10 @@ FAILURES = {
         {"error": "", "response": "{'title': 'Bad Request', 'status': 400, 'trace': 'a1'}"},
         {"detail": [{"type": "missing", "loc": ["body", "name"], "msg": "Field required"}]},
         "参数错误：日期格式不正确",
+        "Usage: resize.py <image> [width]",
+        "Malformed request",
+        "Parameter `path` is required for this command.",
+        "I encountered an error: 2 validation errors for Dial",
     ],
     "unknown_tool": [
         "Error: dail is not a valid tool, try one of [dial].",
@@ -90,6 +100,8 @@ FAILURES = {
         "ConnectionError('Connection aborted.')",
         "TypeError: fetch failed",
         "连接失败：网络不可达",
+        "telnet: lookup example.invalid: Name or service not known",
+        {"messages": "The host is unreachable"},
     ],
     "unavailable": [
         "busy",
@@ -118,6 +130,7 @@ FAILURES = {
         "{}': -c: line 1: unexpected EOF while looking for matching `''",
         "Your proposed edit has introduced new syntax error(s). Read this and retry.\n\nERRORS:\n- E999",
         'Error: near "FORM": syntax error',
+        "Step parsing failed on line 4 due to: IndentationError",
     ],
     "dependency": [
         traceback_of("ModuleNotFoundError: No module named 'yaml'"),
@@ -125,6 +138,9 @@ FAILURES = {
         "<returncode>127</returncode>\n<output>\n</output>",
         "'rg' is not recognized as an internal or external command,\noperable program or batch file.",
         "bash: jq: 未找到命令",
+        traceback_of("Starting\nVersion: 2\nImportError: no `f`").replace("\n    main()", ""),
+        "-\nModuleNotFoundError   Traceback (most recent call last)\nCell In[1], line 1\nModuleNotFoundError: yaml",
+        "src/a.ts:1:8 - error TS2307: Cannot find module 'left'",
     ],
     "test_failure": [
         "FAILED t.py::test_a - FileNotFoundError\n===== 1 failed, 3 passed in 0.12s =====",
@@ -138,6 +154,8 @@ FAILURES = {
         {"success": False, "reason": "insufficient funds"},
         "User declined the call.",
         "余额不足",
+        "Shop2 billing hook error: refunds are not allowed",
+        "❌ The seat is sold out",
     ],
     "other": [
         traceback_of("AttributeError: 'Job' object has no attribute 'timeout'"),
@@ -151,6 +169,10 @@ FAILURES = {
         json.dumps({"stdout": "x" * 100_000, "exit_code": 2}),
         '{"error": "it broke", "log": "cut sho',
         "Segmentation fault (core dumped)",
+        traceback_of("KeyError: 1") + "\nprinted earlier" * 9,
+        traceback_of("json.decoder.JSONDecodeError: Expecting value: line 1"),
+        "Step failed at line 'f(timeout)' due to: NameError: no timeout here",
+        {"success": "false"},
     ],
 }
 
@@ -216,6 +238,17 @@ SUCCESSES = [
     "Connected. The refund is approved.",
     "操作成功，错误数：0",
     "未找到相关结果",
+    "<returncode>1</returncode>\n<output>\n</output>\nYou have 9 steps left.",
+    "usage: resize.py [-h] image\n\noptions:\n  -h  show this help",
+    "Usage: 42% of 10 GB",
+    "❌ lint\n✅ tests",
+    "\n    error: str | None\n    code: int",
+    "Mean squared error: 0.25 on the test set",
+    {"name": "dark mode", "status": False},
+    {"last_build": {"status": "failed"}},
+    {"/srv/a.log": {"content": "Error: disk full"}},
+    "本次没有失败。",
+    "同步失败：0",
 ]
 
 
