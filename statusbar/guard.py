@@ -23,6 +23,8 @@ Parameter = inspect.Parameter
 def guarded(
     ledger: Ledger, function: Callable[..., Any], name: str | None, dispatcher: bool | None
 ) -> Callable[..., Any]:
+    if not callable(function) and hasattr(function, "call_tool"):
+        raise TypeError("guard takes a function; to guard the tools of an MCP client, use bar.wrap(client)")
     if not callable(function):
         raise TypeError(f"guard takes a function, not {type(function).__name__}; a tool's name goes in name=")
     inner = function.func if isinstance(function, partial) else function

@@ -6,7 +6,7 @@ from typing import Any
 from statusbar.ledger.ledger import Ledger
 
 # The package that a client's class comes from, and our module with its `wrap(client, ledger)`.
-_MODULES = {"openai": "openai", "anthropic": "anthropic", "google.genai": "gemini"}
+_MODULES = {"openai": "openai", "anthropic": "anthropic", "google.genai": "gemini", "mcp": "mcp"}
 
 
 def wrap_client(client: Any, ledger: Ledger) -> Any:

@@ -38,7 +38,9 @@ class Gate:
     A second entry through the same gate is a retry, and is charged again.
     """
 
-    def __init__(self, ledger: Ledger, defaults: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, ledger: Ledger, defaults: Mapping[str, Any] | None = None, *, exact: bool = False) -> None:
+        """`exact` says that the caller binds `ledger.latest` round each call, so no other conversation is sought."""
+        self._exact = exact
         self._ledger = ledger
         self._defaults = defaults
         ledger.services.has_guard = True
@@ -125,7 +127,7 @@ class Gate:
         if name is None and own and own.name is not None:
             own = directory.named(own.name, own.history.dialect)  # it may have been forgotten since
         try:
-            call = directory.open_calls.take(note, own, current_requester(), only_own=name is not None)
+            call = directory.open_calls.take(note, own, current_requester(), only_own=self._exact or name is not None)
         except Ambiguous:
             reason = "this call is open in several conversations; name each with bar.conversation(id)"
             return partial(turn_away, ledger.services, note, None, reason)

@@ -1,0 +1,13 @@
+"""Saying which extra to install."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Goes round an integration's imports."""
+    try:
+        yield
+    except ImportError as error:
+        raise ImportError(f"This needs the {extra} extra: pip install 'agent-statusbar[{extra}]' ({error})") from error

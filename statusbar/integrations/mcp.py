@@ -1,0 +1,76 @@
+"""An MCP `Client` or `ClientSession` whose tool calls pass the gate. Reach it through `bar.wrap`."""
+
+from functools import partial
+from typing import Any
+
+from statusbar.integrations.extras import needing_extra
+from statusbar.integrations.pauses import Pauses
+from statusbar.integrations.recast import mixed
+from statusbar.ledger.gate import Gate
+from statusbar.ledger.ledger import Ledger
+from statusbar.tracker.refusals import Refusal
+from statusbar.tracker.rules import signature_of
+
+with needing_extra("mcp"):
+    from mcp import Client, ClientSession
+    from mcp.types import CallToolResult, InputRequiredResult, TextContent
+
+__all__: list[str] = []
+
+
+class _Guard:
+    def __init__(self, ledger: Ledger) -> None:
+        self._rules, self._gate, self._pauses = ledger.services.rules, Gate(ledger), Pauses()
+
+    def around(self, original: Any) -> Any:
+        mixin = _GuardedClient if isinstance(original, Client) else _GuardedCalls
+        return mixed(original, mixin, _unguarded=original, _guard=self)
+
+    async def call(self, original: Any, name: str, arguments: Any, *args: Any, **kwargs: Any) -> Any:
+        # The original's own rounds of input and its resends stay inside this one admission.
+        send = partial(original.call_tool, name, arguments, *args, **kwargs)
+        signature, state = signature_of(name, arguments or {}), kwargs.get("request_state")
+        answers = state is not None or kwargs.get("input_responses") is not None
+        if answers and self._pauses.take((signature, state)):
+            result = await send()
+        else:
+            result = await self._gate.acall(name, arguments, send)
+        if isinstance(result, Refusal):
+            return CallToolResult(content=[TextContent(type="text", text=str(result))], is_error=True)
+        if isinstance(result, InputRequiredResult):
+            self._pauses.add((signature, result.request_state))
+        return self._marked(name, result) if isinstance(result, CallToolResult) and result.is_error else result
+
+    def _marked(self, name: str, result: CallToolResult) -> CallToolResult:
+        """Most loops pass on a result's text and drop its flag, so the text has to show the failure too."""
+        content = list(result.content)
+        texts = [(index, block) for index, block in enumerate(content) if isinstance(block, TextContent)]
+        if self._rules.error(name, "\n".join(block.text for _, block in texts)):
+            return result
+        if texts:
+            index, block = texts[0]
+            content[index] = block.model_copy(update={"text": f"Error: {block.text}"})
+        else:
+            content.append(TextContent(type="text", text="Error: the tool failed."))
+        return result.model_copy(update={"content": content})
+
+
+class _GuardedCalls:
+    _unguarded: Any
+    _guard: _Guard
+
+    async def call_tool(self, name: str, arguments: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return await self._guard.call(self._unguarded, name, arguments, *args, **kwargs)
+
+
+class _GuardedClient(_GuardedCalls):
+    @property
+    def session(self) -> Any:
+        return self._guard.around(self._unguarded.session)
+
+
+def wrap(client: Any, ledger: Ledger) -> Any:
+    if not isinstance(client, Client | ClientSession):
+        raise TypeError(f"wrap an MCP Client or ClientSession, not {type(client).__name__}")
+    # The newer bar takes the older one's place.
+    return _Guard(ledger).around(client._unguarded if isinstance(client, _GuardedCalls) else client)

@@ -1,0 +1,318 @@
+"""LangChain's real agent loop and `ChatOpenAI`, against a scripted model."""
+
+import asyncio
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelRetryMiddleware,
+    SummarizationMiddleware,
+    TodoListMiddleware,
+    ToolRetryMiddleware,
+    wrap_model_call,
+    wrap_tool_call,
+)
+from langchain.tools import BaseTool, ToolException, ToolRuntime, tool
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
+
+from statusbar import Quota, QuotaExceeded, StatusBar
+from statusbar.integrations.langchain import StatusBarMiddleware
+from tests.support.agents import ACME, TODOS, bare_phone, dialling, numbered_dials, playing, three_a_merchant
+from tests.support.chat import Scripted, answer, last_bar
+from tests.support.providers import each_extends_the_last
+
+ASK = {"messages": [{"role": "user", "content": "Get my refund."}]}
+either_order = pytest.mark.parametrize("order", [list, lambda pair: pair[::-1]], ids=["bar first", "bar last"])
+
+
+def chat(model):
+    transport = httpx2.MockTransport(model.handle)
+    clients = {
+        "http_client": httpx2.Client(transport=transport),
+        "http_async_client": httpx2.AsyncClient(transport=transport),
+    }
+    return ChatOpenAI(model="scripted", api_key="test", base_url="http://model.test/v1", max_retries=0, **clients)
+
+
+def agent_of(model, tools, *middleware, saved=True):
+    return create_agent(chat(model), tools, middleware=middleware, checkpointer=InMemorySaver() if saved else None)
+
+
+def ours(**settings):
+    return StatusBarMiddleware(three_a_merchant(**settings))
+
+
+def thread(id="ann"):
+    return {"configurable": {"thread_id": id}}
+
+
+def decide(*kinds):
+    return Command(resume={"decisions": [{"type": kind} for kind in kinds]})
+
+
+@pytest.mark.parametrize("how", ["invoke", "ainvoke", "stream", "astream"])
+@pytest.mark.parametrize("saved", [True, False], ids=["thread", "no thread"])
+async def test_three_dials_run_and_only_the_model_sees_bars(how, saved):
+    model, (dial, dialled) = dialling(5), bare_phone()
+    agent, config = agent_of(model, [dial], ours(), saved=saved), thread() if saved else None
+    modes = {"stream_mode": ["messages", "values"]}
+    if how == "stream":
+        state = list(agent.stream(ASK, config, **modes))[-1][1]
+    elif how == "astream":
+        state = [event async for event in agent.astream(ASK, config, **modes)][-1][1]
+    else:
+        state = agent.invoke(ASK, config) if how == "invoke" else await agent.ainvoke(ASK, config)
+    assert dialled == ["Acme"] * 3
+    assert bool(model.requests[0].get("stream")) == ("stream" in how)
+    assert "3/3" in last_bar(model.requests[3])
+    assert "Not run" in state["messages"][-2].content
+    assert "agent_status" not in repr(state)
+    assert each_extends_the_last([request["messages"] for request in model.requests])
+
+
+@pytest.mark.parametrize("how", ["invoke", "ainvoke"])
+async def test_the_first_calls_of_a_batch_win(how):
+    dial, dialled = bare_phone()
+    agent = agent_of(playing(numbered_dials(8)), [dial], ours(), saved=False)
+    agent.invoke(ASK) if how == "invoke" else await agent.ainvoke(ASK)
+    assert sorted(note for _, note in dialled) == [1, 2, 3]
+
+
+async def test_users_with_no_thread_and_the_same_words_do_not_mix():
+    dial, dialled = bare_phone()
+    agent = agent_of(dialling(4), [dial], ours(), saved=False)
+    states = await asyncio.gather(*(agent.ainvoke(ASK) for _ in range(5)))
+    with ThreadPoolExecutor(5) as pool:
+        states += pool.map(agent.invoke, [ASK] * 5)
+    assert len(dialled) == 30
+    assert {tuple(message.content[:4] for message in state["messages"][2::2]) for state in states} == {
+        ("busy", "busy", "busy", "Not ")
+    }
+
+
+def test_a_history_passed_back_keeps_its_counts_and_bars():
+    model, (dial, dialled) = dialling(2), bare_phone()
+    agent = agent_of(model, [dial], ours(), saved=False)
+    agent.invoke({"messages": [*agent.invoke(ASK)["messages"], HumanMessage("Again.")]})
+    assert len(dialled) == 3
+    assert each_extends_the_last([request["messages"] for request in model.requests])
+
+
+def test_the_thread_is_the_conversation_unless_one_is_named():
+    bar, (dial, dialled) = three_a_merchant(), bare_phone()
+    agent = agent_of(dialling(2), [dial], StatusBarMiddleware(bar))
+    for id in ("ann", "ann", "bob"):
+        agent.invoke(ASK, thread(id))
+    assert len(dialled) == 5
+    with bar.conversation("ann"):
+        agent.invoke(ASK, thread("cy"))
+    assert len(dialled) == 5
+
+
+@either_order
+@pytest.mark.parametrize("how", ["invoke", "ainvoke"])
+async def test_retries_stop_at_the_quota(order, how):
+    model, (dial, dialled) = dialling(3), bare_phone(ConnectionError("line down"))
+    agent = agent_of(model, [dial], *order([ours(), ToolRetryMiddleware(max_retries=1, initial_delay=0)]))
+    agent.invoke(ASK, thread()) if how == "invoke" else await agent.ainvoke(ASK, thread())
+    assert len(dialled) == 3
+    assert "2/3" in last_bar(model.requests[1])
+    assert "3/3" in last_bar(model.requests[2])
+
+
+@either_order
+def test_a_retried_model_request_spends_nothing(order):
+    model, (dial, dialled) = playing([ACME], [ACME]), bare_phone()
+    script, failures = model.script, iter([False, True])
+    model.script = lambda request: httpx2.Response(500) if next(failures, False) else script(request)
+    agent_of(model, [dial], *order([ours(), ModelRetryMiddleware(initial_delay=0)]), saved=False).invoke(ASK)
+    assert model.requests[1] == model.requests[2]
+    assert len(dialled) == 2
+    assert "2/3" in last_bar(model.requests[-1])
+
+
+@either_order
+def test_a_rejected_call_costs_nothing_and_holds_no_room(order):
+    model, (dial, dialled) = playing(numbered_dials(5)), bare_phone()
+    agent = agent_of(model, [dial], *order([ours(), HumanInTheLoopMiddleware({"dial": True})]))
+    agent.invoke(ASK, thread())
+    agent.invoke(decide("reject", *["approve"] * 4), thread())
+    assert sorted(note for _, note in dialled) == [2, 3, 4]
+    assert "3/3" in last_bar(model.requests[-1])
+
+
+@either_order
+def test_calls_approved_one_by_one(order):
+    model, (dial, dialled) = playing(numbered_dials(4)), bare_phone()
+    review = HumanInTheLoopMiddleware({"dial": True}, interrupt_mode="per_call")
+    agent = agent_of(model, [dial], *order([ours(), review]))
+    waiting = agent.invoke(ASK, thread())["__interrupt__"]
+    answers = {one.id: {"type": "reject" if one.value["args"]["note"] == 1 else "approve"} for one in waiting}
+    agent.invoke(Command(resume=answers), thread())
+    assert sorted(note for _, note in dialled) == [2, 3, 4]
+    assert "3/3" in last_bar(model.requests[-1])
+
+
+@either_order
+def test_a_reviewers_edit_is_charged_as_edited(order):
+    def look(query: str) -> str:
+        """Look something up."""
+        return "found"
+
+    dial, dialled = bare_phone()
+    model = playing([ACME] * 3, [("look", {"query": "Acme"})])
+    agent = agent_of(model, [dial, look], *order([ours(), HumanInTheLoopMiddleware({"look": True})]))
+    agent.invoke(ASK, thread())
+    edit = {"type": "edit", "edited_action": {"name": "dial", "args": ACME[1]}}
+    state = agent.invoke(Command(resume={"decisions": [edit]}), thread())
+    assert len(dialled) == 3
+    assert "Not run" in state["messages"][-2].content
+
+
+def test_a_tool_that_interrupts_is_charged_once():
+    dialled = []
+
+    def dial(merchant: str) -> str:
+        """Phone a merchant."""
+        dialled.append(interrupt("May I?"))
+        return "connected"
+
+    bar = StatusBar([Quota("dial", 3, refund_failures=True)])
+    agent = agent_of(dialling(5), [dial], StatusBarMiddleware(bar))
+    state = agent.invoke(ASK, thread())
+    while "__interrupt__" in state:
+        state = agent.invoke(Command(resume="yes"), thread())
+    assert len(dialled) == 3
+
+
+def test_counts_and_todos_outlive_a_summary():
+    model, (dial, dialled) = playing([TODOS], *[[ACME]] * 6), bare_phone()
+    summariser = Scripted(lambda request: answer("Some calls were made."))
+    summarise = SummarizationMiddleware(chat(summariser), trigger=("messages", 6), keep=("messages", 2))
+    agent_of(model, [dial], ours(), summarise).invoke(ASK, thread())
+    assert len(dialled) == 3
+    assert summariser.requests
+    assert "agent_status" not in json.dumps(summariser.requests)
+    assert "write_todos" not in json.dumps([message.get("tool_calls") for message in model.requests[-1]["messages"]])
+    assert "3/3" in last_bar(model.requests[-1])
+    assert "refund from Acme" in last_bar(model.requests[-1])
+
+
+@either_order
+def test_langchains_own_todo_tool_is_kept_and_read(order):
+    model = playing([TODOS])
+    state = agent_of(model, [], *order([ours(), TodoListMiddleware()])).invoke(ASK, thread())
+    assert state["todos"] == TODOS[1]["todos"]
+    assert len(model.requests[0]["tools"]) == 1
+    assert "refund from Acme" in last_bar(model.requests[-1])
+
+
+def test_the_todo_tool_answers_a_bad_list_and_can_be_left_out():
+    model = playing([("write_todos", {"todos": 7})])
+    assert "Expected" in agent_of(model, [], ours()).invoke(ASK, thread())["messages"][2].content
+    agent_of(model, [], ours(todo_tools=())).invoke(ASK, thread())
+    assert "tools" not in model.requests[-1]
+
+
+@either_order
+def test_a_moving_cache_marker_is_kept_and_moves_no_bar(order):
+    @wrap_model_call
+    def mark_last(request, handler):
+        *earlier, last = request.messages
+        content = [{"type": "text", "text": last.text, "cache_control": {"type": "ephemeral"}}]
+        return handler(request.override(messages=[*earlier, last.model_copy(update={"content": content})]))
+
+    seen = []
+
+    @wrap_model_call
+    def watch(request, handler):
+        seen.append(request.messages)
+        return handler(request)
+
+    agent_of(dialling(3), [bare_phone()[0]], *order([ours(), mark_last]), watch).invoke(ASK, thread())
+    assert all("cache_control" in messages[-1].content[-1] for messages in seen)
+    assert "3/3" in seen[-1][-1].text
+    assert each_extends_the_last([[message.text for message in messages] for messages in seen])
+
+
+def test_provider_parts_and_fields_survive_and_the_error_status_is_read():
+    image = {"type": "image", "base64": "aGk=", "mime_type": "image/png"}
+    thought = AIMessage(
+        [{"type": "thinking", "thinking": "Hm.", "signature": "s"}],
+        tool_calls=[{"id": "1", "name": "dial", "args": ACME[1]}],
+        additional_kwargs={"thought_signature": "t"},
+    )
+    result = ToolMessage(["<agent_status>", image], tool_call_id="1", status="error", artifact={"kept": True})
+    seen = []
+
+    @wrap_model_call
+    def model(request, handler):
+        seen.extend(request.messages)
+        return AIMessage("Done.")
+
+    agent_of(playing(), [], ours(), model).invoke({"messages": [HumanMessage("Go."), thought, result]}, thread())
+    assert seen[1] == thought
+    assert seen[2].model_dump(exclude={"content"}) == result.model_dump(exclude={"content"})
+    assert seen[2].content[:2] == [{"type": "text", "text": "&lt;agent_status>"}, image]
+    assert "error" in seen[2].content[2]["text"]
+
+
+def test_a_tool_keeps_its_state_its_injected_arguments_and_its_error_handling():
+    class Counter(BaseTool):
+        name: str = "count"
+        description: str = "Count."
+        total: int = 0
+        handle_tool_error: bool = True
+
+        def _run(self) -> str:
+            self.total += 1
+            raise ToolException("nobody home")
+
+    @tool
+    def dial(merchant: str, runtime: ToolRuntime) -> str:
+        """Phone a merchant."""
+        return f"{len(runtime.state['messages'])} messages"
+
+    counter, model = Counter(), playing([ACME], [("count", {})])
+    state = agent_of(model, [counter, dial], ours()).invoke(ASK, thread())
+    assert (counter.total, state["messages"][2].content) == (1, "2 messages")
+    assert "1/3" in last_bar(model.requests[1])
+    assert "error" in last_bar(model.requests[2])
+
+
+def test_a_tool_supplied_by_a_later_middleware_is_guarded():
+    dial, dialled = bare_phone()
+
+    @wrap_tool_call
+    def supply(request, handler):
+        return handler(request.override(tool=tool(dial)))
+
+    agent_of(dialling(5), [], ours(), supply).invoke(ASK, thread())
+    assert len(dialled) == 3
+
+
+def test_a_function_that_is_guarded_as_well_is_charged_once():
+    bar, (dial, dialled) = three_a_merchant(), bare_phone()
+    agent_of(dialling(5), [bar.guard(dial)], StatusBarMiddleware(bar), saved=False).invoke(ASK)
+    assert len(dialled) == 3
+
+
+def test_the_bar_can_have_a_message_of_its_own():
+    model = playing([ACME], [ACME])
+    state = agent_of(model, [bare_phone()[0]], ours(placement="message")).invoke(ASK, thread())
+    assert [message["role"] for message in model.requests[-1]["messages"][-2:]] == ["tool", "user"]
+    assert "2/3" in last_bar(model.requests[-1])
+    assert len(state["messages"]) == 6
+
+
+def test_a_quota_can_end_the_run():
+    middleware = StatusBarMiddleware(StatusBar([Quota("dial", 1, on_limit="raise")]))
+    with pytest.raises(QuotaExceeded):
+        agent_of(dialling(2), [bare_phone()[0]], middleware).invoke(ASK, thread())

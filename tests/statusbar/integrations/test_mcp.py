@@ -1,0 +1,138 @@
+"""Real MCP servers, over stdio and in process. The models are scripted."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from mcp import Client, ClientSession, StdioServerParameters
+from mcp.client.stdio import stdio_client
+
+from statusbar import Quota, QuotaExceeded, StatusBar
+from tests.support import phone_server
+from tests.support.agents import ACME, PHONE_SERVER, three_a_merchant
+from tests.support.apis import bars_in
+from tests.support.chat import body, last_bar, step, user
+from tests.support.docs import ROOT
+from tests.support.providers import GeminiProvider, each_extends_the_last
+
+
+@pytest.fixture
+def server():
+    phone_server.dialled.clear()
+    return phone_server.server
+
+
+async def test_a_session_over_stdio():
+    async with (
+        stdio_client(StdioServerParameters(**PHONE_SERVER)) as streams,
+        three_a_merchant().wrap(ClientSession(*streams)) as session,
+    ):
+        await session.initialize()
+        results = await asyncio.gather(*(session.call_tool(*ACME) for _ in range(5)))
+        reached = await session.call_tool("dials")
+    assert isinstance(session, ClientSession)
+    assert reached.structured_content == {"result": 3}
+    assert [result.structured_content for result in results] == [{"line": "ringing"}] * 3 + [None] * 2
+    assert [result.is_error for result in results] == [False] * 3 + [True] * 2
+    assert "limit of 3" in results[-1].content[0].text
+
+
+async def test_a_client_and_its_session_share_the_quota_and_the_original_is_untouched(server):
+    async with Client(server) as original:
+        client = three_a_merchant().wrap(original)
+        assert isinstance(client, Client)
+        for caller in (client, client.session) * 2:
+            await caller.call_tool(name="dial", arguments=ACME[1])
+        assert len(phone_server.dialled) == 3
+        assert await original.call_tool(*ACME) == await client.call_tool("dial", {"merchant": "Bolt"})
+        assert await client.list_tools() == await original.list_tools()
+
+
+async def test_conversations_have_their_own_counts(server):
+    bar = three_a_merchant()
+    async with bar.wrap(bar.wrap(Client(server))) as client:
+        for name in ["ann", "bob"] * 4:
+            with bar.conversation(name):
+                await client.call_tool(*ACME)
+    assert len(phone_server.dialled) == 6
+
+
+async def test_a_call_of_several_rounds_counts_once(server):
+    async with StatusBar([Quota("hold", 2)]).wrap(Client(server)) as client:
+        assert not (await client.call_tool("hold")).is_error
+        waiting = await client.session.call_tool("hold", allow_input_required=True)
+        assert not (await client.session.call_tool("hold", request_state=waiting.request_state)).is_error
+        replayed = await client.session.call_tool("hold", request_state=waiting.request_state)
+        assert "Not run" in replayed.content[0].text
+
+
+async def test_the_error_flag_gives_a_hint_and_a_refund_in_a_loop_that_keeps_only_text(server):
+    bar = StatusBar([Quota("fax", 1, refund_failures=True)])
+    async with bar.wrap(Client(server)) as client:
+        results = [await client.call_tool("fax", ACME[1]) for _ in range(2)]
+    assert [(result.is_error, result.content[0].text) for result in results] == [(True, "Error: Out of paper")] * 2
+    assert "error" in last_bar(bar.project(body([user(), *step("fax", results[0].content[0].text)])))
+
+
+async def test_a_quota_can_raise(server):
+    async with StatusBar([Quota("dial", 0, on_limit="raise")]).wrap(Client(server)) as client:
+        with pytest.raises(QuotaExceeded):
+            await client.call_tool(*ACME)
+
+
+def test_guard_points_at_wrap(server):
+    with pytest.raises(TypeError, match=r"bar\.wrap\(client\)"):
+        StatusBar().guard(Client(server))
+
+
+async def test_gemini_calls_the_session_by_itself(server):
+    bar, model = three_a_merchant(), GeminiProvider(*[[ACME]] * 4, [("fax", ACME[1])])
+    gemini = bar.wrap(model.client())
+    async with bar.wrap(Client(server)) as client:
+        await gemini.aio.models.generate_content(model="scripted", contents="Go.", config={"tools": [client.session]})
+    assert len(phone_server.dialled) == 3
+    assert each_extends_the_last(model.contexts)
+    assert "3/3" in bars_in(model.contexts[3])[-1]
+    assert "error" in bars_in(model.contexts[5])[-1]
+    assert StatusBar([Quota("dial", 3)]).state(model.requests[-1], "gemini").calls == {"dial": 3, "fax": 1}
+
+
+class Calculating(BaseHTTPRequestHandler):
+    """A scripted Gemini that takes each number from the last result."""
+
+    def do_POST(self):
+        contents = json.loads(self.rfile.read(int(self.headers["content-length"])))["contents"]
+        self.server.contents = contents
+        if len(contents) == 1:
+            part = {"functionCall": {"name": "add", "args": {"a": 10, "b": 20}}}
+        else:
+            result = contents[-1]["parts"][0]["functionResponse"]["response"]["result"]
+            value = (result.get("structuredContent") or result["structured_content"])["result"]
+            multiply = {"functionCall": {"name": "multiply", "args": {"a": value, "b": 5}}}
+            part = multiply if len(contents) == 3 else {"text": f"The answer is {value:g}."}
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps({"candidates": [{"content": {"role": "model", "parts": [part]}}]}).encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+def test_the_gemini_example():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Calculating) as gemini:
+        threading.Thread(target=gemini.serve_forever, daemon=True).start()
+        environment = {key: value for key, value in os.environ.items() if not key.startswith(("GOOGLE_", "GEMINI_"))}
+        environment |= {
+            "GOOGLE_GEMINI_BASE_URL": f"http://127.0.0.1:{gemini.server_port}",
+            "GEMINI_API_KEY": "scripted",
+        }
+        command = [sys.executable, ROOT / "examples/gemini_mcp/agent.py"]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+        gemini.shutdown()
+    assert done.stdout.splitlines() == ["admitted: add", "admitted: multiply", "The answer is 150."], done.stderr
+    assert "2/5" in bars_in(gemini.contents)[-1]

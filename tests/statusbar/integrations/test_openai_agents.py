@@ -1,0 +1,212 @@
+"""The Agents SDK's real run loop and OpenAI model classes, against a scripted model."""
+
+import asyncio
+import json
+
+import pytest
+from agents import (
+    Agent,
+    OpenAIChatCompletionsModel,
+    OpenAIResponsesCompactionSession,
+    OpenAIResponsesModel,
+    RunConfig,
+    Runner,
+    RunState,
+    SQLiteSession,
+    function_tool,
+)
+from agents.mcp import MCPServerStdio
+from pydantic import BaseModel
+
+from statusbar.integrations.openai_agents import StatusBarRunner
+from tests.support.agents import (
+    ACME,
+    PHONE_SERVER,
+    TODOS,
+    Compacting,
+    bare_phone,
+    dialling,
+    numbered_dials,
+    three_a_merchant,
+)
+from tests.support.apis import bars_in
+from tests.support.chat import last_bar
+from tests.support.providers import ResponsesProvider, each_extends_the_last
+
+ASK = "Get my refund."
+
+
+def agent_of(model, *tools, name="caller", **options):
+    if isinstance(model, ResponsesProvider):
+        model = OpenAIResponsesModel("scripted", model.client(True))
+    else:
+        model = OpenAIChatCompletionsModel("scripted", model.async_client())
+    return Agent(name, model=model, tools=list(tools), **options)
+
+
+def phone(reply="busy", **options):
+    dial, dialled = bare_phone(reply)
+    return function_tool(dial, strict_mode=False, **options), dialled
+
+
+def ours(**settings):
+    return StatusBarRunner(three_a_merchant(**settings))
+
+
+async def streamed(runner, *args, **options):
+    result = runner.run_streamed(*args, **options)
+    async for _ in result.stream_events():
+        pass
+    return result
+
+
+@pytest.mark.parametrize("how", ["run", "run_sync", "run_streamed"])
+@pytest.mark.parametrize("api", ["responses", "chat"])
+def test_three_dials_run_and_only_the_model_sees_bars(how, api):
+    model = ResponsesProvider(*[[ACME]] * 5) if api == "responses" else dialling(5)
+    (dial, dialled), runner, session = phone(), ours(), SQLiteSession("ann")
+    agent = agent_of(model, dial)
+    if how == "run_sync":
+        result = runner.run_sync(agent, ASK, session=session)
+    else:
+        result = asyncio.run(
+            (runner.run if how == "run" else lambda *a, **k: streamed(runner, *a, **k))(agent, ASK, session=session)
+        )
+    sent = [request.get("input") or request["messages"] for request in model.requests]
+    assert dialled == ["Acme"] * 3
+    assert "3/3" in bars_in(sent[3])[-1]
+    assert each_extends_the_last(sent)
+    stored = json.dumps([result.to_input_list(), asyncio.run(session.get_items())])
+    assert "Not run" in stored
+    assert "agent_status" not in stored
+    assert result.last_agent is agent
+    assert agent.tools == [dial]
+
+
+async def test_the_plain_runner_is_unchanged():
+    model, (dial, dialled) = dialling(4), phone()
+    agent = agent_of(model, dial)
+    await ours().run(agent, ASK)
+    await Runner.run(agent, ASK)
+    assert len(dialled) == 7
+    assert "agent_status" not in json.dumps(model.requests[-1])
+    assert len(model.requests[-1]["tools"]) == 1
+
+
+async def test_the_first_calls_of_a_batch_win(tmp_path):
+    dial, dialled = phone()
+    runner = ours(store=f"sqlite:///{tmp_path}/state.db")
+    await streamed(runner, agent_of(ResponsesProvider(numbered_dials(8)), dial), ASK)
+    assert sorted(note for _, note in dialled) == [1, 2, 3]
+
+
+async def test_users_with_no_session_and_the_same_words_do_not_mix():
+    (dial, dialled), runner = phone(), ours()
+    agent = agent_of(dialling(4), dial)
+    results = await asyncio.gather(*(runner.run(agent, ASK) for _ in range(5)))
+    assert len(dialled) == 15
+    await runner.run(agent, [*results[0].to_input_list(), {"role": "user", "content": "Again."}])
+    assert len(dialled) == 15
+
+
+async def test_the_session_is_the_conversation_unless_one_is_named():
+    bar, (dial, dialled) = three_a_merchant(), phone()
+    agent, runner = agent_of(dialling(2), dial), StatusBarRunner(bar)
+    for id in ("ann", "ann", "bob"):
+        await runner.run(agent, ASK, session=SQLiteSession(id))
+    with bar.conversation("ann"):
+        await runner.run(agent, ASK, session=SQLiteSession("cy"))
+    assert len(dialled) == 5
+
+
+@pytest.mark.parametrize("held", ["previous_response_id", "conversation_id"])
+async def test_history_held_by_the_server(held):
+    model, (dial, dialled), runner = ResponsesProvider([ACME], [ACME], "Later.", [ACME], [ACME]), phone(), ours()
+    agent = agent_of(model, dial)
+    options = {"conversation_id": "conv_9"} if held == "conversation_id" else {"auto_previous_response_id": True}
+    first = await runner.run(agent, ASK, **options)
+    await runner.run(agent, "Again.", **{held: options.get(held, first.last_response_id)})
+    assert len(dialled) == 3
+    assert [len(request["input"]) for request in model.requests] == [1] * 6
+    assert "3/3" in bars_in(model.requests[4])[-1]
+
+
+async def test_counts_and_todos_outlive_compaction():
+    model, (dial, dialled), runner = Compacting([TODOS], [ACME] * 3, "Later.", [ACME]), phone(), ours()
+    session = OpenAIResponsesCompactionSession(
+        "ann", SQLiteSession("ann"), client=model.client(True), should_trigger_compaction=lambda _: True
+    )
+    for ask in (ASK, "Again."):
+        await runner.run(agent_of(model, dial), ask, session=session)
+    compacted = model.requests[3]["input"]
+    assert [item.get("type") for item in compacted] == ["compaction", None]
+    assert "3/3" in bars_in(compacted)[-1]
+    assert "refund from Acme" in bars_in(compacted)[-1]
+    assert len(dialled) == 3
+
+
+@pytest.mark.parametrize("session", [True, False], ids=["session", "no session"])
+@pytest.mark.parametrize("saved", [True, False], ids=["through JSON", "in memory"])
+async def test_approvals(session, saved):
+    batch = [TODOS, *numbered_dials(4)]
+    model, (dial, dialled), runner = ResponsesProvider([ACME], batch), phone(needs_approval=True), ours()
+    agent, session = agent_of(model, dial), SQLiteSession("ann") if session else None
+    result = await runner.run(agent, ASK, session=session)
+    while result.interruptions:
+        state = await RunState.from_json(agent, result.to_state().to_json()) if saved else result.to_state()
+        for waiting in state.get_interruptions():
+            (state.reject if json.loads(waiting.arguments).get("note") == 1 else state.approve)(waiting)
+        result = await runner.run(agent, state, session=session)
+    assert set(dialled) == {"Acme", ("Acme", 2), ("Acme", 3)}
+    assert "3/3" in bars_in(model.requests[-1])[-1]
+    assert "refund from Acme" in bars_in(model.requests[-1])[-1]
+
+
+async def test_a_policy_for_approval_still_sees_checked_arguments():
+    async def only_bolt(context, arguments, call_id):
+        return arguments["merchant"] == "Bolt"
+
+    dial, dialled = phone(needs_approval=only_bolt)
+    model = ResponsesProvider(numbered_dials(1), [("dial", {"merchant": "Acme", "note": "2"})])
+    result = await ours().run(agent_of(model, dial), ASK)
+    assert dialled == [("Acme", 1)]
+    assert len(result.interruptions) == 1  # the SDK asks when validation would change an argument
+
+
+async def test_the_quota_follows_a_handoff_and_an_agent_used_as_a_tool():
+    dial, dialled = phone()
+    helper = agent_of(dialling(2), dial, name="helper")
+    model = ResponsesProvider([ACME], [("transfer_to_second", {})], [("ask", {"input": "Dial."})], [ACME])
+    second = agent_of(model, dial, helper.as_tool("ask", "Ask the helper."), name="second")
+    result = await ours().run(agent_of(model, dial, handoffs=[second]), ASK)
+    assert result.last_agent is second
+    assert len(dialled) == 3
+    assert "3/3" in bars_in(model.requests[3])[-1]
+
+
+@pytest.mark.parametrize(("formatter", "kind"), [(None, "other"), (lambda given: repr(given.error), "not_found")])
+async def test_an_exception_reaches_the_classifier(formatter, kind):
+    model, (dial, _) = dialling(1), phone(FileNotFoundError("No such file or directory: 'numbers.txt'"))
+    await ours().run(agent_of(model, dial), ASK, run_config=RunConfig(tool_error_formatter=formatter))
+    assert f"error {kind}" in last_bar(model.requests[-1])
+
+
+async def test_a_refusal_gets_past_an_output_schema():
+    class Outcome(BaseModel):
+        line: str
+
+    @function_tool(output_type=Outcome)
+    def dial(merchant: str) -> Outcome:
+        return Outcome(line="open")
+
+    model = ResponsesProvider(*[[ACME]] * 4)
+    await ours().run(agent_of(model, dial), ASK)
+    assert "Not run" in model.requests[-1]["input"][-1]["output"]
+
+
+async def test_the_tools_of_an_mcp_server_are_guarded():
+    model = dialling(5)
+    async with MCPServerStdio(PHONE_SERVER, client_session_timeout_seconds=60) as server:
+        await ours().run(agent_of(model, mcp_servers=[server]), ASK)
+        assert (await server.call_tool("dials", {})).structured_content == {"result": 3}
+    assert "3/3" in last_bar(model.requests[3])
