@@ -23,10 +23,11 @@ _TEXT_FIELDS = ("text", "title", "context", "content", "source")
 
 
 def _last_result(content: Any) -> int | None:
-    if isinstance(content, list):
-        for index in range(len(content) - 1, -1, -1):
-            if isinstance(content[index], dict) and content[index].get("type") == "tool_result":
-                return index
+    index = len(content) if isinstance(content, list) else 0
+    while index:  # quicker than a range, and this runs for every bar of every request
+        index -= 1
+        if isinstance(content[index], dict) and content[index].get("type") == "tool_result":
+            return index
     return None
 
 

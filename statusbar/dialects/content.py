@@ -74,7 +74,7 @@ def with_field(message: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
 
 
 def attach_to_content(content: Any, bar: str, text_type: str | None = "text") -> Any:
-    if not isinstance(content, list | tuple):
+    if not isinstance(content, list):
         return append_bar(content or "", bar)
     # Inside the last text part, the bar reads the same when a caller turns a string into a part to mark it for caching.
     if content and _is_text(content[-1], text_type):

@@ -37,10 +37,11 @@ def _response_key(part: Any) -> str | None:
 
 
 def _last_response(parts: Any) -> tuple[int, str] | None:
-    if isinstance(parts, list):
-        for index in range(len(parts) - 1, -1, -1):
-            if key := _response_key(parts[index]):
-                return index, key
+    index = len(parts) if isinstance(parts, list) else 0
+    while index:
+        index -= 1
+        if key := _response_key(parts[index]):
+            return index, key
     return None
 
 

@@ -110,7 +110,7 @@ class Conversation(ABC):
         if not items[index].carries and self.services.settings.placement != "message":
             return False
         # The results of calls made by the model's own code go to that code, which may parse them.
-        while index >= 0 and items[index].role != "model" and (items[index].role != "user" or items[index].results):
+        while index > 0 and items[index].role != "model" and (items[index].role != "user" or items[index].results):
             index -= 1
         while index >= 0 and items[index].role in ("model", "other"):
             if not items[index].carries:
@@ -126,7 +126,7 @@ class Conversation(ABC):
                 self.books.answer(call, self.services.rules.note(call), result)
 
     def _waiting_call(self, result: Result, end: int) -> Call | None:
-        for item in reversed(self.history.items[max(end - _LONGEST_WAIT, 0) : end + 1]):
+        for item in self.history.items[max(end - _LONGEST_WAIT, 0) : end + 1][::-1]:
             if any(other.call_id == result.call_id and other is not result for other in item.results):
                 break
             for call in item.calls:

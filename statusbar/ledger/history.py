@@ -15,12 +15,15 @@ class Unseen(NamedTuple):
 
     parent: str
     place: str = ""  # where those turns end, if a named conversation's journal knows
+    carries: bool = True  # whether the results of the last of them may carry a bar
 
 
 def read_message(dialect: Dialect, message: Any) -> tuple[Item, bool]:
     """The message's item, which is the same with or without a bar, and whether our tag is in it."""
+    if isinstance(message, Unseen):
+        return Item("other", message.parent + message.place, carries=message.carries), False
     if type(message) is not dict:
-        return Item("other", "".join(message) if isinstance(message, Unseen) else ""), False
+        return Item("other"), False
     if dialect.edit_text(message, defuse) is message:
         return dialect.read(message), False
     bare, bar = dialect.detach(message)

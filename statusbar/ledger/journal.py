@@ -20,6 +20,7 @@ class HeldReply:
     calls: list[Note]
     extends: str  # the end of the request that it answered
     place: str  # its own end
+    carries: bool = True  # whether its results may carry a bar
 
 
 @dataclass(slots=True)

@@ -67,7 +67,7 @@ class NamedConversation(Conversation):
         # A provider's conversation keeps its id as it grows, and another worker may have served it since.
         if held and (stored is None or stored.extends == self._ends(held)[0]):
             return held.messages()
-        return [Unseen(parent, stored.place if stored else "")]
+        return [Unseen(parent, stored.place, stored.carries) if stored else Unseen(parent)]
 
     def _ends(self, held: Held) -> tuple[str, str]:
         """The places where the request and its reply end."""
@@ -123,7 +123,8 @@ class NamedConversation(Conversation):
         super().replied(reply, notes, held)
         if not reply.held_as:
             return
-        stored = HeldReply(list(notes), *self._ends(held))
+        carries = all(self.history.dialect.read(message).carries for message in reply.messages)
+        stored = HeldReply(list(notes), *self._ends(held), carries)
         try:
             self._commit(lambda: Step(held={digest(parent): stored for parent in reply.held_as}))
         except StoreError as error:

@@ -1,5 +1,6 @@
 """Histories that the provider holds, through the real SDK against a scripted Responses server."""
 
+import asyncio
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -257,3 +258,32 @@ def test_a_loop_that_posts_its_own_json_is_limited_once_it_has_a_name(provider):
         request = {"model": "m", "input": worker.run(response), "previous_response_id": response.id}
     assert len(worker.dialled) == 3 and isinstance(request["input"][0]["output"], Refusal)
     assert "3/3" in "".join(bars_in(provider.contexts[-1]))
+
+
+async def test_concurrent_chains_that_make_the_same_calls_do_not_mix():
+    provider, bar = ResponsesProvider(*[[DIAL]] * 30), StatusBar([Quota("dial", 3, per="merchant")])
+    client, (dial, _) = bar.wrap(provider.client(True)), typed_phone(bar)
+
+    async def chain():
+        response, ran = await client.responses.create(model="m", input="Get my refund."), 0
+        for _ in range(5):
+            await asyncio.sleep(0)
+            output = {"type": "function_call_output", "call_id": response.output[-1].call_id, "output": dial("Acme")}
+            ran += not isinstance(output["output"], Refusal)
+            response = await client.responses.create(model="m", input=[output], previous_response_id=response.id)
+        return ran
+
+    assert await asyncio.gather(*(chain() for _ in range(5))) == [3] * 5
+
+
+def test_a_new_process_knows_that_an_output_goes_to_the_models_program(store):
+    made = {"type": "function_call", "call_id": "a", "name": "dial", "arguments": '{"merchant": "Acme"}'}
+    output = [{**made, "caller": {"type": "program", "caller_id": "p"}}]
+    provider = ResponsesProvider(
+        httpx2.Response(200, json={"id": "r", "status": "completed", "output": output}), [DIAL]
+    )
+    first, second = (Worker(provider, store, "ada") for _ in range(2))
+    response = second.step(first.ask())
+    assert provider.requests[-1]["input"][0]["output"] == "no answer"
+    second.step(response)
+    assert "2/3" in newest_bar(provider)
