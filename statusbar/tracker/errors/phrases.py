@@ -12,6 +12,7 @@ PHRASES: tuple[tuple[str, str], ...] = (
         "invalid tool name, unknown function, unknown action, unrecognized tool, unsupported tool,"
         "tool ~ is not registered, tool does not exist, tool is not available, tool is not defined,"
         "unavailable tool, server is not defined, server not found in, error method not found, there is no tool,"
+        "no such function name, invalid api name, invalid function name,"
         "not a known tool, 未知工具, 工具不存在, 没有这个工具, 未知的工具, 未找到工具",
     ),
     (
@@ -93,7 +94,7 @@ PHRASES: tuple[tuple[str, str], ...] = (
         "permission",
         "permission, permissions, access denied, access is denied, forbidden, operation not permitted, eacces,"
         "eperm, read only file system, readonly database, not authorized, must be root, are you root, privileges,"
-        "require approval, requires approval, command denied, robots txt, blocked user, captcha,"
+        "require approval, was blocked, requires approval, command denied, robots txt, blocked user, captcha,"
         "权限, 拒绝访问, 禁止访问, 无权, 访问被拒",
     ),
     ("network.tls", "certificate verify, ssl error, ssl certificate, self signed, certificate has expired, x509"),
@@ -136,7 +137,8 @@ PHRASES: tuple[tuple[str, str], ...] = (
         "not_found.file",
         "no such file, enoent, file not found, directory not found, path not found, file ~ does not exist,"
         "path ~ does not exist, directory ~ does not exist, folder ~ does not exist, cannot find the path,"
-        "cannot find the file, cannot find path, did not match any file, 文件不存在, 没有那个文件, 找不到文件,"
+        "cannot find the file, cannot find path, did not match any file, did not match any files,"
+        "文件不存在, 没有那个文件, 找不到文件,"
         "路径不存在, 目录不存在, 找不到指定的",
     ),
     ("not_found.url", "endpoint does not exist, page not found, url ~ not found, 页面不存在"),
