@@ -15,8 +15,8 @@ from statusbar.ledger.conversation import Conversation, Held
 from statusbar.ledger.directory import Directory
 from statusbar.ledger.history import Unseen
 from statusbar.ledger.journal import hidden_journal
-from statusbar.ledger.lineage import Kinship, continues_exactly, other_kinship, own_kinship, possible_tails
 from statusbar.ledger.plain import plain
+from statusbar.ledger.search import Search
 from statusbar.ledger.services import Services
 from statusbar.ledger.unnamed import DefaultLedger, UnnamedConversation
 from statusbar.tracker.state import State
@@ -166,71 +166,12 @@ class Ledger:
             return
         if parent:
             messages = (held.messages() if held else [Unseen(parent)]) + messages
-        conversation, common = self._unnamed(holder or self.latest.get(), dialect, messages, requester, looking)
+        search = Search(self.services, self.directory, dialect, messages, self.caller.get() or "", requester, looking)
+        conversation, common = search.find(holder or self.latest.get())
         try:
             yield conversation, messages, common
         finally:
             conversation.lock.release()
-
-    def _unnamed(
-        self, own: Conversation | None, dialect: Dialect, messages: list[Any], requester: object, looking: bool
-    ) -> tuple[UnnamedConversation, int]:
-        """Returns with the conversation's lock held."""
-        caller = self.caller.get() or ""
-        if not isinstance(own, UnnamedConversation) or own.history.dialect is not dialect or own.caller != caller:
-            own = None
-        if own:
-            own.lock.acquire()
-            common = own.history.common(messages)
-            just_sent = looking and common == len(messages) == len(own.history.seen)
-            if just_sent or continues_exactly(own, messages, common):
-                return own, common
-            if own.reply is None and own_kinship(own, messages, common, requester) is Kinship.CONTINUES:
-                return own, common
-            own.lock.release()
-        others = [
-            other
-            for other in self.directory.ending_at(possible_tails(dialect, messages))
-            if other is not own and other.history.dialect is dialect and other.caller == caller
-        ]
-        if found := self._given_this_reply(others, messages):
-            return found
-        for candidate in [own, *others] if own else others:
-            with candidate.lock:
-                common = candidate.history.common(messages)
-                if candidate is own:
-                    kinship = own_kinship(candidate, messages, common, requester)
-                else:
-                    kinship = other_kinship(candidate, messages, common, requester)
-                if kinship is Kinship.CONTINUES:
-                    candidate.lock.acquire()
-                    return candidate, common
-                if kinship is not Kinship.STRANGER:
-                    fresh = candidate.heir(common, with_pending=kinship is Kinship.INHERITS_PENDING)
-                    if not looking and candidate.requester == requester:
-                        self.directory.open_calls.close(candidate)
-                    break
-        else:
-            fresh = UnnamedConversation(self.services, dialect)
-        fresh.lock.acquire()
-        return fresh, 0
-
-    @staticmethod
-    def _given_this_reply(
-        others: list[UnnamedConversation], messages: list[Any]
-    ) -> tuple[UnnamedConversation, int] | None:
-        def matches(other: UnnamedConversation) -> bool:
-            with other.lock:
-                return continues_exactly(other, messages, other.history.common(messages))
-
-        twins = list(filter(matches, others))
-        # Of several that were given the very same response, only those with nothing of their own are interchangeable.
-        for twin in twins if len(twins) == 1 else [twin for twin in twins if not twin.personal]:
-            twin.lock.acquire()
-            if matches(twin):
-                return twin, len(twin.history.seen)
-            twin.lock.release()
-        return None
 
 
 _LEDGERS: WeakSet[Ledger] = WeakSet()

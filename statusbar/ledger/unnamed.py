@@ -22,7 +22,7 @@ class UnnamedConversation(Conversation):
     def __init__(self, services: Services, dialect: Dialect) -> None:
         super().__init__(services, dialect, f"~{token_hex(10)}")
         self.folded = 0
-        self._opening = 0  # the length of its first request
+        self.opening = 0  # the length of its first request
         self.reply: tuple[list[Note], str] | None = None  # the calls and the text of the latest response
         self._in_flight: Counter[tuple[str, str]] = Counter()
         self._runs: list[tuple[Batch, list[Run]]] = []
@@ -32,7 +32,7 @@ class UnnamedConversation(Conversation):
 
     def has_own_turn(self, within: int) -> bool:
         """Whether the model answered it in the first messages. A greeting or a worked example may be anyone's."""
-        return any(item.role == "model" for item in self.history.items[self._opening : within])
+        return any(item.role == "model" for item in self.history.items[self.opening : within])
 
     @property
     def personal(self) -> bool:
@@ -47,7 +47,7 @@ class UnnamedConversation(Conversation):
     def heir(self, common: int, with_pending: bool) -> "UnnamedConversation":
         """A fresh start that keeps the first `common` messages' bars, and the executions of the calls it meets."""
         heir = UnnamedConversation(self.services, self.history.dialect)
-        heir.owner, heir._opening = self.owner, min(self._opening, common)
+        heir.owner, heir.opening = self.owner, min(self.opening, common)
         heir._inherited_bars = {index: bar for index, bar in self.history.bars.items() if index < common}
         for batch, runs in self._runs:
             heir._inherited_runs.setdefault(batch, deque()).append(runs)
@@ -60,7 +60,7 @@ class UnnamedConversation(Conversation):
         if not history.seen and messages and isinstance(messages[0], Unseen):
             books.record(UNKNOWN_PAST)
         history.extend(messages)
-        self._opening = self._opening or len(messages)
+        self.opening = self.opening or len(messages)
         turns = [turn for turn in split_turns(history.items, self.folded) if turn.end >= 0]
         news: list[Fact] = []
         for turn in turns:
@@ -100,7 +100,7 @@ class UnnamedConversation(Conversation):
         """The same history again: only a bar that nothing follows may change."""
         index = self.folded - 1
         # These may be a second user's opening words.
-        opening = len(self.history.items) == self._opening and self.history.items[index].role == "user"
+        opening = len(self.history.items) == self.opening and self.history.items[index].role == "user"
         if self.can_carry(index) and self.unanswered_turn() is None and (self.books.pending or opening):
             twin = self.scratch()
             twin.books.count_pending()
