@@ -15,7 +15,11 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "recovery": ("benchmarks.model.cli:LiveSuite", "Recovery from tool errors, with and without hints."),
     "report": ("benchmarks.model.cli:report", "Rebuild a model suite's tables and chart from its trials."),
     "local": ("benchmarks.local.cli:local", "Run a command against a small open model on llama.cpp."),
+    "proxy": ("benchmarks.proxy.command:proxy", "Concurrent streams through the proxy, beside a bare pass-through."),
+    "peers": ("benchmarks.peers.command:peers", "Hard cases and time per step, beside two other call limiters."),
     "stress": ("benchmarks.stress.command:stress", "Quotas under many processes and kills, and what admission costs."),
+    "cost": ("benchmarks.cost.command:cost", "Tokens and money with and without the bar, under each cache's rules."),
+    "replay": ("benchmarks.replay.command:replay", "Time and memory of a replay, from 1,000 to 10,000 steps."),
 }
 
 

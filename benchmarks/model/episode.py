@@ -27,10 +27,6 @@ class Episode:
         """Make an opening call on the model's behalf, the same in every arm."""
         append_step(self.messages, [self._execute(tool, json.dumps(arguments))])
 
-    def say(self, text: str) -> None:
-        self.messages.append({"role": "user", "content": text})
-        self.trial.transcript.append(f"user: {text}")
-
     def step(self) -> bool:
         """One model turn. True if it called a tool."""
         completion = self.endpoint.complete(self.client, self.trial, messages=self.messages, tools=self.schemas)

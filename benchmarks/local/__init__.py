@@ -1,0 +1,1 @@
+"""A small open model on a local llama.cpp server."""

@@ -1,0 +1,40 @@
+"""Fetch a model once, and keep it as a 4-bit GGUF file."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HfHubHTTPError
+
+from benchmarks.local.convert import write_gguf
+from benchmarks.local.server import LocalModelError, find_program
+
+# Name: whether it reasons. All are published by HuggingFaceTB under Apache 2.0.
+MODELS = {"SmolLM3-3B": True, "SmolLM2-1.7B-Instruct": False, "SmolLM2-135M-Instruct": False}
+_QUANTISATION = "Q4_0"
+
+
+def fetch(model: str, cache: Path, llama_server: Path) -> Path:
+    target = cache / f"{model}-{_QUANTISATION}.gguf"
+    if target.exists():
+        return target
+    quantize = find_program("llama-quantize", beside=llama_server)
+    print(f"Fetching HuggingFaceTB/{model} and converting it to {target}. This happens once.", file=sys.stderr)
+    try:
+        snapshot = snapshot_download(
+            f"HuggingFaceTB/{model}", allow_patterns=["*.safetensors", "config.json", "token*.json"]
+        )
+    except (HfHubHTTPError, OSError) as error:
+        raise LocalModelError(f"Could not download HuggingFaceTB/{model}: {error}") from error
+    cache.mkdir(parents=True, exist_ok=True)
+    # Only a finished file gets the cached name, so an interrupted conversion is simply done again.
+    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        full, small = Path(scratch, "bf16.gguf"), Path(scratch, target.name)
+        write_gguf(Path(snapshot), full)
+        done = subprocess.run([quantize, full, small, _QUANTISATION], capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            raise LocalModelError(f"llama-quantize failed:\n{done.stderr[-2000:]}")
+        small.replace(target)
+    return target

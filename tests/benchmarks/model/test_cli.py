@@ -1,0 +1,92 @@
+"""The commands, with a scripted model, and the committed results."""
+
+import json
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from benchmarks.__main__ import build_app
+from benchmarks.model.figures import pair_up
+from benchmarks.model.report import render
+from benchmarks.model.trials import read_trials
+from statusbar.tokens import VocabularyUnavailable
+from tests.support.chat import Scripted, answer, last_bar
+
+RESULTS = sorted(Path(__file__).parents[3].glob("benchmarks/results/**/trials.jsonl"))
+
+
+def think_at_length_without_a_bar(request):
+    words = 7 if last_bar(request) else 3 * sum(message["role"] == "tool" for message in request["messages"])
+    return answer("Answer: no") | {"reasoning_content": "hm " * words}
+
+
+@pytest.fixture
+def model(monkeypatch):
+    scripted = Scripted(think_at_length_without_a_bar)
+    monkeypatch.setattr("benchmarks.model.cli.OpenAI", lambda **_: scripted.client())
+    return scripted
+
+
+def run(suite, folder, *options):
+    arguments = [suite, "--base-url", "http://model.test/v1", "--model", "scripted", "--out", str(folder), "--quick"]
+    return CliRunner().invoke(build_app(suite), [*arguments, *options])
+
+
+@pytest.mark.parametrize("suite", ["quota", "todo", "recovery"])
+def test_a_quick_run_leaves_trials_a_report_and_a_chart(model, tmp_path, suite):
+    result = run(suite, tmp_path, "--body", '{"temperature": 0}')
+    assert result.exit_code == 0, result.output
+    line = json.loads((tmp_path / "trials.jsonl").read_text().splitlines()[0])
+    assert {"arm", "history_calls", "thinking_tokens", "correct"} <= set(line)
+    assert (tmp_path / "report.md").read_text().startswith(f"# {suite}: scripted")
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+    assert {request["temperature"] for request in model.requests} == {0}
+
+
+def test_the_report_recovers_the_scripted_slopes_from_the_trials_alone(model, tmp_path):
+    assert run("thinking", tmp_path).exit_code == 0
+    (tmp_path / "report.md").unlink()
+    assert CliRunner().invoke(build_app("report"), ["report", str(tmp_path)]).exit_code == 0
+    report = (tmp_path / "report.md").read_text()
+    assert "| Thinking tokens | +3.00 | +0.00 |" in report
+    assert "reasoning text (o200k_base), 24 trials" in report
+
+
+def test_a_capped_run_says_why_it_stopped(model, tmp_path):
+    result = run("recovery", tmp_path, "--max-total-tokens", "30")
+    assert result.exit_code == 1
+    assert "the cap of 30 tokens was reached" in result.output
+    assert "1 unpaired" in result.output
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--lengths", "5,x"], "whole numbers"),
+        (["--lengths", "2"], "at least 5 calls"),
+        (["--body", "{"], "--body is not JSON"),
+        (["--body", "[]"], "JSON object"),
+        (["--price-as", "no-such-model"], "No price is known"),
+    ],
+)
+def test_bad_options_are_named_before_anything_is_spent(model, tmp_path, options, cause):
+    result = run("thinking", tmp_path, *options)
+    assert result.exit_code != 0
+    assert cause in result.output
+    assert not model.requests
+
+
+def test_nothing_is_spent_or_estimated_without_the_vocabulary(model, tmp_path, monkeypatch):
+    def unavailable(_):
+        raise VocabularyUnavailable("set TIKTOKEN_CACHE_DIR")
+
+    monkeypatch.setattr("benchmarks.model.cli.count_tokens", unavailable)
+    assert "TIKTOKEN_CACHE_DIR" in run("thinking", tmp_path).output
+    assert not model.requests
+
+
+@pytest.mark.parametrize("path", RESULTS, ids=lambda path: path.parent.name)
+def test_committed_reports_follow_from_the_committed_trials(path):
+    trials = read_trials(path.parent)
+    assert path.with_name("report.md").read_text(encoding="utf-8").startswith(render(trials, pair_up(trials)))
