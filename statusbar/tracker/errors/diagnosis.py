@@ -113,7 +113,7 @@ def _complains(line: str) -> bool:
 def _candidates(text: str, output: bool) -> list[str]:
     """A few lines that may tell the cause, best first: a reply opens with it, a program's output ends with it."""
     if "\n" not in text:
-        return [text]
+        return [text, text[-300:]] if len(text) > 600 else [text]
     lines = [line.strip()[:400] for line in text.split("\n") if line.strip()]
     if len(lines) > 30:
         lines = lines[:10] + lines[-20:]

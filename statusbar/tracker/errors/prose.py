@@ -43,6 +43,7 @@ _EXCEPTION = re.compile(r"(?:[a-z_]\w{0,30}\.){0,8}[A-Z]\w{0,60}(?:Error|Excepti
 _ERROR_PAGE = re.compile(
     r"<title>\s?(?:[45]\d\d\b|forbidden<|access denied<|unauthorized<|not found<|service unavailable<|error<)", re.I
 )
+_ONLY_AN_ERROR = re.compile(r"[^\n<]{1,300}:\n<error>[^<]{1,300}</error>")  # a heading, and no content under it
 _LOG_LINE = re.compile(r"\n\[?(?:INFO|DEBUG|WARN|TRACE)\b")
 _TIMESTAMP = re.compile(r"\d\d:\d\d:\d\d|\d{4}-\d\d-\d\d")
 _ERROR_LINE = re.compile(r"\n\[?(?:ERROR|[Ee]rror)\b")
@@ -62,6 +63,7 @@ _VERDICTS = {
     "unknown": r"^unknown (?:\w+ ){0,2}\w+(?:: | ['\"`])",
     "unsupported": r"^unsupported \w",
     "approval": r"requires? approval",
+    "blocked": r"(?:was|has been) blocked",
     "unreachable": r"(?:api|host|server|service) is unreachable",
     "expired": r"^(?:\w+ ){0,2}(?:token|session|key) (?:has |is )?expired",
     "denied": r"(?:permission|access|request)\b.{0,40}denied",
@@ -99,7 +101,7 @@ _NOT_A_VERDICT = re.compile(
     r"|\bno matches|成功|如果|是否"
 )
 _ADVICE = re.compile(
-    r"[.。!\n]\s{0,4}(?:Please|Try|Use|Check|Make sure|Did you mean|Available|Valid|Cannot|Note:|请|可用)"
+    r"[.。!\n]\s{0,4}(?:Please|Try|Use|Check|Make sure|Did you mean|Available|Valid|Cannot|For security|Note:|请|可用)"
 )
 MAX_SENTENCE = 200
 MAX_REFUSAL = 600
@@ -111,6 +113,8 @@ def announces_failure(text: str, reads: bool) -> bool:
     if _opens_with_failure(head) or (head[0] == "❌" and len(text) <= MAX_REFUSAL and "✅" not in text):
         return not _is_log(text, reads) and _holds(text)
     if "E" in head and _EXCEPTION.match(head):
+        return True
+    if _ONLY_AN_ERROR.fullmatch(text):
         return True
     if head[0] in '<"' and _ERROR_PAGE.search(text, 0, 600):
         return True

@@ -19,6 +19,8 @@ def mcp_repr(text, is_error=False):
 
 FAILURES = {
     "not_found": [
+        "fatal: pathspec 'a' did not match any files",
+        "mv: overwrite it? " * 40 + "mv: cannot stat 'b': No such file or directory",
         "Error: customer not found",
         "Error: delivery method not found",
         "Error: ENOENT: no such file or directory, open 'timeout.json'",
@@ -45,6 +47,7 @@ FAILURES = {
         "读取 notes 文件失败：路径不存在",
     ],
     "permission": [
+        "Writing to /etc was blocked. Use the workspace.",
         "bash: ./deploy.sh: Permission denied",
         "Error: Access denied - path outside allowed directories: /etc",
         "HTTP/1.1 403 Forbidden\nServer: x\n\nno",
@@ -67,6 +70,7 @@ FAILURES = {
         "I encountered an error: 2 validation errors for Dial",
     ],
     "unknown_tool": [
+        {"error": "No such function name: check_api_key"},
         "Error: dail is not a valid tool, try one of [dial].",
         "Unknown tool: dail",
         "Error: Tool 'dail' not found",
@@ -158,6 +162,7 @@ FAILURES = {
         "❌ The seat is sold out",
     ],
     "other": [
+        "Page at example.com:\n<error>The page is empty</error>",
         traceback_of("AttributeError: 'Job' object has no attribute 'timeout'"),
         traceback_of("ValueError: invalid literal for int()"),
         "Command failed",
@@ -177,6 +182,7 @@ FAILURES = {
 }
 
 SUCCESSES = [
+    "Page at example.com:\nSome text\n<error>The rest was cut off</error>",
     None,
     "",
     404,
