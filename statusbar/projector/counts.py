@@ -23,9 +23,7 @@ def keys_to_show(tally: Tally, full: bool, most: int) -> tuple[list[Key], int]:
     total = len(keys) + len(tally.targets)
     if len(tally.targets) <= most:
         return keys + list(tally.targets), 0
-    limits = {series.id: series.quota.limit for series in catalogue.values() if series.quota}
-    spent = (key for key, tab in reversed(tally.targets.items()) if tab.used >= limits.get(key[0], tab.used + 1))
-    chosen = dict.fromkeys([*islice(reversed(tally.targets), most), *(islice(spent, most) if limits else ())])
+    chosen = dict.fromkeys([*islice(reversed(tally.targets), most), *islice(reversed(tally.spent), most)])
     keys += reversed(chosen)
     return keys, total - len(keys)
 

@@ -50,6 +50,7 @@ class Tally:
         # Both are ordered by latest use.
         self.tools: dict[str, Tab] = {}
         self.targets: dict[tuple[str, str], Tab] = {}
+        self.spent: dict[tuple[str, str], None] = {}  # the targets at or past their limit, in the same order
         self.todos: tuple[Todo, ...] = ()
         self.errors: deque[Failed] = deque(maxlen=KEPT_ERRORS)
         self.open_errors: dict[str, Failed] = {}  # the tools whose latest call failed
@@ -105,41 +106,46 @@ class Tally:
         self.changed_tools[tool] = None
         return tab
 
-    def _touch_target(self, series: str, target: Target) -> Tab:
+    def _touch_target(self, series: str, target: Target, used: int = 0) -> Tab:
+        """The one place where `used` changes, so that `spent` keeps up."""
         key = (series, target.key)
         tab = self.targets.pop(key, None) or Tab(target.label)
         self.targets[key] = tab
         self.changed_targets[key] = None
+        tab.used += used
+        self.spent.pop(key, None)
+        if (quota := self.rules.catalogue.series[series].quota) and tab.used >= quota.limit:
+            self.spent[key] = None
         return tab
 
-    def _touch_targets(self, tool: str, targets: dict[str, Target]) -> list[tuple[Series, Tab]]:
-        tabs = []
+    def _targets_of(self, tool: str, targets: dict[str, Target]) -> list[tuple[Series, Target]]:
+        found = []
         for series in self.rules.catalogue.for_tool(tool):
             target = targets.get(series.id, NO_TARGET if series.per is None else None)
             if target is None:
                 self.gaps.add(series.id)
             else:
-                tabs.append((series, self._touch_target(series.id, target)))
-        return tabs
+                found.append((series, target))
+        return found
 
     def _count(self, call: Run | Unrecorded) -> None:
         if isinstance(call, Run) and call.refund:
             for series_id in call.targets.keys() & self.rules.catalogue.series.keys():
-                tab = self._touch_target(series_id, call.targets[series_id])
-                tab.used -= 1
-                tab.recorded -= 1
+                self._touch_target(series_id, call.targets[series_id], -1).recorded -= 1
             return
         self._touch_tool(call.tool).calls += 1
-        for series, tab in self._touch_targets(call.tool, call.targets):
+        for series, target in self._targets_of(call.tool, call.targets):
+            refunded = isinstance(call, Unrecorded) and call.failed and series.quota and series.quota.refund_failures
+            tab = self._touch_target(series.id, target, 0 if refunded else 1)
             tab.calls += 1
             if isinstance(call, Run):
-                tab.used += 1
                 tab.recorded += series.id in call.targets
-            elif not (call.failed and series.quota and series.quota.refund_failures):
-                tab.used += 1
 
     def _answered(self, answer: Answered) -> None:
-        tabs = [self._touch_tool(answer.tool), *(tab for _, tab in self._touch_targets(answer.tool, answer.targets))]
+        tabs = [self._touch_tool(answer.tool)]
+        tabs += [
+            self._touch_target(series.id, target) for series, target in self._targets_of(answer.tool, answer.targets)
+        ]
         if answer.result:
             self.watch.see(answer, self.steps, self.rules.loop_rule(answer.tool))
         if answer.refused:
@@ -158,9 +164,7 @@ class Tally:
 
     def _adjust(self, fact: Adjusted) -> None:
         if fact.series in self.rules.catalogue.series:
-            tab = self._touch_target(fact.series, fact.target)
-            tab.calls += fact.calls
-            tab.used += fact.used
+            self._touch_target(fact.series, fact.target, fact.used).calls += fact.calls
 
     def _happened(self, what: str) -> None:
         if what == "model turn":
