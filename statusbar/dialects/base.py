@@ -5,9 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from statusbar.nesting import deeper_than
 from statusbar.tracker.events import Item
 
 Json = dict[str, Any]
+
+_DEEPEST = 100
 
 
 class Reply(NamedTuple):
@@ -85,10 +88,12 @@ class Dialect(ABC):
 
 
 def parse_arguments(arguments: Any) -> Any:
-    """A call's arguments as a JSON value. Text that is not JSON stays text."""
+    """A call's arguments as a JSON value. Text that is not JSON, or is nested past all reason, stays text."""
     if not isinstance(arguments, str):
         return {} if arguments is None else arguments
     try:
-        return json.loads(arguments or "{}")
+        parsed = json.loads(arguments or "{}")
     except (ValueError, RecursionError):
         return arguments
+    # The parser goes deeper than the code that later copies the value can.
+    return arguments if len(arguments) > 2 * _DEEPEST and deeper_than(parsed, _DEEPEST) else parsed

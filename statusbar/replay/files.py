@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from statusbar.nesting import deeper_than
+
 LARGEST_FILE = 256_000_000
 DEEPEST = 100
 SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -28,6 +30,11 @@ class NotATranscript(Unreadable):
 class Record(NamedTuple):
     value: Any
     line: int
+    entry: str = ""  # such as "[3]", for one of a list that begins on that line
+
+    @property
+    def place(self) -> str:
+        return f"entry {self.entry}" if self.entry else f"line {self.line}"
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -57,7 +64,7 @@ def read_records(path: Path) -> Iterator[Record]:
         line += text.count("\n", previous, start)
         try:
             value, end = _decode(text, start)
-            too_deep = _too_deep(value)
+            too_deep = deeper_than(value, DEEPEST)
         except json.JSONDecodeError as error:
             raise problem(f"{path}, {_explain(error, start, line)}") from error
         except ValueError as error:
@@ -88,20 +95,6 @@ def _past_gap(text: str, start: int) -> int:
     return gap.end() if gap else start
 
 
-def _too_deep(value: Any) -> bool:
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(DEEPEST):
-        if not level:
-            break
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-    return bool(level)
-
-
 def _explain(error: json.JSONDecodeError, start: int, line: int) -> str:
     text = error.doc.rstrip()
     if line > 1 and text.find("\n", start) < 0 and not text.endswith("}"):
@@ -109,4 +102,5 @@ def _explain(error: json.JSONDecodeError, start: int, line: int) -> str:
     if error.pos >= len(text) or error.msg.startswith("Unterminated"):
         return f"line {text.count(chr(10)) + 1}: the file is cut off before its JSON ends"
     began = f", in the record that begins on line {line}" if 1 < line < error.lineno else ""
-    return f"line {error.lineno}, column {error.colno}: not JSON ({error.msg.removesuffix(' at')}){began}"
+    found = text[error.pos : error.pos + 20].partition("\n")[0]
+    return f"line {error.lineno}, column {error.colno}: not JSON at {found!r} ({error.msg.removesuffix(' at')}){began}"

@@ -45,8 +45,10 @@ def read_recordings(path: Path, api: str | None = None) -> list[Recording]:
     if first is None:
         raise NotATranscript(f"{path}: the file is empty")
     records = chain([first], records)
-    if isinstance(first.value, dict) and first.value.get("format") == _TRACE_FORMAT:
+    if _starts_a_trace(first.value):
         runs = list(reader.trace(records))
+    elif isinstance(first.value, list) and first.value and _starts_a_trace(first.value[0]):
+        runs = list(reader.trace(_unpacked(records)))
     elif is_message(first.value):
         runs = [reader.message_lines(list(records), {})]
     else:
@@ -56,26 +58,41 @@ def read_recordings(path: Path, api: str | None = None) -> list[Recording]:
     return [replace(run, name=f"{path}, run {number} (line {run.line})") for number, run in enumerate(runs, 1)]
 
 
+def _starts_a_trace(value: Any) -> bool:
+    return isinstance(value, dict) and value.get("format") == _TRACE_FORMAT
+
+
+def _unpacked(records: Iterable[Record]) -> Iterator[Record]:
+    """For a trace whose lines were gathered into a JSON list."""
+    for value, line, _ in records:
+        for index, entry in enumerate(value if isinstance(value, list) else [value]):
+            yield Record(entry, line, f"[{index}]")
+
+
 class _Reader:
     def __init__(self, path: Path, api: str | None) -> None:
         self._path = path
         self._api = api
 
     def message_lines(self, records: list[Record], envelope: Json) -> Recording:
-        places = (f", line {record.line}: message" for record in records)
+        places = (f", {record.place}: message" for record in records)
         return self._recording(envelope, [record.value for record in records], places, "openai_chat")
 
     def trace(self, records: Iterable[Record]) -> Iterator[Recording]:
         runs: list[tuple[Record, list[Record], dict[int, str]]] = []
         for record in records:
-            value, where = record.value, f"{self._path}, line {record.line}"
+            value, where = record.value, f"{self._path}, {record.place}"
             kind = value.get("type") if isinstance(value, dict) else None
             if not isinstance(kind, str) or not (runs or kind == "run"):
                 raise Unreadable(f"{where}: expected a trace record, with a 'type' such as 'run' or 'message'")
-            if meant := near_miss(kind, _TRACE_RECORDS):
+            # A later release may add kinds of record, but one that holds a message must not be passed over.
+            meant = "message" if is_message(value.get("message")) else near_miss(kind, _TRACE_RECORDS)
+            if meant and meant != kind:
                 raise Unreadable(f"{where}: unknown record type {kind!r}; did you mean {meant!r}?")
             if kind == "run":
-                if value.get("version") != _TRACE_VERSION:
+                if type(value.get("version")) is not int:
+                    raise Unreadable(f"{where}: version: {expected('a number', value.get('version'))}")
+                if value["version"] != _TRACE_VERSION:
                     raise Unreadable(
                         f"{where}: this release reads version {_TRACE_VERSION} traces, "
                         f"not {value.get('version')!r}; upgrade agent-statusbar"
@@ -83,7 +100,7 @@ class _Reader:
                 runs.append((record, [], {}))
             _, messages, bars = runs[-1]
             if kind == "message":
-                messages.append(Record(value.get("message"), record.line))
+                messages.append(record._replace(value=value.get("message")))
             elif kind == "step" and isinstance(value.get("bar"), str):
                 bars[len(messages) - 1] = value["bar"]
         for header, messages, bars in runs:
@@ -92,7 +109,7 @@ class _Reader:
 
     def requests(self, records: Iterable[Record]) -> Iterator[Recording]:
         problem: type[Unreadable] = NotATranscript  # until one request has been read
-        for value, line in records:
+        for value, line, _ in records:
             at = f", line {line}: " if line > 1 or problem is Unreadable else ": "
             several = isinstance(value, list) and value and _history_key(_body(value[0]))
             for index, entry in enumerate(value if several else [value]):

@@ -65,12 +65,14 @@ def slips(message: Any, api: str) -> Iterator[tuple[str, str]]:
     yield from _misspelt("", message, _KEYS)
     role = message.get("role")
     if role is None:
-        if api in ("openai_chat", "anthropic"):
+        if api in ("openai_chat", "anthropic") or message.get("type") == "message":
             yield "", "the message has no 'role'"
     elif not isinstance(role, str):
         yield ".role", expected("text", role)
     elif meant := near_miss(role, ROLES):
         yield ".role", f"unknown role {role!r}; did you mean {meant!r}?"
+    elif role != "assistant" and message.get("tool_calls"):
+        yield ".role", f"expected 'assistant' on a message with tool_calls, not {role[:40]!r}"
     # Many loops put a tool's JSON value straight into its result.
     if role not in ("tool", "function") and not isinstance(message.get("content"), str | list | None):
         yield ".content", expected("text or a list of parts", message["content"])

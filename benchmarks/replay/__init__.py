@@ -1,0 +1,1 @@
+"""How the time and memory of a replay grow with the run."""
