@@ -1,0 +1,1 @@
+"""What the bar costs in tokens and money, computed from recorded runs."""
