@@ -91,6 +91,11 @@ class Books:
             self._claim_runs(not_run, runs, LIKENESSES[:2])
         refusals = []
         for index, (call, note, result, claim) in enumerate(entries):
+            # In its call's place, so that a process which saw no executions builds the same bar.
+            if run := runs.get(index):
+                if run.ticket in self.pending:
+                    self.record(run)
+                self.match(run.ticket)
             if claim and self._can_be_refused(note, claim):
                 refusals.append((note, claim, index in runs))
                 # A blocked loop must stay blocked, so its refusals do not count as a change.
@@ -125,16 +130,14 @@ class Books:
             # An old stray is never claimed by its tool's name alone.
             pool = [*self.pending.values(), *(self.strays.values() if strictness < 2 else ())]
             alike: dict[Hashable, list[Run]] = {}
+            claimed = {run.ticket for run in runs.values()}
             for run in reversed(pool):
-                if not run.refund:
+                if not run.refund and run.ticket not in claimed:
                     alike.setdefault(likeness(run), []).append(run)
             for index, note in list(notes.items()):
                 if found := alike.get(likeness(note)):
-                    run = runs[index] = found.pop()
+                    runs[index] = found.pop()
                     del notes[index]
-                    if run.ticket in self.pending:
-                        self.record(run)
-                    self.match(run.ticket)
 
     def _match_retries(self, signatures: set[str]) -> None:
         for run in list(self.strays.values()):

@@ -3,7 +3,7 @@
 from statusbar import Quota, Refusal, StatusBar
 from statusbar.dialects import dialect_for
 from statusbar.ledger.gate import Gate
-from tests.support.chat import asks, body, call, completion, result, user
+from tests.support.chat import arguments_of, asks, body, call, completion, dials, result, user
 
 CHAT, RESPONSES = dialect_for("openai_chat"), dialect_for("openai_responses")
 
@@ -44,3 +44,14 @@ def test_a_chat_stream_keeps_lists_such_as_signed_reasoning():
     for entry in ({"text": "a"}, {"signature": "s"}):
         reader.feed({"choices": [{"index": 0, "delta": {"reasoning_details": [entry]}}]})
     assert reader.body()["choices"][0]["message"]["reasoning_details"] == [{"text": "a"}, {"signature": "s"}]
+
+
+async def test_a_mixed_batch_has_the_same_bar_in_a_process_that_saw_no_executions():
+    quotas = [Quota("dial", 1, per="merchant")]
+    bar, history = StatusBar(quotas), [user(), *dials("Acme")]
+    calls = [call("dial", merchant=merchant) for merchant in ("Acme", "Globex")]
+    exchange = bar._ledger.begin(body(history), CHAT)
+    exchange.finish(completion(asks(*calls)))
+    refusal, _ = [await Gate(bar._ledger).aadmit("dial", arguments_of(made)) for made in calls]
+    request = body([*history, asks(*calls), result(calls[0], str(refusal)), result(calls[1], "ok")])
+    assert bar.project(request) == StatusBar(quotas).project(request)
