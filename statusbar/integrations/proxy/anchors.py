@@ -30,7 +30,8 @@ def model_turns(wire: Wire, caller: str, messages: Sequence[Any]) -> Iterator[Mo
             place = digest(f"{place}model{said}")
             has_ids = has_ids or any(call.id for call in calls)
             marks = [mark for message in run for mark in wire.marks(message)]
-            own = digest(f"{caller}{len(run)}{canonical(marks)}{said}") if marks else ""
+            kinds = [message["type"] for message in run if message.get("type", "message") != "message"]
+            own = digest(f"{caller}{canonical([kinds, marks])}{said}") if marks else ""
             yield ModelTurn(start, start + len(run), place, own, has_ids)
         else:
             for item in items:

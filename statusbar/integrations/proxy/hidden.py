@@ -11,7 +11,7 @@ from statusbar.integrations.proxy.shelf import Record, Shelf
 from statusbar.integrations.proxy.wires import Wire
 from statusbar.integrations.proxy.wires.base import Answers
 from statusbar.stores import StoreError
-from statusbar.tracker.digests import digest
+from statusbar.tracker.digests import digest, digest_value
 from statusbar.tracker.events import Call
 
 
@@ -26,6 +26,7 @@ class HiddenTurns:
         self._unsent: list[Json] = []  # the end of `_turns`, which a provider that holds the history has not got
         self._body: Json = {}
         self._hides = False
+        self._spent: list[Call] = []
         self.earlier_calls: list[Call] = []  # of a provider-held history that has no name
         self._owed = False  # whether the request took up messages that a provider-held history was waiting for
 
@@ -38,7 +39,10 @@ class HiddenTurns:
             if not found:
                 return request
             record = found[-1]
-            self._owed, self.earlier_calls = bool(record.messages or record.refusals), record.calls
+            self._owed = bool(record.messages or record.refusals)
+            self._spent, self.earlier_calls = record.spent, [*record.spent, *record.asked]
+            if record.taken == [digest_value(message) for message in messages[: len(record.taken)]]:
+                messages = messages[len(record.taken) :]
             messages = [*record.messages, *wire.with_refusals(messages, record.refusals)]
             return wire.dialect.with_messages(wire.with_parent(request, record.parent), messages)
         first = next(model_turns(wire, self._caller.id, messages), None)
@@ -79,8 +83,9 @@ class HiddenTurns:
         self._body, self._unsent, self._hides = body, results, True
         if held_in := self._wire.held_in(request):
             # The provider has added the calls to its conversation, whatever becomes of this request.
-            key = self._key(held_in)
-            await self._put(Record(key, [key], results, calls=self.earlier_calls))
+            key, (spent, asked) = self._key(held_in), self._calls_to_carry([])
+            taken = [digest_value(message) for message in self._wire.dialect.messages(self._asked)]
+            await self._put(Record(key, [key], results, spent=spent, asked=asked, taken=taken))
         return self._wire.ask_again(request, body, reply, results)
 
     def last_turn(self, request: Json, body: Json, answers: Answers) -> None:
@@ -103,15 +108,23 @@ class HiddenTurns:
         """For a next request that leaves the history with the provider."""
         wire, asked = self._wire, self._asked
         handles, held_in = wire.dialect.reply(asked, shown[0]).held_as, wire.held_in(asked)
-        calls = self.earlier_calls
-        if handles and not self._caller.conversation:
-            sent = [message for message in wire.dialect.messages(asked) if isinstance(message, dict)]
-            made = [*(call for message in sent for call in wire.calls_in(message)), *wire.calls(shown[-1])]
-            calls = [*calls, *filter(self._shelf.carries_over, made)]
-        if self._hides or calls or (held_in and self._owed):
+        if not handles:
+            return
+        spent, unspent = self._calls_to_carry(wire.calls(shown[-1]))
+        if self._hides or spent or (held_in and self._owed):
             for handle in handles:
                 key, parent = self._key(handle), "" if handle == held_in else str(self._body.get("id") or "")
-                await self._put(Record(key, [key], self._unsent, self._refusals, parent, calls))
+                await self._put(Record(key, [key], self._unsent, self._refusals, parent, spent, unspent))
+
+    def _calls_to_carry(self, released: list[Call]) -> tuple[list[Call], list[Call]]:
+        """A record's `spent` and `asked`. A named conversation's journal has them already."""
+        if self._caller.conversation:
+            return [], []
+        wire = self._wire
+        sent = [message for message in wire.dialect.messages(self._asked) if isinstance(message, dict)]
+        made = [*(call for message in sent for call in wire.calls_in(message)), *released]
+        spent = [*self._spent, *filter(self._shelf.carries_over, made)]
+        return spent, [call for call in wire.calls(self._body) if call not in spent] if spent else []
 
     async def _save_by_place(self, shown: Sequence[Json], reordered: bool) -> None:
         """For a next request that carries the history."""

@@ -38,7 +38,10 @@ class Record:
     messages: list[Json] = field(default_factory=list)
     refusals: list[tuple[int, Json]] = field(default_factory=list)  # of a mixed batch, by the call's position
     parent: str = ""  # the provider's own id for the response, when the provider holds the history
-    calls: list[Call] = field(default_factory=list)  # released under a quota so far, if such a history has no name
+    # When such a history has no name, these stand in for it on another worker.
+    spent: list[Call] = field(default_factory=list)  # all calls released under a quota so far
+    asked: list[Call] = field(default_factory=list)  # the latest turn's other calls, whose results come next
+    taken: list[str] = field(default_factory=list)  # digests of input that the provider kept from a failed request
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,7 +137,7 @@ def _decode(text: str) -> tuple[int, Record]:
         generation, fields = rest
         record = Record(**fields)
         record.refusals = [(position, result) for position, result in record.refusals]
-        record.calls = [Call(*call) for call in record.calls]
+        record.spent, record.asked = ([Call(*call) for call in calls] for calls in (record.spent, record.asked))
         return generation, record
     except (ValueError, TypeError) as error:
         raise StoreError("stored hidden turns are damaged") from error

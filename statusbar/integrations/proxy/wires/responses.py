@@ -21,7 +21,7 @@ def _is_call(item: Json) -> bool:
     """Whether the agent, not the provider, runs it."""
     environment = item.get("environment")
     hosted = isinstance(environment, dict) and str(environment.get("type")).startswith("container")
-    return item.get("type") in _AGENTS_CALLS and item.get("execution") != "server" and not hosted
+    return str(item.get("type")) in _AGENTS_CALLS and item.get("execution") != "server" and not hosted
 
 
 def _calls(body: Json) -> list[Json]:
