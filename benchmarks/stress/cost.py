@@ -21,6 +21,7 @@ Write = Callable[[str], object]
 _LIMIT = 10**6
 _TURN = 20  # calls that one arm makes before the next takes over, so that all meet the same load
 _BATCH = 2000
+_WARM_UP = 1100  # a new SQLite log grows for its first thousand pages, and syncs more slowly while it does
 
 
 class Arm(NamedTuple):
@@ -92,6 +93,7 @@ def compare(bare: Write, url: str, large_url: str, calls: int, targets: int, see
             "named": _guarded(store, conversation="timed"),
             "large": _guarded(large),
         }
+        _medians({name: arms[name] for name in ("bare", "guard", "large")}, _WARM_UP, targets, seed + 1)
         median = _medians(arms, calls, targets, seed)
 
     def ratio(arm: str, to: str = "bare") -> float:

@@ -13,6 +13,12 @@ from statusbar.stores.sqlite_format import Damaged
 
 _Key = tuple[bytes, bytes, bytes, float]
 _IS_KEY = "conversation = ? AND quota = ? AND target = ? AND span = ?"
+_USED = """SELECT used - (SELECT count(*) FROM calls
+        WHERE conversation = :name AND quota = :quota AND target = :target AND span = :span AND expires <= :now)
+    FROM counters WHERE conversation = :name AND quota = :quota AND target = :target AND span = :span
+        AND NOT EXISTS (SELECT 1 FROM conversations WHERE conversation = :name AND expires <= :now)"""
+_ANY_EXPIRED = """SELECT 1 FROM calls WHERE expires <= :now
+    UNION ALL SELECT 1 FROM conversations WHERE expires <= :now LIMIT 1"""
 _PAGE = 1000
 
 
@@ -28,14 +34,18 @@ class SQLiteStore:
     def admit(self, charges: Sequence[Charge], ticket: str, entry: Entry | None = None) -> Admission:
         def step(db: Connection) -> Admission:
             now = time.time()
-            if entry is not None and _head(db, entry.conversation, now).version != entry.expects:
+            if entry and (head := _head(db, entry.conversation, now)).version != entry.expects:
                 return Admission(stale=True)
             found = [_usage(db, charge, now) for charge in charges]
             refused_by = first_full(charges, (usage.used for usage in found))
             if refused_by is not None:
                 return Admission(found, refused_by)
             counters = {charge.counter for charge in charges}
-            self._write(db, counters, entry, now)
+            _sweep(db, now, calls=64 + len(counters))
+            if entry:
+                self._write(db, entry, head, now)
+            for conversation in conversations_of(counters, None) - {entry and entry.conversation}:
+                self._touch(db, conversation, now)
             for counter in counters:
                 _add(db, counter, ticket, now)
             after = zip(charges, found, strict=True)
@@ -46,8 +56,8 @@ class SQLiteStore:
     def refund(self, counters: Sequence[Counter], ticket: str, entry: Entry | None = None) -> None:
         def step(db: Connection) -> None:
             now = time.time()
-            if entry is not None and _head(db, entry.conversation, now).cursor.position:
-                self._write(db, set(), entry, now)
+            if entry and (head := _head(db, entry.conversation, now)).cursor.position:
+                self._write(db, entry, head, now)
             for counter in set(counters):
                 _take_back(db, counter, ticket)
 
@@ -74,11 +84,11 @@ class SQLiteStore:
     def append(self, entry: Entry, version: str) -> bool:
         def step(db: Connection) -> bool:
             now = time.time()
-            if _head(db, entry.conversation, now).version != entry.expects:
+            head = _head(db, entry.conversation, now)
+            if head.version != entry.expects:
                 return False
-            self._write(db, set(), entry, now)
-            name = to_bytes(entry.conversation)
-            db.execute("UPDATE conversations SET version = ? WHERE conversation = ?", (to_bytes(version), name))
+            _sweep(db, now, calls=64)
+            self._write(db, entry, head._replace(version=version), now)
             return True
 
         return self._file.transact(step, write=True)
@@ -113,31 +123,28 @@ class SQLiteStore:
     def close(self) -> None:
         self._file.close()
 
-    def _write(self, db: Connection, counters: set[Counter], entry: Entry | None, now: float) -> None:
-        """Mark the conversations of a step as active, and add its entry."""
-        _sweep(db, now, calls=64 + len(counters))
-        expires = None if self._retention is None else now + self._retention
-        for conversation in conversations_of(counters, entry):
-            name = to_bytes(conversation)
-            if _has_expired(db, name, now):
-                _forget(db, name)
-            if expires is None and entry is None:
-                # No row is made, so a conversation that has only windows leaves nothing once they pass.
-                db.execute("UPDATE conversations SET expires = NULL WHERE conversation = ?", (name,))
-                continue
-            db.execute(
-                "INSERT INTO conversations (conversation, expires) VALUES (?, ?)"
-                " ON CONFLICT (conversation) DO UPDATE SET expires = excluded.expires",
-                (name, expires),
-            )
-        if entry is not None:
-            name = to_bytes(entry.conversation)
-            epoch, length = _head(db, entry.conversation, now).cursor
-            db.execute(
-                "UPDATE conversations SET epoch = ?, length = ? WHERE conversation = ?",
-                (epoch or secrets.token_hex(8), length + 1, name),
-            )
-            db.execute("INSERT INTO entries VALUES (?, ?, ?)", (name, length + 1, to_bytes(entry.text)))
+    def _expiry(self, now: float) -> float | None:
+        return None if self._retention is None else now + self._retention
+
+    def _write(self, db: Connection, entry: Entry, head: Journal, now: float) -> None:
+        """Add an entry at the journal's head, and give the conversation the head's version."""
+        name, (epoch, length) = to_bytes(entry.conversation), head.cursor
+        if not length and _has_expired(db, name, now):
+            _forget(db, name)
+        db.execute(
+            "INSERT OR REPLACE INTO conversations VALUES (?, ?, ?, ?, ?)",
+            (name, epoch or secrets.token_hex(8), to_bytes(head.version), length + 1, self._expiry(now)),
+        )
+        db.execute("INSERT INTO entries VALUES (?, ?, ?)", (name, length + 1, to_bytes(entry.text)))
+
+    def _touch(self, db: Connection, conversation: str, now: float) -> None:
+        """Restart the idle time of a conversation that is charged without an entry."""
+        name = to_bytes(conversation)
+        if _has_expired(db, name, now):
+            _forget(db, name)
+        if self._retention is not None:  # or there is no row, and nothing is left once its windows pass
+            db.execute("INSERT OR IGNORE INTO conversations (conversation) VALUES (?)", (name,))
+        db.execute("UPDATE conversations SET expires = ? WHERE conversation = ?", (self._expiry(now), name))
 
 
 def _key(counter: Counter) -> _Key:
@@ -159,14 +166,10 @@ def _has_expired(db: Connection, name: bytes, now: float) -> bool:
 
 
 def _used(db: Connection, counter: Counter, now: float) -> int:
-    key = _key(counter)
-    row = db.execute(f"SELECT used FROM counters WHERE {_IS_KEY}", key).fetchone()
-    if row is None or (counter.conversation and _has_expired(db, key[0], now)):
-        return 0
-    used: int = row[0]
-    if counter.window:
-        used -= db.execute(f"SELECT count(*) FROM calls WHERE {_IS_KEY} AND expires <= ?", (*key, now)).fetchone()[0]
-    return used
+    """The count, without whatever has expired but is not yet deleted."""
+    name, quota, target, span = _key(counter)
+    row = db.execute(_USED, {"name": name, "quota": quota, "target": target, "span": span, "now": now}).fetchone()
+    return int(row[0]) if row else 0
 
 
 def _usage(db: Connection, charge: Charge, now: float) -> Usage:
@@ -216,6 +219,8 @@ def _forget(db: Connection, name: bytes) -> None:
 
 def _sweep(db: Connection, now: float, calls: int) -> None:
     """Delete a little of what has expired: more than a step adds, and too little to hold up other writers."""
+    if not db.execute(_ANY_EXPIRED, {"now": now}).fetchone():
+        return
     query = "SELECT conversation, quota, target, span, expires, ticket FROM calls WHERE expires <= ? LIMIT ?"
     if expired := db.execute(query, (now, calls)).fetchall():
         db.executemany(f"DELETE FROM calls WHERE {_IS_KEY} AND expires = ? AND ticket = ?", expired)

@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from benchmarks.stress import command, memory
+from benchmarks.stress import command, cost, memory
 from benchmarks.stress.contention import contend
 from benchmarks.stress.cost import bare_sqlite, compare
 from benchmarks.stress.crashes import crash, crash_without_persistence
@@ -52,7 +52,8 @@ def test_a_redis_crash_loses_charges_only_without_persistence(start_redis, tmp_p
     assert crash_without_persistence(tmp_path / "lossy", seed=0)[0].value > 0
 
 
-def test_cost_times_every_arm_in_a_filled_store(tmp_path):
+def test_cost_times_every_arm_in_a_filled_store(tmp_path, monkeypatch):
+    monkeypatch.setattr(cost, "_WARM_UP", 0)
     with bare_sqlite(tmp_path / "bare.db") as bare:
         figures = compare(bare, f"sqlite:///{tmp_path}/a.db", f"sqlite:///{tmp_path}/b.db", 20, 2500, seed=0)
     assert missed(figures) == []
