@@ -2,23 +2,24 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import takewhile
 from typing import Annotated, Any, NotRequired
+from weakref import WeakKeyDictionary
 
 from statusbar.bar import StatusBar
-from statusbar.dialects.base import Json
-from statusbar.dialects.framework import DIALECT, OTHER, changes, model_view, result_view, user_view
+from statusbar.dialects.framework import DIALECT
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.pauses import PausingGate
 from statusbar.integrations.recast import recast
 from statusbar.integrations.threads import TODO_TOOL, Thread, lacks_todo_tool, ledger_of
 from statusbar.ledger.conversation import Conversation
 from statusbar.ledger.gate import Gate
+from statusbar.ledger.ledger import Exchange
 from statusbar.tracker import todos
 from statusbar.tracker.refusals import Refusal
-from statusbar.tracker.rules import signature_of
 
 with needing_extra("langchain"):
     from langchain.agents.middleware.types import (
@@ -30,11 +31,13 @@ with needing_extra("langchain"):
         PrivateStateAttr,
         ToolCallRequest,
     )
-    from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+    from langchain_core.messages import ToolCall, ToolMessage
     from langchain_core.tools import BaseTool, StructuredTool
     from langgraph.channels.untracked_value import UntrackedValue
     from langgraph.errors import GraphInterrupt
     from langgraph.types import Command
+
+    from statusbar.integrations.langchain_messages import Translation, view_of
 
 __all__ = ["StatusBarMiddleware"]
 
@@ -57,7 +60,8 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
     def __init__(self, bar: StatusBar) -> None:
         self._ledger = ledger_of(bar)
         self._gate = PausingGate(Gate(self._ledger, exact=True), (GraphInterrupt,))
-        self._guarded_classes: dict[type, type[BaseTool]] = {}
+        self._translations: WeakKeyDictionary[Conversation, Translation] = WeakKeyDictionary()
+        self._todo_schema = bar.todo_schema()  # every chat model takes this form, with no conversion on each step
         self._todo_tool = StructuredTool(
             name=TODO_TOOL, description=todos.DESCRIPTION, args_schema=todos.PARAMETERS, func=todos.write_todos
         )
@@ -65,27 +69,27 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
-        thread, views = self._thread(request), list(map(_view, request.messages))
-        exchange = thread.begin({"messages": views})
-        response = handler(self._with_bars(request, views, exchange.request["messages"]))
-        exchange.finish({"messages": list(map(_view, response.result))})
-        return _handed_on(response, thread)
+        thread, translation = self._read(request)
+        exchange = thread.begin({"messages": translation.views})
+        response = handler(self._with_bars(request, translation, exchange))
+        exchange.finish({"messages": list(map(view_of, response.result))})
+        return _handed_on(request, response, thread)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
-        thread, views = self._thread(request), list(map(_view, request.messages))
-        exchange = await thread.abegin({"messages": views})
-        response = await handler(self._with_bars(request, views, exchange.request["messages"]))
-        await exchange.afinish({"messages": list(map(_view, response.result))})
-        return _handed_on(response, thread)
+        thread, translation = self._read(request)
+        exchange = await thread.abegin({"messages": translation.views})
+        response = await handler(self._with_bars(request, translation, exchange))
+        await exchange.afinish({"messages": list(map(view_of, response.result))})
+        return _handed_on(request, response, thread)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         with self._guarding(request) as guarded:
             if guarded.tool is not None:
                 return handler(guarded)
             # A tool that a later middleware supplies can only be guarded from out here.
-            return self._call(request.tool_call, request.tool_call["args"], partial(handler, guarded))
+            return _current_guard().call(request.tool_call, partial(handler, guarded))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
@@ -93,23 +97,25 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
         with self._guarding(request) as guarded:
             if guarded.tool is not None:
                 return await handler(guarded)
-            return await self._acall(request.tool_call, request.tool_call["args"], partial(handler, guarded))
+            return await _current_guard().acall(request.tool_call, partial(handler, guarded))
 
     def _thread(self, request: ModelRequest[Any] | ToolCallRequest) -> Thread:
         info = getattr(request.runtime, "execution_info", None)
-        conversation = getattr(_field(request.state, "statusbar_run"), "conversation", None)
-        return Thread(self._ledger, DIALECT, info.thread_id if info else None, conversation)
+        return Thread(self._ledger, DIALECT, info.thread_id if info else None, _handed(request))
 
-    def _with_bars(self, request: ModelRequest[Any], views: list[Json], sent: list[Json]) -> ModelRequest[Any]:
-        messages = []
-        for message, (content, own_message) in zip(request.messages, changes(views, sent), strict=True):
-            messages.append(message if content is None else message.model_copy(update={"content": content}))
-            if own_message:
-                messages.append(HumanMessage(own_message))
+    def _read(self, request: ModelRequest[Any]) -> tuple[Thread, Translation]:
+        thread = self._thread(request)
+        return thread, Translation(
+            request.messages, self._translations.get(thread.conversation) if thread.known else None
+        )
+
+    def _with_bars(self, request: ModelRequest[Any], translation: Translation, exchange: Exchange) -> ModelRequest[Any]:
+        messages = translation.with_bars(exchange.request["messages"])
+        self._translations[exchange.conversation] = translation
         # Offered here and not in `self.tools`, where it would displace another middleware's tool of that name.
         offered = lacks_todo_tool(self._ledger, [tool.name for tool in request.tools if isinstance(tool, BaseTool)])
         return request.override(
-            messages=messages, tools=[*request.tools, self._todo_tool] if offered else request.tools
+            messages=messages, tools=[*request.tools, self._todo_schema] if offered else request.tools
         )
 
     @contextmanager
@@ -120,59 +126,78 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
             tool = self._todo_tool
         thread.release(None if _is_resumed(request) else _answered(request))
         # A reviewer's edit may swap the tool for any other of the runtime's.
-        runtime = replace(runtime, tools=list(map(self._guarded, runtime.tools)))
-        with thread.running():
-            yield replace(request, tool=tool and self._guarded(tool), runtime=runtime)
-
-    def _guarded(self, tool: BaseTool) -> BaseTool:
-        base = type(tool)
-        if base not in self._guarded_classes:
-            guarded = self._guarded_class(base)
-            self._guarded_classes.update({base: guarded, guarded: guarded})
-        return recast(tool, self._guarded_classes[base])
-
-    def _guarded_class(self, base: type[BaseTool]) -> type[BaseTool]:
-        def invoke(tool: BaseTool, input: Any, config: Any = None, **kwargs: Any) -> Any:
-            run = partial(recast(tool, base).invoke, input, config, **kwargs)
-            return self._call(*_describe(tool, input), run)
-
-        async def ainvoke(tool: BaseTool, input: Any, config: Any = None, **kwargs: Any) -> Any:
-            run = partial(recast(tool, base).ainvoke, input, config, **kwargs)
-            return await self._acall(*_describe(tool, input), run)
-
-        return type(base.__name__, (base,), {"invoke": invoke, "ainvoke": ainvoke, "__module__": __name__})
-
-    def _call(self, call: Any, arguments: Any, run: Callable[[], Any]) -> Any:
-        return _as_result(call, self._gate.call(self._key(call, arguments), call["name"], arguments, run))
-
-    async def _acall(self, call: Any, arguments: Any, run: Callable[[], Awaitable[Any]]) -> Any:
-        return _as_result(call, await self._gate.acall(self._key(call, arguments), call["name"], arguments, run))
-
-    def _key(self, call: Any, arguments: Any) -> tuple[Any, ...]:
-        conversation = self._ledger.latest.get()
-        return conversation and conversation.owner, call["id"], signature_of(call["name"], arguments)
+        runtime = replace(runtime, tools=list(map(_guarded, runtime.tools)))
+        token = _GUARD.set(_Guard(self._gate, thread.conversation.owner, request.tool_call))
+        try:
+            with thread.running():
+                yield replace(request, tool=tool and _guarded(tool), runtime=runtime)
+        finally:
+            _GUARD.reset(token)
 
 
-def _view(message: BaseMessage) -> Json:
-    content = message.content
-    if isinstance(message, AIMessage):
-        calls = [[call["id"] or "", call["name"], call["args"]] for call in message.tool_calls]
-        return model_view(content if type(content) is str else str(message.text), calls)
-    if not isinstance(content, str):
-        content = [{"type": "text", "text": part} if isinstance(part, str) else part for part in content]
-    if isinstance(message, ToolMessage):
-        skipped = message.additional_kwargs.get("lc_source") == "hitl_interrupt_decision"
-        failed = message.status == "error"
-        return result_view(message.tool_call_id, message.name or "", content, failed=failed, skipped=skipped)
-    return user_view(content) if isinstance(message, HumanMessage) else OTHER
+@dataclass(slots=True)
+class _Guard:
+    """The gate, for one call of one conversation."""
+
+    gate: PausingGate
+    owner: str
+    asked: ToolCall
+
+    def call(self, call: ToolCall, run: Callable[[], Any]) -> Any:
+        return _as_result(call, self.gate.call((self.owner, call["id"]), call["name"], call["args"], run))
+
+    async def acall(self, call: ToolCall, run: Callable[[], Awaitable[Any]]) -> Any:
+        return _as_result(call, await self.gate.acall((self.owner, call["id"]), call["name"], call["args"], run))
+
+    def describe(self, tool: BaseTool, given: Any) -> ToolCall:
+        """The call that a tool is really given, without the arguments that LangGraph injects."""
+        is_call = isinstance(given, dict) and given.get("type") == "tool_call"
+        arguments = given["args"] if is_call else given
+        if isinstance(arguments, dict) and arguments.keys() != self.asked["args"].keys():
+            arguments = tool._filter_injected_args(arguments)
+        return {"name": tool.name, "args": arguments, "id": given.get("id") if is_call else None}
 
 
-def _handed_on(response: ModelResponse[Any], thread: Thread) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
-    if thread.name is not None:
+_GUARD: ContextVar[_Guard] = ContextVar("statusbar_langchain")
+
+
+def _current_guard() -> _Guard:
+    if (guard := _GUARD.get(None)) is None:
+        raise RuntimeError("a guarded tool was run outside its call's context; use contextvars.copy_context().run")
+    return guard
+
+
+def _guarded(tool: BaseTool) -> BaseTool:
+    return tool if type(tool).__module__ == __name__ else recast(tool, _guarded_class(type(tool)))
+
+
+@cache
+def _guarded_class(base: type[BaseTool]) -> type[BaseTool]:
+    def invoke(tool: BaseTool, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        run = partial(recast(tool, base).invoke, input, config, **kwargs)
+        guard = _current_guard()
+        return guard.call(guard.describe(tool, input), run)
+
+    async def ainvoke(tool: BaseTool, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        run = partial(recast(tool, base).ainvoke, input, config, **kwargs)
+        guard = _current_guard()
+        return await guard.acall(guard.describe(tool, input), run)
+
+    return type(base.__name__, (base,), {"invoke": invoke, "ainvoke": ainvoke, "__module__": __name__})
+
+
+def _handed_on(
+    request: ModelRequest[Any], response: ModelResponse[Any], thread: Thread
+) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
+    if thread.name is not None or thread.conversation is _handed(request):
         return response
     handle = _Handle(thread.conversation.owner)
     handle.conversation = thread.conversation
     return ExtendedModelResponse(model_response=response, command=Command(update={"statusbar_run": handle}))
+
+
+def _handed(request: ModelRequest[Any] | ToolCallRequest) -> Conversation | None:
+    return getattr(_field(request.state, "statusbar_run"), "conversation", None)
 
 
 def _field(state: Any, name: str) -> Any:
@@ -191,15 +216,7 @@ def _is_resumed(request: ToolCallRequest) -> bool:
     return bool(getattr(scratchpad, "resume", None))
 
 
-def _describe(tool: BaseTool, given: Any) -> tuple[Json, Any]:
-    """The call, and its arguments without those that LangGraph injects."""
-    is_call = isinstance(given, dict) and given.get("type") == "tool_call"
-    arguments = given["args"] if is_call else given
-    call = {"name": tool.name, "id": given.get("id") if is_call else None}
-    return call, tool._filter_injected_args(arguments) if isinstance(arguments, dict) else arguments
-
-
-def _as_result(call: Any, outcome: Any) -> Any:
+def _as_result(call: ToolCall, outcome: Any) -> Any:
     if isinstance(outcome, Refusal) and call["id"] is not None:
         return ToolMessage(str(outcome), tool_call_id=call["id"], name=call["name"], status="error")
     return outcome

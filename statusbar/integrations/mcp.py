@@ -9,7 +9,6 @@ from statusbar.integrations.recast import mixed
 from statusbar.ledger.gate import Gate
 from statusbar.ledger.ledger import Ledger
 from statusbar.tracker.refusals import Refusal
-from statusbar.tracker.rules import signature_of
 
 with needing_extra("mcp"):
     from mcp import Client, ClientSession
@@ -29,16 +28,16 @@ class _Guard:
     async def call(self, original: Any, name: str, arguments: Any, *args: Any, **kwargs: Any) -> Any:
         # The original's own rounds of input and its resends stay inside this one admission.
         send = partial(original.call_tool, name, arguments, *args, **kwargs)
-        signature, state = signature_of(name, arguments or {}), kwargs.get("request_state")
+        state = kwargs.get("request_state")
         answers = state is not None or kwargs.get("input_responses") is not None
-        if answers and self._pauses.take((signature, state)):
+        if answers and self._pauses.take(state, name, arguments or {}):
             result = await send()
         else:
             result = await self._gate.acall(name, arguments, send)
         if isinstance(result, Refusal):
             return CallToolResult(content=[TextContent(type="text", text=str(result))], is_error=True)
         if isinstance(result, InputRequiredResult):
-            self._pauses.add((signature, result.request_state))
+            self._pauses.add(result.request_state, name, arguments or {})
         return self._marked(name, result) if isinstance(result, CallToolResult) and result.is_error else result
 
     def _marked(self, name: str, result: CallToolResult) -> CallToolResult:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from statusbar.ledger.gate import Gate
+from statusbar.tracker.rules import signature_of
 
 _KEPT = 10_000
 
@@ -13,15 +14,16 @@ class Pauses:
     """The calls that were charged and now wait. One that resumes in another process is charged again."""
 
     def __init__(self) -> None:
-        self._waiting: dict[Hashable, bool] = {}
+        self._waiting: dict[tuple[Hashable, str], bool] = {}
 
-    def add(self, key: Hashable) -> None:
-        self._waiting[key] = True
+    def add(self, key: Hashable, tool: str, arguments: Any) -> None:
+        self._waiting[key, signature_of(tool, arguments)] = True
         if len(self._waiting) > _KEPT:
             self._waiting.pop(next(iter(self._waiting)), None)
 
-    def take(self, key: Hashable) -> bool:
-        return self._waiting.pop(key, False)
+    def take(self, key: Hashable, tool: str, arguments: Any) -> bool:
+        """True once for each pause, and only if the arguments are still those that were charged."""
+        return bool(self._waiting) and self._waiting.pop((key, signature_of(tool, arguments)), False)
 
 
 @dataclass(slots=True)
@@ -44,7 +46,8 @@ class PausingGate:
             except self._signals as signal:
                 return _Paused(signal)
 
-        return self._end(key, attempt() if self._pauses.take(key) else self._gate.call(tool, arguments, attempt))
+        resumed = self._pauses.take(key, tool, arguments)
+        return self._end(key, tool, arguments, attempt() if resumed else self._gate.call(tool, arguments, attempt))
 
     async def acall(self, key: Hashable, tool: str, arguments: Any, run: Callable[[], Awaitable[Any]]) -> Any:
         async def attempt() -> Any:
@@ -53,11 +56,12 @@ class PausingGate:
             except self._signals as signal:
                 return _Paused(signal)
 
-        resumed = self._pauses.take(key)
-        return self._end(key, await (attempt() if resumed else self._gate.acall(tool, arguments, attempt)))
+        resumed = self._pauses.take(key, tool, arguments)
+        outcome = await (attempt() if resumed else self._gate.acall(tool, arguments, attempt))
+        return self._end(key, tool, arguments, outcome)
 
-    def _end(self, key: Hashable, outcome: Any) -> Any:
+    def _end(self, key: Hashable, tool: str, arguments: Any, outcome: Any) -> Any:
         if isinstance(outcome, _Paused):
-            self._pauses.add(key)
+            self._pauses.add(key, tool, arguments)
             raise outcome._signal
         return outcome

@@ -17,7 +17,6 @@ from statusbar.ledger.gate import Gate
 from statusbar.ledger.ledger import Exchange
 from statusbar.tracker import todos
 from statusbar.tracker.refusals import Refusal
-from statusbar.tracker.rules import signature_of
 
 with needing_extra("pydantic-ai"):
     from pydantic_ai import ApprovalRequired, RunContext, Tool
@@ -88,7 +87,7 @@ class _GuardedToolset(WrapperToolset[Any]):
             # A function that takes one model shows the model's fields as its arguments.
             [only] = tool_args.values()
             arguments = tool_args if isinstance(only, str | int | float | list) else only
-        key = self.thread.name, ctx.tool_call_id, signature_of(name, arguments)
+        key = self.thread.name, ctx.tool_call_id
         with self.thread.running():
             result = await self.gate.acall(key, name, arguments, partial(toolset.call_tool, name, tool_args, ctx, tool))
         return str(result) if isinstance(result, Refusal) else result

@@ -34,6 +34,10 @@ class Thread:
         self._conversation = conversation
 
     @property
+    def known(self) -> bool:
+        return self.name is not None or self._conversation is not None
+
+    @property
     def conversation(self) -> Conversation:
         if self.name is not None:
             return self.ledger.directory.named(self.name, self._dialect)
