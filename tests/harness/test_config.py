@@ -71,3 +71,10 @@ def test_the_users_own_file_is_found_but_none_in_the_current_folder(tmp_path):
     (tmp_path / "settings/statusbar-agent").mkdir(parents=True)
     Path("config.toml").rename(tmp_path / "settings/statusbar-agent/config.toml")
     assert AgentConfig.load(None).defaults.model == "default"
+
+
+def test_the_manuals_example_loads():
+    page = (Path(__file__).parents[2] / "docs" / "harness.md").read_text(encoding="utf-8")
+    config = load(page.split("```toml\n")[1].split("```")[0])
+    assert config.resolve("coding").max_steps == 80
+    assert config.mcp_servers["search"].address() == ["python", "search_server.py"]
