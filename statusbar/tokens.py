@@ -5,6 +5,9 @@ from threading import Thread
 
 import tiktoken
 
+# tiktoken panics on a million spaces in a row. A cut changes the count by a token or so.
+_PIECE = 100_000
+
 
 class VocabularyUnavailable(RuntimeError):
     pass
@@ -44,4 +47,5 @@ def load_vocabulary(patience: float) -> None:
 
 
 def count_tokens(text: str) -> int:
-    return len(_encoding().encode_ordinary(text))
+    encode = _encoding().encode_ordinary
+    return sum(len(encode(text[start : start + _PIECE])) for start in range(0, len(text), _PIECE))

@@ -37,6 +37,9 @@ def cost(
     config: Annotated[Path | None, Option(help="A statusbar.toml. Its store is never opened.")] = None,
     base_url: Annotated[str | None, Option(help="Also check the cache hits against this llama.cpp server.")] = None,
     model: Annotated[str | None, Option(help="The model's name on that server.")] = None,
+    page: Annotated[
+        Path | None, Option(exists=True, dir_okay=False, help="Rewrite the marked tables of this page: docs/cost.md.")
+    ] = None,
     quick: Annotated[bool, Option("--quick", help=f"At most {_QUICK_RUNS} runs.")] = False,
 ) -> None:
     """Compute tokens and money for no bar, our bar, only the newest bar, and a bar in the system prompt."""
@@ -55,6 +58,7 @@ def cost(
         report = write_report(trials)
         _save(out, "report.md", report)
         typer.echo(report)
+        _rewrite(page, "computed", report)
         if base_url and model:
             key = os.environ.get("OPENAI_API_KEY") or "none"
             with OpenAI(base_url=base_url, api_key=key, timeout=_SLOW_SERVER, max_retries=0) as client:
@@ -62,6 +66,7 @@ def cost(
             _save(out, "cache-hits.jsonl", _lines(hits))
             _save(out, "report.md", f"{report}\n\n{write_check(hits)}")
             typer.echo(f"\n{write_check(hits)}")
+            _rewrite(page, "measured", write_check(hits))
     except OpenAIError as error:
         _fail(f"The cache check needs a llama.cpp server at {base_url}: {error}")
     except (OSError, ValueError, VocabularyUnavailable, PriceUnavailable) as error:
@@ -102,6 +107,16 @@ def _save(out: Path | None, name: str, text: str) -> None:
     if out:
         out.mkdir(parents=True, exist_ok=True)
         (out / name).write_text(f"{text}\n", encoding="utf-8")
+
+
+def _rewrite(page: Path | None, mark: str, text: str) -> None:
+    if page:
+        start, end = f"<!-- {mark} -->", f"<!-- end of {mark} -->"
+        before, _, rest = page.read_text(encoding="utf-8").partition(start)
+        _, found, after = rest.partition(end)
+        if not found:
+            raise ValueError(f"{page} has no part marked {start} ... {end}")
+        page.write_text(f"{before}{start}\n{text}\n{end}{after}", encoding="utf-8")
 
 
 def _fail(message: str) -> NoReturn:

@@ -6,6 +6,7 @@ from statistics import median, quantiles
 
 from benchmarks.cost.arms import ARMS
 from benchmarks.cost.trials import Trial
+from statusbar.replay.text import counted
 
 TARGET = 0.05
 _RESAMPLES = 2000
@@ -40,6 +41,8 @@ def write_report(trials: Sequence[Trial]) -> str:
     rules = list(dict.fromkeys(trial.rule for trial in trials))
     pairs = {(rule, arm): list(zip(groups[rule, "none"], group, strict=True)) for (rule, arm), group in groups.items()}
     bare = groups[rules[0], "none"]
+    runs = counted(len(bare), f"{bare[0].source} run")
+    requests = counted(sum(trial.steps for trial in bare), "request")
     with_bars = [arm for arm in ARMS if arm != "none"]
 
     def money(rule: str, arm: str) -> str:
@@ -50,8 +53,7 @@ def write_report(trials: Sequence[Trial]) -> str:
 
     return "\n\n".join(
         [
-            f"Computed, not billed: {len(bare)} {bare[0].source} runs, {sum(trial.steps for trial in bare):,} "
-            f"requests, o200k_base tokens, list prices from {bare[0].price_source}.",
+            f"Computed, not billed: {runs}, {requests}, o200k_base tokens, list prices from {bare[0].price_source}.",
             "### Tokens\n\nSummed over all requests, so every resent bar is counted.",
             table(("Arm", "Prompt tokens", "In bars", "Added"), (_tokens(arm, pairs[rules[0], arm]) for arm in ARMS)),
             "### Money\n\nThe bill with no bar, and what each arm adds. In brackets, the prompt's cached share.",

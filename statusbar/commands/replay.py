@@ -1,6 +1,8 @@
 """`statusbar replay`: what the bar would have done in a recorded run."""
 
+import sys
 from collections.abc import Iterable
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -55,6 +57,8 @@ def replay(
     if as_json:
         typer.echo(found.as_json())
     else:
+        if isinstance(sys.stdout, TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a pipe's encoding may lack the transcript's letters
         show(found, Console(), in_full=not path.is_dir())
     if found.unreadable:
         _fail("\n".join(found.unreadable))

@@ -100,9 +100,14 @@ def test_the_command_writes_its_trials_and_labels_its_report(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps(StatusBar().project(RUN)))
     (tmp_path / "index.json").write_text("{}")
     out = tmp_path / "out"
-    outcome = CliRunner().invoke(build_app("cost"), ["cost", "--data", str(tmp_path), "--out", str(out), "--quick"])
+    page = tmp_path / "cost.md"
+    page.write_text("Before\n<!-- computed -->\nold\n<!-- end of computed -->\nAfter\n")
+    arguments = ["cost", "--data", tmp_path, "--out", out, "--page", page, "--quick"]
+    outcome = CliRunner().invoke(build_app("cost"), list(map(str, arguments)))
     assert outcome.exit_code == 0, outcome.output
     trials = [json.loads(line) for line in (out / "trials.jsonl").read_text().splitlines()]
     assert {(trial["arm"], trial["rule"]) for trial in trials} == {(arm, rule) for arm in ARMS for rule in caches.RULES}
     assert {trial["bar_tokens"] for trial in trials if trial["arm"] == "none"} == {0}
     assert (out / "report.md").read_text().startswith("Computed, not billed: 1 recorded run")
+    report = (out / "report.md").read_text()
+    assert page.read_text() == f"Before\n<!-- computed -->\n{report}<!-- end of computed -->\nAfter\n"

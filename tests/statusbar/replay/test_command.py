@@ -1,5 +1,6 @@
 """The command's output and exit status, with and without what tokens and money need."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -103,3 +104,14 @@ def test_money_is_left_out_with_its_reason(replay, monkeypatch):
 def test_starting_the_command_loads_neither_the_tokenizer_nor_the_prices():
     code = "import sys, statusbar.cli; print({'tiktoken', 'genai_prices', 'statusbar.replay.page'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_an_output_encoding_that_lacks_the_transcripts_letters_is_no_crash(replay):
+    command = [sys.executable, "-c", "from statusbar.cli import app; app()", "replay", "--no-tokens"]
+    path = replay.save([user(), *step("拨号")])
+    shown = subprocess.run([*command, path], capture_output=True, env={**os.environ, "PYTHONIOENCODING": "cp1252"})
+    assert (shown.returncode, rb"\u62e8\u53f7" in shown.stdout) == (0, True)
+
+
+def test_a_result_of_endless_spaces_has_a_token_count(count_tokens):
+    assert 0 < count_tokens(" " * 1_300_000 + "x") < 100_000
