@@ -26,7 +26,6 @@ class Ticket:
     """An admitted call."""
 
     conversation: Conversation
-    call: OpenCall | None
     run: Run
     in_store: bool
 
@@ -38,8 +37,6 @@ class Ticket:
         """`outcome` is the tool's result or its exception."""
         conversation, run = self.conversation, self.run
         services = conversation.services
-        if self.call:
-            self.call.outcome = outcome
         if not self.refundable or services.rules.error(run.tool, outcome) is None:
             return
         given_back = [series for series, quota in _quotas(services, run.tool) if quota.refund_failures]
@@ -105,6 +102,8 @@ def admit(
                 verdict = f"its limit could not be checked: {fault}"
         if verdict is None:
             conversation.ran(run)
+        else:
+            conversation.denied.append(note)
         if call:
             call.decided = True
         elif conversation.awaits_reply:
@@ -113,7 +112,7 @@ def admit(
         services.reporter.report("store_error", note.tool, name, fault)
     if verdict is None:
         services.reporter.report("admitted", note.tool, name, content=_labels(note))
-        return Ticket(conversation, call, run, in_store=fault is None)
+        return Ticket(conversation, run, in_store=fault is None)
     if isinstance(verdict, str):
         return turn_away(services, note, name, verdict)
     refusal = over_limit(verdict)
@@ -147,8 +146,11 @@ def _decide(
                 return series
         if not charges and not named:
             return None
-        entry = Entry(named.name, encode(run), named.replica.version) if named else None
+        text = encode(run) if named else ""
+        entry = Entry(named.name, text, named.replica.version) if named else None
         admission = services.store.admit(charges, run.ticket, entry)
+        if named:
+            named.replica.admitted = {text: run}
         if not (admission.stale and named):
             return None if admission.refused_by is None else charged[admission.refused_by]
         named.catch_up()

@@ -39,6 +39,8 @@ class Step:
 
 
 _ENTRY: TypeAdapter[Run | Step] = TypeAdapter(Annotated[Run | Step, Field(discriminator="type")])
+_DUMP = {Run: TypeAdapter(Run).serializer.to_python, Step: TypeAdapter(Step).serializer.to_python}
+_dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def hidden_journal(name: str) -> str:
@@ -48,7 +50,7 @@ def hidden_journal(name: str) -> str:
 
 def encode(entry: Run | Step) -> str:
     # `json` escapes the lone surrogates that models now and then send, and that pydantic's own writer refuses.
-    return json.dumps([VERSION, _ENTRY.dump_python(entry)], separators=(",", ":"))
+    return _dumps([VERSION, _DUMP[type(entry)](entry)])
 
 
 def decode(text: str) -> Run | Step:

@@ -30,6 +30,7 @@ class Replica:
         self._ids_repeat = False
         self._cursor = Cursor()
         self._own: set[str] = set()
+        self.admitted: dict[str, Run] = {}  # the entry that this process last offered, which needs no decoding
 
     def copy(self) -> "Replica":
         twin = copy(self)
@@ -41,7 +42,10 @@ class Replica:
     def catch_up(self) -> bool:
         """Read what is new. True if another process has moved the conversation on, or forgotten it."""
         journal = self._services.store.read(self._name, self._cursor)
-        entries = [(text, None if text in self._own else decode(text)) for text in journal.entries]
+        admitted, self.admitted = self.admitted, {}
+        entries = [
+            (text, None if text in self._own else admitted.get(text) or decode(text)) for text in journal.entries
+        ]
         restarted = journal.cursor.epoch != self._cursor.epoch and self._cursor.epoch != ""
         if restarted or not self._own.issubset(journal.entries):
             self.clear()
@@ -99,6 +103,12 @@ class Replica:
                 if start in places:
                     bars[places[start]] = bar
         return bars
+
+    def order_to_store(self, notes: list[Note], known: list[bool]) -> list[str] | None:
+        """A changed history's calls, if their order is needed and cannot be told from the last history's."""
+        identities = [note.identity for note in notes]
+        kept = len(identities) - known.count(False)
+        return identities if self._ids_repeat and identities[:kept] != self.visible else None
 
     def entered_before(self, notes: list[Note]) -> list[bool]:
         """Which calls of an edited, trimmed or summarised history are already in the books."""
