@@ -1,0 +1,1 @@
+"""Our quotas beside two other limiters, in their own frameworks, with a scripted model."""

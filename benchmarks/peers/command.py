@@ -1,0 +1,57 @@
+"""`python -m benchmarks peers`."""
+
+from importlib.metadata import version
+from itertools import product
+from typing import Annotated
+
+import typer
+from langsmith import tracing_context
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks.checks import Check, print_checks
+from benchmarks.peers.cases import CASES, OURS, PEERS
+from benchmarks.peers.rig import LIMIT
+from benchmarks.peers.timing import SETUPS, step_time
+
+_PACKAGES = ("langchain", "pydantic-ai-slim", "pydantic-ai-tool-budget")
+
+
+def peers(
+    steps: Annotated[list[int] | None, typer.Option(min=1, help="Run lengths to time. [default: 10, 50, 200]")] = None,
+    samples: Annotated[int, typer.Option(min=1, help="Steps to time for each figure.")] = 200,
+) -> None:
+    """Hard cases and time per step, beside LangChain's limiter and pydantic-ai-tool-budget."""
+    console = Console(width=160)
+    console.print(f"Scripted model, limit of {LIMIT}; " + ", ".join(f"{name} {version(name)}" for name in _PACKAGES))
+    with tracing_context(enabled=False):  # nothing is uploaded, whatever the shell says
+        checks = _cases(console) + _times(console, steps or [10, 50, 200], samples)
+    print_checks(checks)
+
+
+def _cases(console: Console) -> list[Check]:
+    arms = OURS | PEERS
+    table, right = Table("Case", "Right", *arms, box=None), dict.fromkeys(arms, 0)
+    for case in CASES:
+        outcomes = {name: case.outcome(make_rig) for name, make_rig in arms.items()}
+        table.add_row(case.name, case.right, *(one if one == case.right else f"{one} ✗" for one in outcomes.values()))
+        for name, outcome in outcomes.items():
+            right[name] += outcome == case.right
+    table.add_row("Cases right", "", *(f"{count} of {len(CASES)}" for count in right.values()))
+    console.print(table, "")
+    return [
+        Check(f"Cases right, {name}", str(right[name]), str(len(CASES)), right[name] == len(CASES)) for name in OURS
+    ]
+
+
+def _times(console: Console, lengths: list[int], samples: int) -> list[Check]:
+    table = Table("Set-up", "Steps", "Bare step, CPU ms", "Ours adds", "LangChain's limit and TODO add", box=None)
+    checks = []
+    for setup, steps in product(SETUPS, lengths):
+        time = step_time(steps, samples, setup)
+        table.add_row(setup.name, str(steps), *(f"{value:.2f}" for value in time))
+        if setup.saved:
+            name, target = f"Time added with a checkpointer, {steps} steps", f"under {time.langchain:.2f} ms"
+            checks.append(Check(name, f"{time.ours:.2f} ms", target, time.ours < time.langchain))
+    console.print(table, "")
+    return checks

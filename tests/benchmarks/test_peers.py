@@ -1,0 +1,31 @@
+import pytest
+
+from benchmarks.peers.cases import CASES, OURS
+from benchmarks.peers.langchain_rig import LangChainRig
+from benchmarks.peers.pydantic_rig import PydanticRig
+from benchmarks.peers.timing import SETUPS, step_time
+
+each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+
+
+@each_case
+@pytest.mark.parametrize("arm", OURS)
+def test_we_get_every_case_right(case, arm):
+    assert case.outcome(OURS[arm]) == case.right
+
+
+@pytest.mark.parametrize(
+    "unlimited",
+    [
+        lambda scene: LangChainRig(lambda scene: [], scene),
+        lambda scene: PydanticRig(lambda scene, dial: (dial, []), scene),
+    ],
+    ids=["LangChain", "Pydantic AI"],
+)
+def test_an_agent_with_no_limiter_gets_them_wrong(unlimited):
+    assert [case.right for case in CASES if case.outcome(unlimited) == case.right] == ["B runs"]
+
+
+@pytest.mark.parametrize("setup", SETUPS, ids=lambda setup: setup.name)
+def test_the_timing_runs(setup):
+    assert step_time(2, 2, setup).bare > 0
