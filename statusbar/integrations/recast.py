@@ -24,7 +24,8 @@ def recast(original: Any, cls: type[_Object]) -> _Object:
 
 def mixed(original: object, mixin: type, **fields: object) -> Any:
     """The original with the mixin's methods in front of its own. Only the result has the `fields`."""
-    twin: Any = recast(original, _subclass(mixin, type(original), tuple(fields)))
+    base: type = type(original)
+    twin: Any = recast(original, _subclass(mixin, base, tuple(fields)))
     for name, value in fields.items():
         setattr(twin, name, value)
     return twin

@@ -316,3 +316,16 @@ def test_a_quota_can_end_the_run():
     middleware = StatusBarMiddleware(StatusBar([Quota("dial", 1, on_limit="raise")]))
     with pytest.raises(QuotaExceeded):
         agent_of(dialling(2), [bare_phone()[0]], middleware).invoke(ASK, thread())
+
+
+def test_a_message_edited_in_place_is_sent_as_edited():
+    @wrap_model_call
+    def redact(request, handler):
+        if len(request.messages) > 3:
+            request.messages[2].content = "redacted"
+        return handler(request)
+
+    model = dialling(2)
+    agent_of(model, [bare_phone()[0]], redact, ours()).invoke(ASK, thread())
+    assert [request["messages"][2]["content"][:4] for request in model.requests[1:]] == ["busy", "reda"]
+    assert "2/3" in last_bar(model.requests[-1])

@@ -6,6 +6,7 @@ import json
 import pytest
 from agents import (
     Agent,
+    CustomTool,
     OpenAIChatCompletionsModel,
     OpenAIResponsesCompactionSession,
     OpenAIResponsesModel,
@@ -210,3 +211,17 @@ async def test_the_tools_of_an_mcp_server_are_guarded():
         await ours().run(agent_of(model, mcp_servers=[server]), ASK)
         assert (await server.call_tool("dials", {})).structured_content == {"result": 3}
     assert "3/3" in last_bar(model.requests[3])
+
+
+async def test_a_custom_tool_is_guarded():
+    class FreeText(ResponsesProvider):
+        def reply(self, body, turn):
+            reply = super().reply(body, turn)
+            if (last := reply["output"][-1])["type"] == "function_call":
+                last.update(type="custom_tool_call", input=last.pop("arguments"))
+            return reply
+
+    model, dialled = FreeText(*[[ACME]] * 4), []
+    await ours().run(agent_of(model, CustomTool("dial", "Phone.", lambda ctx, text: dialled.append(text) or "ok")), ASK)
+    assert len(dialled) == 3
+    assert "Not run" in model.requests[-1]["input"][-1]["output"]
