@@ -1,13 +1,15 @@
 """Wrapping a tool, or a dispatcher of tools, so that its calls pass the gate."""
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Generator
 from functools import partial, wraps
 from typing import Any
 
 from statusbar.ledger.gate import Gate
 from statusbar.ledger.ledger import Ledger
-from statusbar.ledger.plain import plain
+from statusbar.ledger.plain import plain_arguments
+from statusbar.tracker.refusals import Refusal
 from statusbar.tracker.targets import paths_of
 
 _NAME_PARAMETERS = {"name", "tool", "tool_name", "function_name", "func_name", "fn_name"}
@@ -17,7 +19,19 @@ _ARGUMENT_PARAMETERS = {"args", "arguments", "params", "parameters", "kwargs", "
     for word in ("args", "arguments", "input", "params")
 }
 
+_DISPATCHER_NAME = re.compile(r"_?(execute|exec|run|call|invoke|dispatch|handle|use)_?(tool|function)(_call)?|dispatch")
+
 Parameter = inspect.Parameter
+
+
+class _AwaitableRefusal(Refusal):
+    """For an async tool under a plain decorator, whose caller may or may not await what comes back."""
+
+    __slots__ = ()
+
+    def __await__(self) -> Generator[None, None, Refusal]:
+        yield from ()
+        return Refusal(self)
 
 
 def guarded(
@@ -33,7 +47,7 @@ def guarded(
     parameters = [parameter for key, parameter in signature.parameters.items() if key not in ("self", "cls")]
     if dispatcher is None:
         named_by_a_rule = any(series.tool == tool for series in ledger.services.catalogue.series.values())
-        dispatcher = not name and not named_by_a_rule and _looks_like_dispatcher(parameters)
+        dispatcher = not name and not named_by_a_rule and _looks_like_dispatcher(tool, parameters)
     if dispatcher:
         if len(parameters) < 2:
             raise TypeError(f"a dispatcher takes a tool's name and its arguments, but {tool} takes {signature}")
@@ -42,7 +56,7 @@ def guarded(
         if tool.startswith("<"):
             raise TypeError("this callable has no name of its own; pass the tool's name: bar.guard(fn, name='...')")
         _check_targets(ledger, tool, parameters)
-        gate = Gate(ledger, {p.name: plain(p.default) for p in parameters if p.default is not p.empty})
+        gate = Gate(ledger, tool, {p.name: plain_arguments(p.default) for p in parameters if p.default is not p.empty})
     positional = [
         p.name for p in signature.parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
     ]
@@ -54,7 +68,7 @@ def guarded(
         } | kwargs
         if not dispatcher:
             return tool, given
-        called = str(plain(given.pop(parameters[0].name, "")))
+        called = str(plain_arguments(given.pop(parameters[0].name, "")))
         return called, given if parameters[1].kind is Parameter.VAR_KEYWORD else given.get(parameters[1].name)
 
     if any(map(inspect.iscoroutinefunction, (function, type(inner).__call__))):
@@ -65,20 +79,24 @@ def guarded(
 
         return guard_async
 
+    async_inside = inspect.iscoroutinefunction(inspect.unwrap(inner))
+
     @wraps(function)
     def guard(*args: Any, **kwargs: Any) -> Any:
-        return gate.call(*describe(args, kwargs), lambda: function(*args, **kwargs))
+        result = gate.call(*describe(args, kwargs), lambda: function(*args, **kwargs))
+        return _AwaitableRefusal(result) if async_inside and isinstance(result, Refusal) else result
 
     return guard
 
 
-def _looks_like_dispatcher(parameters: list[Parameter]) -> bool:
-    return (
-        len(parameters) >= 2
-        and parameters[0].name in _NAME_PARAMETERS
-        and parameters[1].name in _ARGUMENT_PARAMETERS
-        and parameters[1].kind is not Parameter.VAR_POSITIONAL
-    )
+def _looks_like_dispatcher(name: str, parameters: list[Parameter]) -> bool:
+    if len(parameters) < 2 or parameters[1].kind is Parameter.VAR_POSITIONAL:
+        return False
+    first, second = parameters[:2]
+    if first.name not in _NAME_PARAMETERS:
+        return False
+    named_so = _DISPATCHER_NAME.fullmatch(name) is not None
+    return named_so or (second.name in _ARGUMENT_PARAMETERS and second.kind is not Parameter.VAR_KEYWORD)
 
 
 def _check_targets(ledger: Ledger, tool: str, parameters: list[Parameter]) -> None:

@@ -111,6 +111,7 @@ class _ChatStream(StreamReader):
 
     def feed(self, event: Json) -> bool:
         self._envelope.update((key, event[key]) for key in ("id", "model", "created", "usage") if event.get(key))
+        call_is_whole = False
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
@@ -121,15 +122,16 @@ class _ChatStream(StreamReader):
                 elif key != "tool_calls" and value and isinstance(value, list):
                     self._lists.setdefault(key, []).extend(value)
             for fragment in delta.get("tool_calls") or ():
-                self._add_fragment(fragment)
+                call_is_whole |= self._add_fragment(fragment)
             if delta.get("function_call"):
                 self._add_fragment({"function": delta["function_call"]})
             if choice.get("finish_reason"):
                 self._finish_reason = choice["finish_reason"]
                 return True
-        return False
+        return call_is_whole
 
-    def _add_fragment(self, fragment: Json) -> None:
+    def _add_fragment(self, fragment: Json) -> bool:
+        """True if it closes the call's arguments: a caller may run the call without reading on."""
         kind, field = ("custom", "input") if fragment.get("custom") else ("function", "arguments")
         part = fragment.get(kind) or {}
         index = fragment.get("index")
@@ -143,6 +145,8 @@ class _ChatStream(StreamReader):
             call[call["type"]]["name"] = part["name"]
         if part.get(field):
             pieces.append(part[field])
+            return pieces[-1].rstrip().endswith("}") and isinstance(parse_arguments("".join(pieces)), dict)
+        return False
 
     @staticmethod
     def _starts_another(call: Json, pieces: list[str], call_id: str | None, name: str | None) -> bool:

@@ -1,6 +1,7 @@
 """What named and unnamed conversations have in common."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from statusbar.tracker.events import Call, Result, Turn, split_turns
 from statusbar.tracker.facts import BRIEF_BAR, FULL_BAR, Answered, Fact, Note, Run
 from statusbar.tracker.state import State, snapshot
 
+_KEPT_DENIALS = 1000
 _LONGEST_WAIT = 200  # messages between a call and its late result
 
 
@@ -28,7 +30,7 @@ class OpenCall:
     conversation: "Conversation"
     taken: bool = False  # a guard has picked it
     decided: bool = False  # and has charged or refused it
-    outcome: Any = None  # of its latest execution
+    taker: tuple[int, object] = (0, None)  # when it was last picked, and by which thread or task
 
 
 class Held(NamedTuple):
@@ -65,6 +67,7 @@ class Conversation(ABC):
         self.history = History(dialect)
         self.books = Books(services.rules, services.turned_away)
         self.open_calls: list[OpenCall] = []
+        self.denied: deque[Note] = deque(maxlen=_KEPT_DENIALS)  # refused since the latest request
         self.ran_early: list[str] = []  # signatures that ran before their call was seen, as in mid-stream
         self.requester: object = None  # the thread or task behind the latest request
         self.sees_replies = False
@@ -91,7 +94,7 @@ class Conversation(ABC):
     def scratch(self) -> Self:
         """A copy to work on without leaving a trace."""
         twin = copy(self)
-        twin.history, twin.books = self.history.copy(), self.books.copy()
+        twin.history, twin.books, twin.denied = self.history.copy(), self.books.copy(), self.denied.copy()
         return twin
 
     def notes(self, turn: Turn) -> list[Note]:
@@ -151,7 +154,7 @@ class Conversation(ABC):
     def state(self) -> State:
         """Call it on a scratch copy: it counts what has no result yet."""
         if turn := self.unanswered_turn():
-            self.books.settle(turn, self.notes(turn), last=True)
+            self.books.settle(turn, self.notes(turn), last=True, denied=self.denied)
         self.books.count_pending()
         services, tally = self.services, self.books.tally
         untouched = [(series.id, "") for series in services.catalogue.series.values() if series.per is None]

@@ -68,6 +68,13 @@ class Directory:
         for old in evicted:
             self.open_calls.close(old)
 
+    def retire(self, conversation: Conversation) -> None:
+        """An heir has taken its place. It stays only if a provider's response id may still lead back to it."""
+        self.open_calls.close(conversation)
+        if not conversation.held:
+            with self._lock:
+                self._unlist(conversation)
+
     def drop(self, name: str) -> None:
         with self._lock:
             conversation = self._by_name.pop(name, None)

@@ -13,7 +13,7 @@ from statusbar.ledger.context import current_requester
 from statusbar.ledger.conversation import Conversation
 from statusbar.ledger.ledger import Ledger
 from statusbar.ledger.open_calls import Ambiguous
-from statusbar.ledger.plain import plain
+from statusbar.ledger.plain import plain_arguments
 from statusbar.tracker.events import Call
 from statusbar.tracker.facts import Note
 from statusbar.tracker.refusals import Refusal
@@ -38,12 +38,15 @@ class Gate:
     A second entry through the same gate is a retry, and is charged again.
     """
 
-    def __init__(self, ledger: Ledger, defaults: Mapping[str, Any] | None = None, *, exact: bool = False) -> None:
+    def __init__(
+        self, ledger: Ledger, tool: str | None = None, defaults: Mapping[str, Any] | None = None, *, exact: bool = False
+    ) -> None:
         """`exact` says that the caller binds `ledger.latest` round each call, so no other conversation is sought."""
         self._exact = exact
         self._ledger = ledger
         self._defaults = defaults
-        ledger.services.has_guard = True
+        catalogue = ledger.services.catalogue
+        ledger.services.guarded.update(catalogue.series if tool is None else (s.id for s in catalogue.for_tool(tool)))
 
     def call(self, tool: str, arguments: Any, run: Callable[[], _Result]) -> _Result | Refusal:
         note = self._note(tool, arguments)
@@ -101,10 +104,7 @@ class Gate:
         return await asyncio.to_thread(work) if self._ledger.services.store.blocking else work()
 
     def _note(self, tool: str, arguments: Any) -> Note:
-        try:
-            arguments = plain(parse_arguments(arguments))
-        except RecursionError:  # an injected object that refers to itself
-            arguments = dict(arguments)
+        arguments = plain_arguments(parse_arguments(arguments))
         return self._ledger.services.rules.note(Call("", tool, arguments), self._defaults)
 
     def _already_charged(self, note: Note) -> bool:

@@ -44,7 +44,7 @@ class History:
         self.bars: dict[int, Bar] = {}
         self.size = 0  # roughly, in characters
         self._tagged: set[int] = set()
-        self._objects: set[int] = set()  # where the caller's message is not plain JSON
+        self._objects: dict[int, Any] = {}  # fresh plain forms of the caller's messages that are not plain JSON
 
     def copy(self) -> "History":
         twin = copy(self)
@@ -58,27 +58,27 @@ class History:
         if not self._objects and messages[: len(seen)] == seen:
             return len(seen)
         for index, (message, remembered) in enumerate(zip(messages, seen, strict=False)):
-            if message == remembered:
-                self._objects.discard(index)
+            if type(message) in (dict, Unseen) and message == remembered:
+                self._objects.pop(index, None)
                 continue
             copied = copy_message(message)
             if copied != remembered:
                 item, tagged = read_message(self.dialect, copied)
                 if item != self.items[index]:
                     return index
-                seen[index] = copied
+                seen[index] = copy_message(copied)
                 (self._tagged.add if tagged else self._tagged.discard)(index)
-            if copied != message:
-                self._objects.add(index)
+            if type(message) is not dict or copied != message:
+                self._objects[index] = copied
         return min(len(messages), len(seen))
 
     def truncate(self, length: int) -> None:
+        self.size = max(self.size - _size(self.seen[length:]), 0)
         # New lists: a provider-held response may still refer to the old ones.
         self.seen, self.items = self.seen[:length], self.items[:length]
         self.bars = {index: bar for index, bar in self.bars.items() if index < length}
         self._tagged = {index for index in self._tagged if index < length}
-        self._objects = {index for index in self._objects if index < length}
-        self.size = sum(map(_size, self.items))
+        self._objects = {index: copied for index, copied in self._objects.items() if index < length}
 
     def extend(self, messages: list[Any]) -> None:
         for index in range(len(self.seen), len(messages)):
@@ -86,11 +86,11 @@ class History:
             item, tagged = read_message(self.dialect, copied)
             self.seen.append(copied)
             self.items.append(item)
-            self.size += _size(item)
+            self.size += _size(copied)
             if tagged:
                 self._tagged.add(index)
             if copied != messages[index]:
-                self._objects.add(index)
+                self._objects[index] = copy_message(copied)
 
     def newest_bar(self) -> str:
         return self.bars[max(self.bars)].text if self.bars else ""
@@ -99,8 +99,8 @@ class History:
         """The messages from `start` on, as they are to be sent."""
         dialect, bars = self.dialect, self.bars
         out = list(messages)
-        for index in self._objects:
-            out[index] = plain(self.seen[index])
+        for index, copied in self._objects.items():
+            out[index] = copied
         for index in self._tagged:
             out[index] = self._without_tags(index, out[index], own_message, defused)
         if not own_message:
@@ -129,5 +129,7 @@ class History:
         return self.dialect.edit_text(message, defuse) if defused else message
 
 
-def _size(item: Item) -> int:
-    return 1000 + len(item.text) + sum([len(result.value) for result in item.results if isinstance(result.value, str)])
+def _size(value: Any) -> int:
+    if type(value) is dict:
+        return 400 + sum([len(item) if type(item) is str else _size(item) for item in value.values()])
+    return sum(map(_size, value)) if type(value) is list else len(value) if type(value) is str else 0

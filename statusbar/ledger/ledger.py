@@ -135,7 +135,7 @@ class Ledger:
             sent = conversation.history.with_bars(messages, start, settings.placement == "message", settings.defuse)
             exchange = Exchange(self.directory, conversation, request, dialect.with_messages(request, sent))
             self.directory.file(conversation)
-        if not conversation.sees_replies and isinstance(conversation, UnnamedConversation):
+        if not conversation.sees_replies:
             self.default.nearest = conversation
         conversation.report(news)
         return exchange

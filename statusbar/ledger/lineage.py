@@ -109,13 +109,15 @@ def own_kinship(conversation: UnnamedConversation, messages: list[Any], common: 
 
 
 def other_kinship(conversation: UnnamedConversation, messages: list[Any], common: int, requester: object) -> Kinship:
-    """For any other conversation, when no response ties the request to it. Equal text alone proves nothing."""
-    if conversation.requester == requester and not conversation.sees_replies and _grows(conversation, messages, common):
-        return Kinship.CONTINUES  # one thread projects several conversations in turn
-    if common < len(conversation.history.seen) or not conversation.has_own_turn(common):
+    """For any other conversation, when no response ties the request to it."""
+    if common < len(conversation.history.seen):
         return Kinship.STRANGER
-    if conversation.sees_replies:
-        failed_request = common == len(messages) and conversation.reply is None
-        return Kinship.INHERITS if failed_request else Kinship.STRANGER
-    reusable = not conversation.personal and (common == len(messages) or _grows(conversation, messages, common))
-    return Kinship.CONTINUES if reusable else Kinship.STRANGER
+    answered = conversation.has_own_turn(common)
+    if common == len(messages):  # sent again from another thread
+        if not answered or conversation.reply:
+            return Kinship.STRANGER
+        return Kinship.INHERITS if conversation.sees_replies or conversation.personal else Kinship.CONTINUES
+    if conversation.sees_replies or not _grows(conversation, messages, common):
+        return Kinship.STRANGER
+    # `project` sees no responses, so the history is all there is to go by. An opening is left to its own thread.
+    return Kinship.CONTINUES if answered or conversation.requester == requester else Kinship.INHERITS_PENDING

@@ -117,6 +117,8 @@ class NamedConversation(Conversation):
             return []
         self._in_step = True
         self._unsaved.clear()
+        if step and step.calls:
+            self.denied.clear()
         return step.facts if step else []
 
     def replied(self, reply: Reply, notes: Sequence[Note], held: Held) -> None:
@@ -191,7 +193,7 @@ class NamedConversation(Conversation):
             earlier = [note for turn in split_turns(history.items[:frontier]) for note in self.notes(turn)]
             visible = [*earlier, *(note for batch in notes for note in batch)]
             known = replica.entered_before(visible)[len(earlier) :]
-            step.visible = [note.identity for note in visible]
+            step.visible = replica.order_to_store(visible, known)
         if books.tally.gaps and not self._in_step:
             self._fill_gaps(frontier, turns, known)
         if turns:
@@ -206,6 +208,7 @@ class NamedConversation(Conversation):
     def _enter(self, turns: list[Turn], notes: list[list[Note]], known: list[bool], step: Step, grows: bool) -> None:
         books, flags = self.books, iter(known)
         late = not self.services.settings.backfill and not self.replica.ends
+        last_batch = next((turn for turn in reversed(turns) if turn.calls), None)
         caught_up = bool(self._unsaved) or late or not grows
         for turn, batch in zip(turns, notes, strict=True):
             newest = turn is turns[-1]
@@ -220,7 +223,8 @@ class NamedConversation(Conversation):
                 turn = turn._replace(model=turn.model and has_new, user=turn.user and (newest or has_new))
             if grows:
                 self.enter_late_results(turn)
-            books.settle(turn, batch, last=newest, known=old)
+            denied = self.denied if turn is last_batch else ()
+            books.settle(turn, batch, last=newest, known=old, denied=denied, alone=len(self.replica.leaves) < 2)
             step.calls += [(note.signature, note.id) for index, note in enumerate(batch) if index not in old]
             place = self._places[turn.end]
             if place in self._unsaved and not newest:

@@ -1,6 +1,7 @@
 """Finding the conversation of a guarded call that has no id."""
 
 from collections.abc import Hashable, Sequence
+from itertools import count
 from threading import Lock
 
 from statusbar.ledger.conversation import Conversation, OpenCall
@@ -15,6 +16,7 @@ class Ambiguous(Exception):
 class OpenCalls:
     def __init__(self) -> None:
         self.lock = Lock()
+        self._turns = count(1)
         self._alike: dict[Hashable, dict[OpenCall, None]] = {}
 
     def open(self, conversation: Conversation, notes: Sequence[Note]) -> None:
@@ -57,31 +59,24 @@ class OpenCalls:
                 mine = _first_free([call for call in own.open_calls if likeness(call.note) == wanted] if own else [])
                 # With no reply in hand, a call can only be this thread's own; so can one whose arguments were changed.
                 alone = own is not None and (only_own or strictness > 0 or own.awaits_reply or not own.sees_replies)
-                call = (
-                    mine if alone or (mine and not mine.taken) else self._choose((strictness, wanted), mine, requester)
-                )
+                call = mine if mine or alone else _only_one(list(self._alike.get((strictness, wanted), ())), requester)
                 if call:
-                    call.taken = True
+                    call.taken, call.taker = True, (next(self._turns), requester)
                     return call
         return None
 
-    def _choose(self, key: Hashable, mine: OpenCall | None, requester: object) -> OpenCall | None:
-        calls = list(self._alike.get(key, ()))
-        free = [call for call in calls if not call.taken]
-        # One thread may serve several conversations in turn. But a call that has just failed is being retried.
-        nearby = [call for call in free if call.conversation.requester == requester]
-        if nearby and not (mine and _has_failed(mine)):
-            return next(call for call in nearby if call.conversation is nearby[-1].conversation)
-        if mine:
-            return mine
-        if len({call.conversation for call in free or calls}) > 1:
-            raise Ambiguous
-        return _first_free(calls)
+
+def _only_one(calls: list[OpenCall], requester: object) -> OpenCall | None:
+    free = [call for call in calls if not call.taken]
+    if not free and (retried := [call for call in calls if call.taker[1] == requester]):
+        return max(retried, key=lambda call: call.taker[0])
+    # One thread may serve several conversations in turn.
+    if nearby := [call for call in free if call.conversation.requester == requester]:
+        return next(call for call in nearby if call.conversation is nearby[-1].conversation)
+    if len({call.conversation for call in free or calls}) > 1:
+        raise Ambiguous
+    return _first_free(calls)
 
 
 def _first_free(calls: Sequence[OpenCall]) -> OpenCall | None:
     return next((call for call in calls if not call.taken), calls[0] if calls else None)
-
-
-def _has_failed(call: OpenCall) -> bool:
-    return call.conversation.services.rules.error(call.note.tool, call.outcome) is not None

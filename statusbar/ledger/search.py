@@ -55,28 +55,40 @@ class Search:
             with other.lock:
                 return continues_exactly(other, self.messages, other.history.common(self.messages))
 
-        twins = list(filter(matches, others))
-        # Of several that were given the very same response, only those with nothing of their own are interchangeable.
-        for twin in twins if len(twins) == 1 else [twin for twin in twins if not twin.personal]:
+        for twin in _safest_first(list(filter(matches, others))):
             with twin.lock:
                 if matches(twin):
                     return _locked(twin, len(twin.history.seen))
         return None
 
     def _nearest_kin(self, own: UnnamedConversation | None, others: list[UnnamedConversation]) -> Found:
-        parent = heir = None
-        for candidate in [own, *others] if own else others:
+        def kinship_of(candidate: UnnamedConversation) -> tuple[Kinship, int]:
             with candidate.lock:
                 common = candidate.history.common(self.messages)
                 judge = own_kinship if candidate is own else other_kinship
-                kinship = judge(candidate, self.messages, common, self.requester)
+                return judge(candidate, self.messages, common, self.requester), common
+
+        kin = [other for other in others if kinship_of(other)[0] is not Kinship.STRANGER]
+        nearest = [other for other in kin if len(other.history.seen) == len(kin[0].history.seen)]
+        parent = heir = None
+        for candidate in [*([own] if own else []), *_safest_first(nearest)]:
+            with candidate.lock:
+                kinship, common = kinship_of(candidate)
                 if kinship is Kinship.CONTINUES:
                     return _locked(candidate, common)
                 if heir is None and kinship is not Kinship.STRANGER:
                     parent, heir = candidate, candidate.heir(common, kinship is Kinship.INHERITS_PENDING)
-        if parent and parent.requester == self.requester and not self.looking:
-            self.directory.open_calls.close(parent)
+        if parent and not self.looking and (parent.requester == self.requester or not parent.sees_replies):
+            self.directory.retire(parent)
         return _locked(heir or UnnamedConversation(self.services, self.dialect), 0)
+
+
+def _safest_first(twins: list[UnnamedConversation]) -> list[UnnamedConversation]:
+    """Nothing tells these apart. To lose a charge is worst, and to pass on another user's bars comes next."""
+    if len(twins) < 2:
+        return twins
+    usable = [twin for twin in twins if twin.books.pending or not twin.personal]
+    return sorted(usable, key=lambda twin: -len(twin.books.pending))
 
 
 def _locked(conversation: UnnamedConversation, common: int) -> Found:

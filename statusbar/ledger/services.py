@@ -23,7 +23,7 @@ class Services:
         self.projector = Projector(settings.language, settings.max_tokens, settings.refresh_every, settings.max_steps)
         self.reporter = Reporter(settings.on_event, settings.event_content)
         self.changes_with_time = bool(settings.rows) or any(series.live for series in self.catalogue.series.values())
-        self.has_guard = False
+        self.guarded: set[str] = set()  # the series that some guard charges
         self.latest_store_error: StoreError | None = None
         self.turned_away: dict[str, None] = {}  # signatures of recent calls refused for a reason other than a limit
 
@@ -37,7 +37,13 @@ class Services:
         return rows
 
     def read_live(self, keys: Sequence[Key], tally: Tally, owner: str) -> Readings:
-        live = [(key, series) for key in keys if (series := self.catalogue.series[key[0]]).live and series.quota]
+        # History does not say when a call was made, so a window that no guard charges has no number to show.
+        live = [
+            (key, series)
+            for key in keys
+            if (series := self.catalogue.series[key[0]]).live
+            and (series.id in self.guarded or not series.window or not tally.tab(*key).calls)
+        ]
         if not live:
             return {}
         charges = [
@@ -51,7 +57,7 @@ class Services:
             return dict.fromkeys(key for key, _ in live)
         # With no guard here nothing charges the store, but this conversation's own calls are certain.
         return {
-            key: (used if self.has_guard or series.window else max(used, tally.tab(*key).used), opens_in)
+            key: (used if series.id in self.guarded else max(used, tally.tab(*key).used), opens_in)
             for (key, series), (used, opens_in) in zip(live, usage, strict=True)
         }
 

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Sequence
 from secrets import token_hex
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from statusbar.dialects.base import Dialect, Reply
 from statusbar.ledger.conversation import Conversation, Held
@@ -16,6 +16,13 @@ from statusbar.tracker.facts import UNKNOWN_PAST, Fact, Note, Run
 Batch = tuple[str, ...]  # the identities of one turn's calls
 
 
+class Guarded(NamedTuple):
+    """What the guard did for one batch."""
+
+    runs: list[Run]
+    denied: list[Note]
+
+
 class UnnamedConversation(Conversation):
     """Its history only grows. A request that departs from it starts an heir."""
 
@@ -25,8 +32,8 @@ class UnnamedConversation(Conversation):
         self.opening = 0  # the length of its first request
         self.reply: tuple[list[Note], str] | None = None  # the calls and the text of the latest response
         self._in_flight: Counter[tuple[str, str]] = Counter()
-        self._runs: list[tuple[Batch, list[Run]]] = []
-        self._inherited_runs: dict[Batch, deque[list[Run]]] = {}
+        self._runs: list[tuple[Batch, Guarded]] = []
+        self._inherited_runs: dict[Batch, deque[Guarded]] = {}
         self._inherited_bars: dict[int, Bar] = {}
         self._unclaimed: list[Run] = []
 
@@ -52,7 +59,7 @@ class UnnamedConversation(Conversation):
         for batch, runs in self._runs:
             heir._inherited_runs.setdefault(batch, deque()).append(runs)
         if with_pending:
-            heir._unclaimed = list(self.books.pending.values())
+            heir._unclaimed, heir.denied = list(self.books.pending.values()), self.denied.copy()
         return heir
 
     def advance(self, messages: list[Any], common: int) -> list[Fact]:
@@ -63,31 +70,34 @@ class UnnamedConversation(Conversation):
         self.opening = self.opening or len(messages)
         turns = [turn for turn in split_turns(history.items, self.folded) if turn.end >= 0]
         news: list[Fact] = []
+        last_batch = next((turn for turn in reversed(turns) if turn.calls), None)
         for turn in turns:
             books.take_changes()
-            self._fold(turn, newest=turn is turns[-1])
+            self._fold(turn, newest=turn is turns[-1], just_run=turn is (last_batch or turns[-1]))
             news = books.take_changes()[0]
         if turns:
             self.folded = turns[-1].end + 1
             self.reply = None
             self._in_flight.clear()
+            self.denied.clear()
         elif self.folded and (books.pending or self.services.changes_with_time):
             self._refresh_newest_bar()
         self._inherited_runs, self._inherited_bars = {}, {}
         return news
 
-    def _fold(self, turn: Turn, newest: bool) -> None:
+    def _fold(self, turn: Turn, newest: bool, just_run: bool) -> None:
         books, notes = self.books, self.notes(turn)
         batch = tuple([note.identity for note in notes])
         inherited = self._inherited_runs.get(batch)
-        runs = inherited.popleft() if inherited else []
-        if newest:
-            runs, self._unclaimed = [*runs, *self._unclaimed], []
+        runs, denied = inherited.popleft() if inherited else ([], [])
+        if just_run:
+            runs, denied, self._unclaimed = [*runs, *self._unclaimed], [*denied, *self.denied], []
         books.pending.update((run.ticket, run) for run in runs)
         self.enter_late_results(turn)
-        books.settle(turn, notes, last=newest or bool(runs))
-        if counted := [fact for fact in books.facts if type(fact) is Run]:
-            self._runs.append((batch, counted))
+        books.settle(turn, notes, last=newest or just_run or bool(runs), denied=denied)
+        counted = [fact for fact in books.facts if type(fact) is Run]
+        if counted or denied:
+            self._runs.append((batch, Guarded(counted, denied)))
         if not self.can_carry(turn.end):
             return
         late = not self.services.settings.backfill
@@ -128,13 +138,16 @@ class DefaultLedger(UnnamedConversation):
 
     def __init__(self, services: Services, dialect: Dialect) -> None:
         super().__init__(services, dialect)
-        self.nearest: UnnamedConversation | None = None  # the latest request that no client sent
+        self.nearest: Conversation | None = None  # the latest request that no client sent
 
     def local_use(self, series: str, key: str) -> int:
         # A loop that posts its own JSON may run some calls on a pool's threads and some on its own.
-        return max(super().local_use(series, key), self.nearest.local_use(series, key) if self.nearest else 0)
+        nearest = self.nearest
+        if isinstance(nearest, UnnamedConversation):
+            return max(super().local_use(series, key), nearest.local_use(series, key))
+        return max(super().local_use(series, key), nearest.books.tally.tab(series, key).used if nearest else 0)
 
     def ran(self, run: Run) -> None:
         self.spend(run)
-        if self.nearest:
+        if isinstance(self.nearest, UnnamedConversation):
             self.nearest.spend(run)

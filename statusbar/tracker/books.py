@@ -70,8 +70,21 @@ class Books:
         for run in list(self.pending.values()):
             self.record(run)
 
-    def settle(self, turn: Turn, notes: Sequence[Note], *, last: bool, known: Container[int] = ()) -> None:
-        """Enter one turn. The `last` takes in all other executions too. `known` calls were entered before."""
+    def settle(
+        self,
+        turn: Turn,
+        notes: Sequence[Note],
+        *,
+        last: bool,
+        known: Container[int] = (),
+        denied: Sequence[Note] = (),
+        alone: bool = True,
+    ) -> None:
+        """Enter one turn. The `last` takes in all other executions too.
+
+        `known` calls were entered before. `denied` ones were refused by the guard, however the loop then worded that.
+        Unless the history is `alone` in its conversation, a spare execution may be another's rather than a retry.
+        """
         if turn.model:
             self.record(MODEL_TURN)
         entries = [
@@ -90,13 +103,18 @@ class Books:
             self._claim_runs(answered, runs, LIKENESSES)
             self._claim_runs(not_run, runs, LIKENESSES[:2])
         refusals = []
+        unexplained = [LIKENESSES[1](note) for note in denied]
         for index, (call, note, result, claim) in enumerate(entries):
             # In its call's place, so that a process which saw no executions builds the same bar.
             if run := runs.get(index):
                 if run.ticket in self.pending:
-                    self.record(run)
+                    self._count_run(run, note)
                 self.match(run.ticket)
-            if claim and self._can_be_refused(note, claim):
+            if run is None and unexplained and LIKENESSES[1](note) in unexplained:
+                unexplained.remove(LIKENESSES[1](note))
+                outcome = "" if claim and claim.limit is None else "refused"
+                self.record(Answered(note.tool, note.targets, note.likeness, outcome, refused=True))
+            elif claim and self._can_be_refused(note, claim):
                 refusals.append((note, claim, index in runs))
                 # A blocked loop must stay blocked, so its refusals do not count as a change.
                 outcome = "refused" if claim.limit is not None else ""
@@ -107,13 +125,19 @@ class Books:
                 self._enter(call, note, result, runs.get(index))
         if last:
             self.count_pending()
-            if self.strays and runs:
+            if self.strays and runs and alone:
                 self._match_retries({run.signature for run in runs.values()})
         for note, claim, ran in refusals:
             if claim.limit is not None and not ran:
                 self._honour(note, claim)
         if turn.user:
             self.record(USER_TURN)
+
+    def _count_run(self, run: Run, note: Note) -> None:
+        self.record(run)
+        for series in self.rules.catalogue.for_tool(note.tool):
+            if series.per is not None and series.id not in run.targets and series.id in note.targets:
+                self.record(Adjusted(series.id, note.targets[series.id], 1, 1))  # set up since the call ran
 
     def answer(self, call: Call, note: Note, result: Result) -> None:
         """Enter the outcome of a call that was counted earlier."""

@@ -4,7 +4,10 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
-from functools import partial
+from datetime import date
+from decimal import Decimal
+from functools import partial, wraps
+from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
@@ -292,3 +295,55 @@ def test_failed_calls_can_be_given_back(inside, scope):
         assert bar.state(body(messages)).calls == {"dial": 5}
     assert next(replies) == "never"
     assert [f"{used}/2" in last_bar(sent) for used, sent in zip("0011122", model.requests, strict=True)] == [True] * 7
+
+
+@pytest.mark.parametrize(
+    ("written", "convert"), [("a.txt", Path), ("2026-01-02", date.fromisoformat), ("1.5", Decimal)]
+)
+def test_an_argument_that_the_loop_converts_is_the_same_target(written, convert):
+    bar = StatusBar([DIAL])
+    bar.project(body([user(), *dials(*[written] * 3)]))
+    assert isinstance(phone(bar)[0](convert(written)), Refusal)
+
+
+def test_injected_objects_do_not_trouble_the_guard():
+    class Context(BaseModel, arbitrary_types_allowed=True):
+        handle: object
+        data: bytes
+
+    cycle = {}
+    cycle["self"] = cycle
+    dial = StatusBar([DIAL]).guard(lambda merchant, context: "ran", name="dial")
+    assert [dial("Acme", context) for context in (Context(handle=object(), data=b"\xff"), cycle)] == ["ran", "ran"]
+
+
+async def test_an_async_tool_under_a_plain_decorator_can_be_refused():
+    async def dial(merchant):
+        return "ran"
+
+    guarded = StatusBar([Quota("dial", 1)]).guard(wraps(dial)(lambda merchant: dial(merchant)))
+    assert [type(await guarded("Acme")) for _ in range(2)] == [str, Refusal]
+
+
+def test_a_refusal_that_the_loop_rewords_costs_nothing(inside):
+    bar = StatusBar([Quota("dial", 3, per="merchant", on_limit="raise")])
+    dial, _ = phone(bar)
+
+    def politely(merchant):
+        with suppress(QuotaExceeded):
+            return dial(merchant)
+        return "Sorry, no."
+
+    with inside(bar):
+        messages = run_rounds(bar.wrap(Scripted().client()), politely, [user()], 6)
+        assert bar.state(body(messages)).calls == {"dial": 3}
+        assert bar.state(body([user("Edited"), *messages[1:]])).calls == {"dial": 3}
+
+
+@pytest.mark.parametrize(
+    ("options", "shown"), [({"scope": "shared"}, '"Acme": 4/3'), ({"window": 60}, '"Acme": 4 calls')]
+)
+def test_a_quota_that_no_guard_charges_shows_what_the_history_proves(options, shown):
+    bar = StatusBar([Quota("dial", 3, per="merchant", **options)])
+    bar.guard(lambda: None, name="other")
+    assert shown in last_bar(bar.project(body([user(), *dials(*["Acme"] * 4)])))

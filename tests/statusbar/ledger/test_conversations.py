@@ -5,6 +5,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -33,6 +34,10 @@ from tests.support.chat import (
 DIAL = Quota("dial", 3, per="merchant")
 
 
+def twice(dial):
+    return lambda merchant: [dial(merchant), dial(merchant)][0]
+
+
 def same_every_time(request):
     return asks(call("dial", "call_0", merchant="Acme"))
 
@@ -46,17 +51,16 @@ def test_a_second_user_with_the_same_words_starts_at_zero_unless_the_quota_is_sh
     assert len(dialled) == total
 
 
-@pytest.mark.parametrize("script", [same_every_time, Scripted().script])
-def test_one_thread_serving_two_users_in_turn(script):
-    bar = StatusBar([DIAL])
-    client = bar.wrap(Scripted(script).client())
-    dial, dialled = phone(bar, "connected")
-    histories = [[user()], [user()]]
+@pytest.mark.parametrize("call_id", ["call_0", None])
+def test_one_thread_serving_two_users_in_turn(call_id):
+    bar = StatusBar([Quota("dial", 3)])
+    model = Scripted(lambda request: asks(call("dial", call_id, merchant=request["messages"][0]["content"][0])))
+    client, (dial, dialled) = bar.wrap(model.client()), phone(bar)
+    histories = {"A": [user("A")], "B": [user("B")]}
     for _ in range(5):
-        for messages, (made,) in [(messages, ask(client, messages)) for messages in histories]:
-            messages.append(result(made, dial("Acme")))
-    assert len(dialled) == 6
-    assert [bar.state(body(messages)).calls for messages in histories] == [{"dial": 3}] * 2
+        for merchant, (made,) in [(merchant, ask(client, messages)) for merchant, messages in histories.items()]:
+            histories[merchant].append(result(made, dial(merchant)))
+    assert dialled == ["A", "B"] * 3
 
 
 def test_identical_conversations_on_threads_do_not_mix():
@@ -106,7 +110,7 @@ def test_a_conversation_that_hops_threads_keeps_its_retries_and_its_bars():
     bar, model, messages = StatusBar([DIAL], rows=[lambda: ("tick", next(ticks))]), Scripted(), [user()]
     client, (dial, dialled) = bar.wrap(model.client()), phone(bar)
     for _ in range(4):
-        on_a_new_thread(lambda: run_rounds(client, lambda merchant: [dial(merchant), dial(merchant)][0], messages, 1))
+        on_a_new_thread(lambda: run_rounds(client, twice(dial), messages, 1))
     assert len(dialled) == 3 and "2/3" in last_bar(model.requests[1])
     assert all(extends(later, earlier) for earlier, later in itertools.pairwise(model.requests))
 
@@ -115,7 +119,7 @@ def test_one_user_never_gets_anothers_stored_bar():
     ticks = itertools.count()
     bar, model = StatusBar([DIAL], rows=[lambda: ("tick", next(ticks))]), Scripted(same_every_time)
     client, (dial, _) = bar.wrap(model.client()), phone(bar)
-    first = run_rounds(client, lambda merchant: [dial(merchant), dial(merchant)][0], [user()], 2)[:3]
+    first = run_rounds(client, twice(dial), [user()], 2)[:3]
     run_rounds(client, dial, [user()], 2)
     assert bar_of(model.requests[3]["messages"][0]) != bar_of(model.requests[1]["messages"][0])
     assert "1/3" in last_bar(model.requests[3])
@@ -135,7 +139,7 @@ def test_without_an_id_trimming_refills_but_kept_calls_keep_their_retries():
     bar, model = StatusBar([DIAL]), Scripted()
     client, (dial, dialled) = bar.wrap(model.client()), phone(bar)
     messages = run_rounds(client, dial, [user()], 1)
-    run_rounds(client, lambda merchant: [dial(merchant), dial(merchant)][0], messages, 1)
+    run_rounds(client, twice(dial), messages, 1)
     run_rounds(client, dial, [user("Trimmed"), *messages[3:]], 3)
     assert "2/3" in last_bar(model.requests[2]) and len(dialled) == 4
 
@@ -283,3 +287,69 @@ def test_one_thread_projecting_two_conversations_in_turn_keeps_each_ones_retries
         bar.project(body(messages))
         messages += dials("Acme", content=[dial("Acme"), dial("Acme")][0])
     assert len(dialled) == 6
+
+
+def test_a_retry_is_not_charged_to_a_user_who_left_with_the_same_call_open():
+    bar = StatusBar([DIAL])
+    client, (dial, dialled) = bar.wrap(Scripted().client()), phone(bar, "connected")
+    ask(client, [user("Leaves")])
+    run_rounds(client, twice(dial), [user()], 3)
+    assert len(dialled) == 3
+
+
+def test_a_retry_on_a_pool_stays_with_the_call_that_its_thread_took():
+    bar = StatusBar([DIAL])
+    client, (dial, dialled) = bar.wrap(Scripted().client()), phone(bar)
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(2):
+            run_rounds(client, twice(dial), [user()], 3, pool.map)
+    assert len(dialled) == 6
+
+
+def test_project_alone_on_a_new_thread_each_step_keeps_retries_and_bars():
+    ticks, messages, sent = itertools.count(), [user()], []
+    bar = StatusBar([DIAL], rows=[lambda: ("tick", next(ticks))])
+    dial, dialled = phone(bar)
+
+    def handle():
+        sent.append(bar.project(body(messages)))
+        messages.extend(dials("Acme", content=twice(dial)("Acme")))
+
+    for _ in range(4):
+        on_a_new_thread(handle)
+    assert len(dialled) == 3
+    assert all(extends(later, earlier) for earlier, later in itertools.pairwise(sent))
+
+
+def test_identical_conversations_that_hop_threads_lose_no_retry():
+    bar = StatusBar([DIAL])
+    client, (dial, dialled) = bar.wrap(Scripted(same_every_time).client()), phone(bar)
+    for messages in [[user()], [user()]] * 3:
+        on_a_new_thread(partial(run_rounds, client, twice(dial), messages, 1))
+    assert len(dialled) == 6
+
+
+def test_a_stream_left_once_the_arguments_are_whole_still_opens_the_call():
+    bar = StatusBar([DIAL])
+    with bar.wrap(Scripted().client()).chat.completions.create(
+        **body([user(), *dials(*["Acme"] * 3)]), stream=True
+    ) as s:
+        assert list(itertools.islice(s, 4))[-1].choices[0].finish_reason is None
+    assert isinstance(on_a_new_thread(lambda: phone(bar)[0]("Acme")), Refusal)
+
+
+def test_overlapping_agents_under_one_id_are_each_counted_once():
+    bar, histories = StatusBar([DIAL]), [[user("one")], [user("two")]]
+    client, (dial, _) = bar.wrap(Scripted().client()), phone(bar)
+    with bar.conversation("a"):
+        for messages, (made,) in [(messages, ask(client, messages)) for messages in histories]:
+            messages.append(result(made, dial("Acme")))
+    assert ['"Acme": 2/3' in last_bar(send(bar, messages)) for messages in histories] == [True, True]
+
+
+def test_a_quota_added_at_a_restart_counts_the_call_that_had_just_run():
+    store = MemoryStore()
+    old = StatusBar(store=store)
+    with old.conversation("a"):
+        messages = run_rounds(old.wrap(Scripted().client()), phone(old)[0], [user()], 3)
+    assert '"Acme": 3/3' in last_bar(send(StatusBar([DIAL], store), messages))
