@@ -212,6 +212,7 @@ class NamedConversation(Conversation):
         caught_up = bool(self._unsaved) or late or not grows
         for turn, batch in zip(turns, notes, strict=True):
             newest = turn is turns[-1]
+            denied = self.denied if turn is last_batch else ()
             old = {index for index in range(len(batch)) if next(flags)}
             if newest and old:
                 # An execution that is still waiting for its call shows that the call is new, whatever its id.
@@ -223,7 +224,6 @@ class NamedConversation(Conversation):
                 turn = turn._replace(model=turn.model and has_new, user=turn.user and (newest or has_new))
             if grows:
                 self.enter_late_results(turn)
-            denied = self.denied if turn is last_batch else ()
             books.settle(turn, batch, last=newest, known=old, denied=denied, alone=len(self.replica.leaves) < 2)
             step.calls += [(note.signature, note.id) for index, note in enumerate(batch) if index not in old]
             place = self._places[turn.end]
