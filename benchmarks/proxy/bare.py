@@ -9,7 +9,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from statusbar.integrations.proxy.downstream import Downstream
-from statusbar.integrations.proxy.server import run
+from statusbar.integrations.proxy.server import calm_collector, run
 from statusbar.integrations.proxy.upstream import Upstream, end_to_end
 
 
@@ -25,6 +25,7 @@ class _PassThrough:
 
 
 def app() -> Starlette:
+    calm_collector()
     return Starlette(routes=[Route("/{path:path}", _PassThrough())])
 
 

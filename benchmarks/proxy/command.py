@@ -65,4 +65,4 @@ def latency(added: list[tuple[float, float]]) -> Check:
     name, target = "Added latency, proxy over bare (median round)", f"at most {_TARGET}"
     if bare <= 0:
         return Check(name, "lost in the noise; run more rounds", target, False)
-    return Check(name, f"{ours:.1f} ms / {bare:.1f} ms = {ours / bare:.2f}", target, ours <= _TARGET * bare)
+    return Check(name, f"{ours:.0f} ms / {bare:.0f} ms = {ours / bare:.2f}", target, ours <= _TARGET * bare)

@@ -10,6 +10,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 _COUNT = re.compile(r'"Acme": (\d+)/3')
@@ -57,7 +58,7 @@ async def _serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, int
 
 
 async def _main(interval: float, port: int) -> None:
-    server = await asyncio.start_server(lambda *ends: _serve(*ends, interval), "127.0.0.1", port, backlog=2048)
+    server = await asyncio.start_server(partial(_serve, interval=interval), "127.0.0.1", port, backlog=2048)
     await server.serve_forever()
 
 

@@ -4,6 +4,15 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from pydantic_core import from_json
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return from_json(data)  # several times faster than `json`, but it refuses lone surrogates
+    except ValueError:
+        return json.loads(data)
+
 
 class EventDecoder:
     def __init__(self) -> None:
@@ -29,5 +38,5 @@ class EventDecoder:
                 data, self._data = b"\n".join(self._data), []
                 if data.lstrip().startswith(b"{"):
                     with suppress(ValueError, RecursionError):  # one broken event must not cost the rest
-                        events.append(json.loads(data))
+                        events.append(_parse(data))
         return events

@@ -1,23 +1,26 @@
 """The response to the agent."""
 
+import asyncio
 import json
 import time
 from collections.abc import Sequence
 
 import httpx2
+from pydantic_core import to_json
 from starlette.types import Send
 
 from statusbar.dialects.base import Json
 from statusbar.integrations.proxy.upstream import Headers, end_to_end
 
 QUIET_SECONDS = 5.0
-
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_MOST_QUEUED = 256  # frames; past this, a slow agent slows the reading of the upstream
 
 
 def encode(value: object) -> bytes:
-    """A lone surrogate goes out as the JSON escape that it came in as."""
-    return _encode(value).encode("utf-8", "backslashreplace")
+    try:
+        return to_json(value)  # several times faster than `json`, and it runs for every streamed event
+    except ValueError:  # a lone surrogate, which goes out as the escape that it came in as
+        return json.dumps(value, separators=(",", ":")).encode()
 
 
 class Downstream:
@@ -26,6 +29,9 @@ class Downstream:
         self.status: int | None = None  # set once the response has begun
         self.ended = False
         self._written_at = 0.0
+        self._queued: list[bytes] = []
+        self._flusher: asyncio.Task[None] | None = None
+        self._sending = asyncio.Lock()
 
     async def start(self, status: int, headers: Headers) -> None:
         self.status, self._written_at = status, time.monotonic()
@@ -35,6 +41,17 @@ class Downstream:
         self.ended, self._written_at = last, time.monotonic()
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
 
+    async def end_events(self, data: bytes) -> None:
+        async with self._sending:
+            queued, self._queued = self._queued, []
+            await self.write(b"".join([*queued, data]), last=True)
+
+    async def _flush(self) -> None:
+        async with self._sending:
+            while self._queued:
+                queued, self._queued = self._queued, []
+                await self.write(b"".join(queued))
+
     async def whole(self, status: int, headers: Headers, body: bytes) -> None:
         await self.start(status, [*headers, (b"content-length", b"%d" % len(body))])
         await self.write(body, last=True)
@@ -43,11 +60,14 @@ class Downstream:
         await self.whole(status, [(b"content-type", b"application/json")], encode(body))
 
     async def events(self, frames: Sequence[bytes]) -> None:
-        """While calls are held, a comment now and then keeps the agent from timing out."""
-        if frames:
-            await self.write(b"".join(frames))
-        elif time.monotonic() - self._written_at > QUIET_SECONDS:
-            await self.write(b": waiting\n\n")
+        """They go out as soon as the caller waits for more, so events that came together take one write."""
+        if not frames and time.monotonic() - self._written_at > QUIET_SECONDS:
+            frames = [b": waiting\n\n"]  # keeps the agent from timing out while calls are held
+        self._queued += frames
+        if len(self._queued) > _MOST_QUEUED:
+            await self._flush()
+        elif frames and (self._flusher is None or self._flusher.done()):
+            self._flusher = asyncio.create_task(self._flush())
 
     async def copy(self, response: httpx2.Response) -> None:
         """Byte for byte, still encoded."""

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import httpx2
 
@@ -15,17 +16,21 @@ from statusbar.integrations.proxy.wires import Splicer, Wire
 from statusbar.integrations.proxy.wires.base import Withheld, add_usage
 from statusbar.integrations.sse import EventDecoder
 
+_UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 _SET_HERE = OF_THE_BYTES | {b"host", b"expect", b"accept-encoding", b"content-type"}
+
+
+def _bad_reply(error: Exception) -> ProxyError:
+    """A reply that cannot be read may hold a call, so it is not passed on."""
+    return ProxyError(502, "bad_reply", f"the upstream's reply could not be read ({type(error).__name__})")
 
 
 @contextmanager
 def reading_reply() -> Iterator[None]:
-    """A reply that cannot be read may hold a call, so it is not passed on."""
     try:
         yield
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-        message = f"the upstream's reply could not be read ({type(error).__name__})"
-        raise ProxyError(502, "bad_reply", message) from None
+    except _UNREADABLE as error:
+        raise _bad_reply(error) from None
 
 
 class Model:
@@ -86,7 +91,9 @@ class Model:
             await self._agent.start(self._status, self._reply_headers)
         splicer, decoder, tail = self._splicer, EventDecoder(), b""
         splicer.begin_turn()
-        async for chunk in response.aiter_bytes():
+        # Plain bytes need none of the decoding layers, which would run for every event.
+        encoded = "content-encoding" in response.headers
+        async for chunk in response.aiter_bytes() if encoded else cast(httpx2.AsyncByteStream, response.stream):
             tail = (tail + chunk)[-32:]
             await self._forward(splicer, decoder, chunk)
             if splicer.failed:
@@ -94,7 +101,7 @@ class Model:
         else:
             await self._forward(splicer, decoder, b"\n\n")
         if splicer.failed:
-            await self._agent.write(b"", last=True)
+            await self._agent.end_events(b"")
             return None
         with reading_reply():
             body = splicer.body(said_done=tail.rstrip().endswith(b"[DONE]"))
@@ -104,11 +111,13 @@ class Model:
 
     async def _forward(self, splicer: Splicer, decoder: EventDecoder, chunk: bytes) -> None:
         frames, self._frames = self._frames, []
-        with reading_reply():
+        try:
             for event in decoder.feed(chunk):
                 frames += splicer.feed(event)
                 if splicer.failed:
                     break
+        except _UNREADABLE as error:
+            raise _bad_reply(error) from None
         await self._agent.events(frames)
 
     async def _pass_error(self, content: bytes) -> None:
@@ -120,12 +129,12 @@ class Model:
             detail = {**json.loads(content)["error"]}
         except (ValueError, TypeError, LookupError):
             detail = error.body()["error"]
-        await self._agent.write(self._splicer.error(detail), last=True)
+        await self._agent.end_events(self._splicer.error(detail))
 
     async def fail(self, error: ProxyError) -> None:
         """A stream that has begun can carry an error only as an event."""
         if self._splicer and not self._agent.ended:
-            await self._agent.write(self._splicer.error(error.body()["error"]), last=True)
+            await self._agent.end_events(self._splicer.error(error.body()["error"]))
 
     def release(self, withheld: Withheld, closing: str = "") -> None:
         """Settle what the agent gets of the latest turn. `closing` is text of our own to end on."""
@@ -150,6 +159,6 @@ class Model:
 
     async def finish(self) -> None:
         if self._splicer:
-            await self._agent.write(b"".join([*self._frames, *self._splicer.end(self._shown, self._usage)]), last=True)
+            await self._agent.end_events(b"".join([*self._frames, *self._splicer.end(self._shown, self._usage)]))
         else:
             await self._agent.whole(self._status, self._reply_headers, self._content)

@@ -1,5 +1,6 @@
 """Running the application under uvicorn, in one process or several."""
 
+import gc
 import json
 import logging
 import os
@@ -21,7 +22,15 @@ def worker_app() -> Starlette:
     log = logging.getLogger("statusbar")
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    return create_app(Options(**json.loads(os.environ[_OPTIONS])))
+    app = create_app(Options(**json.loads(os.environ[_OPTIONS])))
+    calm_collector()
+    return app
+
+
+def calm_collector() -> None:
+    """Under load, Python's defaults spend a tenth of the time searching long-lived objects, and every stream waits."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def serve(options: Options, host: str, port: int, workers: int) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from statusbar.dialects.base import Dialect, Json
+from statusbar.integrations.proxy.downstream import encode
 from statusbar.integrations.proxy.wires.base import Answers, Splicer, Wire, Withheld, frame
 
 _CALL_FIELDS = ("tool_calls", "function_call")
@@ -10,6 +11,12 @@ _CALL_FIELDS = ("tool_calls", "function_call")
 
 def _has_calls(message: Json | None) -> bool:
     return bool(message and (message.get("tool_calls") or message.get("function_call")))
+
+
+def _is_plain_text(choices: list[Json]) -> bool:
+    """Nearly every chunk is, and needs no change."""
+    delta = choices[0].get("delta") or {}
+    return len(choices) == len(delta) == 1 and bool(delta.get("content")) and not choices[0].get("finish_reason")
 
 
 def _without_calls(choice: Json, field: str) -> Json:
@@ -94,6 +101,9 @@ class _ChatSplicer(Splicer):
         if not self._identity and event.get("id"):
             self._identity = {key: event[key] for key in ("id", "created") if key in event}
         self._latest = event
+        if self._turns == 1 and _is_plain_text(event["choices"]):
+            self._said = True
+            return [b"data: %b\n\n" % encode(event)]
         choices = [passed for choice in event["choices"] if (passed := self._pass(event, choice))]
         return [frame({**event, **self._identity, "choices": choices}, named=False)] if choices else []
 

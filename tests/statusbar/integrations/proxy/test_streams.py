@@ -1,5 +1,6 @@
 """What goes out when, and the shapes of stream that providers really send."""
 
+import asyncio
 import json
 import threading
 
@@ -195,3 +196,21 @@ def test_an_error_event_is_passed_on_and_the_held_calls_are_not(proxy, loop):
     text = http.post(PATHS[loop], json=request_for(loop)).text
     assert "Overloaded" in text and '"dial"' not in text
     assert loop(http).run().dialled == {"Acme": 1}
+
+
+async def test_a_slow_agent_gets_every_event_in_order_and_holds_the_reader_back():
+    sent, frames = [], [b"%d," % number for number in range(2000)]
+
+    async def slow(message):
+        await asyncio.sleep(0.001)
+        sent.append(message)
+
+    agent = downstream.Downstream(slow)
+    for number, frame in enumerate(frames):
+        await agent.events([frame])
+        if number % 700 == 0:
+            await asyncio.sleep(0)
+    await agent.end_events(b"end")
+    assert b"".join(message["body"] for message in sent) == b"".join(frames) + b"end"
+    assert [message["more_body"] for message in sent].index(False) == len(sent) - 1
+    assert len(sent) < 20 and max(message["body"].count(b",") for message in sent) < 300
