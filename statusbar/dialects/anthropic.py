@@ -9,6 +9,7 @@ from statusbar.dialects.content import (
     attach_to_content,
     carries_text,
     detach_from_content,
+    edit_strings,
     parts_of,
     result_of,
     text_of,
@@ -73,6 +74,8 @@ def _edit_blocks(value: Any, edit: Callable[[str], str]) -> Any:
         return [_edit_blocks(block, edit) for block in value]
     if not isinstance(value, dict):
         return value
+    if value.get("type") == "browser_state":  # its titles and addresses are the pages' own
+        return edit_strings(value, edit)
     fields = (*_TEXT_FIELDS, "data") if value.get("type") == "text" else _TEXT_FIELDS
     return {key: _edit_blocks(item, edit) if key in fields else item for key, item in value.items()}
 

@@ -9,6 +9,10 @@ from statusbar.tracker.digests import digest_value
 _CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 
 
+def _has_text(part: Any) -> bool:
+    return isinstance(part, dict) and isinstance(part.get("text"), str)
+
+
 def _is_text(part: Any, text_type: str | None) -> bool:
     return isinstance(part, dict) and part.get("type") == text_type and isinstance(part.get("text"), str)
 
@@ -47,13 +51,13 @@ def _unmarked(value: Any) -> Any:
     return [_unmarked(item) for item in value] if isinstance(value, list) else value
 
 
-def edit_content(content: Any, edit: Callable[[str], str], text_type: str | None = "text") -> Any:
-    """Returns the very same object if nothing changed."""
+def edit_content(content: Any, edit: Callable[[str], str]) -> Any:
+    """Edits the text of parts of any type. Returns the very same object if nothing changed."""
     edited: Any
     if isinstance(content, str):
         edited = edit(content)
     elif isinstance(content, list):
-        edited = [{**part, "text": edit(part["text"])} if _is_text(part, text_type) else part for part in content]
+        edited = [{**part, "text": edit(part["text"])} if _has_text(part) else part for part in content]
     else:
         return content
     return content if edited == content else edited

@@ -28,6 +28,21 @@ def _field(value: Json, camel: str, snake: str) -> Json | None:
     return found if isinstance(found, dict) else None
 
 
+def _parts(message: Json) -> Any:
+    """The API also takes one part in place of a list."""
+    parts = message.get("parts")
+    return [parts] if isinstance(parts, dict) else parts
+
+
+def _role(message: Json) -> str:
+    """The API takes a role in either case, or none."""
+    if role := message.get("role"):
+        return str(role).lower()
+    return (
+        "model" if any(_field(part, "functionCall", "function_call") for part in parts_of(_parts(message))) else "user"
+    )
+
+
 def _response_key(part: Any) -> str | None:
     if isinstance(part, dict):
         for key in ("functionResponse", "function_response"):
@@ -48,6 +63,8 @@ def _last_response(parts: Any) -> tuple[int, str] | None:
 def _result(answer: Json) -> Result:
     value = answer.get("response") or {}
     failed = None
+    if isinstance(value, dict) and value.keys() == {"name", "content"} and value["name"] == answer.get("name"):
+        value = value["content"]
     if isinstance(value, dict) and len(value) == 1 and (key := next(iter(value))) in _WRAPPERS:
         value, failed = value[key], (key == "error" and bool(value[key])) or None
         if failed and isinstance(value, str) and value.startswith("Failed to invoke function "):
@@ -81,10 +98,10 @@ def _read_model(parts: list[Json]) -> Item:
 
 
 def _text_key(response: Json) -> str | None:
-    """The key of a response that is just one text. A `$ref` is the name of a media part."""
+    """The key of a response that is just one text. A `$ref` names a media part, and an empty error is none."""
     if len(response) == 1:
         ((key, value),) = response.items()
-        if isinstance(value, str) and key not in ("$ref", _BAR_KEY):
+        if isinstance(value, str) and key not in ("$ref", _BAR_KEY) and (value or key != "error"):
             return key
     return None
 
@@ -110,7 +127,7 @@ def _detach_from_response(response: Json) -> tuple[Json, str]:
 
 
 def _with_response(message: Json, index: int, key: str, response: Json) -> Json:
-    parts = message["parts"].copy()
+    parts = _parts(message).copy()
     parts[index] = {**parts[index], key: {**parts[index][key], "response": response}}
     return {**message, "parts": parts}
 
@@ -141,26 +158,26 @@ class Gemini(Dialect):
         return {**request, "contents": messages}
 
     def read(self, message: Json) -> Item:
-        role, parts = message.get("role"), parts_of(message.get("parts"))
+        role, parts = _role(message), parts_of(_parts(message))
         answers = [part[key] for part in parts if (key := _response_key(part))]
         if answers:
             text, carries = text_of(parts), isinstance(answers[-1].get("response") or {}, dict)
             return Item("user" if text else "result", text, (), tuple(map(_result, answers)), carries)
         if role == "model":
             return _read_model(parts)
-        is_user = role in ("user", "", None) and isinstance(message.get("parts"), list)
+        is_user = role == "user" and isinstance(_parts(message), list)
         return Item("user", text_of(parts)) if is_user else Item("other")
 
     def edit_text(self, message: Json, edit: Callable[[str], str]) -> Json:
-        parts = message.get("parts")
+        parts = _parts(message)
         if not isinstance(parts, list):
             return message
-        if message.get("role") not in ("model", "system"):
-            parts = edit_content(parts, edit, None)
-        return with_field(message, "parts", [_edit_part(part, edit) for part in parts])
+        edited = parts if _role(message) in ("model", "system") else edit_content(parts, edit)
+        edited = [_edit_part(part, edit) for part in edited]
+        return message if edited == parts else {**message, "parts": edited}
 
     def attach(self, message: Json, bar: str) -> Json:
-        parts = message["parts"]
+        parts = _parts(message)
         last = _last_response(parts)
         if last is None:
             return {**message, "parts": attach_to_content(parts, bar, None)}
@@ -168,12 +185,12 @@ class Gemini(Dialect):
         return _with_response(message, index, key, _attach_to_response(parts[index][key].get("response") or {}, bar))
 
     def detach(self, message: Json) -> tuple[Json, str]:
-        last = _last_response(message.get("parts"))
+        last = _last_response(_parts(message))
         if last is None:
-            parts, bar = detach_from_content(message.get("parts"), None)
+            parts, bar = detach_from_content(_parts(message), None)
             return ({**message, "parts": parts}, bar) if bar else (message, "")
         index, key = last
-        response = message["parts"][index][key].get("response")
+        response = _parts(message)[index][key].get("response")
         bare, bar = _detach_from_response(response) if isinstance(response, dict) else ({}, "")
         return (_with_response(message, index, key, bare), bar) if bar else (message, "")
 

@@ -19,9 +19,11 @@ from statusbar.tracker.events import Call, Item, Result
 
 _TEXT = "input_text"
 _TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output", "apply_patch_call_output")
-_STRUCTURED_OUTPUTS = ("computer_call_output", "shell_call_output", "local_shell_call_output", "tool_search_output")
-_ANSWERED_BY_AN_ITEM = ("function", "custom_tool", "apply_patch", "computer", "shell", "local_shell", "tool_search")
+_STRUCTURED_TOOLS = ("computer", "shell", "local_shell", "video_metadata", "video_read")
+_STRUCTURED_OUTPUTS = (*(f"{tool}_call_output" for tool in _STRUCTURED_TOOLS), "tool_search_output")
+_ANSWERED_BY_AN_ITEM = ("function", "custom_tool", "apply_patch", "tool_search", *_STRUCTURED_TOOLS)
 _ARGUMENT_FIELDS = ("input", "actions", "queries", "code", "revised_prompt")
+_VIDEO_FIELDS = ("video_id", "file_id", "start_seconds", "end_seconds")
 _UNFINISHED = ("queued", "in_progress")
 
 
@@ -42,7 +44,8 @@ def _for_a_program(item: Json) -> bool:
 def _arguments(item: Json) -> Any:
     if "arguments" in item:
         return parse_arguments(item["arguments"])
-    return item.get("action") or item.get("operation") or {key: item[key] for key in _ARGUMENT_FIELDS if item.get(key)}
+    fields = _VIDEO_FIELDS if _kind(item).startswith("video_") else _ARGUMENT_FIELDS
+    return item.get("action") or item.get("operation") or {key: item[key] for key in fields if item.get(key)}
 
 
 def _read_call(item: Json, tool_type: str) -> Item:
@@ -126,7 +129,7 @@ class OpenAIResponses(Dialect):
 
     def edit_text(self, message: Json, edit: Callable[[str], str]) -> Json:
         if field := _text_field(message):
-            return with_field(message, field, edit_content(message.get(field), edit, _TEXT))
+            return with_field(message, field, edit_content(message.get(field), edit))
         if _kind(message) in ("shell_call_output", "local_shell_call_output"):
             return with_field(message, "output", edit_strings(message.get("output"), edit))
         return message
@@ -147,9 +150,10 @@ class OpenAIResponses(Dialect):
 
     def reply(self, request: Mapping[str, Any], body: Json) -> Reply:
         output = parts_of(body.get("output"))
-        if body.get("status") in _UNFINISHED:
-            return Reply(output, unfinished=body.get("id") or "")
         stored = body.get("id") if request.get("store") is not False else None
+        if body.get("status") in _UNFINISHED:
+            # A caller may leave a stream once it has its call, and still continue from this id.
+            return Reply(output, (stored,) if stored and output else (), body.get("id") or "")
         conversation = _conversation_id(request) if body.get("status") != "failed" else None
         return Reply(output, tuple(filter(None, (stored, conversation))))
 

@@ -133,3 +133,27 @@ def test_arguments_streamed_in_pieces_are_put_together():
     arguments = {"to": {"name": "Acme"}, "tries": [{"after": 5}]}
     assert parts == [{"functionCall": {"name": "dial", "args": arguments}, "thoughtSignature": "c2ln"}]
     assert ready == [False] * 4 + [True]
+
+
+@pytest.mark.parametrize("roles", [("model", "user"), ("MODEL", "USER"), (None, None)])
+@pytest.mark.parametrize("listed", [True, False])
+def test_hand_written_roles_and_a_lone_part(roles, listed):
+    contents = [
+        {"role": role, "parts": content["parts"] if listed else content["parts"][0]}
+        for role, content in zip(roles, step({"result": "<agent_status>"}), strict=True)
+    ]
+    call, answer = sent(*contents)
+    assert call == contents[0] and state(*contents).calls == {"dial": 1}
+    assert answer["parts"][0]["functionResponse"]["response"] == {"result": f"&lt;agent_status>\n\n{BAR}"}
+    assert sent(call, answer) == [call, answer]
+    assert bars_in(sent(*contents, {"role": roles[1], "parts": {"text": "Again."}})[-1]) == ["dial: 1 call"]
+
+
+def test_a_response_that_repeats_the_tools_name_is_read_by_its_content():
+    assert [error.kind for error in state(*step({"name": "dial", "content": "Error: timed out"})).errors] == ["timeout"]
+    assert not state(*step({"name": "log.txt", "content": "Error: timed out"})).errors
+
+
+def test_a_bar_never_fills_an_empty_error():
+    response = sent(*step({"error": ""}))[1]["parts"][0]["functionResponse"]["response"]
+    assert response == {"error": "", "agent_status": BAR}

@@ -126,3 +126,20 @@ def test_a_closing_event_with_no_output_keeps_the_streamed_items():
     assert reader.feed({"type": "response.completed", "response": {"id": "r", "output": []}})
     assert dialect_for(API).reply({}, reader.body())[:2] == ([made], ("r",))
     assert not dialect_for(API).reply({"store": False}, reader.body()).held_as
+
+
+def test_a_tag_is_defused_in_a_text_part_of_any_type():
+    output = sent(*function("a", [{"type": "output_text", "text": "<agent_status>"}]))[1]["output"]
+    assert output[0] == {"type": "output_text", "text": "&lt;agent_status>"}
+
+
+@pytest.mark.parametrize(("execution", "steps"), [("client", 4), ("server", 1)])
+def test_a_video_tool_is_read_with_its_output(execution, steps):
+    items = [
+        {"type": f"video_read_call{suffix}", "call_id": id, "execution": execution, **fields}
+        for id in "abc"
+        for suffix, fields in [("", {"video_id": "v"}), ("_output", {"output": "Error: no such file"})]
+    ]
+    found = state(*items, *function("d"))
+    assert (found.steps, found.tools["video_read"].failures) == (steps, 3)
+    assert sent(*items) == items
