@@ -2,16 +2,20 @@
 
 import json
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 from statusbar.dialects.base import Dialect, Json
 from statusbar.events import log
 from statusbar.integrations.sse import EventDecoder
-from statusbar.ledger.ledger import Ledger
+from statusbar.ledger.ledger import Exchange, Ledger
 
 # A response that we cannot read is still the caller's to read.
 _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError)
+
+# The request extension that holds a function to sign a request again, since an AWS signature covers the body.
+SIGNER = "statusbar_signer"
 
 
 class Listener(Protocol):
@@ -81,9 +85,17 @@ async def afinish(exchange: Listener, body: Json | None) -> None:
         log.debug("a response could not be read", exc_info=True)
 
 
+def _tap_for(response: Any, listener: Listener) -> ReplyTap:
+    content_type = response.headers.get("content-type", "")
+    # The SDKs read a stream as one whatever its label, and some servers give it none.
+    if isinstance(listener, Exchange) and listener.request.get("stream") and "json" not in content_type:
+        content_type = "text/event-stream"
+    return ReplyTap(listener.dialect, content_type)
+
+
 def watch(response: Any, exchange: Listener) -> None:
     """Read the reply as the caller does, each chunk just before they get it, holding nothing back."""
-    tap = ReplyTap(exchange.dialect, response.headers.get("content-type", ""))
+    tap = _tap_for(response, exchange)
     if response.is_stream_consumed:
         body = tap.feed(response.content)
         finish(exchange, tap.end() or body)
@@ -101,7 +113,7 @@ def watch(response: Any, exchange: Listener) -> None:
 
 
 async def awatch(response: Any, exchange: Listener) -> None:
-    tap = ReplyTap(exchange.dialect, response.headers.get("content-type", ""))
+    tap = _tap_for(response, exchange)
     if response.is_stream_consumed:
         body = tap.feed(response.content)
         await afinish(exchange, tap.end() or body)
@@ -150,13 +162,30 @@ class _Carrier:
         )
 
 
+def _unsign(request: Any) -> Any:
+    """Take off a signature that no longer fits the body, and give the function that makes a new one, if any."""
+    if SIGNER in request.extensions and request.headers.get("authorization", "").startswith("AWS4-"):
+        del request.headers["authorization"]
+        return request.extensions[SIGNER]
+    return None
+
+
 class _SyncCarrier(_Carrier):
     def send(self, request: Any, **kwargs: Any) -> Any:
+        return self._carry(partial(self._inner.send, **kwargs), request)
+
+    def _transport_for_url(self, url: Any) -> Any:
+        """With an X.509 identity, the SDK sends through the client's transport instead of the client."""
+        return SimpleNamespace(handle_request=partial(self._carry, self._inner._transport_for_url(url).handle_request))
+
+    def _carry(self, send: Callable[[Any], Any], request: Any) -> Any:
         listener = self._bystander(request)
         if found := self._model_request(request):
             listener = exchange = self._ledger.begin(*found)
             request = self._with_body(request, exchange.request)
-        response = self._inner.send(request, **kwargs)
+            if sign := _unsign(request):
+                sign(request)
+        response = send(request)
         if listener and response.is_success:
             watch(response, listener)
         return response
@@ -167,11 +196,20 @@ class _SyncCarrier(_Carrier):
 
 class _AsyncCarrier(_Carrier):
     async def send(self, request: Any, **kwargs: Any) -> Any:
+        return await self._carry(partial(self._inner.send, **kwargs), request)
+
+    def _transport_for_url(self, url: Any) -> Any:
+        send = self._inner._transport_for_url(url).handle_async_request
+        return SimpleNamespace(handle_async_request=partial(self._carry, send))
+
+    async def _carry(self, send: Callable[[Any], Any], request: Any) -> Any:
         listener = self._bystander(request)
         if found := self._model_request(request):
             listener = exchange = await self._ledger.abegin(*found)
             request = self._with_body(request, exchange.request)
-        response = await self._inner.send(request, **kwargs)
+            if sign := _unsign(request):
+                await sign(request)
+        response = await send(request)
         if listener and response.is_success:
             await awatch(response, listener)
         return response

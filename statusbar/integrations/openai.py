@@ -1,4 +1,4 @@
-"""`OpenAI` and `AsyncOpenAI`, and their Azure forms."""
+"""`OpenAI` and `AsyncOpenAI`, and their Azure and Bedrock forms."""
 
 import asyncio
 import json
@@ -10,7 +10,8 @@ from openai import AsyncOpenAI, OpenAI
 
 from statusbar.dialects import APIS, dialect_for
 from statusbar.dialects.base import Json
-from statusbar.integrations.http import Listener, carrying_bar
+from statusbar.integrations.http import SIGNER, Listener, carrying_bar
+from statusbar.integrations.recast import mixed
 from statusbar.ledger.ledger import Ledger
 
 _RESPONSE = re.compile(r"/responses/([^/]+)$")
@@ -32,6 +33,14 @@ class _AddedItems:
         await asyncio.to_thread(self.finish, body)  # the conversation's lock may be held across a store call
 
 
+class _LendsItsSigner:
+    """A class of its own, so that a copy made by `with_options` lends that copy's credentials."""
+
+    def _prepare_request(self, request: Any) -> Any:
+        request.extensions[SIGNER] = prepare = super()._prepare_request  # type: ignore[misc]
+        return prepare(request)
+
+
 def _bystander(ledger: Ledger, request: Any) -> Listener | None:
     if request.method == "GET" and (found := _RESPONSE.search(request.url.path)):
         return ledger.unfinished(found[1])
@@ -40,9 +49,12 @@ def _bystander(ledger: Ledger, request: Any) -> Listener | None:
     return None
 
 
-def wrap(client: Any, ledger: Ledger) -> OpenAI | AsyncOpenAI:
+def wrap(client: Any, ledger: Ledger) -> Any:
     if not isinstance(client, OpenAI | AsyncOpenAI):
         raise TypeError(f"wrap the client itself, such as OpenAI(), not {type(client).__name__}")
     dialects = [dialect_for(api) for api in APIS if api.startswith("openai")]
+    runtime = getattr(client, "_provider_runtime", None)
+    if runtime and runtime.name == "bedrock" and not isinstance(client, _LendsItsSigner):
+        client = mixed(client, _LendsItsSigner)
     # The SDK has no middleware, and `parse` and `with_options` would slip past a patched method.
     return client.with_options(http_client=carrying_bar(client._client, ledger, dialects, partial(_bystander, ledger)))

@@ -1,12 +1,16 @@
+import hashlib
+import re
+
 import httpx2
 import pytest
-from openai import AzureOpenAI
+from openai import AsyncOpenAI, AzureOpenAI, OpenAI
 from openai.lib.responses_tool_runner import (
     AsyncRegisteredFunction,
     AsyncResponsesToolRunner,
     RegisteredFunction,
     ResponsesToolRunner,
 )
+from openai.providers import bedrock
 
 from statusbar import Quota, StatusBar
 from tests.support.apis import bars_in
@@ -95,3 +99,91 @@ def test_azure(bar):
     output = {"type": "function_call_output", "call_id": response.output[-1].call_id, "output": "no answer"}
     client.responses.create(model="m", input=[output], previous_response_id=response.id)
     assert type(client) is AzureOpenAI and "1/3" in bars_in(provider.requests[-1])[0]
+
+
+def test_a_stream_that_is_left_at_its_call_can_be_continued(bar):
+    provider, (dial, dialled) = ResponsesProvider(*[[DIAL]] * 5), typed_phone(bar)
+    client, request = bar.wrap(provider.client()), REQUEST
+    for _ in range(5):
+        with client.responses.create(**request, stream=True) as stream:
+            id = next(stream).response.id
+            call = next(e.item for e in stream if e.type.endswith("item.done") and e.item.type == "function_call")
+        output = {"type": "function_call_output", "call_id": call.call_id, "output": dial("Acme")}
+        request = {"model": "m", "previous_response_id": id, "input": [output]}
+    assert len(dialled) == 3 and "3/3" in bars_in(provider.contexts[-1])[-1]
+
+
+class Unlabelled(ResponsesProvider):
+    def handle(self, request):
+        response = super().handle(request)
+        del response.headers["content-type"]
+        return response
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reply_with_no_content_type_is_read(bar, stream):
+    provider = Unlabelled([DIAL])
+    list(bar.wrap(provider.client()).responses.create(**REQUEST, stream=stream))
+    assert bar.state({"previous_response_id": provider.finished["id"]}, "openai_responses").calls == {"dial": 1}
+
+
+class WithTokens(ResponsesProvider):
+    def without_the_model(self, request, body):
+        token = {"access_token": "test", "token_type": "Bearer", "expires_in": 3600}
+        return httpx2.Response(200, json=token) if request.url.path.endswith("/token") else None
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+async def test_a_client_with_an_x509_identity(bar, asynchronous):
+    provider, cls = WithTokens([DIAL]), AsyncOpenAI if asynchronous else OpenAI
+    identity = {"type": "x509", "identity_provider_id": "idp", "service_account_id": "account"}
+    client = cls(workload_identity=identity, base_url="https://model.test/v1", http_client=provider.http(asynchronous))
+    response = bar.wrap(client).responses.create(**REQUEST)
+    response = await response if asynchronous else response
+    assert len(bars_in(provider.requests[0])) == 1
+    assert bar.state({"previous_response_id": response.id}, "openai_responses").calls == {"dial": 1}
+
+
+class Signed(ResponsesProvider):
+    """Signs each request that arrives, as AWS does, and keeps the key of those whose signature is the same."""
+
+    def __init__(self):
+        super().__init__()
+        self.keys = []
+
+    def handle(self, request):
+        from botocore.auth import SigV4Auth
+        from botocore.awsrequest import AWSRequest
+        from botocore.credentials import Credentials
+
+        fields = dict(re.findall(r"(\w+)=([^, ]+)", request.headers["authorization"]))
+        key, _, region, service, _ = fields["Credential"].split("/")
+        headers = {name: request.headers[name] for name in fields["SignedHeaders"].split(";")}
+        arrived = AWSRequest("POST", str(request.url), headers, request.content)
+        arrived.context["timestamp"] = request.headers["x-amz-date"]
+        signer = SigV4Auth(Credentials(key, "secret"), service, region)
+        signature = signer.signature(signer.string_to_sign(arrived, signer.canonical_request(arrived)), arrived)
+        payload = hashlib.sha256(request.content).hexdigest()
+        if signature == fields["Signature"] and request.headers.get("x-amz-content-sha256", payload) == payload:
+            self.keys.append(key)
+        return super().handle(request)
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+async def test_a_request_to_bedrock_is_signed_with_its_bar(bar, asynchronous):
+    pytest.importorskip("botocore")
+
+    def account(key):
+        return bedrock(
+            base_url="https://model.test/v1", region="us-east-1", access_key_id=key, secret_access_key="secret"
+        )
+
+    provider, cls = Signed(), AsyncOpenAI if asynchronous else OpenAI
+    original = cls(provider=account("first"), http_client=provider.http(asynchronous))
+    wrapped = bar.wrap(original)
+    for client in (original, wrapped, bar.wrap(wrapped), wrapped.with_options(provider=account("second"))):
+        response = client.responses.create(**REQUEST)
+        assert (await response if asynchronous else response).output_text == "Done."
+    assert provider.keys == ["first", "first", "first", "second"]
+    assert [len(bars_in(request)) for request in provider.requests] == [0, 1, 1, 1]
+    assert isinstance(wrapped, cls) and type(original) is cls
