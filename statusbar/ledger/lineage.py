@@ -99,6 +99,11 @@ def own_kinship(conversation: UnnamedConversation, messages: list[Any], common: 
         tools = {note.tool for note in conversation.reply[0]}
         if any(call.tool in tools for item in turn for call in item.calls):
             return Kinship.CONTINUES
+        # A history may only refer to the calls, and still answer them by id.
+        added = (_item(history.dialect, message) for message in messages[common:])
+        answered = {result.call_id for item in added for result in item.results}
+        if not turn and any(note.id in answered for note in conversation.reply[0]):
+            return Kinship.CONTINUES
     # Projected again, or retried after an HTTP error. A task that only inherited the context starts its own.
     if common == len(messages) == len(history.seen) and not conversation.reply and conversation.requester == requester:
         return Kinship.CONTINUES

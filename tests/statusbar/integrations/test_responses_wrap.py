@@ -113,6 +113,16 @@ def test_a_stream_that_is_left_at_its_call_can_be_continued(bar):
     assert len(dialled) == 3 and "3/3" in bars_in(provider.contexts[-1])[-1]
 
 
+def test_a_history_that_only_refers_to_its_calls_keeps_its_quota(bar):
+    provider, (dial, dialled) = ResponsesProvider(*[[DIAL]] * 5), typed_phone(bar)
+    client, items = bar.wrap(provider.client()), [{"role": "user", "content": "Get my refund."}]
+    for _ in range(5):
+        output = client.responses.create(model="m", input=items).output
+        items += [{"type": "item_reference", "id": item.id} for item in output]
+        items.append({"type": "function_call_output", "call_id": output[-1].call_id, "output": dial("Acme")})
+    assert len(dialled) == 3 and "3/3" in bars_in(provider.contexts[3])[-1]
+
+
 class Unlabelled(ResponsesProvider):
     def handle(self, request):
         response = super().handle(request)
