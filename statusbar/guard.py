@@ -43,7 +43,10 @@ def guarded(
         raise TypeError(f"guard takes a function, not {type(function).__name__}; a tool's name goes in name=")
     inner = function.func if isinstance(function, partial) else function
     tool = name or getattr(inner, "__name__", "<unnamed>")
-    signature = inspect.signature(function)
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"cannot read the parameters of {tool}; put the guard below any tool decorator") from error
     parameters = [parameter for key, parameter in signature.parameters.items() if key not in ("self", "cls")]
     if dispatcher is None:
         named_by_a_rule = any(series.tool == tool for series in ledger.services.catalogue.series.values())

@@ -92,6 +92,8 @@ def test_set_up_mistakes_name_their_cause():
         bar.guard(lambda merchant: None)
     with pytest.raises(TypeError, match="name="):
         bar.guard("dial")
+    with pytest.raises(TypeError, match="below any tool decorator"):
+        bar.guard(dict, name="dial")
 
 
 def test_decorators_methods_partials_and_model_arguments():
