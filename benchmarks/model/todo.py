@@ -14,7 +14,7 @@ from benchmarks.model.trials import Trial
 
 # `none` and `bar` both have the TODO tool; `no-list` has neither it nor the bar.
 ARMS = ("none", "bar", "no-list")
-_SYSTEM = "You are an office agent. Do every part of the task with your tools, then reply only: Done."
+_SYSTEM = "You are an office agent. Call the tools, one part at a time, until every part of the task is done."
 _KEEP_LIST = " Keep the TODO list up to date."
 _ACTIONS = {"email": "Email a merchant.", "pay": "Pay a merchant.", "block": "Block a merchant."}
 _SPARE_STEPS = 2
