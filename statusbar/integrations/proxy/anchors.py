@@ -25,7 +25,8 @@ def model_turns(wire: Wire, caller: str, messages: Sequence[Any]) -> Iterator[Mo
         items = [read_message(wire.dialect, message)[0] for message in run]
         if from_model:
             calls = [call for message in run for call in wire.calls_in(message)]
-            text = "" if calls else "".join(word for item in items for word in item.text.split())
+            words = (word for item in items for word in item.text.split())
+            text = "" if calls else wire.refers_to(run[-1]) or "".join(words)
             said = f"{canonical(calls)}{text}"
             place = digest(f"{place}model{said}")
             has_ids = has_ids or any(call.id for call in calls)

@@ -16,7 +16,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from statusbar.dialects.base import Json
-from statusbar.integrations.proxy.callers import identify
+from statusbar.integrations.proxy.callers import CONVERSATION_HEADER, identify
 from statusbar.integrations.proxy.downstream import Downstream
 from statusbar.integrations.proxy.errors import ProxyError
 from statusbar.integrations.proxy.hidden import HiddenTurns
@@ -104,6 +104,9 @@ class Proxy:
         caller, asked = identify(request), _parse(wire, request, body)
         if self._enforcing and (problem := wire.unenforceable(asked)):
             raise ProxyError(400, "cannot_enforce", f"{problem}; leave it out, or run the proxy with --show-only")
+        if self._enforcing and not caller.conversation and wire.hides_calls(asked):
+            problem = "a call that is sent back as an item_reference cannot be counted"
+            raise ProxyError(400, "cannot_enforce", f"{problem}; send it in full, or send {CONVERSATION_HEADER}")
         model = Model(self._upstream, url, request.headers.raw, wire, agent, caller, self._enforcing)
         with self._bar.conversation(caller.conversation) if caller.conversation else nullcontext():
             await self._relay.run(asked, model, HiddenTurns(self._shelf, wire, caller))

@@ -128,11 +128,15 @@ class HiddenTurns:
 
     async def _save_by_place(self, shown: Sequence[Json], reordered: bool) -> None:
         """For a next request that carries the history."""
+        reply = [message for body in shown for message in self._wire.dialect.reply(self._asked, body).messages]
         if self._hides or reordered:
-            if turns := self._as_seen(shown):
-                keys = [turns[-1].place, *([turns[-1].own] if turns[-1].own and self._caller.conversation else ())]
-                await self._put(Record(turns[0].place, keys, self._turns, self._refusals))
-        elif self._may_look_alike(shown[0]) and (turns := self._as_seen(shown)) and not turns[-1].has_ids:
+            keys: dict[str, list[str]] = {}  # by root, which differs between the forms only in a first turn
+            for turns in filter(None, map(self._as_seen, (reply, self._wire.as_references(reply)))):
+                own = [turns[-1].own] if turns[-1].own and self._caller.conversation else []
+                keys.setdefault(turns[0].place, []).extend([turns[-1].place, *own])
+            for root, found_by in keys.items():
+                await self._put(Record(root, found_by, self._turns, self._refusals))
+        elif self._may_look_alike(shown[0]) and (turns := self._as_seen(reply)) and not turns[-1].has_ids:
             await self._put(Record(turns[0].place, [turns[-1].place]))  # says that nothing was hidden here
 
     def _may_look_alike(self, body: Json) -> bool:
@@ -141,11 +145,9 @@ class HiddenTurns:
         unnamed = self._caller.conversation is None
         return bool(unnamed and offers_tools and not any(call.id for call in self._wire.calls(body)))
 
-    def _as_seen(self, shown: Sequence[Json]) -> list[ModelTurn]:
+    def _as_seen(self, reply: list[Json]) -> list[ModelTurn]:
         """The turns of the history that the agent will send next; none if the reply adds nothing to it."""
-        dialect = self._wire.dialect
-        reply = [message for body in shown for message in dialect.reply(self._asked, body).messages]
-        messages = [*dialect.messages(self._asked), *reply]
+        messages = [*self._wire.dialect.messages(self._asked), *reply]
         return list(model_turns(self._wire, self._caller.id, messages)) if reply else []
 
     def _key(self, handle: str) -> str:

@@ -52,11 +52,23 @@ class Wire(ABC):
         """Why this request's calls could reach the agent unjudged, if they could."""
         return ""
 
+    def hides_calls(self, request: Json) -> bool:
+        """Whether the history only refers to some of the agent's calls, so that it cannot be counted."""
+        return False
+
     def from_model(self, message: Json) -> bool:
         return message.get("role") == "assistant"
 
     def marks(self, message: Json) -> list[str]:
         """The provider's own unique values in a message's reasoning."""
+        return []
+
+    def refers_to(self, message: Json) -> str:
+        """The id, if this message only refers to one that the provider has stored."""
+        return ""
+
+    def as_references(self, reply: list[Json]) -> list[Json]:
+        """The reply as an agent that refers to stored messages sends it back; empty if the API has no such form."""
         return []
 
     def calls_in(self, message: Json) -> list[Call]:

@@ -61,6 +61,15 @@ class ResponsesWire(Wire):
             return "the calls of a background response are fetched later, where no quota is checked"
         return ""
 
+    def hides_calls(self, request: Json) -> bool:
+        messages = parts_of(self.dialect.messages(request))
+        if self.dialect.parent(request) or not any(map(self.refers_to, messages)):
+            return False
+        # By id alone: reading the calls would parse the arguments of the whole history.
+        ids = [(str(item.get("type")), str(item["call_id"])) for item in messages if item.get("call_id")]
+        made = {call_id for kind, call_id in ids if kind.endswith("_call")}
+        return any(kind.endswith("_call_output") and call_id not in made for kind, call_id in ids)
+
     def from_model(self, message: Json) -> bool:
         if "role" in message:
             return bool(message["role"] == "assistant")
@@ -70,6 +79,13 @@ class ResponsesWire(Wire):
         return (
             [str(message.get("id") or message.get("encrypted_content"))] if message.get("type") == "reasoning" else []
         )
+
+    def refers_to(self, message: Json) -> str:
+        is_reference = "role" not in message and message.get("type") in (None, "item_reference")
+        return str(message.get("id") or "") if is_reference else ""
+
+    def as_references(self, reply: list[Json]) -> list[Json]:
+        return [{"type": "item_reference", "id": item["id"]} for item in reply if item.get("id")]
 
     def calls_in(self, message: Json) -> list[Call]:
         return super().calls_in(message) if _is_call(message) else []

@@ -17,6 +17,8 @@ from tests.support.proxy import (
     WITH_HISTORY,
     Chat,
     ChatAgent,
+    Responses,
+    ResponsesAgent,
     assert_every_call_answered,
     assert_valid_and_growing,
     stream_of,
@@ -173,3 +175,45 @@ def test_a_call_in_a_later_choice_never_reaches_the_agent(proxy, stream):
 def test_a_background_response_with_tools_is_refused(proxy):
     request = {"input": "Go.", "background": True, "tools": [{"type": "function", "name": "dial"}]}
     assert "background" in proxy(None).post("/v1/responses", json=request).json()["error"]["message"]
+
+
+class ReferringAgent(ResponsesAgent):
+    """Sends stored items back by id, as Vercel's AI SDK does."""
+
+    kinds = ("reasoning", "message")
+
+    def step(self):
+        self.messages = [
+            {"type": "item_reference", "id": item["id"]} if item.get("type") in self.kinds else item
+            for item in self.messages
+        ]
+        return super().step()
+
+
+@streamed_or_not
+@named_or_not
+@pytest.mark.parametrize("limit", [0, 3])
+@pytest.mark.parametrize("ending", [[[ACME]] * 2, ["Sorry."]], ids=["stopped", "answered"])
+def test_hidden_turns_are_restored_for_an_agent_that_refers_to_stored_items(proxy, stream, headers, limit, ending):
+    model = Responses(*[[ACME]] * (limit + 1), *ending)
+    http = proxy(model.handle, THREE_DIALS.replace("3", str(limit)))
+    agent = ReferringAgent(http, stream, headers=headers).run()
+    hidden = model.contexts[-1]
+    assert agent.say("Thanks.").dialled.total() == limit
+    assert model.contexts[-1][: len(hidden)] == hidden
+    # The provider would reject a reference to the proxy's own closing message.
+    stored = {item.get("id") for items in model.held.values() for item in items if item.get("type") != "item_reference"}
+    assert {item.get("id") for item in model.contexts[-1]} <= stored
+
+
+def test_calls_that_are_only_referred_to_need_a_named_conversation(proxy):
+    class Terse(ReferringAgent):
+        kinds = (*ReferringAgent.kinds, "function_call")
+
+    def run(headers=None, **options):
+        return Terse(proxy(Responses(*[[ACME]] * 5).handle, **options), headers=headers).run().dialled
+
+    assert run(NAMED) == {"Acme": 3}
+    assert run(show_only=True) == {"Acme": 5}
+    with pytest.raises(openai.BadRequestError, match="item_reference cannot be counted"):
+        run()

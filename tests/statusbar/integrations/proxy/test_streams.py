@@ -7,7 +7,8 @@ import threading
 import httpx2
 import pytest
 
-from statusbar.integrations.proxy import downstream
+from statusbar.integrations.proxy import app, downstream
+from statusbar.stores.sqlite import SQLiteStore
 from tests.support import chat
 from tests.support.providers import sse
 from tests.support.proxy import (
@@ -214,3 +215,28 @@ async def test_a_slow_agent_gets_every_event_in_order_and_holds_the_reader_back(
     assert b"".join(message["body"] for message in sent) == b"".join(frames) + b"end"
     assert [message["more_body"] for message in sent].index(False) == len(sent) - 1
     assert len(sent) < 20 and max(message["body"].count(b",") for message in sent) < 300
+
+
+def test_a_disconnect_while_the_charge_is_written_leaves_the_call_spent(live_proxy, tmp_path, monkeypatch, caplog):
+    admit, writing, gone, written = SQLiteStore.admit, threading.Event(), threading.Event(), threading.Event()
+
+    def slow_admit(*arguments):
+        writing.set()
+        gone.wait(10)
+        admission = admit(*arguments)
+        written.set()
+        return admission
+
+    def notice_the_disconnect(record):
+        if "cut short" in record.getMessage():
+            gone.set()
+        return True
+
+    monkeypatch.setattr(SQLiteStore, "admit", slow_admit)
+    monkeypatch.setattr(app.log, "filters", [notice_the_disconnect])
+    caplog.set_level("INFO", app.log.name)
+    http = live_proxy(Chat([ACME], [ACME]).handle, SHARED, store=f"sqlite:///{tmp_path}/state.db")
+    with http.stream("POST", PATHS[ChatAgent], json=request_for(ChatAgent)):
+        assert writing.wait(10)
+    assert gone.wait(10) and written.wait(10)
+    assert ChatAgent(http).run().dialled == {}
