@@ -163,7 +163,7 @@ class _Playback:
         roles = Counter(
             str(message["role"]) for message in self._history if type(message) is dict and message.get("role")
         )
-        if unknown := [role for role in roles if role not in ROLES]:
+        if unknown := [role for role in roles if role.lower() not in ROLES]:
             messages = counted(sum(roles[role] for role in unknown), "message")
             yield f"Left out: {messages} of unknown role ({listed([excerpt(role, 30) for role in unknown])})."
         if steps := self._unexplained_refusals:

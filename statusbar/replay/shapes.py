@@ -3,17 +3,22 @@
 Dialects pass over what they do not know, as they must on a live request. In a report that would be a silent miscount.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
+
+from statusbar.dialects import dialect_for
 
 HISTORY_KEYS = {"openai_chat": "messages", "openai_responses": "input", "anthropic": "messages", "gemini": "contents"}
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function", "model")
 _KEYS = ("role", "content", "parts", "tool_calls", "tool_call_id", "function_call")
 _ITEM_TYPES = ("message", "reasoning", "item_reference", "compaction")
-_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "thinking", "redacted_thinking")
+_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "mcp_tool_use", "thinking", "redacted_thinking")
+# How APIs and frameworks name a call inside a message, be it by a part's type or by its key.
+_CALL_NAME = re.compile(r"(tool|function)[-_]?(use|call)|tool-(?!result|approval).+|dynamic-tool", re.IGNORECASE)
 _TYPE_NAMES = {dict: "an object", list: "a list", str: "text", bool: "true or false", type(None): "null"}
 
 
@@ -69,16 +74,20 @@ def slips(message: Any, api: str) -> Iterator[tuple[str, str]]:
             yield "", "the message has no 'role'"
     elif not isinstance(role, str):
         yield ".role", expected("text", role)
-    elif meant := near_miss(role, ROLES):
+    elif meant := near_miss(role.lower() if api == "gemini" else role, ROLES):
         yield ".role", f"unknown role {role!r}; did you mean {meant!r}?"
     elif role != "assistant" and message.get("tool_calls"):
         yield ".role", f"expected 'assistant' on a message with tool_calls, not {role[:40]!r}"
     # Many loops put a tool's JSON value straight into its result.
     if role not in ("tool", "function") and not isinstance(message.get("content"), str | list | None):
         yield ".content", expected("text or a list of parts", message["content"])
-    for key in ("tool_calls", "parts"):
-        if not isinstance(message.get(key), list | None):
+    for key, allowed in (("tool_calls", list | None), ("parts", list | dict | None)):
+        if not isinstance(message.get(key), allowed):
             yield f".{key}", expected("a list", message[key])
+    # Saving with `default=str` turns an SDK's blocks, and so its calls, into text.
+    for index, block in _entries(message, "content") if role == "assistant" else ():
+        if not isinstance(block, dict):
+            yield f".content[{index}]", expected("an object", block)
     for place, call in _calls(message):
         if not isinstance(call, dict):
             yield place, expected("an object", call)
@@ -86,6 +95,25 @@ def slips(message: Any, api: str) -> Iterator[tuple[str, str]]:
         yield from _misspelt(place, call, ("name", "arguments"))
         if not isinstance(call.get("name"), str):
             yield f"{place}.name", expected("the tool's name", call.get("name"))
+    if (where := next(_signs_of_calls(message), None)) is not None and not dialect_for(api).read(message).calls:
+        yield where, f"a tool call that cannot be read as {api}; {_remedy(message, api)}"
+
+
+def _signs_of_calls(message: dict[str, Any]) -> Iterator[str]:
+    """The places that hold a call in any API's or framework's form."""
+    yield from (place for place, _ in _calls(message))
+    for key in ("content", "parts") if message.get("role") not in ("tool", "function") else ():
+        for index, part in _entries(message, key):
+            if isinstance(part, dict):
+                names = [part.get("type"), part.get("part_kind"), *(name for name in part if part[name])]
+                if any(_CALL_NAME.fullmatch(name) for name in names if isinstance(name, str)):
+                    yield f".{key}[{index}]"
+
+
+def _remedy(message: dict[str, Any], api: str) -> str:
+    if (own := detect_api([message])) not in (None, api):
+        return f"it looks like {own}"
+    return "save the history in the form that is sent to OpenAI, Anthropic or Gemini"
 
 
 def _misspelt(place: str, value: dict[str, Any], known: tuple[str, ...]) -> Iterator[tuple[str, str]]:

@@ -32,9 +32,10 @@ def test_each_api_is_detected_in_each_form(replay, api):
 
 
 def test_api_overrides_detection_and_a_likely_mistake_is_pointed_out(replay):
-    run = replay.run(request_in("anthropic", HISTORY), "--api", "openai_chat")
-    assert (run["api"], run["calls"]) == ("openai_chat", {})
-    assert "looks like anthropic" in run["notes"][0]
+    thought = {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm."}]}
+    run = replay.run([user(), thought], "--api", "openai_chat")
+    assert run["api"] == "openai_chat" and "looks like anthropic" in run["notes"][0]
+    assert "it looks like anthropic" in replay.error(request_in("anthropic", HISTORY), "--api", "openai_chat")
     assert "expected one of openai_chat" in replay.error(HISTORY, "--api", "claude")
 
 
@@ -90,6 +91,40 @@ def test_what_cannot_be_counted_is_named(replay):
     assert "unknown role (critic)" in notes[1]
 
 
+FOREIGN_CALLS = {
+    "Bedrock Converse": {"role": "assistant", "content": [{"toolUse": {"name": "dial", "input": {}}}]},
+    "AI SDK": {"role": "assistant", "content": [{"type": "tool-call", "toolName": "dial", "input": {}}]},
+    "AI SDK UI": {"role": "assistant", "parts": [{"type": "tool-dial", "input": {}}]},
+    "OpenTelemetry": {"role": "assistant", "parts": [{"type": "tool_call", "name": "dial"}]},
+    "Pydantic AI": {"kind": "response", "parts": [{"part_kind": "tool-call", "tool_name": "dial"}]},
+}
+
+
+@pytest.mark.parametrize("source", FOREIGN_CALLS)
+def test_calls_in_another_form_are_not_reported_as_no_calls(replay, source):
+    said = replay.error([user(), FOREIGN_CALLS[source]])
+    assert said.startswith("run.json: [1].") and "[0]: a tool call that cannot be read" in said
+
+
+def test_a_history_that_changes_its_api_is_refused_where_it_does(replay):
+    history = [*HISTORY[:3], *request_in("anthropic", HISTORY)["messages"][1:]]
+    assert "[3].content[0]: a tool call that cannot be read as openai_chat" in replay.error(history)
+
+
+def test_a_result_may_hold_anything(replay):
+    made = call("look")
+    assert replay.run([user(), asks(made), result(made, [{"type": "tool_call"}, 7])])["calls"] == {"look": 1}
+
+
+def test_the_looser_forms_that_the_apis_accept_are_counted(replay):
+    contents = request_in("gemini", HISTORY)["contents"]
+    loose = [{"role": content["role"].upper(), "parts": content["parts"][0]} for content in contents]
+    run = replay.run({"contents": loose})
+    assert (run["calls"], run["notes"][:-1]) == (CALLS, [])
+    use = {"type": "mcp_tool_use", "id": "a", "name": "dial", "input": {}}
+    assert replay.run([user(), {"role": "assistant", "content": [use]}])["calls"] == {"dial": 1}
+
+
 SAVED = {
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "UTF-16, as PowerShell writes": lambda text: text.encode("utf-16"),
@@ -128,6 +163,7 @@ BROKEN = [
     ([user(), {"role": "ai", "tool_calls": [call("a")]}], "[1].role: expected 'assistant'"),
     ([user(), {"role": "assistant", "tool_calls": call("a")}], "[1].tool_calls: expected a list, not an object"),
     (lines([user(), asks({"id": "a", "function": {}})]), "line 2: message.tool_calls[0].function.name: expected"),
+    ([user(), {"role": "assistant", "content": ["ToolUseBlock(id='a')"]}], "[1].content[0]: expected an object"),
     (lines([user(), user(4)]), "run.json, line 2: message.content: expected text"),
     (lines([body(HISTORY), {"usage": 1}]), "run.json, line 2: not a transcript"),
     (lines([{"type": "run", "format": "statusbar-agent-trace", "version": 2}]), "line 1: this release reads version 1"),
