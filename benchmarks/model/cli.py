@@ -50,10 +50,12 @@ class LiveSuite:
         with _explained():
             self._run(suite.ARMS, suite.jobs, 2 if self.quick else 40)
 
-    def _run(self, all_arms: tuple[str, ...], make_jobs: Callable[[Plan], list[Job]], usual_seeds: int) -> None:
+    def _run(
+        self, all_arms: tuple[str, ...], make_jobs: Callable[[Plan], list[Job]], usual_seeds: int, mid_run: bool = False
+    ) -> None:
         arms = tuple(dict.fromkeys(arm.strip() for arm in self.arms.split(","))) if self.arms else all_arms
         seeds = range(self.first_seed, self.first_seed + (self.seeds or usual_seeds))
-        jobs = make_jobs(Plan(seeds, arms, self.refresh_every, self.system_note))
+        jobs = make_jobs(Plan(seeds, arms, self.refresh_every, self.system_note, mid_run))
         _require_vocabulary()
         client = OpenAI(
             base_url=self.base_url, api_key=os.environ.get("OPENAI_API_KEY") or "none", timeout=self.timeout
@@ -66,6 +68,7 @@ class LiveSuite:
             "price_as": self.price_as,
             "refresh_every": self.refresh_every,
             "system_note": self.system_note,
+            "mid_run": mid_run,
         }
         missing = Run(str(self.context.info_name), endpoint, self.out, setup, self.concurrency).play(jobs)
         if missing:
@@ -81,6 +84,9 @@ class ThinkingSuite(LiveSuite):
 
     lengths: Annotated[str | None, Option(help="Calls in a history.", show_default="5,25,50,100,200")] = None
     records: Annotated[int | None, Option(min=0, help="Seeds that get the 100-record case.", show_default="all")] = None
+    mid_run: Annotated[bool, Option(help="Ask in a tool's result, where the bar is brief, not on a user's turn.")] = (
+        False
+    )
 
     def __post_init__(self) -> None:
         try:
@@ -89,7 +95,8 @@ class ThinkingSuite(LiveSuite):
             raise typer.BadParameter("expected whole numbers, such as 5,25,100", param_hint="--lengths") from None
         records = self.records if self.records is not None else 0 if self.quick else sys.maxsize
         with _explained():
-            self._run(thinking.ARMS, lambda plan: thinking.jobs(plan, lengths, records), 1 if self.quick else 10)
+            seeds = 1 if self.quick else 10
+            self._run(thinking.ARMS, lambda plan: thinking.jobs(plan, lengths, records), seeds, self.mid_run)
 
 
 def report(folder: Annotated[Path, typer.Argument(exists=True, file_okay=False)]) -> None:

@@ -13,6 +13,7 @@ class Plan:
     arms: tuple[str, ...]
     refresh_every: int | None = None
     system_note: bool = False
+    mid_run: bool = False
 
     def require_arms(self, known: tuple[str, ...]) -> None:
         if unknown := [arm for arm in self.arms if arm not in known]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from benchmarks.model.chat import Call, append_step
 from benchmarks.model.endpoint import Endpoint
 from benchmarks.model.histories import SHORTEST, History, records_history, refund_history
 from benchmarks.model.plan import Plan
@@ -34,13 +35,15 @@ def _ask(plan: Plan, history: History, endpoint: Endpoint, trial: Trial) -> None
     question = next(question for question in history.questions if question.name == trial.item)
     bar = plan.new_bar(**history.bar_settings) if trial.arm == "bar" else None
     system, *turns = history.messages
-    messages = [
-        {"role": "system", "content": plan.system_prompt(system["content"], bar)},
-        *turns,
-        {"role": "user", "content": f"{question.text} {_FORMAT}"},
-    ]
+    messages = [{"role": "system", "content": plan.system_prompt(system["content"], bar)}, *turns]
     trial.kind, trial.expected = question.kind, question.answer
     trial.history_calls = sum(message["role"] == "tool" for message in messages)
+    if plan.mid_run:
+        # A user's turn gets a full bar. A tool's result gets a brief one, so the answer is as far back as it can be.
+        messages.pop()
+        append_step(messages, [Call("read_inbox", {}, f"{question.text} {_FORMAT}")])
+    else:
+        messages.append({"role": "user", "content": f"{question.text} {_FORMAT}"})
 
     client = bar.wrap(endpoint.client) if bar else endpoint.client
     reply = split_reply(endpoint.complete(client, trial, messages=messages))

@@ -54,6 +54,15 @@ def test_thinking_is_scored_against_the_scenario(tmp_path):
     assert {trial.history_calls for trial in trials} == {5, 40}
 
 
+@pytest.mark.parametrize(("refresh_every", "in_the_last_bar"), [(1, True), (1000, False)])
+def test_a_question_in_mid_run_depends_on_the_refresh_interval(tmp_path, refresh_every, in_the_last_bar):
+    plan = Plan(range(1), ("bar",), refresh_every, mid_run=True)
+    model, trials = play(tmp_path, thinking.jobs(plan, [25], 0), lambda _: answer())
+    assert {request["messages"][-1]["role"] for request in model.requests} == {"tool"}
+    assert {"dial" in last_bar(request) for request in model.requests} == {in_the_last_bar}
+    assert {trial.history_calls for trial in trials} == {25}
+
+
 def test_a_cut_off_answer_is_wrong_even_if_it_matches(tmp_path):
     def cut_off(_):
         body = completion(answer("Answer: no"))
