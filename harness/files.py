@@ -69,6 +69,8 @@ class _Workspace:
     def search_files(self, text: Annotated[str, Field(min_length=1)], path: str = ".", glob: str = "*") -> str:
         """Find lines that contain the text (plain, any case) in files whose names match the glob."""
         skipped: list[str] = []
+        if "{" in glob and "," in glob:
+            raise ValueError(f"invalid glob {glob!r}: braces are not expanded; search with one pattern at a time")
         found = self._matches(text.casefold(), self._existing(path), glob, skipped)
         matches = list(itertools.islice(found, MAX_MATCHES + 1))
         heading = f"first {MAX_MATCHES} matches, of more" if len(matches) > MAX_MATCHES else f"{len(matches)} matches"
@@ -79,7 +81,7 @@ class _Workspace:
     def _matches(self, needle: str, start: Path, glob: str, skipped: list[str]) -> Iterator[str]:
         for file in _walk(start):
             name = file.relative_to(self._root).as_posix()
-            if not fnmatch.fnmatch(file.name, glob.removeprefix("**/")) and not fnmatch.fnmatch(name, glob):
+            if not _fits(glob, file.name, name, file.relative_to(start).as_posix()):
                 continue
             try:
                 lines = self._lines(name)
@@ -123,6 +125,12 @@ def _require_regular(file: Path, path: str) -> None:
         raise IsADirectoryError(f"{path!r} is a directory")
     if not file.is_file():  # Opening a pipe or a device could block for ever.
         raise ValueError(f"{path!r} is not a regular file")
+
+
+def _fits(glob: str, *names: str) -> bool:
+    """To fnmatch, `**/` is at least one folder, so the glob is also tried without it."""
+    glob = glob.removeprefix("./")
+    return any(fnmatch.fnmatch(name, form) for name in names for form in (glob, glob.replace("**/", "")))
 
 
 def _walk(start: Path) -> Iterator[Path]:

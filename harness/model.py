@@ -15,7 +15,11 @@ from statusbar import StatusBar
 Message = dict[str, Any]
 
 _SET_BY_THE_LOOP = {"model", "messages", "tools", "tool_choice", "stream"}
-_CALL_AS_TEXT = re.compile(r'(<tool_call>\s*)?\{\s*"name":\s*"[\w-]+",\s*"arguments":')
+# Bare JSON only at the start, since an answer may quote some. A schema also has "parameters", but they have a type.
+_CALL_AS_TEXT = re.compile(
+    r'(\A|<tool_call>\s*)\{\s*"name":\s*"[\w-]+",\s*("arguments":|"parameters":(?!\s*\{\s*"type":\s*"object"))'
+)
+_THINKING = re.compile(r"\A<think>.*?</think>\s*", re.DOTALL)
 _ADVICE = {401: "check the API key", 403: "check the API key's rights", 404: "check the model's name and the base URL"}
 
 
@@ -36,12 +40,13 @@ class Reply:
 
     @property
     def text(self) -> str:
-        return text_of(self.message)
+        """Without the reasoning, which some servers leave in the content."""
+        return _THINKING.sub("", text_of(self.message))
 
     @property
     def is_answer(self) -> bool:
         """Not when it is empty, or is a call that a small model wrote in a form its server did not recognise."""
-        return bool(self.text) and not _CALL_AS_TEXT.match(self.text)
+        return bool(self.text) and not _CALL_AS_TEXT.search(self.text)
 
     @property
     def declined(self) -> str:
@@ -91,7 +96,10 @@ class Model:
             body = completion.to_json(warnings=False) if isinstance(completion, ChatCompletion) else completion
             raise ModelError(self._one_line(f"{self._url} did not send a chat completion: {body}"))
         choice = completion.choices[0]
-        message: Message = choice.message.to_dict(warnings=False)
+        if str(choice.finish_reason) == "error":  # A gateway's model failed after the 200 had been sent.
+            cause = getattr(choice, "error", None) or "no reason given"
+            raise ModelError(self._one_line(f"{self._url} failed in the middle of its reply: {cause}"))
+        message = _sendable(choice.message.to_dict(warnings=False))
         calls = message.get("tool_calls") or []
         seconds = time.monotonic() - started
         return Reply(_for_history(message), calls, choice.finish_reason, _usage(completion), bar, seconds)
@@ -133,6 +141,11 @@ def arguments_of(call: dict[str, Any]) -> str:
     arguments = (call.get("function") or {}).get("arguments")
     text = arguments if isinstance(arguments, str) else json.dumps(arguments)
     return "{}" if text.strip() in ("", "null") else text
+
+
+def _sendable(reply: Message) -> Message:
+    """A reply that was cut inside an emoji holds a lone surrogate, which no later request could carry."""
+    return dict(json.loads(json.dumps(reply, ensure_ascii=False).encode(errors="replace")))
 
 
 def _for_history(reply: Message) -> Message:

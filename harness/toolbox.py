@@ -1,5 +1,6 @@
 """Runs a turn's tool calls through the guard. Whatever goes wrong, each call gets one result."""
 
+import asyncio
 import contextvars
 import difflib
 import itertools
@@ -89,7 +90,8 @@ class Toolbox:
             return exceeded
         except _BadCall as mistake:
             return shorten(f"Error: {mistake}", self._max_result_chars)
-        except (Exception, SystemExit) as error:  # A tool that wraps a command-line program may call sys.exit.
+        # A tool that wraps a command-line program may call sys.exit, and an async one may await a cancelled task.
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
             return shorten(exception_text(error), self._max_result_chars)
 
     def _find(self, name: str) -> Tool:

@@ -18,8 +18,8 @@ from pydantic.json_schema import GenerateJsonSchema
 class Tool:
     """Something the model can call.
 
-    `run` takes the model's JSON arguments as keywords. `check` sees them first, before any quota is charged, and
-    raises ValueError to turn them down. A tool that is not `parallel` runs alone, in its place among a turn's calls.
+    `run` takes the model's JSON arguments as keywords. `check` sees them first, and raises ValueError to turn them
+    down; the bar still counts that call. A tool that is not `parallel` runs alone, in its place among a turn's calls.
     """
 
     name: str

@@ -83,17 +83,39 @@ def test_cancelled_items_need_no_reminder_and_the_last_step_has_no_room_for_one(
     assert (result.outcome, result.answer) == (Outcome.UNFINISHED, "early")
 
 
-@pytest.mark.parametrize("empty", ["", " \n", {"content": None, "tool_calls": []}, {"reasoning_content": "hm"}])
+@pytest.mark.parametrize(
+    "empty", ["", " \n", {"content": None, "tool_calls": []}, {"reasoning_content": "hm"}, "<think>\nhm\n</think>\n\n"]
+)
 def test_an_empty_reply_is_not_an_answer(play, empty):
     assert play([empty, "here"])[0].answer == "here"
     assert play([empty] * 3)[0].outcome is Outcome.NO_ANSWER
 
 
-@pytest.mark.parametrize("opening", ["", "<tool_call>\n"])
-def test_a_call_written_as_text_is_not_an_answer(play, dial, opening):
-    result, _ = play([opening + '{"name": "dial", "arguments": {"merchant": "A"}}', DIAL, '{"name": "Acme"}'], [dial])
+@pytest.mark.parametrize("opening", ["", "<tool_call>\n", "I will dial.\n<tool_call>", "<think>hm</think>\n"])
+@pytest.mark.parametrize("key", ["arguments", "parameters"])
+def test_a_call_written_as_text_is_not_an_answer(play, dial, opening, key):
+    result, _ = play([opening + json.dumps({"name": "dial", key: {"merchant": "A"}}), DIAL, '{"name": "Acme"}'], [dial])
     assert "did not run" in result.messages[3]["content"]
     assert (dial.dialled, result.answer) == (["Acme"], '{"name": "Acme"}')
+
+
+@pytest.mark.parametrize(
+    "answer", ['Send {"name": "dial", "arguments": {}}.', '{"name": "dial", "parameters": {"type": "object"}}']
+)
+def test_an_answer_may_be_about_calls(play, answer):
+    assert play([answer])[0].answer == answer
+
+
+def test_reasoning_left_in_the_content_is_sent_back_but_is_no_part_of_the_answer(play):
+    result, _ = play(["<think>hm</think>\n\nhere"])
+    assert (result.answer, result.messages[-1]["content"]) == ("here", "<think>hm</think>\n\nhere")
+
+
+def test_a_reply_that_is_not_valid_unicode_can_still_be_sent_back(play, dial):
+    call = {"id": "a", "type": "function", "function": {"name": "dial", "arguments": '{"merchant":"A"}'}}
+    reply = json.dumps({"choices": [{"message": {"content": "退款 \ud83d", "tool_calls": [call]}}]})
+    _, requests = play([httpx2.Response(200, text=reply, headers={"content-type": "application/json"}), "done"], [dial])
+    assert requests[1]["messages"][2]["content"] == "退款 ?"
 
 
 def test_a_refusal_and_a_cut_off_answer_are_told_apart_from_an_answer(play):
@@ -130,6 +152,10 @@ def test_429_and_5xx_are_retried_and_cost_no_step(play, dial):
         ([failure(404)], "check the model's name"),
         ([httpx2.Response(200, html="<h1>Sign in</h1>")], "did not send a chat completion"),
         ([httpx2.Response(200, json={"error": "overloaded"})], "overloaded"),
+        (
+            [httpx2.Response(200, json={"choices": [{"message": {"content": "It"}, "finish_reason": "error"}]})],
+            "middle",
+        ),
         ([httpx2.Response(200, text="{", headers={"content-type": "application/json"})], "valid JSON"),
     ],
 )

@@ -98,3 +98,23 @@ def test_text_that_cannot_be_saved_leaves_the_file_as_it_was(root):
     with pytest.raises(ValueError, match=r"unicode|surrogate"):
         file_tools(root)[-1].run(path="src/a.py", content="\ud800")
     assert (root / "src/a.py").read_text().startswith("one")
+
+
+@pytest.mark.parametrize(
+    ("path", "glob", "count"),
+    [
+        (".", "src/**/*.py", 2),
+        (".", "./src/sub/*.py", 1),
+        ("src", "sub/*.py", 1),
+        ("src/a.py", "*.py", 1),
+        (".", "*.md", 0),
+    ],
+)
+def test_a_glob_means_what_it_does_in_other_tools(call, root, path, glob, count):
+    (root / "src/sub").mkdir()
+    (root / "src/sub/b.py").write_text("one")
+    assert call("search_files", text="one", path=path, glob=glob).startswith(f"{count} matches")
+
+
+def test_braces_in_a_glob_are_not_reported_as_no_matches(call):
+    assert classify(call("search_files", text="one", glob="*.{py,md}")).kind == "invalid_arguments"

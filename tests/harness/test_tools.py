@@ -121,6 +121,15 @@ def test_a_long_result_keeps_its_head_and_tail(results):
     assert text == "start" + "x" * 95 + "\n[... 4808 characters cut ...]\n" + "x" * 97 + "end"
 
 
+def test_an_async_tool_that_is_cancelled_from_within_gets_a_result(results):
+    async def wait() -> None:
+        task = asyncio.create_task(asyncio.Event().wait())
+        task.cancel()
+        await task
+
+    assert results([wait], ("wait", {}))[0].startswith("Error: CancelledError")
+
+
 def test_a_result_that_is_not_valid_unicode_can_still_be_sent(results):
     def name() -> str:
         return "caf\udce9"
