@@ -63,8 +63,9 @@ class HiddenTurns:
         for record in records:
             for key in places.intersection(record.keys) or record.keys:
                 # With no name, two replies that looked the same may be two users': neither gets the other's turns.
-                agrees = self._caller.conversation or by_key.get(key, record) == record
-                by_key[key] = record if agrees else None
+                other = by_key.get(key, record)
+                same = other and (other.messages, other.refusals) == (record.messages, record.refusals)
+                by_key[key] = record if same or self._caller.conversation else None
         restored: list[Any] = []
         refusals: Answers = []
         done = 0

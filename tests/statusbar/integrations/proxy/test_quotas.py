@@ -217,3 +217,12 @@ def test_calls_that_are_only_referred_to_need_a_named_conversation(proxy):
     assert run(show_only=True) == {"Acme": 5}
     with pytest.raises(openai.BadRequestError, match="item_reference cannot be counted"):
         run()
+
+
+def test_two_users_with_the_very_same_hidden_turns_both_get_them_back(proxy):
+    models = []
+    http = proxy(lambda request: models[-1].handle(request))
+    for _ in range(2):
+        models.append(Responses(*[[ACME]] * 6))
+        ResponsesAgent(http).run().say("Thanks.")
+        assert_valid_and_growing(models[-1])
