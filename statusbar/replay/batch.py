@@ -1,6 +1,7 @@
 """Replaying a file or a folder."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from statusbar.replay.files import SUFFIXES, NotATranscript, Unreadable, files_in
@@ -8,6 +9,7 @@ from statusbar.replay.playback import play
 from statusbar.replay.recordings import read_recordings
 from statusbar.replay.report import Replay
 from statusbar.replay.sandbox import guards_anything
+from statusbar.replay.shapes import near_miss
 from statusbar.replay.spending import Meter
 from statusbar.settings import Settings
 from statusbar.tokens import VocabularyUnavailable, count_tokens, load_vocabulary
@@ -44,6 +46,7 @@ def replay_path(
     if not replay.runs:
         nothing = f"{path}: no transcript in any file named *{', *'.join(SUFFIXES)}"
         raise Unreadable("\n".join([*replay.unreadable, *replay.skipped[:10], nothing]))
+    replay.notes += _misspelt_tools(settings, replay.calls)
     if folder:
         replay.runs = replay.ranked()
     return replay
@@ -60,6 +63,15 @@ def _meter(model: str | None, replay: Replay) -> Meter | None:
         replay.notes.append(f"No tokens or money: {error}")
         return None
     return Meter(count_tokens, model)
+
+
+def _misspelt_tools(settings: Settings, called: Collection[str]) -> Iterator[str]:
+    """Such a quota limits nothing, and a report with no violations would hide that."""
+    by_lower_case = {tool.lower(): tool for tool in called}
+    for name in dict.fromkeys(quota.tool for quota in settings.quotas):
+        meant = by_lower_case.get(near_miss(name, tuple(by_lower_case)) or name.lower())
+        if meant and not any(fnmatchcase(tool, name) for tool in called):
+            yield f"No call matches the quota on {name!r}; did you mean {meant!r}?"
 
 
 def _caveats(settings: Settings) -> Iterator[str]:

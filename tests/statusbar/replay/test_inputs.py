@@ -232,3 +232,9 @@ def test_every_recorded_request_is_detected_and_counted_as_its_own_api_counts_it
         for exchange in json.loads(file.read_text(encoding="utf-8"))["exchanges"]:
             state = StatusBar().state(exchange["request"], api=exchange["api"])
             assert replay.run(exchange["request"], "--no-tokens")["calls"] == state.calls, file.name
+
+
+@pytest.mark.parametrize(("tool", "noted"), [("DIAL", True), ("dials", True), ("dial*", False), ("email", False)])
+def test_a_quota_that_nearly_names_a_tool_is_pointed_out(replay, tool, noted):
+    notes = replay.json(HISTORY, config=THREE_DIALS.replace("dial", tool))["notes"]
+    assert notes == [f"No call matches the quota on {tool!r}; did you mean 'dial'?"] * noted
