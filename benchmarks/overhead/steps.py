@@ -20,7 +20,7 @@ _SAMPLES = 40
 
 def short_steps() -> list[Step]:
     """Dials with one-line results: the hardest case, as `json.dumps` has least to do."""
-    steps = []
+    steps: list[Step] = []
     for number in range(500):
         function = {"name": "dial", "arguments": json.dumps({"merchant": f"Merchant {number}"})}
         call = {"id": f"call_{number}", "type": "function", "function": function}

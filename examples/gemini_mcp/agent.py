@@ -1,6 +1,6 @@
 """Gemini uses an MCP calculator, with a status bar and five calls at most.
 
-pip install 'agent-statusbar[gemini,mcp]'
+pip install ".[gemini,mcp]"
 GEMINI_API_KEY=... python examples/gemini_mcp/agent.py "add 10 and 20, then multiply by 5"
 """
 
