@@ -31,8 +31,11 @@ _HINTS: dict[str, tuple[tuple[str, str], tuple[str, str]]] = {
         ("名称或编号可能有误；重试无效", "搜索或列表可查到有效编号；重试无效"),
     ),
     "not_found.file": (
-        ("the path may be wrong; a retry won't help", "listing the folder would show what exists; retries won't"),
-        ("路径可能有误；重试无效", "列出目录可看到现有文件；重试无效"),
+        (
+            "the path may be wrong; another may work, a retry won't",
+            "listing the folder would show what exists; retries won't",
+        ),
+        ("路径可能有误；可换路径，重试无效", "列出目录可看到现有文件；重试无效"),
     ),
     "not_found.url": (
         ("the URL or id may be wrong; a retry won't help", "a search may find the right address; retries won't"),
@@ -50,16 +53,22 @@ _HINTS: dict[str, tuple[tuple[str, str], tuple[str, str]]] = {
         ("原文须完全一致；重试无效", "重读文件可得准确原文；重试无效"),
     ),
     "permission": (
-        ("access is denied; a retry won't help", "another location or the user's approval may work; retries won't"),
-        ("没有权限；重试无效", "可换位置或请用户授权；重试无效"),
+        (
+            "access is denied here; another location may work, a retry won't",
+            "another location or the user's approval may work; retries won't",
+        ),
+        ("此处没有权限；可换位置，重试无效", "可换位置或请用户授权；重试无效"),
     ),
     "permission.outside": (
         ("the path is outside the allowed folder; a retry won't help", "only paths inside it work; retries won't"),
         ("路径超出允许的目录；重试无效", "只能用允许目录内的路径；重试无效"),
     ),
     "invalid_arguments": (
-        ("an argument is wrong; a retry won't help", "the tool's schema or help shows valid forms; retries won't"),
-        ("参数有误；重试无效", "工具说明里有正确格式；重试无效"),
+        (
+            "an argument is wrong; a corrected one may work, a retry won't",
+            "the tool's schema or help shows valid forms; retries won't",
+        ),
+        ("参数有误；可改正参数，重试无效", "工具说明里有正确格式；重试无效"),
     ),
     "invalid_arguments.missing": (
         (
