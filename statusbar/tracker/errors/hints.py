@@ -32,10 +32,10 @@ _HINTS: dict[str, tuple[tuple[str, str], tuple[str, str]]] = {
     ),
     "not_found.file": (
         (
-            "the path may be wrong; another may work, a retry won't",
+            "the path may be wrong; a listing of its folder can check it, a retry can't",
             "listing the folder would show what exists; retries won't",
         ),
-        ("路径可能有误；可换路径，重试无效", "列出目录可看到现有文件；重试无效"),
+        ("路径可能有误；可列出所在目录核对，重试无效", "列出目录可看到现有文件；重试无效"),
     ),
     "not_found.url": (
         ("the URL or id may be wrong; a retry won't help", "a search may find the right address; retries won't"),
