@@ -50,7 +50,7 @@ class QuotaUse(_Frozen):
     per: str | None
     scope: str
     target: str | None
-    used: int | None  # None when the store cannot be read
+    used: int | None  # None when the store cannot be read, or no guard charges this window
     limit: int
     opens_in: float | None = None
 

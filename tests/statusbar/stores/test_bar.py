@@ -221,6 +221,7 @@ def test_failures_are_given_back_only_to_the_quota_that_says_so(store, scope, wi
     messages, *_ = converse(bar, "c", 6, tool=lambda _: caught)
     assert "limit of 2" in messages[-1]["content"]
     restarted = StatusBar(quotas, store)
+    phone(restarted)  # A window has a number only where a guard charges it.
     with restarted.conversation("c"):
         state = restarted.state(body(messages))
     assert (state.calls, {use.limit: use.used for use in state.quotas}) == ({"dial": 5}, {2: 2, 9: 5})
