@@ -77,6 +77,13 @@ _HINTS: dict[str, tuple[tuple[str, str], tuple[str, str]]] = {
         ),
         ("缺少必填参数；重试无效", "工具说明列有必填参数；重试无效"),
     ),
+    "invalid_arguments.date": (
+        (
+            "ISO dates are YYYY-MM-DD; that form may work, a retry won't",
+            "the year comes first, as in 2025-01-31 or 2025-01-31T09:30:00Z; retries won't help",
+        ),
+        ("ISO 日期格式为 YYYY-MM-DD；重试无效", "年份在前，如 2025-01-31 或 2025-01-31T09:30:00Z；重试无效"),
+    ),
     "invalid_arguments.json": (
         ("the input is not valid JSON; a retry won't help", "shorter, simpler JSON may parse; retries won't"),
         ("输入不是合法 JSON；重试无效", "更简短的 JSON 或可解析；重试无效"),

@@ -66,6 +66,11 @@ PHRASES: tuple[tuple[str, str], ...] = (
         "不能为空",
     ),
     (
+        "invalid_arguments.date",
+        "invalid isoformat, invalid iso date, should be a valid date, should be a valid datetime, iso 8601 date,"
+        "iso 8601 datetime, iso 8601 timestamp, rfc 3339 date, rfc 3339 timestamp",
+    ),
+    (
         "invalid_arguments",
         "validation error, validation errors, unexpected keyword, invalid arguments, invalid params,"
         "invalid parameter, invalid parameters, invalid value, invalid option, unrecognized option, unknown option,"

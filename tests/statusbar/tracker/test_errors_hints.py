@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import tomllib
+from datetime import date, datetime
 
 import pytest
 from pydantic import TypeAdapter
@@ -26,6 +27,23 @@ def test_hints_are_finer_than_kinds():
     for one, other in [("Error: No module named x", "bash: x: command not found"), (MISSING, "Error: no such user")]:
         assert classify(one).kind == classify(other).kind
         assert classify(one).hint != classify(other).hint
+
+
+@pytest.mark.parametrize(
+    "parse", [date.fromisoformat, *(TypeAdapter(kind).validate_python for kind in (date, datetime))]
+)
+def test_a_badly_formed_date_is_answered_with_the_form(parse):
+    with pytest.raises(ValueError) as caught:
+        parse("13 October 2027")
+    for result in (caught.value, f"Error: {caught.value}"):
+        assert classify(result).kind == "invalid_arguments"
+        assert "YYYY-MM-DD" in classify(result).hint
+
+
+def test_a_date_wanted_in_another_form_is_not_pointed_to_iso():
+    with pytest.raises(ValueError) as caught:
+        datetime.strptime("2027-10-13", "%d/%m/%Y")
+    assert "ISO" not in classify(caught.value).hint
 
 
 def test_retryable():
