@@ -3,7 +3,8 @@ import random
 import pytest
 from scipy import stats as scipy_stats
 
-from benchmarks.model import stats
+from benchmarks.model import figures, stats
+from benchmarks.model.trials import Trial
 
 
 def test_independent_data_gives_the_textbook_intervals():
@@ -42,3 +43,16 @@ def test_slope_intervals_cover_the_truth_when_questions_share_a_history():
         low, high = stats.slope(*zip(*points, strict=True)).interval
         covered += low < 2 < high
     assert 175 <= covered < 200
+
+
+def test_only_a_difference_has_an_interval_below_zero():
+    def trial(arm, seed, tokens):
+        return Trial(
+            suite="thinking", model="m", arm=arm, seed=seed, scenario=str(seed), item="", thinking_tokens=tokens
+        )
+
+    pairs = [{"none": trial("none", seed, 500), "bar": trial("bar", seed, bar)} for seed, bar in enumerate((100, 800))]
+    low, high = figures.THINKING.of(pairs, "bar").interval
+    assert low == 0
+    assert high > 800
+    assert figures.THINKING.change(pairs, "bar").interval[0] < -400
