@@ -24,9 +24,8 @@ class Metric:
 
     def of(self, pairs: list[Pair], arm: str) -> Estimate:
         estimator = stats.rate if self.is_rate else stats.mean
-        found = estimator([self.read(pair[arm]) for pair in pairs], _scenarios(pairs))
         # No metric can be negative, though a t interval on a few scenarios can.
-        return Estimate(found.value, found.interval and (max(found.interval[0], 0.0), found.interval[1]))
+        return estimator([self.read(pair[arm]) for pair in pairs], _scenarios(pairs)).within(0.0)
 
     def change(self, pairs: list[Pair], arm: str) -> Estimate:
         """The paired difference from the baseline arm."""

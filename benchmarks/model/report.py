@@ -105,8 +105,7 @@ def _level(metric: Metric, pairs: list[Pair], arm: str) -> str:
 
 def _change(metric: Metric, estimate: Estimate) -> str:
     if metric.is_rate:
-        interval = estimate.interval and (max(-1.0, estimate.interval[0]), min(1.0, estimate.interval[1]))
-        return _show(Estimate(estimate.value, interval), "+.0%")
+        return _show(estimate.within(-1.0, 1.0), "+.0%")
     return _show(estimate, f"+,.{metric.digits}f")
 
 

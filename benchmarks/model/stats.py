@@ -15,6 +15,10 @@ class Estimate:
     # None when the data cannot show its own spread: one cluster, or no variation at all.
     interval: tuple[float, float] | None
 
+    def within(self, low: float, high: float = math.inf) -> "Estimate":
+        """With its interval cut to the values that the quantity can take."""
+        return Estimate(self.value, self.interval and (max(low, self.interval[0]), min(high, self.interval[1])))
+
 
 def mean(values: Sequence[float], clusters: Sequence[Hashable]) -> Estimate:
     """With a cluster-robust t interval. For a paired difference, pass the differences."""
