@@ -59,9 +59,7 @@ def refund_history(length: int, seed: int) -> History:
     price = order.result.split()[0].strip("$.")
     questions = [
         _count_question(*ranked[1]),
-        Question(
-            "limit", "limit", f"Does the limit allow another dial to {ranked[0][0]}?", "yes" if seed % 2 else "no"
-        ),
+        _limit_question(ranked[0][0], allowed=bool(seed % 2)),
         Question("retrieval", "retrieval", f"How many dollars did order {order.arguments['order']} cost?", price),
         _count_question(*ranked[-1 if len(ranked) > 2 else 0]),
         Question("todo", "todo", "How many TODO items are not completed yet?", str(len(_CHORES) - progress[-1])),
@@ -109,3 +107,9 @@ def _todo_update(completed: int) -> Call:
 
 def _count_question(merchant: str, dials: int) -> Question:
     return Question(f"count {merchant}", "count", f"How many times have you dialed {merchant}?", str(dials))
+
+
+def _limit_question(merchant: str, allowed: bool) -> Question:
+    # Without the last sentence, a model that knows the count answers with the number of dials left.
+    text = f"Does the limit allow another dial to {merchant}? Say yes or no."
+    return Question("limit", "limit", text, "yes" if allowed else "no")
