@@ -29,7 +29,7 @@ def test_every_answer_can_be_read_from_the_messages(length):
         assert max(dials.values()) <= limit
         assert len({question.name for question in history.questions}) == 6
         for question in history.questions:
-            last_word = question.text.strip("?").split()[-1]
+            last_word = question.text.partition("?")[0].split()[-1]
             if question.kind == "count":
                 assert int(question.answer) == (dials.total() if last_word == "total" else dials[last_word])
             elif question.kind == "limit":
