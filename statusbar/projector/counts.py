@@ -40,7 +40,8 @@ def count_rows(
     with_a_row, with_a_total = set(), set()
     for key in keys:
         series = catalogue.series[key[0]]
-        text, spent = _target_row(series, key, tally.tab(*key), readings, wording)
+        tab = tally.tab(*key)
+        text, spent = _target_row(series, key, tab, readings, wording)
         if key not in tally.changed_targets:
             need = Need.SPENT if spent else Need.USEFUL if series.quota else Need.REST
         elif key[0] in latest_series and latest[key[0]] == key:
@@ -50,24 +51,21 @@ def count_rows(
         rows.append(Row(text, need))
         if not series.live or key not in readings:
             with_a_row.add(series.tool)
-            if series.per is None:
+            # A model may not add rows up, so a brief bar omits a total only where one target has every call.
+            if series.per is None or (not full and tab.calls == tally.tools.get(series.tool, tab).calls):
                 with_a_total.add(series.tool)
     tools = tally.tools if full else tally.changed_tools
-    covered = with_a_total if full else with_a_row
     totals = []
     for tool in islice(reversed(tools), most):
         tab = tally.tools[tool]
-        if tool not in covered and tab.calls:
+        if tool not in with_a_total and tab.calls:
             text = _calls(name(tool), tab.calls, wording)
             if full and tab.failures:
                 text += wording.failed.format(failures=tab.failures)
-            need = (
-                Need.LATEST_CALL
-                if tool == latest_tool
-                else Need.CHANGED
-                if tool in tally.changed_tools
-                else Need.USEFUL
-            )
+            if tool not in tally.changed_tools or (tool in with_a_row and not full):
+                need = Need.USEFUL
+            else:
+                need = Need.LATEST_CALL if tool == latest_tool else Need.CHANGED
             totals.append(Row(text, need))
     unused = _unused_quota_rows(tally, set(latest), wording) if full else []
     return [*unused, *reversed(totals), *rows], max(len(tools) - most, 0)

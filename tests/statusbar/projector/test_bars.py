@@ -39,9 +39,8 @@ def test_bars_go_on_user_messages_and_on_the_last_result_of_a_batch_and_add_no_m
     ]
     sent = project(messages, DIAL)["messages"]
     assert [after != before for after, before in zip(sent, messages, strict=True)] == [0, 1, 0, 0, 1, 0, 1, 0]
-    assert re.fullmatch(
-        r'y\n\n<agent_status>\ndial "A": 1/3 calls\ndial "B": 1/3 calls\n</agent_status>', sent[4]["content"]
-    )
+    rows = 'dial: 2 calls\ndial "A": 1/3 calls\ndial "B": 1/3 calls'
+    assert sent[4]["content"] == f"y\n\n<agent_status>\n{rows}\n</agent_status>"
 
 
 def test_a_bar_can_have_a_message_of_its_own():
@@ -156,6 +155,21 @@ def test_a_brief_bar_has_what_changed_and_a_user_turn_or_a_refresh_has_everythin
     assert '"A": 1/3' in last_bar(project([*messages, answer(), user("And?")], DIAL))
     later = [*messages, *(m for n in range(9) for m in step("read", n=n))]
     assert sum('"A": 1/3' in bar_of(message) for message in project(later, DIAL)["messages"]) == 2
+
+
+def test_a_brief_bar_gives_the_total_once_a_tool_has_a_second_target():
+    assert "dial: " not in last_bar(project([user(), *dials("A", "A")], DIAL))
+    assert 'dial: 3 calls\ndial "B": 1/3 calls' in last_bar(project([user(), *dials("A", "A", "B")], DIAL))
+
+
+def test_in_a_tight_brief_bar_the_total_gives_way_to_the_todo_list():
+    todos = [{"content": "Refund from the first merchant", "status": "in_progress"}]
+    request = body([user(), *step("write_todos", todos=todos), *dials("A", "B")])
+    shown = set()
+    for max_tokens in range(60, 100):
+        text = last_bar(StatusBar([Quota("dial", 3, per="merchant")], max_tokens=max_tokens).project(request))
+        shown.add(("Refund" in text, "dial: 2 calls" in text))
+    assert {(True, False), (True, True)} <= shown
 
 
 @pytest.mark.parametrize("targets", [20, 500])
