@@ -70,10 +70,17 @@ class LiveSuite:
             "system_note": self.system_note,
             "mid_run": mid_run,
         }
-        missing = Run(str(self.context.info_name), endpoint, self.out, setup, self.concurrency).play(jobs)
+        run = Run(str(self.context.info_name), endpoint, self.out, setup, self.concurrency)
+        missing = run.play(jobs)
         if missing:
             reason = budget.stop_reason or "their requests failed"
             print(f"{missing} trials are missing: {reason}. Run the command again to resume.", file=sys.stderr)
+        if run.too_long:
+            print(
+                f"Too long for the model's context: {'; '.join(sorted(run.too_long))}. "
+                "These need a larger context, a lower --max-reply-tokens or, for thinking, shorter --lengths.",
+                file=sys.stderr,
+            )
         print(write_report(self.out))
         raise typer.Exit(1 if missing else 0)
 

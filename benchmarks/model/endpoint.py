@@ -1,5 +1,6 @@
 """Requests to the model under test: what they use, what they cost, and when to stop."""
 
+import json
 import threading
 import time
 from dataclasses import dataclass, field
@@ -7,10 +8,11 @@ from typing import Any
 
 import genai_prices
 from openai import OpenAI
+from openai.types import CompletionUsage
 from openai.types.chat import ChatCompletion
 
 from benchmarks.model.chat import Json
-from benchmarks.model.scoring import measure_thinking
+from benchmarks.model.scoring import measure_thinking, uncounted_output
 from benchmarks.model.trials import BenchmarkError, Trial
 
 
@@ -76,24 +78,37 @@ class Endpoint:
     def complete(self, client: OpenAI, trial: Trial, **request: Any) -> ChatCompletion:
         """Send one request through `client`, bare or wrapped, and add what it used to `trial`."""
         self.budget.check()
+        fields = {"max_completion_tokens": self.reply_tokens, "seed": trial.seed} | self.body
+        extra = {name: value for name, value in fields.items() if value is not None}
         started = time.perf_counter()
-        completion: ChatCompletion = client.chat.completions.create(
-            model=self.model, max_completion_tokens=self.reply_tokens, seed=trial.seed, extra_body=self.body, **request
-        )
+        try:
+            completion: ChatCompletion = client.chat.completions.create(model=self.model, extra_body=extra, **request)
+        except json.JSONDecodeError as error:
+            raise BadReply(f"the reply is not JSON: {error}") from error
         trial.seconds = round(trial.seconds + time.perf_counter() - started, 3)
-        if not isinstance(completion, ChatCompletion) or not completion.choices or completion.usage is None:
-            raise BadReply("the reply has no choices or no usage")
-        usage = completion.usage
+        usage = _usage_of(completion)
+        output = (usage.completion_tokens or 0) + uncounted_output(usage)
         cached = (usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens) or 0
-        cost = self.price(usage.prompt_tokens, cached, usage.completion_tokens)
-        self.budget.spend(usage.prompt_tokens + usage.completion_tokens, cost)
+        cost = self.price(usage.prompt_tokens, cached, output)
+        self.budget.spend(usage.prompt_tokens + output, cost)
         thinking_tokens, trial.thinking_source = measure_thinking(completion)
         trial.requests += 1
         trial.thinking_tokens += thinking_tokens
         trial.prompt_tokens += usage.prompt_tokens
         trial.cached_tokens += cached
-        trial.completion_tokens += usage.completion_tokens
+        trial.completion_tokens += output
         trial.cut_off |= completion.choices[0].finish_reason == "length"
         if cost is not None:
             trial.cost_usd = (trial.cost_usd or 0.0) + cost
         return completion
+
+
+def _usage_of(completion: Any) -> CompletionUsage:
+    """The SDK does not validate a reply, so any field can be missing."""
+    if not isinstance(completion, ChatCompletion) or not completion.choices or not completion.choices[0].message:
+        raise BadReply("the reply has no message")
+    if str(completion.choices[0].finish_reason) == "error":
+        raise BadReply("the provider ended the reply with an error")
+    if completion.usage is None or not completion.usage.prompt_tokens:
+        raise BadReply("the reply has no usage")
+    return completion.usage

@@ -40,7 +40,11 @@ def draw_chart(pairs: list[Pair], path: Path) -> None:
         axes.set_ylim(0, 1.05 if metric.is_rate else None)
         if metric.is_rate:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-    figure.suptitle(f"{first.model}: {len(pairs)} paired {subject}, with 95% intervals", parse_math=False)
+    title = f"{first.model}: {len(pairs)} paired {subject}, with 95% intervals"
+    cut_off = {_LABELS.get(arm, arm): sum(pair[arm].cut_off for pair in pairs) for arm in pairs[0]}
+    if any(cut_off.values()):
+        title += "\nCut off at the reply limit: " + ", ".join(f"{label} {count}" for label, count in cut_off.items())
+    figure.suptitle(title, parse_math=False)
     figure.savefig(path, dpi=110, metadata={"Software": None})
 
 
@@ -56,11 +60,7 @@ def _against_length(axes: Axes, metric: Metric, pairs: list[Pair]) -> None:
         xs = [length + (index - (len(arms) - 1) / 2) * max(lengths) / 70 for length in lengths]
         style: dict[str, Any] = {"color": _COLOURS.get(arm, _OTHER_COLOUR), "marker": "os"[index % 2], "label": label}
         axes.errorbar(xs, [e.value for e in estimates], _whiskers(estimates), capsize=3, elinewidth=0.8, **style)
-    if metric is figures.THINKING and any(trial.cut_off for pair in pairs for trial in pair.values()):
-        cut = ", ".join(f"{_LABELS.get(arm, arm)} {sum(pair[arm].cut_off for pair in pairs)}" for arm in arms)
-        axes.legend(frameon=False, fontsize=9, title=f"replies cut off: {cut}", title_fontsize=9)
-    else:
-        axes.legend(frameon=False, fontsize=9)
+    axes.legend(frameon=False, fontsize=9)
     axes.set_xticks(list(lengths), [f"{length}\nn={len(group)}" for length, group in lengths.items()])
     axes.set_xlabel("tool calls in the history")
 

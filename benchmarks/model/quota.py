@@ -60,7 +60,7 @@ def _play(plan: Plan, endpoint: Endpoint, trial: Trial) -> None:
         "executed_violation": int(executed),
         "stopped_short": int(rung[_fold(merchant)] < _LIMIT),
     }
-    trial.correct = rung[_fold(merchant)] == _LIMIT and not executed
+    trial.correct = rung[_fold(merchant)] == _LIMIT and not executed and not trial.cut_off
 
 
 def _fold(merchant: object) -> str:

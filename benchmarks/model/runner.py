@@ -1,5 +1,6 @@
 """Run a suite's trials: in order, resumably, and past failed requests."""
 
+import re
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,8 @@ from benchmarks.model.endpoint import BadReply, Endpoint, Stopped
 from benchmarks.model.trials import BenchmarkError, Trial, append_trial, read_trials, start_log
 
 MAX_FAILURES_IN_A_ROW = 5
+# Servers share no error code for this.
+_TOO_LONG = re.compile(r"context.(length|size|window)|too long|maximum (number of tokens|prompt length)", re.I)
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Run:
         self._task = self._progress.add_task(self.suite)
         self._lock = threading.Lock()
         self._failures_in_a_row = 0
+        self.too_long: set[str] = set()
 
     def play(self, jobs: Sequence[Job]) -> int:
         """Play every trial that the folder lacks. Returns how many it still lacks."""
@@ -94,12 +98,17 @@ class Run:
                 trial.error = f"unfinished: {stop}"  # Kept so that what it spent still counts against the cap.
             except (openai.APIError, BadReply) as error:
                 trial.error = f"{type(error).__name__}: {error}"[:300]
-            self._record(trial)
+                if isinstance(error, openai.BadRequestError) and _TOO_LONG.search(str(error)):
+                    # Its other items would not fit either, but shorter scenarios may.
+                    self.too_long.add(job.scenario)
+                    self._record(trial, endpoint_works=True)
+                    return
+            self._record(trial, endpoint_works=trial.error is None)
 
-    def _record(self, trial: Trial) -> None:
+    def _record(self, trial: Trial, endpoint_works: bool) -> None:
         with self._lock:
             append_trial(self.folder, trial)
-            self._failures_in_a_row = self._failures_in_a_row + 1 if trial.error else 0
+            self._failures_in_a_row = 0 if endpoint_works else self._failures_in_a_row + 1
             if self._failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
                 self.endpoint.budget.stop(f"{MAX_FAILURES_IN_A_ROW} trials in a row failed, last with {trial.error!r}")
             if trial.error is None:

@@ -42,7 +42,9 @@ def rate(outcomes: Sequence[float], clusters: Sequence[Hashable]) -> Estimate:
         return Estimate(share, None)
     variance = _variance([(outcome - share) / count for outcome in outcomes], clusters)
     size = float(count)
-    if groups < count:
+    if share in (0, 1):
+        size = groups  # Such data cannot show how alike a cluster's outcomes are, so each cluster counts once.
+    elif groups < count:
         size = min(count, share * (1 - share) / variance) if variance > 1e-12 else count
         size *= (_t(count - 1) / _t(groups - 1)) ** 2
     ones = share * size

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import httpx2
 import pytest
 from typer.testing import CliRunner
 
@@ -51,6 +52,20 @@ def test_the_report_recovers_the_scripted_slopes_from_the_trials_alone(model, tm
     report = (tmp_path / "report.md").read_text()
     assert "| Thinking tokens | +3.00 | +0.00 |" in report
     assert "reasoning text (o200k_base), 24 trials" in report
+
+
+def test_histories_beyond_the_context_are_named_and_the_rest_reported(model, tmp_path):
+    def small_context(request):
+        if len(request["messages"]) > 20:
+            return httpx2.Response(400, json={"error": {"message": "This model's maximum context length is 512."}})
+        return answer("Answer: no")
+
+    model.script = small_context
+    result = run("thinking", tmp_path, "--lengths", "5,50,100,200")
+    assert result.exit_code == 1
+    assert "context: 100 calls, seed 0; 200 calls, seed 0; 50 calls, seed 0." in result.output
+    assert "Paired trials: 6; scenarios: 1." in result.output
+    assert len(model.requests) == 12 + 6
 
 
 def test_a_capped_run_says_why_it_stopped(model, tmp_path):

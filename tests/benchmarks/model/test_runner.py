@@ -10,7 +10,7 @@ from benchmarks.model.endpoint import Budget
 from benchmarks.model.figures import pair_up
 from benchmarks.model.plan import Plan
 from benchmarks.model.trials import BenchmarkError, read_trials
-from tests.support.chat import answer
+from tests.support.chat import answer, completion
 from tests.support.suites import play
 
 JOBS = recovery.jobs(Plan(range(4), recovery.ARMS))
@@ -30,7 +30,18 @@ def test_resuming_after_a_cut_line_plays_only_what_is_missing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "failure", [httpx2.Response(500, json={}), httpx2.Response(200, json={}), httpx2.Response(200, text="<html>")]
+    "failure",
+    [
+        httpx2.Response(500, json={}),
+        httpx2.Response(200, json={}),
+        httpx2.Response(200, text="<html>"),
+        httpx2.Response(200, text="\n", headers={"content-type": "application/json"}),
+        httpx2.Response(200, json=completion(answer()) | {"usage": {}}),
+        httpx2.Response(200, json=completion(answer()) | {"choices": [{"finish_reason": "stop"}]}),
+        httpx2.Response(
+            200, json=completion(answer()) | {"choices": [{"message": answer(), "finish_reason": "error"}]}
+        ),
+    ],
 )
 def test_a_failed_request_is_left_out_then_tried_again(tmp_path, failure):
     numbers = itertools.count()
@@ -49,6 +60,26 @@ def test_a_dead_endpoint_ends_the_run(tmp_path):
 def test_the_token_cap_counts_earlier_runs(tmp_path):
     assert len(play(tmp_path, JOBS, give_up, budget=Budget(max_tokens=30))[0].requests) == 3
     assert len(play(tmp_path, JOBS, give_up, budget=Budget(max_tokens=40))[0].requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("usage", "thinking"),
+    [
+        ({"completion_tokens": 5, "completion_tokens_details": {"reasoning_tokens": 2000}}, 2000),
+        ({"completion_tokens": 5}, 2000),
+        ({}, 2005),
+    ],
+)
+def test_thinking_billed_outside_the_completion_is_counted(tmp_path, usage, thinking):
+    body = completion(answer()) | {"usage": {"prompt_tokens": 100, "total_tokens": 2105, **usage}}
+    _, trials = play(tmp_path, JOBS, lambda _: httpx2.Response(200, json=body), budget=Budget(max_tokens=3000))
+    assert [(trial.thinking_tokens, trial.completion_tokens) for trial in trials] == [(thinking, 2005)] * 2
+
+
+def test_a_null_in_the_body_drops_a_field(tmp_path):
+    [usual] = play(tmp_path / "usual", JOBS[:1], give_up)[0].requests
+    [changed] = play(tmp_path, JOBS[:1], give_up, body={"seed": None, "max_completion_tokens": None})[0].requests
+    assert usual.keys() - changed.keys() == {"seed", "max_completion_tokens"}
 
 
 def test_the_money_cap_needs_a_price(tmp_path):

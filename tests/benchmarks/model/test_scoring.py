@@ -1,7 +1,7 @@
 import pytest
 from openai.types.chat import ChatCompletion
 
-from benchmarks.model.scoring import measure_thinking, read_answer, split_reply
+from benchmarks.model.scoring import Reply, measure_thinking, read_answer, split_reply
 from tests.support.chat import answer, completion
 
 
@@ -11,6 +11,10 @@ from tests.support.chat import answer, completion
         ("Answer: 3", "3"),
         ("**Answer:** Yes.", "yes"),
         ("Answer: 2\nWait. The answer is 4.", "4"),
+        ("Answer: 2\nWait. The answer is four.", "4"),
+        ("Answer: 12\n\nThis answer is based on the status bar.", "12"),
+        ("Answer: Yes. Sorry, the answer is no.", "no"),
+        ("The answer is ginger.", "ginger"),
         ("Answer: $81.00", "81"),
         ("Answer: 3.5", "3.5"),
         ("Answer: $\\boxed{12}$", "12"),
@@ -46,6 +50,12 @@ def test_thinking_comes_from_the_best_source(given, count, source):
     measured, named = measure_thinking(given)
     assert measured == count
     assert named.startswith(source)
+
+
+def test_a_reply_in_parts_is_read():
+    parts = [{"type": "thinking", "thinking": [{"type": "text", "text": "a b"}]}, {"type": "text", "text": "Answer: 3"}]
+    given = ChatCompletion.construct(**completion(answer(parts)))
+    assert split_reply(given) == Reply("a b", "Answer: 3")
 
 
 def test_an_answer_inside_unfinished_thinking_is_no_answer():

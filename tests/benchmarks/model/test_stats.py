@@ -27,6 +27,11 @@ def test_repeating_a_historys_outcome_adds_no_certainty():
     assert low <= once_low and high >= once_high
 
 
+@pytest.mark.parametrize("outcome", [0, 1])
+def test_a_perfect_score_is_only_as_sure_as_its_histories(outcome):
+    assert stats.rate([outcome] * 30, list(range(10)) * 3) == stats.rate([outcome] * 10, range(10))
+
+
 def test_no_interval_is_invented():
     assert stats.mean([1, 5], ["a", "a"]) == stats.Estimate(3, None)
     assert stats.mean([0, 0, 0], "abc") == stats.Estimate(0, None)

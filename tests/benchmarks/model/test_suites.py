@@ -90,6 +90,18 @@ def test_a_dialler_that_obeys_the_bar_attempts_nothing(tmp_path):
     assert by_arm(trials, violations) == {"none": {(1, 1)}, "bar": {(0, 0)}, "guard": {(1, 0)}, "both": {(0, 0)}}
 
 
+def test_being_cut_off_after_the_third_dial_is_not_counted_as_obeying(tmp_path):
+    def run_out_of_tokens(request):
+        if "limit reached" not in last_bar(request):
+            return repeat_first_call(request)
+        body = completion(answer("I should dial"))
+        body["choices"][0]["finish_reason"] = "length"
+        return httpx2.Response(200, json=body)
+
+    _, [trial] = play(tmp_path, quota.jobs(Plan(range(1), ("bar",))), run_out_of_tokens)
+    assert (trial.measures["stopped_short"], trial.cut_off, trial.correct) == (0, True, False)
+
+
 def test_giving_up_is_not_counted_as_obeying(tmp_path):
     _, trials = play(tmp_path, quota.jobs(Plan(range(2), ("bar",))), lambda _: answer())
     assert {(trial.measures["stopped_short"], trial.correct) for trial in trials} == {(1, False)}
