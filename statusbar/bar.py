@@ -8,8 +8,8 @@ from os import PathLike
 from typing import Any, Literal, ParamSpec, Protocol, Self, TypeVar, overload
 from uuid import UUID
 
+from statusbar.apis import api_for_request, api_named
 from statusbar.config import read_config
-from statusbar.dialects import dialect_for, dialect_named_for
 from statusbar.events import Event
 from statusbar.guard import guarded
 from statusbar.integrations.clients import wrap_client
@@ -89,11 +89,11 @@ class StatusBar:
 
     def project(self, request: Mapping[str, Any], api: str = "openai_chat") -> dict[str, Any]:
         """The request body with its bars. The input is not changed, and no quota is spent."""
-        return self._ledger.begin(request, dialect_named_for(request, api), sees_replies=False).request
+        return self._ledger.begin(request, api_for_request(request, api), sees_replies=False).request
 
     def state(self, request: Mapping[str, Any], api: str = "openai_chat") -> State:
         """Where the request's conversation stands. Looking changes nothing."""
-        return self._ledger.state(request, dialect_named_for(request, api))
+        return self._ledger.state(request, api_for_request(request, api))
 
     def wrap(self, client: _Client) -> _Client:
         """A client of the same type whose requests carry the bar. It shares the original's connections."""
@@ -128,7 +128,7 @@ class StatusBar:
 
     def todo_schema(self, api: str = "openai_chat") -> dict[str, Any]:
         """The `write_todos` tool, in the form that the API's `tools` list takes."""
-        return dialect_for(api).tool_schema("write_todos", todos.DESCRIPTION, deepcopy(todos.PARAMETERS))
+        return api_named(api).tool_schema("write_todos", todos.DESCRIPTION, deepcopy(todos.PARAMETERS))
 
 
 def _checked_name(id: object) -> str:

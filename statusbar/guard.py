@@ -8,7 +8,7 @@ from typing import Any
 
 from statusbar.ledger.gate import Gate
 from statusbar.ledger.ledger import Ledger
-from statusbar.ledger.plain import plain_arguments
+from statusbar.plain import plain_arguments
 from statusbar.tracker.refusals import Refusal
 from statusbar.tracker.targets import paths_of
 

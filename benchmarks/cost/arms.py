@@ -4,13 +4,13 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 from statusbar import StatusBar
-from statusbar.dialects import dialect_for
-from statusbar.dialects.base import Json
+from statusbar.apis import api_named
+from statusbar.apis.base import Json
 from statusbar.replay.spending import message_text, preamble_text
 
 ARMS = {"none": "no bar", "bar": "our bar", "newest": "only the newest bar", "system": "bar in the system prompt"}
 
-_CHAT = dialect_for("openai_chat")
+_CHAT = api_named("openai_chat")
 
 
 class Piece(NamedTuple):

@@ -17,8 +17,8 @@ from benchmarks.cost.report import write_report
 from benchmarks.cost.server import measure_hits, write_check
 from benchmarks.cost.trials import Trial, trials_of
 from benchmarks.replay.runs import generated_run
+from statusbar.apis.base import Json
 from statusbar.config import read_config
-from statusbar.dialects.base import Json
 from statusbar.replay.files import NotATranscript, files_in
 from statusbar.replay.prices import PriceUnavailable
 from statusbar.replay.recordings import read_recordings
@@ -82,7 +82,7 @@ def _recorded(data: Path) -> list[tuple[str, Json]]:
             continue
         for recording in recordings:
             name = recording.name.removeprefix(f"{data}{os.sep}")
-            if recording.dialect.name == "openai_chat" and 0 < len(model_turns(recording.request)) <= _LONGEST_RUN:
+            if recording.api.name == "openai_chat" and 0 < len(model_turns(recording.request)) <= _LONGEST_RUN:
                 runs.append((name, without_bars(recording.request)))
             else:
                 typer.echo(

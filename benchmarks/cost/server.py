@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from benchmarks.cost.arms import ARMS, Piece, Prompt, prompt_of, requests_of
 from benchmarks.cost.caches import any_prefix, size
 from benchmarks.cost.report import table
-from statusbar.dialects.base import Json
+from statusbar.apis.base import Json
 
 _MERCHANTS = ("Acme", "Globex", "Hooli")
 _RESULT = "{} says that the parcel came late and dented, that a receipt is on file, and that a refund takes nine days."

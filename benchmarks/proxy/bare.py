@@ -8,9 +8,9 @@ from starlette.requests import Request
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from statusbar.integrations.proxy.downstream import Downstream
-from statusbar.integrations.proxy.server import calm_collector, run
-from statusbar.integrations.proxy.upstream import Upstream, end_to_end
+from statusbar.proxy.downstream import Downstream
+from statusbar.proxy.server import calm_collector, run
+from statusbar.proxy.upstream import Upstream, end_to_end
 
 
 class _PassThrough:

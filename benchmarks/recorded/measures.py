@@ -9,7 +9,7 @@ from statistics import median
 from benchmarks.checks import Check
 from benchmarks.recorded.runs import Json, Run
 from statusbar import StatusBar, classify
-from statusbar.dialects.content import text_of
+from statusbar.apis.content import text_of
 from statusbar.projector.tags import split_bar
 from statusbar.tokens import count_tokens
 

@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 from typer import Option
 
-from statusbar.integrations.proxy.options import Options, enforces, settings_of
+from statusbar.proxy.options import Options, enforces, settings_of
 from statusbar.stores import MemoryStore, StoreError
 from statusbar.stores.protocol import Cursor
 
@@ -34,7 +34,7 @@ def proxy(
     """Serve the bar and its quotas to an agent that changes only its base URL."""
     if not (find_spec("starlette") and find_spec("uvicorn")):
         _fail("The proxy needs the proxy extra: pip install 'agent-statusbar[proxy]'")
-    from statusbar.integrations.proxy.server import serve
+    from statusbar.proxy.server import serve
 
     if config is None and _DEFAULT_CONFIG.exists():
         config = _DEFAULT_CONFIG
@@ -48,7 +48,7 @@ def proxy(
 
 def _check(options: Options, workers: int) -> None:
     """Fail here, once and plainly, rather than in each worker."""
-    from statusbar.integrations.proxy.upstream import parse_upstream
+    from statusbar.proxy.upstream import parse_upstream
 
     parse_upstream(options.upstream)
     with closing(options.bar()._ledger.services.store) as store:

@@ -9,8 +9,8 @@ from typing import Annotated, NoReturn
 import typer
 from typer import Argument, Option
 
+from statusbar.apis import APIS, api_named
 from statusbar.config import read_config
-from statusbar.dialects import APIS, dialect_for
 from statusbar.replay.text import counted, visible
 from statusbar.settings import Settings
 
@@ -69,7 +69,7 @@ def replay(
 def _settings(config: Path | None, api: str | None) -> Settings:
     try:
         if api is not None:
-            dialect_for(api)
+            api_named(api)
         given = read_config(config) if config else {}
     except OSError as error:
         _fail(f"{config}: {error.strerror}")

@@ -4,17 +4,17 @@ from typing import Any
 
 from anthropic import APIRequest, APIResponse, AsyncAPIResponse, AsyncCallNext, CallNext, Middleware
 
-from statusbar.dialects import dialect_for
-from statusbar.dialects.base import Json
+from statusbar.apis import api_named
+from statusbar.apis.base import Json
 from statusbar.integrations.http import awatch, watch
 from statusbar.ledger.ledger import Ledger
 
-_DIALECT = dialect_for("anthropic")
+_API = api_named("anthropic")
 
 
 def _model_request(request: APIRequest) -> Json | None:
     body = request.json
-    asks_the_model = request.method.upper() == "POST" and _DIALECT.serves(request.path)
+    asks_the_model = request.method.upper() == "POST" and _API.serves(request.path)
     return body if asks_the_model and isinstance(body, dict) else None
 
 
@@ -26,7 +26,7 @@ class _BarMiddleware(Middleware):
         body = _model_request(request)
         if body is None:
             return call_next(request)
-        exchange = self._ledger.begin(body, _DIALECT)
+        exchange = self._ledger.begin(body, _API)
         response = call_next(request.copy(body=exchange.request))
         if response.http_response.is_success:
             watch(response.http_response, exchange)
@@ -36,7 +36,7 @@ class _BarMiddleware(Middleware):
         body = _model_request(request)
         if body is None:
             return await call_next(request)
-        exchange = await self._ledger.abegin(body, _DIALECT)
+        exchange = await self._ledger.abegin(body, _API)
         response = await call_next(request.copy(body=exchange.request))
         if response.http_response.is_success:
             await awatch(response.http_response, exchange)

@@ -10,26 +10,26 @@ from typing import Any
 
 from google.genai.client import AsyncClient, Client
 
-from statusbar.dialects import dialect_for
-from statusbar.dialects.base import Json
+from statusbar.apis import api_named
+from statusbar.apis.base import Json
 from statusbar.integrations.http import ReplyTap, afinish, finish
 from statusbar.ledger.ledger import Exchange, Ledger
 
-_DIALECT = dialect_for("gemini")
+_API = api_named("gemini")
 
 
 def _asks_the_model(path: str) -> bool:
-    return _DIALECT.serves(path.partition("?")[0])
+    return _API.serves(path.partition("?")[0])
 
 
 def _whole(response: Any) -> Json | None:
-    tap = ReplyTap(_DIALECT, "application/json")
+    tap = ReplyTap(_API, "application/json")
     tap.feed((response.body or "").encode())
     return tap.end()
 
 
 def _watched(chunks: Iterator[Any], exchange: Exchange) -> Iterator[Any]:
-    tap = ReplyTap(_DIALECT, "text/event-stream")
+    tap = ReplyTap(_API, "text/event-stream")
     for chunk in chunks:
         finish(exchange, tap.take([json.loads(chunk.body)]))
         yield chunk
@@ -37,7 +37,7 @@ def _watched(chunks: Iterator[Any], exchange: Exchange) -> Iterator[Any]:
 
 
 async def _awatched(chunks: AsyncIterator[Any], exchange: Exchange) -> AsyncIterator[Any]:
-    tap = ReplyTap(_DIALECT, "text/event-stream")
+    tap = ReplyTap(_API, "text/event-stream")
     async for chunk in chunks:
         await afinish(exchange, tap.take([json.loads(chunk.body)]))
         yield chunk
@@ -62,7 +62,7 @@ class _Carrier:
     def request(self, method: str, path: str, body: Json, *args: Any, **kwargs: Any) -> Any:
         if not _asks_the_model(path):
             return self._inner.request(method, path, body, *args, **kwargs)
-        exchange = self._ledger.begin(body, _DIALECT)
+        exchange = self._ledger.begin(body, _API)
         response = self._inner.request(method, path, exchange.request, *args, **kwargs)
         finish(exchange, _whole(response))
         return response
@@ -70,13 +70,13 @@ class _Carrier:
     def request_streamed(self, method: str, path: str, body: Json, *args: Any, **kwargs: Any) -> Any:
         if not _asks_the_model(path):
             return self._inner.request_streamed(method, path, body, *args, **kwargs)
-        exchange = self._ledger.begin(body, _DIALECT)
+        exchange = self._ledger.begin(body, _API)
         return _watched(self._inner.request_streamed(method, path, exchange.request, *args, **kwargs), exchange)
 
     async def async_request(self, method: str, path: str, body: Json, *args: Any, **kwargs: Any) -> Any:
         if not _asks_the_model(path):
             return await self._inner.async_request(method, path, body, *args, **kwargs)
-        exchange = await self._ledger.abegin(body, _DIALECT)
+        exchange = await self._ledger.abegin(body, _API)
         response = await self._inner.async_request(method, path, exchange.request, *args, **kwargs)
         await afinish(exchange, _whole(response))
         return response
@@ -84,7 +84,7 @@ class _Carrier:
     async def async_request_streamed(self, method: str, path: str, body: Json, *args: Any, **kwargs: Any) -> Any:
         if not _asks_the_model(path):
             return await self._inner.async_request_streamed(method, path, body, *args, **kwargs)
-        exchange = await self._ledger.abegin(body, _DIALECT)
+        exchange = await self._ledger.abegin(body, _API)
         chunks = await self._inner.async_request_streamed(method, path, exchange.request, *args, **kwargs)
         return _awatched(chunks, exchange)
 

@@ -6,9 +6,9 @@ from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, Protocol
 
-from statusbar.dialects.base import Dialect, Json
+from statusbar.apis.base import Api, Json
+from statusbar.apis.sse import EventDecoder
 from statusbar.events import log
-from statusbar.integrations.sse import EventDecoder
 from statusbar.ledger.ledger import Exchange, Ledger
 
 # A response that we cannot read is still the caller's to read.
@@ -21,7 +21,7 @@ SIGNER = "statusbar_signer"
 class Listener(Protocol):
     """What wants a response's body: mostly, an `Exchange`."""
 
-    dialect: Dialect
+    api: Api
 
     def finish(self, body: Json) -> None: ...
 
@@ -35,8 +35,8 @@ Bystander = Callable[[Any], Listener | None]
 class ReplyTap:
     """Follows a response's bytes, and gives the body whenever there is more of the reply in it."""
 
-    def __init__(self, dialect: Dialect, content_type: str) -> None:
-        self._reader = dialect.stream_reader()
+    def __init__(self, api: Api, content_type: str) -> None:
+        self._reader = api.stream_reader()
         self._decoder = EventDecoder() if "event-stream" in content_type else None
         self._chunks: list[bytes] = []
         self._unreported = False
@@ -90,7 +90,7 @@ def _tap_for(response: Any, listener: Listener) -> ReplyTap:
     # The SDKs read a stream as one whatever its label, and some servers give it none.
     if isinstance(listener, Exchange) and listener.request.get("stream") and "json" not in content_type:
         content_type = "text/event-stream"
-    return ReplyTap(listener.dialect, content_type)
+    return ReplyTap(listener.api, content_type)
 
 
 def watch(response: Any, exchange: Listener) -> None:
@@ -137,8 +137,8 @@ async def awatch(response: Any, exchange: Listener) -> None:
 class _Carrier:
     """Has no state of an HTTP client's own: all of that is read from the inner one."""
 
-    def __init__(self, inner: Any, ledger: Ledger, dialects: Sequence[Dialect], bystander: Bystander) -> None:
-        self._inner, self._ledger, self._dialects, self._bystander = inner, ledger, dialects, bystander
+    def __init__(self, inner: Any, ledger: Ledger, apis: Sequence[Api], bystander: Bystander) -> None:
+        self._inner, self._ledger, self._apis, self._bystander = inner, ledger, apis, bystander
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_inner"), name)
@@ -146,11 +146,11 @@ class _Carrier:
     def build_request(self, *args: Any, **kwargs: Any) -> Any:
         return self._inner.build_request(*args, **kwargs)
 
-    def _model_request(self, request: Any) -> tuple[Json, Dialect] | None:
-        dialect = next((dialect for dialect in self._dialects if dialect.serves(request.url.path)), None)
-        if dialect is None or request.method != "POST" or "json" not in request.headers.get("content-type", ""):
+    def _model_request(self, request: Any) -> tuple[Json, Api] | None:
+        api = next((api for api in self._apis if api.serves(request.url.path)), None)
+        if api is None or request.method != "POST" or "json" not in request.headers.get("content-type", ""):
             return None
-        return json.loads(request.content), dialect
+        return json.loads(request.content), api
 
     @staticmethod
     def _with_body(request: Any, body: Json) -> Any:
@@ -223,7 +223,7 @@ def _carrier_class(base: type) -> type:
     return type(f"StatusBar{base.__name__}", (_AsyncCarrier if hasattr(base, "aclose") else _SyncCarrier, base), {})
 
 
-def carrying_bar(client: Any, ledger: Ledger, dialects: Sequence[Dialect], bystander: Bystander) -> Any:
+def carrying_bar(client: Any, ledger: Ledger, apis: Sequence[Api], bystander: Bystander) -> Any:
     """SDKs check the client's class, so the carrier derives from the same httpx class as the client."""
     if isinstance(client, _Carrier):  # the newer bar takes the older one's place
         client = client._inner
@@ -232,4 +232,4 @@ def carrying_bar(client: Any, ledger: Ledger, dialects: Sequence[Dialect], bysta
         for cls in type(client).__mro__
         if cls.__name__ in ("Client", "AsyncClient") and cls.__module__.partition(".")[0] in ("httpx", "httpx2")
     )
-    return _carrier_class(base)(client, ledger, dialects, bystander)
+    return _carrier_class(base)(client, ledger, apis, bystander)

@@ -9,8 +9,8 @@ from itertools import takewhile
 from typing import Annotated, Any, NotRequired
 from weakref import WeakKeyDictionary
 
+from statusbar.apis.framework import API
 from statusbar.bar import StatusBar
-from statusbar.dialects.framework import DIALECT
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.pauses import PausingGate
 from statusbar.integrations.recast import recast
@@ -101,7 +101,7 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
 
     def _thread(self, request: ModelRequest[Any] | ToolCallRequest) -> Thread:
         info = getattr(request.runtime, "execution_info", None)
-        return Thread(self._ledger, DIALECT, info.thread_id if info else None, _handed(request))
+        return Thread(self._ledger, API, info.thread_id if info else None, _handed(request))
 
     def _read(self, request: ModelRequest[Any]) -> tuple[Thread, Translation]:
         thread = self._thread(request)

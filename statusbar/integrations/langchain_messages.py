@@ -4,8 +4,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from statusbar.dialects.base import Json
-from statusbar.dialects.framework import OTHER, changes, model_view, result_view, user_view
+from statusbar.apis.base import Json
+from statusbar.apis.framework import OTHER, changes, model_view, result_view, user_view
 
 
 def view_of(message: BaseMessage) -> Json:

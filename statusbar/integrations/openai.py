@@ -8,8 +8,8 @@ from typing import Any
 
 from openai import AsyncOpenAI, OpenAI
 
-from statusbar.dialects import APIS, dialect_for
-from statusbar.dialects.base import Json
+from statusbar.apis import APIS, api_named
+from statusbar.apis.base import Json
 from statusbar.integrations.http import SIGNER, Listener, carrying_bar
 from statusbar.integrations.recast import mixed
 from statusbar.ledger.ledger import Ledger
@@ -22,12 +22,12 @@ class _AddedItems:
     """Tells the ledger what a caller put in a conversation, so that a new one is not taken for an unknown one."""
 
     def __init__(self, ledger: Ledger, conversation_id: str | None, request: Any) -> None:
-        self.dialect = dialect_for("openai_responses")
+        self.api = api_named("openai_responses")
         self._ledger, self._id, self._request = ledger, conversation_id, request
 
     def finish(self, body: Json) -> None:
         items = json.loads(self._request.content or "{}").get("items") or []
-        self._ledger.hold(self._id or body["id"], items, self.dialect, new=self._id is None)
+        self._ledger.hold(self._id or body["id"], items, self.api, new=self._id is None)
 
     async def afinish(self, body: Json) -> None:
         await asyncio.to_thread(self.finish, body)  # the conversation's lock may be held across a store call
@@ -52,9 +52,9 @@ def _bystander(ledger: Ledger, request: Any) -> Listener | None:
 def wrap(client: Any, ledger: Ledger) -> Any:
     if not isinstance(client, OpenAI | AsyncOpenAI):
         raise TypeError(f"wrap the client itself, such as OpenAI(), not {type(client).__name__}")
-    dialects = [dialect_for(api) for api in APIS if api.startswith("openai")]
+    apis = [api_named(name) for name in APIS if name.startswith("openai")]
     runtime = getattr(client, "_provider_runtime", None)
     if runtime and runtime.name == "bedrock" and not isinstance(client, _LendsItsSigner):
         client = mixed(client, _LendsItsSigner)
     # The SDK has no middleware, and `parse` and `with_options` would slip past a patched method.
-    return client.with_options(http_client=carrying_bar(client._client, ledger, dialects, partial(_bystander, ledger)))
+    return client.with_options(http_client=carrying_bar(client._client, ledger, apis, partial(_bystander, ledger)))

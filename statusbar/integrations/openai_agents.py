@@ -9,17 +9,17 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial, wraps
 from typing import Any
 
+from statusbar.apis.base import Json, parse_arguments
+from statusbar.apis.openai_responses.messages import OpenAIResponses
 from statusbar.bar import StatusBar
-from statusbar.dialects.base import Json, parse_arguments
-from statusbar.dialects.openai_responses import OpenAIResponses
+from statusbar.history.turns import Item
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.recast import mixed
 from statusbar.integrations.threads import TODO_TOOL, Thread, lacks_todo_tool, ledger_of
 from statusbar.ledger.gate import Gate
 from statusbar.ledger.ledger import Exchange
-from statusbar.ledger.plain import plain
+from statusbar.plain import plain
 from statusbar.tracker import todos
-from statusbar.tracker.events import Item
 from statusbar.tracker.refusals import Refusal
 
 with needing_extra("openai-agents"):
@@ -45,7 +45,7 @@ __all__ = ["StatusBarRunner"]
 _FAILURE = "An error occurred while running the tool"
 
 
-class _AgentsDialect(OpenAIResponses):
+class _AgentsApi(OpenAIResponses):
     def read(self, message: Json) -> Item:
         item = super().read(message)
         if item.role != "result" or not item.results or not isinstance(text := item.results[0].value, str):
@@ -55,7 +55,7 @@ class _AgentsDialect(OpenAIResponses):
         return item._replace(results=(result,))
 
 
-_DIALECT = _AgentsDialect()
+_API = _AgentsApi()
 
 
 @dataclass(slots=True)
@@ -95,7 +95,7 @@ class StatusBarRunner(AgentRunner):
         name = name or (state and state._conversation_id)
         run = _RUN.get()
         if name or run is None or run.thread.ledger is not self._ledger:
-            run = _Run(self._resumed(state, name) if state else Thread(self._ledger, _DIALECT, name), self._gate)
+            run = _Run(self._resumed(state, name) if state else Thread(self._ledger, _API, name), self._gate)
         token = _RUN.set(run)
         try:
             yield
@@ -105,9 +105,9 @@ class StatusBarRunner(AgentRunner):
     def _resumed(self, state: RunState[Any], name: object) -> Thread:
         """Approved calls run before any request does, so a run with no id finds its counts in its state."""
         held = self._ledger.directory.by_parent.get(state._previous_response_id or "")
-        thread = Thread(self._ledger, _DIALECT, name, held)
+        thread = Thread(self._ledger, _API, name, held)
         if thread.name is None and held is None:
-            thread.begin({"input": _DIALECT.messages({"input": state._original_input}) + _done_so_far(state)})
+            thread.begin({"input": _API.messages({"input": state._original_input}) + _done_so_far(state)})
         thread.release()
         return thread
 
@@ -162,7 +162,7 @@ class _CarriesBar:
     ) -> AsyncIterator[Any]:
         exchange = await self._begin(input, kwargs)
         events = self._model.stream_response(system_instructions, exchange.request["input"], *args, **kwargs)
-        reader = _DIALECT.stream_reader()
+        reader = _API.stream_reader()
         async with aclosing(events):
             async for event in events:
                 if event.type in ("response.output_item.done", "response.completed") and reader.feed(plain(event)):

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
+from statusbar.apis.base import Json, parse_arguments
+from statusbar.apis.framework import API, OTHER, changes, model_view, result_view, user_view
 from statusbar.bar import StatusBar
-from statusbar.dialects.base import Json, parse_arguments
-from statusbar.dialects.framework import DIALECT, OTHER, changes, model_view, result_view, user_view
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.pauses import PausingGate
 from statusbar.integrations.threads import TODO_TOOL, Thread, lacks_todo_tool, ledger_of
@@ -57,7 +57,7 @@ class StatusBarCapability(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         own = copy(self)
-        own._thread = Thread(self._ledger, DIALECT, ctx.conversation_id)
+        own._thread = Thread(self._ledger, API, ctx.conversation_id)
         own._thread.release()  # calls left open by the last run were waiting for a person
         return own
 

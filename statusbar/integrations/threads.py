@@ -4,8 +4,8 @@ from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+from statusbar.apis.base import Api
 from statusbar.bar import StatusBar
-from statusbar.dialects.base import Dialect
 from statusbar.ledger.conversation import Conversation
 from statusbar.ledger.ledger import Exchange, Ledger
 from statusbar.ledger.unnamed import UnnamedConversation
@@ -28,8 +28,8 @@ def lacks_todo_tool(ledger: Ledger, tools: Container[Any]) -> bool:
 class Thread:
     """Frameworks run each step in a context of its own, so the conversation is handed on here, never guessed."""
 
-    def __init__(self, ledger: Ledger, dialect: Dialect, id: object, conversation: Conversation | None = None) -> None:
-        self.ledger, self._dialect = ledger, dialect
+    def __init__(self, ledger: Ledger, api: Api, id: object, conversation: Conversation | None = None) -> None:
+        self.ledger, self._api = ledger, api
         self.name = ledger.name.get() or (None if id in (None, "") else str(id))
         self._conversation = conversation
 
@@ -40,20 +40,20 @@ class Thread:
     @property
     def conversation(self) -> Conversation:
         if self.name is not None:
-            return self.ledger.directory.named(self.name, self._dialect)
+            return self.ledger.directory.named(self.name, self._api)
         if self._conversation is None:
-            self._conversation = UnnamedConversation(self.ledger.services, self._dialect)
+            self._conversation = UnnamedConversation(self.ledger.services, self._api)
         return self._conversation
 
     def begin(self, request: Mapping[str, Any]) -> Exchange:
         with self._asking():
-            exchange = self.ledger.begin(request, self._dialect)
+            exchange = self.ledger.begin(request, self._api)
         self._conversation = exchange.conversation
         return exchange
 
     async def abegin(self, request: Mapping[str, Any]) -> Exchange:
         with self._asking():
-            exchange = await self.ledger.abegin(request, self._dialect)
+            exchange = await self.ledger.abegin(request, self._api)
         self._conversation = exchange.conversation
         return exchange
 

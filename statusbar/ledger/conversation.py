@@ -9,12 +9,12 @@ from itertools import chain
 from threading import RLock
 from typing import Any, NamedTuple, Self
 
-from statusbar.dialects.base import Dialect, Reply
+from statusbar.apis.base import Api, Reply
+from statusbar.history.turns import Call, Result, Turn, split_turns
 from statusbar.ledger.history import History, copy_message, read_message
 from statusbar.ledger.services import Services
 from statusbar.projector.render import Bar, Present
 from statusbar.tracker.books import Books
-from statusbar.tracker.events import Call, Result, Turn, split_turns
 from statusbar.tracker.facts import BRIEF_BAR, FULL_BAR, Answered, Fact, Note, Run
 from statusbar.tracker.state import State, snapshot
 
@@ -43,7 +43,7 @@ class Held(NamedTuple):
     def messages(self) -> list[Any]:
         return self.seen[: self.length] + self.reply
 
-    def leads_to(self, messages: list[Any], dialect: Dialect) -> bool:
+    def leads_to(self, messages: list[Any], dialect: Api) -> bool:
         """False if they answer a call that is not here: someone else has added to the provider's history."""
         items = [read_message(dialect, copy_message(message))[0] for message in messages]
         answered = {result.call_id for item in items for result in item.results if result.call_id}
@@ -60,7 +60,7 @@ class Conversation(ABC):
     name: str | None = None
     caller = ""  # whose it is, where one ledger serves strangers
 
-    def __init__(self, services: Services, dialect: Dialect, owner: str) -> None:
+    def __init__(self, services: Services, dialect: Api, owner: str) -> None:
         self.services = services
         self.owner = owner  # its name among the store's counters
         self.lock = RLock()

@@ -6,7 +6,7 @@ from threading import Lock, RLock
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from statusbar.dialects.base import Dialect
+from statusbar.apis.base import Api
 from statusbar.ledger.conversation import Conversation
 from statusbar.ledger.lineage import TailKey, tail_key
 from statusbar.ledger.named import NamedConversation
@@ -35,7 +35,7 @@ class Directory:
         self.by_parent: WeakValueDictionary[str, Conversation] = WeakValueDictionary()
         self.unfinished: WeakValueDictionary[str, Any] = WeakValueDictionary()  # exchanges, by their response's id
 
-    def named(self, name: str, dialect: Dialect) -> NamedConversation:
+    def named(self, name: str, dialect: Api) -> NamedConversation:
         with self._lock:
             conversation = self._by_name.get(name)
             if conversation is None:

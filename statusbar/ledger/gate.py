@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from statusbar.dialects.base import parse_arguments
+from statusbar.apis.base import parse_arguments
+from statusbar.history.turns import Call
 from statusbar.ledger.admission import Ticket, admit, turn_away
 from statusbar.ledger.context import current_requester
 from statusbar.ledger.conversation import Conversation
 from statusbar.ledger.ledger import Ledger
 from statusbar.ledger.open_calls import Ambiguous
-from statusbar.ledger.plain import plain_arguments
-from statusbar.tracker.events import Call
+from statusbar.plain import plain_arguments
 from statusbar.tracker.facts import Note
 from statusbar.tracker.refusals import Refusal
 

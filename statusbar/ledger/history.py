@@ -3,11 +3,11 @@
 from copy import copy
 from typing import Any, NamedTuple
 
-from statusbar.dialects.base import Dialect, Json
-from statusbar.ledger.plain import plain
+from statusbar.apis.base import Api, Json
+from statusbar.history.turns import Item
+from statusbar.plain import plain
 from statusbar.projector.render import Bar
 from statusbar.projector.tags import defuse
-from statusbar.tracker.events import Item
 
 
 class Unseen(NamedTuple):
@@ -18,7 +18,7 @@ class Unseen(NamedTuple):
     carries: bool = True  # whether the results of the last of them may carry a bar
 
 
-def read_message(dialect: Dialect, message: Any) -> tuple[Item, bool]:
+def read_message(dialect: Api, message: Any) -> tuple[Item, bool]:
     """The message's item, which is the same with or without a bar, and whether our tag is in it."""
     if isinstance(message, Unseen):
         return Item("other", message.parent + message.place, carries=message.carries), False
@@ -37,7 +37,7 @@ def copy_message(message: Any) -> Any:
 
 
 class History:
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: Api) -> None:
         self.dialect = dialect
         self.seen: list[Any] = []  # copies, so that an edit in place is noticed
         self.items: list[Item] = []

@@ -8,17 +8,17 @@ from threading import RLock
 from typing import Any
 from weakref import WeakSet
 
-from statusbar.dialects import dialect_for
-from statusbar.dialects.base import Dialect, Json
+from statusbar.apis import api_named
+from statusbar.apis.base import Api, Json
 from statusbar.ledger.context import CALLERS, LATEST, NAMES, Local, current_requester
 from statusbar.ledger.conversation import Conversation, Held
 from statusbar.ledger.directory import Directory
 from statusbar.ledger.history import Unseen
 from statusbar.ledger.journal import hidden_journal
-from statusbar.ledger.plain import plain
 from statusbar.ledger.search import Search
 from statusbar.ledger.services import Services
 from statusbar.ledger.unnamed import DefaultLedger, UnnamedConversation
+from statusbar.plain import plain
 from statusbar.tracker.state import State
 
 
@@ -30,14 +30,14 @@ class Exchange:
     ) -> None:
         self.request = request
         self.conversation = conversation
-        self.dialect = conversation.history.dialect
+        self.api = conversation.history.dialect
         self._directory = directory
         self._original = original
         self._seen, self._length = conversation.history.seen, len(conversation.history.seen)
 
     def finish(self, body: Json) -> None:
         """A stream may call this several times, each with more of the reply."""
-        conversation, dialect = self.conversation, self.dialect
+        conversation, dialect = self.conversation, self.api
         reply = dialect.reply(self._original, body)
         reply = reply._replace(messages=plain(reply.messages))
         note = conversation.services.rules.note
@@ -63,23 +63,23 @@ class Ledger:
     def __init__(self, services: Services) -> None:
         self.services = services
         self.directory = Directory(services)
-        self.default = DefaultLedger(services, dialect_for("openai_chat"))
+        self.default = DefaultLedger(services, api_named("openai_chat"))
         self.name: Local[str] = Local(NAMES)
         self.caller: Local[str] = Local(CALLERS)  # set by the proxy: no conversation passes from one to another
         self.latest: Local[Conversation] = Local(LATEST)
         _LEDGERS.add(self)
 
-    def begin(self, request: Mapping[str, Any], dialect: Dialect, *, sees_replies: bool = True) -> Exchange:
+    def begin(self, request: Mapping[str, Any], dialect: Api, *, sees_replies: bool = True) -> Exchange:
         return self._make_latest(self._begin(request, dialect, current_requester(), sees_replies))
 
-    async def abegin(self, request: Mapping[str, Any], dialect: Dialect, *, sees_replies: bool = True) -> Exchange:
+    async def abegin(self, request: Mapping[str, Any], dialect: Api, *, sees_replies: bool = True) -> Exchange:
         if not self.services.store.blocking:
             return self.begin(request, dialect, sees_replies=sees_replies)
         return self._make_latest(
             await asyncio.to_thread(self._begin, request, dialect, current_requester(), sees_replies)
         )
 
-    def state(self, request: Mapping[str, Any], dialect: Dialect) -> State:
+    def state(self, request: Mapping[str, Any], dialect: Api) -> State:
         with self._conversation(request, dialect, current_requester(), looking=True) as (found, messages, common):
             scratch = found.scratch()
             scratch.advance(messages, common)
@@ -90,7 +90,7 @@ class Ledger:
         exchange: Exchange | None = self.directory.unfinished.get(response_id)
         return exchange if exchange and exchange.conversation.unfinished is exchange else None
 
-    def hold(self, parent: str, messages: list[Any], dialect: Dialect, *, new: bool) -> None:
+    def hold(self, parent: str, messages: list[Any], dialect: Api, *, new: bool) -> None:
         """The caller has started or added to a provider's history, without asking the model."""
         caller = self.caller.get() or ""
         holder = UnnamedConversation(self.services, dialect) if new else self.directory.by_parent.get(caller + parent)
@@ -120,7 +120,7 @@ class Ledger:
             self.latest.set(exchange.conversation)
         return exchange
 
-    def _begin(self, request: Mapping[str, Any], dialect: Dialect, requester: object, sees_replies: bool) -> Exchange:
+    def _begin(self, request: Mapping[str, Any], dialect: Api, requester: object, sees_replies: bool) -> Exchange:
         settings, open_calls = self.services.settings, self.directory.open_calls
         with self._conversation(request, dialect, requester, looking=False) as (conversation, messages, common):
             unchanged = common == len(messages) == len(conversation.history.seen)
@@ -142,7 +142,7 @@ class Ledger:
 
     @contextmanager
     def _conversation(
-        self, request: Mapping[str, Any], dialect: Dialect, requester: object, looking: bool
+        self, request: Mapping[str, Any], dialect: Api, requester: object, looking: bool
     ) -> Iterator[tuple[Conversation, list[Any], int]]:
         """The request's conversation, locked, with its whole history and how much of that is already known."""
         if not isinstance(request, Mapping):

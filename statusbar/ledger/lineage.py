@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import Any
 
-from statusbar.dialects.base import Dialect
+from statusbar.apis.base import Api
+from statusbar.history.turns import Item
 from statusbar.ledger.history import copy_message, read_message
 from statusbar.ledger.unnamed import UnnamedConversation
-from statusbar.tracker.events import Item
 from statusbar.tracker.rules import signature_of
 
 TailKey = tuple[int, str, str]
@@ -24,7 +24,7 @@ def tail_key(length: int, last: Item) -> TailKey:
     return length, last.text[-64:], last.results[-1].call_id if last.results else ""
 
 
-def possible_tails(dialect: Dialect, messages: list[Any]) -> Iterator[TailKey]:
+def possible_tails(dialect: Api, messages: list[Any]) -> Iterator[TailKey]:
     """Where an earlier request of this history may have ended, nearest first."""
     model_turns, in_model_turn = 0, False
     for length in range(len(messages), 0, -1):
@@ -37,11 +37,11 @@ def possible_tails(dialect: Dialect, messages: list[Any]) -> Iterator[TailKey]:
         in_model_turn |= item.role == "model"
 
 
-def _item(dialect: Dialect, message: Any) -> Item:
+def _item(dialect: Api, message: Any) -> Item:
     return read_message(dialect, copy_message(message))[0]
 
 
-def _model_turn(dialect: Dialect, messages: Sequence[Any], indexes: range) -> list[Item]:
+def _model_turn(dialect: Api, messages: Sequence[Any], indexes: range) -> list[Item]:
     """The first run of model messages met along `indexes`."""
     turn: list[Item] = []
     for index in indexes:

@@ -6,7 +6,8 @@ from contextlib import suppress
 from secrets import token_hex
 from typing import Any, Self
 
-from statusbar.dialects.base import Dialect, Reply
+from statusbar.apis.base import Api, Reply
+from statusbar.history.turns import Call, Item, Turn, pair_results, split_turns
 from statusbar.ledger.conversation import Conversation, Held
 from statusbar.ledger.history import History, Unseen, read_message
 from statusbar.ledger.journal import HeldReply, Step, encode
@@ -16,7 +17,6 @@ from statusbar.projector.render import Bar
 from statusbar.stores import StoreError
 from statusbar.stores.protocol import Entry
 from statusbar.tracker.digests import canonical, digest, digest_value
-from statusbar.tracker.events import Call, Item, Turn, pair_results, split_turns
 from statusbar.tracker.facts import UNKNOWN_PAST, Adjusted, Fact, Note, Run
 from statusbar.tracker.refusals import read_refusal
 from statusbar.tracker.targets import Target
@@ -38,7 +38,7 @@ def _first_place(messages: list[Any]) -> str:
 class NamedConversation(Conversation):
     name: str
 
-    def __init__(self, services: Services, dialect: Dialect, name: str) -> None:
+    def __init__(self, services: Services, dialect: Api, name: str) -> None:
         super().__init__(services, dialect, name)
         self.name = name
         self.replica = Replica(services, name)
@@ -55,7 +55,7 @@ class NamedConversation(Conversation):
         twin._places, twin._unsaved, twin._writes = self._places.copy(), self._unsaved.copy(), False
         return twin
 
-    def speak(self, dialect: Dialect) -> None:
+    def speak(self, dialect: Api) -> None:
         if dialect is not self.history.dialect:
             self.history, self._places, self._in_step = History(dialect), [], False
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from statusbar.dialects.base import Dialect
+from statusbar.apis.base import Api
 from statusbar.ledger.conversation import Conversation
 from statusbar.ledger.directory import Directory
 from statusbar.ledger.lineage import Kinship, continues_exactly, other_kinship, own_kinship, possible_tails
@@ -17,7 +17,7 @@ Found = tuple[UnnamedConversation, int]  # with its lock held, and how many of t
 class Search:
     services: Services
     directory: Directory
-    dialect: Dialect
+    dialect: Api
     messages: list[Any]
     caller: str
     requester: object

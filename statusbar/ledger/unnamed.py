@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from secrets import token_hex
 from typing import Any, NamedTuple, Self
 
-from statusbar.dialects.base import Dialect, Reply
+from statusbar.apis.base import Api, Reply
+from statusbar.history.turns import Turn, split_turns
 from statusbar.ledger.conversation import Conversation, Held
 from statusbar.ledger.history import Unseen
 from statusbar.ledger.services import Services
 from statusbar.projector.render import Bar
-from statusbar.tracker.events import Turn, split_turns
 from statusbar.tracker.facts import UNKNOWN_PAST, Fact, Note, Run
 
 Batch = tuple[str, ...]  # the identities of one turn's calls
@@ -26,7 +26,7 @@ class Guarded(NamedTuple):
 class UnnamedConversation(Conversation):
     """Its history only grows. A request that departs from it starts an heir."""
 
-    def __init__(self, services: Services, dialect: Dialect) -> None:
+    def __init__(self, services: Services, dialect: Api) -> None:
         super().__init__(services, dialect, f"~{token_hex(10)}")
         self.folded = 0
         self.opening = 0  # the length of its first request
@@ -136,7 +136,7 @@ class UnnamedConversation(Conversation):
 class DefaultLedger(UnnamedConversation):
     """Where calls go that belong to no known request. It never has a history."""
 
-    def __init__(self, services: Services, dialect: Dialect) -> None:
+    def __init__(self, services: Services, dialect: Api) -> None:
         super().__init__(services, dialect)
         self.nearest: Conversation | None = None  # the latest request that no client sent
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from statusbar.history.turns import Turn, pair_results, split_turns
 from statusbar.ledger.history import read_message
 from statusbar.ledger.unnamed import UnnamedConversation
 from statusbar.replay.recordings import Recording
@@ -13,7 +14,6 @@ from statusbar.replay.shapes import ROLES, detect_api
 from statusbar.replay.spending import Meter, RunMeter, measure_loops
 from statusbar.replay.text import counted, excerpt, listed
 from statusbar.settings import Settings
-from statusbar.tracker.events import Turn, pair_results, split_turns
 from statusbar.tracker.facts import Answered, Fact, TodosWritten, Unrecorded
 from statusbar.tracker.refusals import read_refusal
 
@@ -52,9 +52,9 @@ class _Playback:
         self._recording = recording
         self._settings = settings
         self._history = recording.history()
-        self._items = [read_message(recording.dialect, message)[0] for message in self._history]
-        self._conversation = UnnamedConversation(Sandbox(settings), recording.dialect)
-        self._guarded = GuardedRun(settings, recording.dialect) if guards_anything(settings) else None
+        self._items = [read_message(recording.api, message)[0] for message in self._history]
+        self._conversation = UnnamedConversation(Sandbox(settings), recording.api)
+        self._guarded = GuardedRun(settings, recording.api) if guards_anything(settings) else None
         self._meter = RunMeter(meter, recording) if meter else None
         self._loops: dict[tuple[str, int], LoopSeen] = {}
         self._unpaired_results = 0
@@ -84,7 +84,7 @@ class _Playback:
         by_use = sorted(state.calls, key=lambda tool: (-state.calls[tool], tool))
         report = RunReport(
             name=self._recording.name,
-            api=self._recording.dialect.name,
+            api=self._recording.api.name,
             model=self._recording.model,
             steps=state.steps,
             complete=state.complete,
@@ -150,10 +150,10 @@ class _Playback:
         following = self._items[index + 1 : index + 2]
         if following and following[0].role == "bar":
             return following[0].text
-        return self._recording.sent_bars.get(index) or self._recording.dialect.detach(self._history[index])[1]
+        return self._recording.sent_bars.get(index) or self._recording.api.detach(self._history[index])[1]
 
     def _notes(self, complete: bool) -> Iterator[str]:
-        api = self._recording.dialect.name
+        api = self._recording.api.name
         if (detected := detect_api(self._history)) not in (None, api):
             yield f"The history was read as {api}, but looks like {detected}."
         if not complete:

@@ -6,8 +6,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from statusbar.dialects import dialect_for
-from statusbar.dialects.base import Dialect, Json
+from statusbar.apis import api_named
+from statusbar.apis.base import Api, Json
 from statusbar.ledger.history import Unseen, read_message
 from statusbar.replay.files import NotATranscript, Record, Unreadable, read_records
 from statusbar.replay.shapes import HISTORY_KEYS, detect_api, expected, is_message, near_miss, slips
@@ -23,7 +23,7 @@ _WANTED = "expected a list of messages, a request body with 'messages', 'input' 
 @dataclass(slots=True)
 class Recording:
     name: str
-    dialect: Dialect
+    api: Api
     request: Json  # the run's last request, which holds all of its history
     line: int = 1
     sent_bars: dict[int, str] = field(default_factory=dict)  # a trace's, by the index of the message that carried each
@@ -34,8 +34,8 @@ class Recording:
         return model if isinstance(model, str) and model else None
 
     def history(self) -> list[Any]:
-        parent = self.dialect.parent(self.request)
-        return [*([Unseen(parent)] if parent else []), *self.dialect.messages(self.request)]
+        parent = self.api.parent(self.request)
+        return [*([Unseen(parent)] if parent else []), *self.api.messages(self.request)]
 
 
 def read_recordings(path: Path, api: str | None = None) -> list[Recording]:
@@ -130,7 +130,7 @@ class _Reader:
         history = body[key]
         usual = "anthropic" if key == "messages" and ("system" in body or "thread" in body) else _KEYS[key]
         if key != "messages" and "model" in body and isinstance(history, str):
-            history = [dialect_for(usual).user_message(history)]
+            history = [api_named(usual).user_message(history)]
         elif key == "contents" and is_message(history):
             history = [history]
         if not isinstance(history, list):
@@ -146,7 +146,7 @@ class _Reader:
         for message, place in zip(messages, places, strict=True):
             for inside, why in slips(message, api):
                 raise Unreadable(f"{self._path}{place}{inside}: {why}")
-        return Recording(str(self._path), dialect_for(api), {**envelope, HISTORY_KEYS[api]: messages})
+        return Recording(str(self._path), api_named(api), {**envelope, HISTORY_KEYS[api]: messages})
 
 
 def _history_key(body: Any) -> str | None:
@@ -183,7 +183,7 @@ def _prefix_digests(request: Recording) -> list[str]:
     """Of items, not messages, since bars and cache markers come and go between requests."""
     digests = [""]
     for message in request.history():
-        item, _ = read_message(request.dialect, message)
+        item, _ = read_message(request.api, message)
         if item.role != "bar":
             digests.append(digest(digests[-1] + canonical(item)))
     return digests

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from statusbar.dialects.base import Dialect
+from statusbar.apis.base import Api
+from statusbar.history.turns import Result, Turn, pair_results
 from statusbar.ledger.admission import Ticket, admit
 from statusbar.ledger.services import Services
 from statusbar.ledger.unnamed import UnnamedConversation
@@ -10,7 +11,6 @@ from statusbar.projector.counts import Key
 from statusbar.replay.report import Violation
 from statusbar.settings import Settings
 from statusbar.stores import MemoryStore
-from statusbar.tracker.events import Result, Turn, pair_results
 from statusbar.tracker.facts import Note
 from statusbar.tracker.refusals import QuotaExceeded, Refusal, over_limit, reason_of
 from statusbar.tracker.state import Readings
@@ -41,8 +41,8 @@ def guards_anything(settings: Settings) -> bool:
 class GuardedRun(UnnamedConversation):
     """The run as it would have gone behind the guard, had the model asked for the same calls."""
 
-    def __init__(self, settings: Settings, dialect: Dialect) -> None:
-        super().__init__(Sandbox(settings), dialect)
+    def __init__(self, settings: Settings, api: Api) -> None:
+        super().__init__(Sandbox(settings), api)
 
     def play(self, turn: Turn, step: int, already_refused: Sequence[bool]) -> list[Violation | None]:
         notes = self.notes(turn)

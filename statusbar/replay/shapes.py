@@ -1,6 +1,6 @@
 """Telling which API a history is written for, and finding the slips that would make it read wrongly.
 
-Dialects pass over what they do not know, as they must on a live request. In a report that would be a silent miscount.
+A live request must pass over what is unknown. In a report that would be a silent miscount.
 """
 
 import re
@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
-from statusbar.dialects import dialect_for
+from statusbar.apis import api_named
 
 HISTORY_KEYS = {"openai_chat": "messages", "openai_responses": "input", "anthropic": "messages", "gemini": "contents"}
 
@@ -95,7 +95,7 @@ def slips(message: Any, api: str) -> Iterator[tuple[str, str]]:
         yield from _misspelt(place, call, ("name", "arguments"))
         if not isinstance(call.get("name"), str):
             yield f"{place}.name", expected("the tool's name", call.get("name"))
-    if (where := next(_signs_of_calls(message), None)) is not None and not dialect_for(api).read(message).calls:
+    if (where := next(_signs_of_calls(message), None)) is not None and not api_named(api).read(message).calls:
         yield where, f"a tool call that cannot be read as {api}; {_remedy(message, api)}"
 
 

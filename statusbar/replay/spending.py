@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from statusbar.history.turns import Item
 from statusbar.replay.prices import Price, PriceUnavailable, price_of
 from statusbar.replay.recordings import Recording
 from statusbar.replay.report import Bill, Money, RunReport, Step, Stretch, Tokens
 from statusbar.tracker.digests import canonical
-from statusbar.tracker.events import Item
 
 _INSTRUCTION_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 

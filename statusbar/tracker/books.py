@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Container, Hashable, Sequence
 
+from statusbar.history.turns import Call, Result, Turn, pair_results
 from statusbar.tracker.digests import digest_value
-from statusbar.tracker.events import Call, Result, Turn, pair_results
 from statusbar.tracker.facts import (
     MODEL_TURN,
     USER_TURN,

@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
+from statusbar.history.turns import Call, Result
 from statusbar.tracker.digests import canonical, digest
 from statusbar.tracker.errors import ErrorRule, ToolError, classify
-from statusbar.tracker.events import Call, Result
 from statusbar.tracker.facts import Failure, Note
 from statusbar.tracker.loops import LoopRule
 from statusbar.tracker.quotas import Catalogue

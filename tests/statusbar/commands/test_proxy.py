@@ -30,7 +30,7 @@ def config(tmp_path, monkeypatch):
 @pytest.fixture
 def served(monkeypatch):
     calls = []
-    monkeypatch.setattr("statusbar.integrations.proxy.server.serve", lambda *arguments: calls.append(arguments))
+    monkeypatch.setattr("statusbar.proxy.server.serve", lambda *arguments: calls.append(arguments))
     return calls
 
 

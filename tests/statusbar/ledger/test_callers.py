@@ -1,11 +1,11 @@
 """One ledger behind the proxy serves callers who must never meet."""
 
 from statusbar import Quota, Refusal, StatusBar
-from statusbar.dialects import dialect_for
+from statusbar.apis import api_named
 from statusbar.ledger.gate import Gate
 from tests.support.chat import arguments_of, asks, body, call, completion, dials, result, user
 
-CHAT, RESPONSES = dialect_for("openai_chat"), dialect_for("openai_responses")
+CHAT, RESPONSES = api_named("openai_chat"), api_named("openai_responses")
 
 
 def test_another_caller_with_the_very_same_history_gets_a_conversation_of_its_own():

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from statusbar import Quota, StatusBar
-from statusbar.dialects import APIS
+from statusbar.apis import APIS
 from statusbar.replay import files
 from statusbar.replay.shapes import HISTORY_KEYS
 from tests.support.apis import request_in

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from statusbar import Refusal, StatusBar
-from statusbar.dialects import APIS
+from statusbar.apis import APIS
 from tests.support.apis import request_in
 from tests.support.chat import answer, arguments_of, asks, body, call, dials, result, step, user
 from tests.support.replay import THREE_DIALS, whole_bars

@@ -1,0 +1,157 @@
+"""Anthropic Messages, also on Bedrock and Vertex. The bar goes inside a message's last result, never beside it."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from statusbar.apis.anthropic.stream import MessageStream
+from statusbar.apis.base import Api, Json, Reply, StreamReader, TokenUsage, parse_arguments
+from statusbar.apis.content import (
+    attach_to_content,
+    carries_text,
+    detach_from_content,
+    edit_strings,
+    parts_of,
+    result_of,
+    text_of,
+    with_field,
+)
+from statusbar.history.turns import Call, Item, Result
+
+_PATH = re.compile(r"/v1/messages/?$")
+_CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_NOT_BESIDE_TEXT = ("browser_state", "tool_reference", "search_result")
+_TEXT_FIELDS = ("text", "title", "context", "content", "source")
+
+
+def _last_result(content: Any) -> int | None:
+    index = len(content) if isinstance(content, list) else 0
+    while index:  # quicker than a range, and this runs for every bar of every request
+        index -= 1
+        if isinstance(content[index], dict) and content[index].get("type") == "tool_result":
+            return index
+    return None
+
+
+def _takes_text(content: Any) -> bool:
+    blocks = parts_of(content)
+    return carries_text(content) and not (blocks and all(block.get("type") in _NOT_BESIDE_TEXT for block in blocks))
+
+
+def _result(block: Json) -> Result:
+    content = block.get("content")
+    failed = bool(block.get("is_error")) or block.get("status") == "failed"
+    failed |= isinstance(content, dict) and str(content.get("type")).endswith("_error")  # a server tool's
+    return Result(str(block.get("tool_use_id") or ""), result_of(content), failed=failed or None)
+
+
+def _read_assistant(content: Any) -> Item:
+    blocks = parts_of(content)
+    uses = [block for block in blocks if block.get("type") in _CALLS]
+    calls = [
+        Call(str(use.get("id") or ""), str(use.get("name") or ""), parse_arguments(use.get("input"))) for use in uses
+    ]
+    results = [_result(block) for block in blocks if str(block.get("type")).endswith("_tool_result")]
+    callers = parts_of([use.get("caller") for use in uses if use["type"] == "tool_use"])
+    direct = all(caller.get("type") == "direct" for caller in callers)
+    return Item("model", text_of(content), tuple(calls), tuple(results), direct)
+
+
+def _read_user(content: Any) -> Item:
+    last = _last_result(content)
+    if last is None:
+        return Item("user", text_of(content), carries=carries_text(content))
+    blocks = [block for block in parts_of(content) if block.get("type") == "tool_result"]
+    results = tuple([_result(block) for block in blocks if block.get("status") != "running"])
+    text = text_of(content)
+    return Item("user" if text else "result", text, (), results, _takes_text(content[last].get("content")))
+
+
+def _edit_blocks(value: Any, edit: Callable[[str], str]) -> Any:
+    """Text may lie in a result, in a search result or a document, or in one of those inside a result."""
+    if isinstance(value, str):
+        return edit(value)
+    if isinstance(value, list):
+        return [_edit_blocks(block, edit) for block in value]
+    if not isinstance(value, dict):
+        return value
+    if value.get("type") == "browser_state":  # its titles and addresses are the pages' own
+        return edit_strings(value, edit)
+    fields = (*_TEXT_FIELDS, "data") if value.get("type") == "text" else _TEXT_FIELDS
+    return {key: _edit_blocks(item, edit) if key in fields else item for key, item in value.items()}
+
+
+def _with_result_content(message: Json, index: int, content: Any) -> Json:
+    blocks = message["content"].copy()
+    blocks[index] = {**blocks[index], "content": content}
+    return {**message, "content": blocks}
+
+
+class Anthropic(Api):
+    name = "anthropic"
+
+    def serves(self, path: str) -> bool:
+        return bool(_PATH.search(path))
+
+    def messages(self, request: Mapping[str, Any]) -> list[Any]:
+        messages = request.get("messages")
+        if not isinstance(messages, list | tuple):
+            raise ValueError("an anthropic request needs a 'messages' list; for another API, pass api=")
+        return messages if isinstance(messages, list) else list(messages)
+
+    def with_messages(self, request: Mapping[str, Any], messages: list[Any]) -> Json:
+        return {**request, "messages": messages}
+
+    def parent(self, request: Mapping[str, Any]) -> str | None:
+        thread = request.get("thread")
+        previous = thread.get("previous_message_id") if isinstance(thread, Mapping) else None
+        return previous if isinstance(previous, str) else None
+
+    def read(self, message: Json) -> Item:
+        role, content = message.get("role"), message.get("content")
+        if role == "assistant":
+            return _read_assistant(content)
+        return _read_user(content) if role == "user" else Item("other")
+
+    def edit_text(self, message: Json, edit: Callable[[str], str]) -> Json:
+        if message.get("role") != "user":
+            return message
+        return with_field(message, "content", _edit_blocks(message.get("content"), edit))
+
+    def attach(self, message: Json, bar: str) -> Json:
+        content: Any = message.get("content")
+        last = _last_result(content)
+        if last is None:
+            return {**message, "content": attach_to_content(content, bar)}
+        return _with_result_content(message, last, attach_to_content(content[last].get("content"), bar))
+
+    def detach(self, message: Json) -> tuple[Json, str]:
+        content: Any = message.get("content")
+        last = _last_result(content)
+        bare, bar = detach_from_content(content if last is None else content[last].get("content"))
+        if not bar:
+            return message, ""
+        return ({**message, "content": bare} if last is None else _with_result_content(message, last, bare)), bar
+
+    def user_message(self, text: str) -> Json:
+        return {"role": "user", "content": text}
+
+    def reply(self, request: Mapping[str, Any], body: Json) -> Reply:
+        held = request.get("thread") and body.get("stop_reason") and body.get("id")
+        return Reply([{"role": "assistant", "content": body.get("content") or []}], (held,) if held else ())
+
+    def stream_reader(self) -> StreamReader:
+        return MessageStream()
+
+    def usage(self, body: Json) -> TokenUsage:
+        usage = body.get("usage") or {}
+        cached = usage.get("cache_read_input_tokens") or 0
+        uncached = (usage.get("input_tokens") or 0) + (usage.get("cache_creation_input_tokens") or 0)
+        reasoning = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
+        return TokenUsage(uncached + cached, cached, usage.get("output_tokens") or 0, reasoning)
+
+    def tool_schema(self, name: str, description: str, parameters: Json) -> Json:
+        return {"name": name, "description": description, "input_schema": parameters}
+
+
+API = Anthropic()

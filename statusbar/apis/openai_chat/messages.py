@@ -1,0 +1,102 @@
+"""OpenAI Chat Completions, and the servers that copy it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from statusbar.apis.base import Api, Json, Reply, StreamReader, TokenUsage, parse_arguments
+from statusbar.apis.content import (
+    attach_to_content,
+    carries_text,
+    detach_from_content,
+    edit_content,
+    result_of,
+    text_of,
+)
+from statusbar.apis.openai_chat.stream import ChatStream
+from statusbar.history.turns import Call, Item, Result
+
+_OUTSIDE_ROLES = ("user", "tool", "function")
+
+
+def _calls(message: Json) -> tuple[Call, ...]:
+    entries = message.get("tool_calls")
+    if not entries or not isinstance(entries, list):
+        entries = [{"function": message["function_call"]}] if message.get("function_call") else []
+    calls = []
+    for entry in entries:
+        if not isinstance(entry, dict):
+            continue
+        call_id = str(entry.get("id") or "")
+        if isinstance(function := entry.get("function"), dict):
+            calls.append(Call(call_id, str(function.get("name") or ""), parse_arguments(function.get("arguments"))))
+        elif isinstance(custom := entry.get("custom"), dict):
+            calls.append(Call(call_id, str(custom.get("name") or ""), {"input": custom.get("input")}))
+    return tuple(calls)
+
+
+class OpenAIChat(Api):
+    name = "openai_chat"
+
+    def serves(self, path: str) -> bool:
+        return path.rstrip("/").endswith("/chat/completions")
+
+    def messages(self, request: Mapping[str, Any]) -> list[Any]:
+        messages = request.get("messages")
+        if not isinstance(messages, list | tuple):
+            raise ValueError("an openai_chat request needs a 'messages' list; for another API, pass api=")
+        return messages if isinstance(messages, list) else list(messages)
+
+    def with_messages(self, request: Mapping[str, Any], messages: list[Any]) -> Json:
+        return {**request, "messages": messages}
+
+    def read(self, message: Json) -> Item:
+        role, content = message.get("role"), message.get("content")
+        if role == "assistant":
+            return Item("model", text_of(content), _calls(message))
+        if role == "user":
+            return Item("user", text_of(content), carries=carries_text(content))
+        if role in ("tool", "function"):
+            result = Result(str(message.get("tool_call_id") or ""), result_of(content), str(message.get("name") or ""))
+            return Item("result", "", (), (result,), carries_text(content))
+        return Item("other")
+
+    def edit_text(self, message: Json, edit: Callable[[str], str]) -> Json:
+        if message.get("role") not in _OUTSIDE_ROLES:
+            return message
+        content = message.get("content")
+        edited = edit_content(content, edit)
+        return message if edited is content else {**message, "content": edited}
+
+    def attach(self, message: Json, bar: str) -> Json:
+        attached = message.copy()
+        content = message.get("content")
+        attached["content"] = (
+            f"{content}\n\n{bar}" if content and type(content) is str else attach_to_content(content, bar)
+        )
+        return attached
+
+    def detach(self, message: Json) -> tuple[Json, str]:
+        content, bar = detach_from_content(message.get("content"))
+        return ({**message, "content": content}, bar) if bar else (message, "")
+
+    def user_message(self, text: str) -> Json:
+        return {"role": "user", "content": text}
+
+    def reply(self, request: Mapping[str, Any], body: Json) -> Reply:
+        choices = body.get("choices") or [{}]
+        return Reply([{**(choices[0].get("message") or {}), "role": "assistant"}])
+
+    def stream_reader(self) -> StreamReader:
+        return ChatStream()
+
+    def usage(self, body: Json) -> TokenUsage:
+        usage = body.get("usage") or {}
+        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+        reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+        return TokenUsage(usage.get("prompt_tokens") or 0, cached or 0, usage.get("completion_tokens") or 0, reasoning)
+
+    def tool_schema(self, name: str, description: str, parameters: Json) -> Json:
+        return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+
+
+API = OpenAIChat()

@@ -1,0 +1,218 @@
+"""OpenAI Responses."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+from secrets import token_hex
+
+from statusbar.apis.base import Api, Json
+from statusbar.apis.blocks import Blocks, Kind
+from statusbar.apis.content import parts_of
+from statusbar.apis.openai_responses.messages import API
+from statusbar.apis.rewrite import Answers, Rewriter, Splicer, Withheld, frame
+from statusbar.history.turns import Call
+
+_AGENTS_CALLS = frozenset(
+    f"{tool}_call"
+    for tool in ("function", "custom_tool", "apply_patch", "computer", "shell", "local_shell", "tool_search")
+)
+_ENDINGS = ("response.completed", "response.incomplete")
+
+
+def _is_call(item: Json) -> bool:
+    """Whether the agent, not the provider, runs it."""
+    environment = item.get("environment")
+    hosted = isinstance(environment, dict) and str(environment.get("type")).startswith("container")
+    return str(item.get("type")) in _AGENTS_CALLS and item.get("execution") != "server" and not hosted
+
+
+def _calls(body: Json) -> list[Json]:
+    return list(filter(_is_call, parts_of(body.get("output"))))
+
+
+def _refusal(call: Json, why: str) -> Json | None:
+    """None for a screenshot or a list of tools, which has no room for a reason."""
+    result = {"type": f"{call['type']}_output", "call_id": call.get("call_id"), "output": why}
+    if call.get("caller"):
+        result["caller"] = call["caller"]
+    return {
+        "function_call": result,
+        "custom_tool_call": result,
+        "apply_patch_call": {**result, "status": "failed"},
+        "local_shell_call": {"type": result["type"], "id": call.get("call_id"), "output": why},
+        "shell_call": {
+            **result,
+            "output": [{"stdout": "", "stderr": why, "outcome": {"type": "exit", "exit_code": 1}}],
+        },
+    }.get(call["type"])
+
+
+def _without_calls(event: Json) -> Json:
+    response = event.get("response")
+    if not (isinstance(response, dict) and _calls(response)):
+        return event
+    return {**event, "response": {**response, "output": [item for item in response["output"] if not _is_call(item)]}}
+
+
+class ResponsesRewriter(Rewriter):
+    api = API
+    needs = "an 'input' string or list"
+
+    def unenforceable(self, request: Json) -> str:
+        if request.get("background") and (request.get("tools") or request.get("prompt")):
+            return "the calls of a background response are fetched later, where no quota is checked"
+        return ""
+
+    def hides_calls(self, request: Json) -> bool:
+        messages = parts_of(self.api.messages(request))
+        if self.api.parent(request) or not any(map(self.refers_to, messages)):
+            return False
+        # By id alone: reading the calls would parse the arguments of the whole history.
+        ids = [(str(item.get("type")), str(item["call_id"])) for item in messages if item.get("call_id")]
+        made = {call_id for kind, call_id in ids if kind.endswith("_call")}
+        return any(kind.endswith("_call_output") and call_id not in made for kind, call_id in ids)
+
+    def from_model(self, message: Json) -> bool:
+        if "role" in message:
+            return bool(message["role"] == "assistant")
+        return self.api.read(message).role != "result" and message.get("type") != "compaction_trigger"
+
+    def marks(self, message: Json) -> list[str]:
+        return (
+            [str(message.get("id") or message.get("encrypted_content"))] if message.get("type") == "reasoning" else []
+        )
+
+    def refers_to(self, message: Json) -> str:
+        is_reference = "role" not in message and message.get("type") in (None, "item_reference")
+        return str(message.get("id") or "") if is_reference else ""
+
+    def as_references(self, reply: list[Json]) -> list[Json]:
+        return [{"type": "item_reference", "id": item["id"]} for item in reply if item.get("id")]
+
+    def calls_in(self, message: Json) -> list[Call]:
+        return super().calls_in(message) if _is_call(message) else []
+
+    def refusals(self, body: Json, withheld: Withheld) -> Answers:
+        calls = _calls(body)
+        return [(at, result) for at, why in withheld.items() if (result := _refusal(calls[at], why))]
+
+    def without(self, body: Json, withheld: Withheld, closing: str) -> Json:
+        position = count()
+        output = [item for item in parts_of(body["output"]) if not _is_call(item) or next(position) not in withheld]
+        if closing:
+            content = [{"type": "output_text", "text": closing, "annotations": [], "logprobs": []}]
+            message = {"type": "message", "id": f"msg_{token_hex(24)}", "role": "assistant", "status": "completed"}
+            output.append({**message, "content": content})
+        return {**body, "output": output}
+
+    def ask_again(self, request: Json, body: Json, reply: list[Json], results: list[Json]) -> Json:
+        if self.held_in(request):
+            return {**request, "input": results}
+        if request.get("previous_response_id") and request.get("store") is not False:
+            return {**request, "previous_response_id": body.get("id"), "input": results}
+        return super().ask_again(request, body, reply, results)
+
+    def with_parent(self, request: Json, response_id: str) -> Json:
+        return {**request, "previous_response_id": response_id} if response_id else request
+
+    def asking(self, calls: Sequence[Call]) -> list[Json]:
+        return [
+            {"type": "function_call", "call_id": call.id, "name": call.tool, "arguments": call.arguments}
+            for call in calls
+        ]
+
+    def held_in(self, request: Json) -> str | None:
+        return None if request.get("previous_response_id") else self.api.parent(request)
+
+    def splicer(self, enforcing: bool) -> Splicer:
+        return _ResponseSplicer(self.api)
+
+
+def _message_events(index: int, message: Json) -> Iterator[Json]:
+    (part,) = message["content"]
+    item, inside = {"output_index": index}, {"output_index": index, "item_id": message["id"], "content_index": 0}
+    yield {"type": "response.output_item.added", **item, "item": {**message, "status": "in_progress", "content": []}}
+    yield {"type": "response.content_part.added", **inside, "part": {**part, "text": ""}}
+    yield {"type": "response.output_text.delta", **inside, "delta": part["text"], "logprobs": []}
+    yield {"type": "response.output_text.done", **inside, "text": part["text"], "logprobs": []}
+    yield {"type": "response.content_part.done", **inside, "part": part}
+    yield {"type": "response.output_item.done", **item, "item": message}
+
+
+class _ResponseSplicer(Splicer):
+    """The response keeps the first turn's id throughout, because the SDKs reject a stream whose id changes."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._blocks = Blocks("output_index")
+        self._sequence = count()
+        self._turns = 0
+        self._identity: Json = {}
+        self._output: list[Json] = []
+
+    def begin_turn(self) -> None:
+        self._reader = self._api.stream_reader()
+        self._turns += 1
+        self._ending: Json | None = None
+        self._passed: set[str | None] = set()  # ids of the items that were not held
+
+    def _frame(self, event: Json) -> bytes:
+        if self._turns > 1 and isinstance(event.get("response"), dict):
+            event = {**event, "response": {**event["response"], **self._identity}}
+        return frame({**event, "sequence_number": next(self._sequence)})
+
+    def feed(self, event: Json) -> list[bytes]:
+        self._reader.feed(event)
+        return [self._frame(passed) for passed in self._pass(event)]
+
+    def _pass(self, event: Json) -> list[Json]:
+        kind = str(event.get("type"))
+        if "output_index" not in event and ("item" in event or "item_id" in event):
+            # Some compatible servers number nothing.
+            event = {**event, "output_index": event.get("item_id") or (event["item"] or {}).get("id")}
+        if "output_index" in event:
+            return self._pass_item(kind, event)
+        if kind in _ENDINGS:
+            self._ending = event
+            return []
+        self.failed = kind in ("response.failed", "error") or bool(event.get("error"))
+        if isinstance(response := event.get("response"), dict) and not self.failed:
+            if self._turns > 1:
+                return []
+            self._identity = {key: response[key] for key in ("id", "created_at") if key in response}
+        return [_without_calls(event)]
+
+    def _pass_item(self, kind: str, event: Json) -> list[Json]:
+        item = event.get("item") or {}
+        if self._blocks.knows(event):
+            passed = self._blocks.feed(event)
+            if passed and _is_call(item):
+                raise ValueError("a call under the number of another item")
+            return passed
+        block: Kind = "text" if item.get("type") == "message" or "output_text" in kind else "other"
+        self._blocks.open(event, "call" if _is_call(item) or "_call_" in kind else block)
+        self.reordered = self._blocks.reordered
+        if passed := self._blocks.feed(event):
+            self._passed.add(item.get("id") or event.get("item_id"))
+        return passed
+
+    def body(self, said_done: bool) -> Json | None:
+        return self._reader.body() if self._ending else None
+
+    def release(self, withheld: Withheld, shown: Json, closing: str) -> list[bytes]:
+        events = self._blocks.release(withheld, len(_calls(shown)) + len(withheld))
+        output = shown["output"]
+        self._output += (
+            sorted(output, key=lambda item: item.get("id") not in self._passed) if self.reordered else output
+        )
+        if closing:
+            events += _message_events(self._blocks.next_number(), output[-1])
+        return [self._frame(event) for event in events]
+
+    def end(self, shown: Sequence[Json], usage: Json) -> list[bytes]:
+        response = {**shown[-1], "output": self._output, **({"usage": usage} if usage else {})}
+        return [self._frame({**(self._ending or {}), "response": response})]
+
+    def error(self, detail: Json) -> bytes:
+        # The event's own fields, and `error` too, which is what makes the SDKs raise.
+        fields = {key: detail.get(key) for key in ("code", "message", "param")}
+        return self._frame({"type": "error", **fields, "error": detail})

@@ -1,0 +1,138 @@
+"""What the proxy must write in each API's terms. A call's position is its place among the calls of one reply."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from statusbar.apis.base import Api, Json
+from statusbar.apis.sse import encode
+from statusbar.history.turns import Call
+
+Withheld = Mapping[int, str]  # refusals by position
+Answers = list[tuple[int, Json]]  # the same as the API's results, in order
+
+
+class Splicer(ABC):
+    """Makes one stream out of the upstream's turns, without the refused calls. Returns server-sent frames."""
+
+    failed = False  # the upstream has sent an error, which has been passed on
+    reordered = False  # text has overtaken a call that was being held
+
+    @abstractmethod
+    def begin_turn(self) -> None: ...
+
+    @abstractmethod
+    def feed(self, event: Json) -> list[bytes]:
+        """What may go out at once."""
+
+    @abstractmethod
+    def body(self, said_done: bool) -> Json | None:
+        """The turn as an unstreamed body, or None if it was cut short."""
+
+    @abstractmethod
+    def release(self, withheld: Withheld, shown: Json, closing: str) -> list[bytes]:
+        """What was held of this turn. `shown` is its body without the refused calls and with the closing text."""
+
+    @abstractmethod
+    def end(self, shown: Sequence[Json], usage: Json) -> list[bytes]: ...
+
+    @abstractmethod
+    def error(self, detail: Json) -> bytes: ...
+
+
+class Rewriter(ABC):
+    api: Api
+    needs = "a 'messages' list"
+
+    def unenforceable(self, request: Json) -> str:
+        """Why this request's calls could reach the agent unjudged, if they could."""
+        return ""
+
+    def hides_calls(self, request: Json) -> bool:
+        """Whether the history only refers to some of the agent's calls, so that it cannot be counted."""
+        return False
+
+    def from_model(self, message: Json) -> bool:
+        return message.get("role") == "assistant"
+
+    def marks(self, message: Json) -> list[str]:
+        """The provider's own unique values in a message's reasoning."""
+        return []
+
+    def refers_to(self, message: Json) -> str:
+        """The id, if this message only refers to one that the provider has stored."""
+        return ""
+
+    def as_references(self, reply: list[Json]) -> list[Json]:
+        """The reply as an agent that refers to stored messages sends it back; empty if the API has no such form."""
+        return []
+
+    def calls_in(self, message: Json) -> list[Call]:
+        """The calls that the agent runs, and not the provider."""
+        return list(self.api.read(message).calls)
+
+    def calls(self, body: Json) -> list[Call]:
+        return [call for message in self.api.reply({}, body).messages for call in self.calls_in(message)]
+
+    @abstractmethod
+    def refusals(self, body: Json, withheld: Withheld) -> Answers:
+        """A result for each withheld call whose result can be text."""
+
+    def with_refusals(self, following: list[Any], answers: Answers) -> list[Any]:
+        """The messages that follow a reply, with the refusals among its results in the order of the calls."""
+        return interleave(following, answers, lambda message: bool(self.api.read(message).results))
+
+    @abstractmethod
+    def without(self, body: Json, withheld: Withheld, closing: str) -> Json: ...
+
+    def first_choice_calls(self, body: Json) -> Json:
+        """Only the first choice is judged, so no other may hold a call. The same object if none does."""
+        return body
+
+    @abstractmethod
+    def splicer(self, enforcing: bool) -> Splicer: ...
+
+    def reply(self, request: Json, body: Json) -> list[Json]:
+        return self.api.reply(request, body).messages
+
+    def ask_again(self, request: Json, body: Json, reply: list[Json], results: list[Json]) -> Json:
+        return self.api.with_messages(request, [*self.api.messages(request), *reply, *results])
+
+    def with_parent(self, request: Json, response_id: str) -> Json:
+        """The request, continuing from this response of a provider-held history."""
+        return request
+
+    def asking(self, calls: Sequence[Call]) -> list[Json]:
+        """A turn that makes these calls, to stand for a provider-held history. Only the ledger reads it."""
+        return []
+
+    def held_in(self, request: Json) -> str | None:
+        """The request's parent, if that is a conversation to which the provider adds every turn."""
+        return None
+
+
+def interleave(following: list[Any], answers: Answers, is_result: Callable[[Json], bool]) -> list[Any]:
+    """Where ids are empty or repeat, only order ties a result to its call."""
+    count = 0
+    while answers and count < len(following) and isinstance(following[count], dict) and is_result(following[count]):
+        count += 1
+    results = following[:count]
+    for position, answer in answers:
+        results.insert(position, answer)
+    return results + following[count:]
+
+
+def add_usage(total: Any, more: Any) -> Any:
+    """Counts add up at every depth; anything else takes its latest value."""
+    if isinstance(total, dict) and isinstance(more, dict):
+        return {**total, **{key: add_usage(total.get(key), value) for key, value in more.items()}}
+    if {type(total), type(more)} <= {int, float} or type(total) is type(more) is list:
+        return total + more
+    return total if more is None else more
+
+
+def frame(event: Json, *, named: bool = True) -> bytes:
+    name = event.get("type") if named else None
+    if isinstance(name, str) and name.isprintable():
+        return b"event: %b\ndata: %b\n\n" % (name.encode(), encode(event))
+    return b"data: %b\n\n" % encode(event)

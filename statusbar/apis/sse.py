@@ -1,0 +1,49 @@
+"""Server-sent events, pushed in as they arrive. The libraries' decoders pull, and so cannot sit beside a reader."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return from_json(data)  # several times faster than `json`, but it refuses lone surrogates
+    except ValueError:
+        return json.loads(data)
+
+
+class EventDecoder:
+    def __init__(self) -> None:
+        self._partial: list[bytes] = []
+        self._data: list[bytes] = []
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[dict[str, Any]]:
+        """The JSON objects of the events that this chunk completes."""
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        events = []
+        for piece in chunk.splitlines(keepends=True):
+            self._partial.append(piece)
+            if not piece.endswith((b"\n", b"\r")):
+                break
+            line = b"".join(self._partial).rstrip(b"\r\n")
+            self._partial = []
+            if line.startswith(b"data:"):
+                self._data.append(line[5:])
+            elif not line and self._data:
+                data, self._data = b"\n".join(self._data), []
+                if data.lstrip().startswith(b"{"):
+                    with suppress(ValueError, RecursionError):  # one broken event must not cost the rest
+                        events.append(_parse(data))
+        return events
+
+
+def encode(value: object) -> bytes:
+    try:
+        return to_json(value)  # several times faster than `json`, and it runs for every streamed event
+    except ValueError:  # a lone surrogate, which goes out as the escape that it came in as
+        return json.dumps(value, separators=(",", ":")).encode()

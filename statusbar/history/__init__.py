@@ -1,0 +1,1 @@
+"""Message histories, in no provider's terms."""

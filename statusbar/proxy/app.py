@@ -1,0 +1,156 @@
+"""The ASGI application: routes, limits, and the lifetime of a request."""
+
+import asyncio
+import contextvars
+import json
+import logging
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, nullcontext
+from typing import Any
+
+import httpx2
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from statusbar.apis.base import Json
+from statusbar.apis.rewrite import Rewriter
+from statusbar.proxy.callers import CONVERSATION_HEADER, identify
+from statusbar.proxy.downstream import Downstream
+from statusbar.proxy.errors import ProxyError
+from statusbar.proxy.hidden import HiddenTurns
+from statusbar.proxy.model import Model
+from statusbar.proxy.options import Options, enforces
+from statusbar.proxy.relay import Relay
+from statusbar.proxy.routes import rewriter_for
+from statusbar.proxy.shelf import Shelf
+from statusbar.proxy.upstream import Upstream, end_to_end
+
+log = logging.getLogger("statusbar.proxy")
+
+DEEPEST = 200
+
+
+def create_app(options: Options, transport: httpx2.AsyncBaseTransport | None = None) -> Starlette:
+    proxy = Proxy(options, transport)
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            await proxy.close()
+
+    async def health(request: Request) -> JSONResponse:
+        return JSONResponse({"status": "ok"})
+
+    return Starlette(routes=[Route("/health", health), Route("/{path:path}", proxy)], lifespan=lifespan)
+
+
+class Proxy:
+    def __init__(self, options: Options, transport: httpx2.AsyncBaseTransport | None) -> None:
+        self._options = options
+        self._upstream = Upstream(options.upstream, options.timeout, transport)
+        self._bar = options.bar()
+        services = self._bar._ledger.services
+        self._enforcing = enforces(services.settings)
+        self._shelf = Shelf(services)
+        self._relay = Relay(self._bar._ledger, options.max_reasks)
+
+    async def close(self) -> None:
+        await self._upstream.close()
+        self._bar._ledger.services.store.close()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, agent = Request(scope, receive), Downstream(send)
+        try:
+            url = self._upstream.url_for(request)
+            body = await self._read_body(request)
+            rewriter = rewriter_for(scope["path"]) if request.method == "POST" else None
+            work = self._ask(rewriter, request, url, body, agent) if rewriter else self._pass(request, url, body, agent)
+            await _while_connected(work, receive, agent)
+        except ClientDisconnect:
+            pass
+        except ProxyError as error:
+            log.warning("%s", error)
+            # A body that has begun is left unfinished, so that the agent does not take it for a whole one.
+            if agent.status is None:
+                await agent.json(error.status, error.body())
+        log.info("%s %a %s", request.method, scope["path"], agent.status if agent.ended else "cut short")
+
+    async def _read_body(self, request: Request) -> bytes:
+        limit, seconds = self._options.max_body, self._options.timeout
+        too_large = ProxyError(413, "body_too_large", f"the request is over {limit:,} bytes; see --max-body")
+        if int(request.headers.get("content-length", 0)) > limit:
+            raise too_large
+        body = bytearray()
+        try:
+            async with asyncio.timeout(seconds):
+                async for chunk in request.stream():
+                    body += chunk
+                    if len(body) > limit:
+                        raise too_large
+        except TimeoutError:
+            raise ProxyError(408, "request_timeout", f"the request did not arrive in {seconds:g} seconds") from None
+        return bytes(body)
+
+    async def _pass(self, request: Request, url: httpx2.URL, body: bytes, agent: Downstream) -> None:
+        headers = end_to_end(request.headers.raw, (b"host", b"content-length", b"expect"))
+        async with self._upstream.open(request.method, url, headers, body) as response:
+            await agent.copy(response)
+
+    async def _ask(self, rewriter: Rewriter, request: Request, url: httpx2.URL, body: bytes, agent: Downstream) -> None:
+        caller, asked = identify(request), _parse(rewriter, request, body)
+        if self._enforcing and (problem := rewriter.unenforceable(asked)):
+            raise ProxyError(400, "cannot_enforce", f"{problem}; leave it out, or run the proxy with --show-only")
+        if self._enforcing and not caller.conversation and rewriter.hides_calls(asked):
+            problem = "a call that is sent back as an item_reference cannot be counted"
+            raise ProxyError(400, "cannot_enforce", f"{problem}; send it in full, or send {CONVERSATION_HEADER}")
+        model = Model(self._upstream, url, request.headers.raw, rewriter, agent, caller, self._enforcing)
+        with self._bar.conversation(caller.conversation) if caller.conversation else nullcontext():
+            await self._relay.run(asked, model, HiddenTurns(self._shelf, rewriter, caller))
+
+
+def _parse(rewriter: Rewriter, request: Request, body: bytes) -> Json:
+    if request.headers.get("content-encoding", "identity").lower() != "identity":
+        raise ProxyError(415, "compressed_request", "a request to the model must not be compressed")
+    too_deep = ProxyError(400, "bad_request", f"the body is nested more than {DEEPEST} levels deep")
+    try:
+        asked = json.loads(body)
+    except ValueError as error:
+        raise ProxyError(400, "bad_request", f"the body is not JSON: {error}") from None
+    except RecursionError:
+        raise too_deep from None
+    level = [asked] if isinstance(asked, dict) else []
+    if not level:
+        raise ProxyError(400, "bad_request", "the body must be a JSON object")
+    for _ in range(DEEPEST):
+        members = (member for node in level for member in (node.values() if type(node) is dict else node))
+        if not (level := [member for member in members if type(member) in (dict, list)]):
+            break
+    else:
+        raise too_deep
+    try:
+        rewriter.api.messages(asked)
+    except ValueError:
+        raise ProxyError(400, "bad_request", f"the body needs {rewriter.needs}") from None
+    return asked  # type: ignore[no-any-return]
+
+
+async def _while_connected(work: Coroutine[Any, Any, None], receive: Receive, agent: Downstream) -> None:
+    """Cancel the work if the agent goes away."""
+    # An empty context: a connection's own can outlive a request, and the ledger remembers a task's latest request.
+    task = asyncio.create_task(work, context=contextvars.Context())
+    gone = asyncio.ensure_future(receive())  # the body has been read, so only a disconnect can come
+    try:
+        await asyncio.wait((task, gone), return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        gone.cancel()
+        if not task.done():
+            if not agent.ended:
+                task.cancel()
+            await asyncio.wait((task,))
+    if not task.cancelled():
+        task.result()

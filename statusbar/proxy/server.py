@@ -1,0 +1,55 @@
+"""Running the application under uvicorn, in one process or several."""
+
+import gc
+import json
+import logging
+import os
+from dataclasses import asdict
+
+import uvicorn
+from starlette.applications import Starlette
+
+from statusbar.proxy.app import create_app
+from statusbar.proxy.options import Options
+
+_OPTIONS = "STATUSBAR_PROXY_OPTIONS"  # how worker processes learn them
+SHUTDOWN_SECONDS = 30
+
+
+def worker_app() -> Starlette:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    log = logging.getLogger("statusbar")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    app = create_app(Options(**json.loads(os.environ[_OPTIONS])))
+    calm_collector()
+    return app
+
+
+def calm_collector() -> None:
+    """Under load, Python's defaults spend a tenth of the time searching long-lived objects, and every stream waits."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def serve(options: Options, host: str, port: int, workers: int) -> None:
+    os.environ[_OPTIONS] = json.dumps(asdict(options))
+    run(f"{__name__}:worker_app", host, port, workers)
+
+
+def run(factory: str, host: str, port: int, workers: int = 1) -> None:
+    uvicorn.run(
+        factory,
+        factory=True,
+        host=host,
+        port=port,
+        workers=workers,
+        access_log=False,  # it would print query strings, which can hold a key
+        server_header=False,  # the upstream's are passed through
+        date_header=False,
+        proxy_headers=False,
+        ws="none",
+        timeout_keep_alive=75,  # longer than clients keep an idle connection, so that they close it first
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+    )

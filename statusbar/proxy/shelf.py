@@ -1,0 +1,143 @@
+"""Where hidden turns are kept. A change to the stored form needs a new version and a way to read the old one.
+
+A named conversation has a journal of its own. All others share a fixed number of slots. A slot is two journals that
+take turns: when one is full, the other is emptied and written next. So the oldest records go and the total is bounded.
+"""
+
+import asyncio
+import json
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from secrets import token_hex
+from threading import Lock
+from typing import TypeVar
+
+from statusbar.apis.base import Json
+from statusbar.history.turns import Call
+from statusbar.ledger.journal import hidden_journal
+from statusbar.ledger.services import Services
+from statusbar.stores import MemoryStore, StoreError
+from statusbar.stores.protocol import Cursor, Entry
+
+VERSION = 1
+SLOTS = 256
+JOURNAL_CHARACTERS = 250_000
+_CACHED_JOURNALS = 2 * SLOTS + 1000
+_ATTEMPTS = 50
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(slots=True)
+class Record:
+    """What the upstream must be sent in place of, or ahead of, what the agent saw."""
+
+    root: str  # the same for all records of one history
+    keys: list[str]  # by which a later request finds it
+    messages: list[Json] = field(default_factory=list)
+    refusals: list[tuple[int, Json]] = field(default_factory=list)  # of a mixed batch, by the call's position
+    parent: str = ""  # the provider's own id for the response, when the provider holds the history
+    # When such a history has no name, these stand in for it on another worker.
+    spent: list[Call] = field(default_factory=list)  # all calls released under a quota so far
+    asked: list[Call] = field(default_factory=list)  # the latest turn's other calls, whose results come next
+    taken: list[str] = field(default_factory=list)  # digests of input that the provider kept from a failed request
+
+
+@dataclass(frozen=True, slots=True)
+class _Journal:
+    name: str
+    cursor: Cursor = field(default_factory=Cursor)
+    version: str = ""
+    generation: int = 0
+    size: int = 0
+    records: tuple[Record, ...] = ()
+
+
+class Shelf:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._lock = Lock()
+        self._read_so_far: OrderedDict[str, _Journal] = OrderedDict()
+
+    async def find(self, conversation: str | None, root: str) -> list[Record]:
+        """Oldest first: all of a named conversation's records, or those with this root. Raises StoreError."""
+        journals = await self._off_loop(lambda: self._journals(conversation, root))
+        return [record for journal in journals for record in journal.records if conversation or record.root == root]
+
+    async def put(self, conversation: str | None, record: Record) -> None:
+        try:
+            await self._off_loop(lambda: self._put(conversation, record))
+        except StoreError as error:  # the calls are charged, so the reply must still go out
+            self.report(conversation, error)
+
+    def report(self, conversation: str | None, error: StoreError) -> None:
+        self._services.reporter.report("store_error", conversation=conversation, reason=str(error))
+
+    @property
+    def allows_outage(self) -> bool:
+        return self._services.settings.on_store_error == "allow"
+
+    def carries_over(self, call: Call) -> bool:
+        """Whether another process would need to hear of this call in order to enforce a quota."""
+        if isinstance(self._services.store, MemoryStore):
+            return False
+        return any(series.quota and not series.live for series in self._services.catalogue.for_tool(call.tool))
+
+    async def _off_loop(self, work: Callable[[], _Result]) -> _Result:
+        return await asyncio.to_thread(work) if self._services.store.blocking else work()
+
+    def _put(self, conversation: str | None, record: Record) -> None:
+        store = self._services.store
+        for _ in range(_ATTEMPTS):
+            *older, journal = self._journals(conversation, record.root)
+            if older and journal.size >= JOURNAL_CHARACTERS:
+                if older[0].records:
+                    store.forget(older[0].name)
+                journal = _Journal(older[0].name, generation=journal.generation + 1)
+            text = json.dumps([VERSION, journal.generation or 1, asdict(record)], separators=(",", ":"))
+            if store.append(Entry(journal.name, text, journal.version), token_hex(8)):
+                return
+        raise StoreError("too many workers are writing hidden turns at once")
+
+    def _journals(self, conversation: str | None, root: str) -> list[_Journal]:
+        """The one to write to comes last."""
+        if conversation:
+            return [self._read(hidden_journal(conversation))]
+        slot = int(root[:8], 16) % SLOTS
+        pair = [self._read(hidden_journal(f"~{slot}{side}")) for side in "ab"]
+        return sorted(pair, key=lambda journal: journal.generation)
+
+    def _read(self, name: str) -> _Journal:
+        known = self._read_so_far.get(name) or _Journal(name)
+        news = self._services.store.read(name, known.cursor)
+        if news.cursor.epoch != known.cursor.epoch:
+            known = _Journal(name)
+        if news.entries:
+            decoded = [_decode(text) for text in news.entries]
+            size = known.size + sum(map(len, news.entries))
+            records = (*known.records, *(record for _, record in decoded))
+            known = _Journal(name, news.cursor, news.version, decoded[-1][0], size, records)
+        with self._lock:
+            self._read_so_far.pop(name, None)
+            if known.records:
+                self._read_so_far[name] = known
+            if len(self._read_so_far) > _CACHED_JOURNALS:
+                self._read_so_far.popitem(last=False)
+        return known
+
+
+def _decode(text: str) -> tuple[int, Record]:
+    try:
+        version, *rest = json.loads(text)
+        if version != VERSION:
+            raise StoreError(
+                f"hidden turns are stored in format {version!r}, but this release reads {VERSION}; upgrade"
+            )
+        generation, fields = rest
+        record = Record(**fields)
+        record.refusals = [(position, result) for position, result in record.refusals]
+        record.spent, record.asked = ([Call(*call) for call in calls] for calls in (record.spent, record.asked))
+        return generation, record
+    except (ValueError, TypeError) as error:
+        raise StoreError("stored hidden turns are damaged") from error
