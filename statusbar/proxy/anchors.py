@@ -20,9 +20,7 @@ class ModelTurn(NamedTuple):
 def model_turns(rewriter: Rewriter, caller: str, messages: Sequence[Any]) -> Iterator[ModelTurn]:
     """Blind to what agents change as they store a reply: null or empty content, white space, JSON layout, extras."""
     place, has_ids, start = f"{caller}{rewriter.api.name}", False, 0
-    for from_model, group in groupby(
-        messages, lambda entry: isinstance(entry, dict) and rewriter.from_model(entry)
-    ):
+    for from_model, group in groupby(messages, lambda entry: isinstance(entry, dict) and rewriter.from_model(entry)):
         run = list(group)
         items = [read_message(rewriter.api, message)[0] for message in run]
         if from_model:
