@@ -1,0 +1,71 @@
+"""What programs read from the two commands: the harness's trace and replay's JSON."""
+
+import json
+import pkgutil
+import shutil
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from harness import Agent, ScriptedModel
+from statusbar import Quota, StatusBar
+from tests.release.checkout import SAVED, entry_points, save
+from tests.support.apis import APIS, request_in
+from tests.support.chat import answer, step, user
+
+CONFIG = 'max_steps = 8\n[[quotas]]\ntool = "dial"\nlimit = 3\nper = "merchant"\n'
+
+
+def todos(status):
+    return [{"content": "refund from 商家", "status": status}]
+
+
+def run_harness(trace):
+    def dial(merchant: str) -> str:
+        """Phone a merchant."""
+        return "Error: connection timed out"
+
+    writes = [("write_todos", {"todos": todos(status)}) for status in ("in_progress", "cancelled")]
+    model = ScriptedModel([writes[0], *[("dial", {"merchant": "Acme"})] * 4, writes[1], "Acme does not answer."])
+    bar = StatusBar([Quota("dial", 3, per="merchant")], max_steps=10)
+    agent = Agent(model.client(), "scripted", [dial], bar=bar, system="You get refunds.", trace=trace)
+    agent.run("Get my refund from Acme.", conversation="ticket-42")
+
+
+def replay(folder, *flags):
+    """Replay's JSON for the saved trace, and for one history in each API's form."""
+    history = [user(), *step("write_todos", "Saved.", "call_0", todos=todos("in_progress"))]
+    for number in range(1, 5):
+        history += step("dial", "Error: connection timed out", f"call_{number}", merchant="Acme")
+    history += [*step("write_todos", "Saved.", "call_5", todos=todos("completed")), answer()]
+    with chdir(folder):
+        Path("runs").mkdir()
+        Path("statusbar.toml").write_text(CONFIG)
+        shutil.copy(SAVED / "trace.jsonl", "runs")
+        for api in APIS:
+            Path(f"runs/{api}.json").write_text(json.dumps({**request_in(api, history), "model": "gpt-4.1"}))
+        app = pkgutil.resolve_name(entry_points()["statusbar"])
+        done = CliRunner().invoke(app, ["replay", "runs", "--config", "statusbar.toml", "--json", "--check", *flags])
+    return {"exit status": done.exit_code, **json.loads(done.stdout, object_hook=_without_prices_or_notes)}
+
+
+def _without_prices_or_notes(fields):
+    """Prices come from another package, and notes are for people. Only their types are fixed."""
+    if money := fields.get("money"):
+        fields["money"] = _types(money)
+    if "notes" in fields:
+        fields["notes"] = type(fields["notes"]).__name__
+    return fields
+
+
+def _types(value):
+    return {key: _types(item) for key, item in value.items()} if isinstance(value, dict) else type(value).__name__
+
+
+def record():
+    (SAVED / "trace.jsonl").unlink(missing_ok=True)
+    run_harness(SAVED / "trace.jsonl")
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        save("replay.json", {"with tokens": replay(first), "no tokens": replay(second, "--no-tokens")})

@@ -1,0 +1,41 @@
+"""A trace and replay's JSON may gain keys. They may not change or drop any."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.release.checkout import SAVED, load, losses
+from tests.release.outputs import replay, run_harness
+
+
+def without_clocks(lines):
+    records = [json.loads(line) for line in lines.splitlines()]
+    return [
+        {key: type(value) if key in ("started", "seconds") else value for key, value in record.items()}
+        for record in records
+    ]
+
+
+def test_the_same_run_adds_the_same_records_to_a_released_trace(tmp_path):
+    trace = tmp_path / "trace.jsonl"
+    released = shutil.copy(SAVED / "trace.jsonl", trace).read_bytes()
+    run_harness(trace)
+    assert trace.read_bytes().startswith(released)
+    before, today = without_clocks(released), without_clocks(trace.read_bytes().removeprefix(released))
+    known = {record["type"] for record in before}  # a reader skips the others
+    assert losses(before, [record for record in today if record["type"] in known]) == []
+
+
+def test_replays_json(tmp_path):
+    assert losses(load("replay.json")["no tokens"], replay(tmp_path, "--no-tokens")) == []
+
+
+@pytest.mark.usefixtures("count_tokens")
+def test_replays_json_with_tokens_and_money(tmp_path):
+    assert losses(load("replay.json")["with tokens"], replay(tmp_path)) == []
+
+
+def test_a_new_key_is_no_loss_but_a_changed_or_dropped_one_is():
+    assert losses({"a": [{"b": 1}]}, {"a": [{"b": 1, "c": 2}]}) == []
+    assert losses({"a": [{"b": 1, "c": 2}]}, {"a": [{"b": 2}]}) == [".a[0].b was 1 and is 2", ".a[0].c is gone"]

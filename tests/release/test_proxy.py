@@ -1,0 +1,56 @@
+"""Today's `statusbar proxy` on the store that the first release's left, with a scripted model."""
+
+import shutil
+from types import SimpleNamespace
+
+import httpx2
+import pytest
+
+from tests.release.checkout import SAVED, load
+from tests.release.proxy import CASES, agent_and_model, serving
+from tests.support.apis import bars_in, request_in
+from tests.support.chat import dials, user
+from tests.support.providers import AnthropicProvider
+from tests.support.proxy import ACME, GLOBEX, NAMED, Chat, Responses, assert_valid_and_growing
+
+
+@pytest.fixture(scope="module")
+def proxy(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("proxy")
+    with serving(folder, shutil.copy(SAVED / "proxy.db", folder)) as running:
+        yield running
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_hidden_turns_come_back_and_limits_hold(proxy, case):
+    saved = load("proxy.json")[case]
+    agent, model = agent_and_model(proxy, case, "new", [ACME], [GLOBEX], [GLOBEX])
+    agent.messages, agent.replies = saved["messages"], [SimpleNamespace(id=saved["reply"])]
+    model.contexts, model.held = [saved["context"]], saved["held"]
+    agent.run().say("Thanks.")
+    assert agent.dialled == {"Globex": 1}
+    assert_valid_and_growing(model)
+
+
+@pytest.mark.parametrize(
+    ("route", "api", "provider"),
+    [
+        ("/v1/chat/completions", "openai_chat", Chat),
+        ("/v1/responses", "openai_responses", Responses),
+        ("/v1/messages", "anthropic", AnthropicProvider),
+    ],
+)
+def test_a_model_route_carries_the_bar_and_names_the_conversation(proxy, route, api, provider):
+    model = provider()
+    proxy.handle = model.handle
+    headers = {**NAMED, "authorization": f"Bearer sk-{api}"}
+    reply = proxy.http.post(route, json=request_in(api, [user(), *dials("Acme", content="on hold")]), headers=headers)
+    assert bars_in(model.requests)[-1] == 'dial "Acme": 1/3 calls'
+    assert reply.headers["X-Statusbar-Stored-As"].endswith(":refund-1")
+
+
+def test_health_is_answered_here_and_other_routes_pass_through(proxy):
+    proxy.handle = lambda request: httpx2.Response(418, text=request.url.path)
+    assert proxy.http.get("/health").status_code == 200
+    reply = proxy.http.get("/v1/models")
+    assert (reply.status_code, reply.text) == (418, "/v1/models")
