@@ -1,11 +1,11 @@
-"""What each API's module provides. Every method takes wire-form JSON and leaves its input unchanged."""
+"""What each API's folder provides. Every method takes wire-form JSON and leaves its input unchanged."""
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from statusbar.history.turns import Item
+from statusbar.history.turns import Call, Item
 from statusbar.nesting import deeper_than
 
 Json = dict[str, Any]
@@ -24,21 +24,44 @@ class TokenUsage(NamedTuple):
     cached: int = 0
     output: int = 0  # reasoning included
     reasoning: int | None = None
+    cache_write: int = 0  # the part of `input` that was written to the cache
+    reported: bool = False  # False when the body has no usage, so that the zeros are no counts
 
 
 class StreamReader(ABC):
     """Adds a stream's events up to the body that an unstreamed call would have returned."""
 
-    @abstractmethod
-    def feed(self, event: Json) -> bool:
-        """Take one event. True when it completes a call or the reply, so that `body` is worth reading."""
+    def __init__(self, read: Callable[[Json], Item]) -> None:
+        self._read = read
+        self._stages: set[str] = set()
+        self._due = False
 
     @abstractmethod
-    def body(self) -> Json: ...
+    def feed(self, event: Json) -> Sequence[Call]:
+        """Take one event, and give the calls that it completes. A caller may run them without reading on."""
+
+    @abstractmethod
+    def body(self) -> Json:
+        """Costs as much as the whole reply, so it is not for every event."""
+
+    @property
+    def ended(self) -> bool:
+        return "end" in self._stages
+
+    def due_body(self) -> Json | None:
+        """The body, if the stream has reached a new stage since the last time. No stream has more than two."""
+        due, self._due = self._due, False
+        return self.body() if due else None
+
+    def _reach(self, stage: str) -> None:
+        self._due |= stage not in self._stages
+        self._stages.add(stage)
 
 
 class Api(ABC):
     name: str
+    history_key = "messages"
+    takes_bare_text = False  # whether a string may stand in the history for a user's message
 
     @abstractmethod
     def serves(self, path: str) -> bool:
@@ -83,8 +106,39 @@ class Api(ABC):
     @abstractmethod
     def usage(self, body: Json) -> TokenUsage: ...
 
+    def with_usage(self, request: Json) -> Json:
+        """The request, asking for usage where a stream has none unless asked. Else the very same object."""
+        return request
+
+    def model(self, request: Mapping[str, Any], body: Json) -> str:
+        """The model that answered, which an alias or a fallback makes differ from the one asked for. May be ""."""
+        return str(body.get("model") or request.get("model") or "")
+
+    @abstractmethod
+    def offered_tools(self, request: Mapping[str, Any]) -> list[str] | None:
+        """The tools' names as calls will give them. None if the request does not name them all."""
+
+    @abstractmethod
+    def recognizes(self, message: Json) -> bool:
+        """Whether only this API writes a message in this way."""
+
+    @abstractmethod
+    def call_places(self, message: Json) -> Iterator[tuple[str, Any]]:
+        """The path and value of each place that should hold a tool's name and arguments, for checking a file."""
+
+    def needs_role(self, message: Json) -> bool:
+        return True
+
+    def normal_role(self, role: str) -> str:
+        return role
+
     @abstractmethod
     def tool_schema(self, name: str, description: str, parameters: Json) -> Json: ...
+
+
+def names_or_none(names: Sequence[Any]) -> list[str] | None:
+    """Each name once. One tool whose name is unknown makes the list unknown."""
+    return list(dict.fromkeys(names)) if all(name and isinstance(name, str) for name in names) else None
 
 
 def parse_arguments(arguments: Any) -> Any:

@@ -1,6 +1,6 @@
 """Content that is a string or a list of typed parts, the form most APIs share. Gemini's parts have no type."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from statusbar.projector.tags import append_bar, split_bar
@@ -23,6 +23,15 @@ def _text_part(text: str, text_type: str | None) -> dict[str, str]:
 
 def parts_of(content: Any) -> list[dict[str, Any]]:
     return [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+
+
+def entries_of(holder: Mapping[str, Any], key: str) -> Sequence[Any]:
+    entries = holder.get(key)
+    return entries if isinstance(entries, list | tuple) else ()
+
+
+def field_of(value: Any, key: str) -> Any:
+    return value.get(key) if isinstance(value, Mapping) else None
 
 
 def carries_text(content: Any) -> bool:

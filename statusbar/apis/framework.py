@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from statusbar.apis.base import Json, Reply
+from statusbar.apis.base import Json, Reply, names_or_none
 from statusbar.apis.content import carries_text, result_of, text_of
 from statusbar.apis.openai_chat.messages import OpenAIChat
 from statusbar.history.turns import Call, Item, Result
@@ -53,6 +53,10 @@ class Framework(OpenAIChat):
 
     def user_message(self, text: str) -> Json:
         return {"role": "user", "content": text, "added": True}
+
+    def offered_tools(self, request: Mapping[str, Any]) -> list[str] | None:
+        """An adapter that knows the tools lists their names under `tools`."""
+        return None if request.get("tools") is None else names_or_none(request["tools"])
 
     def reply(self, request: Mapping[str, Any], body: Json) -> Reply:
         return Reply(body["messages"])

@@ -6,7 +6,7 @@ from anthropic import APIRequest, APIResponse, AsyncAPIResponse, AsyncCallNext, 
 
 from statusbar.apis import api_named
 from statusbar.apis.base import Json
-from statusbar.integrations.http import awatch, watch
+from statusbar.integrations.replies import awatch, watch
 from statusbar.ledger.ledger import Ledger
 
 _API = api_named("anthropic")

@@ -12,7 +12,7 @@ from google.genai.client import AsyncClient, Client
 
 from statusbar.apis import api_named
 from statusbar.apis.base import Json
-from statusbar.integrations.http import ReplyTap, afinish, finish
+from statusbar.integrations.replies import ReplyTap, afinish, finish
 from statusbar.ledger.ledger import Exchange, Ledger
 
 _API = api_named("gemini")
@@ -22,14 +22,14 @@ def _asks_the_model(path: str) -> bool:
     return _API.serves(path.partition("?")[0])
 
 
-def _whole(response: Any) -> Json | None:
-    tap = ReplyTap(_API, "application/json")
+def _whole(response: Any, exchange: Exchange) -> Json | None:
+    tap = ReplyTap(exchange, streamed=False)
     tap.feed((response.body or "").encode())
     return tap.end()
 
 
 def _watched(chunks: Iterator[Any], exchange: Exchange) -> Iterator[Any]:
-    tap = ReplyTap(_API, "text/event-stream")
+    tap = ReplyTap(exchange, streamed=True)
     for chunk in chunks:
         finish(exchange, tap.take([json.loads(chunk.body)]))
         yield chunk
@@ -37,7 +37,7 @@ def _watched(chunks: Iterator[Any], exchange: Exchange) -> Iterator[Any]:
 
 
 async def _awatched(chunks: AsyncIterator[Any], exchange: Exchange) -> AsyncIterator[Any]:
-    tap = ReplyTap(_API, "text/event-stream")
+    tap = ReplyTap(exchange, streamed=True)
     async for chunk in chunks:
         await afinish(exchange, tap.take([json.loads(chunk.body)]))
         yield chunk
@@ -64,7 +64,7 @@ class _Carrier:
             return self._inner.request(method, path, body, *args, **kwargs)
         exchange = self._ledger.begin(body, _API)
         response = self._inner.request(method, path, exchange.request, *args, **kwargs)
-        finish(exchange, _whole(response))
+        finish(exchange, _whole(response, exchange))
         return response
 
     def request_streamed(self, method: str, path: str, body: Json, *args: Any, **kwargs: Any) -> Any:
@@ -78,7 +78,7 @@ class _Carrier:
             return await self._inner.async_request(method, path, body, *args, **kwargs)
         exchange = await self._ledger.abegin(body, _API)
         response = await self._inner.async_request(method, path, exchange.request, *args, **kwargs)
-        await afinish(exchange, _whole(response))
+        await afinish(exchange, _whole(response, exchange))
         return response
 
     async def async_request_streamed(self, method: str, path: str, body: Json, *args: Any, **kwargs: Any) -> Any:

@@ -1,137 +1,21 @@
 """An httpx or httpx2 client that adds the bar and sends through the caller's own client, settings and all."""
 
 import json
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any
 
 from statusbar.apis.base import Api, Json
-from statusbar.apis.sse import EventDecoder
-from statusbar.events import log
-from statusbar.ledger.ledger import Exchange, Ledger
-
-# A response that we cannot read is still the caller's to read.
-_UNREADABLE = (ValueError, TypeError, LookupError, AttributeError)
+from statusbar.integrations.replies import Listener, awatch, watch
+from statusbar.ledger.ledger import Ledger
 
 # The request extension that holds a function to sign a request again, since an AWS signature covers the body.
 SIGNER = "statusbar_signer"
 
 
-class Listener(Protocol):
-    """What wants a response's body: mostly, an `Exchange`."""
-
-    api: Api
-
-    def finish(self, body: Json) -> None: ...
-
-    async def afinish(self, body: Json) -> None: ...
-
-
 # Given a request that does not ask the model, says who wants its response.
 Bystander = Callable[[Any], Listener | None]
-
-
-class ReplyTap:
-    """Follows a response's bytes, and gives the body whenever there is more of the reply in it."""
-
-    def __init__(self, api: Api, content_type: str) -> None:
-        self._reader = api.stream_reader()
-        self._decoder = EventDecoder() if "event-stream" in content_type else None
-        self._chunks: list[bytes] = []
-        self._unreported = False
-
-    def feed(self, chunk: bytes) -> Json | None:
-        if self._decoder is None:
-            self._chunks.append(chunk)
-            return None
-        return self.take(self._decoder.feed(chunk))
-
-    def take(self, events: Iterable[Json]) -> Json | None:
-        complete = False
-        try:
-            for event in events:
-                ready = self._reader.feed(event)
-                complete, self._unreported = complete or ready, not ready
-            return self._reader.body() if complete else None
-        except _UNREADABLE:
-            log.debug("a streamed event could not be read", exc_info=True)
-            return None
-
-    def end(self) -> Json | None:
-        try:
-            if self._decoder is None:
-                body = json.loads(b"".join(self._chunks))
-                return body if isinstance(body, dict) else None
-            return self.feed(b"\n\n") or (self._reader.body() if self._unreported else None)
-        except _UNREADABLE:
-            log.debug("a response could not be read", exc_info=True)
-            return None
-
-
-def finish(exchange: Listener, body: Json | None) -> None:
-    try:
-        if body is not None:
-            exchange.finish(body)
-    except _UNREADABLE:
-        log.debug("a response could not be read", exc_info=True)
-
-
-async def afinish(exchange: Listener, body: Json | None) -> None:
-    try:
-        if body is not None:
-            await exchange.afinish(body)
-    except _UNREADABLE:
-        log.debug("a response could not be read", exc_info=True)
-
-
-def _tap_for(response: Any, listener: Listener) -> ReplyTap:
-    content_type = response.headers.get("content-type", "")
-    # The SDKs read a stream as one whatever its label, and some servers give it none.
-    if isinstance(listener, Exchange) and listener.request.get("stream") and "json" not in content_type:
-        content_type = "text/event-stream"
-    return ReplyTap(listener.api, content_type)
-
-
-def watch(response: Any, exchange: Listener) -> None:
-    """Read the reply as the caller does, each chunk just before they get it, holding nothing back."""
-    tap = _tap_for(response, exchange)
-    if response.is_stream_consumed:
-        body = tap.feed(response.content)
-        finish(exchange, tap.end() or body)
-        return
-    iter_bytes = response.iter_bytes
-
-    def tapped(*args: Any, **kwargs: Any) -> Iterator[bytes]:
-        del response.iter_bytes
-        for chunk in iter_bytes(*args, **kwargs):
-            finish(exchange, tap.feed(chunk))
-            yield chunk
-        finish(exchange, tap.end())
-
-    response.iter_bytes = tapped
-
-
-async def awatch(response: Any, exchange: Listener) -> None:
-    tap = _tap_for(response, exchange)
-    if response.is_stream_consumed:
-        body = tap.feed(response.content)
-        await afinish(exchange, tap.end() or body)
-        return
-    aiter_bytes = response.aiter_bytes
-
-    async def tapped(*args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
-        del response.aiter_bytes
-        chunks = aiter_bytes(*args, **kwargs)
-        try:
-            async for chunk in chunks:
-                await afinish(exchange, tap.feed(chunk))
-                yield chunk
-        finally:
-            await chunks.aclose()
-        await afinish(exchange, tap.end())
-
-    response.aiter_bytes = tapped
 
 
 class _Carrier:

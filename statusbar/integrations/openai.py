@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,10 @@ from openai import AsyncOpenAI, OpenAI
 
 from statusbar.apis import APIS, api_named
 from statusbar.apis.base import Json
-from statusbar.integrations.http import SIGNER, Listener, carrying_bar
+from statusbar.history.turns import Call
+from statusbar.integrations.http import SIGNER, carrying_bar
 from statusbar.integrations.recast import mixed
+from statusbar.integrations.replies import Listener
 from statusbar.ledger.ledger import Ledger
 
 _RESPONSE = re.compile(r"/responses/([^/]+)$")
@@ -24,6 +27,9 @@ class _AddedItems:
     def __init__(self, ledger: Ledger, conversation_id: str | None, request: Any) -> None:
         self.api = api_named("openai_responses")
         self._ledger, self._id, self._request = ledger, conversation_id, request
+
+    def saw(self, calls: Sequence[Call]) -> None:
+        """This response is never a stream."""
 
     def finish(self, body: Json) -> None:
         items = json.loads(self._request.content or "{}").get("items") or []

@@ -165,8 +165,10 @@ class _CarriesBar:
         reader = _API.stream_reader()
         async with aclosing(events):
             async for event in events:
-                if event.type in ("response.output_item.done", "response.completed") and reader.feed(plain(event)):
-                    await _finish(exchange, reader.body())
+                if event.type in ("response.output_item.done", "response.completed"):
+                    exchange.saw(reader.feed(plain(event)))
+                    if body := reader.due_body():
+                        await _finish(exchange, body)
                 yield event
 
     async def _begin(self, input: Any, options: dict[str, Any]) -> Exchange:

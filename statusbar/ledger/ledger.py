@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from threading import RLock
 from typing import Any
@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 from statusbar.apis import api_named
 from statusbar.apis.base import Api, Json
+from statusbar.history.turns import Call
 from statusbar.ledger.context import CALLERS, LATEST, NAMES, Local, current_requester
 from statusbar.ledger.conversation import Conversation, Held
 from statusbar.ledger.directory import Directory
@@ -34,6 +35,14 @@ class Exchange:
         self._directory = directory
         self._original = original
         self._seen, self._length = conversation.history.seen, len(conversation.history.seen)
+
+    def saw(self, calls: Sequence[Call]) -> None:
+        """A stream has completed these calls, and the caller may run them before the reply ends."""
+        conversation = self.conversation
+        notes = [conversation.services.rules.note(call) for call in calls]
+        with conversation.lock:
+            conversation.awaits_reply = False
+            self._directory.open_calls.add(conversation, notes)
 
     def finish(self, body: Json) -> None:
         """A stream may call this several times, each with more of the reply."""

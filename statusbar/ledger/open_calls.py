@@ -26,13 +26,17 @@ class OpenCalls:
             self._remove(conversation)
             for position, note in enumerate(notes):
                 same = position < len(earlier) and earlier[position].note == note
-                call = earlier[position] if same else OpenCall(note, conversation)
-                if not same and note.signature in conversation.ran_early:
-                    conversation.ran_early.remove(note.signature)
-                    call.taken = call.decided = True
-                conversation.open_calls.append(call)
-                for strictness, likeness in enumerate(LIKENESSES):
-                    self._alike.setdefault((strictness, likeness(note)), {})[call] = None
+                self._add(earlier[position] if same else _opened(note, conversation))
+
+    def add(self, conversation: Conversation, notes: Sequence[Note]) -> None:
+        with self.lock:
+            for note in notes:
+                self._add(_opened(note, conversation))
+
+    def _add(self, call: OpenCall) -> None:
+        call.conversation.open_calls.append(call)
+        for strictness, likeness in enumerate(LIKENESSES):
+            self._alike.setdefault((strictness, likeness(call.note)), {})[call] = None
 
     def close(self, conversation: Conversation) -> None:
         conversation.ran_early = []
@@ -64,6 +68,14 @@ class OpenCalls:
                     call.taken, call.taker = True, (next(self._turns), requester)
                     return call
         return None
+
+
+def _opened(note: Note, conversation: Conversation) -> OpenCall:
+    call = OpenCall(note, conversation)
+    if note.signature in conversation.ran_early:
+        conversation.ran_early.remove(note.signature)
+        call.taken = call.decided = True
+    return call
 
 
 def _only_one(calls: list[OpenCall], requester: object) -> OpenCall | None:

@@ -9,46 +9,27 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
-from statusbar.apis import api_named
+from statusbar.apis import APIS, api_named
+from statusbar.apis.content import entries_of
+from statusbar.apis.openai_responses.messages import is_item
 
-HISTORY_KEYS = {"openai_chat": "messages", "openai_responses": "input", "anthropic": "messages", "gemini": "contents"}
+HISTORY_KEYS = {name: api_named(name).history_key for name in APIS}
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function", "model")
 _KEYS = ("role", "content", "parts", "tool_calls", "tool_call_id", "function_call")
-_ITEM_TYPES = ("message", "reasoning", "item_reference", "compaction")
-_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "mcp_tool_use", "thinking", "redacted_thinking")
 # How APIs and frameworks name a call inside a message, be it by a part's type or by its key.
 _CALL_NAME = re.compile(r"(tool|function)[-_]?(use|call)|tool-(?!result|approval).+|dynamic-tool", re.IGNORECASE)
 _TYPE_NAMES = {dict: "an object", list: "a list", str: "text", bool: "true or false", type(None): "null"}
 
 
 def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and ("role" in value or "parts" in value or _is_responses_item(value))
-
-
-def _is_responses_item(message: dict[str, Any]) -> bool:
-    kind = message.get("type")
-    return "role" not in message and (kind in _ITEM_TYPES or str(kind).endswith(("_call", "_call_output")))
+    return isinstance(value, dict) and ("role" in value or "parts" in value or is_item(value))
 
 
 def detect_api(messages: list[Any]) -> str | None:
     """None when the history is plain text, which several APIs write alike."""
-    for message in messages:
-        if not isinstance(message, dict):
-            continue
-        if "parts" in message:
-            return "gemini"
-        if _is_responses_item(message):
-            return "openai_responses"
-        if message.get("role") in ("tool", "function") or message.get("tool_calls") or message.get("function_call"):
-            return "openai_chat"
-        for block in message["content"] if isinstance(message.get("content"), list) else ():
-            kind = block.get("type") if isinstance(block, dict) else None
-            if kind in _ANTHROPIC_BLOCKS:
-                return "anthropic"
-            if kind in ("input_text", "output_text"):
-                return "openai_responses"
-    return None
+    objects = (message for message in messages if isinstance(message, dict))
+    return next((name for message in objects for name in APIS if api_named(name).recognizes(message)), None)
 
 
 @lru_cache(maxsize=1024)
@@ -63,18 +44,19 @@ def expected(wanted: str, found: Any) -> str:
 
 def slips(message: Any, api: str) -> Iterator[tuple[str, str]]:
     """(the path inside the message, what is wrong there)."""
+    reader = api_named(api)
     if not isinstance(message, dict):
-        if not (api == "gemini" and isinstance(message, str)):
+        if not (reader.takes_bare_text and isinstance(message, str)):
             yield "", expected("a message object", message)
         return
     yield from _misspelt("", message, _KEYS)
     role = message.get("role")
     if role is None:
-        if api in ("openai_chat", "anthropic") or message.get("type") == "message":
+        if reader.needs_role(message):
             yield "", "the message has no 'role'"
     elif not isinstance(role, str):
         yield ".role", expected("text", role)
-    elif meant := near_miss(role.lower() if api == "gemini" else role, ROLES):
+    elif meant := near_miss(reader.normal_role(role), ROLES):
         yield ".role", f"unknown role {role!r}; did you mean {meant!r}?"
     elif role != "assistant" and message.get("tool_calls"):
         yield ".role", f"expected 'assistant' on a message with tool_calls, not {role[:40]!r}"
@@ -95,7 +77,7 @@ def slips(message: Any, api: str) -> Iterator[tuple[str, str]]:
         yield from _misspelt(place, call, ("name", "arguments"))
         if not isinstance(call.get("name"), str):
             yield f"{place}.name", expected("the tool's name", call.get("name"))
-    if (where := next(_signs_of_calls(message), None)) is not None and not api_named(api).read(message).calls:
+    if (where := next(_signs_of_calls(message), None)) is not None and not reader.read(message).calls:
         yield where, f"a tool call that cannot be read as {api}; {_remedy(message, api)}"
 
 
@@ -123,22 +105,10 @@ def _misspelt(place: str, value: dict[str, Any], known: tuple[str, ...]) -> Iter
 
 
 def _calls(message: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Each place that should hold a tool's name and arguments."""
-    if message.get("type") in ("function_call", "custom_tool_call"):
-        yield "", message
-    for index, entry in _entries(message, "tool_calls"):
-        if not isinstance(entry, dict):
-            yield f".tool_calls[{index}]", entry
-        elif entry.get("type") in (None, "function", "custom", "tool_call"):
-            key = "custom" if entry.get("custom") else "function"
-            yield f".tool_calls[{index}].{key}", entry.get(key)
-    for index, block in _entries(message, "content"):
-        if isinstance(block, dict) and block.get("type") == "tool_use":
-            yield f".content[{index}]", block
-    for index, part in _entries(message, "parts"):
-        if isinstance(part, dict) and part.get("functionCall") is not None:
-            yield f".parts[{index}].functionCall", part["functionCall"]
+    """In every API's form, since a call in the wrong one is a slip too."""
+    for name in APIS:
+        yield from api_named(name).call_places(message)
 
 
 def _entries(message: dict[str, Any], key: str) -> Iterable[tuple[int, Any]]:
-    return enumerate(message[key]) if isinstance(message.get(key), list) else ()
+    return enumerate(entries_of(message, key))

@@ -1,16 +1,18 @@
 """Anthropic Messages, also on Bedrock and Vertex. The bar goes inside a message's last result, never beside it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from statusbar.apis.anthropic.stream import MessageStream
-from statusbar.apis.base import Api, Json, Reply, StreamReader, TokenUsage, parse_arguments
+from statusbar.apis.base import Api, Json, Reply, StreamReader, TokenUsage, names_or_none, parse_arguments
 from statusbar.apis.content import (
     attach_to_content,
     carries_text,
     detach_from_content,
     edit_strings,
+    entries_of,
+    field_of,
     parts_of,
     result_of,
     text_of,
@@ -20,6 +22,7 @@ from statusbar.history.turns import Call, Item, Result
 
 _PATH = re.compile(r"/v1/messages/?$")
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_OWN_BLOCKS = (*_CALLS, "tool_result", "thinking", "redacted_thinking")
 _NOT_BESIDE_TEXT = ("browser_state", "tool_reference", "search_result")
 _TEXT_FIELDS = ("text", "title", "context", "content", "source")
 
@@ -87,6 +90,20 @@ def _with_result_content(message: Json, index: int, content: Any) -> Json:
     return {**message, "content": blocks}
 
 
+def _tool_names(tool: Any) -> list[Any]:
+    """A toolset has no name, and does not list its members."""
+    if str(field_of(tool, "type")).startswith("code_execution"):
+        return ["code_execution", "bash_code_execution", "text_editor_code_execution"]
+    return [field_of(tool, "name")]
+
+
+def _added_tools(messages: Sequence[Any]) -> list[Any]:
+    """A system message may define a tool, or switch on one that `tools` has already."""
+    notes = [message for message in messages if field_of(message, "role") == "system"]
+    changes = [block.get("tool") for note in notes for block in parts_of(note.get("content"))]
+    return [definition for change in changes if (definition := field_of(change, "definition"))]
+
+
 class Anthropic(Api):
     name = "anthropic"
 
@@ -141,14 +158,33 @@ class Anthropic(Api):
         return Reply([{"role": "assistant", "content": body.get("content") or []}], (held,) if held else ())
 
     def stream_reader(self) -> StreamReader:
-        return MessageStream()
+        return MessageStream(self.read)
 
     def usage(self, body: Json) -> TokenUsage:
         usage = body.get("usage") or {}
-        cached = usage.get("cache_read_input_tokens") or 0
-        uncached = (usage.get("input_tokens") or 0) + (usage.get("cache_creation_input_tokens") or 0)
+        # The tokens of a compaction are billed, but left out of the totals.
+        parts = [usage, *(step for step in parts_of(usage.get("iterations")) if step.get("type") == "compaction")]
+        fresh, cached, written, output = (
+            sum(part.get(f"{name}_tokens") or 0 for part in parts)
+            for name in ("input", "cache_read_input", "cache_creation_input", "output")
+        )
         reasoning = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
-        return TokenUsage(uncached + cached, cached, usage.get("output_tokens") or 0, reasoning)
+        reported = any(usage.get(key) is not None for key in ("input_tokens", "output_tokens"))
+        return TokenUsage(fresh + cached + written, cached, output, reasoning, written, reported)
+
+    def offered_tools(self, request: Mapping[str, Any]) -> list[str] | None:
+        if self.parent(request) or request.get("mcp_servers"):
+            return None
+        tools = [*entries_of(request, "tools"), *_added_tools(entries_of(request, "messages"))]
+        return names_or_none([name for tool in tools for name in _tool_names(tool)])
+
+    def recognizes(self, message: Json) -> bool:
+        return any(block.get("type") in _OWN_BLOCKS for block in parts_of(message.get("content")))
+
+    def call_places(self, message: Json) -> Iterator[tuple[str, Any]]:
+        for index, block in enumerate(entries_of(message, "content")):
+            if field_of(block, "type") == "tool_use":
+                yield f".content[{index}]", block
 
     def tool_schema(self, name: str, description: str, parameters: Json) -> Json:
         return {"name": name, "description": description, "input_schema": parameters}

@@ -1,15 +1,17 @@
 """Gemini `generateContent`, in camelCase or snake_case. A part after a function response is rejected, so the bar
 goes inside the last response."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from statusbar.apis.base import Api, Json, Reply, StreamReader, TokenUsage, parse_arguments
+from statusbar.apis.base import Api, Json, Reply, StreamReader, TokenUsage, names_or_none, parse_arguments
 from statusbar.apis.content import (
     attach_to_content,
     detach_from_content,
     edit_content,
     edit_strings,
+    entries_of,
+    field_of,
     parts_of,
     text_of,
     with_field,
@@ -20,6 +22,13 @@ from statusbar.projector.tags import append_bar, split_bar
 from statusbar.tracker.digests import digest_value
 
 _BAR_KEY = "agent_status"
+_SERVER_TOOLS = {
+    "codeexecution": ["code_execution"],
+    "filesearch": ["file_search"],
+    "googlemaps": ["google_maps"],
+    "googlesearch": ["google_search_web", "google_search_image"],
+    "urlcontext": ["url_context"],
+}
 _WRAPPERS = ("output", "result", "return_value", "content", "error")
 
 
@@ -138,8 +147,22 @@ def _edit_part(part: Any, edit: Callable[[str], str]) -> Any:
     return part
 
 
+def _either_case(fields: Mapping[str, Any]) -> Json:
+    return {key.replace("_", "").lower(): value for key, value in fields.items() if value is not None}
+
+
+def _tool_names(tool: Any) -> list[Any]:
+    if not isinstance(tool, Mapping):
+        return [None]
+    kinds = _either_case(tool)
+    names = [field_of(function, "name") for function in kinds.pop("functiondeclarations", ())]
+    return [*names, *(name for kind in kinds for name in _SERVER_TOOLS.get(kind, [""]))]
+
+
 class Gemini(Api):
     name = "gemini"
+    history_key = "contents"
+    takes_bare_text = True
 
     def serves(self, path: str) -> bool:
         return path.endswith((":generateContent", ":streamGenerateContent"))
@@ -202,15 +225,45 @@ class Gemini(Api):
         return Reply([{"parts": [], **(candidates[0].get("content") or {}), "role": "model"}])
 
     def stream_reader(self) -> StreamReader:
-        return ContentStream()
+        return ContentStream(self.read)
 
     def usage(self, body: Json) -> TokenUsage:
-        usage = _field(body, "usageMetadata", "usage_metadata") or {}
-        counts = {key.replace("_", "").lower(): count for key, count in usage.items()}
-        prompt, cached, answer, thoughts = (
-            counts.get(f"{name}tokencount") for name in ("prompt", "cachedcontent", "candidates", "thoughts")
+        counts = _either_case(_field(body, "usageMetadata", "usage_metadata") or {})
+        prompt, from_tools, cached, answer, thoughts = (
+            counts.get(f"{name}tokencount")
+            for name in ("prompt", "tooluseprompt", "cachedcontent", "candidates", "thoughts")
         )
-        return TokenUsage(prompt or 0, cached or 0, (answer or 0) + (thoughts or 0), thoughts)
+        return TokenUsage(
+            input=(prompt or 0) + (from_tools or 0),
+            cached=cached or 0,
+            output=(answer or 0) + (thoughts or 0),
+            reasoning=thoughts,
+            reported=prompt is not None or answer is not None,
+        )
+
+    def model(self, request: Mapping[str, Any], body: Json) -> str:
+        name = body.get("modelVersion") or body.get("model_version") or request.get("model") or ""
+        return str(name).removeprefix("models/")
+
+    def offered_tools(self, request: Mapping[str, Any]) -> list[str] | None:
+        fields = _either_case(request)
+        if fields.get("cachedcontent") or "config" in fields:  # the tools are in the cache, or in the SDK's own form
+            return None
+        return names_or_none([name for tool in entries_of(fields, "tools") for name in _tool_names(tool)])
+
+    def recognizes(self, message: Json) -> bool:
+        return "parts" in message
+
+    def call_places(self, message: Json) -> Iterator[tuple[str, Any]]:
+        for index, part in enumerate(entries_of(message, "parts")):
+            if field_of(part, "functionCall") is not None:
+                yield f".parts[{index}].functionCall", part["functionCall"]
+
+    def needs_role(self, message: Json) -> bool:
+        return False
+
+    def normal_role(self, role: str) -> str:
+        return role.lower()
 
     def tool_schema(self, name: str, description: str, parameters: Json) -> Json:
         return {

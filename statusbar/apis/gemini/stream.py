@@ -1,10 +1,13 @@
 """Adding up a Gemini stream. Text comes in pieces; calls come whole, except on Vertex when asked otherwise."""
 
 import re
+from collections.abc import Callable, Sequence
 from copy import deepcopy
+from itertools import groupby
 from typing import Any
 
 from statusbar.apis.base import Json, StreamReader
+from statusbar.history.turns import Call, Item
 
 _PATH_STEP = re.compile(r"\.([^.\[]+)|\[(\d+)\]|\[['\"](.*?)['\"]\]")
 _PARTIAL = ("partialArgs", "willContinue")
@@ -32,48 +35,63 @@ def _add_argument(arguments: Json, piece: Json) -> None:
             holder[step] = piece.get("numberValue", piece.get("boolValue", holder[step]))
 
 
+def _add_arguments(arguments: Json, pieces: list[Json]) -> None:
+    for (path, is_text), run in groupby(pieces, lambda piece: (piece["jsonPath"], "stringValue" in piece)):
+        alike = list(run)
+        if is_text:
+            alike = [{"jsonPath": path, "stringValue": "".join(piece["stringValue"] for piece in alike)}]
+        for piece in alike:
+            _add_argument(arguments, piece)
+
+
 class ContentStream(StreamReader):
     """Follows the first candidate."""
 
-    def __init__(self) -> None:
+    def __init__(self, read: Callable[[Json], Item]) -> None:
+        super().__init__(read)
         self._envelope: Json = {}
         self._candidate: Json = {}
         self._parts: list[tuple[Json, list[str]]] = []
         self._open_call: Json | None = None
+        self._arguments: list[Json] = []  # the pieces of the open call's
 
-    def feed(self, event: Json) -> bool:
+    def feed(self, event: Json) -> Sequence[Call]:
         self._envelope.update(event)
-        ready = False
+        known = len(self._parts)
         for candidate in event.get("candidates") or ():
             if not candidate.get("index"):
                 self._candidate.update(candidate)
                 for part in (candidate.get("content") or {}).get("parts") or ():
-                    ready |= self._add(part)
-                ready |= bool(candidate.get("finishReason"))
-        return ready
+                    self._add(part)
+                if candidate.get("finishReason"):
+                    self._reach("end")
+        if self.ended and event.get("usageMetadata"):
+            self._reach("usage")
+        added = [part for part, _ in self._parts[known:]]
+        return self._read({"role": "model", "parts": added}).calls if added else ()
 
-    def _add(self, part: Json) -> bool:
-        if "functionCall" in part:
-            return self._add_call(part)
+    def _add(self, part: Json) -> None:
         last, pieces = self._parts[-1] if self._parts else ({}, [])
-        if _is_plain_text(part) and _is_plain_text(last) and part.get("thought") == last.get("thought"):
+        if "functionCall" in part:
+            self._add_call(part)
+        elif _is_plain_text(part) and _is_plain_text(last) and part.get("thought") == last.get("thought"):
             pieces.append(part["text"])
         else:
             self._parts.append((part, []))
-        return False
 
-    def _add_call(self, part: Json) -> bool:
+    def _add_call(self, part: Json) -> None:
         fragment = part["functionCall"]
         whole = self._open_call or {"functionCall": {}}
         call = whole["functionCall"]
         whole.update(part, functionCall=call)
         call.update((key, deepcopy(value)) for key, value in fragment.items() if key not in _PARTIAL)
-        for piece in fragment.get("partialArgs") or ():
-            _add_argument(call.setdefault("args", {}), piece)
+        self._arguments += fragment.get("partialArgs") or ()
         self._open_call = whole if fragment.get("willContinue") else None
         if self._open_call is None:
+            pieces, self._arguments = self._arguments, []
+            if pieces:
+                _add_arguments(call.setdefault("args", {}), pieces)
             self._parts.append((whole, []))
-        return self._open_call is None
 
     def body(self) -> Json:
         if not self._candidate:  # a blocked prompt

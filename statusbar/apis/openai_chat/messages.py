@@ -1,14 +1,16 @@
 """OpenAI Chat Completions, and the servers that copy it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from statusbar.apis.base import Api, Json, Reply, StreamReader, TokenUsage, parse_arguments
+from statusbar.apis.base import Api, Json, Reply, StreamReader, TokenUsage, names_or_none, parse_arguments
 from statusbar.apis.content import (
     attach_to_content,
     carries_text,
     detach_from_content,
     edit_content,
+    entries_of,
+    field_of,
     result_of,
     text_of,
 )
@@ -87,13 +89,42 @@ class OpenAIChat(Api):
         return Reply([{**(choices[0].get("message") or {}), "role": "assistant"}])
 
     def stream_reader(self) -> StreamReader:
-        return ChatStream()
+        return ChatStream(self.read)
 
     def usage(self, body: Json) -> TokenUsage:
         usage = body.get("usage") or {}
-        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
-        reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
-        return TokenUsage(usage.get("prompt_tokens") or 0, cached or 0, usage.get("completion_tokens") or 0, reasoning)
+        details = usage.get("prompt_tokens_details") or {}
+        return TokenUsage(
+            input=usage.get("prompt_tokens") or 0,
+            cached=details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0,
+            output=usage.get("completion_tokens") or 0,
+            reasoning=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
+            cache_write=details.get("cache_write_tokens") or 0,
+            reported=any(usage.get(key) is not None for key in ("prompt_tokens", "completion_tokens")),
+        )
+
+    def with_usage(self, request: Json) -> Json:
+        """The stream then ends in one more chunk, whose `choices` is empty."""
+        options = request.get("stream_options") or {}
+        if not request.get("stream") or options.get("include_usage"):
+            return request
+        return {**request, "stream_options": {**options, "include_usage": True}}
+
+    def offered_tools(self, request: Mapping[str, Any]) -> list[str] | None:
+        tools = [field_of(tool, "function") or field_of(tool, "custom") for tool in entries_of(request, "tools")]
+        return names_or_none([field_of(tool, "name") for tool in (*tools, *entries_of(request, "functions"))])
+
+    def recognizes(self, message: Json) -> bool:
+        has_calls = bool(message.get("tool_calls") or message.get("function_call"))
+        return "parts" not in message and (has_calls or message.get("role") in ("tool", "function"))
+
+    def call_places(self, message: Json) -> Iterator[tuple[str, Any]]:
+        for index, entry in enumerate(entries_of(message, "tool_calls")):
+            if not isinstance(entry, dict):
+                yield f".tool_calls[{index}]", entry
+            elif entry.get("type") in (None, "function", "custom", "tool_call"):
+                key = "custom" if entry.get("custom") else "function"
+                yield f".tool_calls[{index}].{key}", entry.get(key)
 
     def tool_schema(self, name: str, description: str, parameters: Json) -> Json:
         return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}

@@ -1,15 +1,17 @@
 """OpenAI Responses. Each input item is one message."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from statusbar.apis.base import Api, Json, Reply, StreamReader, TokenUsage, parse_arguments
+from statusbar.apis.base import Api, Json, Reply, StreamReader, TokenUsage, names_or_none, parse_arguments
 from statusbar.apis.content import (
     attach_to_content,
     carries_text,
     detach_from_content,
     edit_content,
     edit_strings,
+    entries_of,
+    field_of,
     parts_of,
     result_of,
     text_of,
@@ -25,6 +27,7 @@ _STRUCTURED_OUTPUTS = (*(f"{tool}_call_output" for tool in _STRUCTURED_TOOLS), "
 _ANSWERED_BY_AN_ITEM = ("function", "custom_tool", "apply_patch", "tool_search", *_STRUCTURED_TOOLS)
 _ARGUMENT_FIELDS = ("input", "actions", "queries", "code", "revised_prompt")
 _VIDEO_FIELDS = ("video_id", "file_id", "start_seconds", "end_seconds")
+_OTHER_ITEMS = ("message", "reasoning", "item_reference", "compaction")
 _UNFINISHED = ("queued", "in_progress")
 
 
@@ -88,8 +91,31 @@ def _conversation_id(request: Mapping[str, Any]) -> str | None:
     return found if found and isinstance(found, str) else None
 
 
+def _tool_names(tool: Any) -> list[Any]:
+    kind = field_of(tool, "type")
+    if not isinstance(kind, str) or (kind == "tool_search" and tool.get("execution") == "client"):
+        return [None]
+    if kind in ("function", "custom"):
+        return [tool.get("name")]
+    if kind == "namespace":
+        return [field_of(member, "name") for member in entries_of(tool, "tools")]
+    if kind == "mcp":
+        return list(entries_of(tool, "allowed_tools") or field_of(tool.get("allowed_tools"), "tool_names") or [None])
+    if kind == "video_read":
+        return [kind, "video_metadata"]
+    # A call's type has no version: web_search_preview makes a web_search_call.
+    return [next((name for name in ("web_search", "computer") if kind.startswith(name)), kind)]
+
+
+def is_item(message: Json) -> bool:
+    """Whether it is one of this API's items that have no role."""
+    kind = message.get("type")
+    return "role" not in message and (kind in _OTHER_ITEMS or str(kind).endswith(("_call", "_call_output")))
+
+
 class OpenAIResponses(Api):
     name = "openai_responses"
+    history_key = "input"
 
     def serves(self, path: str) -> bool:
         return path.rstrip("/").endswith("/responses")
@@ -159,13 +185,37 @@ class OpenAIResponses(Api):
         return Reply(output, tuple(filter(None, (stored, conversation))))
 
     def stream_reader(self) -> StreamReader:
-        return ResponsesStream()
+        return ResponsesStream(self.read)
 
     def usage(self, body: Json) -> TokenUsage:
         usage = body.get("usage") or {}
-        cached = (usage.get("input_tokens_details") or {}).get("cached_tokens")
-        reasoning = (usage.get("output_tokens_details") or {}).get("reasoning_tokens")
-        return TokenUsage(usage.get("input_tokens") or 0, cached or 0, usage.get("output_tokens") or 0, reasoning)
+        details = usage.get("input_tokens_details") or {}
+        return TokenUsage(
+            input=usage.get("input_tokens") or 0,
+            cached=details.get("cached_tokens") or 0,
+            output=usage.get("output_tokens") or 0,
+            reasoning=(usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
+            cache_write=details.get("cache_write_tokens") or 0,
+            reported=any(usage.get(key) is not None for key in ("input_tokens", "output_tokens")),
+        )
+
+    def offered_tools(self, request: Mapping[str, Any]) -> list[str] | None:
+        if request.get("prompt") or (request.get("tools") is None and self.parent(request)):
+            return None
+        added = [item for item in entries_of(request, "input") if field_of(item, "type") == "additional_tools"]
+        tools = [tool for holder in (request, *added) for tool in entries_of(holder, "tools")]
+        return names_or_none([name for tool in tools for name in _tool_names(tool)])
+
+    def recognizes(self, message: Json) -> bool:
+        parts = parts_of(message.get("content"))
+        return is_item(message) or any(part.get("type") in (_TEXT, "output_text") for part in parts)
+
+    def call_places(self, message: Json) -> Iterator[tuple[str, Any]]:
+        if message.get("type") in ("function_call", "custom_tool_call"):
+            yield "", message
+
+    def needs_role(self, message: Json) -> bool:
+        return message.get("type") == "message"
 
     def tool_schema(self, name: str, description: str, parameters: Json) -> Json:
         return {"type": "function", "name": name, "description": description, "parameters": parameters, "strict": False}

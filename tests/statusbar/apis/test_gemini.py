@@ -109,7 +109,7 @@ def test_server_tools_are_counted():
 
 def added_up(*parts):
     reader = api_named(API).stream_reader()
-    ready = [reader.feed({"candidates": [{"content": {"parts": [part]}}]}) for part in parts]
+    ready = [bool(reader.feed({"candidates": [{"content": {"parts": [part]}}]})) for part in parts]
     return reader.body()["candidates"][0]["content"]["parts"], ready
 
 

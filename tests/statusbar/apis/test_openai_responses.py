@@ -123,7 +123,7 @@ def test_a_closing_event_with_no_output_keeps_the_streamed_items():
     reader, made = api_named(API).stream_reader(), function("a")[0]
     assert reader.feed({"type": "response.output_item.done", "output_index": 0, "item": made})
     assert not api_named(API).reply({}, reader.body()).held_as
-    assert reader.feed({"type": "response.completed", "response": {"id": "r", "output": []}})
+    reader.feed({"type": "response.completed", "response": {"id": "r", "output": []}})
     assert api_named(API).reply({}, reader.body())[:2] == ([made], ("r",))
     assert not api_named(API).reply({"store": False}, reader.body()).held_as
 

@@ -1,0 +1,163 @@
+"""Reading a model's reply as the caller does: each chunk just before they get it, holding nothing back."""
+
+import json
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+from statusbar.apis.base import Api, Json
+from statusbar.apis.sse import EventDecoder
+from statusbar.events import log
+from statusbar.history.turns import Call
+
+_UNREADABLE = (ValueError, TypeError, LookupError, AttributeError)
+
+
+class Listener(Protocol):
+    """What wants a response: mostly, an `Exchange`."""
+
+    api: Api
+
+    def saw(self, calls: Sequence[Call]) -> None:
+        """Calls that a stream has just completed. Each comes once here, and again in every later body."""
+
+    def finish(self, body: Json) -> None:
+        """The reply so far. A stream gives it a few times at most, and the latest stands."""
+
+    async def afinish(self, body: Json) -> None: ...
+
+
+@contextmanager
+def _tolerant() -> Iterator[None]:
+    """A response that we cannot read is still the caller's to read."""
+    try:
+        yield
+    except _UNREADABLE:
+        log.debug("a response could not be read", exc_info=True)
+
+
+class ReplyTap:
+    """Tells the listener of each streamed call, and returns the body when it is time for `finish` or `afinish`."""
+
+    def __init__(self, listener: Listener, *, streamed: bool) -> None:
+        self._listener = listener
+        self._reader = listener.api.stream_reader()
+        self._decoder = EventDecoder() if streamed else None
+        self._chunks: list[bytes] = []
+        self._unreported = False  # events have come since the last body
+        self._had_calls = False
+
+    def feed(self, chunk: bytes) -> Json | None:
+        if self._decoder is None:
+            self._chunks.append(chunk)
+            return None
+        return self.take(self._decoder.feed(chunk))
+
+    def take(self, events: Iterable[Json]) -> Json | None:
+        calls: list[Call] = []
+        try:
+            for event in events:
+                self._unreported = True
+                try:
+                    calls += self._reader.feed(event)
+                except _UNREADABLE:  # one broken event must not cost the rest
+                    log.debug("a streamed event could not be read", exc_info=True)
+            if calls:
+                self._had_calls = True
+                self._listener.saw(calls)
+            if (body := self._reader.due_body()) is not None:
+                self._unreported = False
+            return body
+        except _UNREADABLE:
+            log.debug("a response could not be read", exc_info=True)
+            return None
+
+    def end(self) -> Json | None:
+        """All of the response has come."""
+        if self._decoder is not None:
+            return self.feed(b"\n\n") or self._rest()
+        with _tolerant():
+            body = json.loads(b"".join(self._chunks))
+            return body if isinstance(body, dict) else None
+        return None
+
+    def leave(self) -> Json | None:
+        """The caller has closed the response. It may go on with the calls that it has."""
+        return self._rest() if self._had_calls or self._reader.ended else None
+
+    def _rest(self) -> Json | None:
+        unreported, self._unreported = self._unreported, False
+        with _tolerant():
+            return self._reader.body() if unreported else None
+        return None
+
+
+def finish(listener: Listener, body: Json | None) -> None:
+    if body is not None:
+        with _tolerant():
+            listener.finish(body)
+
+
+async def afinish(listener: Listener, body: Json | None) -> None:
+    if body is not None:
+        with _tolerant():
+            await listener.afinish(body)
+
+
+def _tap_for(response: Any, listener: Listener) -> ReplyTap:
+    content_type = response.headers.get("content-type", "")
+    # The SDKs read a stream as one whatever its label, and some servers give it none.
+    asked_for = getattr(listener, "request", {}).get("stream") and "json" not in content_type
+    return ReplyTap(listener, streamed=bool(asked_for) or "event-stream" in content_type)
+
+
+def watch(response: Any, listener: Listener) -> None:
+    tap = _tap_for(response, listener)
+    if response.is_stream_consumed:
+        body = tap.feed(response.content)
+        finish(listener, tap.end() or body)
+        return
+    iter_bytes, close = response.iter_bytes, response.close
+
+    def tapped(*args: Any, **kwargs: Any) -> Iterator[bytes]:
+        del response.iter_bytes
+        response.close = closed
+        for chunk in iter_bytes(*args, **kwargs):
+            finish(listener, tap.feed(chunk))
+            yield chunk
+        finish(listener, tap.end())
+
+    def closed() -> None:
+        vars(response).pop("close", None)
+        close()
+        finish(listener, tap.leave())
+
+    response.iter_bytes = tapped
+
+
+async def awatch(response: Any, listener: Listener) -> None:
+    tap = _tap_for(response, listener)
+    if response.is_stream_consumed:
+        body = tap.feed(response.content)
+        await afinish(listener, tap.end() or body)
+        return
+    aiter_bytes, aclose = response.aiter_bytes, response.aclose
+
+    async def tapped(*args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
+        del response.aiter_bytes
+        response.aclose = closed
+        chunks = aiter_bytes(*args, **kwargs)
+        try:
+            async for chunk in chunks:
+                await afinish(listener, tap.feed(chunk))
+                yield chunk
+        finally:
+            await chunks.aclose()
+        await afinish(listener, tap.end())
+
+    async def closed() -> None:
+        vars(response).pop("aclose", None)
+        await aclose()
+        await afinish(listener, tap.leave())
+
+    response.aiter_bytes = tapped
