@@ -5,9 +5,12 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from tests.support.docs import ROOT
 
 
+@pytest.mark.slow
 def test_the_wheel_is_typed_and_runs_the_demo_and_replay_elsewhere(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)

@@ -10,6 +10,7 @@ each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
 @each_case
 @pytest.mark.parametrize("arm", OURS)
+@pytest.mark.slow
 def test_we_get_every_case_right(case, arm):
     assert case.outcome(OURS[arm]) == case.right
 
@@ -22,6 +23,7 @@ def test_we_get_every_case_right(case, arm):
     ],
     ids=["LangChain", "Pydantic AI"],
 )
+@pytest.mark.slow
 def test_an_agent_with_no_limiter_gets_them_wrong(unlimited):
     assert [case.right for case in CASES if case.outcome(unlimited) == case.right] == ["B runs"]
 

@@ -1,11 +1,13 @@
 from contextlib import suppress
 
+import pytest
 import typer
 
 from benchmarks.proxy.agents import Conversation
 from benchmarks.proxy.command import integrity, latency, proxy
 
 
+@pytest.mark.slow
 def test_a_small_run_finds_no_fault(capsys):
     with suppress(typer.Exit):  # so short a run says nothing about latency
         proxy(conversations=10, rounds=1, words=3, interval=0.001)

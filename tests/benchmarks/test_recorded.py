@@ -15,6 +15,7 @@ def test_the_labelled_results_meet_their_targets(data_dir):
     assert [check for check in measures.errors(load_labelled_results(data_dir)) if not check.met] == []
 
 
+@pytest.mark.slow
 def test_a_wrong_count_is_a_missed_target():
     run = Run("made up", [user(), *dials("Acme")], {"calls_per_tool": {"dial": 2}})
     assert [check.met for check in measures.exactness([run])] == [False, True, True, True]

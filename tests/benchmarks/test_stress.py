@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from benchmarks.stress import command, cost, memory
 from benchmarks.stress.contention import contend
 from benchmarks.stress.cost import bare_sqlite, compare
@@ -18,6 +20,7 @@ def missed(figures):
     return [figure.name for figure in figures if not (figure.met or figure.timed)]
 
 
+@pytest.mark.slow
 def test_the_command_writes_its_figures_and_leaves_no_store(tmp_path):
     options = [
         "--quick",
@@ -36,16 +39,19 @@ def test_the_command_writes_its_figures_and_leaves_no_store(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["out.json"]
 
 
+@pytest.mark.slow
 def test_contention_is_exact(redis_url, tmp_path):
     assert missed(contend(redis_url, tmp_path, targets=3, seed=0)) == []
 
 
+@pytest.mark.slow
 def test_contention_catches_a_store_that_ignores_limits(tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite, "first_full", lambda charges, used: None)
     figures = contend(f"sqlite:///{tmp_path}/state.db", tmp_path, targets=1, seed=0)
     assert missed(figures) == ["targets with exactly their 50 calls"]
 
 
+@pytest.mark.slow
 def test_a_redis_crash_loses_charges_only_without_persistence(start_redis, tmp_path):
     server = start_redis(*DURABLE)
     assert missed(crash(server.url, tmp_path, 8, 0, server)) == []
@@ -60,6 +66,7 @@ def test_cost_times_every_arm_in_a_filled_store(tmp_path, monkeypatch):
     assert all(figure.value > 0 for figure in figures)
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_unnamed_conversations(monkeypatch):
     monkeypatch.setattr(memory, "_WARM_UP", 50)
     grown = {}

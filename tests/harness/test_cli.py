@@ -159,6 +159,7 @@ def test_text_from_the_model_cannot_drive_the_terminal(command):
     assert done.stdout in done.stderr
 
 
+@pytest.mark.slow
 def test_mcp_servers_come_by_flag_and_by_config(command, monkeypatch):
     monkeypatch.setenv("COLOUR", "blue")
     Path("agent.toml").write_text(

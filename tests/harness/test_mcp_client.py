@@ -40,6 +40,7 @@ def test_results_become_text_and_errors_are_marked(results, tools):
     assert "image left out" in image
 
 
+@pytest.mark.slow
 def test_a_server_that_dies_gives_errors_and_the_run_goes_on(play):
     with mcp_tools(SERVER, prefix="calc_") as tools:
         result, _ = play([("calc_crash", {}), ("calc_add", {"a": 1, "b": 2}), "sorry"], tools)
@@ -47,6 +48,7 @@ def test_a_server_that_dies_gives_errors_and_the_run_goes_on(play):
     assert result.answer == "sorry"
 
 
+@pytest.mark.slow
 def test_a_server_over_http_works_and_its_loss_does_not_lose_the_run(results):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -68,6 +70,7 @@ def test_a_server_over_http_works_and_its_loss_does_not_lose_the_run(results):
         ([sys.executable, "-c", "import sys; sys.stdin.read()"], 0.2, "(?i)timed out"),
     ],
 )
+@pytest.mark.slow
 def test_a_server_that_does_not_come_up_is_one_clear_error(command, timeout, cause):
     with pytest.raises(ConnectionError, match=cause), mcp_tools(command, timeout=timeout):
         pass

@@ -35,6 +35,7 @@ def run(suite, folder, *options):
 
 
 @pytest.mark.parametrize("suite", ["quota", "todo", "recovery"])
+@pytest.mark.slow
 def test_a_quick_run_leaves_trials_a_report_and_a_chart(model, tmp_path, suite):
     result = run(suite, tmp_path, "--body", '{"temperature": 0}')
     assert result.exit_code == 0, result.output
@@ -45,6 +46,7 @@ def test_a_quick_run_leaves_trials_a_report_and_a_chart(model, tmp_path, suite):
     assert {request["temperature"] for request in model.requests} == {0}
 
 
+@pytest.mark.slow
 def test_the_report_recovers_the_scripted_slopes_from_the_trials_alone(model, tmp_path):
     assert run("thinking", tmp_path).exit_code == 0
     (tmp_path / "report.md").unlink()

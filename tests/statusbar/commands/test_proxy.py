@@ -63,6 +63,7 @@ def test_a_missing_extra_is_named():
     assert run.returncode == 2 and "agent-statusbar[proxy]" in run.stderr
 
 
+@pytest.mark.slow
 def test_two_workers_share_a_redis(tmp_path, config, redis_url):
     models = []
     with ExitStack() as running:
@@ -83,6 +84,7 @@ def test_two_workers_share_a_redis(tmp_path, config, redis_url):
         assert sum("tool_calls" in reply["choices"][0]["message"] for reply in replies) == 3
 
 
+@pytest.mark.slow
 def test_workers_finish_a_stream_on_shutdown_and_log_no_key(tmp_path, config):
     stopping = threading.Event()
 

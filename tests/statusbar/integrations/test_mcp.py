@@ -123,6 +123,7 @@ class Calculating(BaseHTTPRequestHandler):
         pass
 
 
+@pytest.mark.slow
 def test_the_gemini_example():
     with ThreadingHTTPServer(("127.0.0.1", 0), Calculating) as gemini:
         threading.Thread(target=gemini.serve_forever, daemon=True).start()

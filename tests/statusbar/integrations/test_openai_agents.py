@@ -205,6 +205,7 @@ async def test_a_refusal_gets_past_an_output_schema():
     assert "Not run" in model.requests[-1]["input"][-1]["output"]
 
 
+@pytest.mark.slow
 async def test_the_tools_of_an_mcp_server_are_guarded():
     model = dialling(5)
     async with MCPServerStdio(PHONE_SERVER, client_session_timeout_seconds=60) as server:

@@ -132,6 +132,7 @@ class Agent(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize(("named", "url"), [(True, "memory://"), (True, "sqlite:///{}/state.db"), (False, "memory://")])
+@pytest.mark.slow
 def test_the_ledger_agrees_with_a_plain_counter(named, url):
     machine = type("Machine", (Agent,), {"named": named, "url": url})
     examples = 15 if url.startswith("sqlite") else 60

@@ -47,6 +47,7 @@ def test_a_conversation_is_one_key_and_one_id(proxy, second, dials):
 
 @pytest.mark.parametrize("loop", WITH_HISTORY)
 @pytest.mark.parametrize("keys", [("sk-ann", "sk-ann"), ("sk-ann", "sk-bob")])
+@pytest.mark.slow
 def test_users_with_the_same_words_and_call_ids_on_one_connection_each_get_three_dials(live_proxy, loop, keys):
     model = loop.provider(*[[ACME]] * 12)
     model.id = lambda prefix: f"{prefix}_0"
@@ -115,6 +116,7 @@ def test_a_named_turn_with_thinking_is_restored_after_trimming_and_keeps_its_cac
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.slow
 def test_any_script_keeps_the_quota_and_the_prefix(proxy, tmp_path, seed):
     chance, loop = random.Random(seed), AGENTS[seed % len(AGENTS)]
     turns = [chance.choices([ACME, GLOBEX], k=chance.randint(0, 3)) or "Hm." for _ in range(12)]

@@ -39,6 +39,7 @@ def agent(tmp_path_factory):
 
 @pytest.mark.parametrize(("api", "provider"), [("chat", Chat), ("responses", Responses)])
 @pytest.mark.parametrize("mode", ["whole", "streamed"])
+@pytest.mark.slow
 def test_an_unchanged_node_loop_gets_exactly_three_dials(live_proxy, agent, api, provider, mode):
     model = provider([ACME], [ACME], [ACME, ACME], *[[ACME]] * 9)
     url = live_proxy(model.handle).base_url.join("/v1")

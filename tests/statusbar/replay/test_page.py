@@ -58,6 +58,7 @@ def fits(page):
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
+@pytest.mark.slow
 def test_a_thousand_steps_have_their_exact_bars_and_can_be_walked(show, replay):
     run = generated_run(1000)
     page = show(run, config=CONFIG)

@@ -237,6 +237,7 @@ def test_forget_refills_a_conversation_in_every_worker_but_not_a_shared_quota(st
     assert "5/5" in shown
 
 
+@pytest.mark.slow
 def test_a_running_bar_notices_that_retention_has_passed(url, opened):
     bar = StatusBar([OWN], opened(url, retention="700ms"))
     converse(bar, "c", 3)

@@ -104,6 +104,7 @@ def test_a_window_is_part_of_a_counters_name(store):
     assert used(store, ACME, DAILY._replace(window=86400.0), DAILY._replace(window=60)) == [0, 1, 0]
 
 
+@pytest.mark.slow
 def test_a_window_slides_and_says_when_it_opens(store):
     counter = ACME._replace(window=1.2)
     assert admit(store, counter, room=2).usage[0] == Usage(1)
@@ -204,6 +205,7 @@ def test_a_listing_spans_many_pages(store):
     assert (len(listed), dict(listed)) == (2200, dict.fromkeys(counters, 1))
 
 
+@pytest.mark.slow
 def test_retention_removes_an_idle_conversation_whole(url, opened):
     store = opened(url, retention="1s")
     counters = [MINE, MINE._replace(window=3600), ACME, DAILY]

@@ -48,6 +48,7 @@ def outage(request, tmp_path, opened):
 
 
 @pytest.mark.parametrize("quota", [OWN, SHARED], ids=["conversation", "shared"])
+@pytest.mark.slow
 def test_calls_are_refused_with_the_cause_and_cost_nothing(outage, quota):
     store, down, cause = outage
     events, model, messages = [], Scripted(), [user()]
