@@ -50,4 +50,4 @@ class Dialler:
         with closing(open_store(self.url, create=False)) as store:
             rows = list(store.counters())
         merchants = Counter({counter.target: used for counter, used in rows if not counter.window})
-        return merchants, sum(used for counter, used in rows if counter.window)
+        return merchants, sum(int(used) for counter, used in rows if counter.window)

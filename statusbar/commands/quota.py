@@ -170,7 +170,7 @@ def _rows(services: Services, counters: list[Counter]) -> list[dict[str, Any]]:
     rows = []
     for batch in _batches(counters):
         charges = [Charge(counter, limits.get(counter.quota)) for counter in batch]
-        for (counter, limit), usage in zip(charges, services.store.usage(charges), strict=True):
+        for (counter, limit, _), usage in zip(charges, services.store.usage(charges), strict=True):
             rows.append({"quota": counter.quota, "target": counter.target, "limit": limit, **usage._asdict()})
     return rows
 

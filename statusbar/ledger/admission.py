@@ -52,7 +52,7 @@ class Ticket:
         if counters and self.in_store:
             entry = None if conversation.name is None else Entry(conversation.name, encode(refund))
             try:
-                services.store.refund(counters, run.ticket, entry)
+                services.store.refund([Charge(counter, None) for counter in counters], run.ticket, entry)
             except StoreError as error:  # the call stays spent, which is the safe side
                 services.reporter.report("store_error", run.tool, conversation.name, str(error))
 
@@ -186,7 +186,7 @@ def _reserved(conversation: Conversation, call: OpenCall) -> dict[Key, int]:
     if stored:
         charges = [Charge(counter_of(series, key[1], conversation.owner), None) for key, series in stored.items()]
         for key, usage in zip(stored, services.store.usage(charges), strict=True):
-            room[key] -= usage.used
+            room[key] -= int(usage.used)
     reserved: Counter[Key] = Counter()
     for need in needs:
         if all(reserved[key] < room[key] for key in need):

@@ -57,7 +57,7 @@ class Services:
             return dict.fromkeys(key for key, _ in live)
         # With no guard here nothing charges the store, but this conversation's own calls are certain.
         return {
-            key: (used if series.id in self.guarded else max(used, tally.tab(*key).used), opens_in)
+            key: (int(used if series.id in self.guarded else max(used, tally.tab(*key).used)), opens_in)
             for (key, series), (used, opens_in) in zip(live, usage, strict=True)
         }
 

@@ -1,9 +1,8 @@
 """Store URLs. A URL can hold a password, so no message here repeats one, or any part that might be one."""
 
 import re
-from dataclasses import dataclass, field
-from difflib import get_close_matches
-from typing import Self
+from collections.abc import Mapping
+from typing import NamedTuple, Self
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 DEFAULT_TIMEOUT = 5.0
@@ -21,16 +20,18 @@ _UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _LONGEST = {"timeout": "1h", "retention": "36500d"}
 
 
-@dataclass(frozen=True)
-class Address:
+class Address(NamedTuple):  # not a dataclass, whose import would slow every hook's process
     scheme: str
     path: str  # a SQLite file or a Redis socket
-    server: str = ""  # host and port
-    base: str = field(default="", repr=False)  # the URL without its options
-    options: dict[str, str] = field(default_factory=dict, repr=False)  # those left for the client library
-    timeout: float = DEFAULT_TIMEOUT
-    retention: float | None = None
-    prefix: str = "statusbar"
+    server: str  # host and port
+    base: str  # the URL without its options
+    options: Mapping[str, str]  # those left for the client library
+    timeout: float
+    retention: float | None
+    prefix: str
+
+    def __repr__(self) -> str:
+        return f"<Address {self.scheme} {self.server or self.path}>"
 
     @classmethod
     def parse(cls, url: str) -> Self:
@@ -47,7 +48,7 @@ class Address:
         path, server = _locate(scheme, place)
         options = _options(scheme, query)
         timeout, retention = (_duration(name, options.pop(name, None)) for name in ("timeout", "retention"))
-        prefix = options.pop("prefix", cls.prefix)
+        prefix = options.pop("prefix", "statusbar")
         return cls(scheme, path, server, f"{scheme}://{place}", options, timeout or DEFAULT_TIMEOUT, retention, prefix)
 
 
@@ -84,6 +85,8 @@ def _options(scheme: str, query: str) -> dict[str, str]:
     options: dict[str, str] = {}
     for name, value in parse_qsl(query.replace("+", "%2B"), keep_blank_values=True):
         if name not in known:
+            from difflib import get_close_matches
+
             guess = "".join(f" (did you mean {match}?)" for match in get_close_matches(name, known, n=1))
             raise ValueError(f"The store URL has an unknown option{guess}; {scheme}:// takes {', '.join(known)}")
         if name in options or not value:

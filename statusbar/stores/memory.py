@@ -1,25 +1,25 @@
 """The default store: one process's memory."""
 
-import secrets
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
 
 from statusbar.stores.forks import pause_at_fork
-from statusbar.stores.protocol import Admission, Charge, Counter, Cursor, Entry, Journal, Usage
-from statusbar.stores.rules import blocking_call, conversations_of, first_full
+from statusbar.stores.protocol import Admission, Amount, Charge, Counter, Cursor, Entry, Journal, Usage
+from statusbar.stores.rules import amounts_of, ceiling, conversations_of, first_full, new_epoch, opening, to_amount
 
 
-@dataclass(slots=True)
 class _Conversation:
-    counters: set[Counter] = field(default_factory=set)
-    entries: list[str] = field(default_factory=list)
-    epoch: str = ""
-    version: str = ""
-    written: float = 0.0
+    __slots__ = ("counters", "entries", "epoch", "values", "version", "written")
+
+    def __init__(self) -> None:
+        self.counters: set[Counter] = set()
+        self.entries: list[str] = []
+        self.values: dict[str, str] = {}
+        self.epoch = ""
+        self.version = ""
+        self.written = 0.0
 
 
 class MemoryStore:
@@ -30,9 +30,9 @@ class MemoryStore:
     def __init__(self, *, retention: float | None = None) -> None:
         self._retention = retention
         self._lock = threading.Lock()
-        self._used: dict[Counter, int] = {}
-        # Expiry times of windowed calls. Calls with one length of window expire in the order they were made.
-        self._calls: dict[Counter, OrderedDict[str, float]] = {}
+        self._used: dict[Counter, int] = {}  # billionths
+        # Each windowed call's expiry and amount. Calls with one length of window expire in the order they were made.
+        self._calls: dict[Counter, OrderedDict[str, tuple[float, int]]] = {}
         self._queues: dict[float, OrderedDict[tuple[Counter, str], float]] = {}
         self._conversations: OrderedDict[str, _Conversation] = OrderedDict()  # longest idle first
         pause_at_fork(self)
@@ -42,26 +42,31 @@ class MemoryStore:
             now = self._expire()
             if entry is not None and self._version(entry.conversation) != entry.expects:
                 return Admission(stale=True)
-            refused_by = first_full(charges, (self._used.get(charge.counter, 0) for charge in charges))
+            ceilings = [ceiling(charge) for charge in charges]
+            refused_by = first_full(ceilings, [self._used.get(charge.counter, 0) for charge in charges])
             if refused_by is None:
-                counters = {charge.counter for charge in charges}
-                self._write(counters, entry, now)
-                for counter in counters:
-                    self._add(counter, ticket, now)
-            return Admission([self._usage(charge, now) for charge in charges], refused_by)
+                amounts = amounts_of(charges)
+                self._write(amounts, entry, now)
+                for counter, amount in amounts.items():
+                    self._add(counter, amount, ticket, now)
+            return Admission(self._usage(charges, ceilings, now), refused_by)
 
-    def refund(self, counters: Sequence[Counter], ticket: str, entry: Entry | None = None) -> None:
+    def refund(self, charges: Sequence[Charge], ticket: str, entry: Entry | None = None) -> None:
         with self._lock:
             now = self._expire()
             if entry is not None and (found := self._conversations.get(entry.conversation)) and found.entries:
-                self._write(set(), entry, now)
-            for counter in set(counters):
-                self._take_back(counter, ticket)
+                self._write((), entry, now)
+            amounts = amounts_of(charges)
+            for counter in {charge.counter for charge in charges}:
+                if counter.window:
+                    self._remove_call(counter, ticket)
+                else:
+                    self._subtract(counter, amounts.get(counter, 0))
 
     def usage(self, charges: Sequence[Charge]) -> Sequence[Usage]:
         with self._lock:
             now = self._expire()
-            return [self._usage(charge, now) for charge in charges]
+            return self._usage(charges, map(ceiling, charges), now)
 
     def read(self, conversation: str, after: Cursor) -> Journal:
         with self._lock:
@@ -72,12 +77,18 @@ class MemoryStore:
             start = after.position if after.epoch == found.epoch else 0
             return Journal(found.entries[start:], Cursor(found.epoch, len(found.entries)), found.version)
 
+    def lookup(self, conversation: str, keys: Sequence[str]) -> Sequence[str | None]:
+        with self._lock:
+            self._expire()
+            found = self._conversations.get(conversation)
+            return [found.values.get(key) if found else None for key in keys]
+
     def append(self, entry: Entry, version: str) -> bool:
         with self._lock:
             now = self._expire()
             if self._version(entry.conversation) != entry.expects:
                 return False
-            self._write(set(), entry, now)
+            self._write((), entry, now)
             self._conversations[entry.conversation].version = version
             return True
 
@@ -85,10 +96,11 @@ class MemoryStore:
         with self._lock:
             self._forget(conversation)
 
-    def counters(self, conversation: str = "") -> Iterator[tuple[Counter, int]]:
+    def counters(self, conversation: str = "") -> Iterator[tuple[Counter, Amount]]:
         with self._lock:
             self._expire()
-            return iter([item for item in self._used.items() if item[0].conversation == conversation])
+            found = [(counter, used) for counter, used in self._used.items() if counter.conversation == conversation]
+        return ((counter, to_amount(used)) for counter, used in found)
 
     def reset(self, counters: Sequence[Counter]) -> None:
         with self._lock:
@@ -108,14 +120,16 @@ class MemoryStore:
         found = self._conversations.get(conversation)
         return found.version if found else ""
 
-    def _usage(self, charge: Charge, now: float) -> Usage:
-        used = self._used.get(charge.counter, 0)
-        index = blocking_call(charge, used)
-        if index is None:
-            return Usage(used)
-        return Usage(used, next(islice(self._calls[charge.counter].values(), index, None)) - now)
+    def _usage(self, charges: Sequence[Charge], ceilings: Iterable[int | None], now: float) -> list[Usage]:
+        usage = []
+        for (counter, _, _), most in zip(charges, ceilings, strict=True):
+            used, opens = self._used.get(counter, 0), None
+            if counter.window and most is not None and 0 <= most < used:
+                opens = opening(self._calls[counter].values(), used - most)
+            usage.append(Usage(to_amount(used), None if opens is None else opens - now))
+        return usage
 
-    def _write(self, counters: set[Counter], entry: Entry | None, now: float) -> None:
+    def _write(self, counters: Iterable[Counter], entry: Entry | None, now: float) -> None:
         for name in conversations_of(counters, entry):
             if name not in self._conversations:
                 self._conversations[name] = _Conversation()
@@ -123,24 +137,28 @@ class MemoryStore:
             self._conversations.move_to_end(name)
         if entry is not None:
             conversation = self._conversations[entry.conversation]
-            conversation.epoch = conversation.epoch or secrets.token_hex(8)
+            conversation.epoch = conversation.epoch or new_epoch()
             conversation.entries.append(entry.text)
+            conversation.values.update(entry.values)
 
-    def _add(self, counter: Counter, ticket: str, now: float) -> None:
-        self._used[counter] = self._used.get(counter, 0) + 1
+    def _add(self, counter: Counter, amount: int, ticket: str, now: float) -> None:
+        self._used[counter] = self._used.get(counter, 0) + amount
         if counter.conversation:
             self._conversations[counter.conversation].counters.add(counter)
         if counter.window:
-            self._calls.setdefault(counter, OrderedDict())[ticket] = now + counter.window
+            calls = self._calls.setdefault(counter, OrderedDict())
+            _, earlier = calls.get(ticket, (0, 0))  # if a ticket is reused, all of it must still expire
+            calls[ticket] = now + counter.window, earlier + amount
             self._queues.setdefault(counter.window, OrderedDict())[counter, ticket] = now + counter.window
 
-    def _take_back(self, counter: Counter, ticket: str) -> None:
-        if counter.window:
-            if self._calls.get(counter, OrderedDict()).pop(ticket, None) is None:
-                return
+    def _remove_call(self, counter: Counter, ticket: str) -> None:
+        if counter.window and ticket in self._calls.get(counter, ()):
             del self._queues[counter.window][counter, ticket]
-        if self._used.get(counter, 0) > 1:
-            self._used[counter] -= 1
+            self._subtract(counter, self._calls[counter].pop(ticket)[1])
+
+    def _subtract(self, counter: Counter, amount: int) -> None:
+        if self._used.get(counter, 0) > amount:
+            self._used[counter] -= amount
         else:
             self._drop(counter)
 
@@ -164,7 +182,7 @@ class MemoryStore:
         now = time.time()  # not the monotonic clock, which stops while a laptop sleeps
         for queue in self._queues.values():
             while queue and next(iter(queue.values())) <= now:
-                self._take_back(*next(iter(queue)))
+                self._remove_call(*next(iter(queue)))
         while self._retention is not None and self._conversations:
             name, oldest = next(iter(self._conversations.items()))
             if oldest.written + self._retention > now:

@@ -1,7 +1,12 @@
-"""What the ledger needs from a store: counters that are charged atomically, and a journal for each conversation."""
+"""What a store does: counters that are charged atomically, and a journal and keyed values for each conversation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from types import MappingProxyType
 from typing import NamedTuple, Protocol, runtime_checkable
+
+# Callers keep a charge's amount at or above zero, below 10**18, and to nine decimal places. Sums are exact.
+Amount = int | Decimal
 
 
 class StoreError(Exception):
@@ -9,7 +14,7 @@ class StoreError(Exception):
 
 
 class Counter(NamedTuple):
-    """The calls made under one quota to one target."""
+    """What was spent under one quota to one target."""
 
     quota: str
     target: str
@@ -19,17 +24,18 @@ class Counter(NamedTuple):
 
 class Charge(NamedTuple):
     counter: Counter
-    room: int | None  # refuse when the counter already holds this many; None only counts
+    room: Amount | None  # refuse when the counter would then hold more than this; None only counts
+    amount: Amount = 1
 
 
 class Usage(NamedTuple):
-    used: int
-    opens_in: float | None = None  # for a full window: seconds until `used` falls below the charge's room
+    used: Amount  # an int when whole
+    opens_in: float | None = None  # in a window: seconds until the charge would fit; None if it does, or never would
 
 
 class Admission(NamedTuple):
     usage: Sequence[Usage] = ()  # one for each charge: after it if admitted, else as found
-    refused_by: int | None = None  # index of the first charge with no room
+    refused_by: int | None = None  # index of the first charge that does not fit
     stale: bool = False  # the journal's version is not the caller's, so nothing was checked or written
 
 
@@ -50,6 +56,7 @@ class Entry(NamedTuple):
     conversation: str
     text: str
     expects: str = ""  # the journal version that the writer last read
+    values: Mapping[str, str] = MappingProxyType({})  # written with the text, each replacing the value at its key
 
 
 @runtime_checkable
@@ -59,14 +66,16 @@ class Store(Protocol):
     blocking: bool  # whether async callers must leave the event loop to use it
 
     def admit(self, charges: Sequence[Charge], ticket: str, entry: Entry | None = None) -> Admission:
-        """Add one to every counter and write the entry, durably, or do nothing. The version does not change.
+        """Add every amount and write the entry, durably, or do nothing. The version does not change.
 
-        `ticket` is unique to this execution; it names the call in a window for `refund`.
+        `ticket` is unique to this execution; it names the call in a window for `refund`. Charges that name one
+        counter must have one amount, which is added once.
         """
 
-    def refund(self, counters: Sequence[Counter], ticket: str, entry: Entry | None = None) -> None:
-        """Take back one admitted call from each counter, never below zero, and write the entry at any version.
+    def refund(self, charges: Sequence[Charge], ticket: str, entry: Entry | None = None) -> None:
+        """Take back each amount, never below zero, and write the entry at any version.
 
+        A window gives back what the ticket was charged, whatever the amount here.
         The entry is dropped if its journal is gone, so a late refund does not revive a forgotten conversation.
         """
 
@@ -76,13 +85,16 @@ class Store(Protocol):
     def read(self, conversation: str, after: Cursor) -> Journal:
         """The entries after the cursor, or all of them if its epoch is not the journal's."""
 
+    def lookup(self, conversation: str, keys: Sequence[str]) -> Sequence[str | None]:
+        """The conversation's value for each key, or None where it has none."""
+
     def append(self, entry: Entry, version: str) -> bool:
         """Write the entry and set the version, unless the journal's version is not the expected one."""
 
     def forget(self, conversation: str) -> None:
-        """Delete a conversation's journal and counters."""
+        """Delete a conversation's journal, values and counters."""
 
-    def counters(self, conversation: str = "") -> Iterator[tuple[Counter, int]]:
+    def counters(self, conversation: str = "") -> Iterator[tuple[Counter, Amount]]:
         """The counters above zero of one conversation, or the shared ones."""
 
     def reset(self, counters: Sequence[Counter]) -> None:

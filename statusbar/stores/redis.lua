@@ -1,13 +1,19 @@
 -- Every step of the Redis store. Redis cannot roll a script back, so each step checks all it needs before it writes.
 --
--- KEYS  the format marker, this step's receipt, then four keys for each scope (a conversation, or the shared one):
---   state    hash: a counter's id -> its count; "epoch" and "version" of the journal
+-- KEYS  the format marker, this step's receipt, then six keys for each scope (a conversation, or the shared one):
+--   state    hash: the id of a counter with no window -> its sum; "epoch" and "version" of the journal
 --   journal  list of entries
 --   calls    sorted set, all scores 0: id LF expiry ticket. One counter's calls are a range, oldest first.
 --   due      sorted set: id LF ticket, scored by expiry. Finds a ticket's call, and the calls that have run out.
--- ARGV  the request as JSON, then the text of its entry, if any. A counter's id is JSON, so it holds no line feed.
+--   amounts  hash, only for calls whose amount is not one: a member of `calls` -> its amount, and a counter's id ->
+--            the number of such calls and their sum
+--   values   hash: key -> value
+-- ARGV  the request as JSON, then its entry's text, keys and values, or the keys to look up. A counter's id is JSON, so
+--       it holds no line feed.
+--
+-- Format 1 had whole sums and lacked the last two keys. Its data is valid as it is, and the first write marks it as 2.
 
-local FORMAT, MARK = 1, 'agent-statusbar '
+local FORMAT, MARK = 2, 'agent-statusbar '
 local call = redis.call
 local request = cjson.decode(ARGV[1])
 local clock = call('TIME')
@@ -17,8 +23,44 @@ local function refuse(why) error({err = 'STATUSBAR ' .. why}) end
 local function stamp(time) return string.format('%016.0f', time) end
 local function digits(number) return string.format('%.0f', number) end
 
+-- Lua's numbers are floats, so an exact amount is three of them: multiples of 10^14, ones, and billionths.
+local ZERO, ONE = {0, 0, 0}, {0, 1, 0}
+
+local function parse(text)
+  local whole, fraction = text:match('^(%d+)%.?(%d*)$')
+  if not whole or #fraction > 9 then refuse('is damaged: a count is not a number') end
+  fraction = fraction == '' and 0 or fraction * 10 ^ (9 - #fraction)
+  if #whole <= 14 then return {0, tonumber(whole), fraction} end
+  return {tonumber(whole:sub(1, -15)), tonumber(whole:sub(-14)), fraction}
+end
+
+local function show(a)
+  local whole = a[1] > 0 and string.format('%.0f%014.0f', a[1], a[2]) or tostring(a[2])
+  return a[3] > 0 and whole .. string.format('.%09d', a[3]):gsub('0+$', '') or whole
+end
+
+local function add(a, b)
+  local high, ones, billionths = a[1] + b[1], a[2] + b[2], a[3] + b[3]
+  if billionths >= 1e9 then ones, billionths = ones + 1, billionths - 1e9 end
+  if ones >= 1e14 then high, ones = high + 1, ones - 1e14 end
+  return {high, ones, billionths}
+end
+
+local function subtract(a, b) -- never below zero
+  local high, ones, billionths = a[1] - b[1], a[2] - b[2], a[3] - b[3]
+  if billionths < 0 then ones, billionths = ones - 1, billionths + 1e9 end
+  if ones < 0 then high, ones = high - 1, ones + 1e14 end
+  return high < 0 and ZERO or {high, ones, billionths}
+end
+
+local function exceeds(a, b)
+  if a[1] ~= b[1] then return a[1] > b[1] end
+  if a[2] ~= b[2] then return a[2] > b[2] end
+  return a[3] > b[3]
+end
+
 local marker = redis.pcall('GET', KEYS[1])
-if marker and marker ~= MARK .. FORMAT then
+if marker and marker ~= MARK .. FORMAT and marker ~= MARK .. 1 then
   local found = type(marker) == 'string' and tonumber(marker:match('^agent%-statusbar (%d+)$'))
   if found and found > FORMAT then
     refuse('has format ' .. found .. ", newer than this release's " .. FORMAT .. '; upgrade agent-statusbar')
@@ -35,48 +77,107 @@ local function exists(key, expected)
   return found ~= 'none'
 end
 
+local PAGE = 1000 -- Lua unpacks no more than a few thousand values
 local scopes = {}
-for first = 3, #KEYS, 4 do
-  local scope = {state = KEYS[first], journal = KEYS[first + 1], calls = KEYS[first + 2], due = KEYS[first + 3]}
+for first = 3, #KEYS, 6 do
+  local scope = {
+    state = KEYS[first], journal = KEYS[first + 1], calls = KEYS[first + 2], due = KEYS[first + 3],
+    amounts = KEYS[first + 4], values = KEYS[first + 5], walked = 0,
+  }
   scopes[#scopes + 1] = scope
   exists(scope.state, 'hash')
   scope.has_journal = #scopes ~= request.shared and exists(scope.journal, 'list')
-  scope.has_calls = call('EXISTS', scope.calls, scope.due) > 0
+  local window_keys = call('EXISTS', scope.calls, scope.due, scope.amounts)
+  scope.has_calls, scope.has_amounts = window_keys > 0, window_keys > 2 and exists(scope.amounts, 'hash')
   if scope.has_calls and not (exists(scope.calls, 'zset') and exists(scope.due, 'zset')) then
     refuse('is damaged: part of the keys of its windows are gone')
   end
 end
+if #ARGV > 2 then exists(scopes[request.journal or 1].values, 'hash') end
 
+-- `ceiling` is the most that a counter may hold for the charge to fit: false for no limit, and '-' if it never fits.
 local counters = {}
-for index, fields in ipairs(request.counters or {}) do
-  counters[index] = {scope = scopes[fields[1]], id = fields[2], window = fields[3], room = fields[4]}
-end
-
-local function count_of(text)
-  if text and not text:match('^[1-9]%d*$') then refuse('is damaged: a count is not a number') end
-  return tonumber(text or 0)
+for index, fields in ipairs(request.counters) do
+  local ceiling = fields[5]
+  counters[index] = {
+    scope = scopes[fields[1]], id = fields[2], window = fields[3], amount = fields[4] == '1' and ONE or parse(fields[4]),
+    never = ceiling == '-', ceiling = ceiling and ceiling ~= '-' and parse(ceiling), used = false,
+  }
 end
 
 -- The range of a counter's calls that have not expired. ':' sorts just after the digits.
 local function live(id) return '[' .. id .. '\n' .. stamp(now + 1), '(' .. id .. '\n:' end
+local function expiry_of(id, member) return tonumber(member:sub(#id + 2, #id + 17)) end
 
-local function used(counter)
-  if counter.window > 0 then return call('ZLEXCOUNT', counter.scope.calls, live(counter.id)) end
-  return count_of(call('HGET', counter.scope.state, counter.id))
+-- How many of a counter's calls, expired or not, have an amount other than one, and their sum.
+local function weighted(scope, id)
+  local text = scope.has_amounts and call('HGET', scope.amounts, id)
+  if not text then return 0, ZERO end
+  local count, sum = text:match('^(%d+) (.*)$')
+  return tonumber(count), parse(sum or '')
 end
 
--- The verdict, then each counter's count and the milliseconds until it has room (-1 if that does not apply).
+-- Visit a range of calls, oldest first, with each one's amount (false for one), until the visitor returns something.
+local function walk(scope, from, to, visit)
+  local size = 8
+  while true do
+    local members = call('ZRANGEBYLEX', scope.calls, from, to, 'LIMIT', 0, size)
+    if #members == 0 then return end
+    for at, text in ipairs(call('HMGET', scope.amounts, unpack(members))) do
+      local found = visit(members[at], text and parse(text))
+      if found then return found end
+    end
+    if #members < size then return end
+    from, size = '(' .. members[size], math.min(4 * size, PAGE)
+  end
+end
+
+local function used_in_window(scope, id)
+  if not scope.has_calls then return ZERO end
+  local from, to = live(id)
+  local calls = call('ZLEXCOUNT', scope.calls, from, to)
+  if calls == 0 then return ZERO end
+  local count, sum = weighted(scope, id)
+  if count == 0 then return {0, calls, 0} end
+  walk(scope, '[' .. id .. '\n', '(' .. from:sub(2), function(_, amount)
+    scope.walked = scope.walked + 1
+    if amount then count, sum = count - 1, subtract(sum, amount) end
+  end)
+  if count > calls then refuse('is damaged: a window has lost calls') end
+  return add(sum, {0, calls - count, 0})
+end
+
+local function read_counters()
+  for _, counter in ipairs(counters) do
+    if counter.window > 0 then
+      counter.used = used_in_window(counter.scope, counter.id)
+    else
+      local text = call('HGET', counter.scope.state, counter.id)
+      counter.used = text and parse(text) or ZERO
+    end
+  end
+end
+
+-- The call of a full window that must expire before the charge fits.
+local function blocking_call(counter)
+  local scope, left, from, to = counter.scope, counter.used, live(counter.id)
+  if weighted(scope, counter.id) == 0 then
+    return call('ZRANGEBYLEX', scope.calls, from, to, 'LIMIT', left[2] - counter.ceiling[2] - 1, 1)[1]
+  end
+  return walk(scope, from, to, function(member, amount)
+    left = subtract(left, amount or ONE)
+    return not exceeds(left, counter.ceiling) and member
+  end)
+end
+
+-- The verdict, then each counter's sum and the milliseconds until it has room (-1 if that does not apply).
 -- They go as one line, which the client reads far sooner than a list.
 local function report(verdict)
-  local reply = {string.format('%d', verdict)}
-  for _, counter in ipairs(counters) do
-    local count, opens_in = counter.used or used(counter), -1
-    if counter.window > 0 and counter.room and counter.room > 0 and count >= counter.room then
-      local from, to = live(counter.id)
-      local blocking = call('ZRANGEBYLEX', counter.scope.calls, from, to, 'LIMIT', count - counter.room, 1)[1]
-      opens_in = tonumber(blocking:sub(#counter.id + 2, #counter.id + 17)) - now
-    end
-    reply[#reply + 1] = string.format('%d %d', count, opens_in)
+  local reply = {verdict}
+  for index, counter in ipairs(counters) do
+    local blocking = counter.window > 0 and counter.ceiling and exceeds(counter.used, counter.ceiling) and blocking_call(counter)
+    reply[2 * index] = show(counter.used)
+    reply[2 * index + 1] = blocking and digits(expiry_of(counter.id, blocking) - now) or '-1'
   end
   return {ok = table.concat(reply, ' ')}
 end
@@ -90,10 +191,26 @@ local function each_once(action)
   end
 end
 
-local function remove_call(scope, member, expiry)
-  local id, ticket = member:match('^(.-\n)(.*)$')
-  call('ZREM', scope.calls, id .. stamp(expiry) .. ticket)
-  call('ZREM', scope.due, member)
+local function add_call(counter)
+  local scope, id, expiry = counter.scope, counter.id, now + counter.window
+  local member = id .. '\n' .. stamp(expiry) .. request.ticket
+  scope.has_calls = true
+  call('ZADD', scope.due, digits(expiry), id .. '\n' .. request.ticket)
+  if call('ZADD', scope.calls, '0', member) == 0 or counter.amount == ONE then return end
+  local count, sum = weighted(scope, id)
+  scope.has_amounts = true
+  call('HSET', scope.amounts, member, show(counter.amount), id, (count + 1) .. ' ' .. show(add(sum, counter.amount)))
+end
+
+local function remove_call(scope, id, ticket, expiry)
+  local member = id .. '\n' .. stamp(expiry) .. ticket
+  call('ZREM', scope.calls, member)
+  call('ZREM', scope.due, id .. '\n' .. ticket)
+  local amount = scope.has_amounts and call('HGET', scope.amounts, member)
+  if not amount then return end
+  local count, sum = weighted(scope, id)
+  call('HDEL', scope.amounts, member, id)
+  if count > 1 then call('HSET', scope.amounts, id, (count - 1) .. ' ' .. show(subtract(sum, parse(amount)))) end
 end
 
 -- A step that is sent again, because its reply was lost, finds its receipt and is not done twice.
@@ -103,7 +220,7 @@ local function done_before() return call('EXISTS', KEYS[2]) == 1 end
 -- and steps that free it sign last.
 local function sign()
   call('SET', KEYS[2], '1', 'PX', request.receipt)
-  if not marker then call('SET', KEYS[1], MARK .. FORMAT) end
+  if marker ~= MARK .. FORMAT then call('SET', KEYS[1], MARK .. FORMAT) end
 end
 
 local function is_stale()
@@ -115,6 +232,7 @@ local function write_entry()
   local scope = scopes[request.journal]
   if not scope.has_journal then call('HSETNX', scope.state, 'epoch', KEYS[2]:sub(-16)) end
   call('RPUSH', scope.journal, ARGV[2])
+  for at = 3, #ARGV, PAGE do call('HSET', scope.values, unpack(ARGV, at, math.min(at + PAGE - 1, #ARGV))) end
 end
 
 -- Drop some expired calls, and restart the idle time. A conversation's keys all expire at the same instant.
@@ -122,57 +240,62 @@ local function tidy(index)
   local scope, deadline = scopes[index], math.huge
   if index ~= request.shared then
     if request.retention then deadline = now + request.retention end
-    for _, key in ipairs({scope.state, scope.journal}) do
+    for _, key in ipairs({scope.state, scope.journal, scope.values}) do
       if request.retention then call('PEXPIREAT', key, digits(deadline)) else call('PERSIST', key) end
     end
   end
   local last = scope.has_calls and call('ZRANGE', scope.due, -1, -1, 'WITHSCORES')[2]
   if not last then return end
-  local expired = call('ZRANGEBYSCORE', scope.due, '-inf', digits(now), 'WITHSCORES', 'LIMIT', 0, 64 + #counters)
-  for at = 1, #expired, 2 do remove_call(scope, expired[at], tonumber(expired[at + 1])) end
+  local limit = 64 + #counters + math.min(scope.walked, PAGE) -- so that a backlog is not read again at every step
+  local expired = call('ZRANGEBYSCORE', scope.due, '-inf', digits(now), 'WITHSCORES', 'LIMIT', 0, limit)
+  for at = 1, #expired, 2 do
+    local id, ticket = expired[at]:match('^(.-)\n(.*)$')
+    remove_call(scope, id, ticket, tonumber(expired[at + 1]))
+  end
   deadline = digits(math.min(deadline, tonumber(last)))
   call('PEXPIREAT', scope.calls, deadline)
   call('PEXPIREAT', scope.due, deadline)
+  if scope.has_amounts then call('PEXPIREAT', scope.amounts, deadline) end
 end
 
 local ADMITTED, STALE = -1, -2
 local step = request.step
 
 if step == 'admit' then
-  if done_before() then return report(ADMITTED) end
-  if is_stale() then return {ok = tostring(STALE)} end
+  local repeated = done_before()
+  if not repeated and is_stale() then return {ok = tostring(STALE)} end
+  read_counters()
+  if repeated then return report(ADMITTED) end
   for index, counter in ipairs(counters) do
-    counter.used = used(counter)
-    if counter.room and counter.used >= counter.room then return report(index - 1) end
+    if counter.never or counter.ceiling and exceeds(counter.used, counter.ceiling) then return report(index - 1) end
   end
   sign()
+  for _, counter in ipairs(counters) do counter.used = add(counter.used, counter.amount) end
   each_once(function(counter)
-    if counter.window == 0 then return call('HINCRBY', counter.scope.state, counter.id, '1') end
-    local expiry = now + counter.window
-    counter.scope.has_calls = true
-    call('ZADD', counter.scope.calls, 0, counter.id .. '\n' .. stamp(expiry) .. request.ticket)
-    call('ZADD', counter.scope.due, digits(expiry), counter.id .. '\n' .. request.ticket)
+    if not exceeds(counter.amount, ZERO) then return end
+    if counter.window > 0 then return add_call(counter) end
+    call('HSET', counter.scope.state, counter.id, show(counter.used))
   end)
-  for _, counter in ipairs(counters) do counter.used = counter.used + 1 end
   local reply = report(ADMITTED)
   write_entry()
   for index = 1, #scopes do tidy(index) end
   return reply
 
 elseif step == 'usage' then
+  read_counters()
   return report(ADMITTED)
 
 elseif step == 'refund' then
   if done_before() then return 1 end
-  for _, counter in ipairs(counters) do counter.used = used(counter) end
+  read_counters()
   sign()
   each_once(function(counter)
+    local left = subtract(counter.used, counter.amount)
     if counter.window > 0 then
-      local member = counter.id .. '\n' .. request.ticket
-      local expiry = call('ZSCORE', counter.scope.due, member)
-      if expiry then remove_call(counter.scope, member, tonumber(expiry)) end
-    elseif counter.used > 1 then
-      call('HINCRBY', counter.scope.state, counter.id, -1)
+      local expiry = call('ZSCORE', counter.scope.due, counter.id .. '\n' .. request.ticket)
+      if expiry then remove_call(counter.scope, counter.id, request.ticket, tonumber(expiry)) end
+    elseif exceeds(left, ZERO) then
+      call('HSET', counter.scope.state, counter.id, show(left))
     else
       call('HDEL', counter.scope.state, counter.id)
     end
@@ -199,6 +322,14 @@ elseif step == 'read' then
   local entries = call('LRANGE', scopes[1].journal, epoch == request.epoch and request.position or 0, -1)
   return {epoch or '', length, version or '""', entries}
 
+elseif step == 'lookup' then
+  local found = {}
+  for at = 2, #ARGV, PAGE do
+    local page = call('HMGET', scopes[1].values, unpack(ARGV, at, math.min(at + PAGE - 1, #ARGV)))
+    for _, value in ipairs(page) do found[#found + 1] = value end
+  end
+  return found
+
 elseif step == 'forget' then
   if done_before() then return 1 end
   call('UNLINK', unpack(KEYS, 3))
@@ -213,15 +344,16 @@ elseif step == 'reset' then
     for _, member in ipairs(call('ZRANGEBYLEX', scope.calls, '[' .. id, '(' .. id .. ':')) do
       call('ZREM', scope.due, id .. member:sub(#id + 17))
       call('ZREM', scope.calls, member)
+      if scope.has_amounts then call('HDEL', scope.amounts, member, counter.id) end
     end
   end
   sign()
   return 1
 
--- The two listings give a page of ids and counts, after the cursor for the next page ('' at the end).
+-- The two listings give a page of ids and sums, after the cursor for the next page ('' at the end).
 elseif step == 'list_plain' then
   local cursor, page = unpack(call('HSCAN', scopes[1].state, request.cursor or 0, 'MATCH', '\\[*', 'COUNT', 1000))
-  for at = 2, #page, 2 do page[at] = count_of(page[at]) end
+  for at = 2, #page, 2 do page[at] = show(parse(page[at])) end
   return {cursor == '0' and '' or cursor, page}
 
 elseif step == 'list_windowed' then
@@ -231,7 +363,7 @@ elseif step == 'list_windowed' then
     if not member then return {'', page} end
     local id = member:match('^(.-)\n')
     page[#page + 1] = id
-    page[#page + 1] = call('ZLEXCOUNT', scopes[1].calls, live(id))
+    page[#page + 1] = show(used_in_window(scopes[1], id))
     cursor = '(' .. id .. '\n:'
   end
   return {cursor, page}

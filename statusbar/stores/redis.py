@@ -4,20 +4,24 @@ import json
 import math
 import os
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
 from statusbar.stores.address import Address
-from statusbar.stores.protocol import Admission, Charge, Counter, Cursor, Entry, Journal, Usage
+from statusbar.stores.protocol import Admission, Amount, Charge, Counter, Cursor, Entry, Journal, Usage
 from statusbar.stores.redis_link import RedisLink
-from statusbar.stores.rules import to_bytes, to_text
+from statusbar.stores.rules import ceiling, to_billionths, to_bytes, to_digits, to_text
 
 _ADMITTED, _STALE = -1, -2
 _LONGEST_WINDOW = 1e11  # seconds: three thousand years, and still exact in Lua as milliseconds
 # Repeating one of these steps would give calls back, so its receipt outlasts any copy delayed in the network.
 _GIVES_BACK = ("refund", "forget", "reset")
 _HOUR = 3600
+_HIGHEST = 10**38  # billionths: no sum comes near it, and it is still exact in the script
+_KINDS = (b"state", b"journal", b"calls", b"due", b"amounts", b"values")
 
 
 class RedisStore:
@@ -37,8 +41,8 @@ class RedisStore:
             return Admission(stale=True)
         return Admission(usage, None if verdict == _ADMITTED else verdict)
 
-    def refund(self, counters: Sequence[Counter], ticket: str, entry: Entry | None = None) -> None:
-        self._run("refund", [Charge(counter, None) for counter in counters], entry, ticket=json.dumps(ticket))
+    def refund(self, charges: Sequence[Charge], ticket: str, entry: Entry | None = None) -> None:
+        self._run("refund", charges, entry, ticket=json.dumps(ticket))
 
     def usage(self, charges: Sequence[Charge]) -> Sequence[Usage]:
         return _report(self._run("usage", charges))[1]
@@ -50,6 +54,13 @@ class RedisStore:
         except ValueError as error:
             raise self._link.damaged() from error
 
+    def lookup(self, conversation: str, keys: Sequence[str]) -> Sequence[str | None]:
+        values = self._run("lookup", scope=conversation, texts=keys)
+        try:
+            return [None if value is None else to_text(value) for value in values]
+        except ValueError as error:
+            raise self._link.damaged() from error
+
     def append(self, entry: Entry, version: str) -> bool:
         return bool(self._run("append", entry=entry, version=json.dumps(version)))
 
@@ -57,16 +68,16 @@ class RedisStore:
         if conversation:  # the empty name would match the shared counters
             self._run("forget", scope=conversation)
 
-    def counters(self, conversation: str = "") -> Iterator[tuple[Counter, int]]:
+    def counters(self, conversation: str = "") -> Iterator[tuple[Counter, Amount]]:
         seen = set()  # a scan may return a field twice
         for step in ("list_plain", "list_windowed"):
             cursor = None
             while cursor != b"":
                 cursor, page = self._run(step, scope=conversation, cursor=cursor.decode("latin-1") if cursor else False)
                 for name, used in zip(page[::2], page[1::2], strict=True):
-                    if used and name not in seen:
+                    if used != b"0" and name not in seen:
                         seen.add(name)
-                        yield self._counter(name, conversation), used
+                        yield self._counter(name, conversation), _amount(used)
 
     def reset(self, counters: Sequence[Counter]) -> None:
         if counters:
@@ -81,29 +92,30 @@ class RedisStore:
         charges: Sequence[Charge] = (),
         entry: Entry | None = None,
         scope: str | None = None,
+        texts: Sequence[str] = (),
         **request: Any,
     ) -> Any:
         scopes = {} if scope is None else {scope: 1}  # numbered from one, as Lua does
         request["counters"] = [
             (
-                scopes.setdefault(counter.conversation, len(scopes) + 1),
-                _name(counter),
-                _milliseconds(counter.window or 0),
-                False if room is None else room,
+                scopes.setdefault(charge.counter.conversation, len(scopes) + 1),
+                _name(charge.counter),
+                _milliseconds(charge.counter.window) if charge.counter.window else 0,
+                to_digits(to_billionths(charge.amount)),
+                _ceiling(charge),
             )
-            for counter, room in charges
+            for charge in charges
         ]
-        texts = []
         if entry is not None:
             request["journal"] = scopes.setdefault(entry.conversation, len(scopes) + 1)
             request["expects"] = json.dumps(entry.expects)
-            texts.append(to_bytes(entry.text))
+            texts = [entry.text, *chain.from_iterable(entry.values.items())]
         life = self._receipt_life + (_HOUR if step in _GIVES_BACK else 0)
         request.update(self._settings, step=step, shared=scopes.get("", 0), receipt=str(_milliseconds(life)))
         keys = [self._prefix + b":store:format", self._prefix + b":receipt:" + os.urandom(12).hex().encode()]
         for conversation in scopes:
             keys += _keys(self._prefix, conversation)
-        return self._link.run(keys, [json.dumps(request).encode(), *texts])
+        return self._link.run(keys, [json.dumps(request).encode(), *map(to_bytes, texts)])
 
     def _counter(self, name: bytes, conversation: str) -> Counter:
         try:
@@ -118,11 +130,22 @@ def _name(counter: Counter) -> str:
     return json.dumps([counter.quota, counter.target, float(counter.window or 0)])
 
 
+def _ceiling(charge: Charge) -> str | bool:
+    most = ceiling(charge)
+    if most is None:
+        return False
+    return "-" if most < 0 else to_digits(min(most, _HIGHEST))
+
+
+def _amount(digits: bytes) -> Amount:
+    return Decimal(digits.decode()) if b"." in digits else int(digits)
+
+
 @lru_cache(maxsize=256)
 def _keys(prefix: bytes, conversation: str) -> tuple[bytes, ...]:
     # The name is escaped, so no name can reach into the keys of another, or of another prefix.
     name = quote(to_bytes(conversation), safe="").encode()
-    return tuple(b":".join((prefix, kind, name)) for kind in (b"state", b"journal", b"calls", b"due"))
+    return tuple(b":".join((prefix, kind, name)) for kind in _KINDS)
 
 
 def _milliseconds(seconds: float) -> int:
@@ -130,6 +153,6 @@ def _milliseconds(seconds: float) -> int:
 
 
 def _report(line: bytes) -> tuple[int, list[Usage]]:
-    verdict, *numbers = map(int, line.split())
+    verdict, *numbers = line.split()
     pairs = zip(numbers[::2], numbers[1::2], strict=True)
-    return verdict, [Usage(used, None if opens_in < 0 else opens_in / 1000) for used, opens_in in pairs]
+    return int(verdict), [Usage(_amount(used), None if wait == b"-1" else int(wait) / 1000) for used, wait in pairs]

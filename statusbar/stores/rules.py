@@ -1,29 +1,69 @@
-"""Small rules that the stores share."""
+"""Small rules that the stores share.
 
+Inside a store an amount is a whole number of billionths. `Decimal` arithmetic would round to the caller's context.
+"""
+
+import os
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 
-from statusbar.stores.protocol import Charge, Counter, Entry
+from statusbar.stores.protocol import Amount, Charge, Counter, Entry
+
+ONE = 10**9
 
 
-def first_full(charges: Sequence[Charge], used: Iterable[int]) -> int | None:
-    """The index of the first charge with no room."""
-    for index, (charge, count) in enumerate(zip(charges, used, strict=True)):
-        if charge.room is not None and count >= charge.room:
+def to_billionths(amount: Amount) -> int:
+    if isinstance(amount, int):
+        return amount * ONE
+    numerator, denominator = amount.as_integer_ratio()
+    return numerator * ONE // denominator
+
+
+def to_digits(billionths: int) -> str:
+    """The amount as plain decimal text, with no point if it is whole."""
+    whole, fraction = divmod(billionths, ONE)
+    return f"{whole}.{fraction:09}".rstrip("0") if fraction else str(whole)
+
+
+def to_amount(billionths: int) -> Amount:
+    return Decimal(to_digits(billionths)) if billionths % ONE else billionths // ONE
+
+
+def ceiling(charge: Charge) -> int | None:
+    """The most billionths that a counter may hold for the charge to fit. Below zero, it never fits."""
+    return None if charge.room is None else to_billionths(charge.room) - to_billionths(charge.amount)
+
+
+def first_full(ceilings: Iterable[int | None], used: Iterable[int]) -> int | None:
+    """The index of the first charge that does not fit."""
+    for index, (most, held) in enumerate(zip(ceilings, used, strict=True)):
+        if most is not None and held > most:
             return index
     return None
 
 
-def blocking_call(charge: Charge, used: int) -> int | None:
-    """In a full window, which call must expire before another fits, counting from the oldest."""
-    if charge.counter.window and charge.room is not None and 0 < charge.room <= used:
-        return used - charge.room
+def opening(calls: Iterable[tuple[float, int]], excess: int) -> float | None:
+    """When `excess` billionths will have left a window, given each call's expiry and amount, oldest first."""
+    for expires, amount in calls:
+        excess -= amount
+        if excess <= 0:
+            return expires
     return None
+
+
+def amounts_of(charges: Sequence[Charge]) -> dict[Counter, int]:
+    """The billionths that a step moves on each counter, leaving out those that it does not change."""
+    return {counter: to_billionths(amount) for counter, _, amount in charges if amount}
 
 
 def conversations_of(counters: Iterable[Counter], entry: Entry | None) -> set[str]:
     """The named conversations that a step touches."""
     names = {counter.conversation for counter in counters if counter.conversation}
     return names if entry is None else names | {entry.conversation}
+
+
+def new_epoch() -> str:
+    return os.urandom(8).hex()
 
 
 def to_bytes(text: str) -> bytes:

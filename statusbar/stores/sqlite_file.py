@@ -1,14 +1,13 @@
 """Transactions on a SQLite file that many threads and processes share."""
 
 import os
-import random
 import sqlite3
 import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import TypeVar
+from urllib.parse import quote
 
 from statusbar.stores import sqlite_format
 from statusbar.stores.forks import pause_at_fork
@@ -17,16 +16,13 @@ from statusbar.stores.sqlite_format import Damaged, Unusable
 
 T = TypeVar("T")
 
-# A larger file would take too long to read whole on opening; damage in it is found when a step reaches it.
-_CHECKED_WHOLE_UP_TO = 32 * 2**20
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
-_jitter = random.SystemRandom()  # leaves the application's seeded generator alone, and differs after a fork
 
 
 class SQLiteFile:
     def __init__(self, path: str, timeout: float, create: bool) -> None:
         self._db: sqlite3.Connection | None = None
-        self._path = Path(os.path.realpath(os.path.expanduser(path)))
+        self._path = os.path.realpath(os.path.expanduser(path))
         self._timeout = timeout
         self._create = create
         self._lock = threading.Lock()
@@ -49,7 +45,8 @@ class SQLiteFile:
                 self._lock.release()
             # SQLite's own handler sleeps longer the longer it has waited, so newcomers starve old waiters.
             # Here the longest waiter looks most often.
-            time.sleep(_jitter.uniform(0, max(0.001, 0.02 / (1 + 20 * waited))))
+            jitter = os.urandom(1)[0] / 255  # leaves the application's seeded generator alone, and differs after a fork
+            time.sleep(jitter * max(0.001, 0.02 / (1 + 20 * waited)))
             waited = time.monotonic() - started
         raise StoreError(f"The SQLite store {self._path} stayed locked by another writer for {self._timeout:g} s")
 
@@ -79,14 +76,20 @@ class SQLiteFile:
         db = self._db = self._db or self._open()
         with db:
             db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            sqlite_format.check_version(db)  # a newer release may have upgraded the file since it was opened
-            return step(db)
+            # Another process may have upgraded the file since it was opened.
+            if sqlite_format.read_version(db) == sqlite_format.VERSION:
+                return step(db)
+            sqlite_format.upgrade(db)
+            result = step(db)
+            if not write:
+                db.rollback()  # only looking at a store must not lock an older release's workers out of it
+            return result
 
     def _open(self) -> sqlite3.Connection:
         if not self._recognise():
             if not self._create:
-                raise Unusable("is empty" if self._path.exists() else "does not exist")
-            if not self._path.parent.is_dir():
+                raise Unusable("is empty" if os.path.exists(self._path) else "does not exist")
+            if not os.path.isdir(os.path.dirname(self._path)):
                 raise Unusable("cannot be made, because its folder does not exist")
         db = self._connect("rwc" if self._create else "rw")
         try:
@@ -106,12 +109,11 @@ class SQLiteFile:
 
     def _recognise(self) -> bool:
         """Whether a store is there already, found without changing the file."""
-        if not self._path.exists():
+        if not os.path.exists(self._path):
             return False
-        if self._path.is_dir():
+        if os.path.isdir(self._path):
             raise Unusable("is a folder, not a file")
-        size = self._path.stat().st_size
-        if size == 1:  # SQLite takes a file of one byte for an empty one
+        if os.path.getsize(self._path) == 1:  # SQLite takes a file of one byte for an empty one
             raise Unusable("is not a SQLite database, or its header is damaged")
         # On closing, a writable connection would merge an existing log into the file,
         # and a read-only one would leave a new log behind.
@@ -119,13 +121,15 @@ class SQLiteFile:
             db.execute("BEGIN")
             if not sqlite_format.is_store(db):
                 return False
-            if not self._checked and size <= _CHECKED_WHOLE_UP_TO:
+            if not self._checked:
                 sqlite_format.check_pages(db)
         self._checked = True
         return True
 
     def _connect(self, mode: str) -> sqlite3.Connection:
-        uri = f"{self._path.as_uri()}?mode={mode}"
+        # Not pathlib's `as_uri`, which imports urllib.request from Python 3.14 on.
+        path = quote(os.fsencode(self._path.replace(os.sep, "/").removeprefix("/")), safe="/:")
+        uri = f"file:///{path}?mode={mode}"
         return sqlite3.connect(uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
 
     def _disconnect(self) -> None:

@@ -1,25 +1,21 @@
-"""The tables of a SQLite store, and how to tell a store from any other file."""
+"""The tables of a SQLite store, how to upgrade them, and how to tell a store from any other file."""
 
 import sqlite3
 
 APPLICATION_ID = 0x53424152  # "SBAR"
-VERSION = 1
+VERSION = 2
+_CHECKED_WHOLE_UP_TO = 256 * 1024  # bytes. Opening takes bounded time, so a larger file's damage is found when reached.
 
 # Names and text are UTF-8 in blobs, since SQLite's text cannot be trusted with a NUL or half a surrogate pair.
 # A shared counter's conversation is empty, and `span` is a window's length in seconds, or 0 for none.
+# A windowed counter holds the sum of its rows in `calls`, so that admission need not add them up.
 _KEY = "conversation BLOB NOT NULL, quota BLOB NOT NULL, target BLOB NOT NULL, span REAL NOT NULL"
-_OLD = "conversation = old.conversation AND quota = old.quota AND target = old.target AND span = old.span"
-_SCHEMA = {
+_FORMAT_1 = {
     "counters": f"""CREATE TABLE counters ({_KEY}, used INTEGER NOT NULL CHECK (typeof(used) = 'integer' AND used > 0),
         PRIMARY KEY (conversation, quota, target, span)) WITHOUT ROWID""",
     "calls": f"""CREATE TABLE calls ({_KEY}, expires REAL NOT NULL, ticket BLOB NOT NULL,
         PRIMARY KEY (conversation, quota, target, span, expires, ticket)) WITHOUT ROWID""",
     "calls_by_expiry": "CREATE INDEX calls_by_expiry ON calls (expires)",
-    # A windowed counter holds the number of its rows in `calls`, so that admission need not count them.
-    "uncount": f"""CREATE TRIGGER uncount AFTER DELETE ON calls BEGIN
-        DELETE FROM counters WHERE {_OLD} AND used = 1;
-        UPDATE counters SET used = used - 1 WHERE {_OLD};
-        END""",
     "conversations": """CREATE TABLE conversations (conversation BLOB PRIMARY KEY, epoch TEXT NOT NULL DEFAULT '',
         version BLOB NOT NULL DEFAULT x'', length INTEGER NOT NULL DEFAULT 0, expires REAL) WITHOUT ROWID""",
     "conversations_by_expiry": """CREATE INDEX conversations_by_expiry ON conversations (expires)
@@ -27,6 +23,17 @@ _SCHEMA = {
     "entries": """CREATE TABLE entries (conversation BLOB NOT NULL, position INTEGER NOT NULL, text BLOB NOT NULL,
         PRIMARY KEY (conversation, position))""",
 }
+# No row is rewritten, so the upgrade takes the same time at any size. `billionths` is an amount in digits, because
+# sums outgrow SQLite's integers. Where it is NULL, a counter holds format 1's `used` and a call's amount is one.
+_TO_FORMAT_2 = (
+    "DROP TRIGGER IF EXISTS uncount",  # it took one from `used` for each deleted call
+    "ALTER TABLE counters ADD COLUMN billionths TEXT",
+    "ALTER TABLE calls ADD COLUMN billionths TEXT",
+    """CREATE TABLE keyed_values (conversation BLOB NOT NULL, key BLOB NOT NULL, value BLOB NOT NULL,
+        PRIMARY KEY (conversation, key))""",
+    "PRAGMA user_version = 2",
+)
+_NAMES = {1: {*_FORMAT_1, "uncount"}, 2: {*_FORMAT_1, "keyed_values"}}
 
 
 class Unusable(Exception):
@@ -37,12 +44,13 @@ class Damaged(Unusable):
     pass
 
 
-def check_version(db: sqlite3.Connection) -> None:
+def read_version(db: sqlite3.Connection) -> int:
     (version,) = db.execute("PRAGMA user_version").fetchone()
     if version > VERSION:
         raise Unusable(f"has format {version}, newer than this release's {VERSION}; upgrade agent-statusbar")
     if version < 1:
         raise Damaged(f"its format is given as {version}")
+    return int(version)
 
 
 def is_store(db: sqlite3.Connection) -> bool:
@@ -54,20 +62,28 @@ def is_store(db: sqlite3.Connection) -> bool:
         return False
     if application != APPLICATION_ID:
         raise Unusable("is another program's database; give agent-statusbar a file of its own")
-    check_version(db)
-    if missing := _SCHEMA.keys() - names:
+    if missing := _NAMES[read_version(db)] - names:
         raise Damaged(f"it lacks {', '.join(sorted(missing))}")
     return True
 
 
 def check_pages(db: sqlite3.Connection) -> None:
+    (pages,), (page_size,) = (db.execute(f"PRAGMA {name}").fetchone() for name in ("page_count", "page_size"))
+    if pages * page_size > _CHECKED_WHOLE_UP_TO:
+        return
     (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
     if verdict != "ok":
         raise Damaged(verdict.splitlines()[-1])
 
 
 def create_tables(db: sqlite3.Connection) -> None:
-    for statement in _SCHEMA.values():
+    for statement in _FORMAT_1.values():
         db.execute(statement)
     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-    db.execute(f"PRAGMA user_version = {VERSION}")
+    upgrade(db)
+
+
+def upgrade(db: sqlite3.Connection) -> None:
+    """Turn format 1 into the current one. Call it in a write transaction."""
+    for statement in _TO_FORMAT_2:
+        db.execute(statement)

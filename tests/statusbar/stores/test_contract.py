@@ -24,6 +24,10 @@ def admit(store, *counters, room=3, ticket=None, entry=None):
     return store.admit([Charge(counter, room) for counter in counters], ticket or uuid4().hex, entry)
 
 
+def refund(store, counters, ticket, entry=None):
+    store.refund([Charge(counter, None) for counter in counters], ticket, entry)
+
+
 def used(store, *counters):
     return [usage.used for usage in store.usage([Charge(counter, None) for counter in counters])]
 
@@ -63,13 +67,13 @@ def test_two_quotas_on_one_counter_charge_and_refund_it_once(store, counter):
     admit(store, counter)
     answer = store.admit([Charge(counter, 5), Charge(counter, 2)], "t")
     assert [usage.used for usage in answer.usage] == [2, 2]
-    store.refund([counter, counter], "t")
+    refund(store, [counter, counter], "t")
     assert used(store, counter) == [1]
 
 
 def test_steps_without_counters(store):
     assert admit(store, entry=Entry("c", "ran")) == Admission([])
-    store.refund([], "t")
+    refund(store, [], "t")
     store.reset([])
     assert (list(store.usage([])), entries(store, "c")) == ([], ["ran"])
 
@@ -82,7 +86,7 @@ def test_any_text_is_a_name_of_its_own(store, window):
     assert dict(store.counters()) == dict.fromkeys(shared, 1)
     for counter in named:
         assert list(store.counters(counter.conversation)) == [(counter, 1)]
-    store.refund(shared, "a\n\0:\ud83d")
+    refund(store, shared, "a\n\0:\ud83d")
     assert list(store.counters()) == []
 
 
@@ -126,8 +130,8 @@ def test_a_very_long_window_holds(store):
 
 def test_a_refund_never_goes_below_zero(store):
     admit(store, ACME, ticket="t")
-    store.refund([ACME, TOTAL], "t")
-    store.refund([ACME], "other")
+    refund(store, [ACME, TOTAL], "t")
+    refund(store, [ACME], "other")
     assert list(store.counters()) == []
     assert admit(store, ACME, TOTAL).usage == [Usage(1), Usage(1)]
 
@@ -136,7 +140,7 @@ def test_a_refund_in_a_window_takes_back_its_own_call_only(store):
     for ticket in "abc":
         admit(store, DAILY, ticket=ticket)
     for ticket in ("b", "b", "unknown"):
-        store.refund([DAILY], ticket)
+        refund(store, [DAILY], ticket)
     assert used(store, DAILY) == [2]
 
 
@@ -145,14 +149,14 @@ def test_refunding_an_expired_call_leaves_newer_ones(store):
     admit(store, counter, ticket="old")
     time.sleep(0.41)
     admit(store, counter)
-    store.refund([counter], "old")
+    refund(store, [counter], "old")
     assert used(store, counter) == [1]
 
 
 def test_a_late_refund_does_not_revive_a_forgotten_conversation(store):
     admit(store, ACME, MINE, ticket="t", entry=Entry("mine", "ran"))
     store.forget("mine")
-    store.refund([ACME, MINE], "t", Entry("mine", "refunded"))
+    refund(store, [ACME, MINE], "t", Entry("mine", "refunded"))
     assert (used(store, ACME, MINE), entries(store, "mine")) == ([0, 0], [])
 
 
@@ -161,7 +165,7 @@ def test_a_journal_is_read_from_a_cursor(store):
     store.append(Entry("c", "one"), "v1")
     first = store.read("c", Cursor())
     admit(store, MINE, entry=Entry("c", "two", "v1"))
-    store.refund([MINE], "t", Entry("c", "three", "any version"))
+    refund(store, [MINE], "t", Entry("c", "three", "any version"))
     second = store.read("c", first.cursor)
     assert second == (["two", "three"], Cursor(first.cursor.epoch, 3), "v1")
     assert store.read("c", second.cursor) == ([], second.cursor, "v1")
@@ -194,7 +198,7 @@ def test_reset_clears_only_what_it_names(store):
     store.reset([ACME, DAILY, MINE, Counter("unknown", "")])
     assert (list(store.counters()), used(store, MINE), entries(store, "mine")) == ([(TOTAL, 1)], [0], ["ran"])
     admit(store, DAILY)
-    store.refund([DAILY], "before")
+    refund(store, [DAILY], "before")
     assert used(store, DAILY) == [1]
 
 
@@ -300,12 +304,12 @@ def test_random_steps_agree_with_a_plain_model(store, seed):
         chosen, action = rng.sample(pool, rng.randint(1, 3)), rng.random()
         if action < 0.7:
             charges = [Charge(counter, rng.choice([None, 2, 5])) for counter in chosen]
-            full = [n for n, (counter, room) in enumerate(charges) if room and len(held[counter]) >= room]
+            full = [n for n, (counter, room, _) in enumerate(charges) if room and len(held[counter]) >= room]
             assert store.admit(charges, ticket).refused_by == (full[0] if full else None)
             for counter in [] if full else chosen:
                 held[counter].append(ticket)
         elif action < 0.9 and (tickets := held[chosen[0]]):
-            store.refund(chosen[:1], tickets.pop(rng.randrange(len(tickets))))
+            refund(store, chosen[:1], tickets.pop(rng.randrange(len(tickets))))
         elif action < 0.96:
             store.reset(chosen)
             held.update({counter: [] for counter in chosen})

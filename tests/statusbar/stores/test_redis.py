@@ -64,7 +64,7 @@ def test_a_step_sent_twice_happens_once(lossy, fault):
     answer = store.admit(DIAL, "c", Entry("c", "ran", "v1"))
     assert (answer.refused_by, answer.usage[0].used) == (None, 3)
     faults.append(fault)
-    store.refund([ACME], "c", Entry("c", "refunded"))
+    store.refund(DIAL, "c", Entry("c", "refunded"))
     assert (faults, store.usage(DIAL)[0].used) == ([], 2)
     assert store.read("c", Cursor()).entries == ["step", "ran", "refunded"]
 
@@ -139,7 +139,7 @@ def test_a_server_that_evicts_is_warned_of_once(start_redis, redis_url, opened, 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (("SET", "statusbar:store:format", "agent-statusbar 2"), "format 2, newer than this release's 1; upgrade"),
+        (("SET", "statusbar:store:format", "agent-statusbar 3"), "format 3, newer than this release's 2; upgrade"),
         (("SET", "statusbar:store:format", "something else"), "another program's data"),
         (("RENAME", "statusbar:journal:c", "statusbar:store:format"), "another program's data"),
         (("DEL", "statusbar:store:format"), "damaged"),
@@ -156,7 +156,7 @@ def test_newer_foreign_or_damaged_data_is_refused_and_left_untouched(start_redis
     with pytest.raises(StoreError, match=cause):
         store.admit([Charge(Counter("first", ""), 3), *DIAL], "b", Entry("c", "ran"))
     with pytest.raises(StoreError, match=cause):
-        store.refund([ACME], "a", Entry("c", "refunded"))
+        store.refund(DIAL, "a", Entry("c", "refunded"))
     assert contents(server) == before
 
 

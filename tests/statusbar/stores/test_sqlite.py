@@ -40,7 +40,7 @@ def fill(path):
 
 def newer(path):
     fill(path)
-    sql(path, "PRAGMA user_version = 2")
+    sql(path, "PRAGMA user_version = 3")
 
 
 def truncated(path):
@@ -61,7 +61,7 @@ def without_a_table(path):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (newer, "format 2, newer than this release's 1; upgrade"),
+        (newer, "format 3, newer than this release's 2; upgrade"),
         (truncated, "is damaged"),
         (overwritten, "is damaged"),
         (without_a_table, "lacks entries"),
@@ -85,7 +85,7 @@ def test_a_newer_stores_unmerged_log_is_left_too(path, store):
     source = path.with_name("source.db")
     fill(source)
     with closing(sqlite3.connect(source, isolation_level=None)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
         copies = [shutil.copy(f"{source}{ending}", path.with_name(path.name + ending)) for ending in ("", "-wal")]
     before = [copy.read_bytes() for copy in copies]
     with pytest.raises(StoreError, match="newer"):
@@ -95,7 +95,7 @@ def test_a_newer_stores_unmerged_log_is_left_too(path, store):
 
 def test_an_upgrade_by_another_process_stops_an_open_store(path, store):
     store.admit(DIAL, "t")
-    sql(path, "PRAGMA user_version = 2")
+    sql(path, "PRAGMA user_version = 3")
     with pytest.raises(StoreError, match="newer"):
         store.admit(DIAL, "u")
     assert sql(path, "SELECT used FROM counters") == [(1,)]

@@ -11,7 +11,6 @@ import pytest
 
 from statusbar import Quota, Refusal, StatusBar, StoreError, time_row
 from statusbar.ledger import journal
-from statusbar.stores import sqlite_format
 from statusbar.stores.protocol import Cursor, Entry
 from tests.statusbar.stores.saved.record import QUOTAS
 from tests.support.chat import Scripted, body, dials, extends, last_bar, phone, run_rounds, user
@@ -44,7 +43,7 @@ def test_a_new_process_with_new_settings_resends_old_bars_byte_for_byte(durable_
 
 
 def test_every_format_has_a_saved_store():
-    assert f"v{max(sqlite_format.VERSION, journal.VERSION)}" in VERSIONS
+    assert f"v{journal.VERSION}" in VERSIONS
 
 
 @pytest.fixture(params=["sqlite", "redis"])

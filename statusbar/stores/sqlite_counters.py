@@ -1,0 +1,140 @@
+"""The counters and windows of a SQLite store. Amounts are billionths, and each statement serves many counters."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import chain
+from sqlite3 import Connection
+from typing import Any, NamedTuple
+
+from statusbar.stores.protocol import Counter
+from statusbar.stores.rules import ONE, opening, to_bytes
+from statusbar.stores.sqlite_format import Damaged
+
+Key = tuple[bytes, bytes, bytes, float]
+
+_IS_KEY = "conversation = ? AND quota = ? AND target = ? AND span = ?"
+_ROWS_AT_ONCE = 100  # before version 3.32, SQLite takes 999 parameters in a statement
+# For each counter asked for: its sum, the amounts of its expired calls, and whether its conversation has expired.
+_READ = """SELECT asked.column1, coalesce(c.billionths, c.used || '000000000'),
+        CASE WHEN c.span THEN (
+            SELECT (count(*) - count(billionths)) || '000000000' || coalesce(',' || group_concat(billionths), '')
+            FROM calls WHERE conversation = c.conversation AND quota = c.quota AND target = c.target AND span = c.span
+                AND expires <= ?1) END,
+        CASE WHEN c.conversation != x'' THEN (
+            SELECT expires <= ?1 FROM conversations WHERE conversation = c.conversation) END
+    FROM (VALUES {}) AS asked CROSS JOIN counters AS c
+    ON c.conversation = asked.column2 AND c.quota = asked.column3 AND c.target = asked.column4
+        AND c.span = asked.column5"""
+_WRITE = """INSERT INTO counters (conversation, quota, target, span, used, billionths) VALUES {}
+    ON CONFLICT (conversation, quota, target, span) DO UPDATE SET billionths = excluded.billionths"""
+
+
+class Total(NamedTuple):
+    stored: int = 0  # with the calls that have expired but are not yet deleted
+    used: int = 0
+
+
+_NOTHING = Total()
+
+
+def key_of(counter: Counter) -> Key:
+    return to_bytes(counter.conversation), to_bytes(counter.quota), to_bytes(counter.target), counter.window or 0.0
+
+
+def read(db: Connection, keys: Sequence[Key], now: float) -> list[Total]:
+    totals = [_NOTHING] * len(keys)
+    rows = [(index, *key) for index, key in enumerate(keys)]
+    for index, digits, expired, gone in run_batched(db, _READ, "(?, ?, ?, ?, ?)", rows, now):
+        if not gone:
+            stored = _number(digits)
+            totals[index] = Total(stored, stored - sum(map(_number, expired.split(","))) if expired else stored)
+    return totals
+
+
+def add(db: Connection, additions: Sequence[tuple[Key, Total, int]], ticket: str, now: float) -> None:
+    """Add an amount to each counter, whose total was read in this transaction."""
+    _write(db, [(key, total.stored + amount) for key, total, amount in additions])
+    calls = [
+        (*key, now + key[3], to_bytes(ticket), None if amount == ONE else str(amount))
+        for key, _, amount in additions
+        if key[3]
+    ]
+    run_batched(db, "INSERT INTO calls VALUES {}", "(?, ?, ?, ?, ?, ?, ?)", calls)
+
+
+def take_back(db: Connection, amounts: dict[Key, int], ticket: str) -> None:
+    """Subtract each amount or, in a window, whatever the ticket was charged."""
+    # The call is most likely among the newest, so the search starts there.
+    newest = f"SELECT * FROM calls WHERE {_IS_KEY} AND ticket = ? ORDER BY expires DESC LIMIT 1"
+    _delete_calls(db, [call for key in amounts if key[3] for call in db.execute(newest, (*key, to_bytes(ticket)))])
+    _subtract(db, {key: amount for key, amount in amounts.items() if not key[3]})
+
+
+def delete_expired(db: Connection, now: float, limit: int) -> None:
+    _delete_calls(db, db.execute("SELECT * FROM calls WHERE expires <= ? LIMIT ?", (now, limit)).fetchall())
+
+
+def reset(db: Connection, keys: Sequence[Key]) -> None:
+    for table in ("counters", "calls"):
+        db.executemany(f"DELETE FROM {table} WHERE {_IS_KEY}", keys)
+
+
+def opens_in(db: Connection, key: Key, excess: int, now: float) -> float:
+    """Seconds until `excess` has left the window."""
+    rows = db.execute(
+        f"SELECT expires, billionths FROM calls WHERE {_IS_KEY} AND expires > ? ORDER BY expires", (*key, now)
+    )
+    try:
+        opens = opening(((expires, _number(digits)) for expires, digits in rows), excess)
+    finally:
+        rows.close()
+    if opens is None:
+        raise Damaged("a window has lost calls")
+    return opens - now
+
+
+def run_batched(
+    db: Connection, statement: str, row: str, rows: Sequence[Iterable[object]], *first: object
+) -> list[Any]:
+    """Run a statement whose `{}` stands for a list of rows, and whose `first` parameters come before them."""
+    found = []
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        batch = rows[start : start + _ROWS_AT_ONCE]
+        found += db.execute(_repeat(statement, row, len(batch)), (*first, *chain.from_iterable(batch))).fetchall()
+    return found
+
+
+@lru_cache(maxsize=256)
+def _repeat(statement: str, row: str, times: int) -> str:
+    return statement.format(", ".join([row] * times))
+
+
+def _number(digits: str | None) -> int:
+    if digits is None:
+        return ONE
+    if not digits.isdecimal():
+        raise Damaged("an amount is not a number")
+    return int(digits)
+
+
+def _write(db: Connection, sums: Iterable[tuple[Key, int]]) -> None:
+    run_batched(db, _WRITE, "(?, ?, ?, ?, 1, ?)", [(*key, str(stored)) for key, stored in sums])
+
+
+def _subtract(db: Connection, amounts: dict[Key, int]) -> None:
+    totals = read(db, list(amounts), now=-math.inf)  # as stored, whatever has expired
+    left = [(key, total.stored - amount) for (key, amount), total in zip(amounts.items(), totals, strict=True)]
+    _write(db, [(key, stored) for key, stored in left if stored > 0])
+    if empty := [key for key, stored in left if stored <= 0]:
+        db.executemany(f"DELETE FROM counters WHERE {_IS_KEY}", empty)
+
+
+def _delete_calls(db: Connection, calls: Sequence[Any]) -> None:
+    if not calls:
+        return
+    amounts: dict[Key, int] = {}
+    for call in calls:
+        amounts[call[:4]] = amounts.get(call[:4], 0) + _number(call[6])
+    db.executemany(f"DELETE FROM calls WHERE {_IS_KEY} AND expires = ? AND ticket = ?", [call[:6] for call in calls])
+    _subtract(db, amounts)
