@@ -1,0 +1,71 @@
+"""Reading a call to any known agent's tool. Their names do not clash, so nobody has to say which agent it is."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from statusbar.agents.known import AGENTS
+
+Item = tuple[str, str, str]  # content, status, and the agent's id for the item or ""
+
+LIST_TOOLS = frozenset(tool for agent in AGENTS.values() for tool in agent.list_tools)
+TODO_TOOLS = LIST_TOOLS | {tool for agent in AGENTS.values() for tool in agent.task_tools}
+
+_SHELL_TOOLS = {tool: argument for agent in AGENTS.values() for tool, argument in agent.shell_tools.items()}
+_PATCH_TOOLS = frozenset(tool for agent in AGENTS.values() for tool in agent.patch_tools)
+_USUAL_ARGUMENTS = ("command", "cmd", "command_line", "commandLine", "CommandLine", "argv")
+_PATCHED_FILE = r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.*\S)"
+
+
+def command_of(tool: str, arguments: Any) -> str | Sequence[str] | None:
+    """A shell call's line, or its words."""
+    # Codex's hooks carry a patch in an argument named "command".
+    if tool in _PATCH_TOOLS or not isinstance(arguments, Mapping):
+        return None
+    for name in (_SHELL_TOOLS.get(tool), *_USUAL_ARGUMENTS):
+        value = arguments.get(name)
+        if isinstance(value, str) or (isinstance(value, list | tuple) and all(isinstance(w, str) for w in value)):
+            return value
+    return None
+
+
+def paths_of(tool: str, arguments: Any) -> tuple[str, ...] | None:
+    """The files that a patch adds, changes, moves or deletes, in its own order."""
+    if tool not in _PATCH_TOOLS:
+        return None
+    texts = arguments.values() if isinstance(arguments, Mapping) else [arguments]
+    paths = (path.strip() for text in texts if isinstance(text, str) for path in re.findall(_PATCHED_FILE, text))
+    return tuple(dict.fromkeys(paths)) or None
+
+
+def todo_update(tool: str, arguments: Any, result: Any, todos: Sequence[Item]) -> tuple[Item, ...] | None:
+    """The TODO list after a call that succeeded, or None if the call wrote no list."""
+    if tool in LIST_TOOLS:
+        from statusbar.tracker.todos import parse_todos  # not at the top: the tracker imports this module
+
+        try:
+            return tuple((todo.content, todo.status, "") for todo in parse_todos(arguments))
+        except ValueError:
+            return None
+    if tool not in TODO_TOOLS or not isinstance(arguments, Mapping) or (task := _task_id(result)) is None:
+        return None
+    subject, status = arguments.get("subject"), arguments.get("status")
+    subject = subject.strip().encode("utf-8", "replace").decode() if isinstance(subject, str) else ""
+    if tool == "TaskCreate":
+        return (*(item for item in todos if item[2] != task), (subject, "pending", task))
+    if status == "deleted":
+        return tuple(item for item in todos if item[2] != task)
+    status = status if status in ("pending", "in_progress", "completed") else None
+    return tuple((subject or item[0], status or item[1], task) if item[2] == task else item for item in todos)
+
+
+def _task_id(result: Any) -> str | None:
+    """The task that Claude Code says it wrote. It marks "Task not found" as no failure, so only its words tell."""
+    if isinstance(result, list | tuple) and result and isinstance(result[0], Mapping):
+        result = result[0].get("text")
+    if isinstance(result, Mapping):  # as PostToolUse has it
+        task = result.get("task")
+        found = task.get("id") if isinstance(task, Mapping) else result.get("success") and result.get("taskId")
+        return str(found) if found else None
+    written = re.match(r"Task #(\w+) created|Updated task #(\w+)", result) if isinstance(result, str) else None
+    return written[1] or written[2] if written else None

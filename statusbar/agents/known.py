@@ -1,0 +1,77 @@
+"""One table for each coding agent. docs/coding-agents.md gives the versions that were run."""
+
+from statusbar.agents.table import Agent
+
+CLAUDE_CODE = Agent(
+    name="claude-code",
+    title="Claude Code",
+    user_agent="claude-cli/",
+    shell_tools={"Bash": "command", "PowerShell": "command"},
+    list_tools=("TodoWrite",),
+    task_tools=("TaskCreate", "TaskUpdate"),
+    failure=r"\A(?:Exit code -?[1-9]|<tool_use_error>)",
+    noise=r"\A<tool_use_error>|</tool_use_error>\Z|<usage>[\w\s:]{0,200}</usage>\Z",
+    reminders=("<system-reminder>", "<task-notification>", "Stop hook feedback:"),
+    conversation_headers=("x-claude-code-session-id",),
+    subagent_header="x-claude-code-agent-id",
+)
+
+_CODEX_EXIT = r"\A(?:(?:Chunk ID|Wall time): .*\n){0,2}(?:Process exited with code|Exit code:) "
+CODEX = Agent(
+    name="codex",
+    title="Codex",
+    user_agent="codex",
+    shell_tools={"exec_command": "cmd", "shell": "command", "shell_command": "command", "Bash": "command"},
+    list_tools=("update_plan",),
+    patch_tools=("apply_patch",),
+    script_tools=("exec",),
+    failure=rf"{_CODEX_EXIT}-?[1-9]|\A(?:Script failed\n|apply_patch verification failed|unsupported call: )",
+    success=rf"{_CODEX_EXIT}0\n",
+    noise=r"(?m)^(?:Chunk ID: \w+|Wall time:? [\d.]+ seconds|Original token count: \d+)\n"
+    r'|"(?:chunk_id|wall_time_seconds|original_token_count)":[\w."-]{1,40},',
+    reminders=("<environment_context>", "<turn_aborted>", "<subagent_notification>"),
+    conversation_headers=("session-id",),
+    subagent_header="thread-id",
+)
+
+_UNTRUSTED = r"\A<untrusted_context>\n|\n</untrusted_context>\Z"
+_PROCESS_IDS = r"(?:\nBackground PIDs: [\w(), ]{1,200})?\nProcess Group PGID: [\w()]+(?=(?:\n</untrusted_context>)?\Z)"
+GEMINI = Agent(
+    name="gemini",
+    title="Gemini CLI",
+    user_agent="GeminiCLI",
+    shell_tools={"run_shell_command": "command"},
+    list_tools=("write_todos",),
+    failure=rf"\n(?:Exit Code: -?[1-9]\d*|Signal: \w+){_PROCESS_IDS}",
+    success=_PROCESS_IDS,
+    noise=rf"\A(?:<untrusted_context>\n)?Output: |{_UNTRUSTED}|{_PROCESS_IDS}",
+    reminders=("<session_context>",),
+)
+
+OPENCODE = Agent(
+    name="opencode",
+    title="opencode",
+    user_agent="opencode/",
+    shell_tools={"bash": "command"},
+    list_tools=("todowrite",),
+    patch_tools=("apply_patch",),
+    # A command's result has no exit code, and another tool's error is bare text.
+    noise=r'(?<=\A<task) id="\w+"',
+    reminders=("<system-reminder>", "Continue if you have next steps"),
+    conversation_headers=("x-parent-session-id", "x-session-id"),
+    subagent_header="x-session-id",
+)
+
+QWEN_CODE = Agent(
+    name="qwen-code",
+    title="Qwen Code",
+    user_agent="QwenCode/",
+    shell_tools={"run_shell_command": "command"},
+    list_tools=("todo_write",),
+    failure=rf"\n(?:Exit Code: -?[1-9]\d*\nSignal: \(none\)|Signal: [1-9S]\w*){_PROCESS_IDS}",
+    success=rf"\nExit Code: 0\nSignal: (?:0|\(none\)){_PROCESS_IDS}",
+    noise=rf"\A(?:Command: (?s:.*?)\n)?Directory: .*\nOutput: |\n(?:Error|Signal): \(none\)|{_PROCESS_IDS}",
+    reminders=("<system-reminder>",),
+)
+
+AGENTS = {agent.name: agent for agent in (CLAUDE_CODE, CODEX, GEMINI, OPENCODE, QWEN_CODE)}
