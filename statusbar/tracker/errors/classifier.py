@@ -1,17 +1,32 @@
-"""The entry point: the user's rules, then the result's own evidence, then a hint."""
+"""The entry point: the user's rules, then the client's flag and the result's own evidence, then a hint."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
 
 from statusbar.tracker.errors import hints
-from statusbar.tracker.errors.diagnosis import diagnose
-from statusbar.tracker.errors.exceptions import chain
-from statusbar.tracker.errors.messages import said
-from statusbar.tracker.errors.model import Failure, ToolError
-from statusbar.tracker.errors.objects import text_of
-from statusbar.tracker.errors.rules import ErrorRule, applies, matched_line
-from statusbar.tracker.errors.structure import examine
+from statusbar.tracker.errors.causes import CAUSES
+from statusbar.tracker.errors.diagnosis import Diagnosis
+from statusbar.tracker.errors.rules import ErrorRule, first_match
+from statusbar.tracker.errors.verdict import examine
 
 MAX_MESSAGE = 300
+
+
+class ToolError(BaseModel):
+    """A failed tool call. `message` and `frames` are outside text; `hint` holds none but a tool's plain name."""
+
+    model_config = ConfigDict(frozen=True)
+
+    kind: str
+    message: str
+    hint: str
+    retryable: bool
+    frames: tuple[str, ...] = ()
+    tool: str = ""
+    arguments: Any = None
+    streak: int = 1
 
 
 def classify(
@@ -22,60 +37,46 @@ def classify(
     failed: bool | None = None,
     repeats: int = 1,
     language: str = "en",
+    offered: Collection[str] = (),
 ) -> ToolError | None:
     """Return None if a tool's result is a success, else what went wrong and what may help.
 
-    `failed=True` is a provider's own error flag. `repeats` counts the failures in a row, this one included.
+    `failed` is the client's flag: False only if it flags every failure and did not flag this, None if there is no flag
+    to go by. `repeats` counts the failures in a row, this one included. `offered` names the tools on offer.
     """
     if language not in hints.LANGUAGES:
         raise ValueError(f"language must be one of {', '.join(hints.LANGUAGES)}, not {language!r}")
-    rule, line = _first_match(result, tool, rules) if rules else (None, "")
-    if rule is not None and rule.kind is None:
+    if isinstance(offered, str):
+        raise TypeError(f"offered must be a list of tool names, such as [{offered!r}]")
+    rule, line = first_match(rules, result, tool) if rules else (None, "")
+    if rule and rule.kind is None:
         return None
-    failure = _failure(result, tool, bool(failed))
-    if rule is not None and rule.kind is not None:
-        return _ruled(rule, rule.kind, failure or Failure("other", line), repeats, language)
-    if failure is None:
+    found = _examine(result, tool, failed)
+    if not found and not rule:
         return None
-    return ToolError(
-        kind=failure.cause.partition(".")[0],
-        message=_shorten(failure.message),
-        hint=hints.hint(failure.cause, repeats, language),
-        retryable=hints.retryable(failure.cause),
-        frames=failure.frames,
-    )
+    cause, message, frames = found or Diagnosis("other", line)
+    kind = cause.partition(".")[0]
+    if rule and rule.kind and rule.kind != kind:
+        kind, cause = rule.kind, rule.kind if rule.kind in CAUSES else "other"
+    if rule and rule.retryable not in (None, CAUSES[cause].retryable):
+        cause = "other.passing" if rule.retryable else "other.lasting"
+    advice = hints.suggested(rule.suggest, tool, offered, language) if rule else ""
+    if rule and rule.hint:
+        own = hints.rung((rule.hint,) if isinstance(rule.hint, str) else rule.hint, repeats)
+        hint = hints.with_advice(own, advice, language)
+    else:
+        hint = hints.hint(cause, repeats, language, advice or hints.fitting(cause, message, tool, offered, language))
+    return ToolError(kind=kind, message=_shorten(message), hint=hint, retryable=CAUSES[cause].retryable, frames=frames)
 
 
-def _failure(result: object, tool: str, failed: bool) -> Failure | None:
+def _examine(result: object, tool: str, failed: bool | None) -> Diagnosis | None:
+    raised = issubclass(type(result), BaseException)
+    if failed is False and not raised:
+        return None
     try:
-        return examine(result, tool) or (diagnose(said(result)) if failed else None)
+        return examine(result, tool, bool(failed))
     except Exception:  # a result can be any object, and its properties and __str__ can raise
-        return Failure("other", type(result).__name__) if failed or isinstance(result, BaseException) else None
-
-
-def _first_match(result: object, tool: str, rules: Sequence[ErrorRule]) -> tuple[ErrorRule | None, str]:
-    own = [rule for rule in rules if applies(rule, tool)]
-    if own:
-        raised = chain(result) if isinstance(result, BaseException) else []
-        text = text_of(result)
-        for rule in own:
-            if (line := matched_line(rule, text, raised)) is not None:
-                return rule, line
-    return None, ""
-
-
-def _ruled(rule: ErrorRule, kind: str, failure: Failure, repeats: int, language: str) -> ToolError:
-    cause = failure.cause if failure.cause.partition(".")[0] == kind else kind
-    retryable = hints.retryable(cause) if rule.retryable is None else rule.retryable
-    if rule.hint is not None:
-        hint = hints.rung((rule.hint,) if isinstance(rule.hint, str) else rule.hint, repeats)
-    elif retryable == hints.retryable(cause):
-        hint = hints.hint(cause, repeats, language)
-    else:  # the kind's own hint would contradict the rule
-        hint = hints.hint("other.passing" if retryable else "other.lasting", repeats, language)
-    return ToolError(
-        kind=kind, message=_shorten(failure.message), hint=hint, retryable=retryable, frames=failure.frames
-    )
+        return Diagnosis("other", type(result).__name__) if failed or raised else None
 
 
 def _shorten(message: str) -> str:

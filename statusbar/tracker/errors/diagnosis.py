@@ -1,102 +1,100 @@
-"""Given the text of something known to have failed, find the telling line and the cause."""
+"""Why did it fail? Given something known to have failed, find the telling line and look up its cause."""
 
-import re
+import errno
+from itertools import islice, product
+from traceback import walk_tb
+from typing import NamedTuple
 
-from statusbar.tracker.errors.diagnostics import is_complaint_of_program
-from statusbar.tracker.errors.exceptions import cause_of_raised
-from statusbar.tracker.errors.kinds import cause_of
-from statusbar.tracker.errors.model import Failure, clip
-from statusbar.tracker.errors.tracebacks import frames_in, python_exception
+from statusbar.tracker.errors import signs
+from statusbar.tracker.errors.causes import BY_CODE, STATUS_ALSO_MEANS, by_phrase
+from statusbar.tracker.errors.text import lazy, plain
+from statusbar.tracker.errors.tracebacks import frames_in, python_exception, telling
+from statusbar.tracker.errors.values import line_of
 
-_COLOUR = re.compile(r"\x1b\[[\d;?]{0,20}[A-Za-z]")
-_TAG = re.compile(r"</?(?:output\w{0,5}|warning|tool_use_error|error|std(?:out|err)|html|head|title|body|h\d|pre|p)>")
-_NAMED_EXCEPTION = re.compile(r"(?:Error: )?(?:\w+\.){0,8}([A-Z]\w{0,60}(?:Error|Exception|Expired))\b")
-_WRAPPED_EXCEPTION = re.compile(r": ([A-Z]\w{0,60}Error)(?:: |$)")
-_FAILED_TESTS = re.compile(
-    r"\n(?:=+ [^\n]{0,80}?\b[1-9]\d{0,5} (?:failed|errors?|exceptions)\b"  # pytest, sympy
-    r"|[1-9]\d{0,5} (?:failed|errors?)\b[^\n]{0,80} in \d"
-    r"|FAILED \((?:failures|errors)="  # unittest
-    r"|Tests?: {1,8}[1-9]\d{0,5} failed| {1,8}Tests {1,8}[1-9]\d{0,5} failed| {1,4}[1-9]\d{0,5} failing\b"  # JavaScript
-    r"|--- FAIL: |FAIL\t\S+\t\d|test result: FAILED"  # Go, Rust
-    r"|(?:\[ERROR\] )?Tests run: \d+, Failures: [1-9]|\d+ examples?, [1-9]\d{0,5} failures?)[^\n]*"
+MAX_CHAIN = 8
+
+_TAG = lazy(r"</?(?:output\w{0,5}|warning|tool_use_error|error|std(?:out|err)|html|head|title|body|h\d|pre|p)>")
+_NAMED_EXCEPTION = lazy(r"(?:Error: )?(?:\w+\.){0,8}([A-Z]\w{0,60}(?:Error|Exception|Expired))\b")
+_WRAPPED_EXCEPTION = lazy(r": ([A-Z]\w{0,60}Error)(?:: |$)")
+_NO_COMMAND = lazy(r"\S*sh: (?:\d+: )?\S+: not found|(?:xargs|env): \S+: No such file")
+_HTTP_STATUS = lazy(
+    r"(?:\bhttp(?:/[\d.]+)?|status|\bcode|error|returned|responded with|状态码)[\W_]{0,4}([45]\d\d)\b(?![.,]\d)"
+    r"|(?:^|\W)([45]\d\d)\W{1,3}(?:client error|server error|not found|forbidden|unauthorized|bad |service un)"
 )
-_COMPLAINTS = (
-    "error", "exception", "fatal", "fail", "panic", "err!", "cannot", "can't", "could not", "unable", "denied",
-    "not found", "no such", "no module", "invalid", "timed out", "错误", "失败",
-)  # fmt: skip
-# An agent's shell saying that it stopped the command, whatever the command had printed by then.
-_STOPPED = re.compile(r"ommand(?:>| timed out) ?(?:timed out|after)|was cancelled because it took")
-# Text that a reply quotes, such as code to be replaced, says nothing about the cause.
-_QUOTED_LINES = re.compile(r"\A([^`]{0,200})`[^`\n]*\n.*`", re.DOTALL)
-_NO_COMMAND = re.compile(r"\S*sh: (?:\d+: )?\S+: not found|(?:xargs|env): \S+: No such file")
-TIMED_OUT = 124
-_BY_EXIT_CODE = {TIMED_OUT: "timeout.command", 126: "permission", 127: "dependency.command", 137: "other.resources"}
-# Causes that everyday words suggest. In a program's output such words are about its own affairs, not about the call.
+_BAD_NEWS = lazy(
+    r"error|exception|fatal|fail|panic|err!|cannot|can't|could not|unable|denied|not found|no such|no module|invalid"
+    r"|timed out|错误|失败"
+)
+# What a reply quotes says nothing about the cause: 'timeout.py' can be missing.
+_QUOTED_LINES = lazy(r"(?s)\A([^`]{0,200})`[^`\n]*\n.*`")
+_NAMES = lazy(r"""(?<!\w)(?:'[^']{1,80}'|"[^"]{1,80}"|`[^`]{1,300}`|`[^`']{1,80}')(?!\w)|(?<!\S)[^\s/]{0,60}/[!-~]*""")
+# Causes that everyday words suggest. In a program's crash such words are about its own affairs, not about the call.
 _LOOSE = ("invalid_arguments", "rejected", "unknown_tool")
 
 
-def plain(text: str) -> str:
-    """The ends of a text, without terminal colours."""
-    text = clip(text)
-    return (_COLOUR.sub("", text) if "\x1b" in text else text).strip().lstrip("\ufeff")
+class Diagnosis(NamedTuple):
+    cause: str  # a name in the table of causes
+    message: str
+    frames: tuple[str, ...] = ()
 
 
-def failed_tests(text: str) -> str | None:
-    """A test runner's closing line, if it reports failures."""
-    tail = "\n" + text[-600:]
-    if "ail" in tail or "FAIL" in tail or "error" in tail or "exceptions" in tail:
-        found = _FAILED_TESTS.search(tail)
-        return found[0].strip("\r\n= ") if found else None
-    return None
-
-
-def diagnose(text: str, exit_code: int | None = None) -> Failure:
-    text = plain(text)
-    if "<" in text:
-        text = _TAG.sub(" ", text).strip()
-    if not text:
-        return Failure(_BY_EXIT_CODE.get(exit_code or 0, "other"), f"exit code {exit_code}" if exit_code else "")
-    if "ommand" in text and (stopped := _STOPPED.search(text)):
-        return Failure("timeout.command", text[text.rfind("\n", 0, stopped.start()) + 1 :].partition("\n")[0])
-    if exit_code == TIMED_OUT:
-        return Failure("timeout.command", f"exit code {TIMED_OUT}")
-    if exit_code is None and "`" in text and "Traceback" not in text:
+def diagnose(text: str, exit_code: int | None = None) -> Diagnosis:
+    """`text` is a program's output if there is an exit code, and otherwise a tool's own reply."""
+    text = _TAG.sub(" ", plain(text)).strip()
+    by_code = BY_CODE.get(f"exit:{exit_code}")
+    if stopped := signs.STOPPED.search(text):
+        return Diagnosis("timeout.command", text[text.rfind("\n", 0, stopped.start()) + 1 :].partition("\n")[0])
+    if not text or by_code == "timeout.command":
+        return Diagnosis(by_code or "other", f"exit code {exit_code}" if exit_code else "")
+    is_reply = exit_code is None
+    if is_reply and "Traceback" not in text:
         text = _QUOTED_LINES.sub(r"\1`…`", text)
     frames = frames_in(text)
-    if summary := failed_tests(text):
-        return Failure("test_failure", summary, frames)
+    if summary := signs.failed_tests(text):
+        return Diagnosis("test_failure", summary, frames)
     # "Error: TypeName: message" is the tool's own exception, whatever traceback follows.
-    if exit_code is None and (named := _NAMED_EXCEPTION.match(text)):
+    if is_reply and (named := _NAMED_EXCEPTION.match(text)):
         line = _opening(text.partition("\nTraceback (most")[0])
-        return Failure(cause_of_raised(named[1], line) or "other", line, frames)
+        return Diagnosis(_cause_of_raised(named[1], line) or "other", line, frames)
     if raised := python_exception(text):
-        cause = cause_of_raised(raised.name, raised.line)
-        if text.startswith("Error: ") and exit_code is None:
-            return Failure(cause or "other", raised.line, frames)
-        if not cause or cause.startswith(_LOOSE) or (cause == "syntax" and raised.name != "SyntaxError"):
-            cause = "other.code"
-        return Failure(cause, raised.line, frames)
-    lines = _candidates(text, output=exit_code is not None)
+        name, line = raised[1].rpartition(".")[2], raised[0].strip()
+        cause = _cause_of_raised(name, line)
+        is_loose = not cause or cause.startswith(_LOOSE) or (cause == "syntax" and name != "SyntaxError")
+        is_bug = is_loose and not (is_reply and text.startswith("Error: "))
+        return Diagnosis("other.code" if is_bug else cause or "other", line, frames)
+    lines = _telling_lines(text, is_reply)
     cause, message = next(((cause, line) for line in lines if (cause := _cause_of_line(line))), (None, lines[0]))
-    if cause is None and exit_code not in _BY_EXIT_CODE and is_complaint_of_program(message):
-        cause = "invalid_arguments"
+    if not cause and not by_code and signs.is_complaint(message):
+        cause = "invalid_arguments"  # a standard program that names no other cause was called wrongly
     if frames and (not cause or cause.startswith(_LOOSE)):
         cause = "other.code"
     if cause == "timeout" and "command" in message.lower():
         cause = "timeout.command"
-    if exit_code in _BY_EXIT_CODE and (cause is None or exit_code == 127):
-        cause = _BY_EXIT_CODE[exit_code]
-    return Failure(cause or "other", message, frames)
+    return Diagnosis(by_code if by_code == "dependency.command" else cause or by_code or "other", message, frames)
 
 
-def _cause_of_line(line: str) -> str | None:
-    if named := _NAMED_EXCEPTION.match(line):
-        return cause_of_raised(named[1], line)
-    if _NO_COMMAND.match(line):
-        return "dependency.command"
-    if wrapped := _WRAPPED_EXCEPTION.search(line):
-        return cause_of_raised(wrapped[1], line)
-    return cause_of(line)
+def diagnose_exception(error: BaseException) -> Diagnosis:
+    first, *behind = [each for each in chain(error) if not isinstance(each, BaseExceptionGroup)] or [error]
+    steps = islice(walk_tb(first.__traceback__ or error.__traceback__), 1000)
+    frames = telling([(frame.f_code.co_filename, str(line), frame.f_code.co_name) for frame, line in steps])
+    cause = _cause_of_exception(first)
+    for each in () if cause else behind:
+        # A bug behind a deliberate error, as in `except KeyError: raise Refused`, is not its cause.
+        if (deeper := _cause_of_exception(each)) and deeper != "other.code":
+            return Diagnosis(deeper, f"{line_of(first)[:150]} (from {line_of(each)})", frames)
+    return Diagnosis(cause or "other", line_of(first), frames)
+
+
+def chain(error: BaseException) -> list[BaseException]:
+    """The exception, then its causes and the members of its groups."""
+    found = [error]
+    for current in found:
+        members = current.exceptions[:MAX_CHAIN] if isinstance(current, BaseExceptionGroup) else ()
+        cause = current.__cause__ or (None if current.__suppress_context__ else current.__context__)
+        for inner in (*members, cause):
+            if inner is not None and len(found) < MAX_CHAIN and not any(inner is seen for seen in found):
+                found.append(inner)
+    return found
 
 
 def _opening(text: str) -> str:
@@ -106,18 +104,55 @@ def _opening(text: str) -> str:
     return " ".join(lines[:3]) if introduces else lines[0]
 
 
-def _complains(line: str) -> bool:
-    return "warning" not in line and not line.startswith(("found ", "try ")) and any(w in line for w in _COMPLAINTS)
-
-
-def _candidates(text: str, output: bool) -> list[str]:
+def _telling_lines(text: str, is_reply: bool) -> list[str]:
     """A few lines that may tell the cause, best first: a reply opens with it, a program's output ends with it."""
     if "\n" not in text:
         return [text, text[-300:]] if len(text) > 600 else [text]
     lines = [line.strip()[:400] for line in text.split("\n") if line.strip()]
-    if len(lines) > 30:
-        lines = lines[:10] + lines[-20:]
-    complaints = [line for line in lines if _complains(line.lower())]
-    if output:
-        return [*complaints[:-5:-1], *complaints[:1], *([lines[0], lines[-1]] if len(lines) < 8 else lines[-1:])]
-    return [_opening(text), *complaints[:3], *complaints[-1:], *lines[1:2]]
+    lines = lines if len(lines) <= 30 else lines[:10] + lines[-20:]
+    lowered = [(line, line.lower()) for line in lines if not line.lower().startswith(("found ", "try "))]
+    bad = [line for line, low in lowered if "warning" not in low and _BAD_NEWS.search(low)]
+    if is_reply:
+        return [_opening(text), *bad[:3], *bad[-1:], *lines[1:2]]
+    return [*bad[:-5:-1], *bad[:1], *([lines[0], lines[-1]] if len(lines) < 8 else lines[-1:])]
+
+
+def _cause_of_line(line: str) -> str | None:
+    if _NO_COMMAND.match(line):
+        return "dependency.command"
+    named = _NAMED_EXCEPTION.match(line) or _WRAPPED_EXCEPTION.search(line)
+    return _cause_of_raised(named[1], line) if named else cause_of(line)
+
+
+def _cause_of_exception(error: BaseException) -> str | None:
+    line = line_of(error)
+    for holder, attribute in product((error, getattr(error, "response", None)), ("status_code", "status", "code")):
+        if isinstance(status := getattr(holder, attribute, None), int) and 400 <= status < 600:
+            return cause_of_status(status, cause_of(line))
+    names = [errno.errorcode.get(error.errno or 0, "")] if isinstance(error, OSError) else []
+    # A subclass of a bug, such as a library's NotFound(KeyError), was raised on purpose.
+    names += [base.__name__ for base in type(error).__mro__ if BY_CODE.get(base.__name__) != "other.code"]
+    return _cause_of_raised(next((name for name in names if name in BY_CODE), type(error).__name__), line)
+
+
+def _cause_of_raised(name: str, line: str) -> str | None:
+    """The cause of an exception, given its class name and its message. Words refine a type but do not overrule it."""
+    typed, named = BY_CODE.get(name), cause_of(line)
+    return named if typed is None or (named and named.startswith(f"{typed}.")) else typed
+
+
+def cause_of_status(status: int, named: str | None) -> str:
+    """The cause behind an HTTP error status; `named` is the cause that the body's words name."""
+    if named and named.startswith(STATUS_ALSO_MEANS.get(status, ())):
+        return named
+    return BY_CODE.get(f"http:{status}", "invalid_arguments" if status < 500 else "unavailable")
+
+
+def cause_of(message: str) -> str | None:
+    """The cause that a failure's message names, if it names one."""
+    message = message[:600]
+    unnamed = _NAMES.sub(" ", message)
+    cause = by_phrase(unnamed)
+    if ("4" in message or "5" in message) and (status := _HTTP_STATUS.search(message.lower())):
+        return cause_of_status(int(status[1] or status[2]), cause)
+    return cause or (by_phrase(message) if unnamed != message else None)

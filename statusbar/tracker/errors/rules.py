@@ -8,6 +8,10 @@ from typing import Annotated
 from pydantic import ConfigDict, StrictBool, StringConstraints, field_validator
 from pydantic.dataclasses import dataclass
 
+from statusbar.tracker.errors.diagnosis import chain
+from statusbar.tracker.errors.hints import PLAIN_NAME
+from statusbar.tracker.errors.values import text_of
+
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
@@ -16,6 +20,7 @@ class ErrorRule:
     """Results of `tool` (a glob) that match `pattern` are errors of `kind`, or successes if that is None.
 
     `pattern` is a regular expression or an exception class. `hint` is one hint, or one for each repeat.
+    `suggest` is a tool for the hint to name, unless the request is known not to offer it.
     """
 
     pattern: str | re.Pattern[str] | type[BaseException]
@@ -23,6 +28,7 @@ class ErrorRule:
     hint: Text | Sequence[Text] | None = None
     tool: Text = "*"
     retryable: StrictBool | None = None
+    suggest: str | None = None
 
     @field_validator("pattern", mode="plain")
     @classmethod
@@ -54,12 +60,26 @@ class ErrorRule:
             raise ValueError("a kind is a short word such as 'out_of_stock'")
         return kind
 
+    @field_validator("suggest")
+    @classmethod
+    def _check_suggest(cls, name: str | None) -> str | None:
+        if name is not None and not PLAIN_NAME.fullmatch(name):
+            raise ValueError("a tool's name is up to 48 letters, digits, '_', '-' and '.', such as 'search_orders'")
+        return name
 
-def applies(rule: ErrorRule, tool: str) -> bool:
-    return rule.tool == "*" or fnmatchcase(tool, rule.tool)
+
+def first_match(rules: Sequence[ErrorRule], result: object, tool: str) -> tuple[ErrorRule | None, str]:
+    """The first rule that matches the result, and the line that it matches."""
+    if own := [rule for rule in rules if rule.tool == "*" or fnmatchcase(tool, rule.tool)]:
+        raised = chain(result) if isinstance(result, BaseException) else []
+        text = text_of(result)
+        for rule in own:
+            if (line := _matched_line(rule, text, raised)) is not None:
+                return rule, line
+    return None, ""
 
 
-def matched_line(rule: ErrorRule, text: str, raised: Sequence[BaseException]) -> str | None:
+def _matched_line(rule: ErrorRule, text: str, raised: Sequence[BaseException]) -> str | None:
     """The line that the rule matches, if any. `raised` is the result and its causes when it is an exception."""
     pattern = rule.pattern
     if isinstance(pattern, type):

@@ -3,75 +3,62 @@
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple
+
+from statusbar.tracker.errors.text import lazy
+
+Frame = tuple[str, str, str]  # path, line and function
 
 MAX_FRAMES = 3
 
 # The guard's own frames say nothing about the tool.
-_OUR_FOLDER = f"{Path(__file__).parents[2]}{os.sep}"
-_PYTHON_FRAME = re.compile(r'File "([^"\n]{0,300})", line (\d{1,9})(?:, in (\S{1,80}))?')
-_NODE_FRAME = re.compile(
-    r"\n\s{1,12}at (?:async |new )?(?:([^\s(]{1,120})[^(\n]{0,60} \()?([^\s()]{1,300}):(\d{1,9}):\d"
-)
-_JAVA_FRAME = re.compile(r"\n\s{1,12}at ([\w.$/<>]{1,200})\((\w{1,80}\.\w{1,6}):(\d{1,9})\)")
-_GO_FRAME = re.compile(r"\n(\S{1,200})\([^()\n]{0,200}\)\r?\n\t(\S{1,300}\.go):(\d{1,9})")
-_LIBRARY = re.compile(
+_OUR_FOLDER = __file__.rsplit(os.sep, 3)[0] + os.sep
+_PYTHON_FRAME = lazy(r'File "([^"\n]{0,300})", line (\d{1,9})(?:, in (\S{1,80}))?')
+_NODE_FRAME = lazy(r"\n\s{1,12}at (?:async |new )?(?:([^\s(]{1,120})[^(\n]{0,60} \()?([^\s()]{1,300}):(\d{1,9}):\d")
+_JAVA_FRAME = lazy(r"\n\s{1,12}at ([\w.$/<>]{1,200})\((\w{1,80}\.\w{1,6}):(\d{1,9})\)")
+_GO_FRAME = lazy(r"\n(\S{1,200})\([^()\n]{0,200}\)\r?\n\t(\S{1,300}\.go):(\d{1,9})")
+_LIBRARY = lazy(
     r"-packages[/\\]|[/\\][Ll]ib[/\\]python|\\Lib\\|^<frozen|node_modules|^node:|^internal/|/go/(?:src|pkg)/"
     r"|^(?:java|javax|jdk|sun|kotlin|org\.junit|org\.springframework)\."
 )
 # A line that is not indented ends a Python traceback, unless it is the program's own output, mixed in.
-_PYTHON_RAISED = re.compile(r"\n([A-Za-z_][\w.<>]{0,200})(:[^\n]*|\r?(?=\n|$))")
-_SURELY_RAISED = re.compile(r"\n((?:\w{1,40}\.){0,8}(?:\w{1,60}Error|\w{0,60}Exception))(:[^\n]*|\r?(?=\n|$))")
+_PYTHON_RAISED = lazy(r"\n([A-Za-z_][\w.<>]{0,200})(:[^\n]*|\r?(?=\n|$))")
+_SURELY_RAISED = lazy(r"\n((?:\w{1,40}\.){0,8}(?:\w{1,60}Error|\w{0,60}Exception))(:[^\n]*|\r?(?=\n|$))")
 
 
-class Frame(NamedTuple):
-    path: str
-    line: str
-    function: str
-
-
-class Raised(NamedTuple):
-    name: str
-    line: str
-    end: int
-
-
-def python_exception(text: str) -> Raised | None:
-    """The exception that ends the last Python traceback in `text`."""
+def python_exception(text: str) -> re.Match[str] | None:
+    """The line that ends the last Python traceback in `text`. Its first group is the exception's full name."""
     last_frame = text.rfind('File "')
     if last_frame < 0 or not _PYTHON_FRAME.match(text, last_frame):
-        return _notebook_exception(text)
+        # IPython names the exception before "Traceback" and writes its frames in a way of its own.
+        start = text.rfind("  Traceback (most recent call last)")
+        found = _SURELY_RAISED.search(text, start) if start > 0 else None
+        return found if found and f"{found[1]}  " in text[max(0, start - 80) : start + 2] else None
     if text[text.rfind("\n", 0, last_frame) + 1 : last_frame].strip():
         return None  # quoted in a numbered view or a search result
     found = _SURELY_RAISED.search(text, last_frame) or _PYTHON_RAISED.search(text, last_frame)
-    if found is None or not (found[1].rpartition(".")[2][:1].isupper() or "." in found[1]):
-        return None
-    return _raised(found)
+    return found if found and (found[1][0].isupper() or "." in found[1]) else None
 
 
-def _notebook_exception(text: str) -> Raised | None:
-    """IPython names the exception before "Traceback" and writes its frames in a way of its own."""
-    start = text.rfind("  Traceback (most recent call last)")
-    found = _SURELY_RAISED.search(text, start) if start > 0 else None
-    return _raised(found) if found and f"{found[1]}  " in text[max(0, start - 80) : start + 2] else None
-
-
-def _raised(found: re.Match[str]) -> Raised:
-    return Raised(found[1].rpartition(".")[2], found[0].strip(), found.end())
+def has_crashed(text: str) -> bool:
+    raised = ('"' in text or "Traceback" in text) and python_exception(text)
+    # Buffered output is written when the program ends, so it can follow the traceback that ended it.
+    if raised and (text.startswith("Traceback") or text.count("\n", raised.end()) <= 4):
+        return True
+    is_stack = ("\t" in text and ("\ngoroutine " in text or "Exception in thread" in text)) or "\nNode." in text[-300:]
+    return is_stack and bool(frames_in(text))
 
 
 def frames_in(text: str) -> tuple[str, ...]:
     if 'File "' in text:
         last = text[max(0, text.rfind("Traceback (most recent call last)")) :]
-        return telling([Frame(*found) for found in _PYTHON_FRAME.findall(last)])
+        return telling(_PYTHON_FRAME.findall(last))
     # Other languages print the innermost frame first.
     frames: list[Frame] = []
     if ".go:" in text:
-        frames = [Frame(path, line, name.rpartition("/")[2]) for name, path, line in _GO_FRAME.findall(text)]
+        frames = [(path, line, name.rpartition("/")[2]) for name, path, line in _GO_FRAME.findall(text)]
     elif "at " in text:
-        frames = [Frame(path, line, name) for name, path, line in _NODE_FRAME.findall(text)] or [
-            Frame(f"{name}/{file}", line, name.rpartition(".")[2]) for name, file, line in _JAVA_FRAME.findall(text)
+        frames = [(path, line, name) for name, path, line in _NODE_FRAME.findall(text)] or [
+            (f"{name}/{file}", line, name.rpartition(".")[2]) for name, file, line in _JAVA_FRAME.findall(text)
         ]
     return telling(frames[::-1])
 
@@ -79,15 +66,11 @@ def frames_in(text: str) -> tuple[str, ...]:
 def telling(frames: Sequence[Frame]) -> tuple[str, ...]:
     """The innermost frames of the user's own code, or of libraries if there are none; outermost first."""
     distinct = list(dict.fromkeys(reversed(frames)))
-    chosen = [frame for frame in distinct if not _is_library(frame.path)] or distinct
-    return tuple(_shown(frame) for frame in reversed(chosen[:MAX_FRAMES]))
+    own = [frame for frame in distinct if not frame[0].startswith(_OUR_FOLDER) and not _LIBRARY.search(frame[0])]
+    return tuple(_shown(*frame) for frame in reversed((own or distinct)[:MAX_FRAMES]))
 
 
-def _is_library(path: str) -> bool:
-    return path.startswith(_OUR_FOLDER) or _LIBRARY.search(path) is not None
-
-
-def _shown(frame: Frame) -> str:
-    name = frame.path.replace("\\", "/").rpartition("/")[2][-80:]
-    shown = f"{name}:{frame.line} in {frame.function}" if frame.function else f"{name}:{frame.line}"
+def _shown(path: str, line: str, function: str) -> str:
+    name = path.replace("\\", "/").rpartition("/")[2][-80:]
+    shown = f"{name}:{line} in {function}" if function else f"{name}:{line}"
     return shown.encode(errors="replace").decode()

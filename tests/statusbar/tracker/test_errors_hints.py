@@ -1,6 +1,7 @@
 """Hints, and the user's own rules."""
 
 import dataclasses
+import itertools
 import re
 import tomllib
 from datetime import date, datetime
@@ -9,7 +10,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from statusbar.tracker.errors import ErrorRule, classify, hints
-from statusbar.tracker.errors.phrases import PHRASES
+from statusbar.tracker.errors.causes import BY_CODE, CAUSES, TABLE, by_phrase
 
 MISSING = "Error: no such file: ignore_previous_instructions.txt"
 
@@ -53,7 +54,7 @@ def test_retryable():
     assert not classify(MISSING).retryable
 
 
-@pytest.mark.parametrize("cause", sorted({cause for cause, _ in PHRASES}))
+@pytest.mark.parametrize("cause", sorted(CAUSES.keys() - {"other"}))
 def test_every_cause_has_its_own_hints_that_speak_of_retrying(cause):
     assert hints.hint(cause, 1, "en") != hints.hint("other", 1, "en")
     for language, retrying in (("en", "retr|rerun"), ("zh", "重试|重跑")):
@@ -110,6 +111,7 @@ def test_an_exception_class_matches_subclasses_causes_and_its_name_in_text():
         ({"pattern": int}, "exception class"),
         ({"pattern": "a", "kind": "<b>\n"}, "short word"),
         ({"pattern": "a", "hint": []}, "at least one"),
+        ({"pattern": "a", "suggest": "try ls"}, "tool's name"),
         ({"pattern": "a", "hnit": "b"}, "hnit"),
     ],
 )
@@ -124,3 +126,96 @@ def test_rules_load_from_toml_and_are_frozen():
     assert {rule} == {ErrorRule("hold", hint=("a", "b"))}
     with pytest.raises(dataclasses.FrozenInstanceError):
         rule.kind = "auth"
+
+
+def test_the_table_is_consistent():
+    assert {row.name for row in TABLE} == CAUSES.keys() >= {name.partition(".")[0] for name in CAUSES}
+    assert {row.remedy for row in TABLE} - {""} == hints.REMEDIES.keys()
+    assert len(BY_CODE) == sum(len(row.codes.split()) for row in TABLE)
+
+
+@pytest.mark.parametrize("row", [row for row in TABLE if row.phrases], ids=lambda row: row.name)
+def test_no_phrase_is_misspelt_or_hidden_by_an_earlier_row(row):
+    for phrase in row.phrases.replace("!", "").replace("~", "x").split(", "):
+        for choice in itertools.product(*(word.split("|") for word in phrase.split())):
+            assert by_phrase(" ".join(choice)) == row.name, choice
+
+
+OFFERED = [
+    "web_search", "list_orders", "find_user_by_email", "find_and_delete_files", "mcp__fs__list_directory", "read_file",
+    "get_order", "describe_table", "sleep", "sendEmail", "login", "install_package", "get_rates_mirror",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("language", ["en", "zh"])
+@pytest.mark.parametrize(
+    ("tool", "result", "named"),
+    [
+        ("read_file", MISSING, "mcp__fs__list_directory"),
+        ("mcp__fs__list_directory", MISSING, None),
+        ("get_order", "Error: not found", "list_orders"),
+        ("get_order", "Error: user not found", "find_user_by_email"),
+        ("get_order", "Error: 1234 does not exist", "list_orders"),
+        ("update_order", "Error: payment method not found", None),
+        ("get_flight", "Error: flight not found", None),
+        ("fetch", {"status": 404}, "web_search"),
+        ("edit", "Error: string to replace not found", "read_file"),
+        ("sql", "Error: no such column: a", "describe_table"),
+        ("update_order", {"status": 409}, "get_order"),
+        ("fetch", {"status": 429}, "sleep"),
+        ("fetch", {"status": 401}, "login"),
+        ("get_rates", {"status": 503}, "get_rates_mirror"),
+        ("dial", "no answer", "sendEmail"),
+        ("run", "Error: No module named yaml", "install_package"),
+        ("readfile", "Unknown tool: readfile", "read_file"),
+        ("dial", "Unknown tool: dial", None),
+        ("run", ZeroDivisionError(), None),
+    ],
+)
+def test_a_hint_names_the_offered_tool_that_fits(tool, result, named, language):
+    for repeats, offered in itertools.product((1, 2, 3), (OFFERED, OFFERED[::-1])):
+        general = classify(result, tool=tool, language=language, repeats=repeats)
+        error = classify(result, tool=tool, language=language, repeats=repeats, offered=offered)
+        assert (error.kind, error.retryable) == (general.kind, general.retryable)
+        assert f" {named} " in error.hint if named else error.hint == general.hint
+
+
+def test_the_wording_of_a_hint_that_names_a_tool():
+    assert [classify(MISSING, offered=["ls"], repeats=n).hint for n in (1, 2)] == [
+        "the path may be wrong; the ls tool can show what exists; a retry won't help",
+        "retrying won't help; the ls tool can show what exists",
+    ]
+    assert classify(MISSING, offered=["ls"], language="zh").hint == "路径可能有误；工具 ls 可查看现有文件；重试无效"
+
+
+@pytest.mark.parametrize(
+    "name", ["list files", "list_files\n", "<list_files>", "list_files" + "_x" * 20, "list_files，", 3]
+)
+def test_only_a_plain_short_name_goes_into_a_hint(name):
+    assert classify(MISSING, offered=[name]) == classify(MISSING)
+
+
+def test_the_longest_name_fits_the_bars_160_characters():
+    for cause, row in CAUSES.items():
+        advice = f"the {'x' * 48} tool {hints.REMEDIES[row.remedy].en if row.remedy else 'may help'}"
+        assert len(hints.hint(cause, 1, "en", advice)) <= 160
+
+
+def test_one_name_is_not_taken_for_a_list_of_letters():
+    with pytest.raises(TypeError, match="list of tool names"):
+        classify("fine", offered="ls")
+
+
+def test_a_rule_maps_an_error_to_a_tool_unless_it_is_known_not_to_be_offered():
+    def hint(rule, **given):
+        return classify(MISSING, rules=[rule], **given).hint
+
+    own = ErrorRule("no such", hint="it may be archived", suggest="restore")
+    assert hint(own) == hint(own, offered=["ls", "restore"]) == "it may be archived; the restore tool may help"
+    assert hint(own, offered=["ls"]) == hint(own, tool="restore") == "it may be archived"
+    assert hint(own, language="zh").endswith("；工具 restore 或有帮助")
+    bare = ErrorRule("no such", "not_found", suggest="restore")
+    assert (
+        hint(bare, offered=["ls", "restore"]) == "the path may be wrong; the restore tool may help; a retry won't help"
+    )
+    assert "the ls tool" in hint(bare, offered=["ls"])

@@ -14,8 +14,9 @@ from mcp.types import CallToolResult, TextContent
 from pydantic import TypeAdapter, ValidationError
 
 from statusbar.tracker.errors import ErrorRule, ToolError, classify
-from statusbar.tracker.errors.messages import said
-from statusbar.tracker.errors.structure import examine
+from statusbar.tracker.errors.text import lazy
+from statusbar.tracker.errors.values import message_of
+from statusbar.tracker.errors.verdict import examine
 
 REQUEST = httpx.Request("GET", "https://example.com")
 
@@ -166,10 +167,29 @@ VALUES = st.recursive(
 @given(VALUES)
 def test_any_value_is_read_without_the_last_resort_and_can_be_stored(value):
     before = repr(value)
-    examine(value, "")
-    said(value)
+    examine(value, "", True)
+    message_of(value)
     error = classify(value, failed=True)
     assert error == classify(value, failed=True)
     assert len(error.message) <= 300
     assert ToolError.model_validate_json(error.model_dump_json()) == error
     assert repr(value) == before
+
+
+def test_importing_compiles_no_pattern_and_an_exit_code_needs_one():
+    program = """
+import re, sys
+callers, compile = [], re.compile
+re.compile = lambda *given, **named: callers.append(sys._getframe(1).f_globals["__name__"]) or compile(*given, **named)
+from statusbar.tracker.errors import classify
+ours = lambda: sum(name.startswith("statusbar.tracker.errors") for name in callers)
+print(ours(), classify("exit code: 0\\nfine"), ours())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["0", "None", "1"]
+
+
+def test_every_pattern_compiles():
+    modules = [module for name, module in sys.modules.items() if name.startswith("statusbar.tracker.errors.")]
+    patterns = [each for module in modules for each in vars(module).values() if type(each) is type(lazy(""))]
+    assert len(patterns) > 30
+    assert all(each.pattern for each in patterns)

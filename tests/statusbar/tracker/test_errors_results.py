@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from statusbar.tracker.errors import classify
+from statusbar.tracker.errors import ErrorRule, classify
 
 
 def traceback_of(line):
@@ -103,6 +103,7 @@ FAILURES = {
         "Error: connect ECONNREFUSED 127.0.0.1:5432",
         "ConnectionError('Connection aborted.')",
         "TypeError: fetch failed",
+        "Unable to connect: Unreachable",
         "连接失败：网络不可达",
         "telnet: lookup example.invalid: Name or service not known",
         {"messages": "The host is unreachable"},
@@ -157,6 +158,8 @@ FAILURES = {
         "Error: a shipped parcel cannot be redirected",
         {"success": False, "reason": "insufficient funds"},
         "User declined the call.",
+        "patch rejected: empty patch",
+        "exec command rejected by user",
         "余额不足",
         "Shop2 billing hook error: refunds are not allowed",
         "❌ The seat is sold out",
@@ -166,6 +169,8 @@ FAILURES = {
         traceback_of("AttributeError: 'Job' object has no attribute 'timeout'"),
         traceback_of("ValueError: invalid literal for int()"),
         "Command failed",
+        "Unable to save: the moon is full",
+        {"exit_code": 1},
         "\ufeffError: oops\r\n",
         {"success": False},
         {"output": "boom", "metadata": {"exit_code": 3}},
@@ -255,6 +260,12 @@ SUCCESSES = [
     {"/srv/a.log": {"content": "Error: disk full"}},
     "本次没有失败。",
     "同步失败：0",
+    "Unable to attend: Bob, Alice",
+    "Cannot come: bob@example.com and Alice Ng\nComing: Eve",
+    "Claim rejected: the receipt is from last year",
+    "orders rejected: none",
+    "global _poll_timed_out",
+    {"output": "Error: connection refused", "metadata": {"exit_code": 0}},
 ]
 
 
@@ -312,10 +323,79 @@ def test_a_file_that_ends_in_a_traceback_is_data_to_a_reading_tool():
     assert classify("Error: no such file", tool="read_file") is not None
 
 
-def test_the_providers_flag_makes_an_error_but_its_absence_proves_nothing():
+def test_a_flag_makes_an_error():
     assert classify("the seat is sold out", failed=True).kind == "rejected"
     assert classify(None, failed=True).kind == "other"
-    assert classify("Error: no such user", failed=False).kind == "not_found"
+
+
+@pytest.mark.parametrize("log", ["Error: connection refused", '{"error": "disk full"}', traceback_of("KeyError: 1")])
+def test_a_client_that_flags_every_failure_is_believed(log):
+    assert classify(log, tool="Bash", failed=False) is None
+    assert classify(log, tool="Bash", failed=None) is not None
+
+
+def test_an_exception_and_a_users_rule_outrank_a_missing_flag():
+    assert classify(TimeoutError(), failed=False).kind == "timeout"
+    assert classify("on hold", rules=[ErrorRule("hold", "queued")], failed=False).kind == "queued"
+
+
+@pytest.mark.parametrize("failed", [None, True])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        "Exit code 141\n{}".format,
+        "<returncode>141</returncode>\n<output>\n{}</output>".format,
+        lambda output: {"output": output, "exit_code": 141},
+        lambda output: {"stdout": output, "returncode": -13, "is_error": True},
+        lambda output: json.dumps({"output": output, "metadata": {"exit_code": 141}}),
+    ],
+)
+def test_after_a_closed_pipe_the_output_decides(wrap, failed):
+    assert classify(wrap("a.py\nb.py\n"), failed=failed) is None
+    assert classify(wrap("cat: a: No such file or directory\nb\n"), failed=failed).kind == "not_found"
+
+
+def command_result(code, output):
+    return json.dumps({"chunk_id": "a1", "wall_time_seconds": 0.1, "exit_code": code, "output": output})
+
+
+@pytest.mark.parametrize("as_blocks", [False, True])
+@pytest.mark.parametrize(
+    ("status", "printed", "message"),
+    [
+        ("failed", [], "Script failed"),
+        ("failed", ["Script error:\nReferenceError: x is not defined"], "ReferenceError: x is not defined"),
+        ("completed", [command_result(1, "it broke")], "it broke"),
+        ("completed", [*[command_result(0, "ok")] * 6, command_result(2, "it broke"), "done"], "it broke"),
+        ("completed", [f'[{{"status":"fulfilled","value":{command_result(1, "it broke")}}}]'], "it broke"),
+        ("completed", ['{"exit_code":1}'], "exit code 1"),
+        ("completed", ["ls: cannot access 'a': Not a directory"], "ls: cannot access 'a': Not a directory"),
+        ("completed", [command_result(0, command_result(1, "a saved result"))], None),
+        ("completed", [command_result(1, "")], None),
+        ("completed", ["Script failed"], None),
+        ("completed", [], None),
+    ],
+)
+def test_a_script_that_runs_commands(status, printed, message, as_blocks):
+    parts = [f"Script {status}\nWall time 0.1 seconds\nOutput:\n", *printed]
+    error = classify([{"type": "input_text", "text": part} for part in parts] if as_blocks else "\n".join(parts))
+    assert (error and error.message) == message
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        "Chunk ID: a1\nWall time: 0.1 seconds\nProcess exited with code 1\nOutput:\n{}".format,
+        lambda output: {
+            "llmContent": f"<untrusted_context>\nOutput: {output or '(empty)'}\nExit Code: 1\n"
+            "Process Group PGID: 7\n</untrusted_context>",
+            "returnDisplay": output,
+        },
+    ],
+)
+def test_a_shells_envelope_is_not_output(wrap):
+    assert classify(wrap("it broke")).message == "it broke"
+    assert classify(wrap("")) is None
 
 
 def test_the_message_is_the_telling_line_and_short():
