@@ -1,10 +1,10 @@
 """`statusbar replay`: what the bar would have done in a recorded run."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
 from io import TextIOWrapper
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, NoReturn, TypeVar
 
 import typer
 from typer import Argument, Option
@@ -14,11 +14,17 @@ from statusbar.config import read_config
 from statusbar.replay.text import counted, visible
 from statusbar.settings import Settings
 
-_VIOLATED, _BAD_INPUT = 1, 2
+_VIOLATED, _BAD_INPUT, _NOT_UNDERSTOOD = 1, 2, 3
+_FILES_A_LINE = 100  # of progress, where there is no terminal to draw a bar on
+_AGENTS = "claude-code, codex or gemini"
+
+T = TypeVar("T")
 
 
 def replay(
-    path: Annotated[Path, Argument(metavar="FILE_OR_FOLDER", help="Messages, request bodies or a harness trace.")],
+    path: Annotated[
+        Path | None, Argument(metavar="FILE_OR_FOLDER", help="An agent's logs, messages or request bodies.")
+    ] = None,
     config: Annotated[Path | None, Option(help="A statusbar.toml. Its store is never opened.")] = None,
     api: Annotated[str | None, Option(help=f"One of {', '.join(APIS)}. Else it is detected.")] = None,
     model: Annotated[str | None, Option(help="Use this model's prices, not those of the recording's.")] = None,
@@ -26,16 +32,18 @@ def replay(
     html: Annotated[Path | None, Option(help="Also write a self-contained page to this file.")] = None,
     check: Annotated[bool, Option("--check", help="Exit with status 1 if a run goes past a limit.")] = False,
     no_tokens: Annotated[bool, Option("--no-tokens", help="Leave out tokens and money, and so tiktoken.")] = False,
+    agent: Annotated[str | None, Option(help=f"Replay the logs in this agent's own folder: {_AGENTS}.")] = None,
 ) -> None:
     """Show a recorded run's calls, loops and errors, and what the bar would have said, refused and cost."""
     # Imported here, so that the other commands start without them.
     from rich.console import Console
 
     from statusbar.replay.batch import has_limits, replay_path
-    from statusbar.replay.files import SUFFIXES, Unreadable
+    from statusbar.replay.files import SUFFIXES, NotUnderstood, Unreadable
     from statusbar.replay.page import render_page
     from statusbar.replay.terminal import show
 
+    path, files = _logs(path, agent)
     settings = _settings(config, api)
     if check and not has_limits(settings):
         _fail("--check needs a limit to check: a --config with quotas, max_steps or a loop rule with block = true.")
@@ -44,9 +52,11 @@ def replay(
     if html and html.exists() and path.exists() and html.samefile(path):
         _fail(f"--html would overwrite {path}. Choose another name.")
     try:
-        found = replay_path(path, settings, api=api, model=model, tokens=not no_tokens, progress=_with_progress)
+        found = replay_path(
+            path, settings, files=files, api=api, model=model, tokens=not no_tokens, progress=_with_progress
+        )
     except Unreadable as error:
-        _fail(str(error))
+        _fail(str(error), _NOT_UNDERSTOOD if check and isinstance(error, NotUnderstood) else _BAD_INPUT)
     if html:
         try:
             html.parent.mkdir(parents=True, exist_ok=True)
@@ -60,10 +70,30 @@ def replay(
         if isinstance(sys.stdout, TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # a pipe's encoding may lack the transcript's letters
         show(found, Console(), in_full=not path.is_dir())
+    if check and found.not_understood:
+        problems = dict.fromkeys([*found.unreadable, *found.not_understood])
+        verdict = f"--check: calls may have gone uncounted, beside {counted(found.violations, 'violation')} found."
+        _fail("\n".join([*problems, verdict]), _NOT_UNDERSTOOD)
     if found.unreadable:
         _fail("\n".join(found.unreadable))
     if check and found.violations:
         _fail(f"--check: {counted(found.violations, 'violation')}.", _VIOLATED)
+
+
+def _logs(path: Path | None, agent: str | None) -> tuple[Path, list[Path] | None]:
+    from statusbar.replay.files import Unreadable
+    from statusbar.replay.sessions import AGENT_FOLDERS, agent_logs
+
+    if path and not agent:
+        return path, None
+    if path or not agent:
+        _fail(f"Name either a file or folder, or --agent with {_AGENTS}. A file's format is detected.")
+    if (agent := agent.removesuffix("-cli")) not in AGENT_FOLDERS:
+        _fail(f"--agent: expected {_AGENTS}, not {agent!r}.")
+    try:
+        return agent_logs(agent)
+    except Unreadable as error:
+        _fail(str(error))
 
 
 def _settings(config: Path | None, api: str | None) -> Settings:
@@ -79,15 +109,21 @@ def _settings(config: Path | None, api: str | None) -> Settings:
     return Settings.model_validate(given)
 
 
-def _with_progress(files: list[Path]) -> Iterable[Path]:
+def _with_progress(groups: list[list[T]]) -> Iterator[list[T]]:
     from rich.console import Console
     from rich.progress import track
 
     console = Console(stderr=True)
     if console.is_terminal:
-        return track(files, "Replaying", console=console, transient=True)
-    typer.echo(f"Replaying {counted(len(files), 'file')}", err=True)
-    return files
+        yield from track(groups, "Replaying", console=console, transient=True)
+        return
+    total, done = sum(map(len, groups)), 0
+    typer.echo(f"Replaying {counted(total, 'file')}", err=True)
+    for group in groups:
+        yield group
+        before, done = done, done + len(group)
+        if done // _FILES_A_LINE > before // _FILES_A_LINE:
+            typer.echo(f"{done:,} of {total:,}", err=True)
 
 
 def _fail(message: str, status: int = _BAD_INPUT) -> NoReturn:

@@ -4,11 +4,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from statusbar.replay.files import SUFFIXES, NotATranscript, Unreadable, files_in
+from statusbar.replay.files import SUFFIXES, NotATranscript, NotUnderstood, Unreadable, files_in
+from statusbar.replay.loading import load
 from statusbar.replay.playback import play
-from statusbar.replay.recordings import read_recordings
-from statusbar.replay.report import Replay
+from statusbar.replay.recordings import Recording
+from statusbar.replay.report import Replay, RunReport
 from statusbar.replay.sandbox import guards_anything
+from statusbar.replay.sessions import Source, grouped, with_subagents
 from statusbar.replay.shapes import near_miss
 from statusbar.replay.spending import Meter
 from statusbar.settings import Settings
@@ -21,35 +23,49 @@ def replay_path(
     path: Path,
     settings: Settings,
     *,
+    files: list[Path] | None = None,
     api: str | None = None,
     model: str | None = None,
     tokens: bool = True,
-    progress: Callable[[list[Path]], Iterable[Path]] = iter,
+    progress: Callable[[list[list[Source]]], Iterable[list[Source]]] = iter,
 ) -> Replay:
-    """In a folder, a bad file is noted and the rest go on. Raises Unreadable if there is no run to show."""
-    replay = Replay(str(path), notes=list(_caveats(settings)))
+    """`files` picks a folder's files. A bad one is noted and the rest go on. Raises Unreadable if no run is left."""
+    replay = Replay(str(path))
     folder = path.is_dir()
+    problems: list[Unreadable] = []
     meter = None
-    for file in progress(files_in(path)) if folder else [path]:
-        try:
-            if folder and not file.is_file():
-                raise NotATranscript(f"{file}: not a regular file")
-            recordings = read_recordings(file, api)
-        except Unreadable as error:
-            if not folder:
-                raise
-            (replay.skipped if isinstance(error, NotATranscript) else replay.unreadable).append(str(error))
-            continue
-        if tokens and not replay.runs:
-            meter = _meter(model, replay)
-        replay.runs += [play(recording, settings, meter) for recording in recordings]
+    for group in progress(_groups(files or files_in(path), problems)) if folder else [with_subagents(path)]:
+        for recording in load(group, api, problems.append):
+            if tokens and not replay.runs:
+                meter = _meter(model, replay)
+            replay.runs += _play(recording, settings, meter)
+            replay.not_understood += [f"{run.name}, {place}" for run in recording.family() for place in run.unread[:1]]
+    for problem in problems:
+        (replay.skipped if isinstance(problem, NotATranscript) else replay.unreadable).append(str(problem))
+        if isinstance(problem, NotUnderstood):
+            replay.not_understood.append(str(problem))
     if not replay.runs:
-        nothing = f"{path}: no transcript in any file named *{', *'.join(SUFFIXES)}"
-        raise Unreadable("\n".join([*replay.unreadable, *replay.skipped[:10], nothing]))
+        nothing = [f"{path}: no transcript in any file named *{', *'.join(SUFFIXES)}"] * folder
+        said = "\n".join([*replay.unreadable, *replay.skipped[:10], *nothing])
+        raise NotUnderstood(said) if replay.not_understood else Unreadable(said)
+    replay.notes[:0] = _caveats(settings)
     replay.notes += _misspelt_tools(settings, replay.calls)
     if folder:
         replay.runs = replay.ranked()
     return replay
+
+
+def _groups(files: list[Path], problems: list[Unreadable]) -> list[list[Source]]:
+    problems += [NotATranscript(f"{file}: not a regular file") for file in files if not file.is_file()]
+    return grouped(file for file in files if file.is_file())
+
+
+def _play(recording: Recording, settings: Settings, meter: Meter | None, parent: str | None = None) -> list[RunReport]:
+    report = play(recording, settings, meter)
+    report.format, report.parent = recording.format, parent
+    report.notes = [note for note in report.notes if "was read as log," not in note] + recording.notes
+    below = [run for subagent in recording.subagents for run in _play(subagent, settings, meter, recording.name)]
+    return [report, *below]
 
 
 def has_limits(settings: Settings) -> bool:

@@ -1,5 +1,6 @@
 """Reading the JSON values of a file, be it one document or JSON Lines."""
 
+import codecs
 import json
 import os
 import re
@@ -11,11 +12,14 @@ from statusbar.nesting import deeper_than
 
 LARGEST_FILE = 256_000_000
 DEEPEST = 100
-SUFFIXES = (".json", ".jsonl", ".ndjson")
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 
 # Joined files leave byte-order marks between their records.
 _GAP = re.compile(r"[\s\ufeff]*")
-_SIGN_OF_A_RUN = re.compile(rb'"(?:role|messages|contents|function_call|statusbar-agent-trace)"')
+_SIGN_OF_A_RUN = re.compile(
+    rb'"(?:role|messages|contents|function_call|tool_calls|statusbar-agent-trace|sessionId|session_meta|trajectory'
+    rb'|observation|tool_name|part_kind|schema_version|spanId|span_id|spanID|additional_kwargs|lc|gen_ai\.[a-z_.]+)"'
+)
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -25,6 +29,14 @@ class Unreadable(ValueError):
 
 class NotATranscript(Unreadable):
     """A file of some other kind, which a folder may well hold."""
+
+
+class NotUnderstood(Unreadable):
+    """A log in which calls cannot be told from other records."""
+
+
+class UnknownFormat(NotUnderstood, NotATranscript):
+    """It fails a check, since it may hold calls. Otherwise a folder may hold it, like any other file."""
 
 
 class Record(NamedTuple):
@@ -48,25 +60,30 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(found)
 
 
-def read_records(path: Path) -> Iterator[Record]:
+def read_records(path: Path, notes: list[str]) -> Iterator[Record]:
+    """A last line that is cut off is left out, with a note, since its writer may still be at work."""
     raw = _read(path)
     problem = Unreadable if _SIGN_OF_A_RUN.search(raw) or b"\0" in raw[:4] else NotATranscript
     try:
-        text = raw.decode(json.detect_encoding(raw))
+        # Not told that the bytes are final, the decoder leaves out a last character that is cut off.
+        text = codecs.getincrementaldecoder(json.detect_encoding(raw))().decode(raw)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        if error.reason == "unexpected end of data":
-            raise problem(f"{path}, line {line}: cut off in the middle of a character") from error
         raise problem(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from error
     del raw
-    line, previous, start = 1, 0, _past_gap(text, 0)
+    start = _past_gap(text, 0)
+    line, previous = 1 + text.count("\n", 0, start), start
     while start < len(text):
         line += text.count("\n", previous, start)
         try:
             value, end = _decode(text, start)
-            too_deep = deeper_than(value, DEEPEST)
+            too_deep = text.count("{", start, end) + text.count("[", start, end) > DEEPEST
+            too_deep = too_deep and deeper_than(value, DEEPEST)
         except json.JSONDecodeError as error:
-            raise problem(f"{path}, {_explain(error, start, line)}") from error
+            if previous < start and text[start] in "{[" and _ends_early(error) and "\n" not in text[start:].rstrip():
+                notes.append(f"Line {line} is cut off, as in a log that is still being written, and was left out.")
+                return
+            raise problem(f"{path}, {_explain(error, line)}") from error
         except ValueError as error:
             raise problem(f"{path}, line {line}: a number in this record has too many digits") from error
         except RecursionError:
@@ -95,11 +112,15 @@ def _past_gap(text: str, start: int) -> int:
     return gap.end() if gap else start
 
 
-def _explain(error: json.JSONDecodeError, start: int, line: int) -> str:
+def _ends_early(error: json.JSONDecodeError) -> bool:
+    """Inside a string, or with no more left than the start of a number, a word such as null, or an escape."""
+    rest = error.doc[error.pos :].rstrip()
+    return error.msg.startswith("Unterminated") or re.fullmatch(r"[-+.\\\w]{0,11}", rest) is not None
+
+
+def _explain(error: json.JSONDecodeError, line: int) -> str:
     text = error.doc.rstrip()
-    if line > 1 and text.find("\n", start) < 0 and not text.endswith("}"):
-        return f"line {line}: the last line is cut off or is not JSON; delete it to replay the rest"
-    if error.pos >= len(text) or error.msg.startswith("Unterminated"):
+    if _ends_early(error):
         return f"line {text.count(chr(10)) + 1}: the file is cut off before its JSON ends"
     began = f", in the record that begins on line {line}" if 1 < line < error.lineno else ""
     found = text[error.pos : error.pos + 20].partition("\n")[0]

@@ -137,6 +137,8 @@ class RunReport:
     after_first_loop: Stretch | None = None
     tokens: Tokens | None = None
     money: Money | None = None
+    format: str = ""
+    parent: str | None = None  # a subagent's: the name of the run that started it
 
     @property
     def trouble(self) -> tuple[int, int, int]:
@@ -150,6 +152,7 @@ class Replay:
     runs: list[RunReport] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # files of other kinds
     unreadable: list[str] = field(default_factory=list)
+    not_understood: list[str] = field(default_factory=list)  # where calls may have gone uncounted
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -175,6 +178,7 @@ class Replay:
             "notes": self.notes,
             "skipped": self.skipped,
             "unreadable": self.unreadable,
+            "not_understood": self.not_understood,
             "runs": self.runs,
         }
         return json.dumps(summary, default=_fields)

@@ -12,6 +12,7 @@ from typing import Any
 from statusbar.apis import APIS, api_named
 from statusbar.apis.content import entries_of
 from statusbar.apis.openai_responses.messages import is_item
+from statusbar.replay.text import expected
 
 HISTORY_KEYS = {name: api_named(name).history_key for name in APIS}
 
@@ -19,7 +20,7 @@ ROLES = ("system", "developer", "user", "assistant", "tool", "function", "model"
 _KEYS = ("role", "content", "parts", "tool_calls", "tool_call_id", "function_call")
 # How APIs and frameworks name a call inside a message, be it by a part's type or by its key.
 _CALL_NAME = re.compile(r"(tool|function)[-_]?(use|call)|tool-(?!result|approval).+|dynamic-tool", re.IGNORECASE)
-_TYPE_NAMES = {dict: "an object", list: "a list", str: "text", bool: "true or false", type(None): "null"}
+FOREIGN_CALL = "a tool call that cannot be read as"
 
 
 def is_message(value: Any) -> bool:
@@ -36,10 +37,6 @@ def detect_api(messages: list[Any]) -> str | None:
 def near_miss(word: str, known: tuple[str, ...]) -> str | None:
     close = [] if word in known or len(word) > 40 else get_close_matches(word.lower(), known, n=1, cutoff=0.85)
     return close[0] if close else None
-
-
-def expected(wanted: str, found: Any) -> str:
-    return f"expected {wanted}, not {_TYPE_NAMES.get(type(found), 'a number')}"
 
 
 def slips(message: Any, api: str) -> Iterator[tuple[str, str]]:
@@ -78,7 +75,7 @@ def slips(message: Any, api: str) -> Iterator[tuple[str, str]]:
         if not isinstance(call.get("name"), str):
             yield f"{place}.name", expected("the tool's name", call.get("name"))
     if (where := next(_signs_of_calls(message), None)) is not None and not reader.read(message).calls:
-        yield where, f"a tool call that cannot be read as {api}; {_remedy(message, api)}"
+        yield where, f"{FOREIGN_CALL} {api}; {_remedy(message, api)}"
 
 
 def _signs_of_calls(message: dict[str, Any]) -> Iterator[str]:

@@ -26,10 +26,14 @@ def show(replay: Replay, console: Console, *, in_full: bool) -> None:
         notes = Counter(note for run in replay.runs for note in run.notes)
         for note, runs in notes.most_common(_MOST_ROWS):
             _show_note(f"{counted(runs, 'run')}: {note}", console)
-    for skipped in replay.skipped[:_MOST_ROWS]:
+    unknown = set(replay.not_understood)
+    for problem in replay.not_understood[:_MOST_ROWS]:
+        console.print(Text(visible(f"Not counted: {problem}"), "yellow"), soft_wrap=True)
+    others = [skipped for skipped in replay.skipped if skipped not in unknown]
+    for skipped in others[:_MOST_ROWS]:
         _show_note(f"Skipped {skipped.partition('; expected')[0]}", console)
-    if len(replay.skipped) > _MOST_ROWS:
-        _show_note(f"Skipped {len(replay.skipped) - _MOST_ROWS:,} more; --json lists all.", console)
+    if len(others) > _MOST_ROWS:
+        _show_note(f"Skipped {len(others) - _MOST_ROWS:,} more; --json lists all.", console)
     for note in replay.notes:
         _show_note(note, console)
 

@@ -96,7 +96,6 @@ FOREIGN_CALLS = {
     "AI SDK": {"role": "assistant", "content": [{"type": "tool-call", "toolName": "dial", "input": {}}]},
     "AI SDK UI": {"role": "assistant", "parts": [{"type": "tool-dial", "input": {}}]},
     "OpenTelemetry": {"role": "assistant", "parts": [{"type": "tool_call", "name": "dial"}]},
-    "Pydantic AI": {"kind": "response", "parts": [{"part_kind": "tool-call", "tool_name": "dial"}]},
 }
 
 
@@ -146,8 +145,8 @@ def nested(depth):
 
 FOUR = lines(HISTORY[:4])
 BROKEN = [
-    (FOUR + lines(HISTORY[4:5])[:30], "run.json, line 5: the last line is cut off"),
-    (FOUR.encode() + '{"role": "user", "content": "退'.encode()[:-1], "run.json, line 5: cut off"),
+    (FOUR[:30], "run.json, line 1: the file is cut off"),
+    (FOUR + "Done!", "run.json, line 5, column 1: not JSON"),
     (json.dumps(HISTORY, indent=1)[:-40], "the file is cut off"),
     (FOUR + '{"role": "user",\n' + FOUR, "in the record that begins on line 5"),
     ("```json\n" + FOUR, "run.json, line 1, column 1: not JSON at '```json'"),
@@ -176,6 +175,13 @@ BROKEN = [
 @pytest.mark.parametrize(("content", "message"), BROKEN, ids=[message for _, message in BROKEN])
 def test_a_broken_file_gets_its_name_and_the_place(replay, content, message):
     assert message in replay.error(content)
+
+
+def test_a_log_that_is_still_being_written_is_read_up_to_its_last_whole_line(replay):
+    last = '{"role": "user", "content": "退\\u6b3e\\n", "n": [-1.5e+3, null, true]}'.encode()
+    for end in range(1, len(last)):
+        run = replay.run(FOUR.encode() + last[:end], "--no-tokens")
+        assert (run["calls"], run["notes"][0][:17]) == ({"dial": 2}, "Line 5 is cut off"), last[:end]
 
 
 @pytest.mark.parametrize("depth", [90, 400, 900, 5000])
@@ -210,7 +216,7 @@ def test_a_folder_is_ranked_and_other_files_are_skipped(replay):
 
 def test_a_broken_transcript_in_a_folder_fails_the_status_but_the_rest_is_shown(replay):
     replay.save(HISTORY, "runs/good.json")
-    replay.save(FOUR[:-9], "runs/cut.jsonl")
+    replay.save(FOUR[:-9] + "\n" + FOUR, "runs/cut.jsonl")
     outcome = replay(replay.folder / "runs", "--json")
     assert (outcome.exit_code, json.loads(outcome.stdout)["calls"]) == (2, CALLS)
     assert "cut.jsonl, line 4" in outcome.stderr

@@ -1,0 +1,97 @@
+"""Claude Code: a session's file, or what `--output-format stream-json` prints. The messages are Anthropic's."""
+
+from collections.abc import Iterable, Iterator
+from glob import escape
+from pathlib import Path
+
+from statusbar.apis import api_named
+from statusbar.replay.readers.base import Reader, Session
+from statusbar.replay.readers.log import Log, Usage
+from statusbar.replay.readers.node import Node
+
+# These show calls again that messages already hold.
+_COPIES = ("progress", "tool_progress", "attachment", "system", "result", "stream_event", "api-request")
+
+
+def _recognises(record: Node) -> bool:
+    kind = record["type"].value
+    if kind in ("user", "assistant"):
+        return "role" in record["message"] and any(key in record for key in ("uuid", "sessionId", "session_id"))
+    return (
+        kind == "file-history-snapshot" or "leafUuid" in record or ("parentUuid" in record and "attachment" in record)
+    )
+
+
+def _read(records: Iterable[Node]) -> Iterator[Log]:
+    logs: dict[str, Log] = {}
+    sidechains: dict[str, str] = {}  # early releases tie a subagent's lines together only by parentUuid
+    seen: set[str] = set()
+    for record in records:
+        kind, uuid = record["type"].text, record["uuid"].id
+        owner = record.first("agentId", "parent_tool_use_id").id
+        if record["isSidechain"].flag and not owner:
+            owner = sidechains[uuid] = sidechains.get(record["parentUuid"].id, uuid)
+        if kind.startswith(_COPIES) or (uuid and uuid in seen):
+            continue
+        seen.add(uuid)
+        log = logs.get(owner) or logs.setdefault(owner, Log(owner))
+        if kind in ("user", "assistant"):
+            _message(log, record)
+        else:
+            log.pass_over(record)
+    found = [log for _, log in sorted(logs.items(), key=lambda pair: pair[0] != "") if log.entries or log.unread]
+    if found:
+        found[0].subagents = found[1:]
+        yield found[0]
+
+
+def _message(log: Log, record: Node) -> None:
+    message, time = record["message"], record["timestamp"].time
+    model, content = message["model"].text, message["content"]
+    for block in () if isinstance(content.value, str) else content:
+        if block["type"].name == "tool_use":
+            _ = block["name"].name
+        elif not block["type"].text.endswith(("_tool_use", "tool_result")):
+            log.pass_over(block)
+    item = api_named("anthropic").read({"role": record["type"].text, "content": content.value})
+    written_by_client = model == "<synthetic>" or record["isMeta"].flag or record["isCompactSummary"].flag
+    if written_by_client and not (item.calls or item.results):
+        log.prompt(item.text, time, from_user=False)
+        return
+    log.add(item, time, message["id"].id)
+    if item.role == "model":
+        log.model = model or log.model
+        if message["usage"]:
+            # Each line of a turn repeats its usage, and the last is the most complete.
+            log.reply(time, message["id"].id).usage[:] = [anthropic_usage(message["usage"], model)]
+    if subagent := record.maybe("toolUseResult", "agentId").id:
+        log.started.append(subagent)
+
+
+def anthropic_usage(usage: Node, model: str) -> Usage:
+    read, written = usage["cache_read_input_tokens"].count, usage["cache_creation_input_tokens"].count
+    for_an_hour = usage["cache_creation"]["ephemeral_1h_input_tokens"].count
+    prompt = usage["input_tokens"].count + read + written
+    return Usage(prompt, usage["output_tokens"].count, read, written, for_an_hour, model=model)
+
+
+def _session(path: Path, record: Node) -> Session | None:
+    if "parentUuid" not in record or not (session := record["sessionId"].id):
+        return None
+    if record["isSidechain"].flag:
+        return Session(record["agentId"].id or path.stem, parent=session)
+    # A resumed session's file begins with the earlier one's lines, so only its name gives its own id.
+    own = path.stem if len(path.stem) == len(session) else session
+    origin = record["forkedFrom"]["sessionId"].id or session
+    nearby = (f"{escape(path.stem)}/subagents/**/*.jsonl", "agent-*.jsonl")
+    return Session(own, copy_of=origin if origin != own else "", nearby=nearby)
+
+
+READER = Reader(
+    "claude-code",
+    "Claude Code",
+    "parentUuid isSidechain sessionId uuid message toolUseResult requestId tool_use_id",
+    _recognises,
+    _read,
+    _session,
+)

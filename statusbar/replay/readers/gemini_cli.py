@@ -1,0 +1,90 @@
+"""Gemini CLI: a session as one JSON document, or as lines in which a message is written again whenever it changes."""
+
+from collections.abc import Iterable, Iterator
+from glob import escape
+from pathlib import Path
+from typing import Any
+
+from statusbar.replay.readers.base import Reader, Session
+from statusbar.replay.readers.log import Log, Usage, as_text
+from statusbar.replay.readers.node import Node
+
+
+def _recognises(record: Node) -> bool:
+    return ("sessionId" in record and "projectHash" in record) or record["type"].value == "gemini"
+
+
+def _read(records: Iterable[Node]) -> Iterator[Log]:
+    # A rewind or a summary takes messages out of the chat, but their calls did run. So nothing is ever removed here.
+    sessions: dict[str, dict[str, Node]] = {}
+    session = ""
+    for record in records:
+        session = record["sessionId"].id or session
+        messages = sessions.setdefault(session, {})
+        for message in [record] if "type" in record else record["messages"] or record["$set"]["messages"]:
+            key = message["id"].id or message.place
+            if key not in messages or len(list(message["toolCalls"])) >= len(list(messages[key]["toolCalls"])):
+                messages[key] = message
+    for session, messages in sessions.items():
+        log = Log(session)
+        for key, message in messages.items():
+            _message(log, key, message)
+        yield log
+
+
+def _message(log: Log, key: str, message: Node) -> None:
+    kind, time, content = message["type"].name, message["timestamp"].time, message["content"]
+    parts = list(content) if isinstance(content.value, list) else [content]
+    text = "\n".join(part.text if isinstance(part.value, str) else part["text"].text for part in parts).strip()
+    if kind == "user":
+        # Results come again as a user's message.
+        if not any("functionResponse" in part for part in parts):
+            log.prompt(text, time)
+    elif kind == "gemini":
+        reply, tokens = log.reply(time, key), message["tokens"]
+        reply.say(text)
+        log.model = message["model"].text or log.model
+        if tokens:
+            prompt, output = tokens["input"].count + tokens["tool"].count, tokens["output"].count
+            reply.usage.append(
+                Usage(prompt, output + tokens["thoughts"].count, tokens["cached"].count, model=log.model)
+            )
+        # A summarised chat is saved with its calls as parts, and those were counted where they first stood.
+        for part in parts if not message["toolCalls"] else ():
+            if "functionCall" in part and not log.knows((call := part["functionCall"])["id"].id):
+                log.call(reply, call["id"].id, call["name"].name, call["args"].value)
+        for call in message["toolCalls"]:
+            log.call(reply, call["id"].id, call["name"].name, call["args"].value)
+            log.started += filter(None, [call["agentId"].id])
+            status = call["status"].text
+            if call["result"] or status in ("success", "error"):
+                log.result(call["id"].id, _output(call), call["timestamp"].time, failed=status == "error" or None)
+    else:
+        log.pass_over(message)
+
+
+def _output(call: Node) -> Any:
+    result = call["result"]
+    for part in result if isinstance(result.value, list) else [result]:
+        if response := part.maybe("functionResponse", "response"):
+            return (response.maybe("error") or response.maybe("output") or response).value
+    return as_text((result or call["resultDisplay"]).value)
+
+
+def _session(path: Path, record: Node) -> Session | None:
+    if "projectHash" not in record:
+        return None
+    id = record["sessionId"].id
+    if record["kind"].value == "subagent":
+        return Session(id, parent=path.parent.name)
+    return Session(id, nearby=(f"{escape(id)}/*.jsonl",) if id.replace("-", "").isalnum() else ())
+
+
+READER = Reader(
+    "gemini-cli",
+    "Gemini CLI",
+    "sessionId projectHash toolCalls thoughts resultDisplay tool_id parameters session_id",
+    _recognises,
+    _read,
+    _session,
+)

@@ -1,0 +1,56 @@
+"""mini-swe-agent: a `.traj.json` file. Its one tool is bash, which the model calls or writes as a block of code."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from statusbar.replay.readers.base import Reader
+from statusbar.replay.readers.log import Log, Usage, as_text
+from statusbar.replay.readers.node import Node
+
+_BLOCK = re.compile(r"```(?:bash|mswea_bash_command)[ \t]*\n((?:(?!```bash).)*?)\n```", re.DOTALL)
+
+
+def _recognises(record: Node) -> bool:
+    named = str(record["trajectory_format"].value).startswith("mini-swe-agent")
+    return named or ("messages" in record and "model_stats" in record["info"])
+
+
+def _read(records: Iterable[Node]) -> Iterator[Log]:
+    for record in records:
+        log = Log()
+        log.model = record["info"].maybe("config", "model", "model_name").text
+        waiting = 0
+        for message in record["messages"]:
+            extra, role = message["extra"], message["role"].text
+            content, time = message.first("content", "output").value, extra["timestamp"].time
+            if role == "assistant" or message["object"].value == "response":
+                waiting = _reply(log, message, time)
+            elif waiting and role != "exit":
+                log.result("", content, time, failed=bool(extra["returncode"].number) or None)
+                waiting -= 1
+            else:
+                log.prompt(content, time, from_user=role == "user")
+        yield log
+
+
+def _reply(log: Log, message: Node, time: float | None) -> int:
+    """Returns the number of commands."""
+    log.end_reply()
+    reply, extra = log.reply(time), message["extra"]
+    reply.say(as_text(message["content"].value))
+    if "actions" in extra:
+        commands = [action["command"].text for action in extra["actions"]]
+    else:  # version 1 runs a reply's block only if there is just one
+        blocks = _BLOCK.findall(reply.text)
+        commands = blocks if len(blocks) == 1 else []
+        log.pass_over(message["tool_calls"])
+    for command in commands:
+        log.call(reply, "", "bash", {"command": command.strip()})
+    if usage := extra.maybe("response", "usage") or message["usage"]:
+        prompt, output = usage.first("prompt_tokens", "input_tokens"), usage.first("completion_tokens", "output_tokens")
+        cached = usage.first("prompt_tokens_details", "input_tokens_details")["cached_tokens"]
+        reply.usage.append(Usage(prompt.count, output.count, cached.count, usd=extra["cost"].number or None))
+    return len(commands)
+
+
+READER = Reader("mini-swe-agent", "mini-swe-agent", "trajectory_format exit_status model_stats", _recognises, _read)

@@ -1,0 +1,61 @@
+"""What a tool call looks like in any format. It tells a log that was not understood from a file with no calls."""
+
+import re
+from collections.abc import Iterator
+
+from statusbar.history.turns import Item
+from statusbar.replay.readers.node import Node
+
+_CALL = r"(tool|function)[-_. ]?(call|use|invocation|request|execution)s?"
+_CALL_KEY = re.compile(rf"{_CALL}|(tool|function)[-_.]?(name|input|args|arguments)", re.IGNORECASE)
+_CALL_TYPE = re.compile(rf"(\w+[-_.])?{_CALL}([-_.]?\w+)?|tool|execute_tool|command_execution|\w+_call", re.IGNORECASE)
+_TYPE_KEYS = ("type", "kind", "event", "event_type", "part_kind", "run_type", "role", "sessionUpdate")
+_PAIRS = (("tool", "input"), ("tool", "args"), ("tool", "arguments"), ("name", "arguments"), ("action", "observation"))
+# How prompts ask for calls from a model that is offered no tools.
+_CALL_IN_TEXT = re.compile(
+    r"<(function=|function_calls>|tool_call>|tool_use>|invoke name=|execute_(bash|ipython|command)>)"
+    r"|\[TOOL_CALLS\]|^Action( \d+)?: *\w+(\[|.*\nAction Input:)",
+    re.MULTILINE,
+)
+_RESULT_IN_TEXT = re.compile(r"\s*(<returncode>|<tool_response>|observation:|execution result of)", re.IGNORECASE)
+_SPEAKER_KEYS = ("role", "from", "speaker", "sender", "author", "source", "type")
+_MODELS = ("assistant", "model", "ai", "gpt", "agent", "bot")
+
+
+def find_call(root: Node) -> str | None:
+    """The place of the first thing that looks like a call."""
+    return next((node.place for node in _objects(root) if _is_call(node)), None)
+
+
+def find_model_turn(root: Node) -> str | None:
+    turns = (node for node in _objects(root) if any(node.value.get(key) in _MODELS for key in _SPEAKER_KEYS))
+    return next((node.place for node in turns), None)
+
+
+def call_in_text(item: Item) -> str | None:
+    """The words that show a call in a model's text, or its result in a user's."""
+    found = _CALL_IN_TEXT.search(item.text) if item.role == "model" else _RESULT_IN_TEXT.match(item.text)
+    return found[0].strip()[:40] if found else None
+
+
+def _is_call(node: Node) -> bool:
+    fields = node.fields
+    return (
+        any(
+            value and isinstance(value, str | list | dict) and _CALL_KEY.fullmatch(key) for key, value in fields.items()
+        )
+        or any(isinstance(kind := fields.get(key), str) and _CALL_TYPE.fullmatch(kind[:60]) for key in _TYPE_KEYS)
+        or any(fields.get(first) and second in fields for first, second in _PAIRS)
+    )
+
+
+def _objects(node: Node) -> Iterator[Node]:
+    if isinstance(node.value, dict):
+        yield node
+        children = (node[key] for key, value in node.value.items() if isinstance(value, dict | list))
+    elif isinstance(node.value, list):
+        children = (child for child in node)
+    else:
+        return
+    for child in children:
+        yield from _objects(child)
