@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from statusbar.apis.base import Api, Json
+from statusbar.apis.content import parts_of
 from statusbar.apis.sse import EventDecoder
 from statusbar.ledger.history import read_message
 from statusbar.replay.files import NotUnderstood
@@ -142,10 +143,10 @@ def _answer(run: _Run, exchange: Exchange) -> tuple[str, ...]:
 def _whole(api: Api, response: Any) -> Json:
     if not isinstance(response, str | list):
         return response if isinstance(response, dict) else {}
-    text = isinstance(response, str)
-    events = EventDecoder().feed(f"{response}\n\n".encode(errors="replace")) if text else response
+    if isinstance(response, str):
+        response = EventDecoder().feed(f"{response}\n\n".encode(errors="replace"))
     reader = api.stream_reader()
-    for event in events if all(isinstance(event, dict) for event in events) else ():
+    for event in parts_of(response):
         reader.feed(event)
     return reader.body() if reader.ended else {}
 

@@ -12,10 +12,19 @@ from statusbar.replay.readers.log import Log
 from statusbar.replay.readers.node import Mismatch, Node
 from statusbar.replay.readers.signs import call_in_text, find_call, find_model_turn
 from statusbar.replay.recordings import Recording, from_log
-from statusbar.replay.sessions import Source
+from statusbar.replay.sessions import Source, with_subagents
 from statusbar.replay.text import counted
 
 _CODING_AGENTS = ("claude-code", "codex", "gemini-cli", "opencode")
+
+
+def read_recordings(file: Path) -> list[Recording]:
+    """Raises Unreadable, naming the file and the place."""
+
+    def refuse(error: Unreadable) -> None:
+        raise error
+
+    return load(with_subagents(file), None, refuse)
 
 
 def load(group: list[Source], api: str | None, report: Callable[[Unreadable], None]) -> list[Recording]:
