@@ -1,0 +1,124 @@
+"""How many times a shell line runs a command such as `git push`. This restrains a careless agent and is no sandbox.
+
+A pattern is a program, then its subcommands, then flags and other words. Subcommands must be the first operands, in
+order; whatever follows the pattern's first flag may stand anywhere. Doubt counts against the line: every branch is
+taken to run, and a line that cannot be read counts wherever it has the pattern's words in order.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise, takewhile
+from typing import NamedTuple
+
+from statusbar.tracker.shell_wrappers import UNKNOWN, program_name, skip_options
+
+# Git's options before a subcommand. For other programs, any option may or may not take the next word as its value.
+_GIT_OPTIONS_WITH_VALUES = "-C -c --git-dir --work-tree --namespace --config-env --attr-source --super-prefix"
+_SAME_FLAG = {"git": {"--force": "-f"}, "rm": {"--force": "-f", "--recursive": "-r", "-R": "-r"}}
+_LONGEST_CLUSTER = len("-fdx")  # a longer flag is more likely one word, as in `find -delete`
+
+
+class _Pattern(NamedTuple):
+    program: str
+    subcommands: tuple[str, ...]
+    anywhere: tuple[str, ...]
+
+
+def check_command(command: str) -> None:
+    """Raise `ValueError` for a pattern that cannot work."""
+    if not isinstance(command, str):
+        raise ValueError(f"command must be text such as 'git push', not {type(command).__name__}")
+    _pattern(command)
+
+
+def times_run(command: str, line: str | Sequence[str]) -> int:
+    """How many times the line, or argument list, runs the command. A loop of unknown length counts once."""
+    pattern = _pattern(command)
+    given = line if isinstance(line, str) else tuple(map(str, line))
+    text = given if isinstance(given, str) else " ".join(given)
+    bare = text.replace("\\\n", "").replace("\\", "").replace('"', "").replace("'", "").lower()
+    if "$'" not in text and not all(word.lower() in bare for word in (pattern.program, *pattern.subcommands)):
+        return 0  # most lines end here, and the parser is never loaded
+
+    from statusbar.tracker.shell import commands_in
+
+    found, complete = commands_in(given)
+    count = sum(times for words, times in found if _matches(pattern, words))
+    return count if complete else max(count, _mentions(pattern, text))
+
+
+@lru_cache(maxsize=256)
+def _pattern(command: str) -> _Pattern:
+    import shlex
+
+    def mistake(cause: str) -> ValueError:
+        return ValueError(f"command={command!r} {cause}")
+
+    if re.search(r"[;&|<>()`$\n]", command.strip()):
+        raise mistake("must be one plain command such as 'git push', with no operator or substitution")
+    try:
+        program, *rest = shlex.split(command) or [""]
+    except ValueError:
+        raise mistake("has an unclosed quote or a trailing backslash") from None
+    if not program_name(program) or program.startswith(("-", "#")) or "=" in program:
+        raise mistake("must start with a program's name, as in 'git push'")
+    flags_from = next((at for at, word in enumerate(rest) if word.startswith("-")), len(rest))
+    if re.search(r"[*?]", "".join([program, *rest[:flags_from]])):
+        raise mistake("takes no wildcards; 'git push' already matches whatever arguments follow it")
+    return _Pattern(program_name(program), tuple(rest[:flags_from]), tuple(rest[flags_from:]))
+
+
+def _matches(pattern: _Pattern, words: Sequence[str]) -> bool:
+    if program_name(words[0]) != pattern.program:
+        return False
+    arguments = words[1:]
+    operands = skip_options(arguments, _GIT_OPTIONS_WITH_VALUES)[1] if pattern.program == "git" else arguments
+    if not _starts_with(operands, pattern.subcommands):
+        return False
+    same = _SAME_FLAG.get(pattern.program, {})
+    return all(_has(arguments, same.get(wanted, wanted), same) for wanted in pattern.anywhere)
+
+
+def _starts_with(arguments: Sequence[str], subcommands: Sequence[str]) -> bool:
+    """Whether the subcommands can be the first operands, if a word that follows an option may be its value."""
+    matched, may_be_value = {0}, False  # how many subcommands each possible reading has matched
+    for word in arguments:
+        if not matched or len(subcommands) in matched:
+            break
+        advanced = {count + 1 for count in matched if subcommands[count] == word}
+        matched = advanced | matched if may_be_value or word.startswith(("-", "+", UNKNOWN)) else advanced
+        may_be_value = word.startswith("-") and "=" not in word and word != "--"
+    return len(subcommands) in matched
+
+
+def _has(arguments: Sequence[str], wanted: str, same: dict[str, str]) -> bool:
+    if not wanted.startswith("-") or wanted == "--":
+        return any(wanted in (word, word.partition("=")[2]) for word in arguments)
+    options = [same.get(word, word) for word in takewhile("--".__ne__, arguments)]
+    name, _, value = wanted.partition("=")
+    if any(wanted in (word, word.partition("=")[0]) for word in options) or (name, value) in pairwise(options):
+        return True
+    if not re.fullmatch(r"-\w+", wanted):
+        return False
+    letters = {same.get(f"-{letter}", f"-{letter}") for letter in wanted[1:]}
+    clusters = [
+        {same.get(f"-{letter}", f"-{letter}") for letter in word[1:]} for word in options if re.fullmatch(r"-\w+", word)
+    ]
+    if len(wanted) <= _LONGEST_CLUSTER:
+        return letters <= set().union(*clusters)
+    return any(letters <= cluster for cluster in clusters)
+
+
+def _mentions(pattern: _Pattern, text: str) -> int:
+    """How often the program and its subcommands stand in order between two operators, quoted or not."""
+    wanted = (pattern.program, *pattern.subcommands)
+    count = matched = 0
+    for word in re.findall(r"[;&|\n]|[^\s;&|()`<>]+", re.sub(r"""\\\n|\$?["']|[<>]&|&>""", "", text)):
+        if word in ";&|\n":
+            matched = 0
+        elif wanted[matched] == (word if matched else program_name(word)):
+            matched += 1
+            if matched == len(wanted):
+                count, matched = count + 1, 0
+    return count
