@@ -42,7 +42,7 @@ class MemoryStore:
             now = self._expire()
             if entry is not None and self._version(entry.conversation) != entry.expects:
                 return Admission(stale=True)
-            ceilings = [ceiling(charge) for charge in charges]
+            ceilings = list(map(ceiling, charges))
             refused_by = first_full(ceilings, [self._used.get(charge.counter, 0) for charge in charges])
             if refused_by is None:
                 amounts = amounts_of(charges)
@@ -139,17 +139,20 @@ class MemoryStore:
             conversation = self._conversations[entry.conversation]
             conversation.epoch = conversation.epoch or new_epoch()
             conversation.entries.append(entry.text)
-            conversation.values.update(entry.values)
+            if entry.values:
+                conversation.values.update(entry.values)
 
     def _add(self, counter: Counter, amount: int, ticket: str, now: float) -> None:
         self._used[counter] = self._used.get(counter, 0) + amount
         if counter.conversation:
             self._conversations[counter.conversation].counters.add(counter)
         if counter.window:
-            calls = self._calls.setdefault(counter, OrderedDict())
-            _, earlier = calls.get(ticket, (0, 0))  # if a ticket is reused, all of it must still expire
-            calls[ticket] = now + counter.window, earlier + amount
-            self._queues.setdefault(counter.window, OrderedDict())[counter, ticket] = now + counter.window
+            calls = self._calls.get(counter) or self._calls.setdefault(counter, OrderedDict())
+            queue = self._queues.get(counter.window) or self._queues.setdefault(counter.window, OrderedDict())
+            if ticket in calls:  # a reused ticket, all of which must still expire
+                amount += calls[ticket][1]
+            calls[ticket] = now + counter.window, amount
+            queue[counter, ticket] = now + counter.window
 
     def _remove_call(self, counter: Counter, ticket: str) -> None:
         if counter.window and ticket in self._calls.get(counter, ()):

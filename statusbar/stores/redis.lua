@@ -21,12 +21,13 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 local function refuse(why) error({err = 'STATUSBAR ' .. why}) end
 local function stamp(time) return string.format('%016.0f', time) end
-local function digits(number) return string.format('%.0f', number) end
+local function digits(number) return string.format(number < 2 ^ 31 and '%d' or '%.0f', number) end -- %d is quicker
 
 -- Lua's numbers are floats, so an exact amount is three of them: multiples of 10^14, ones, and billionths.
 local ZERO, ONE = {0, 0, 0}, {0, 1, 0}
 
 local function parse(text)
+  if #text <= 14 and text:find('^%d+$') then return {0, tonumber(text), 0} end
   local whole, fraction = text:match('^(%d+)%.?(%d*)$')
   if not whole or #fraction > 9 then refuse('is damaged: a count is not a number') end
   fraction = fraction == '' and 0 or fraction * 10 ^ (9 - #fraction)
@@ -35,7 +36,7 @@ local function parse(text)
 end
 
 local function show(a)
-  local whole = a[1] > 0 and string.format('%.0f%014.0f', a[1], a[2]) or tostring(a[2])
+  local whole = a[1] > 0 and string.format('%.0f%014.0f', a[1], a[2]) or digits(a[2])
   return a[3] > 0 and whole .. string.format('.%09d', a[3]):gsub('0+$', '') or whole
 end
 
@@ -82,7 +83,7 @@ local scopes = {}
 for first = 3, #KEYS, 6 do
   local scope = {
     state = KEYS[first], journal = KEYS[first + 1], calls = KEYS[first + 2], due = KEYS[first + 3],
-    amounts = KEYS[first + 4], values = KEYS[first + 5], walked = 0,
+    amounts = KEYS[first + 4], values = KEYS[first + 5], walked = 0, plain = {}, plain_ids = {},
   }
   scopes[#scopes + 1] = scope
   exists(scope.state, 'hash')
@@ -98,15 +99,21 @@ if #ARGV > 2 then exists(scopes[request.journal or 1].values, 'hash') end
 -- `ceiling` is the most that a counter may hold for the charge to fit: false for no limit, and '-' if it never fits.
 local counters = {}
 for index, fields in ipairs(request.counters) do
-  local ceiling = fields[5]
+  local amount, ceiling = fields[4], fields[5]
   counters[index] = {
-    scope = scopes[fields[1]], id = fields[2], window = fields[3], amount = fields[4] == '1' and ONE or parse(fields[4]),
+    scope = scopes[fields[1]], id = fields[2], window = fields[3], amount = amount == '1' and ONE or parse(amount),
     never = ceiling == '-', ceiling = ceiling and ceiling ~= '-' and parse(ceiling), used = false,
   }
+  local scope = counters[index].scope
+  if fields[3] == 0 then
+    table.insert(scope.plain, counters[index])
+    table.insert(scope.plain_ids, fields[2])
+  end
 end
 
 -- The range of a counter's calls that have not expired. ':' sorts just after the digits.
-local function live(id) return '[' .. id .. '\n' .. stamp(now + 1), '(' .. id .. '\n:' end
+local FIRST_LIVE = stamp(now + 1)
+local function live(id) return '[' .. id .. '\n' .. FIRST_LIVE, '(' .. id .. '\n:' end
 local function expiry_of(id, member) return tonumber(member:sub(#id + 2, #id + 17)) end
 
 -- How many of a counter's calls, expired or not, have an amount other than one, and their sum.
@@ -121,7 +128,7 @@ end
 local function walk(scope, from, to, visit)
   local size = 8
   while true do
-    local members = call('ZRANGEBYLEX', scope.calls, from, to, 'LIMIT', 0, size)
+    local members = call('ZRANGEBYLEX', scope.calls, from, to, 'LIMIT', '0', digits(size))
     if #members == 0 then return end
     for at, text in ipairs(call('HMGET', scope.amounts, unpack(members))) do
       local found = visit(members[at], text and parse(text))
@@ -147,14 +154,26 @@ local function used_in_window(scope, id)
   return add(sum, {0, calls - count, 0})
 end
 
-local function read_counters()
-  for _, counter in ipairs(counters) do
-    if counter.window > 0 then
-      counter.used = used_in_window(counter.scope, counter.id)
-    else
-      local text = call('HGET', counter.scope.state, counter.id)
-      counter.used = text and parse(text) or ZERO
+-- Run a command on a key and many arguments, a page at a time, and return all its replies.
+local function call_paged(command, key, arguments, first)
+  local replies = {}
+  for at = first or 1, #arguments, PAGE do
+    local reply = call(command, key, unpack(arguments, at, math.min(at + PAGE - 1, #arguments)))
+    if type(reply) == 'table' then
+      for index = 1, #reply do replies[#replies + 1] = reply[index] end
     end
+  end
+  return replies
+end
+
+local function read_counters()
+  for _, scope in ipairs(scopes) do
+    for at, text in ipairs(call_paged('HMGET', scope.state, scope.plain_ids)) do
+      scope.plain[at].used = text and parse(text) or ZERO
+    end
+  end
+  for _, counter in ipairs(counters) do
+    if counter.window > 0 then counter.used = used_in_window(counter.scope, counter.id) end
   end
 end
 
@@ -173,21 +192,28 @@ end
 -- The verdict, then each counter's sum and the milliseconds until it has room (-1 if that does not apply).
 -- They go as one line, which the client reads far sooner than a list.
 local function report(verdict)
-  local reply = {verdict}
+  local reply = {digits(verdict)}
   for index, counter in ipairs(counters) do
-    local blocking = counter.window > 0 and counter.ceiling and exceeds(counter.used, counter.ceiling) and blocking_call(counter)
+    local is_full = counter.window > 0 and counter.ceiling and exceeds(counter.used, counter.ceiling)
+    local blocking = is_full and blocking_call(counter)
     reply[2 * index] = show(counter.used)
     reply[2 * index + 1] = blocking and digits(expiry_of(counter.id, blocking) - now) or '-1'
   end
   return {ok = table.concat(reply, ' ')}
 end
 
-local function each_once(action)
-  local seen = {}
-  for _, counter in ipairs(counters) do
-    local name = counter.scope.state .. counter.id
-    if not seen[name] then action(counter) end
-    seen[name] = true
+-- Saving a counter or adding a call twice is the same as doing it once, so two charges may name one counter.
+local function save_plain()
+  for _, scope in ipairs(scopes) do
+    local fields = {}
+    for _, counter in ipairs(scope.plain) do
+      if exceeds(counter.used, ZERO) then
+        fields[#fields + 1], fields[#fields + 2] = counter.id, show(counter.used)
+      else
+        call('HDEL', scope.state, counter.id)
+      end
+    end
+    call_paged('HSET', scope.state, fields)
   end
 end
 
@@ -232,7 +258,7 @@ local function write_entry()
   local scope = scopes[request.journal]
   if not scope.has_journal then call('HSETNX', scope.state, 'epoch', KEYS[2]:sub(-16)) end
   call('RPUSH', scope.journal, ARGV[2])
-  for at = 3, #ARGV, PAGE do call('HSET', scope.values, unpack(ARGV, at, math.min(at + PAGE - 1, #ARGV))) end
+  call_paged('HSET', scope.values, ARGV, 3)
 end
 
 -- Drop some expired calls, and restart the idle time. A conversation's keys all expire at the same instant.
@@ -244,10 +270,10 @@ local function tidy(index)
       if request.retention then call('PEXPIREAT', key, digits(deadline)) else call('PERSIST', key) end
     end
   end
-  local last = scope.has_calls and call('ZRANGE', scope.due, -1, -1, 'WITHSCORES')[2]
+  local last = scope.has_calls and call('ZRANGE', scope.due, '-1', '-1', 'WITHSCORES')[2]
   if not last then return end
   local limit = 64 + #counters + math.min(scope.walked, PAGE) -- so that a backlog is not read again at every step
-  local expired = call('ZRANGEBYSCORE', scope.due, '-inf', digits(now), 'WITHSCORES', 'LIMIT', 0, limit)
+  local expired = call('ZRANGEBYSCORE', scope.due, '-inf', digits(now), 'WITHSCORES', 'LIMIT', '0', digits(limit))
   for at = 1, #expired, 2 do
     local id, ticket = expired[at]:match('^(.-)\n(.*)$')
     remove_call(scope, id, ticket, tonumber(expired[at + 1]))
@@ -270,12 +296,11 @@ if step == 'admit' then
     if counter.never or counter.ceiling and exceeds(counter.used, counter.ceiling) then return report(index - 1) end
   end
   sign()
-  for _, counter in ipairs(counters) do counter.used = add(counter.used, counter.amount) end
-  each_once(function(counter)
-    if not exceeds(counter.amount, ZERO) then return end
-    if counter.window > 0 then return add_call(counter) end
-    call('HSET', counter.scope.state, counter.id, show(counter.used))
-  end)
+  for _, counter in ipairs(counters) do
+    counter.used = add(counter.used, counter.amount)
+    if counter.window > 0 and exceeds(counter.amount, ZERO) then add_call(counter) end
+  end
+  save_plain()
   local reply = report(ADMITTED)
   write_entry()
   for index = 1, #scopes do tidy(index) end
@@ -289,17 +314,12 @@ elseif step == 'refund' then
   if done_before() then return 1 end
   read_counters()
   sign()
-  each_once(function(counter)
-    local left = subtract(counter.used, counter.amount)
-    if counter.window > 0 then
-      local expiry = call('ZSCORE', counter.scope.due, counter.id .. '\n' .. request.ticket)
-      if expiry then remove_call(counter.scope, counter.id, request.ticket, tonumber(expiry)) end
-    elseif exceeds(left, ZERO) then
-      call('HSET', counter.scope.state, counter.id, show(left))
-    else
-      call('HDEL', counter.scope.state, counter.id)
-    end
-  end)
+  for _, counter in ipairs(counters) do
+    counter.used = subtract(counter.used, counter.amount)
+    local expiry = counter.window > 0 and call('ZSCORE', counter.scope.due, counter.id .. '\n' .. request.ticket)
+    if expiry then remove_call(counter.scope, counter.id, request.ticket, tonumber(expiry)) end
+  end
+  save_plain()
   if request.journal and scopes[request.journal].has_journal then
     write_entry()
     tidy(request.journal)
@@ -323,12 +343,7 @@ elseif step == 'read' then
   return {epoch or '', length, version or '""', entries}
 
 elseif step == 'lookup' then
-  local found = {}
-  for at = 2, #ARGV, PAGE do
-    local page = call('HMGET', scopes[1].values, unpack(ARGV, at, math.min(at + PAGE - 1, #ARGV)))
-    for _, value in ipairs(page) do found[#found + 1] = value end
-  end
-  return found
+  return call_paged('HMGET', scopes[1].values, ARGV, 2)
 
 elseif step == 'forget' then
   if done_before() then return 1 end

@@ -101,7 +101,7 @@ class RedisStore:
                 scopes.setdefault(charge.counter.conversation, len(scopes) + 1),
                 _name(charge.counter),
                 _milliseconds(charge.counter.window) if charge.counter.window else 0,
-                to_digits(to_billionths(charge.amount)),
+                "1" if charge.amount == 1 else to_digits(to_billionths(charge.amount)),
                 _ceiling(charge),
             )
             for charge in charges
@@ -125,6 +125,7 @@ class RedisStore:
         return Counter(quota, target, conversation, window or None)
 
 
+@lru_cache(maxsize=1024)
 def _name(counter: Counter) -> str:
     """A counter's id within its scope. It is ASCII, so it passes through Lua's JSON reader unchanged."""
     return json.dumps([counter.quota, counter.target, float(counter.window or 0)])

@@ -23,6 +23,11 @@ _DIGEST = hashlib.sha1(_SCRIPT, usedforsecurity=False).hexdigest().encode()
 _OWN_ERROR = "STATUSBAR "
 
 
+def _pack(*words: bytes) -> bytes:
+    """A command in Redis's protocol. redis-py's general packer is several times slower."""
+    return b"*%d\r\n%b" % (len(words), b"".join([b"$%d\r\n%b\r\n" % (len(word), word) for word in words]))
+
+
 class RedisLink:
     """Keeps idle connections in a plain list: redis-py's pool has locks that a fork can inherit held."""
 
@@ -88,7 +93,7 @@ class RedisLink:
         if not self._surveyed:
             self._warn_of_eviction(connection)
         try:
-            connection.send_command(b"EVALSHA", _DIGEST, len(keys), *keys, *arguments)
+            connection.send_packed_command([_pack(b"EVALSHA", _DIGEST, b"%d" % len(keys), *keys, *arguments)])
             return connection.read_response()
         except exceptions.NoScriptError:
             connection.send_command(b"EVAL", _SCRIPT, len(keys), *keys, *arguments)

@@ -31,7 +31,10 @@ def to_amount(billionths: int) -> Amount:
 
 def ceiling(charge: Charge) -> int | None:
     """The most billionths that a counter may hold for the charge to fit. Below zero, it never fits."""
-    return None if charge.room is None else to_billionths(charge.room) - to_billionths(charge.amount)
+    _, room, amount = charge
+    if isinstance(room, int) and isinstance(amount, int):
+        return (room - amount) * ONE
+    return None if room is None else to_billionths(room) - to_billionths(amount)
 
 
 def first_full(ceilings: Iterable[int | None], used: Iterable[int]) -> int | None:

@@ -1,5 +1,6 @@
 """A store in one SQLite file, for any number of processes on one host."""
 
+import operator
 import time
 from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
@@ -9,7 +10,6 @@ from statusbar.stores.address import DEFAULT_TIMEOUT
 from statusbar.stores.protocol import Admission, Amount, Charge, Counter, Cursor, Entry, Journal, Usage
 from statusbar.stores.rules import (
     ceiling,
-    conversations_of,
     first_full,
     new_epoch,
     to_amount,
@@ -37,33 +37,33 @@ class SQLiteStore:
         self._retention = retention
 
     def admit(self, charges: Sequence[Charge], ticket: str, entry: Entry | None = None) -> Admission:
-        keys, ceilings = [key_of(charge.counter) for charge in charges], [ceiling(charge) for charge in charges]
-        amounts = [to_billionths(charge.amount) for charge in charges]
-        others = conversations_of([charge.counter for charge in charges], None) - {entry and entry.conversation}
+        keys, ceilings, amounts, names = [], [], [], set()
+        windowed = False
+        for charge in charges:
+            keys.append(key_of(charge.counter))
+            ceilings.append(ceiling(charge))
+            amounts.append(to_billionths(charge.amount))
+            if charge.counter.conversation:
+                names.add(charge.counter.conversation)
+            windowed = windowed or bool(charge.counter.window)
+        can_expire = windowed or names or entry  # most of the work is about expiry, and a plain shared count has none
 
         def step(db: Connection) -> Admission:
             now = time.time()
             if entry and (head := _head(db, entry.conversation, now)).version != entry.expects:
                 return Admission(stale=True)
-            totals = sqlite_counters.read(db, keys, now)
-            used = [total.used for total in totals]
+            stored, used = sqlite_counters.read(db, keys, now if can_expire else None)
             refused_by = first_full(ceilings, used)
-            if refused_by is None:
-                if entry:
-                    self._write(db, entry, head, now)
-                for conversation in others:
-                    self._touch(db, conversation, now)
-                additions = {
-                    key: (key, total, amount)
-                    for key, total, amount in zip(keys, totals, amounts, strict=True)
-                    if amount
-                }
-                sqlite_counters.add(db, list(additions.values()), ticket, now)
-                used = [held + amount for held, amount in zip(used, amounts, strict=True)]
-            admission = Admission(_usage(db, keys, ceilings, used, now), refused_by)
-            if refused_by is None:
+            if refused_by is not None:
+                return Admission(_usage(db, keys, ceilings, used, now), refused_by)
+            if entry:
+                self._write(db, entry, head, now)
+            for conversation in names - {entry and entry.conversation}:
+                self._touch(db, conversation, now)
+            sqlite_counters.add(db, keys, stored, amounts, ticket, now)
+            if can_expire:
                 _sweep(db, now, calls=_SWEPT + len(keys))
-            return admission
+            return Admission(_usage(db, keys, ceilings, list(map(operator.add, used, amounts)), now))
 
         return self._file.transact(step, write=True)
 
@@ -83,7 +83,7 @@ class SQLiteStore:
 
         def step(db: Connection) -> list[Usage]:
             now = time.time()
-            return _usage(db, keys, ceilings, [total.used for total in sqlite_counters.read(db, keys, now)], now)
+            return _usage(db, keys, ceilings, sqlite_counters.read(db, keys, now)[1], now)
 
         return self._file.transact(step, write=False)
 
@@ -140,8 +140,8 @@ class SQLiteStore:
                 last,
             ).fetchall()
             found = [Counter(to_text(quota), to_text(name), conversation, span or None) for quota, name, span in rows]
-            totals = sqlite_counters.read(db, [key_of(counter) for counter in found], time.time())
-            return [(counter, to_amount(total.used)) for counter, total in zip(found, totals, strict=True)]
+            _, used = sqlite_counters.read(db, [key_of(counter) for counter in found], time.time())
+            return list(zip(found, map(to_amount, used), strict=True))
 
         while rows := self._file.transact(page, write=False):
             yield from (row for row in rows if row[1])

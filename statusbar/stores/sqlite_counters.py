@@ -1,11 +1,10 @@
 """The counters and windows of a SQLite store. Amounts are billionths, and each statement serves many counters."""
 
-import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
 from sqlite3 import Connection
-from typing import Any, NamedTuple
+from typing import Any
 
 from statusbar.stores.protocol import Counter
 from statusbar.stores.rules import ONE, opening, to_bytes
@@ -15,52 +14,53 @@ Key = tuple[bytes, bytes, bytes, float]
 
 _IS_KEY = "conversation = ? AND quota = ? AND target = ? AND span = ?"
 _ROWS_AT_ONCE = 100  # before version 3.32, SQLite takes 999 parameters in a statement
+_ASKED = """FROM (VALUES {}) AS asked CROSS JOIN counters AS c
+    ON c.conversation = asked.column2 AND c.quota = asked.column3 AND c.target = asked.column4
+        AND c.span = asked.column5"""
+_STORED = "asked.column1, coalesce(c.billionths, c.used || '000000000')"
 # For each counter asked for: its sum, the amounts of its expired calls, and whether its conversation has expired.
-_READ = """SELECT asked.column1, coalesce(c.billionths, c.used || '000000000'),
+_READ = f"""SELECT {_STORED},
         CASE WHEN c.span THEN (
             SELECT (count(*) - count(billionths)) || '000000000' || coalesce(',' || group_concat(billionths), '')
             FROM calls WHERE conversation = c.conversation AND quota = c.quota AND target = c.target AND span = c.span
                 AND expires <= ?1) END,
         CASE WHEN c.conversation != x'' THEN (
             SELECT expires <= ?1 FROM conversations WHERE conversation = c.conversation) END
-    FROM (VALUES {}) AS asked CROSS JOIN counters AS c
-    ON c.conversation = asked.column2 AND c.quota = asked.column3 AND c.target = asked.column4
-        AND c.span = asked.column5"""
+    {_ASKED}"""
+_READ_STORED = f"SELECT {_STORED}, NULL, NULL {_ASKED}"
 _WRITE = """INSERT INTO counters (conversation, quota, target, span, used, billionths) VALUES {}
     ON CONFLICT (conversation, quota, target, span) DO UPDATE SET billionths = excluded.billionths"""
-
-
-class Total(NamedTuple):
-    stored: int = 0  # with the calls that have expired but are not yet deleted
-    used: int = 0
-
-
-_NOTHING = Total()
+_WRITE_ROW = "(?, ?, ?, ?, 1, ?)"
 
 
 def key_of(counter: Counter) -> Key:
     return to_bytes(counter.conversation), to_bytes(counter.quota), to_bytes(counter.target), counter.window or 0.0
 
 
-def read(db: Connection, keys: Sequence[Key], now: float) -> list[Total]:
-    totals = [_NOTHING] * len(keys)
+def read(db: Connection, keys: Sequence[Key], now: float | None) -> tuple[list[int], list[int]]:
+    """Each counter's sum as stored, and without the calls that have expired by `now`, if a time is given."""
+    stored, used = [0] * len(keys), [0] * len(keys)
     rows = [(index, *key) for index, key in enumerate(keys)]
-    for index, digits, expired, gone in run_batched(db, _READ, "(?, ?, ?, ?, ?)", rows, now):
+    query, first = (_READ_STORED, ()) if now is None else (_READ, (now,))
+    for index, digits, expired, gone in run_batched(db, query, "(?, ?, ?, ?, ?)", rows, *first):
         if not gone:
-            stored = _number(digits)
-            totals[index] = Total(stored, stored - sum(map(_number, expired.split(","))) if expired else stored)
-    return totals
+            stored[index] = used[index] = _number(digits)
+            if expired:
+                used[index] -= sum(map(_number, expired.split(",")))
+    return stored, used
 
 
-def add(db: Connection, additions: Sequence[tuple[Key, Total, int]], ticket: str, now: float) -> None:
-    """Add an amount to each counter, whose total was read in this transaction."""
-    _write(db, [(key, total.stored + amount) for key, total, amount in additions])
-    calls = [
-        (*key, now + key[3], to_bytes(ticket), None if amount == ONE else str(amount))
-        for key, _, amount in additions
-        if key[3]
-    ]
-    run_batched(db, "INSERT INTO calls VALUES {}", "(?, ?, ?, ?, ?, ?, ?)", calls)
+def add(db: Connection, keys: list[Key], stored: list[int], amounts: list[int], ticket: str, now: float) -> None:
+    """Add an amount to each counter, once, given the sums that were read in this transaction."""
+    sums, calls = [], {}
+    for key, before, amount in zip(keys, stored, amounts, strict=True):
+        if amount:
+            sums.append((*key, str(before + amount)))
+            if key[3]:
+                calls[key] = (*key, now + key[3], to_bytes(ticket), None if amount == ONE else str(amount))
+    run_batched(db, _WRITE, _WRITE_ROW, sums)
+    if calls:
+        run_batched(db, "INSERT INTO calls VALUES {}", "(?, ?, ?, ?, ?, ?, ?)", list(calls.values()))
 
 
 def take_back(db: Connection, amounts: dict[Key, int], ticket: str) -> None:
@@ -118,14 +118,10 @@ def _number(digits: str | None) -> int:
     return int(digits)
 
 
-def _write(db: Connection, sums: Iterable[tuple[Key, int]]) -> None:
-    run_batched(db, _WRITE, "(?, ?, ?, ?, 1, ?)", [(*key, str(stored)) for key, stored in sums])
-
-
 def _subtract(db: Connection, amounts: dict[Key, int]) -> None:
-    totals = read(db, list(amounts), now=-math.inf)  # as stored, whatever has expired
-    left = [(key, total.stored - amount) for (key, amount), total in zip(amounts.items(), totals, strict=True)]
-    _write(db, [(key, stored) for key, stored in left if stored > 0])
+    sums, _ = read(db, list(amounts), None)
+    left = [(key, stored - amount) for (key, amount), stored in zip(amounts.items(), sums, strict=True)]
+    run_batched(db, _WRITE, _WRITE_ROW, [(*key, str(stored)) for key, stored in left if stored > 0])
     if empty := [key for key, stored in left if stored <= 0]:
         db.executemany(f"DELETE FROM counters WHERE {_IS_KEY}", empty)
 

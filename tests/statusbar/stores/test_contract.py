@@ -1,9 +1,12 @@
 """What every store does, in the same way."""
 
+import decimal
 import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from fractions import Fraction
 from uuid import uuid4
 
 import pytest
@@ -295,25 +298,127 @@ def test_everything_outlives_the_store_object(durable_url, opened):
     assert (used(second, ACME, DAILY, MINE), entries(second, "mine")) == ([1, 1, 1], ["ran"])
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("counter", [ACME, DAILY])
+def test_amounts_fill_the_room_to_the_cent(store, counter):
+    amounts = ["0.1", "0.2", "0.71", "0.70", "0", "0.000000001"]
+    answers = [store.admit([Charge(counter, 1, Decimal(amount))], amount) for amount in amounts]
+    assert [answer.refused_by for answer in answers] == [None, None, 0, None, None, 0]
+    assert [str(answer.usage[0].used) for answer in answers] == ["0.1", "0.3", "0.3", "1", "1", "1"]
+    assert type(answers[-1].usage[0].used) is int
+
+
+@pytest.mark.parametrize("counter", [ACME, DAILY, MINE])
+def test_an_amount_of_zero_fits_unless_the_room_is_passed_and_stores_nothing(store, counter):
+    rooms = (0, -1, Decimal("-0.000000001"), 10**40)
+    assert [store.admit([Charge(counter, room, 0)], "t").refused_by for room in rooms] == [None, 0, 0, None]
+    assert list(store.counters(counter.conversation)) == []
+
+
+@pytest.mark.parametrize("counter", [ACME, DAILY])
+def test_sums_are_exact_past_floats_and_64_bits_in_any_decimal_context(store, counter):
+    largest, total = Decimal("999999999999999999.999999999"), Decimal("29999999999999999999.99999997")
+    with decimal.localcontext(prec=3):
+        assert all(store.admit([Charge(counter, total, largest)], str(n)).refused_by is None for n in range(30))
+        assert store.admit([Charge(counter, total, Decimal("1e-9"))], "over").refused_by == 0
+        assert list(store.counters()) == [(counter, total)]
+        store.refund([Charge(counter, None, largest)], "7")
+        assert used(store, counter) == [Decimal("28999999999999999999.999999971")]
+
+
+def test_a_refund_takes_back_the_given_amount_or_in_a_window_the_tickets(store):
+    for ticket, amount in (("a", 5), ("b", Decimal("2.5"))):
+        store.admit([Charge(ACME, None, amount), Charge(DAILY, None, amount)], ticket)
+    store.refund([Charge(ACME, None, 1), Charge(DAILY, None, 1)], "b")
+    assert used(store, ACME, DAILY) == [Decimal("6.5"), 5]
+    store.refund([Charge(ACME, None, 100), Charge(DAILY, None, 0)], "a")
+    assert list(store.counters()) == []
+
+
+def test_a_window_opens_when_enough_has_expired_for_the_amount(store):
+    counter = ACME._replace(window=1.2)
+    store.admit([Charge(counter, 10, Decimal("2.5"))], "a")
+    store.admit([Charge(counter, 10)], "b")
+    time.sleep(0.6)
+    store.admit([Charge(counter, 10, Decimal("5.5"))], "c")
+    amounts = (1, Decimal("4.5"), Decimal("4.51"), 10, 11)
+    fits, soon, later, whole, never = (u.opens_in for u in store.usage([Charge(counter, 10, a) for a in amounts]))
+    assert (fits, never, whole) == (None, None, later)
+    assert 0 < soon <= 0.601 and later >= soon + 0.59
+    time.sleep(soon + 0.01)
+    assert used(store, counter) == [Decimal("5.5")]
+    assert store.admit([Charge(counter, 10, Decimal("4.5"))], "d").usage[0].used == 10
+    assert used(store, counter) == [10]  # now that the expired calls are deleted
+
+
+def test_a_backlog_of_expired_amounts_counts_for_nothing_while_it_is_cleared(store):
+    counter = ACME._replace(window=1)
+    for n in range(200):
+        store.admit([Charge(counter, None, Decimal("0.25") if n % 3 else 1)], f"old {n}")
+    time.sleep(0.6)
+    store.admit([Charge(counter, None, 2)], "live")
+    time.sleep(0.41)
+    assert [store.admit([Charge(counter, None, 2)], str(n)).usage[0].used for n in range(4)] == [4, 6, 8, 10]
+
+
+def test_values_are_written_with_their_entry_or_not_at_all(store):
+    assert store.append(Entry("c", "one", values={"a": "1", "b": "1"}), "v1")
+    assert store.admit([], "t", Entry("c", "two", "v1", {"a": "2", "empty": ""})).refused_by is None
+    store.refund([], "t", Entry("c", "three", values={"c": "3"}))
+    assert not store.append(Entry("c", "stale", "v0", {"a": "no"}), "v2")
+    assert store.admit([], "t", Entry("c", "stale", "v0", {"a": "no"})).stale
+    assert admit(store, ACME, room=0, entry=Entry("c", "refused", "v1", {"a": "no"})).refused_by == 0
+    assert list(store.lookup("c", ["a", "none", "b", "c", "empty", "a"])) == ["2", None, "1", "3", "", "2"]
+    assert (list(store.lookup("other", ["a"])), list(store.lookup("c", []))) == ([None], [])
+    assert store.read("c", Cursor()).version == "v1"
+    store.forget("c")
+    store.refund([], "t", Entry("c", "late", values={"c": "no"}))
+    assert list(store.lookup("c", ["a", "c"])) == [None, None]
+
+
+def test_values_may_be_many_large_and_any_text(store):
+    values = {str(n): f"bar {n}" for n in range(20_000)} | {text: text for text in HOSTILE} | {"big": "商" * 2**20}
+    store.append(Entry("c", "text", values=values), "v1")
+    assert list(store.lookup("c", [*values, "none"])) == [*values.values(), None]
+
+
+def test_values_expire_with_their_conversation_and_not_before(url, opened):
+    store = opened(url, retention="800ms")
+    for name in ("idle", "busy"):
+        store.append(Entry(name, "one", values={"a": "1"}), "v1")
+    time.sleep(0.45)
+    admit(store, MINE._replace(conversation="busy"))
+    time.sleep(0.45)
+    assert [*store.lookup("idle", ["a"]), *store.lookup("busy", ["a"])] == [None, "1"]
+    store.append(Entry("idle", "again", values={"b": "2"}), "v1")
+    assert list(store.lookup("idle", ["a", "b"])) == [None, "2"]
+
+
+@pytest.mark.parametrize("seed", range(4))
 def test_random_steps_agree_with_a_plain_model(store, seed):
     rng = random.Random(seed)
     pool = [Counter("q", target, name, window) for target in "ab" for name in ("", "x", "y") for window in (None, 900)]
-    held = {counter: [] for counter in pool}
+    amounts = [1, 1, 1, 0, 2, Decimal("0.2"), Decimal("0.999999999"), 10**14 - 1, 2**53 + 1]
+    rooms = [None, None, -1, 2, Decimal("5.2"), 10**14, 2**54 + 2]
+    held = {counter: {} for counter in pool}
+
+    def total(counter):
+        return sum(map(Fraction, held[counter].values()))
+
     for ticket in map(str, range(250)):
         chosen, action = rng.sample(pool, rng.randint(1, 3)), rng.random()
         if action < 0.7:
-            charges = [Charge(counter, rng.choice([None, 2, 5])) for counter in chosen]
-            full = [n for n, (counter, room, _) in enumerate(charges) if room and len(held[counter]) >= room]
-            assert store.admit(charges, ticket).refused_by == (full[0] if full else None)
-            for counter in [] if full else chosen:
-                held[counter].append(ticket)
-        elif action < 0.9 and (tickets := held[chosen[0]]):
-            refund(store, chosen[:1], tickets.pop(rng.randrange(len(tickets))))
+            charges = [Charge(counter, rng.choice(rooms), rng.choice(amounts)) for counter in chosen]
+            fits = [room is None or total(counter) + Fraction(amount) <= room for counter, room, amount in charges]
+            assert store.admit(charges, ticket).refused_by == (None if all(fits) else fits.index(False))
+            for counter, _, amount in charges if all(fits) else []:
+                held[counter][ticket] = amount
+        elif action < 0.9 and (calls := held[chosen[0]]):
+            earlier = rng.choice(list(calls))
+            store.refund([Charge(chosen[0], None, calls.pop(earlier))], earlier)
         elif action < 0.96:
             store.reset(chosen)
-            held.update({counter: [] for counter in chosen})
+            held.update({counter: {} for counter in chosen})
         else:
             store.forget("x")
-            held.update({counter: [] for counter in pool if counter.conversation == "x"})
-        assert used(store, *pool) == [len(held[counter]) for counter in pool]
+            held.update({counter: {} for counter in pool if counter.conversation == "x"})
+        assert list(map(Fraction, used(store, *pool))) == [total(counter) for counter in pool]

@@ -215,11 +215,15 @@ def test_nothing_but_plain_counts_is_kept_for_ever(start_redis, opened):
     server = start_redis()
     store, client = opened(server.url, retention="1h"), server.client()
     store.admit(
-        [Charge(Counter("q", str(n), "", 0.2), 3) for n in range(100)] + [Charge(ACME._replace(window=60), 3)], "a"
+        [Charge(Counter("q", str(n), "", 0.2), 3, 2) for n in range(100)] + [Charge(ACME._replace(window=60), 3)], "a"
     )
     time.sleep(0.21)
     for ticket in "bc":
-        store.admit([*DIAL, Charge(Counter("q", "t", "c", 1e6), 3), Charge(Counter("q", "t", "c"), 3)], ticket)
+        charges = [*DIAL, Charge(Counter("q", "t", "c", 1e6), 9, 2), Charge(Counter("q", "t", "c"), 3)]
+        store.admit(charges, ticket, Entry("c", "text", values={"key": "value"}))
+    assert not client.exists("statusbar:amounts:")
     assert (client.zcard("statusbar:calls:"), client.zcard("statusbar:due:")) == (1, 1)
     lasting = {key for key in client.scan_iter() if not 0 < client.ttl(key) <= 3600}
     assert lasting == {b"statusbar:store:format", b"statusbar:state:"}
+    store.forget("c")
+    assert not client.keys("*:c")

@@ -4,13 +4,17 @@ import resource
 import shutil
 import signal
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from urllib.parse import quote
 
 import pytest
 
+import statusbar
 from statusbar.stores import StoreError, open_store
 from statusbar.stores.protocol import Charge, Counter, Cursor, Entry
 from tests.support.stores import Forked
@@ -108,6 +112,44 @@ def test_lost_journal_entries_are_noticed(path, store):
         store.read("c", Cursor())
 
 
+def test_a_damaged_amount_is_not_taken_for_zero(path, store):
+    store.admit(DIAL, "t")
+    sql(path, "UPDATE counters SET billionths = 'many'")
+    with pytest.raises(StoreError, match="not a number"):
+        store.admit(DIAL, "u")
+
+
+def test_opening_does_not_read_a_large_file_whole(path, store, opened, url):
+    store.admit(DIAL, "t", Entry("c", "x" * 10**6))
+    store.close()
+    with path.open("r+b") as file:
+        file.seek(500_000)
+        file.write(b"\xff" * 8192)
+    reopened = opened(url)
+    assert reopened.usage(DIAL)[0].used == 1
+    with pytest.raises(StoreError, match="is damaged"):
+        reopened.read("c", Cursor())
+
+
+def test_a_first_use_imports_nothing_heavy(url):
+    program = """import sys, types
+package = sys.modules["statusbar"] = types.ModuleType("statusbar")  # leaves out what the package itself imports
+package.__path__ = [sys.argv[2]]
+from statusbar.stores import open_store
+open_store(sys.argv[1]).admit([], "t")
+print(*sys.modules)"""
+    command = [sys.executable, "-S", "-c", program, url, *statusbar.__path__]
+    loaded = set(subprocess.check_output(command, text=True).split())
+    assert "sqlite3" in loaded
+    assert not loaded & {"asyncio", "dataclasses", "difflib", "pathlib", "random", "secrets", "urllib.request"}
+
+
+def test_any_file_name_is_opened_as_it_is(tmp_path, opened):
+    name = "a b?mode=ro#%41商.db"
+    opened(f"sqlite:///{tmp_path}/{quote(name)}").admit(DIAL, "t")
+    assert (tmp_path / name).exists()
+
+
 def test_an_empty_file_becomes_a_store(path, store):
     path.touch()
     assert store.admit(DIAL, "t").usage[0].used == 1
@@ -181,13 +223,14 @@ def test_expired_rows_are_deleted_by_later_writes(path, url, opened, monkeypatch
     for now in range(200):
         name = str(now)
         charges = [Charge(Counter("q", name, "", 10), 3), Charge(Counter("q", "t", name, 1e6), 3)]
-        store.admit(charges, name, Entry(name, "text"))
-    tables = ("counters", "calls", "conversations", "entries")
-    assert [sql(path, f"SELECT count(*) FROM {table}")[0][0] for table in tables] == [20, 20, 10, 10]
+        store.admit(charges, name, Entry(name, "text", values={"key": "value"}))
+    tables = ("counters", "calls", "conversations", "entries", "keyed_values")
+    assert [sql(path, f"SELECT count(*) FROM {table}")[0][0] for table in tables] == [20, 20, 10, 10, 10]
 
 
 def test_a_conversation_of_windows_alone_leaves_nothing_behind(path, store):
     store.admit([Charge(Counter("q", "t", "unnamed", 0.01), 3)], "t")
     time.sleep(0.02)
-    store.admit([], "u")
+    store.append(Entry("c", "text"), "v1")
+    store.forget("c")
     assert [sql(path, f"SELECT * FROM {table}") for table in ("counters", "calls", "conversations")] == [[], [], []]

@@ -13,6 +13,7 @@ from benchmarks.stress.redis_server import RedisServer
 from statusbar import Quota, StatusBar, time_row
 from statusbar.stores import open_store
 from statusbar.tracker.refusals import not_run
+from tests.statusbar.stores.saved.dump import commands
 from tests.support.chat import Scripted, answer, ask, asks, body, call, dials, run_rounds, step, user
 from tests.support.providers import DIAL, ResponsesProvider
 
@@ -51,21 +52,6 @@ def converse(url):
     output = {"type": "function_call_output", "call_id": response.output[-1].call_id, "output": "on hold"}
     held = {"previous_response_id": response.id, "input": [output]}
     return {"history": messages, "sent": model.requests[-1]["messages"], "held": held}
-
-
-def commands(client):
-    """Plain commands, which any Redis version loads."""
-    for key in sorted(key.decode() for key in client.scan_iter() if b":receipt:" not in key):
-        match client.type(key):
-            case b"string":
-                yield ["SET", key, client.get(key).decode()]
-            case b"hash":
-                yield from (["HSET", key, name.decode(), value.decode()] for name, value in client.hgetall(key).items())
-            case b"list":
-                yield from (["RPUSH", key, entry.decode()] for entry in client.lrange(key, 0, -1))
-            case b"zset":
-                members = client.zrange(key, 0, -1, withscores=True)
-                yield from (["ZADD", key, int(score), member.decode()] for member, score in members)
 
 
 if __name__ == "__main__":
