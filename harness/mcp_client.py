@@ -1,6 +1,7 @@
 """An MCP server's tools as the harness's own."""
 
 import json
+import os
 import re
 import shlex
 import tempfile
@@ -39,7 +40,7 @@ def mcp_tools(
             # A lost connection then fails one call, not the whole block.
             client = Client(server, read_timeout_seconds=timeout, keep_open_on_network_error=True)
         else:
-            words = shlex.split(server) if isinstance(server, str) else list(server)
+            words = split_command(server) if isinstance(server, str) else list(server)
             if not words:
                 raise ValueError("the MCP server's command is empty")
             label = words[0]  # The arguments may hold a key.
@@ -110,3 +111,12 @@ def _first_cause(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return str(error) or type(error).__name__
+
+
+def split_command(command: str, windows: bool = os.name == "nt") -> list[str]:
+    """On Windows a backslash separates folders, and escapes nothing."""
+    words = shlex.shlex(command, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if windows:
+        words.escape = ""
+    return list(words)

@@ -12,11 +12,10 @@ Withheld = Mapping[int, str]  # refusals by position
 Answers = list[tuple[int, Json]]  # the same as the API's results, in order
 
 
-class Splicer(ABC):
+class StreamRewriter(ABC):
     """Makes one stream out of the upstream's turns, without the refused calls. Returns server-sent frames."""
 
     failed = False  # the upstream has sent an error, which has been passed on
-    reordered = False  # text has overtaken a call that was being held
 
     @abstractmethod
     def begin_turn(self) -> None: ...
@@ -30,8 +29,11 @@ class Splicer(ABC):
         """The turn as an unstreamed body, or None if it was cut short."""
 
     @abstractmethod
-    def release(self, withheld: Withheld, shown: Json, closing: str) -> list[bytes]:
-        """What was held of this turn. `shown` is its body without the refused calls and with the closing text."""
+    def release(self, withheld: Withheld, shown: Json, closing: str, tag: str) -> list[bytes]:
+        """What was held of this turn.
+
+        `shown` is its body without the refused calls, with the closing text, and with `tag` after each call's id.
+        """
 
     @abstractmethod
     def end(self, shown: Sequence[Json], usage: Json) -> list[bytes]: ...
@@ -43,6 +45,7 @@ class Splicer(ABC):
 class Rewriter(ABC):
     api: Api
     needs = "a 'messages' list"
+    history_routes: tuple[str, ...] = ()  # below the model's route: they read a history, and make no calls
 
     def unenforceable(self, request: Json) -> str:
         """Why this request's calls could reach the agent unjudged, if they could."""
@@ -58,6 +61,14 @@ class Rewriter(ABC):
     def marks(self, message: Json) -> list[str]:
         """The provider's own unique values in a message's reasoning."""
         return []
+
+    def ids_in(self, message: Json) -> list[str]:
+        """The provider's ids and signatures in one of the model's messages, other than those of calls."""
+        return self.marks(message)
+
+    def hosted_results(self, messages: Sequence[Any]) -> set[int]:
+        """The indexes of results that look like the agent's, but came in the model's reply."""
+        return set()
 
     def refers_to(self, message: Json) -> str:
         """The id, if this message only refers to one that the provider has stored."""
@@ -85,18 +96,26 @@ class Rewriter(ABC):
     @abstractmethod
     def without(self, body: Json, withheld: Withheld, closing: str) -> Json: ...
 
-    def first_choice_calls(self, body: Json) -> Json:
-        """Only the first choice is judged, so no other may hold a call. The same object if none does."""
+    @abstractmethod
+    def tagged(self, body: Json, tag: str) -> Json:
+        """The body with this text after the id of each call that the agent runs."""
+
+    def without_unjudged(self, request: Json, body: Json) -> Json:
+        """The body without calls that are no part of the turn, yet might be run. The same object if it has none."""
         return body
 
     @abstractmethod
-    def splicer(self, enforcing: bool) -> Splicer: ...
+    def stream_rewriter(self, request: Json, enforcing: bool) -> StreamRewriter: ...
 
     def reply(self, request: Json, body: Json) -> list[Json]:
         return self.api.reply(request, body).messages
 
     def ask_again(self, request: Json, body: Json, reply: list[Json], results: list[Json]) -> Json:
         return self.api.with_messages(request, [*self.api.messages(request), *reply, *results])
+
+    @abstractmethod
+    def unforced(self, request: Json, has_other_tools: bool) -> Json:
+        """The request for another turn after a refusal, with no `tool_choice` that forces the same call."""
 
     def with_parent(self, request: Json, response_id: str) -> Json:
         """The request, continuing from this response of a provider-held history."""
@@ -120,6 +139,10 @@ def interleave(following: list[Any], answers: Answers, is_result: Callable[[Json
     for position, answer in answers:
         results.insert(position, answer)
     return results + following[count:]
+
+
+def with_tag(call: Json, id_field: str, tag: str) -> Json:
+    return {**call, id_field: f"{call.get(id_field) or ''}{tag}"} if tag else call
 
 
 def add_usage(total: Any, more: Any) -> Any:

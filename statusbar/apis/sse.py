@@ -18,6 +18,7 @@ class EventDecoder:
     def __init__(self) -> None:
         self._partial: list[bytes] = []
         self._data: list[bytes] = []
+        self._name = b""
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[dict[str, Any]]:
@@ -34,11 +35,15 @@ class EventDecoder:
             self._partial = []
             if line.startswith(b"data:"):
                 self._data.append(line[5:])
-            elif not line and self._data:
-                data, self._data = b"\n".join(self._data), []
+            elif line.startswith(b"event:"):
+                self._name = line[6:].strip()
+            elif not line:
+                name, data, self._name, self._data = self._name, b"\n".join(self._data), b"", []
                 if data.lstrip().startswith(b"{"):
                     with suppress(ValueError, RecursionError):  # one broken event must not cost the rest
                         events.append(_parse(data))
+                        if name not in (b"", b"message") and "choices" not in events[-1]:
+                            events[-1].setdefault("type", name.decode())  # as Anthropic's SDK does
         return events
 
 

@@ -17,16 +17,18 @@ from starlette.types import Receive, Scope, Send
 
 from statusbar.apis.base import Json
 from statusbar.apis.rewrite import Rewriter
+from statusbar.apis.sse import encode
 from statusbar.proxy.callers import CONVERSATION_HEADER, identify
+from statusbar.proxy.compression import decompress
 from statusbar.proxy.downstream import Downstream
 from statusbar.proxy.errors import ProxyError
 from statusbar.proxy.hidden import HiddenTurns
 from statusbar.proxy.model import Model
 from statusbar.proxy.options import Options, enforces
+from statusbar.proxy.records import RecordStore
 from statusbar.proxy.relay import Relay
-from statusbar.proxy.routes import rewriter_for
-from statusbar.proxy.shelf import Shelf
-from statusbar.proxy.upstream import Upstream, end_to_end
+from statusbar.proxy.routes import history_reader_for, rewriter_for
+from statusbar.proxy.upstream import OF_THE_BYTES, Upstream, end_to_end
 
 log = logging.getLogger("statusbar.proxy")
 
@@ -56,7 +58,7 @@ class Proxy:
         self._bar = options.bar()
         services = self._bar._ledger.services
         self._enforcing = enforces(services.settings)
-        self._shelf = Shelf(services)
+        self._records = RecordStore(services)
         self._relay = Relay(self._bar._ledger, options.max_reasks)
 
     async def close(self) -> None:
@@ -98,11 +100,16 @@ class Proxy:
 
     async def _pass(self, request: Request, url: httpx2.URL, body: bytes, agent: Downstream) -> None:
         headers = end_to_end(request.headers.raw, (b"host", b"content-length", b"expect"))
+        if request.method == "POST" and (rewriter := history_reader_for(request.scope["path"])):
+            asked = self._parse(rewriter, request, body)
+            restored = await HiddenTurns(self._records, rewriter, identify(request)).restore(asked)
+            if restored != asked:
+                headers, body = end_to_end(headers, OF_THE_BYTES), encode(restored)
         async with self._upstream.open(request.method, url, headers, body) as response:
             await agent.copy(response)
 
     async def _ask(self, rewriter: Rewriter, request: Request, url: httpx2.URL, body: bytes, agent: Downstream) -> None:
-        caller, asked = identify(request), _parse(rewriter, request, body)
+        caller, asked = identify(request), self._parse(rewriter, request, body)
         if self._enforcing and (problem := rewriter.unenforceable(asked)):
             raise ProxyError(400, "cannot_enforce", f"{problem}; leave it out, or run the proxy with --show-only")
         if self._enforcing and not caller.conversation and rewriter.hides_calls(asked):
@@ -110,12 +117,13 @@ class Proxy:
             raise ProxyError(400, "cannot_enforce", f"{problem}; send it in full, or send {CONVERSATION_HEADER}")
         model = Model(self._upstream, url, request.headers.raw, rewriter, agent, caller, self._enforcing)
         with self._bar.conversation(caller.conversation) if caller.conversation else nullcontext():
-            await self._relay.run(asked, model, HiddenTurns(self._shelf, rewriter, caller))
+            await self._relay.run(asked, model, HiddenTurns(self._records, rewriter, caller))
+
+    def _parse(self, rewriter: Rewriter, request: Request, body: bytes) -> Json:
+        return _parse(rewriter, decompress(body, request.headers.get("content-encoding", ""), self._options.max_body))
 
 
-def _parse(rewriter: Rewriter, request: Request, body: bytes) -> Json:
-    if request.headers.get("content-encoding", "identity").lower() != "identity":
-        raise ProxyError(415, "compressed_request", "a request to the model must not be compressed")
+def _parse(rewriter: Rewriter, body: bytes) -> Json:
     too_deep = ProxyError(400, "bad_request", f"the body is nested more than {DEEPEST} levels deep")
     try:
         asked = json.loads(body)

@@ -6,32 +6,45 @@ from typing import Any
 from statusbar.apis.base import Json
 from statusbar.apis.rewrite import Answers, Rewriter
 from statusbar.history.turns import Call
-from statusbar.proxy.anchors import ModelTurn, model_turns
+from statusbar.proxy.call_ids import looks_random, new_tag, untagged, without_tag
 from statusbar.proxy.callers import Caller
 from statusbar.proxy.errors import ProxyError
-from statusbar.proxy.shelf import Record, Shelf
+from statusbar.proxy.model_turns import ModelTurn, model_turns
+from statusbar.proxy.proof import belongs, prompt_digest
+from statusbar.proxy.records import Record, RecordStore
 from statusbar.stores import StoreError
-from statusbar.tracker.digests import digest, digest_value
+from statusbar.tracker.digests import canonical, digest, digest_value
 
 
 class HiddenTurns:
     """Serves one request."""
 
-    def __init__(self, shelf: Shelf, rewriter: Rewriter, caller: Caller) -> None:
-        self._shelf, self._rewriter, self._caller = shelf, rewriter, caller
+    def __init__(self, records: RecordStore, rewriter: Rewriter, caller: Caller) -> None:
+        self._records, self._rewriter, self._caller = records, rewriter, caller
         self._asked: Json = {}  # as the agent sent it
         self._turns: list[Json] = []  # what the upstream has said, and been told, since the agent last spoke
         self._refusals: Answers = []
         self._unsent: list[Json] = []  # the end of `_turns`, which a provider that holds the history has not got
         self._body: Json = {}
         self._hides = False
+        self._asked_again = False
+        self._calls_before = 0  # of a paused turn, which the reply continues
         self._spent: list[Call] = []
         self.earlier_calls: list[Call] = []  # of a provider-held history that has no name
         self._owed = False  # whether the request took up messages that a provider-held history was waiting for
 
+    @property
+    def agent_owes_results(self) -> bool:
+        """Whether the reply continues a turn of which the agent has calls. The model cannot be asked again then."""
+        return self._calls_before > len(self._refusals)
+
     async def restore(self, request: Json) -> Json:
         """The request as it would be if the agent had seen everything."""
-        self._asked = request
+        self._asked, api = request, self._rewriter.api
+        request = await self._with_hidden_turns(request)
+        return api.with_messages(request, [untagged(message) for message in api.messages(request)])
+
+    async def _with_hidden_turns(self, request: Json) -> Json:
         rewriter, messages = self._rewriter, self._rewriter.api.messages(request)
         if parent := rewriter.api.parent(request):
             found = [record for record in await self._find(self._key(parent)) if self._key(parent) in record.keys]
@@ -49,60 +62,101 @@ class HiddenTurns:
         if records:
             request = rewriter.api.with_messages(request, self._put_back(messages, records))
         # The reply to a history that ends in the model's own words becomes part of that same turn.
-        for message in reversed(rewriter.api.messages(request)):
-            if not (isinstance(message, dict) and rewriter.from_model(message)):
-                break
-            self._turns.insert(0, message)
+        history = rewriter.api.messages(request)
+        start = len(history)
+        while start and isinstance(history[start - 1], dict) and rewriter.from_model(history[start - 1]):
+            start -= 1
+        self._turns = self._turns or history[start:]
+        self._calls_before = sum(len(rewriter.calls_in(message)) for message in history[start:])
         return request
 
     def _put_back(self, messages: list[Any], records: Sequence[Record]) -> list[Any]:
         turns = list(model_turns(self._rewriter, self._caller.id, messages))
         places = {turn.place for turn in turns}
-        by_key: dict[str, Record | None] = {}
+        by_key: dict[str, list[Record]] = {}
         for record in records:
             for key in places.intersection(record.keys) or record.keys:
-                # With no name, two replies that looked the same may be two users': neither gets the other's turns.
-                other = by_key.get(key, record)
-                same = other and (other.messages, other.refusals) == (record.messages, record.refusals)
-                by_key[key] = record if same or self._caller.conversation else None
+                by_key.setdefault(key, []).append(record)
         restored: list[Any] = []
         refusals: Answers = []
         done = 0
-        for turn in turns:
-            found = by_key.get(turn.place) or by_key.get(turn.own)
+        for count, turn in enumerate(turns, 1):
+            fitting = by_key.get(turn.place) or by_key.get(turn.own)
+            found = fitting and self._own_record(fitting, turns[:count])
             if found and found.messages:
                 restored += self._rewriter.with_refusals(messages[done : turn.start], refusals)
                 restored += _with_cache_marker(found.messages, messages[turn.end - 1])
                 done, refusals = turn.end, found.refusals
+                if done == len(messages):  # a paused turn: its refusals wait for its end
+                    self._turns, self._refusals, self._hides = list(found.messages), refusals, True
+                    return restored
         return restored + self._rewriter.with_refusals(messages[done:], refusals)
+
+    def _own_record(self, records: list[Record], turns: Sequence[ModelTurn]) -> Record | None:
+        if self._caller.conversation:
+            return records[-1]
+        own = [one for one in records if not one.messages or belongs(self._rewriter, self._asked, one, turns)]
+        # The record of a resumed turn extends the paused one's. Others that differ are of users with the same ids.
+        agree = all(one.messages and one.messages == own[-1].messages[: len(one.messages)] for one in own)
+        return own[-1] if own and agree else None
+
+    def _turns_refusals(self, answers: Answers) -> Answers:
+        """The refusals of the whole turn, given those of the latest reply."""
+        return [*self._refusals, *((self._calls_before + at, answer) for at, answer in answers)]
 
     async def refused_turn(self, request: Json, body: Json, answers: Answers) -> Json:
         """Note a turn whose calls were all refused. Returns the request that asks the model again."""
-        reply, results = self._rewriter.reply(request, body), self._rewriter.with_refusals([], answers)
+        rewriter = self._rewriter
+        reply, results = rewriter.reply(request, body), rewriter.with_refusals([], self._turns_refusals(answers))
         self._turns += [*reply, *results]
-        self._body, self._unsent, self._hides = body, results, True
+        self._body, self._unsent, self._hides, self._asked_again = body, results, True, True
+        self._refusals, self._calls_before = [], 0
         if held_in := self._rewriter.held_in(request):
             # The provider has added the calls to its conversation, whatever becomes of this request.
             key, (spent, asked) = self._key(held_in), self._calls_to_carry([])
             taken = [digest_value(message) for message in self._rewriter.api.messages(self._asked)]
             await self._put(Record(key, [key], results, spent=spent, asked=asked, taken=taken))
-        return self._rewriter.ask_again(request, body, reply, results)
+        others = set(rewriter.api.offered_tools(request) or ()) - {call.tool for call in rewriter.calls(body)}
+        return rewriter.ask_again(rewriter.unforced(request, bool(others)), body, reply, results)
 
     def last_turn(self, request: Json, body: Json, answers: Answers) -> None:
         self._turns += self._rewriter.reply(request, body)
-        self._body, self._unsent, self._refusals = body, [], answers
+        self._body, self._unsent, self._refusals = body, [], self._turns_refusals(answers)
         self._hides = self._hides or bool(answers)
+
+    async def tag_for(self, released: Sequence[Call]) -> str:
+        """What to add to the ids of the calls that go out, so that no other conversation has them. Mostly nothing."""
+        if self._caller.conversation or not released or self._rewriter.api.parent(self._asked):
+            return ""
+        ids, issued, caller = [call.id for call in released], self._records.issued_ids, self._caller.id
+        fresh = [call_id for call_id in ids if call_id and not issued.has(caller, call_id)]
+        keeps_ids = any(map(looks_random, fresh))
+        issued.add(caller, ids)
+        if keeps_ids or (fresh and not self._asked_again and await self._first_to_get(ids)):
+            return ""
+        tag = new_tag()
+        issued.add(caller, [f"{call_id}{tag}" for call_id in ids])
+        return tag
+
+    async def _first_to_get(self, ids: list[str]) -> bool:
+        """Whether no other worker has given out these short ids. A conversation has to ask only once."""
+        rewriter, issued = self._rewriter, self._records.issued_ids
+        history = (message for message in rewriter.api.messages(self._asked) if isinstance(message, dict))
+        earlier = (call.id for message in history for call in rewriter.calls_in(message) if call.id not in ids)
+        if any(call_id and issued.has(self._caller.id, call_id) for call_id in earlier):
+            return True
+        return await self._records.claim(digest(f"{self._caller.id}ids{canonical(ids)}"))
 
     def close(self, text: str) -> None:
         message = {"role": "assistant", "content": text}
         self._turns.append(message)
         self._unsent = [*self._unsent, message]
 
-    async def save(self, shown: Sequence[Json], reordered: bool) -> None:
+    async def save(self, shown: Sequence[Json]) -> None:
         """Before the agent has the reply, since its next request may reach another worker at once."""
         await self._save_by_id(shown)
         if not self._rewriter.api.parent(self._asked):
-            await self._save_by_place(shown, reordered)
+            await self._save_by_place(shown)
 
     async def _save_by_id(self, shown: Sequence[Json]) -> None:
         """For a next request that leaves the history with the provider."""
@@ -110,7 +164,7 @@ class HiddenTurns:
         handles, held_in = rewriter.api.reply(asked, shown[0]).held_as, rewriter.held_in(asked)
         if not handles:
             return
-        spent, unspent = self._calls_to_carry(rewriter.calls(shown[-1]))
+        spent, unspent = self._calls_to_carry([_bare(call) for call in rewriter.calls(shown[-1])])
         if self._hides or spent or (held_in and self._owed):
             for handle in handles:
                 key, parent = self._key(handle), "" if handle == held_in else str(self._body.get("id") or "")
@@ -122,28 +176,48 @@ class HiddenTurns:
             return [], []
         rewriter = self._rewriter
         sent = [message for message in rewriter.api.messages(self._asked) if isinstance(message, dict)]
-        made = [*(call for message in sent for call in rewriter.calls_in(message)), *released]
-        spent = [*self._spent, *filter(self._shelf.carries_over, made)]
-        return spent, [call for call in rewriter.calls(self._body) if call not in spent] if spent else []
+        made = [*(_bare(call) for message in sent for call in rewriter.calls_in(message)), *released]
+        spent = [*self._spent, *filter(self._records.carries_over, made)]
+        known = set(map(canonical, spent))
+        return spent, [call for call in rewriter.calls(self._body) if canonical(call) not in known] if spent else []
 
-    async def _save_by_place(self, shown: Sequence[Json], reordered: bool) -> None:
+    async def _save_by_place(self, shown: Sequence[Json]) -> None:
         """For a next request that carries the history."""
-        reply = [message for body in shown for message in self._rewriter.api.reply(self._asked, body).messages]
-        if self._hides or reordered:
-            keys: dict[str, list[str]] = {}  # by root, which differs between the forms only in a first turn
-            for turns in filter(None, map(self._as_seen, (reply, self._rewriter.as_references(reply)))):
-                own = [turns[-1].own] if turns[-1].own and self._caller.conversation else []
-                keys.setdefault(turns[0].place, []).extend([turns[-1].place, *own])
-            for root, found_by in keys.items():
+        rewriter, named = self._rewriter, bool(self._caller.conversation)
+        reply = [message for body in shown for message in rewriter.api.reply(self._asked, body).messages]
+        ids = [found for message in reply for found in rewriter.ids_in(message)]
+        shares_ids = not named and not rewriter.calls(shown[-1]) and self._were_given_before(ids)
+        if not (self._hides or shares_ids):
+            return
+        keys: dict[str, list[str]] = {}  # by root, which differs between the forms only in a first turn
+        call_ids: list[str] = []
+        for turns in filter(None, map(self._as_seen, (reply, rewriter.as_references(reply)))):
+            own = [turns[-1].own] if turns[-1].own and named else []
+            keys.setdefault(turns[0].place, []).extend([turns[-1].place, *own])
+            call_ids += [call_id for turn in turns for call_id in turn.call_ids]
+        for root, found_by in keys.items():
+            if named:
                 await self._put(Record(root, found_by, self._turns, self._refusals))
-        elif self._may_look_alike(shown[0]) and (turns := self._as_seen(reply)) and not turns[-1].has_ids:
-            await self._put(Record(turns[0].place, [turns[-1].place]))  # says that nothing was hidden here
+            elif shares_ids and not call_ids:
+                await self._put(Record(root, found_by))  # keeps another user's record for these ids from fitting
+            elif self._hides and (call_ids or ids):
+                record = Record(root, found_by, self._turns, self._refusals, ids=ids, prompt=self._prompt(call_ids))
+                await self._put(record)
 
-    def _may_look_alike(self, body: Json) -> bool:
-        """Whether another user with the same words could get this same reply after a hidden turn."""
-        offers_tools = self._asked.get("tools") or self._asked.get("functions")
-        unnamed = self._caller.conversation is None
-        return bool(unnamed and offers_tools and not any(call.id for call in self._rewriter.calls(body)))
+    def _were_given_before(self, ids: list[str]) -> bool:
+        """For signatures and item ids, which cannot be tagged."""
+        issued, caller = self._records.issued_ids, self._caller.id
+        repeated = bool(ids) and all(issued.has(caller, found) for found in ids)
+        issued.add(caller, ids)
+        return repeated
+
+    def _prompt(self, call_ids: list[str]) -> str:
+        """Short ids may be given again after a restart, and ids that we never gave may be a prompt's own examples."""
+        if any(
+            looks_random(call_id) and self._records.issued_ids.has(self._caller.id, call_id) for call_id in call_ids
+        ):
+            return ""
+        return prompt_digest(self._rewriter, self._asked, len(self._rewriter.api.messages(self._asked)))
 
     def _as_seen(self, reply: list[Json]) -> list[ModelTurn]:
         """The turns of the history that the agent will send next; none if the reply adds nothing to it."""
@@ -154,16 +228,20 @@ class HiddenTurns:
         return digest(f"{self._caller.id}held{handle}")
 
     async def _put(self, record: Record) -> None:
-        await self._shelf.put(self._caller.conversation, record)
+        await self._records.put(self._caller.conversation, record)
 
     async def _find(self, root: str) -> list[Record]:
         try:
-            return await self._shelf.find(self._caller.conversation, root)
+            return await self._records.find(self._caller.conversation, root)
         except StoreError as error:
-            self._shelf.report(self._caller.conversation, error)
-            if self._shelf.allows_outage:
+            self._records.report(self._caller.conversation, error)
+            if self._records.allows_outage:
                 return []
             raise ProxyError(503, "store_error", "the store cannot be read; the proxy's log has the cause") from None
+
+
+def _bare(call: Call) -> Call:
+    return call._replace(id=without_tag(call.id))
 
 
 def _with_cache_marker(messages: list[Json], seen: Json) -> list[Json]:

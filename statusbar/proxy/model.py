@@ -8,7 +8,7 @@ from typing import cast
 import httpx2
 
 from statusbar.apis.base import Json
-from statusbar.apis.rewrite import Rewriter, Splicer, Withheld, add_usage
+from statusbar.apis.rewrite import Rewriter, StreamRewriter, Withheld, add_usage
 from statusbar.apis.sse import EventDecoder, encode
 from statusbar.proxy.callers import Caller
 from statusbar.proxy.downstream import Downstream
@@ -45,16 +45,17 @@ class Model:
     ) -> None:
         self.rewriter = rewriter
         self.caller = caller
-        self._upstream, self._url, self._agent, self._enforcing = upstream, url, agent, enforcing
+        self._upstream, self._url, self._agent, self.enforcing = upstream, url, agent, enforcing
         self._headers = [
             *end_to_end(headers, _SET_HERE),
             (b"content-type", b"application/json"),
             (b"accept-encoding", b"identity"),  # compression would hold streamed text back
         ]
-        self._splicer: Splicer | None = None
+        self._events: StreamRewriter | None = None
         self._reply_headers: Headers = []
         self._status = 200
         self._content = b""
+        self._received: Json = {}  # what `_content` holds
         self._body: Json = {}
         self._usage: Json = {}
         self._shown: list[Json] = []  # what the agent gets of each turn
@@ -74,53 +75,56 @@ class Model:
                 await self._pass_error(await response.aread())
                 return None
             kind = response.headers.get("content-type", "")
-            if self._splicer or "event-stream" in kind or (request.get("stream") and "json" not in kind):
-                body = await self._stream(response)
+            if self._events or "event-stream" in kind or (request.get("stream") and "json" not in kind):
+                body = await self._stream(request, response)
             else:
                 self._content = await response.aread()
                 with reading_reply():
                     body = {**json.loads(self._content)}
-        if body is not None:
-            self._body, self._usage = body, add_usage(self._usage, body.get("usage"))
-        return body
+        if body is None:
+            return None
+        with reading_reply():
+            self._body = self.rewriter.without_unjudged(request, body) if self.enforcing else body
+        self._received, self._usage = body, add_usage(self._usage, body.get("usage"))
+        return self._body
 
-    async def _stream(self, response: httpx2.Response) -> Json | None:
-        if self._splicer is None:
-            self._splicer = self.rewriter.splicer(self._enforcing)
+    async def _stream(self, request: Json, response: httpx2.Response) -> Json | None:
+        if self._events is None:
+            self._events = self.rewriter.stream_rewriter(request, self.enforcing)
             await self._agent.start(self._status, self._reply_headers)
-        splicer, decoder, tail = self._splicer, EventDecoder(), b""
-        splicer.begin_turn()
+        stream_rewriter, decoder, tail = self._events, EventDecoder(), b""
+        stream_rewriter.begin_turn()
         # Plain bytes need none of the decoding layers, which would run for every event.
         encoded = "content-encoding" in response.headers
         async for chunk in response.aiter_bytes() if encoded else cast(httpx2.AsyncByteStream, response.stream):
             tail = (tail + chunk)[-32:]
-            await self._forward(splicer, decoder, chunk)
-            if splicer.failed:
+            await self._forward(stream_rewriter, decoder, chunk)
+            if stream_rewriter.failed:
                 break
         else:
-            await self._forward(splicer, decoder, b"\n\n")
-        if splicer.failed:
+            await self._forward(stream_rewriter, decoder, b"\n\n")
+        if stream_rewriter.failed:
             await self._agent.end_events(b"")
             return None
         with reading_reply():
-            body = splicer.body(said_done=tail.rstrip().endswith(b"[DONE]"))
+            body = stream_rewriter.body(said_done=tail.rstrip().endswith(b"[DONE]"))
         if body is None:
             raise ProxyError(502, "upstream_failed", "the upstream's stream ended before the reply did")
         return body
 
-    async def _forward(self, splicer: Splicer, decoder: EventDecoder, chunk: bytes) -> None:
+    async def _forward(self, stream_rewriter: StreamRewriter, decoder: EventDecoder, chunk: bytes) -> None:
         frames, self._frames = self._frames, []
         try:
             for event in decoder.feed(chunk):
-                frames += splicer.feed(event)
-                if splicer.failed:
+                frames += stream_rewriter.feed(event)
+                if stream_rewriter.failed:
                     break
         except _UNREADABLE as error:
             raise _bad_reply(error) from None
         await self._agent.events(frames)
 
     async def _pass_error(self, content: bytes) -> None:
-        if self._splicer is None:
+        if self._events is None:
             await self._agent.whole(self._status, self._reply_headers, content)
             return
         error = ProxyError(502, "upstream_failed", f"the upstream answered a further turn with status {self._status}")
@@ -128,22 +132,22 @@ class Model:
             detail = {**json.loads(content)["error"]}
         except (ValueError, TypeError, LookupError):
             detail = error.body()["error"]
-        await self._agent.end_events(self._splicer.error(detail))
+        await self._agent.end_events(self._events.error(detail))
 
     async def fail(self, error: ProxyError) -> None:
         """A stream that has begun can carry an error only as an event."""
-        if self._splicer and not self._agent.ended:
-            await self._agent.end_events(self._splicer.error(error.body()["error"]))
+        if self._events and not self._agent.ended:
+            await self._agent.end_events(self._events.error(error.body()["error"]))
 
-    def release(self, withheld: Withheld, closing: str = "") -> None:
-        """Settle what the agent gets of the latest turn. `closing` is text of our own to end on."""
+    def release(self, withheld: Withheld, closing: str = "", tag: str = "") -> None:
+        """Settle what the agent gets of the latest turn. `closing` is text of our own to end on; `tag` ends each id."""
         shown = self.rewriter.without(self._body, withheld, closing) if withheld else self._body
-        if self._splicer:
-            self._frames += self._splicer.release(withheld, shown, closing)
+        shown = self.rewriter.tagged(shown, tag) if tag else shown
+        if self._events:
+            self._frames += self._events.release(withheld, shown, closing, tag)
             self._shown.append(shown)
         else:
-            shown = self.rewriter.first_choice_calls(shown) if self._enforcing else shown
-            if self._shown or shown is not self._body:
+            if self._shown or shown is not self._received:
                 self._content = encode({**shown, "usage": self._usage} if self._usage else shown)
             self._shown = [shown]
 
@@ -152,12 +156,8 @@ class Model:
         """The bodies whose content the agent gets. Its response has the id of the first."""
         return self._shown
 
-    @property
-    def reordered(self) -> bool:
-        return bool(self._splicer and self._splicer.reordered)
-
     async def finish(self) -> None:
-        if self._splicer:
-            await self._agent.end_events(b"".join([*self._frames, *self._splicer.end(self._shown, self._usage)]))
+        if self._events:
+            await self._agent.end_events(b"".join([*self._frames, *self._events.end(self._shown, self._usage)]))
         else:
             await self._agent.whole(self._status, self._reply_headers, self._content)

@@ -51,9 +51,10 @@ class Relay:
                 calls = rewriter.calls(body)
             refused, raises = await self._judge(exchange, calls)
             answers = rewriter.refusals(body, refused)
-            if not refused or len(refused) < len(calls):
-                model.release(refused)
+            released = [call for position, call in enumerate(calls) if position not in refused]
+            if released or not refused or hidden.agent_owes_results:
                 hidden.last_turn(request, body, answers)
+                model.release(refused, tag=await hidden.tag_for(released) if model.enforcing else "")
                 break
             reasons = " ".join(dict.fromkeys(f"{calls[position].tool}: {why}" for position, why in refused.items()))
             request = await hidden.refused_turn(request, body, answers)
@@ -65,7 +66,7 @@ class Relay:
                 hidden.close(closing)
                 break
             model.release(refused)
-        await hidden.save(model.shown, model.reordered)
+        await hidden.save(model.shown)
         await model.finish()
 
     async def _judge(self, exchange: Exchange, calls: list[Call]) -> tuple[dict[int, str], bool]:

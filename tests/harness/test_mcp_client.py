@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import Agent, ScriptedModel, mcp_tools
+from harness.mcp_client import split_command
 from statusbar import Quota, StatusBar, classify
 
 SERVER = [sys.executable, str(Path(__file__).parent / "fixtures" / "calculator_server.py")]
@@ -80,3 +81,14 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(ImportError, match=r"agent-statusbar\[mcp\]"), mcp_tools(SERVER):
         pass
+
+
+def test_a_command_keeps_its_backslashes_on_windows_only():
+    command = r'"C:\Program Files\python.exe" \\host\tools\server.py --tag #1'
+    assert split_command(command, windows=True) == [
+        r"C:\Program Files\python.exe",
+        r"\\host\tools\server.py",
+        "--tag",
+        "#1",
+    ]
+    assert split_command(r"python my\ server.py '#1'", windows=False) == ["python", "my server.py", "#1"]

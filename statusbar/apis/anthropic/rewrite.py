@@ -6,17 +6,34 @@ from typing import Any
 
 from statusbar.apis.anthropic.messages import API
 from statusbar.apis.base import Api, Json
-from statusbar.apis.blocks import Blocks, Kind
-from statusbar.apis.content import parts_of
-from statusbar.apis.rewrite import Answers, Rewriter, Splicer, Withheld, frame, interleave
+from statusbar.apis.blocks import Blocks, is_cut_off
+from statusbar.apis.content import field_of, parts_of
+from statusbar.apis.rewrite import Answers, Rewriter, StreamRewriter, Withheld, frame, interleave, with_tag
 from statusbar.history.turns import Call
 
-_KINDS: dict[Any, Kind] = {"tool_use": "call", "text": "text"}
 _ENDING = ("stop_reason", "stop_sequence", "stop_details", "container")
 
 
 def _uses(body: Json) -> list[Json]:
     return [block for block in parts_of(body.get("content")) if block.get("type") == "tool_use"]
+
+
+def _without(fields: Json, name: str) -> Json:
+    return {key: value for key, value in fields.items() if key != name}
+
+
+def _refusal(use: Json, why: str) -> Json:
+    toolset = {"toolset_name": use["toolset_name"]} if use.get("toolset_name") else {}
+    return {"type": "tool_result", "tool_use_id": use.get("id"), **toolset, "content": why, "is_error": True}
+
+
+def _tagged(block: Any, tag: str) -> Any:
+    return with_tag(block, "id", tag) if field_of(block, "type") == "tool_use" else block
+
+
+def _fallback_ends_calls(request: Json, message: Json) -> bool:
+    """With resumption, the calls before a `fallback` block get no result."""
+    return field_of(request.get("resumption"), "type") == "enabled" or message.get("incomplete_content") is not None
 
 
 class AnthropicRewriter(Rewriter):
@@ -31,10 +48,7 @@ class AnthropicRewriter(Rewriter):
 
     def refusals(self, body: Json, withheld: Withheld) -> Answers:
         uses = _uses(body)
-        return [
-            (at, {"type": "tool_result", "tool_use_id": uses[at].get("id"), "content": why, "is_error": True})
-            for at, why in withheld.items()
-        ]
+        return [(at, _refusal(uses[at], why)) for at, why in withheld.items()]
 
     def with_refusals(self, following: list[Any], answers: Answers) -> list[Any]:
         if not answers:
@@ -54,6 +68,22 @@ class AnthropicRewriter(Rewriter):
             return {**body, "content": [*content, {"type": "text", "text": closing}], "stop_reason": "end_turn"}
         return {**body, "content": content}
 
+    def tagged(self, body: Json, tag: str) -> Json:
+        return {**body, "content": [_tagged(block, tag) for block in body["content"]]}
+
+    def without_unjudged(self, request: Json, body: Json) -> Json:
+        """Nothing answers a call before a fallback, so it is not charged. Yet a runner that starts early runs it."""
+        blocks = parts_of(body.get("content"))
+        last = max((at for at, block in enumerate(blocks) if block.get("type") == "fallback"), default=0)
+        kept = [block for at, block in enumerate(blocks) if at > last or not last or block.get("type") != "tool_use"]
+        return {**body, "content": kept} if len(kept) < len(blocks) and _fallback_ends_calls(request, body) else body
+
+    def unforced(self, request: Json, has_other_tools: bool) -> Json:
+        choice = request.get("tool_choice") or {}
+        if choice.get("type") != "tool" and (choice.get("type") != "any" or has_other_tools):
+            return request
+        return {**request, "tool_choice": {**_without(choice, "name"), "type": "auto"}}
+
     def reply(self, request: Json, body: Json) -> list[Json]:
         # A call cut off by max_tokens has text for its input, which the API would not take back.
         content = [
@@ -63,6 +93,10 @@ class AnthropicRewriter(Rewriter):
         return [{"role": "assistant", "content": content}] if content else []
 
     def ask_again(self, request: Json, body: Json, reply: list[Json], results: list[Json]) -> Json:
+        # Each token is good only for the request that it came with.
+        request = _without(request, "fallback_credit_token")
+        if isinstance(request.get("resumption"), dict):
+            request["resumption"] = _without(request["resumption"], "token")
         if isinstance(container := body.get("container"), dict) and not request.get("container"):
             request = {**request, "container": container.get("id")}  # a program there is waiting for the results
         if self.api.parent(request):
@@ -76,8 +110,8 @@ class AnthropicRewriter(Rewriter):
         uses = [{"type": "tool_use", "id": call.id, "name": call.tool, "input": call.arguments} for call in calls]
         return [{"role": "assistant", "content": uses}]
 
-    def splicer(self, enforcing: bool) -> Splicer:
-        return _MessageSplicer(self.api)
+    def stream_rewriter(self, request: Json, enforcing: bool) -> StreamRewriter:
+        return _MessageStreamRewriter(self.api, request, enforcing)
 
 
 def _block_events(index: int, block: Json) -> Iterator[Json]:
@@ -89,9 +123,10 @@ def _block_events(index: int, block: Json) -> Iterator[Json]:
     yield {"type": "content_block_stop", "index": index}
 
 
-class _MessageSplicer(Splicer):
-    def __init__(self, api: Api) -> None:
-        self._api = api
+class _MessageStreamRewriter(StreamRewriter):
+    def __init__(self, api: Api, request: Json, enforcing: bool) -> None:
+        self._api, self._request, self._enforcing = api, request, enforcing
+        self._message: Json = {}
         self._blocks = Blocks("index")
         self._turns = 0
 
@@ -108,18 +143,26 @@ class _MessageSplicer(Splicer):
     def _pass(self, event: Json) -> list[Json]:
         kind = event.get("type")
         if kind == "content_block_start":
-            self._blocks.open(event, _KINDS.get(event["content_block"].get("type"), "other"))
-            self.reordered = self._blocks.reordered
-        if "index" in event:
+            block = event["content_block"].get("type")
+            if block == "fallback" and self._enforcing and _fallback_ends_calls(self._request, self._message):
+                self._blocks.drop_calls()
+            self._blocks.open(event, is_call=block == "tool_use")
+        elif is_cut_off(event) and self._enforcing and self._blocks.is_call(event):
+            # The SDK would finish it with the next reply's first block, even if the call has been refused by then.
+            self._blocks.drop(event)
+        if "index" in event and (str(kind).startswith("content_block") or self._blocks.knows(event)):
             return self._blocks.feed(event)
         if kind == "message_start":
+            self._message = event["message"]
             # A reply that resumes a program comes with its calls already in the message.
             given = enumerate(event["message"].get("content") or ())
             blocks = [passed for entry in given for part in _block_events(*entry) for passed in self._pass(part)]
             start = {**event, "message": {**event["message"], "content": [], "stop_reason": None}}
             return [start, *blocks] if self._turns == 1 else blocks
         if kind == "message_delta":
-            self._delta = event
+            counts = {key: count for key, count in (event.get("usage") or {}).items() if count is not None}
+            earlier = self._delta.get("usage")
+            self._delta = {**self._delta, **event, **({"usage": {**earlier, **counts}} if earlier else {})}
         elif kind == "message_stop":
             self._stop = event
         else:
@@ -130,8 +173,12 @@ class _MessageSplicer(Splicer):
     def body(self, said_done: bool) -> Json | None:
         return self._reader.body() if self._stop else None
 
-    def release(self, withheld: Withheld, shown: Json, closing: str) -> list[bytes]:
-        events = self._blocks.release(withheld, len(_uses(shown)) + len(withheld))
+    def release(self, withheld: Withheld, shown: Json, closing: str, tag: str) -> list[bytes]:
+        judged = len(_uses(shown)) + len(withheld)
+        events = [
+            {**event, "content_block": _tagged(event["content_block"], tag)} if "content_block" in event else event
+            for event in self._blocks.release(lambda position, _: position < judged and position not in withheld)
+        ]
         if closing:
             events += _block_events(self._blocks.next_number(), shown["content"][-1])
         return [frame(event) for event in events]

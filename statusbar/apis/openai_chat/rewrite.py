@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from statusbar.apis.base import Api, Json
 from statusbar.apis.openai_chat.messages import API
-from statusbar.apis.rewrite import Answers, Rewriter, Splicer, Withheld, frame
+from statusbar.apis.rewrite import Answers, Rewriter, StreamRewriter, Withheld, frame, with_tag
 from statusbar.apis.sse import encode
 
 _CALL_FIELDS = ("tool_calls", "function_call")
@@ -57,21 +57,37 @@ class ChatRewriter(Rewriter):
             choice["finish_reason"] = "stop"
         return {**body, "choices": [choice, *others]}
 
-    def first_choice_calls(self, body: Json) -> Json:
+    def tagged(self, body: Json, tag: str) -> Json:
+        first, *others = body["choices"]
+        if not (calls := first["message"].get("tool_calls")):
+            return body
+        message = {**first["message"], "tool_calls": [with_tag(call, "id", tag) for call in calls]}
+        return {**body, "choices": [{**first, "message": message}, *others]}
+
+    def unforced(self, request: Json, has_other_tools: bool) -> Json:
+        choice = request.get("tool_choice")
+        if isinstance(choice, dict) and isinstance(allowed := choice.get("allowed_tools"), dict):
+            return {**request, "tool_choice": {**choice, "allowed_tools": {**allowed, "mode": "auto"}}}
+        if isinstance(choice, dict) or (choice == "required" and not has_other_tools):
+            return {**request, "tool_choice": "auto"}
+        return {**request, "function_call": "auto"} if isinstance(request.get("function_call"), dict) else request
+
+    def without_unjudged(self, request: Json, body: Json) -> Json:
+        """Only the first choice is judged."""
         choices = body.get("choices") or []
         if not any(_has_calls(choice.get("message")) for choice in choices[1:]):
             return body
         return {**body, "choices": [choices[0], *(_without_calls(choice, "message") for choice in choices[1:])]}
 
-    def splicer(self, enforcing: bool) -> Splicer:
-        return _ChatSplicer(self.api, enforcing)
+    def stream_rewriter(self, request: Json, enforcing: bool) -> StreamRewriter:
+        return _ChatStreamRewriter(self.api, enforcing)
 
 
 def _asking(call: Json) -> Json:
     return {"role": "assistant", "tool_calls": [call]}
 
 
-class _ChatSplicer(Splicer):
+class _ChatStreamRewriter(StreamRewriter):
     """Released calls are written afresh from the judged body, so an agent cannot assemble them in another way."""
 
     def __init__(self, api: Api, enforcing: bool) -> None:
@@ -123,7 +139,7 @@ class _ChatSplicer(Splicer):
             if choice.get("finish_reason"):
                 logprobs = {"logprobs": None} if choice.get("logprobs") else {}
                 self._finish = {**event, "choices": [{**choice, **logprobs, "delta": {}}]}
-            if not any(delta.values()):
+            if all(value is None for value in (*delta.values(), choice.get("logprobs"))):
                 return None
             choice = {**choice, "delta": delta, "finish_reason": None}
         if delta.get("content"):
@@ -141,7 +157,7 @@ class _ChatSplicer(Splicer):
             message["function_call"] = message.pop("tool_calls")[0]["function"]
         return body
 
-    def release(self, withheld: Withheld, shown: Json, closing: str) -> list[bytes]:
+    def release(self, withheld: Withheld, shown: Json, closing: str, tag: str) -> list[bytes]:
         message = shown["choices"][0]["message"]
         deltas: list[Json] = [
             {"tool_calls": [{"index": index, **call}]} for index, call in enumerate(message.get("tool_calls") or ())

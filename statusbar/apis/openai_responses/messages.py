@@ -24,7 +24,7 @@ _TEXT = "input_text"
 _TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output", "apply_patch_call_output")
 _STRUCTURED_TOOLS = ("computer", "shell", "local_shell", "video_metadata", "video_read")
 _STRUCTURED_OUTPUTS = (*(f"{tool}_call_output" for tool in _STRUCTURED_TOOLS), "tool_search_output")
-_ANSWERED_BY_AN_ITEM = ("function", "custom_tool", "apply_patch", "tool_search", *_STRUCTURED_TOOLS)
+ANSWERED_BY_AN_ITEM = ("function", "custom_tool", "apply_patch", "tool_search", *_STRUCTURED_TOOLS)
 _ARGUMENT_FIELDS = ("input", "actions", "queries", "code", "revised_prompt")
 _VIDEO_FIELDS = ("video_id", "file_id", "start_seconds", "end_seconds")
 _OTHER_ITEMS = ("message", "reasoning", "item_reference", "compaction")
@@ -54,7 +54,7 @@ def _arguments(item: Json) -> Any:
 
 def _read_call(item: Json, tool_type: str) -> Item:
     call = Call(_call_id(item), str(item.get("name") or tool_type), _arguments(item))
-    if tool_type in _ANSWERED_BY_AN_ITEM:
+    if tool_type in ANSWERED_BY_AN_ITEM:
         return Item("model", calls=(call,), carries=not _for_a_program(item))
     # A hosted tool's call holds its own outcome. Where that is hidden, the id keeps two calls from looking alike.
     failed = item.get("status") == "failed" or bool(item.get("error"))

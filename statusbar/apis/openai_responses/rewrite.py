@@ -3,18 +3,16 @@
 from collections.abc import Iterator, Sequence
 from itertools import count
 from secrets import token_hex
+from typing import Any
 
 from statusbar.apis.base import Api, Json
-from statusbar.apis.blocks import Blocks, Kind
+from statusbar.apis.blocks import Blocks
 from statusbar.apis.content import parts_of
-from statusbar.apis.openai_responses.messages import API
-from statusbar.apis.rewrite import Answers, Rewriter, Splicer, Withheld, frame
+from statusbar.apis.openai_responses.messages import ANSWERED_BY_AN_ITEM, API
+from statusbar.apis.rewrite import Answers, Rewriter, StreamRewriter, Withheld, frame, with_tag
 from statusbar.history.turns import Call
 
-_AGENTS_CALLS = frozenset(
-    f"{tool}_call"
-    for tool in ("function", "custom_tool", "apply_patch", "computer", "shell", "local_shell", "tool_search")
-)
+_AGENTS_CALLS = frozenset(f"{tool}_call" for tool in ANSWERED_BY_AN_ITEM)
 _ENDINGS = ("response.completed", "response.incomplete")
 
 
@@ -38,12 +36,18 @@ def _refusal(call: Json, why: str) -> Json | None:
         "function_call": result,
         "custom_tool_call": result,
         "apply_patch_call": {**result, "status": "failed"},
+        "video_metadata_call": {**result, "execution": "client"},
+        "video_read_call": {**result, "execution": "client", "status": "completed"},
         "local_shell_call": {"type": result["type"], "id": call.get("call_id"), "output": why},
         "shell_call": {
             **result,
             "output": [{"stdout": "", "stderr": why, "outcome": {"type": "exit", "exit_code": 1}}],
         },
     }.get(call["type"])
+
+
+def _tagged(item: Any, tag: str) -> Any:
+    return with_tag(item, "call_id", tag) if isinstance(item, dict) and _is_call(item) else item
 
 
 def _without_calls(event: Json) -> Json:
@@ -56,6 +60,7 @@ def _without_calls(event: Json) -> Json:
 class ResponsesRewriter(Rewriter):
     api = API
     needs = "an 'input' string or list"
+    history_routes = ("compact",)
 
     def unenforceable(self, request: Json) -> str:
         if request.get("background") and (request.get("tools") or request.get("prompt")):
@@ -81,6 +86,21 @@ class ResponsesRewriter(Rewriter):
             [str(message.get("id") or message.get("encrypted_content"))] if message.get("type") == "reasoning" else []
         )
 
+    def ids_in(self, message: Json) -> list[str]:
+        found = message.get("id") or message.get("encrypted_content")
+        return [str(found)] if found else []
+
+    def hosted_results(self, messages: Sequence[Any]) -> set[int]:
+        """Only a shell's call says that it ran in the provider's container."""
+        found, hosted = set(), {}
+        for index, item in enumerate(messages):
+            kind = item.get("type") if isinstance(item, dict) else None
+            if kind == "shell_call":
+                hosted[str(item.get("call_id"))] = not _is_call(item)
+            elif kind == "shell_call_output" and hosted.get(str(item.get("call_id"))):
+                found.add(index)
+        return found
+
     def refers_to(self, message: Json) -> str:
         is_reference = "role" not in message and message.get("type") in (None, "item_reference")
         return str(message.get("id") or "") if is_reference else ""
@@ -104,6 +124,16 @@ class ResponsesRewriter(Rewriter):
             output.append({**message, "content": content})
         return {**body, "output": output}
 
+    def tagged(self, body: Json, tag: str) -> Json:
+        return {**body, "output": [_tagged(item, tag) for item in body["output"]]}
+
+    def unforced(self, request: Json, has_other_tools: bool) -> Json:
+        choice = request.get("tool_choice")
+        if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+            return {**request, "tool_choice": {**choice, "mode": "auto"}}
+        forced = isinstance(choice, dict) or (choice == "required" and not has_other_tools)
+        return {**request, "tool_choice": "auto"} if forced else request
+
     def ask_again(self, request: Json, body: Json, reply: list[Json], results: list[Json]) -> Json:
         if self.held_in(request):
             return {**request, "input": results}
@@ -123,8 +153,8 @@ class ResponsesRewriter(Rewriter):
     def held_in(self, request: Json) -> str | None:
         return None if request.get("previous_response_id") else self.api.parent(request)
 
-    def splicer(self, enforcing: bool) -> Splicer:
-        return _ResponseSplicer(self.api)
+    def stream_rewriter(self, request: Json, enforcing: bool) -> StreamRewriter:
+        return _ResponseStreamRewriter(self.api)
 
 
 def _message_events(index: int, message: Json) -> Iterator[Json]:
@@ -138,7 +168,7 @@ def _message_events(index: int, message: Json) -> Iterator[Json]:
     yield {"type": "response.output_item.done", **item, "item": message}
 
 
-class _ResponseSplicer(Splicer):
+class _ResponseStreamRewriter(StreamRewriter):
     """The response keeps the first turn's id throughout, because the SDKs reject a stream whose id changes."""
 
     def __init__(self, api: Api) -> None:
@@ -148,17 +178,24 @@ class _ResponseSplicer(Splicer):
         self._turns = 0
         self._identity: Json = {}
         self._output: list[Json] = []
+        self._earlier_ids: set[Any] = set()
 
     def begin_turn(self) -> None:
         self._reader = self._api.stream_reader()
         self._turns += 1
         self._ending: Json | None = None
-        self._passed: set[str | None] = set()  # ids of the items that were not held
+        self._earlier_ids = {item["id"] for item in self._output if item.get("id")}
 
     def _frame(self, event: Json) -> bytes:
         if self._turns > 1 and isinstance(event.get("response"), dict):
             event = {**event, "response": {**event["response"], **self._identity}}
-        return frame({**event, "sequence_number": next(self._sequence)})
+        if self._turns > 1 and isinstance(event.get("item"), dict):
+            event = {**event, "item": self._distinct(event["item"], "id")}
+        return frame({**self._distinct(event, "item_id"), "sequence_number": next(self._sequence)})
+
+    def _distinct(self, holder: Json, field: str) -> Json:
+        """Some servers use the same item ids in every turn, and the SDK rejects a stream that repeats one."""
+        return with_tag(holder, field, f"_{self._turns}") if holder.get(field) in self._earlier_ids else holder
 
     def feed(self, event: Json) -> list[bytes]:
         self._reader.feed(event)
@@ -166,6 +203,8 @@ class _ResponseSplicer(Splicer):
 
     def _pass(self, event: Json) -> list[Json]:
         kind = str(event.get("type"))
+        if kind == "response.output_item.added" and not event.get("item"):
+            return []  # the SDK skips it too, and the item may follow under the same number
         if "output_index" not in event and ("item" in event or "item_id" in event):
             # Some compatible servers number nothing.
             event = {**event, "output_index": event.get("item_id") or (event["item"] or {}).get("id")}
@@ -183,27 +222,29 @@ class _ResponseSplicer(Splicer):
 
     def _pass_item(self, kind: str, event: Json) -> list[Json]:
         item = event.get("item") or {}
-        if self._blocks.knows(event):
-            passed = self._blocks.feed(event)
-            if passed and _is_call(item):
-                raise ValueError("a call under the number of another item")
-            return passed
-        block: Kind = "text" if item.get("type") == "message" or "output_text" in kind else "other"
-        self._blocks.open(event, "call" if _is_call(item) or "_call_" in kind else block)
-        self.reordered = self._blocks.reordered
-        if passed := self._blocks.feed(event):
-            self._passed.add(item.get("id") or event.get("item_id"))
-        return passed
+        if not self._blocks.knows(event):
+            self._blocks.open(event, is_call=_is_call(item) or (not item and "_call_" in kind))
+        elif _is_call(item) and not self._blocks.is_call(event):
+            raise ValueError("a call under the number of another item")
+        return self._blocks.feed(event)
 
     def body(self, said_done: bool) -> Json | None:
         return self._reader.body() if self._ending else None
 
-    def release(self, withheld: Withheld, shown: Json, closing: str) -> list[bytes]:
-        events = self._blocks.release(withheld, len(_calls(shown)) + len(withheld))
+    def release(self, withheld: Withheld, shown: Json, closing: str, tag: str) -> list[bytes]:
+        # The closing event's calls were judged, and they need not be the ones that were streamed.
+        allowed = {(str(call.get("call_id") or ""), call.get("name")) for call in _calls(shown)}
+        judged = len(_calls(shown)) + len(withheld)
+
+        def allows(position: int, events: list[Json]) -> bool:
+            item = next((event["item"] for event in reversed(events) if event.get("item")), None)
+            known = not item or (f"{item.get('call_id') or ''}{tag}", item.get("name")) in allowed
+            return known and position < judged and position not in withheld
+
+        held = self._blocks.release(allows)
+        events = [{**event, "item": _tagged(event["item"], tag)} if "item" in event else event for event in held]
         output = shown["output"]
-        self._output += (
-            sorted(output, key=lambda item: item.get("id") not in self._passed) if self.reordered else output
-        )
+        self._output += [self._distinct(item, "id") for item in output]
         if closing:
             events += _message_events(self._blocks.next_number(), output[-1])
         return [self._frame(event) for event in events]

@@ -11,4 +11,4 @@ def test_events_are_the_same_wherever_the_bytes_are_cut(newline):
     for size in range(1, len(data) + 1):
         decoder = EventDecoder()
         events = [event for start in range(0, len(data), size) for event in decoder.feed(data[start : start + size])]
-        assert events == [{"a": "线\u2028"}, {"b": 2}]
+        assert events == [{"a": "线\u2028", "type": "a"}, {"b": 2}]

@@ -4,6 +4,7 @@ import gzip
 import json
 import logging
 import socket
+import sys
 import threading
 from http.client import HTTPConnection
 
@@ -12,6 +13,11 @@ import pytest
 
 from tests.support import chat
 from tests.support.proxy import ACME, NAMED, ONE_DIAL, Chat, on_loopback
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 ROUTE = "/v1/chat/completions"
 HELLO = chat.body([chat.user()])
@@ -127,7 +133,11 @@ def test_neither_a_redirect_nor_a_path_leads_to_another_server(live_proxy):
         ({"content": b"[" * 9_000}, 400, "statusbar proxy"),
         ({"content": b" " * 10_001}, 413, "10,000 bytes"),
         ({"content": [b" " * 6_000] * 2}, 413, "10,000 bytes"),
-        ({"content": gzip.compress(b"{}"), "headers": {"content-encoding": "gzip"}}, 415, "compressed"),
+        ({"content": b"{}", "headers": {"content-encoding": "br"}}, 415, "gzip or zstd"),
+        ({"content": b"{}", "headers": {"content-encoding": "zstd"}}, 400, "not valid zstd"),
+        ({"content": gzip.compress(b"{}")[:-4], "headers": {"content-encoding": "gzip"}}, 400, "not valid gzip"),
+        ({"content": gzip.compress(b" " * 10**6), "headers": {"content-encoding": "gzip"}}, 413, "unpacked"),
+        ({"content": zstd.compress(b" " * 10**7), "headers": {"content-encoding": "zstd"}}, 413, "unpacked"),
         ({"json": HELLO, "headers": {"x-statusbar-conversation": ""}}, 400, "1 to 200"),
         ({"json": HELLO, "headers": {"x-statusbar-conversation": "x" * 201}}, 400, "1 to 200"),
     ],
@@ -179,3 +189,15 @@ def test_health_does_not_ask_the_upstream_and_its_failure_quotes_no_key(proxy, c
     response = http.post(f"{ROUTE}?key=sk-query", json=HELLO, headers={"authorization": "Bearer sk-header"})
     assert response.status_code == 502 and "ConnectError" in caplog.text
     assert "sk-" not in response.text + caplog.text
+
+
+@pytest.mark.parametrize(("encoding", "codec"), [("gzip", gzip), ("zstd", zstd)])
+def test_a_compressed_request_gets_its_bar_and_goes_on_unpacked(proxy, encoding, codec):
+    server, asked = (
+        Recorder(content=json.dumps(chat.completion(chat.answer())).encode()),
+        chat.body([chat.user(), *chat.dials("Acme")]),
+    )
+    content = codec.compress(json.dumps(asked).encode())
+    assert proxy(server).post(ROUTE, content=content, headers={"content-encoding": encoding}).is_success
+    assert "content-encoding" not in server.requests[0].headers
+    assert "1/3" in chat.last_bar(json.loads(server.requests[0].content))

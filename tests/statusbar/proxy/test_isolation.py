@@ -3,13 +3,18 @@
 import json
 import random
 from pathlib import Path
+from secrets import token_hex
 
 import anthropic
 import pytest
 
 from statusbar import StatusBar
+from statusbar.apis.anthropic.rewrite import AnthropicRewriter
 from statusbar.ledger.journal import hidden_journal
-from statusbar.proxy import shelf
+from statusbar.proxy import records
+from statusbar.proxy.callers import Caller
+from statusbar.proxy.hidden import HiddenTurns
+from statusbar.proxy.model_turns import model_turns
 from statusbar.stores import MemoryStore, open_store
 from statusbar.stores.protocol import Cursor, Entry
 from tests.support import chat
@@ -24,6 +29,7 @@ from tests.support.proxy import (
     ChainingAgent,
     Chat,
     ChatAgent,
+    ResponsesAgent,
     assert_valid_and_growing,
 )
 
@@ -88,18 +94,92 @@ def test_a_hidden_turn_is_not_given_to_a_user_whose_history_only_looks_the_same(
         assert "Not run" not in json.dumps(model.requests[-1])
 
 
-def test_a_hidden_first_turn_is_restored_when_no_other_looks_like_it(proxy):
-    model = Chat([ACME], "Sorry.")
-    ChatAgent(proxy(model.handle, NO_DIALS)).run().say("Why?")
-    assert_valid_and_growing(model)
+def random_ids(model):
+    model.id = lambda prefix: f"{prefix}_{token_hex(16)}"
+    return model
 
 
-def test_a_changing_system_prompt_loses_no_hidden_turn(proxy):
+@pytest.mark.parametrize("loop", WITH_HISTORY)
+def test_a_hidden_first_turn_is_restored_only_where_the_reply_has_an_id(proxy, loop):
+    model = random_ids(loop.provider([ACME], "Sorry."))
+    loop(proxy(model.handle, NO_DIALS)).run().say("Why?")
+    assert ("Not run" in json.dumps(model.requests[-1])) == (loop is not ChatAgent)
+
+
+@pytest.mark.parametrize("long_ids", [False, True])
+def test_a_changing_system_prompt_loses_no_hidden_turn_unless_the_ids_are_short(proxy, long_ids):
     model = Chat([ACME], [ACME], "Sorry.")
-    agent = ChatAgent(proxy(model.handle, ONE_DIAL)).run()
+    agent = ChatAgent(proxy((random_ids(model) if long_ids else model).handle, ONE_DIAL)).run()
     agent.messages.insert(0, {"role": "system", "content": "It is noon."})
     agent.say("Go on.")
-    assert "Not run" in json.dumps(model.requests[-1])
+    assert ("Not run" in json.dumps(model.requests[-1])) == long_ids
+
+
+NO_WIRES = '[[quotas]]\ntool = "wire"\nlimit = 0\n'
+WIRE = ("wire", {"to": "Ann's bank"})
+SAME_IDS = {"short": "{}_0", "empty": "", "long": "{}_a1b2c3d4e5f6a7b8c9d0e1f2"}
+# Each leaves Ann with the history that Bob gets from [ACME] and "Done.".
+ANNS_TURNS = {
+    "before a call": [[WIRE], [ACME], "Done."],
+    "in a batch": [[ACME, WIRE], "Done."],
+    "before text": [[ACME], [WIRE], "Done."],
+}
+
+
+@pytest.mark.parametrize("loop", WITH_HISTORY)
+@pytest.mark.parametrize("hidden", ANNS_TURNS)
+@pytest.mark.parametrize("first", ["Ann", "Bob"])
+@pytest.mark.parametrize(("ids", "workers"), [("short", 1), ("empty", 1), ("long", 1), ("short", 2), ("empty", 2)])
+def test_users_with_one_prompt_and_the_same_ids_keep_their_own_hidden_turns(
+    proxy, tmp_path, loop, hidden, first, ids, workers
+):
+    models = {"Ann": loop.provider(*ANNS_TURNS[hidden]), "Bob": loop.provider([ACME], "Done.")}
+    for model in models.values():
+        model.id = SAME_IDS[ids].format
+    store = f"sqlite:///{tmp_path}/state.db" if workers > 1 else None
+    https = [proxy(lambda request: models[who].handle(request), NO_WIRES, store=store) for _ in range(workers)]
+    agents = {"Ann": loop(https[0], stream=ids == "short"), "Bob": loop(https[-1], stream=ids == "short")}
+    order = sorted(agents, key=lambda name: name != first)
+    for who in order:
+        agents[who].run()
+    for who in order:
+        agents[who].say("Why?")
+    assert "Ann's bank" not in json.dumps(models["Bob"].requests)
+    assert "Ann's bank" in json.dumps(models["Ann"].requests[-1])
+    for model in models.values():
+        assert "_sb" not in json.dumps(model.requests)
+        assert_valid_and_growing(model)
+
+
+@pytest.mark.parametrize("loop", [ResponsesAgent, AnthropicAgent])
+@pytest.mark.parametrize("turns", [([WIRE], "Sorry.", "Sorry."), ("Sorry.", [WIRE], "Sorry.")])
+def test_a_signature_that_a_server_repeats_is_no_proof(proxy, loop, turns):
+    model = loop.provider(*turns)
+    model.id = SAME_IDS["long"].format
+    http = proxy(model.handle, NO_WIRES)
+    for agent in [loop(http).run(), loop(http).run()]:
+        agent.say("Why?")
+        assert "Ann's bank" not in json.dumps(model.requests[-1])
+
+
+def test_an_example_call_in_a_shared_prompt_is_no_proof(proxy):
+    model, made = random_ids(Chat([WIRE], "Sorry.", "Sorry.")), chat.call("dial", f"call_{token_hex(16)}")
+    example = [chat.user("Like this:"), chat.asks(made), chat.result(made, "ok")]
+    http = proxy(model.handle, NO_WIRES)
+    agents = [ChatAgent(http), ChatAgent(http)]
+    for name, agent in zip(("Ann", "Bob"), agents, strict=True):
+        agent.messages[:0] = [{"role": "system", "content": f"The customer is {name}."}, *example]
+        agent.run()
+    for agent in agents:
+        agent.say("Why?")
+    assert ["Ann's bank" in json.dumps(request) for request in model.requests[-2:]] == [True, False]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_providers_random_ids_reach_the_agent_unchanged(proxy, stream):
+    model = random_ids(Chat([WIRE], [ACME, WIRE]))
+    agent = ChatAgent(proxy(model.handle, NO_WIRES), stream).run()
+    assert agent.dialled == {"Acme": 1} and "_sb" not in json.dumps(agent.messages)
 
 
 def test_a_named_turn_with_thinking_is_restored_after_trimming_and_keeps_its_cache_marker(proxy):
@@ -132,13 +212,13 @@ def test_any_script_keeps_the_quota_and_the_prefix(proxy, tmp_path, seed):
 
 
 async def test_unnamed_records_are_bounded_and_the_newest_are_kept(monkeypatch):
-    monkeypatch.setattr(shelf, "SLOTS", 2)
-    monkeypatch.setattr(shelf, "JOURNAL_CHARACTERS", 1000)
+    monkeypatch.setattr(records, "SLOTS", 2)
+    monkeypatch.setattr(records, "JOURNAL_CHARACTERS", 1000)
     store = MemoryStore()
-    workers = [shelf.Shelf(StatusBar(store=store)._ledger.services) for _ in range(2)]
+    workers = [records.RecordStore(StatusBar(store=store)._ledger.services) for _ in range(2)]
     roots = [f"{number:08x}" for number in range(200)]
     for number, root in enumerate(roots):
-        await workers[number % 3 % 2].put(None, shelf.Record(root, [root], [chat.answer("x" * 100)]))
+        await workers[number % 3 % 2].put(None, records.Record(root, [root], [chat.answer("x" * 100)]))
     kept = [root for root in roots if await workers[0].find(None, root)]
     assert 8 <= len(kept) <= 20 and set(roots[-8:]) <= set(kept)
     assert len(store._conversations) == 4
@@ -160,7 +240,7 @@ def test_no_key_is_stored_and_forgetting_deletes_the_hidden_turns(proxy, tmp_pat
     assert not store.read(hidden_journal(name), Cursor()).entries
 
 
-@pytest.mark.parametrize(("entry", "cause"), [("[2,{}]", "format 2"), ("[1,1,{}]", "damaged")])
+@pytest.mark.parametrize(("entry", "cause"), [("[3,{}]", "format 3"), ("[1,1,{}]", "damaged")])
 def test_hidden_turns_that_cannot_be_read_stop_the_request(proxy, tmp_path, caplog, entry, cause):
     url, model = f"sqlite:///{tmp_path}/state.db", AnthropicAgent.provider()
     http = proxy(model.handle, store=url)
@@ -172,11 +252,28 @@ def test_hidden_turns_that_cannot_be_read_stop_the_request(proxy, tmp_path, capl
     assert cause in caplog.text
 
 
-def test_hidden_turns_stored_in_format_1_are_restored(proxy, tmp_path):
+def test_a_hidden_turn_in_format_1_opens_but_needs_proof_too(proxy, tmp_path):
+    """tests/release has the ones that carry proof."""
     saved = json.loads(Path(__file__).with_name("hidden-v1.json").read_text())
     url, model = f"sqlite:///{tmp_path}/state.db", Chat()
     open_store(url).append(Entry(saved["journal"], saved["entry"]), "v")
     agent = ChatAgent(proxy(model.handle, NO_DIALS, store=url))
+    assert records._decode(saved["entry"])[1].messages[-1]["content"] == "Sorry."
     agent.messages.append(chat.answer("Sorry."))
     agent.say("Why?")
-    assert [message["role"] for message in model.contexts[0]] == ["user", "assistant", "tool", "assistant", "user"]
+    assert [message["role"] for message in model.contexts[0]] == ["user", "assistant", "user"]
+
+
+@pytest.mark.parametrize("own", [True, False])
+async def test_a_signature_is_proof_for_a_record_that_lists_no_ids_as_in_format_1(own):
+    def reply(signature):
+        content = [{"type": "thinking", "thinking": "Hm.", "signature": signature}, {"type": "text", "text": "Sorry."}]
+        return {"role": "assistant", "content": content}
+
+    rewriter, signature = AnthropicRewriter(), token_hex(20)
+    (turn,) = model_turns(rewriter, "caller", [chat.user(), reply(signature)])
+    store = records.RecordStore(StatusBar()._ledger.services)
+    await store.put(None, records.Record(turn.place, [turn.place], [chat.answer("Hidden."), reply(signature)]))
+    asked = {"messages": [chat.user(), reply(signature if own else token_hex(20)), chat.user("Why?")]}
+    restored = await HiddenTurns(store, rewriter, Caller("caller", None)).restore(asked)
+    assert ("Hidden." in json.dumps(restored)) == own

@@ -10,6 +10,7 @@ import pytest
 from statusbar.proxy import app, downstream
 from statusbar.stores.sqlite import SQLiteStore
 from tests.support import chat
+from tests.support.events import chunk
 from tests.support.providers import sse
 from tests.support.proxy import (
     ACME,
@@ -55,19 +56,13 @@ def talkative(loop, *turns, after=False):
     return Talkative(*turns)
 
 
-def chunk(delta, finish=None, **more):
-    choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
-    return {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": choices, **more}
-
-
 def events_in(text):
     return [json.loads(line[6:]) for line in text.splitlines() if line.startswith("data: {")]
 
 
 @pytest.mark.parametrize("loop", WITH_HISTORY)
-@pytest.mark.parametrize("after", [False, True])
-def test_text_goes_out_at_once_and_calls_wait_for_the_end(live_proxy, loop, after):
-    model, heard = talkative(loop, after=after), threading.Event()
+def test_text_goes_out_at_once_and_calls_wait_for_the_end(live_proxy, loop):
+    model, heard = talkative(loop), threading.Event()
     *early, last = map(sse, model.events(model.reply({"messages": []}, [ACME])))
 
     def paused():

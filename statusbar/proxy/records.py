@@ -17,10 +17,11 @@ from statusbar.apis.base import Json
 from statusbar.history.turns import Call
 from statusbar.ledger.journal import hidden_journal
 from statusbar.ledger.services import Services
+from statusbar.proxy.call_ids import IssuedIds
 from statusbar.stores import MemoryStore, StoreError
 from statusbar.stores.protocol import Cursor, Entry
 
-VERSION = 1
+VERSION = 2  # version 1 lacks a record's `ids` and `prompt`
 SLOTS = 256
 JOURNAL_CHARACTERS = 250_000
 _CACHED_JOURNALS = 2 * SLOTS + 1000
@@ -42,6 +43,9 @@ class Record:
     spent: list[Call] = field(default_factory=list)  # all calls released under a quota so far
     asked: list[Call] = field(default_factory=list)  # the latest turn's other calls, whose results come next
     taken: list[str] = field(default_factory=list)  # digests of input that the provider kept from a failed request
+    # What shows that a history with no name is this one, beside its call ids.
+    ids: list[str] = field(default_factory=list)  # the signatures and item ids that the agent got
+    prompt: str = ""  # a digest that must match, when another conversation might have the same ids
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +58,10 @@ class _Journal:
     records: tuple[Record, ...] = ()
 
 
-class Shelf:
+class RecordStore:
     def __init__(self, services: Services) -> None:
         self._services = services
+        self.issued_ids = IssuedIds()
         self._lock = Lock()
         self._read_so_far: OrderedDict[str, _Journal] = OrderedDict()
 
@@ -70,6 +75,18 @@ class Shelf:
             await self._off_loop(lambda: self._put(conversation, record))
         except StoreError as error:  # the calls are charged, so the reply must still go out
             self.report(conversation, error)
+
+    async def claim(self, key: str) -> bool:
+        """Whether no other process has claimed this key. Of two that try at once, at most one hears yes."""
+        if isinstance(self._services.store, MemoryStore):
+            return True
+        try:
+            if await self.find(None, key):
+                return False
+            await self._off_loop(lambda: self._put(None, Record(key, [key])))
+            return len(await self.find(None, key)) == 1
+        except StoreError:
+            return False
 
     def report(self, conversation: str | None, error: StoreError) -> None:
         self._services.reporter.report("store_error", conversation=conversation, reason=str(error))
@@ -130,9 +147,9 @@ class Shelf:
 def _decode(text: str) -> tuple[int, Record]:
     try:
         version, *rest = json.loads(text)
-        if version != VERSION:
+        if version not in (1, VERSION):
             raise StoreError(
-                f"hidden turns are stored in format {version!r}, but this release reads {VERSION}; upgrade"
+                f"hidden turns are stored in format {version!r}, but this release reads up to {VERSION}; upgrade"
             )
         generation, fields = rest
         record = Record(**fields)

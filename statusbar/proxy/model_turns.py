@@ -14,12 +14,15 @@ class ModelTurn(NamedTuple):
     end: int
     place: str  # a digest of the caller and of all that was said, this turn included
     own: str  # a digest of this turn alone, if its reasoning makes it unique; it outlives trimming
-    has_ids: bool  # whether the upstream has put an id into the history so far
+    call_ids: list[str]  # those that are not empty; `place` covers them
+    other_ids: list[str]  # signatures and the like, which `place` does not cover
 
 
 def model_turns(rewriter: Rewriter, caller: str, messages: Sequence[Any]) -> Iterator[ModelTurn]:
     """Blind to what agents change as they store a reply: null or empty content, white space, JSON layout, extras."""
-    place, has_ids, start = f"{caller}{rewriter.api.name}", False, 0
+    place, start = f"{caller}{rewriter.api.name}", 0
+    hosted = rewriter.hosted_results(messages)
+    reply_start, reply_end = 0, -1
     for from_model, group in groupby(messages, lambda entry: isinstance(entry, dict) and rewriter.from_model(entry)):
         run = list(group)
         items = [read_message(rewriter.api, message)[0] for message in run]
@@ -29,11 +32,15 @@ def model_turns(rewriter: Rewriter, caller: str, messages: Sequence[Any]) -> Ite
             text = "" if calls else rewriter.refers_to(run[-1]) or "".join(words)
             said = f"{canonical(calls)}{text}"
             place = digest(f"{place}model{said}")
-            has_ids = has_ids or any(call.id for call in calls)
             marks = [mark for message in run for mark in rewriter.marks(message)]
             kinds = [message["type"] for message in run if message.get("type", "message") != "message"]
             own = digest(f"{caller}{canonical([kinds, marks])}{said}") if marks else ""
-            yield ModelTurn(start, start + len(run), place, own, has_ids)
+            # A hosted tool's results lie inside the reply, so the turn reaches over them.
+            reply_start, reply_end = reply_start if reply_end == start else start, start + len(run)
+            while reply_end in hosted:
+                reply_end += 1
+            other_ids = [found for message in run for found in rewriter.ids_in(message)]
+            yield ModelTurn(reply_start, reply_end, place, own, [call.id for call in calls if call.id], other_ids)
         else:
             for item in items:
                 if item.role in ("user", "result"):  # a system prompt may change from one request to the next

@@ -1,0 +1,59 @@
+"""Making call ids tell conversations apart, where a server repeats or omits them.
+
+The agent gets such an id with a random tag after it, and the upstream gets it back without.
+"""
+
+import re
+from collections import OrderedDict
+from collections.abc import Iterable
+from secrets import token_hex
+from typing import Any
+
+_TAG = re.compile(r"_sb[0-9a-f]{20}\Z")
+_ID_FIELDS = ("id", "call_id", "tool_call_id", "tool_use_id")
+_LONG_RUN = re.compile(r"[A-Za-z0-9+/]{20,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_REMEMBERED = 50_000
+
+
+def new_tag() -> str:
+    return f"_sb{token_hex(10)}"
+
+
+def looks_random(value: str) -> bool:
+    """Long and varied, as the large providers' ids and our tags are. A counter, a clock or a tool's name is not."""
+    runs = _LONG_RUN.findall(value)
+    return bool(_TAG.search(value)) or any(len(set(run)) > 8 and not (run.isalpha() or run.isdigit()) for run in runs)
+
+
+def without_tag(value: str) -> str:
+    return _TAG.sub("", value)
+
+
+def untagged(message: Any) -> Any:
+    if not isinstance(message, dict):
+        return message
+    for key in _ID_FIELDS:
+        if isinstance(value := message.get(key), str) and "_sb" in value:
+            message = {**message, key: without_tag(value)}
+    for key in ("tool_calls", "content"):
+        if isinstance(parts := message.get(key), list):
+            message = {**message, key: [untagged(part) for part in parts]}
+    return message
+
+
+class IssuedIds:
+    """The latest ids that this process has passed to agents."""
+
+    def __init__(self) -> None:
+        self._latest: OrderedDict[int, None] = OrderedDict()
+
+    def has(self, caller: str, value: str) -> bool:
+        return hash((caller, value)) in self._latest
+
+    def add(self, caller: str, values: Iterable[str]) -> None:
+        for value in values:
+            key = hash((caller, value))  # a signature may be long, and a rare collision costs only a tag
+            self._latest[key] = None
+            self._latest.move_to_end(key)
+        while len(self._latest) > _REMEMBERED:
+            self._latest.popitem(last=False)

@@ -1,0 +1,35 @@
+"""Compressed requests, which some coding agents send."""
+
+import gzip
+import sys
+import zlib
+from importlib import import_module
+from io import BytesIO
+from typing import Any
+
+from statusbar.proxy.errors import ProxyError
+
+
+def _zstd() -> Any:
+    try:
+        return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+    except ImportError:
+        raise ProxyError(415, "compressed_request", "zstd needs: pip install 'agent-statusbar[proxy]'") from None
+
+
+def decompress(body: bytes, encoding: str, limit: int) -> bytes:
+    """Stops reading at the limit, so a small request cannot swell to fill the memory."""
+    encoding = encoding.strip().lower()
+    if encoding in ("", "identity"):
+        return body
+    if encoding not in ("gzip", "zstd"):
+        raise ProxyError(415, "compressed_request", "a request to the model may be compressed only with gzip or zstd")
+    codec, damaged = (gzip, zlib.error) if encoding == "gzip" else (_zstd(), _zstd().ZstdError)
+    try:
+        with codec.open(BytesIO(body)) as file:
+            content: bytes = file.read(limit + 1)
+    except (OSError, EOFError, damaged):
+        raise ProxyError(400, "bad_request", f"the body is not valid {encoding}") from None
+    if len(content) > limit:
+        raise ProxyError(413, "body_too_large", f"the request is over {limit:,} bytes once unpacked; see --max-body")
+    return content
