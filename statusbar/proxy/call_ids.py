@@ -36,8 +36,8 @@ def untagged(message: Any) -> Any:
         if isinstance(value := message.get(key), str) and "_sb" in value:
             message = {**message, key: without_tag(value)}
     for key in ("tool_calls", "content"):
-        if isinstance(parts := message.get(key), list):
-            message = {**message, key: [untagged(part) for part in parts]}
+        if isinstance(parts := message.get(key), list) and (bare := [untagged(part) for part in parts]) != parts:
+            message = {**message, key: bare}
     return message
 
 

@@ -6,11 +6,11 @@ from typing import Any
 from statusbar.apis.base import Json
 from statusbar.apis.rewrite import Answers, Rewriter
 from statusbar.history.turns import Call
-from statusbar.proxy.call_ids import looks_random, new_tag, untagged, without_tag
+from statusbar.proxy.call_ids import untagged, without_tag
 from statusbar.proxy.callers import Caller
 from statusbar.proxy.errors import ProxyError
 from statusbar.proxy.model_turns import ModelTurn, model_turns
-from statusbar.proxy.proof import belongs, prompt_digest
+from statusbar.proxy.proof import Proof
 from statusbar.proxy.records import Record, RecordStore
 from statusbar.stores import StoreError
 from statusbar.tracker.digests import canonical, digest, digest_value
@@ -41,6 +41,7 @@ class HiddenTurns:
     async def restore(self, request: Json) -> Json:
         """The request as it would be if the agent had seen everything."""
         self._asked, api = request, self._rewriter.api
+        self._proof = Proof(self._records, self._rewriter, self._caller.id, request)
         request = await self._with_hidden_turns(request)
         return api.with_messages(request, [untagged(message) for message in api.messages(request)])
 
@@ -95,7 +96,7 @@ class HiddenTurns:
     def _own_record(self, records: list[Record], turns: Sequence[ModelTurn]) -> Record | None:
         if self._caller.conversation:
             return records[-1]
-        own = [one for one in records if not one.messages or belongs(self._rewriter, self._asked, one, turns)]
+        own = [one for one in records if not one.messages or self._proof.holds_for(one, turns)]
         # The record of a resumed turn extends the paused one's. Others that differ are of users with the same ids.
         agree = all(one.messages and one.messages == own[-1].messages[: len(one.messages)] for one in own)
         return own[-1] if own and agree else None
@@ -128,24 +129,7 @@ class HiddenTurns:
         """What to add to the ids of the calls that go out, so that no other conversation has them. Mostly nothing."""
         if self._caller.conversation or not released or self._rewriter.api.parent(self._asked):
             return ""
-        ids, issued, caller = [call.id for call in released], self._records.issued_ids, self._caller.id
-        fresh = [call_id for call_id in ids if call_id and not issued.has(caller, call_id)]
-        keeps_ids = any(map(looks_random, fresh))
-        issued.add(caller, ids)
-        if keeps_ids or (fresh and not self._asked_again and await self._first_to_get(ids)):
-            return ""
-        tag = new_tag()
-        issued.add(caller, [f"{call_id}{tag}" for call_id in ids])
-        return tag
-
-    async def _first_to_get(self, ids: list[str]) -> bool:
-        """Whether no other worker has given out these short ids. A conversation has to ask only once."""
-        rewriter, issued = self._rewriter, self._records.issued_ids
-        history = (message for message in rewriter.api.messages(self._asked) if isinstance(message, dict))
-        earlier = (call.id for message in history for call in rewriter.calls_in(message) if call.id not in ids)
-        if any(call_id and issued.has(self._caller.id, call_id) for call_id in earlier):
-            return True
-        return await self._records.claim(digest(f"{self._caller.id}ids{canonical(ids)}"))
+        return await self._proof.tag_for([call.id for call in released], after_hidden_turn=self._asked_again)
 
     def close(self, text: str) -> None:
         message = {"role": "assistant", "content": text}
@@ -186,7 +170,7 @@ class HiddenTurns:
         rewriter, named = self._rewriter, bool(self._caller.conversation)
         reply = [message for body in shown for message in rewriter.api.reply(self._asked, body).messages]
         ids = [found for message in reply for found in rewriter.ids_in(message)]
-        shares_ids = not named and not rewriter.calls(shown[-1]) and self._were_given_before(ids)
+        shares_ids = not named and not rewriter.calls(shown[-1]) and await self._proof.were_given_before(ids)
         if not (self._hides or shares_ids):
             return
         keys: dict[str, list[str]] = {}  # by root, which differs between the forms only in a first turn
@@ -201,23 +185,8 @@ class HiddenTurns:
             elif shares_ids and not call_ids:
                 await self._put(Record(root, found_by))  # keeps another user's record for these ids from fitting
             elif self._hides and (call_ids or ids):
-                record = Record(root, found_by, self._turns, self._refusals, ids=ids, prompt=self._prompt(call_ids))
-                await self._put(record)
-
-    def _were_given_before(self, ids: list[str]) -> bool:
-        """For signatures and item ids, which cannot be tagged."""
-        issued, caller = self._records.issued_ids, self._caller.id
-        repeated = bool(ids) and all(issued.has(caller, found) for found in ids)
-        issued.add(caller, ids)
-        return repeated
-
-    def _prompt(self, call_ids: list[str]) -> str:
-        """Short ids may be given again after a restart, and ids that we never gave may be a prompt's own examples."""
-        if any(
-            looks_random(call_id) and self._records.issued_ids.has(self._caller.id, call_id) for call_id in call_ids
-        ):
-            return ""
-        return prompt_digest(self._rewriter, self._asked, len(self._rewriter.api.messages(self._asked)))
+                prompt = self._proof.prompt_to_match(call_ids)
+                await self._put(Record(root, found_by, self._turns, self._refusals, ids=ids, prompt=prompt))
 
     def _as_seen(self, reply: list[Json]) -> list[ModelTurn]:
         """The turns of the history that the agent will send next; none if the reply adds nothing to it."""

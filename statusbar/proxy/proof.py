@@ -1,31 +1,79 @@
-"""Whether a record belongs to a conversation that has no name. A history that looks the same does not show that."""
+"""What ties a record to a conversation that has no name: an id that no other conversation was given.
+
+A long random id is taken as such until this process sees it repeat. A short one must be new to every worker, and then
+counts only along with the same prompt, since a restart may forget it.
+"""
 
 from collections.abc import Sequence
 
 from statusbar.apis.base import Json
 from statusbar.apis.content import parts_of, text_of
 from statusbar.apis.rewrite import Rewriter
-from statusbar.proxy.call_ids import looks_random
+from statusbar.proxy.call_ids import looks_random, new_tag
 from statusbar.proxy.model_turns import ModelTurn
-from statusbar.proxy.records import Record
-from statusbar.tracker.digests import digest_value
+from statusbar.proxy.records import Record, RecordStore
+from statusbar.tracker.digests import canonical, digest, digest_value
 
 
-def prompt_digest(rewriter: Rewriter, request: Json, end: int) -> str:
-    """Covers what the model read before message `end`, and a turn's place leaves out."""
-    messages = parts_of(rewriter.api.messages(request)[:end])
-    notes = [message.get("content") for message in messages if message.get("role") in ("system", "developer")]
-    texts = [text_of(note) for note in (request.get("system"), request.get("instructions"), *notes)]
-    return digest_value([texts, *(request.get(key) for key in ("prompt", "tools", "functions"))])
+class Proof:
+    """Serves one request, as the agent sent it."""
 
+    def __init__(self, records: RecordStore, rewriter: Rewriter, caller: str, request: Json) -> None:
+        self._records, self._rewriter, self._caller, self._request = records, rewriter, caller, request
+        self._messages = rewriter.api.messages(request)
 
-def belongs(rewriter: Rewriter, request: Json, record: Record, turns: Sequence[ModelTurn]) -> bool:
-    """`turns` are those of the request, up to the one in whose place the record was found."""
-    recorded = record.ids or [found for message in record.messages for found in rewriter.ids_in(message)]
-    shared = set(recorded).intersection(turns[-1].other_ids)
-    call_ids = (call_id for turn in turns for call_id in turn.call_ids)
-    if any(map(looks_random, shared)):
-        return True
-    if record.prompt:
-        return bool(shared or any(call_ids)) and record.prompt == prompt_digest(rewriter, request, turns[-1].start)
-    return any(map(looks_random, call_ids))
+    def holds_for(self, record: Record, turns: Sequence[ModelTurn]) -> bool:
+        """`turns` are those of the request, up to the one in whose place the record was found."""
+        recorded = record.ids or [found for message in record.messages for found in self._rewriter.ids_in(message)]
+        shared = set(recorded).intersection(turns[-1].other_ids)
+        call_ids = (call_id for turn in turns for call_id in turn.call_ids)
+        if any(map(looks_random, shared)):
+            return True
+        if record.prompt:
+            return bool(shared or any(call_ids)) and record.prompt == self._prompt_before(turns[-1].start)
+        return any(map(looks_random, call_ids))
+
+    def prompt_to_match(self, call_ids: list[str]) -> str:
+        """A new record's `prompt`. Ids that we never gave out may be a prompt's own examples, so they need it too."""
+        suffices = any(looks_random(call_id) and self._issued(call_id) for call_id in call_ids)
+        return "" if suffices else self._prompt_before(len(self._messages))
+
+    async def tag_for(self, ids: list[str], *, after_hidden_turn: bool) -> str:
+        """What to add to these calls' ids, so that no other conversation has them. Mostly nothing."""
+        fresh = self._issue(ids)
+        if any(map(looks_random, fresh)):
+            return ""
+        if fresh and not after_hidden_turn and (self._has_own_call(ids) or await self._claim(ids)):
+            return ""
+        tag = new_tag()
+        self._issue([f"{call_id}{tag}" for call_id in ids])
+        return tag
+
+    async def were_given_before(self, ids: list[str]) -> bool:
+        """For signatures and item ids, which cannot be tagged."""
+        fresh = self._issue(ids)
+        return bool(ids) and not any(map(looks_random, fresh)) and not (fresh and await self._claim(ids))
+
+    def _issued(self, value: str) -> bool:
+        return self._records.issued_ids.has(self._caller, value)
+
+    def _issue(self, ids: list[str]) -> list[str]:
+        """Returns those that this process has not given out before."""
+        fresh = [value for value in ids if value and not self._issued(value)]
+        self._records.issued_ids.add(self._caller, filter(None, ids))
+        return fresh
+
+    def _has_own_call(self, new_ids: list[str]) -> bool:
+        """Then an earlier reply has set this conversation apart, which saves a write to the store."""
+        calls = (call for message in parts_of(self._messages) for call in self._rewriter.calls_in(message))
+        return any(call.id not in new_ids and self._issued(call.id) for call in calls)
+
+    async def _claim(self, ids: list[str]) -> bool:
+        return await self._records.claim(digest(f"{self._caller}ids{canonical(ids)}"))
+
+    def _prompt_before(self, end: int) -> str:
+        """A digest of what the model read before message `end`, and a turn's place leaves out."""
+        request, messages = self._request, parts_of(self._messages[:end])
+        notes = [message.get("content") for message in messages if message.get("role") in ("system", "developer")]
+        texts = [text_of(note) for note in (request.get("system"), request.get("instructions"), *notes)]
+        return digest_value([texts, *(request.get(key) for key in ("prompt", "tools", "functions"))])

@@ -43,6 +43,10 @@ class AnthropicRewriter(Rewriter):
         blocks = [block for block in parts_of(message.get("content")) if "thinking" in str(block.get("type"))]
         return [str(block.get("signature") or block.get("data")) for block in blocks]
 
+    def ids_in(self, message: Json) -> list[str]:
+        """Servers that copy this API often leave the signature empty."""
+        return [mark for mark in self.marks(message) if mark != str(None)]
+
     def calls_in(self, message: Json) -> list[Call]:
         return list(self.api.read({"role": "assistant", "content": _uses(message)}).calls)
 

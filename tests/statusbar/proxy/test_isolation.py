@@ -153,11 +153,12 @@ def test_users_with_one_prompt_and_the_same_ids_keep_their_own_hidden_turns(
 
 @pytest.mark.parametrize("loop", [ResponsesAgent, AnthropicAgent])
 @pytest.mark.parametrize("turns", [([WIRE], "Sorry.", "Sorry."), ("Sorry.", [WIRE], "Sorry.")])
-def test_a_signature_that_a_server_repeats_is_no_proof(proxy, loop, turns):
+@pytest.mark.parametrize(("ids", "workers"), [("long", 1), ("short", 2), ("empty", 2)])
+def test_a_signature_that_a_server_repeats_is_no_proof(proxy, tmp_path, loop, turns, ids, workers):
     model = loop.provider(*turns)
-    model.id = SAME_IDS["long"].format
-    http = proxy(model.handle, NO_WIRES)
-    for agent in [loop(http).run(), loop(http).run()]:
+    model.id = SAME_IDS[ids].format
+    https = [proxy(model.handle, NO_WIRES, store=f"sqlite:///{tmp_path}/state.db") for _ in range(workers)]
+    for agent in [loop(https[0]).run(), loop(https[-1]).run()]:
         agent.say("Why?")
         assert "Ann's bank" not in json.dumps(model.requests[-1])
 

@@ -1,0 +1,3 @@
+from statusbar.proxy.options import Options
+
+__all__ = ["Options"]
