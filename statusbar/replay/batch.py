@@ -33,7 +33,7 @@ def replay_path(
     replay = Replay(str(path))
     folder = path.is_dir()
     problems: list[Unreadable] = []
-    meter = None
+    meter = Meter(None, model)
     for group in progress(_groups(files or files_in(path), problems)) if folder else [with_subagents(path)]:
         for recording in load(group, api, problems.append):
             if tokens and not replay.runs:
@@ -60,9 +60,9 @@ def _groups(files: list[Path], problems: list[Unreadable]) -> list[list[Source]]
     return grouped(file for file in files if file.is_file())
 
 
-def _play(recording: Recording, settings: Settings, meter: Meter | None, parent: str | None = None) -> list[RunReport]:
+def _play(recording: Recording, settings: Settings, meter: Meter, parent: str | None = None) -> list[RunReport]:
     report = play(recording, settings, meter)
-    report.format, report.parent = recording.format, parent
+    report.format, report.task, report.parent = recording.format, recording.task(), parent
     report.notes = [note for note in report.notes if "was read as log," not in note] + recording.notes
     below = [run for subagent in recording.subagents for run in _play(subagent, settings, meter, recording.name)]
     return [report, *below]
@@ -72,12 +72,12 @@ def has_limits(settings: Settings) -> bool:
     return guards_anything(settings) or settings.max_steps is not None
 
 
-def _meter(model: str | None, replay: Replay) -> Meter | None:
+def _meter(model: str | None, replay: Replay) -> Meter:
     try:
         load_vocabulary(_PATIENCE)
     except VocabularyUnavailable as error:
-        replay.notes.append(f"No tokens or money: {error}")
-        return None
+        replay.notes.append(f"No tokens or money beyond what the logs give: {error}")
+        return Meter(None, model)
     return Meter(count_tokens, model)
 
 

@@ -25,7 +25,7 @@ def chart(run: RunReport, anchor: str) -> Markup | None:
     if not steps:
         return None
     plot = _Plot(steps)
-    if run.tokens:
+    if run.tokens or run.usage:
         plot.panel(
             "Tokens in each request",
             120,
@@ -34,6 +34,7 @@ def chart(run: RunReport, anchor: str) -> Markup | None:
                 "history": lambda step: step.prompt_tokens or 0,
             },
         )
+    if run.tokens:
         plot.panel("Tokens in the bar after each step", 44, {"bars": lambda step: step.bar_tokens or 0})
     plot.lanes(anchor)
     label = "Tokens, errors, loops and violations by step"

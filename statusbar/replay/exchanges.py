@@ -19,7 +19,7 @@ _RESPONSE_KEYS = ("response", "response_body", "response_sse")
 
 class Exchange(NamedTuple):
     request: Recording
-    response: Any  # a body, the text of a stream, or None
+    response: Any  # a body, a stream's text or events, or None
     entry: Node  # all that the log has on it
     asked: bool = True  # False for a response on a line of its own
 
@@ -45,99 +45,124 @@ class _Run:
     def __init__(self, request: Recording) -> None:
         self.request = request
         self.messages: list[Any] = []
-        self.size = 0  # how many messages are not bars. Bars come and go, so this is what places are counted in.
-        self.usage: dict[int, list[Usage]] = {}
+        self.digests = [""]  # of each start of the history. Bars come and go between requests, so they are left out.
+        self.usage: dict[int, list[Usage]] = {}  # these two go by the number of messages before, without bars
         self.times: dict[int, float] = {}
-        self.unanswered: list[Any] | None = None  # the last messages, if no response followed them
+        self.unanswered: list[Any] | None = None  # the last request's messages, while no response has followed
 
     def extend(self, messages: list[Any]) -> None:
         self.messages += messages
-        self.size += sum(read_message(self.request.api, message)[0].role != "bar" for message in messages)
+        for message in messages:
+            item, _ = read_message(self.request.api, message)
+            if item.role != "bar":
+                self.digests.append(digest(self.digests[-1] + canonical(item)))
+
+    def answer(self, exchange: Exchange) -> tuple[str, ...]:
+        """Adds the response, and returns the ids by which a later request may continue from it."""
+        request, api, place = exchange.request.request, self.request.api, len(self.digests) - 1
+        body = _whole(api, exchange.response)
+        logged_at = exchange.entry.first("time", "timestamp", "ts").time
+        if time := logged_at or Node(body, "").first("created", "created_at").time:
+            self.times[place] = time
+        if api_of_response(body) != api.name:
+            return ()
+        reply, usage, model = api.reply(request, body), api.usage(body), api.model(request, body)
+        if usage.reported:
+            prompt, output, *cache = (
+                max(int(n), 0) for n in (usage.input, usage.output, usage.cached, usage.cache_write)
+            )
+            self.usage.setdefault(place, []).append(Usage(prompt, output, cache[0], cache[1], model=model))
+        self.request.request["model"] = self.request.model or model
+        self.request.format, self.unanswered = "requests", None
+        self.extend(reply.messages)
+        return tuple(map(str, reply.held_as))
 
     def recording(self) -> Recording:
         api = self.request.api
         run = replace(self.request, request={**self.request.request, api.history_key: self.messages})
+        held = bool(api.parent(run.request))  # the history then begins with a stand-in for what the provider holds
+        if held and any(read_message(api, message)[0].results for message in self.messages[:1]):
+            why = "these results answer calls that only the provider holds; log the responses too"
+            run.unread = [*run.unread, f"line {run.line}: {why}"]
         if self.usage or self.times:
-            places = [
-                index for index, message in enumerate(run.history()) if read_message(api, message)[0].role != "bar"
-            ]
-            places = places[bool(api.parent(run.request)) :]
+            roles = (read_message(api, message)[0].role for message in self.messages)
+            places = [index for index, role in enumerate(roles, held) if role != "bar"]
             run.usage = {places[place]: usage for place, usage in self.usage.items() if place < len(places)}
             run.times = {places[place]: time for place, time in self.times.items() if place < len(places)}
         return run
 
 
-def join_exchanges(exchanges: Iterable[Exchange]) -> list[Recording]:
-    """A request joins the run whose history it extends, or whose response it names, whatever lies between them."""
-    runs: list[_Run] = []
-    ending_in: dict[str, _Run] = {}
-    held_as: dict[str, _Run] = {}
-    latest: _Run | None = None
-    for exchange in exchanges:
-        request, api = exchange.request, exchange.request.api
+class _Joiner:
+    def __init__(self) -> None:
+        self.runs: list[_Run] = []
+        self._latest: _Run | None = None
+        self._held_as: dict[str, _Run] = {}
+        self._ending_in: dict[str, dict[_Run, None]] = {}
+        self._ends: dict[_Run, set[str]] = {}
+
+    def add(self, exchange: Exchange) -> None:
+        run = self._latest = self._run_of(exchange)
+        if isinstance(tenant := exchange.entry["tenant"].value, str):
+            run.request.tenant = tenant
+        asked = run.digests[-1]
+        try:
+            self._held_as.update(dict.fromkeys(run.answer(exchange), run))
+        except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
+            # An API's module trusts a response's shape, since a live one comes from the provider.
+            where = f"{exchange.request.name}, line {exchange.request.line}"
+            raise NotUnderstood(f"{where}: the response is not one of {run.request.api.name} ({error})") from error
+        # The next request may hold the reply as it came, or in other words.
+        for end in self._ends.get(run, ()):
+            del self._ending_in[end][run]
+        self._ends[run] = {asked, run.digests[-1]}
+        for end in self._ends[run]:
+            self._ending_in.setdefault(end, {})[run] = None
+
+    def _run_of(self, exchange: Exchange) -> _Run:
+        request, api, latest = exchange.request, exchange.request.api, self._latest
         if not exchange.asked:
+            if (
+                latest
+                and latest.request.api is api
+                and (latest.unanswered is not None or api.name != "openai_responses")
+            ):
+                return latest
             request.request.update(
                 {key: exchange.response.get(key) for key in ("previous_response_id", "conversation")}
             )
         parent, messages = api.parent(request.request), api.messages(request.request)
-        if (
-            not exchange.asked
-            and latest
-            and latest.request.api is api
-            and (latest.unanswered is not None or api.name != "openai_responses")
-        ):
-            run = latest
-        elif parent in held_as:
-            run = held_as[parent]
+        if run := self._held_as.get(parent or ""):
             if messages != run.unanswered:  # else it is a retry
                 run.extend(messages)
             run.request.unread += request.unread
         else:
-            prefixes = _prefix_digests(request)
-            known = next((prefix for prefix in reversed(prefixes) if prefix in ending_in), None) if messages else None
-            if known is None:
-                runs.append(run := _Run(request))
-            else:
-                run = ending_in.pop(known)
+            fresh = _Run(request)
+            fresh.digests[0] = canonical([parent, exchange.entry["conversation"].value])
+            fresh.extend(messages)
+            if run := self._continued_by(fresh):
                 run.request = replace(request, line=run.request.line, format="requests")
-            run.messages, run.size = list(messages), len(prefixes) - 1 - bool(parent)
-            ending_in[prefixes[-1]] = run
-        latest, run.unanswered = run, messages
-        if isinstance(tenant := exchange.entry["tenant"].value, str):
-            run.request.tenant = tenant
-        held_as.update(dict.fromkeys(_answer(run, exchange), run))
-    return [run.recording() for run in runs]
+                run.messages, run.digests = fresh.messages, fresh.digests
+            else:
+                self.runs.append(run := fresh)
+        run.unanswered = messages
+        return run
+
+    def _continued_by(self, fresh: _Run) -> _Run | None:
+        for end in reversed(fresh.digests):
+            for run in self._ending_in.get(end, ()):
+                # An opening that was answered is not sent again as a retry: another conversation begins alike.
+                if end != fresh.digests[-1] or run.unanswered is not None or fresh.request.has_calls():
+                    return run
+                break
+        return None
 
 
-def _answer(run: _Run, exchange: Exchange) -> tuple[str, ...]:
-    """Adds the response to the run, and returns the ids by which a later request may continue from it."""
-    request, api = exchange.request.request, run.request.api
-    time = exchange.entry.first("time", "timestamp", "ts").time
-    held_as: tuple[str, ...] = ()
-    try:
-        body = _whole(api, exchange.response)
-        if api_of_response(body) == api.name:
-            reply, usage = api.reply(request, body), api.usage(body)
-            held_as, model = reply.held_as, api.model(request, body)
-            time = time or Node(body, "").first("created", "created_at").time
-            if usage.reported:
-                spent = Usage(
-                    int(usage.input), int(usage.output), int(usage.cached), int(usage.cache_write), model=model
-                )
-                run.usage.setdefault(run.size, []).append(spent)
-            run.request.request["model"] = run.request.model or model
-            run.request.format, run.unanswered = "requests", None
-        else:
-            reply = None
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        # An API's module trusts a response's shape, since a live one comes from the provider.
-        where = f"{exchange.request.name}, line {exchange.request.line}"
-        raise NotUnderstood(f"{where}: the response is not one of {api.name} ({error})") from error
-    if time:
-        run.times[run.size] = time
-    if reply:
-        run.extend(reply.messages)
-    return held_as
+def join_exchanges(exchanges: Iterable[Exchange]) -> list[Recording]:
+    """A request joins the run whose history it extends, or whose response it names, whatever lies between them."""
+    joiner = _Joiner()
+    for exchange in exchanges:
+        joiner.add(exchange)
+    return [run.recording() for run in joiner.runs]
 
 
 def _whole(api: Api, response: Any) -> Json:
@@ -149,13 +174,3 @@ def _whole(api: Api, response: Any) -> Json:
     for event in parts_of(response):
         reader.feed(event)
     return reader.body() if reader.ended else {}
-
-
-def _prefix_digests(request: Recording) -> list[str]:
-    """Of items, not messages, since bars and cache markers come and go between requests."""
-    digests = [""]
-    for message in request.history():
-        item, _ = read_message(request.api, message)
-        if item.role != "bar":
-            digests.append(digest(digests[-1] + canonical(item)))
-    return digests

@@ -1,10 +1,9 @@
 """A report as titled tables, which the terminal and the page both show."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import PurePath
 from typing import NamedTuple
 
-from statusbar.replay.report import Failure, Replay, RunReport, Violation
+from statusbar.replay.report import Failure, LoopSeen, RunReport, Violation
 from statusbar.replay.text import counted, dollars, excerpt, listed, share
 
 LOOP_NAMES = {
@@ -30,7 +29,25 @@ class Figure(str):
     __slots__ = ()
 
 
-Cell = str | int | At
+class Link(NamedTuple):
+    """A run in the overview, which the page turns into a link."""
+
+    label: str
+    number: int  # its place in the ranking, from 1
+
+    def __str__(self) -> str:
+        return self.label
+
+
+Cell = str | int | At | Link
+
+
+def money(usd: float | None) -> Cell:
+    return "" if usd is None else Figure(dollars(usd))
+
+
+def known(number: int | None) -> Cell:
+    return "" if number is None else number
 
 
 class Section(NamedTuple):
@@ -44,13 +61,26 @@ class Section(NamedTuple):
     def is_numeric(self, column: int) -> bool:
         return any(isinstance(row[column], int | Figure) for row in self.rows)
 
+    def without_empty_columns(self) -> "Section":
+        kept = [index for index in range(len(self.columns)) if any(row[index] != "" for row in self.rows)]
+        rows = [[row[index] for index in kept] for row in self.rows]
+        return self._replace(columns=[self.columns[index] for index in kept], rows=rows)
+
 
 def headline(run: RunReport) -> str:
     parts = [counted(run.steps, "step"), counted(sum(run.calls.values()), "call")]
     if run.refused:
         parts.append(f"{run.refused:,} more refused in the recording")
     parts += [counted(len(run.violations), "violation"), counted(len(run.loops), "loop")]
-    return ", ".join([*parts, counted(len(run.errors), "error")])
+    parts.append(counted(len(run.errors), "error"))
+    if run.total_tokens and not any(use.estimated for use in run.usage):
+        parts += [counted(run.total_tokens, "token"), *([] if run.usd is None else [dollars(run.usd)])]
+    return ", ".join(parts)
+
+
+def about(run: RunReport) -> str:
+    """The format and the model."""
+    return ", ".join(filter(None, [run.format if run.api == "log" else run.api, excerpt(run.model or "", 80)]))
 
 
 def sections(run: RunReport) -> list[Section]:
@@ -97,15 +127,20 @@ def _violations(run: RunReport) -> Iterator[Section]:
         yield Section(title, "violation", ("tool", "target", "times", "steps"), rows, f"Because {reason}.")
 
 
+def describe(loop: LoopSeen) -> str:
+    return f"{', '.join(dict.fromkeys(loop.tools))}: {LOOP_NAMES[loop.kind]}, {loop.count} times"
+
+
 def _loops(run: RunReport) -> Section:
     rows = [
         (
-            f"{', '.join(dict.fromkeys(loop.tools))}: {LOOP_NAMES[loop.kind]}, {loop.count} times",
+            describe(loop),
             At([loop.since_step]),
             At([loop.noticed_step]),
             At([loop.until_step]),
             loop.calls,
-            "" if loop.tokens is None else loop.tokens,
+            known(loop.tokens),
+            money(loop.usd),
         )
         for loop in sorted(run.loops, key=lambda loop: -loop.calls)
     ]
@@ -115,7 +150,8 @@ def _loops(run: RunReport) -> Section:
         remark = (
             f"The first began at step {after.step}. After it, the run spent {counted(after.calls, 'call')}{tokens}."
         )
-    return Section("Loops", "loop", ("loop", "began", "noticed", "ended", "calls", "tokens"), rows, remark)
+    columns = ("loop", "began", "noticed", "ended", "calls", "tokens", "money")
+    return Section("Loops", "loop", columns, rows, remark).without_empty_columns()
 
 
 def _errors(run: RunReport) -> Section:
@@ -154,52 +190,10 @@ def _cost(run: RunReport) -> Section:
         remark = (
             f"The bars hold {counted(tokens.bars_written, 'token')}, and each is sent again with every later request."
         )
-        remark += " Computed with o200k_base, on text alone"
-        if money := run.money:
-            for name, bill in (("money, prompt cached", money.cached), ("money, no cache", money.uncached)):
+        estimated = any(use.estimated for use in run.usage)
+        remark += " Computed with o200k_base, on text alone" if estimated else " The run's usage is the log's own"
+        if bills := run.money:
+            for name, bill in (("money, prompt cached", bills.cached), ("money, no cache", bills.uncached)):
                 rows.append((name, *map(Figure, (dollars(bill.run), dollars(bill.bars), share(bill.bars, bill.run)))))
-            remark += f", at the list price of {money.priced_as} ({money.source})"
+            remark += f", at the list price of {bills.priced_as} ({bills.source})"
     return Section("The bar's own cost", "", ("", "the run", "bars add", "share"), rows, remark + ".")
-
-
-def short_name(run: RunReport, replay: Replay) -> str:
-    path = PurePath(run.name)
-    return str(path.relative_to(replay.source)) if PurePath(replay.source) in path.parents else path.name
-
-
-def ranking(replay: Replay) -> Section:
-    rows = [
-        (
-            short_name(run, replay),
-            run.steps,
-            sum(run.calls.values()),
-            len(run.violations),
-            len(run.loops),
-            run.calls_in_loops,
-            len(run.errors),
-            Figure(share(run.tokens.bars_sent, run.tokens.prompt + run.tokens.output)) if run.tokens else "",
-        )
-        for run in replay.ranked()
-    ]
-    runs = replay.runs
-    remark = (
-        f"{counted(len(runs), 'run')}, {counted(sum(replay.calls.values()), 'call')}. "
-        f"Runs with violations: {sum(bool(run.violations) for run in runs):,}; "
-        f"with loops: {sum(bool(run.loops) for run in runs):,}; with errors: {sum(bool(run.errors) for run in runs):,}."
-    )
-    if stretches := [run.after_first_loop for run in runs if run.after_first_loop]:
-        tokens = sum(stretch.tokens or 0 for stretch in stretches)
-        remark += f" Spent after a loop began: {counted(sum(stretch.calls for stretch in stretches), 'call')}"
-        remark += f" and {counted(tokens, 'token')}." if tokens else "."
-    if measured := [run.tokens for run in runs if run.tokens]:
-        bars, whole = sum(t.bars_sent for t in measured), sum(t.prompt + t.output for t in measured)
-        remark += f" Bars would add {counted(bars, 'token')} ({share(bars, whole)}) over all requests."
-    if bills := [run.money.cached for run in runs if run.money]:
-        added, billed = sum(bill.bars for bill in bills), sum(bill.run for bill in bills)
-        remark += (
-            f" On the {counted(len(bills), 'run')} with a known price, and the prompt cached, "
-            f"that is {dollars(added)} on {dollars(billed)} ({share(added, billed)})."
-        )
-    columns = ("run", "steps", "calls", "over", "loops", "looping", "errors", "bars")
-    remark += " Columns: over is calls past a limit, looping is calls inside loops, bars is the tokens they add."
-    return Section("Runs, worst first", "", columns, rows, remark)

@@ -152,7 +152,7 @@ class _Reader:
             for inside, why in slips(message, api):
                 kind = NotUnderstood if why.startswith(FOREIGN_CALL) else Unreadable
                 raise kind(f"{self._path}{place}{inside}: {why}")
-            if _may_hide_a_call(message, api) and find_call(Node(message, "")):
+            if _may_hide_a_call(message, api) and find_call(Node(message, place)):
                 unread.append(f"{place.lstrip(',: ')}: this looks like a tool call, in a form that {api} does not have")
         recording = Recording(str(self._path), api_named(api), {**envelope, HISTORY_KEYS[api]: messages}, unread=unread)
         lists = {key: value for key, value in envelope.items() if isinstance(value, list) and key not in _TOOL_LISTS}

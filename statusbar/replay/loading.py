@@ -15,7 +15,7 @@ from statusbar.replay.recordings import Recording, from_log
 from statusbar.replay.sessions import Source, with_subagents
 from statusbar.replay.text import counted
 
-_CODING_AGENTS = ("claude-code", "codex", "gemini-cli", "opencode")
+_CODING_AGENTS = ("claude-code", "codex", "codex-exec", "gemini-cli", "gemini-stream", "opencode")
 
 
 def read_recordings(file: Path) -> list[Recording]:
@@ -117,7 +117,7 @@ def _unknown(path: Path, nodes: list[Node]) -> UnknownFormat | None:
 
 def _check(recording: Recording) -> None:
     """A run in which no call was read must show no sign of one."""
-    if any(member.has_calls() for member in recording.family()):
+    if recording.api.parent(recording.request) or any(member.has_calls() for member in recording.family()):
         return
     if recording.unread:
         raise NotUnderstood(f"{recording.name}, {recording.unread[0]}. Not understood{_nearest_to(recording)}.")

@@ -9,28 +9,30 @@ from statusbar.replay.findings import (
     At,
     Cell,
     Figure,
+    Link,
     Section,
+    about,
     headline,
-    ranking,
     sections,
-    short_name,
     verdict,
 )
 from statusbar.replay.markup import Child, Markup, tag
+from statusbar.replay.overview import links_to, overview, summary
 from statusbar.replay.report import CallMade, Replay, RunReport, Step
-from statusbar.replay.text import counted, excerpt
+from statusbar.replay.text import counted
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _OPEN_ROWS = 6
+_OPEN_RUNS = 25
 _MOST_ROWS = 500
+_MOST_STEPS = 10_000  # once the page holds these, further runs show their findings alone
 _MOST_LINKS = 3
 _STEPS_IN_A_BLOCK = 25  # the browser lays out only the blocks in view
 _SHORT_TEXT = 160
 
 
 def render_page(replay: Replay) -> str:
-    several = len(replay.runs) > 1
-    runs = replay.ranked()
+    links = links_to(replay)
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -39,56 +41,94 @@ def render_page(replay: Replay) -> str:
         tag("title", f"Replay of {replay.source}"),
         tag("style", Markup(files(__package__).joinpath("page.css").read_text(encoding="utf-8"))),
     )
+    problems = dict.fromkeys([*replay.not_understood, *replay.unreadable])
     body = tag(
         "body",
-        _index(replay) if several else None,
-        (_run(run, short_name(run, replay), f"run{number}") for number, run in enumerate(runs, 1)),
-        _notes([*replay.notes, *(f"Not read: {problem}" for problem in replay.unreadable)]),
+        (tag("p.flag.loop", tag("b", "not counted"), problem) for problem in problems),
+        _overview(replay) if links[1:] else None,
+        _runs(links),
+        _notes(replay.notes),
     )
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
 
 
-def _index(replay: Replay) -> Markup:
-    section = ranking(replay)
-    rows = [(tag("a", str(name), href=f"#run{number}"), *rest) for number, (name, *rest) in enumerate(section.rows, 1)]
-    return tag("header", tag("h1", section.title), tag("p", section.remark), _table(section, rows, ""))
+def _overview(replay: Replay) -> Markup:
+    first, *rest = summary(replay)
+    runs, *others = overview(replay)
+    tasks = [run.task for run in replay.ranked()]
+    rows = [(name, task, *figures) for task, (name, *figures) in zip(tasks, runs.rows, strict=True)]
+    runs = runs._replace(columns=(runs.columns[0], "task", *runs.columns[1:]), rows=rows)
+    return tag(
+        "header",
+        tag("h1", replay.source),
+        tag("p.headline", first),
+        tag("p.note", " ".join(rest)),
+        tag("div.findings", (_section(section, "") for section in others)),
+        _section(runs, "", open_rows=_OPEN_RUNS, most=len(runs.rows)),
+        id="runs",
+    )
 
 
 def _notes(notes: Sequence[str]) -> Child:
     return (tag("p.note", note) for note in notes)
 
 
-def _run(run: RunReport, name: str, anchor: str) -> Markup:
-    rows = [_step(step, anchor) for step in run.timeline]
-    marked = sum(bool(marks(step)) for step in run.timeline)
-    blocks = (rows[start : start + _STEPS_IN_A_BLOCK] for start in range(0, len(rows), _STEPS_IN_A_BLOCK))
-    only_marked = tag("label", tag("input.only-marked", type="checkbox"), f" only the {counted(marked, 'marked step')}")
+def _runs(links: list[tuple[Link, RunReport]]) -> Iterator[Markup]:
+    named = {run.name: link for link, run in links}
+    below: dict[str | None, list[Link]] = {}
+    for link, run in links:
+        below.setdefault(run.parent, []).append(link)
+    steps = 0
+    for link, run in links:
+        ways = [tag("a", "all runs", href="#runs")] if links[1:] else []
+        ways += [_link(named[run.parent], "started by ")] if run.parent in named else []
+        ways += [_link(subagent, "subagent ") for subagent in below.get(run.name, ())]
+        yield _run(run, link, ways, with_timeline=steps < _MOST_STEPS)
+        steps += len(run.timeline)
+
+
+def _link(link: Link, before: str = "") -> Markup:
+    return tag("a", before, link.label, href=f"#run{link.number}")
+
+
+def _run(run: RunReport, link: Link, ways: list[Markup], with_timeline: bool) -> Markup:
+    anchor = f"run{link.number}"
+    left_out = "The steps of the calmer runs are left out, to keep this page small. Replay this file alone to see them."
     return tag(
         "article",
-        tag("h1", name, tag("small", run.api, f", {excerpt(run.model, 80)}" if run.model else None)),
+        tag("p.ways", ways) if ways else None,
+        tag("h1", link.label, tag("small", about(run))),
         tag("p.headline", headline(run)),
-        chart(run, anchor),
-        tag("div.findings", (_section(section, anchor) for section in sections(run))),
+        chart(run, anchor) if with_timeline else None,
+        tag("div.findings", (_section(section, anchor if with_timeline else "") for section in sections(run))),
         _notes(run.notes),
-        tag("nav", tag("h2", "Timeline"), only_marked, tag("a", "back to the chart", href=f"#{anchor}")),
-        (tag("div.block", block) for block in blocks),
+        _timeline(run, anchor) if with_timeline else _notes([left_out]),
         id=anchor,
     )
 
 
-def _section(section: Section, anchor: str) -> Markup:
-    rest = section.rows[_OPEN_ROWS:_MOST_ROWS]
-    left_out = len(section.rows) - _MOST_ROWS
+def _timeline(run: RunReport, anchor: str) -> Iterator[Markup]:
+    rows = [_step(step, anchor) for step in run.timeline]
+    marked = sum(bool(marks(step)) for step in run.timeline)
+    only_marked = tag("label", tag("input.only-marked", type="checkbox"), f" only the {counted(marked, 'marked step')}")
+    yield tag("nav", tag("h2", "Timeline"), only_marked, tag("a", "back to the chart", href=f"#{anchor}"))
+    for start in range(0, len(rows), _STEPS_IN_A_BLOCK):
+        yield tag("div.block", rows[start : start + _STEPS_IN_A_BLOCK])
+
+
+def _section(section: Section, anchor: str, open_rows: int = _OPEN_ROWS, most: int = _MOST_ROWS) -> Markup:
+    rest = section.rows[open_rows:most]
+    left_out = len(section.rows) - most
     more = tag(
         "details",
-        tag("summary", f"{len(section.rows) - _OPEN_ROWS:,} more"),
+        tag("summary", f"{len(section.rows) - open_rows:,} more"),
         _table(section, rest, anchor),
         f"and {left_out:,} more; --json lists all" if left_out > 0 else None,
     )
     return tag(
         f"section.{section.tone}",
         tag("h2", section.title),
-        _table(section, section.rows[:_OPEN_ROWS], anchor),
+        _table(section, section.rows[:open_rows], anchor),
         more if rest else None,
         tag("p.note", section.remark) if section.remark else None,
     )
@@ -101,6 +141,10 @@ def _table(section: Section, rows: Sequence[Sequence[Cell]], anchor: str) -> Mar
 
 
 def _cell(cell: Cell, anchor: str) -> Markup:
+    if isinstance(cell, Link):
+        return tag("td.run", _link(cell))
+    if isinstance(cell, At) and not anchor:
+        return tag("td.steps", str(cell))
     if isinstance(cell, At):
         links = [
             (", " if index else None, tag("a", str(number), href=f"#{anchor}-{number}"))

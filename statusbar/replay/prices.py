@@ -28,11 +28,15 @@ class Price:
         self._prices = found.model_price
         self._usage = genai_prices.Usage
 
-    def of_request(self, prompt: int, output: int, cache_read: int = 0, cache_write: int = 0) -> float:
+    def of_request(
+        self, prompt: int, output: int, cache_read: int = 0, cache_write: int = 0, for_an_hour: int = 0
+    ) -> float:
         """US dollars. `prompt` includes the tokens that are read from the cache and written to it."""
         usage = self._usage(
             input_tokens=prompt, output_tokens=output, cache_read_tokens=cache_read, cache_write_tokens=cache_write
         )
+        if for_an_hour:
+            usage.cache_write_1h_tokens = for_an_hour
         return float(self._prices.calc_price(usage)["total_price"])
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from statusbar.apis.base import Api, Json
 from statusbar.apis.framework import Framework, model_view, result_view, user_view
 from statusbar.ledger.history import Unseen
+from statusbar.projector.tags import split_bar
 from statusbar.replay.readers.log import Log, Outcome, Prompt, Reply, Usage
 from statusbar.replay.text import counted, excerpt
 
@@ -15,6 +16,8 @@ class _Logged(Framework):
 
 
 _LOGGED = _Logged()
+_CONTEXT = ("<", "# AGENTS.md")
+_TASK = 80
 
 
 @dataclass(slots=True)
@@ -30,6 +33,7 @@ class Recording:
     sent_bars: dict[int, str] = field(default_factory=dict)  # a trace's, on the message that carried each
     usage: dict[int, list[Usage]] = field(default_factory=dict)  # on the first message of the model's turn
     times: dict[int, float] = field(default_factory=dict)  # seconds since 1970
+    rates: dict[str, float] = field(default_factory=dict)  # dollars a token, for a model with no list price
     subagents: list["Recording"] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # places that may hold calls which were not counted
@@ -46,6 +50,13 @@ class Recording:
     def has_calls(self) -> bool:
         return any(self.api.read(message).calls for message in self.history() if isinstance(message, dict))
 
+    def task(self) -> str:
+        """The start of what the user first asked for, which tells a run from others better than an id does."""
+        items = (self.api.read(message) for message in self.history() if isinstance(message, dict))
+        # Clients send their own context in tags, and AGENTS.md under a heading, before the user's words.
+        texts = (split_bar(item.text)[0].strip() for item in items if item.role == "user")
+        return " ".join(next((text for text in texts if text and not text.startswith(_CONTEXT)), "")[:_TASK].split())
+
     def family(self) -> list["Recording"]:
         """This run and all the subagents below it."""
         return [self, *(member for subagent in self.subagents for member in subagent.family())]
@@ -54,7 +65,7 @@ class Recording:
 def from_log(log: Log, name: str, format: str) -> Recording:
     log.close()
     messages: list[Json] = []
-    recording = Recording(name, _LOGGED, {"model": log.model, "messages": messages}, format=format)
+    recording = Recording(name, _LOGGED, {"model": log.model, "messages": messages}, format=format, rates=log.rates)
     recording.agent, recording.notes, recording.unread = log.agent or format, list(log.notes), list(log.unread)
 
     def add(message: Json, time: float | None) -> None:
@@ -81,6 +92,7 @@ def from_log(log: Log, name: str, format: str) -> Recording:
             add_result(str(number), entry.tool, entry)
     for number, subagent in enumerate(log.subagents, 1):
         label = subagent.file or f"{name}, subagent {number} ({excerpt(subagent.label, 40)})"
+        subagent.rates = log.rates
         recording.subagents.append(from_log(subagent, label, format))
     if (missing := len(set(log.started)) - len(recording.family()) + 1) > 0:
         recording.notes.append(f"The calls of {counted(missing, 'subagent')} are in another log, and not in this run.")

@@ -62,6 +62,12 @@ class Step:
     resent_bar_tokens: int | None = None  # all the bars in that request
     output_tokens: int | None = None
     bar_tokens: int | None = None
+    usd: float | None = None  # what its request cost, without bars
+    seconds: float | None = None  # since the run began
+
+    @property
+    def tokens(self) -> int:
+        return (self.prompt_tokens or 0) + (self.output_tokens or 0)
 
 
 def errors_of(step: Step) -> list[Failure]:
@@ -75,6 +81,7 @@ class Stretch:
     step: int
     calls: int
     tokens: int | None
+    usd: float | None = None
 
 
 @dataclass(slots=True)
@@ -85,8 +92,9 @@ class LoopSeen:
     since_step: int
     noticed_step: int
     until_step: int
-    calls: int = 0  # these two are of the steps after `since_step`, up to `until_step`
+    calls: int = 0  # these three are of the steps after `since_step`, up to `until_step`
     tokens: int | None = None
+    usd: float | None = None
 
 
 @dataclass(slots=True)
@@ -97,6 +105,18 @@ class Tokens:
     output: int
     bars_sent: int
     bars_written: int
+
+
+@dataclass(slots=True)
+class ModelUse:
+    """What a run's requests to one model took."""
+
+    model: str
+    estimated: bool  # counted from the text, since the log has no usage
+    input: int = 0
+    cached: int = 0  # the part of `input` that was read from the cache
+    output: int = 0
+    usd: float | None = 0.0
 
 
 @dataclass(slots=True)
@@ -137,8 +157,26 @@ class RunReport:
     after_first_loop: Stretch | None = None
     tokens: Tokens | None = None
     money: Money | None = None
+    usage: list[ModelUse] = field(default_factory=list)
+    tokens_in_loops: int | None = None
+    usd_in_loops: float | None = None
+    seconds: float | None = None
     format: str = ""
+    task: str = ""  # the start of the user's first message
     parent: str | None = None  # a subagent's: the name of the run that started it
+
+    @property
+    def total_tokens(self) -> int | None:
+        return sum(use.input + use.output for use in self.usage) if self.usage else None
+
+    @property
+    def usd(self) -> float | None:
+        prices = [use.usd for use in self.usage]
+        return sum(filter(None, prices)) if prices and None not in prices else None
+
+    @property
+    def open_todos(self) -> list[Todo]:
+        return [todo for todo in self.todos if todo.status in ("pending", "in_progress")]
 
     @property
     def trouble(self) -> tuple[int, int, int]:

@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 
 from statusbar.history.turns import Item
 from statusbar.replay.prices import Price, PriceUnavailable, price_of
+from statusbar.replay.readers.log import Usage
 from statusbar.replay.recordings import Recording
-from statusbar.replay.report import Bill, Money, RunReport, Step, Stretch, Tokens
+from statusbar.replay.report import Bill, ModelUse, Money, RunReport, Step, Stretch, Tokens
+from statusbar.replay.text import counted
 from statusbar.tracker.digests import canonical
 
 _INSTRUCTION_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 
 
 class Meter(NamedTuple):
-    count: Callable[[str], int]
+    count: Callable[[str], int] | None = None
     model: str | None = None  # whose prices to use, in place of the recording's own model
 
 
@@ -45,38 +47,116 @@ def _texts(content: Any) -> Iterator[str]:
 
 
 class RunMeter:
+    """Takes the log's own usage where it has any. Otherwise it counts the text, if it has a way to."""
+
     def __init__(self, meter: Meter, recording: Recording) -> None:
-        self._count = meter.count
-        self._model = meter.model or recording.model
-        self._history = self._count(preamble_text(recording.request))
-        self._bars = 0
+        self._count, self._chosen_model = meter
+        self._recording = recording
+        self._estimate = None if recording.usage else meter.count
+        self._history = self._estimate(preamble_text(recording.request)) if self._estimate else 0
+        self._began = min(recording.times.values(), default=0)
+        self._position = self._bars = self._bars_written = self._last_prompt = 0
+        self._uses: dict[str, ModelUse] = {}
+        self._unpriced: dict[str, str] = {}  # the reason, for each model
 
     def measure(self, step: Step, messages: Sequence[Any], items: Sequence[Item]) -> None:
+        """Takes each step in turn, with its stretch of the history."""
+        places = range(self._position, self._position + len(messages))
+        self._position = places.stop
+        times = self._recording.times
+        if known := [
+            times[place] for place, item in zip(places, items, strict=True) if place in times and item.role == "model"
+        ]:
+            step.seconds = round(known[0] - self._began, 3)
+        spent = [usage for place in places for usage in self._recording.usage.get(place, ())]
+        if spent := spent or list(self._estimated(messages, items)):
+            self._charge(step, [_consistent(usage) for usage in spent])
+        if self._count:
+            step.bar_tokens = self._count(f"\n\n{step.bar}") if step.bar else 0
+            self._bars += step.bar_tokens
+            self._bars_written += step.bar_tokens
+
+    def _estimated(self, messages: Sequence[Any], items: Sequence[Item]) -> Iterator[Usage]:
+        if self._estimate is None:
+            return
+        prompt, output = None, 0
         for message, item in zip(messages, items, strict=True):
-            size = self._count(message_text(message, item))
+            size = self._estimate(message_text(message, item))
             if item.role == "model":
-                if step.prompt_tokens is None:
-                    step.prompt_tokens, step.resent_bar_tokens = self._history, self._bars
-                step.output_tokens = (step.output_tokens or 0) + size
+                prompt, output = self._history if prompt is None else prompt, output + size
             self._history += size
-        step.bar_tokens = self._count(f"\n\n{step.bar}") if step.bar else 0
-        self._bars += step.bar_tokens
+        if prompt is not None:
+            yield Usage(prompt, output, self._last_prompt, prompt - self._last_prompt)
+
+    def _charge(self, step: Step, spent: list[Usage]) -> None:
+        step.prompt_tokens, step.output_tokens = (
+            sum(usage.input for usage in spent),
+            sum(usage.output for usage in spent),
+        )
+        prompt = max(usage.input for usage in spent)
+        if prompt < self._last_prompt / 2:  # a compaction, which takes the earlier bars with it
+            self._bars = 0
+        self._last_prompt = prompt
+        step.resent_bar_tokens = self._bars if self._count else None
+        step.usd = 0.0
+        for usage in spent:
+            model = usage.model or self._recording.model or ""
+            use = self._uses.setdefault(model, ModelUse(model, estimated=bool(self._estimate)))
+            use.input, use.cached = use.input + usage.input, use.cached + usage.cache_read
+            use.output += usage.output
+            usd = self._cost(usage, model)
+            use.usd = None if usd is None or use.usd is None else use.usd + usd
+            step.usd = None if usd is None or step.usd is None else step.usd + usd
+
+    def _cost(self, usage: Usage, model: str) -> float | None:
+        if usage.usd is not None and not self._chosen_model:
+            return usage.usd
+        price = self._price(self._chosen_model or model)
+        if price:
+            return price.of_request(*usage[:5])
+        rate = None if self._chosen_model else self._recording.rates.get(model)
+        return rate and rate * (usage.input + usage.output)
+
+    def _price(self, model: str) -> Price | None:
+        if model in self._unpriced:
+            return None
+        try:
+            if not model:
+                raise PriceUnavailable("the recording names no model; name one with --model")
+            return price_of(model)
+        except PriceUnavailable as error:
+            self._unpriced[model] = str(error)
+            return None
 
     def add_totals(self, report: RunReport) -> None:
-        requests = [
-            (step.prompt_tokens, step.resent_bar_tokens or 0, step.output_tokens or 0)
-            for step in report.timeline
-            if step.prompt_tokens is not None
-        ]
-        prompt, bars, output = (sum(request[column] for request in requests) for column in range(3))
-        report.tokens = Tokens(prompt, output, bars, self._bars)
-        if self._model is None:
-            report.notes.append("No money: the recording names no model; name one with --model.")
-            return
-        try:
-            report.money = _money(requests, price_of(self._model))
-        except PriceUnavailable as error:
-            report.notes.append(f"No money: {error}.")
+        report.usage = list(self._uses.values())
+        if times := self._recording.times:
+            report.seconds = round(max(times.values()) - self._began, 3)
+        if self._count:
+            requests = [
+                (step.prompt_tokens, step.resent_bar_tokens or 0, step.output_tokens or 0)
+                for step in report.timeline
+                if step.prompt_tokens is not None
+            ]
+            prompt, bars, output = (sum(request[column] for request in requests) for column in range(3))
+            report.tokens = Tokens(prompt, output, bars, self._bars_written)
+            if price := self._price(self._chosen_model or self._recording.model or ""):
+                report.money = _money(requests, price)
+                if self._recording.usage and report.usd is not None:
+                    report.money.cached.run = report.usd
+        if report.usd is None:
+            report.notes += [f"No money: {reason}." for reason in self._unpriced.values()]
+        if self._recording.usage and (
+            free := sum(step.model and step.prompt_tokens is None for step in report.timeline)
+        ):
+            report.notes.append(f"The log has no usage for {counted(free, 'step')}, so the totals are too low.")
+
+
+def _consistent(usage: Usage) -> Usage:
+    """Some logs leave the cached tokens out of the input."""
+    cache = usage.cache_read + usage.cache_write
+    prompt = usage.input if cache <= usage.input else usage.input + cache
+    return usage._replace(input=prompt, cache_write_1h=min(usage.cache_write_1h, usage.cache_write))
 
 
 def _money(requests: Sequence[tuple[int, int, int]], price: Price) -> Money:
@@ -87,7 +167,7 @@ def _money(requests: Sequence[tuple[int, int, int]], price: Price) -> Money:
         before = 0
         for history, bars, output in requests:
             prompt = history + bars if with_bars else history
-            cached += price.of_request(prompt, output, before, prompt - before)
+            cached += price.of_request(prompt, output, min(before, prompt), max(prompt - before, 0))
             uncached += price.of_request(prompt, output)
             before = prompt
         if with_bars:
@@ -101,20 +181,31 @@ def measure_loops(report: RunReport) -> None:
     """The step in which a loop began was a fair try, so only the steps after it count."""
     steps = [step for step in report.timeline if step.model]
     calls = [0, *accumulate(len(step.calls) for step in steps)]
-    tokens = [0, *accumulate((step.prompt_tokens or 0) + (step.output_tokens or 0) for step in steps)]
+    tokens = [0, *accumulate(step.tokens for step in steps)]
+    usd = [0, *accumulate(step.usd or 0 for step in steps)]
+    has_tokens, has_money = bool(report.usage or report.tokens), report.usd is not None
 
     def spent(after: int, until: int) -> Stretch:
-        return Stretch(after, calls[until] - calls[after], tokens[until] - tokens[after] if report.tokens else None)
+        return Stretch(
+            after,
+            calls[until] - calls[after],
+            tokens[until] - tokens[after] if has_tokens else None,
+            usd[until] - usd[after] if has_money else None,
+        )
 
     marked = 0
+    apart = []
     report.loops.sort(key=lambda loop: loop.since_step)
     for loop in report.loops:
         inside = spent(loop.since_step, loop.until_step)
-        loop.calls, loop.tokens = inside.calls, inside.tokens
+        loop.calls, loop.tokens, loop.usd = inside.calls, inside.tokens, inside.usd
         for step in steps[max(loop.since_step - 1, marked) : loop.until_step]:
             step.loop = loop.kind
         if marked < loop.until_step:
-            report.calls_in_loops += spent(max(loop.since_step, marked), loop.until_step).calls
+            apart.append(spent(max(loop.since_step, marked), loop.until_step))
         marked = max(marked, loop.until_step)
+    report.calls_in_loops = sum(stretch.calls for stretch in apart)
+    report.tokens_in_loops = sum(stretch.tokens or 0 for stretch in apart) if has_tokens else None
+    report.usd_in_loops = sum(stretch.usd or 0 for stretch in apart) if has_money else None
     if report.loops:
         report.after_first_loop = spent(report.loops[0].since_step, len(steps))

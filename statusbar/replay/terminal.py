@@ -7,7 +7,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from statusbar.replay.findings import Cell, Section, headline, ranking, sections
+from statusbar.replay.findings import Cell, Section, about, headline, sections
+from statusbar.replay.overview import overview, subagents, summary
 from statusbar.replay.report import Replay, RunReport
 from statusbar.replay.text import counted, excerpt, visible
 
@@ -17,12 +18,19 @@ _TONES = {"": "bold", "violation": "bold magenta", "loop": "bold yellow", "error
 
 
 def show(replay: Replay, console: Console, *, in_full: bool) -> None:
-    if in_full and len(replay.runs) <= _MOST_RUNS_IN_FULL:
+    in_full &= sum(run.parent is None for run in replay.runs) <= _MOST_RUNS_IN_FULL
+    if in_full and len(replay.runs) > _MOST_RUNS_IN_FULL:
+        for run in replay.runs:
+            if run.parent is None:
+                _show_run(run, console)
+        _show_section(subagents(replay, longest_name=max(console.width - 56, 24)), console)
+    elif in_full:
         for run in replay.runs:
             _show_run(run, console)
     else:
-        _show_section(ranking(replay), console, most=20)
-        _show_section(Section("Calls", "", ("tool", "calls"), list(replay.calls.items())), console, most=10)
+        console.print(Text(" ".join(summary(replay)) + "\n"))
+        for section in overview(replay, longest_name=max(console.width - 56, 24)):
+            _show_section(section, console, most=10)
         notes = Counter(note for run in replay.runs for note in run.notes)
         for note, runs in notes.most_common(_MOST_ROWS):
             _show_note(f"{counted(runs, 'run')}: {note}", console)
@@ -39,8 +47,7 @@ def show(replay: Replay, console: Console, *, in_full: bool) -> None:
 
 
 def _show_run(run: RunReport, console: Console) -> None:
-    about = f"  {run.api}" + (f", {excerpt(run.model, 80)}" if run.model else "")
-    console.print(Text.assemble((visible(run.name), "bold"), (visible(about), "dim")), soft_wrap=True)
+    console.print(Text.assemble((visible(run.name), "bold"), (visible(f"  {about(run)}"), "dim")), soft_wrap=True)
     console.print(Text(headline(run) + "\n"))
     for section in sections(run):
         _show_section(section, console)

@@ -7,7 +7,9 @@ from statusbar.replay.readers import (
     atif,
     claude_code,
     codex,
+    codex_exec,
     gemini_cli,
+    gemini_stream,
     langchain,
     mini_swe_agent,
     opencode,
@@ -24,7 +26,9 @@ _MODULES = (
     atif,
     claude_code,
     codex,
+    codex_exec,
     gemini_cli,
+    gemini_stream,
     opencode,
     openhands,
     swe_agent,
@@ -81,8 +85,8 @@ def nearest(head: Sequence[Node]) -> str:
         level = [
             record[key] for record in objects for key in record.fields if isinstance(record.fields[key], dict | list)
         ]
-    formats = {"a list of messages": _MESSAGE_KEYS, **{reader.title: reader.keys for reader in READERS}}
-    return max(formats, key=lambda title: len(keys.intersection(formats[title].split())))
+    formats = [("a list of messages", _MESSAGE_KEYS), *((reader.title, reader.keys) for reader in READERS)]
+    return max(formats, key=lambda format: len(keys.intersection(format[1].split())))[0]
 
 
 def _records(values: Iterable[Node]) -> Iterator[Node]:

@@ -26,11 +26,14 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
     logs: dict[str, Log] = {}
     sidechains: dict[str, str] = {}  # early releases tie a subagent's lines together only by parentUuid
     seen: set[str] = set()
+    rates: dict[str, float] = {}
     for record in records:
         kind, uuid = record["type"].text, record["uuid"].id
         owner = record.first("agentId", "parent_tool_use_id").id
         if record["isSidechain"].flag and not owner:
             owner = sidechains[uuid] = sidechains.get(record["parentUuid"].id, uuid)
+        if kind in ("cost-state", "result"):
+            rates.update(_rates(record["modelUsage"]))
         if kind.startswith(_COPIES) or (uuid and uuid in seen):
             continue
         seen.add(uuid)
@@ -41,7 +44,7 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
             log.pass_over(record)
     found = [log for _, log in sorted(logs.items(), key=lambda pair: pair[0] != "") if log.entries or log.unread]
     if found:
-        found[0].subagents = found[1:]
+        found[0].subagents, found[0].rates = found[1:], rates
         yield found[0]
 
 
@@ -63,16 +66,24 @@ def _message(log: Log, record: Node) -> None:
         log.model = model or log.model
         if message["usage"]:
             # Each line of a turn repeats its usage, and the last is the most complete.
-            log.reply(time, message["id"].id).usage[:] = [anthropic_usage(message["usage"], model)]
+            log.reply(time, message["id"].id).usage[:] = [_usage(message["usage"], model)]
     if subagent := record.maybe("toolUseResult", "agentId").id:
         log.started.append(subagent)
 
 
-def anthropic_usage(usage: Node, model: str) -> Usage:
+def _usage(usage: Node, model: str) -> Usage:
     read, written = usage["cache_read_input_tokens"].count, usage["cache_creation_input_tokens"].count
     for_an_hour = usage["cache_creation"]["ephemeral_1h_input_tokens"].count
     prompt = usage["input_tokens"].count + read + written
     return Usage(prompt, usage["output_tokens"].count, read, written, for_an_hour, model=model)
+
+
+def _rates(models: Node) -> Iterator[tuple[str, float]]:
+    for model in models.fields:
+        kinds = ("input", "output", "cacheReadInput", "cacheCreationInput")
+        tokens, usd = sum(models[model][f"{kind}Tokens"].count for kind in kinds), models[model]["costUSD"].number
+        if tokens and usd:
+            yield model.partition("[")[0], usd / tokens  # a name may end in the window's size, as in [1m]
 
 
 def _session(path: Path, record: Node) -> Session | None:

@@ -132,7 +132,7 @@ def _session(path: Path, record: Node) -> Session | None:
 READER = Reader(
     "codex",
     "Codex",
-    "payload thread_id call_id item aggregated_output cached_input_tokens",
+    "payload call_id cli_version originator total_token_usage",
     _recognises,
     _read,
     _session,

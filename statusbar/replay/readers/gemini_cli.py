@@ -83,7 +83,7 @@ def _session(path: Path, record: Node) -> Session | None:
 READER = Reader(
     "gemini-cli",
     "Gemini CLI",
-    "sessionId projectHash toolCalls thoughts resultDisplay tool_id parameters session_id",
+    "sessionId projectHash startTime toolCalls thoughts resultDisplay",
     _recognises,
     _read,
     _session,

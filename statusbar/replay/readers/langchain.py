@@ -25,10 +25,9 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
     threads: dict[str, list[Node]] = {}
     for record in records:
         if "values" in record:
-            thread = (
-                record.maybe("checkpoint", "thread_id") or record.maybe("metadata", "thread_id") or record["thread_id"]
-            )
-            threads.setdefault(thread.id or record.place, []).append(record)
+            holders = record["checkpoint"], record.maybe("config", "configurable"), record["metadata"], record
+            thread = next(filter(None, (holder.maybe("thread_id").id for holder in holders)), record.place)
+            threads.setdefault(thread, []).append(record)
         else:
             loose.append(record)
     if loose:

@@ -97,6 +97,7 @@ class Log:
         self.entries: list[Prompt | Reply | Outcome] = []  # an Outcome here is a result whose call the log lacks
         self.subagents: list[Log] = []
         self.started: list[str] = []  # the ids of subagents whose turns are in other files
+        self.rates: dict[str, float] = {}  # dollars a token for each model, where the log has only a total cost
         self.notes: list[str] = []
         self.unread: list[str] = []  # places that may hold calls which were not counted
         self._open: Reply | None = None

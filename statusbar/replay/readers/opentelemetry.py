@@ -52,14 +52,14 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
     above = _nearest_above(spans, set(roles))
     # Each layer of instrumentation may add a span for the same request or call. The innermost request has the most
     # exact usage, and the outermost call has the name that the model used.
+    agents = {tools_above[key] for key, role in roles.items() if role == "model"}
     copies = set()
     for key, role in roles.items():
         if (outer := above[key]) and roles[outer] == role:
             if role == "model":
                 copies.add(outer)
-            elif _tool(spans[outer]).endswith(_tool(spans[key])):
+            elif outer not in agents and _tool(spans[outer]).endswith(_tool(spans[key])):
                 copies.add(key)
-    agents = {tools_above[key] for key, role in roles.items() if role == "model"}
     grouped: dict[str, dict[Key | None, list[tuple[str, Span]]]] = {}
     for key in sorted((key for key in roles if key not in copies), key=lambda key: spans[key].start or 0):
         owner = tools_above[key] if tools_above[key] in agents else None
@@ -142,8 +142,8 @@ def _call(log: Log, span: Span, asked: dict[str, Any], ends_reply: bool) -> None
     failed = span.failed or bool(attributes["error.type"]) or None
     if failed and not result:
         result = span.problem or events.get("exception", {}).get("exception.message") or attributes["error.type"].value
-    log.call(log.reply(span.start), span.id, _tool(span), arguments)
-    log.result(span.id, result, span.end, failed=failed, ends_reply=ends_reply)
+    log.call(log.reply(span.start), f"{span.trace} {span.id}", _tool(span), arguments)
+    log.result(f"{span.trace} {span.id}", result, span.end, failed=failed, ends_reply=ends_reply)
 
 
 READER = Reader(

@@ -101,6 +101,6 @@ def test_long_unbroken_text_does_not_widen_the_page_even_on_a_phone(show):
 
 def test_several_runs_share_one_page_that_needs_no_tokens(show):
     page = show(TRACE, "--no-tokens")
-    assert page.locator("header a").count() == page.locator("article").count() == 2
+    assert page.locator("header > section a").count() == page.locator("article").count() == 2
     assert page.locator("#run1 .chart rect.violation").count() == 4
     assert "steps left" in page.locator("#run2 pre.recorded").first.text_content()

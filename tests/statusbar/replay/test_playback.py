@@ -124,7 +124,7 @@ def test_a_loop_has_its_beginning_and_what_was_spent_after_it(replay):
     assert [entry["number"] for entry in run["timeline"] if entry["loop"]] == [2, 3, 4, 5, 6]
     spent = [entry["prompt_tokens"] + entry["output_tokens"] for entry in run["timeline"][1:]]
     assert loop["tokens"] == sum(spent[2:6])
-    assert run["after_first_loop"] == {"step": 2, "calls": 5, "tokens": sum(spent[2:])}
+    assert run["after_first_loop"] == {"step": 2, "calls": 5, "tokens": sum(spent[2:]), "usd": None}
 
 
 def test_a_call_in_two_loops_at_once_is_one_call(replay):
