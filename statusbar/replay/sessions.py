@@ -99,11 +99,16 @@ def _sources(files: Iterable[Path]) -> Iterator[Source]:
     for file in known:
         if file.parent.name == "events" and (numbered := _EVENT_FILE.fullmatch(file.name)):  # as OpenHands saves them
             events.setdefault(file.parent, []).append((int(numbered[1]), file))
-        elif not (file.name.startswith("session-") and file.with_name(f"{file.name}l") in known):
-            # To resume a session-*.json, Gemini CLI copies it to a .jsonl and leaves it behind.
-            yield Source(file, [file], _session_of(file))
     for folder, numbered_files in events.items():
-        yield Source(folder, [file for _, file in sorted(numbered_files)])
+        state = folder.parent / "base_state.json"
+        parts = [*(file for _, file in sorted(numbered_files)), *[state] * (state in known)]
+        yield Source(folder, parts)
+        for file in parts:
+            del known[file]
+    for file in known:
+        # To resume a session-*.json, Gemini CLI copies it to a .jsonl and leaves it behind.
+        if not (file.name.startswith("session-") and file.with_name(f"{file.name}l") in known):
+            yield Source(file, [file], _session_of(file))
 
 
 def _session_of(file: Path) -> Session | None:

@@ -16,7 +16,7 @@ _INSTRUCTION_KEYS = ("system", "instructions", "systemInstruction", "system_inst
 
 
 class Meter(NamedTuple):
-    count: Callable[[str], int] | None = None
+    count_tokens: Callable[[str], int] | None = None
     model: str | None = None  # whose prices to use, in place of the recording's own model
 
 
@@ -52,7 +52,7 @@ class RunMeter:
     def __init__(self, meter: Meter, recording: Recording) -> None:
         self._count, self._chosen_model = meter
         self._recording = recording
-        self._estimate = None if recording.usage else meter.count
+        self._estimate = None if recording.usage else meter.count_tokens
         self._history = self._estimate(preamble_text(recording.request)) if self._estimate else 0
         self._began = min(recording.times.values(), default=0)
         self._position = self._bars = self._bars_written = self._last_prompt = 0

@@ -26,8 +26,8 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
         elif kind == "tool_use":
             log.call(log.reply(time), id, record["tool_name"].name, record["parameters"].value)
         elif kind == "tool_result":
-            output = record["error"]["message"] or record["output"]
-            log.result(id, output.value, time, failed=record["status"].value == "error" or None)
+            said = record["error"]["message"] or record["output"]
+            log.result(id, said.value, time, failed=record["status"].value == "error" or None)
         elif kind == "result":
             stats = record["stats"]
             prompt = stats["input_tokens"].count

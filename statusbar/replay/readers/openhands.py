@@ -29,6 +29,8 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
             events.action(record, time)
         elif "observation" in record:
             events.observation(record, time)
+        elif "stats" in record:
+            events.saved_usage(record["stats"]["usage_to_metrics"])
         else:
             events.log.pass_over(record)
     yield events.log
@@ -111,6 +113,21 @@ class _Events:
                 log.prompt(event["system_prompt"]["text"].text, time, from_user=False)
             case _:
                 log.pass_over(event)
+
+    def saved_usage(self, models: Node) -> None:
+        """From the base_state.json that lies beside a folder of events."""
+        replies = {reply.id: reply for reply in self.log.replies}
+        for metrics in (models[use] for use in models.fields if use not in self._spent):
+            requests, costs = list(metrics["token_usages"]), [cost["cost"].number for cost in metrics["costs"]]
+            for number, request in enumerate(requests):
+                prompt, output, read, written = (request[name].count for name in _TOKENS)
+                usd = costs[number] if len(costs) == len(requests) else None
+                usage = Usage(prompt, output, read, written, usd=usd or None, model=request["model"].text)
+                self.log.model = self.log.model or usage.model
+                if reply := replies.get(request["response_id"].id):
+                    reply.usage.append(usage)
+                else:
+                    self.log.spend(usage)
 
     def _stats(self, models: Node) -> None:
         for use in models.fields:

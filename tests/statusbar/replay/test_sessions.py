@@ -107,6 +107,14 @@ def test_a_folder_with_a_file_for_each_event_is_one_run(replay, events, name):
     assert (run["calls"], len(run["errors"])) == (CALLS, 1)
 
 
+def test_the_usage_of_a_folder_of_events_is_in_the_state_beside_it(replay):
+    for number, event in enumerate(event for event in logs.openhands_1() if "value" not in event):
+        replay.save(event, f"one/events/event-{number:05}-a.json")
+    requests = [{"model": "m", "prompt_tokens": 10**number, "response_id": f"r{number}"} for number in (1, 2, 3)]
+    replay.save({"stats": {"usage_to_metrics": {"agent": {"token_usages": requests}}}}, "one/base_state.json")
+    assert [step["prompt_tokens"] for step in replay.run(replay.folder / "one")["timeline"]] == [None, 10, 100, 1000]
+
+
 def test_a_subagent_whose_file_is_missing_or_broken_is_named(replay):
     records = logs.claude_code()
     records[3]["toolUseResult"] = {"agentId": "a1"}
