@@ -11,6 +11,7 @@ from statusbar.replay.readers.log import Log, Usage
 from statusbar.replay.readers.node import Node
 
 _KINDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted", "world_state")
+_NOT_CALLS = ("message", "agent_message", "reasoning", "compaction", "context_compaction", "additional_tools")
 _ENDINGS = ("exec_command_end", "patch_apply_end")
 
 
@@ -60,8 +61,9 @@ class _Rollout:
             for result in item.results:
                 failed = self._failed.pop(result.call_id, None) or _exit_code(output) or result.failed
                 log.result(result.call_id, result.value, time, failed=failed)
-        elif item.role == "other" and kind != "message":
-            log.pass_over(payload)
+        elif item.role == "other":
+            if kind not in _NOT_CALLS:
+                log.pass_over(payload)
         else:
             log.add(item, time)
 

@@ -91,7 +91,7 @@ class Node:
         except (TypeError, ValueError, OverflowError):
             raise self.wrong("a number") from None
         if not isfinite(number):
-            raise self.wrong("a finite number")
+            raise Mismatch(f"{self.place}: expected a finite number, not {number}")
         return number
 
     @property

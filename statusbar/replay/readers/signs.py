@@ -6,11 +6,18 @@ from collections.abc import Iterator
 from statusbar.history.turns import Item
 from statusbar.replay.readers.node import Node
 
-_CALL = r"(tool|function)[-_. ]?(call|use|invocation|request|execution)s?"
-_CALL_KEY = re.compile(rf"{_CALL}|(tool|function)[-_.]?(name|input|args|arguments)", re.IGNORECASE)
+_CALL = r"(tool|function)[-_. ]?(call|use|invocation|request|execution|result)s?"
+_CALL_KEY = re.compile(rf"{_CALL}|(tool|function)[-_.]?(name|input|args|arguments)|tool_call_id", re.IGNORECASE)
 _CALL_TYPE = re.compile(rf"(\w+[-_.])?{_CALL}([-_.]?\w+)?|tool|execute_tool|command_execution|\w+_call", re.IGNORECASE)
 _TYPE_KEYS = ("type", "kind", "event", "event_type", "part_kind", "run_type", "role", "sessionUpdate")
-_PAIRS = (("tool", "input"), ("tool", "args"), ("tool", "arguments"), ("name", "arguments"), ("action", "observation"))
+_PAIRS = (
+    ("tool", "input"),
+    ("tool", "args"),
+    ("tool", "arguments"),
+    ("name", "arguments"),
+    ("name", "input"),
+    ("action", "observation"),
+)
 # How prompts ask for calls from a model that is offered no tools.
 _CALL_IN_TEXT = re.compile(
     r"<(function=|function_calls>|tool_call>|tool_use>|invoke name=|execute_(bash|ipython|command)>)"
