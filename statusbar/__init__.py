@@ -1,19 +1,32 @@
 """True call counts, quotas, a TODO list and error hints at the tail of every LLM agent request."""
 
-from statusbar.bar import StatusBar
-from statusbar.events import Event
-from statusbar.rows import cwd_row, time_row
-from statusbar.stores import StoreError
-from statusbar.tracker.errors import ErrorRule, ToolError, classify
-from statusbar.tracker.loops import LoopRule
-from statusbar.tracker.quotas import Quota
-from statusbar.tracker.refusals import QuotaExceeded, Refusal
-from statusbar.tracker.state import State
-from statusbar.tracker.todos import write_todos
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from statusbar.bar import StatusBar
+    from statusbar.conversation.admission import Decision
+    from statusbar.conversation.conversation import Conversation
+    from statusbar.events import Event
+    from statusbar.reporting import LimitWarning
+    from statusbar.rows import cwd_row, time_row
+    from statusbar.state import State
+    from statusbar.stores import StoreError
+    from statusbar.todo_tool import write_todos
+    from statusbar.tracker.budget import Budget, BudgetExceeded
+    from statusbar.tracker.errors import ErrorRule, ToolError, classify
+    from statusbar.tracker.limits import Quota
+    from statusbar.tracker.loops import LoopRule
+    from statusbar.tracker.refusals import QuotaExceeded, Refusal
 
 __all__ = [
+    "Budget",
+    "BudgetExceeded",
+    "Conversation",
+    "Decision",
     "ErrorRule",
     "Event",
+    "LimitWarning",
     "LoopRule",
     "Quota",
     "QuotaExceeded",
@@ -27,3 +40,33 @@ __all__ = [
     "time_row",
     "write_todos",
 ]
+
+# Each name is imported when it is first used, since a hook starts a new process for every event.
+_MODULES = {
+    "conversation.admission": "Decision",
+    "bar": "StatusBar",
+    "conversation.conversation": "Conversation",
+    "events": "Event",
+    "reporting": "LimitWarning",
+    "rows": "cwd_row time_row",
+    "state": "State",
+    "stores": "StoreError",
+    "todo_tool": "write_todos",
+    "tracker.budget": "Budget BudgetExceeded",
+    "tracker.errors": "ErrorRule ToolError classify",
+    "tracker.limits": "Quota",
+    "tracker.loops": "LoopRule",
+    "tracker.refusals": "QuotaExceeded Refusal",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _MODULES.items():
+            if name in names.split():
+                globals()[name] = found = getattr(import_module(f"statusbar.{module}"), name)
+                return found
+        raise AttributeError(f"module 'statusbar' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -2,19 +2,18 @@
 
 import re
 import tomllib
-from dataclasses import fields
-from difflib import get_close_matches
+from collections.abc import Iterator
+from dataclasses import MISSING, fields
+from itertools import islice
 from os import PathLike
 from typing import Any
 
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
-
+from statusbar.checks import SettingError
 from statusbar.nesting import deeper_than
 from statusbar.settings import Settings
-from statusbar.tracker.errors import ErrorRule
+from statusbar.tracker.budget import Budget
+from statusbar.tracker.limits import Quota
 from statusbar.tracker.loops import LoopRule
-from statusbar.tracker.quotas import Quota
 
 LARGEST_FILE = 1_000_000
 DEEPEST = 20
@@ -25,7 +24,7 @@ _DEEP_KEY = re.compile(
     rf"""(?:^[ \t\[]*+|[{{,][ \t]*+)(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{DEEPEST}}}""", re.MULTILINE
 )
 
-_TABLES: dict[str, Any] = {"quotas": Quota, "loops": LoopRule, "error_rules": ErrorRule}
+_TOP_LEVEL = ("store", *(field.name for field in fields(Settings)))
 
 Place = tuple[str | int, ...]
 
@@ -34,14 +33,7 @@ def read_config(path: str | PathLike[str]) -> dict[str, Any]:
     """The file's settings as `StatusBar` arguments. Raises ValueError naming the file, the line and the key."""
     text = _read(path)
     config = _parse(path, text)
-    problems: dict[Place, str] = {}
-    if not isinstance(config.get("store", ""), str):
-        problems["store",] = "expected a URL such as sqlite:///state.db"
-    try:
-        Settings.model_validate({key: value for key, value in config.items() if key != "store"})
-    except ValidationError as error:
-        for problem in error.errors()[:_MOST_PROBLEMS]:
-            problems.setdefault(problem["loc"][:3], _explain(problem))
+    problems = dict(islice(_problems(config), _MOST_PROBLEMS))
     if problems:
         raise ValueError("\n".join(f"{path}{_locate(text, place)}: {why}" for place, why in problems.items()))
     return config
@@ -81,21 +73,56 @@ def _parse(path: str | PathLike[str], text: str) -> dict[str, Any]:
     return config
 
 
-def _explain(problem: ErrorDetails) -> str:
-    place = problem["loc"]
-    if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        top_level = [*Settings.model_fields, "store"]
-        known = [field.name for field in fields(_TABLES[str(place[0])])] if len(place) > 1 else top_level
-        if len(place) > 1 and place[-1] in top_level:
-            return "unknown key here; it belongs above the first table"
-        close = get_close_matches(str(place[-1]), known, n=1)
-        return "unknown key" + (f"; did you mean {close[0]!r}?" if close else "")
-    if problem["type"] == "tuple_type":
-        return f"expected a list of tables, each headed [[{place[0]}]]" if place[-1] in _TABLES else "expected a list"
-    if problem["type"] == "missing":
-        return "this key is required"
-    why = problem["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
-    return f"{why}, not {problem['input']!r:.60}" if why.startswith("expected") else why
+def settings_of(given: dict[str, Any]) -> Settings:
+    """From `StatusBar` arguments, such as a file's."""
+    return Settings(**{key: value for key, value in given.items() if key != "store"})
+
+
+def _problems(config: dict[str, Any]) -> Iterator[tuple[Place, str]]:
+    for key, value in config.items():
+        if key == "store":
+            if not isinstance(value, str):
+                yield (key,), "expected a URL such as sqlite:///state.db"
+        elif key == "budget" and isinstance(value, dict):
+            yield from _table_problems(Budget, value, (key,))
+        elif key not in ("quotas", "loops", "error_rules"):
+            yield from _table_problems(Settings, {key: value}, ())
+        elif isinstance(value, list) and all(isinstance(table, dict) for table in value):
+            each = (_table_problems(_rule_class(key), table, (key, index)) for index, table in enumerate(value))
+            found = list(islice((problem for problems in each for problem in problems), _MOST_PROBLEMS))
+            yield from found or _table_problems(Settings, {key: value}, ())
+        else:
+            yield (key,), f"expected a list of tables, each headed [[{key}]]"
+
+
+def _rule_class(key: str) -> type:
+    if key != "error_rules":
+        return Quota if key == "quotas" else LoopRule
+    from statusbar.tracker.errors import ErrorRule
+
+    return ErrorRule
+
+
+def _table_problems(kind: Any, table: dict[str, Any], place: Place) -> Iterator[tuple[Place, str]]:
+    known = [field.name for field in fields(kind)]
+    required = [field.name for field in fields(kind) if field.default is field.default_factory is MISSING]
+    problems = {key: _unknown(key, known if place else list(_TOP_LEVEL)) for key in table if key not in known}
+    problems |= {key: "this key is required" for key in required if key not in table}
+    if not problems:
+        try:
+            kind(**table)
+        except SettingError as error:
+            problems[error.field] = error.problem
+    return (((*place, key), why) for key, why in problems.items())
+
+
+def _unknown(key: str, known: list[str]) -> str:
+    from difflib import get_close_matches
+
+    if key in _TOP_LEVEL:
+        return "unknown key here; it belongs above the first table"
+    close = get_close_matches(key, known, n=1)
+    return "unknown key" + (f"; did you mean {close[0]!r}?" if close else "")
 
 
 def _locate(text: str, place: Place) -> str:

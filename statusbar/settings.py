@@ -1,50 +1,86 @@
 """A bar's settings, checked once."""
 
 import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, field_validator
-
-from statusbar.events import Event
+from statusbar.checks import Checker, is_text
 from statusbar.rows import OwnRow, cwd_row, time_row
-from statusbar.tracker.errors import ErrorRule
+from statusbar.tracker.budget import Budget
+from statusbar.tracker.limits import Quota
 from statusbar.tracker.loops import LoopRule
-from statusbar.tracker.quotas import Quota, ToolPattern, check_per
-from statusbar.tracker.targets import Per
+from statusbar.tracker.targets import Per, is_per
+
+if TYPE_CHECKING:
+    from statusbar.events import Event
+    from statusbar.tracker.errors import ErrorRule
+
+Mode = Literal["enforce", "show", "observe"]
 
 _NAMED_ROWS = {"time": time_row, "cwd": cwd_row}
 
 
-def _named_row(row: Any) -> Any:
-    if isinstance(row, str) and row not in _NAMED_ROWS:
-        raise ValueError(f"expected one of {', '.join(_NAMED_ROWS)}, or a function")
-    return _NAMED_ROWS[row] if isinstance(row, str) else row
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", title="StatusBar")
-
-    quotas: tuple[Quota, ...] = ()
-    targets: dict[ToolPattern, Annotated[Per, BeforeValidator(check_per)]] = {}
-    max_steps: Annotated[int, Field(ge=1, strict=True)] | None = None
-    loops: tuple[LoopRule, ...] = ()
-    error_rules: tuple[ErrorRule, ...] = ()
-    todo_tools: tuple[str, ...] = ("write_todos",)
-    rows: tuple[Annotated[OwnRow, BeforeValidator(_named_row)], ...] = ()
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    quotas: Sequence[Quota] = ()
+    budget: Budget | None = None
+    mode: Mode = "enforce"
+    targets: Mapping[str, Per] = field(default_factory=dict)
+    max_steps: int | None = None
+    loops: Sequence[LoopRule] = ()
+    error_rules: Sequence["ErrorRule"] = ()
+    todo_tools: Sequence[str] = ("write_todos",)
+    rows: Sequence[OwnRow] = ()
     language: Literal["en", "zh"] = "en"
     placement: Literal["tail", "message"] = "tail"
-    backfill: StrictBool = True
-    defuse: StrictBool = True
-    max_tokens: Annotated[int, Field(ge=60, strict=True)] = 200
-    refresh_every: Annotated[int, Field(ge=1, strict=True)] = 10
+    backfill: bool = True
+    defuse: bool = True
+    quiet: bool = False
+    max_tokens: int = 200
+    refresh_every: int = 10
     on_store_error: Literal["refuse", "allow"] = "refuse"
-    on_event: Callable[[Event], object] | None = None
-    event_content: StrictBool = False
+    on_event: Callable[["Event"], object] | None = None
+    event_content: bool = False
 
-    @field_validator("on_event")
-    @classmethod
-    def _not_async(cls, callback: Any) -> Any:
-        if inspect.iscoroutinefunction(callback):
-            raise ValueError("expected a plain function; it would never be awaited")
-        return callback
+    def __post_init__(self) -> None:
+        check = Checker(self, "StatusBar")
+        check.rules("quotas", Quota)
+        names = [quota.name for quota in self.quotas if quota.name]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise check.fail("quotas", f"two quotas have the name {twice!r}; give each its own")
+        if isinstance(self.budget, Mapping):
+            check.set("budget", Budget(**self.budget))
+        check.that("budget", lambda budget: isinstance(budget, Budget), "a Budget", optional=True)
+        check.choice("mode", "enforce", "show", "observe")
+        check.that("targets", lambda targets: isinstance(targets, Mapping), "a mapping of tool to target")
+        check.set("targets", {tool: tuple(per) if isinstance(per, list) else per for tool, per in self.targets.items()})
+        check.that(
+            "targets",
+            lambda targets: all(is_text(tool) and is_per(per) for tool, per in targets.items()),
+            "for each tool an argument's name, a dotted path, a list of those, or a function",
+        )
+        check.integer("max_steps", 1, optional=True)
+        check.rules("loops", LoopRule)
+        if self.error_rules != ():
+            from statusbar.tracker.errors import ErrorRule
+
+            check.rules("error_rules", ErrorRule)
+        check.items("todo_tools", lambda tool: isinstance(tool, str), "tool names")
+        check.items("rows", lambda row: callable(row) or row in tuple(_NAMED_ROWS), "functions, 'time' or 'cwd'")
+        check.set("rows", tuple(_NAMED_ROWS[row] if isinstance(row, str) else row for row in self.rows))
+        check.choice("language", "en", "zh")
+        check.choice("placement", "tail", "message")
+        check.flags("backfill", "defuse", "quiet", "event_content")
+        check.integer("max_tokens", 60)
+        check.integer("refresh_every", 1)
+        check.choice("on_store_error", "refuse", "allow")
+        check.that("on_event", callable, "a function", optional=True)
+        if inspect.iscoroutinefunction(self.on_event):
+            raise check.fail("on_event", "expected a plain function; it would never be awaited")
+
+    @property
+    def enforces(self) -> bool:
+        """Whether any call can be refused."""
+        refusing = any(quota.on_limit != "show" for quota in self.quotas) or any(rule.block for rule in self.loops)
+        return self.mode == "enforce" and (refusing or self.budget is not None)

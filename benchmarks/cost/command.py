@@ -19,9 +19,9 @@ from benchmarks.cost.trials import Trial, trials_of
 from benchmarks.replay.runs import generated_run
 from statusbar.apis.base import Json
 from statusbar.config import read_config
+from statusbar.prices import PriceUnavailable
 from statusbar.replay.files import NotATranscript, files_in
 from statusbar.replay.loading import read_recordings
-from statusbar.replay.prices import PriceUnavailable
 from statusbar.replay.text import visible
 from statusbar.tokens import VocabularyUnavailable, count_tokens
 

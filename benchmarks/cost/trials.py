@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from benchmarks.cost.arms import ARMS, model_turns, prompt_of, requests_of, text_of
 from benchmarks.cost.caches import RULES, size
 from statusbar.apis.base import Json
-from statusbar.replay.prices import price_of
+from statusbar.prices import price_of
 
 _MILLION = 1_000_000
 

@@ -48,7 +48,7 @@ def replay(
 
 
 def _whole_job(file: Path) -> list[str]:
-    found = replay_path(file, Settings.model_validate(tomllib.loads(CONFIG)))
+    found = replay_path(file, Settings(**tomllib.loads(CONFIG)))
     found.as_json()
     file.with_suffix(".html").write_text(render_page(found), encoding="utf-8")
     return [*found.notes, *found.runs[0].notes]

@@ -78,6 +78,10 @@ class Api(ABC):
         """The id under which the provider holds the history that comes before this request's."""
         return None
 
+    def compacts(self, request: Mapping[str, Any]) -> bool:
+        """Whether the request asks the provider to sum its history up, and not for the model's next turn."""
+        return False
+
     @abstractmethod
     def read(self, message: Json) -> Item:
         """Never raises: whatever is unknown or malformed is "other"."""

@@ -122,7 +122,7 @@ class Rewriter(ABC):
         return request
 
     def asking(self, calls: Sequence[Call]) -> list[Json]:
-        """A turn that makes these calls, to stand for a provider-held history. Only the ledger reads it."""
+        """A turn that makes these calls, to stand for a provider-held history. Only the tracker reads it."""
         return []
 
     def held_in(self, request: Json) -> str | None:

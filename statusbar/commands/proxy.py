@@ -8,7 +8,8 @@ from typing import Annotated, NoReturn
 import typer
 from typer import Option
 
-from statusbar.proxy.options import Options, enforces, settings_of
+from statusbar.config import settings_of
+from statusbar.proxy.options import Options
 from statusbar.stores import MemoryStore, StoreError
 from statusbar.stores.protocol import Cursor
 
@@ -51,14 +52,14 @@ def _check(options: Options, workers: int) -> None:
     from statusbar.proxy.upstream import parse_upstream
 
     parse_upstream(options.upstream)
-    with closing(options.bar()._ledger.services.store) as store:
+    with closing(options.bar()._runtime.store) as store:
         if workers > 1 and isinstance(store, MemoryStore):
             raise ValueError("Several workers need a store that they share, such as --store redis://localhost:6379/0")
         store.read("~", Cursor())
     settings = settings_of(options.read())
     if any(quota.refund_failures for quota in settings.quotas):
         typer.echo("refund_failures is ignored: the proxy runs no tools, so a released call stays spent.", err=True)
-    if not (options.show_only or enforces(settings)):
+    if not (options.show_only or settings.enforces):
         typer.echo("No quota is set, so the proxy shows counts and refuses nothing. See --config.", err=True)
 
 

@@ -13,13 +13,14 @@ from rich.cells import cell_len
 from typer import Argument, Option
 
 from statusbar.config import read_config
-from statusbar.ledger.journal import hidden_journal
-from statusbar.ledger.replica import Replica
-from statusbar.ledger.services import Services
+from statusbar.journal.format import hidden_journal
+from statusbar.journal.journal import Journal
 from statusbar.projector.text import duration
+from statusbar.runtime import Runtime
 from statusbar.settings import Settings
 from statusbar.stores import MemoryStore, StoreError, open_store
 from statusbar.stores.protocol import Charge, Counter, Cursor
+from statusbar.tracker.amounts import number_of
 from statusbar.tracker.targets import find_target
 
 app = typer.Typer(help="Inspect and reset the quotas in a store.", no_args_is_help=True)
@@ -46,8 +47,8 @@ def show(
     as_json: JsonFlag = False,
 ) -> None:
     """List what has been used of the shared quotas."""
-    with _opened(store, config) as services:
-        rows = _rows(services, _select(services, quota, target))
+    with _opened(store, config) as runtime:
+        rows = _rows(runtime, _select(runtime, quota, target))
     typer.echo(json.dumps(rows) if as_json else _table(rows) or "No shared quota has calls that match.")
 
 
@@ -60,29 +61,28 @@ def reset(
     config: ConfigFlag = None,
 ) -> None:
     """Set a shared quota back to zero, for one target or for all."""
-    with _opened(store, config) as services:
-        counters = _select(services, quota, target)
+    with _opened(store, config) as runtime:
+        counters = _select(runtime, quota, target)
         if not counters:
-            _fail(f"Nothing was reset: {_why_no_match(services, quota, target)}", 1)
+            _fail(f"Nothing was reset: {_why_no_match(runtime, quota, target)}", 1)
         names = ", ".join(sorted({_quoted(counter.quota) for counter in counters}))
         if len(counters) > 1 and not yes:
             typer.confirm(f"Reset {len(counters):,} counts of {names}?", abort=True)
         for batch in _batches(counters):
-            services.store.reset(batch)
+            runtime.store.reset(batch)
     typer.echo(f"Reset {len(counters):,} count{'' if len(counters) == 1 else 's'} of {names}.")
 
 
 @app.command()
 def conversation(id: str, store: StoreFlag = None, config: ConfigFlag = None, as_json: JsonFlag = False) -> None:
     """Show a named conversation's calls, TODO list and own quotas."""
-    with _opened(store, config) as services:
-        _require_conversation(services, id)
-        replica = Replica(services, id)
-        replica.catch_up()
-        replica.books.count_pending()
-        rows = _rows(services, sorted((counter for counter, _ in services.store.counters(id)), key=_order))
-    tally = replica.books.tally
-    calls = {tool: tab.calls for tool, tab in sorted(tally.tools.items())}
+    with _opened(store, config) as runtime:
+        _require_conversation(runtime, id)
+        journal = Journal(runtime, id)
+        journal.catch_up()
+        rows = _rows(runtime, sorted((counter for counter, _ in runtime.store.counters(id)), key=_order))
+    tally = journal.tally("")
+    calls = dict(sorted(tally.tools.items()))
     if as_json:
         todos = [{"content": todo.content, "status": todo.status} for todo in tally.todos]
         typer.echo(json.dumps({"steps": tally.steps, "calls": calls, "todos": todos, "quotas": rows}))
@@ -95,16 +95,16 @@ def conversation(id: str, store: StoreFlag = None, config: ConfigFlag = None, as
 @app.command()
 def forget(id: str, store: StoreFlag = None, config: ConfigFlag = None) -> None:
     """Delete all that is kept of a named conversation. What it spent of shared quotas stays spent."""
-    with _opened(store, config) as services:
+    with _opened(store, config) as runtime:
         with suppress(StoreError):  # a journal that cannot be read may still be deleted
-            _require_conversation(services, id)
-        services.store.forget(id)
-        services.store.forget(hidden_journal(id))
+            _require_conversation(runtime, id)
+        runtime.store.forget(id)
+        runtime.store.forget(hidden_journal(id))
     typer.echo(f"Forgot {_quoted(id)}.")
 
 
 @contextmanager
-def _opened(url: str | None, config: Path | None) -> Iterator[Services]:
+def _opened(url: str | None, config: Path | None) -> Iterator[Runtime]:
     if url is None and config is None and _DEFAULT_CONFIG.exists():
         config = _DEFAULT_CONFIG
     try:
@@ -117,7 +117,7 @@ def _opened(url: str | None, config: Path | None) -> Iterator[Services]:
         _fail("Name a SQLite or Redis store, with --store URL or with `store` in the --config file.", 2)
     try:
         with closing(store):
-            yield Services(Settings.model_validate(settings), store)
+            yield Runtime(Settings(**settings), store, silent=True)
     except StoreError as error:
         _fail(str(error), 1)
 
@@ -127,14 +127,14 @@ def _fail(message: str, status: int) -> NoReturn:
     raise typer.Exit(status)
 
 
-def _require_conversation(services: Services, name: str) -> None:
-    store = services.store
+def _require_conversation(runtime: Runtime, name: str) -> None:
+    store = runtime.store
     if not name or not (store.read(name, Cursor()).entries or any(store.counters(name))):
         _fail(f"The store has no conversation {_quoted(name)}.", 1)
 
 
-def _select(services: Services, quota: str | None, target: str | None) -> list[Counter]:
-    counters = [counter for counter, _ in services.store.counters()]
+def _select(runtime: Runtime, quota: str | None, target: str | None) -> list[Counter]:
+    counters = [counter for counter, _ in runtime.store.counters()]
     if quota is not None:
         named = [counter for counter in counters if counter.quota == quota]
         counters = named or [counter for counter in counters if counter.quota.partition(" ")[0] == quota]
@@ -149,10 +149,10 @@ def _keys(quota: str, target: str) -> set[str]:
     return {target, find_target("t", "exact" if _OWN_NORMALISER.search(quota) else "fold", {"t": target}).key}
 
 
-def _why_no_match(services: Services, quota: str, target: str | None) -> str:
-    if target is not None and _select(services, quota, None):
+def _why_no_match(runtime: Runtime, quota: str, target: str | None) -> str:
+    if target is not None and _select(runtime, quota, None):
         return f"{_quoted(quota)} has no calls to {_quoted(target)}."
-    names = {counter.quota for counter, _ in services.store.counters()}
+    names = {counter.quota for counter, _ in runtime.store.counters()}
     guess = "".join(f" Did you mean {_quoted(name)}?" for name in get_close_matches(quota, names, n=1, cutoff=0.3))
     return f"no shared quota {_quoted(quota)} has calls.{guess}"
 
@@ -165,12 +165,12 @@ def _batches(counters: list[Counter]) -> Iterable[list[Counter]]:
     return (counters[start : start + _BATCH] for start in range(0, len(counters), _BATCH))
 
 
-def _rows(services: Services, counters: list[Counter]) -> list[dict[str, Any]]:
-    limits = {name: series.quota.limit for name, series in services.catalogue.series.items() if series.quota}
+def _rows(runtime: Runtime, counters: list[Counter]) -> list[dict[str, Any]]:
+    limits = {id: number_of(limit.cap) for id, limit in runtime.limits.items() if limit.cap is not None}
     rows = []
     for batch in _batches(counters):
         charges = [Charge(counter, limits.get(counter.quota)) for counter in batch]
-        for (counter, limit, _), usage in zip(charges, services.store.usage(charges), strict=True):
+        for (counter, limit, _), usage in zip(charges, runtime.store.usage(charges), strict=True):
             rows.append({"quota": counter.quota, "target": counter.target, "limit": limit, **usage._asdict()})
     return rows
 

@@ -106,7 +106,7 @@ def _settings(config: Path | None, api: str | None) -> Settings:
     except ValueError as error:
         _fail(str(error))
     given.pop("store", None)
-    return Settings.model_validate(given)
+    return Settings(**given)
 
 
 def _with_progress(groups: list[list[T]]) -> Iterator[list[T]]:

@@ -1,1 +1,1 @@
-"""SDK clients, MCP, frameworks and the proxy. They lead to the ledger and have no rules of their own."""
+"""SDK clients, MCP, and frameworks. They lead to a conversation and have no rules of their own."""

@@ -6,8 +6,8 @@ from anthropic import APIRequest, APIResponse, AsyncAPIResponse, AsyncCallNext, 
 
 from statusbar.apis import api_named
 from statusbar.apis.base import Json
+from statusbar.conversation.exchange import Requester
 from statusbar.integrations.replies import awatch, watch
-from statusbar.ledger.ledger import Ledger
 
 _API = api_named("anthropic")
 
@@ -19,14 +19,14 @@ def _model_request(request: APIRequest) -> Json | None:
 
 
 class _BarMiddleware(Middleware):
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, requester: Requester) -> None:
+        self._requester = requester
 
     def handle(self, request: APIRequest, call_next: CallNext) -> APIResponse[Any]:
         body = _model_request(request)
         if body is None:
             return call_next(request)
-        exchange = self._ledger.begin(body, _API)
+        exchange = self._requester.begin(body, _API, self._requester.objects("anthropic"))
         response = call_next(request.copy(body=exchange.request))
         if response.http_response.is_success:
             watch(response.http_response, exchange)
@@ -36,16 +36,16 @@ class _BarMiddleware(Middleware):
         body = _model_request(request)
         if body is None:
             return await call_next(request)
-        exchange = await self._ledger.abegin(body, _API)
+        exchange = await self._requester.abegin(body, _API, self._requester.objects("anthropic"))
         response = await call_next(request.copy(body=exchange.request))
         if response.http_response.is_success:
             await awatch(response.http_response, exchange)
         return response
 
 
-def wrap(client: Any, ledger: Ledger) -> Any:
+def wrap(client: Any, requester: Requester) -> Any:
     if not hasattr(client, "with_middleware"):
         raise TypeError(f"wrap the client itself, such as Anthropic(), not {type(client).__name__}")
     # Innermost, so that it also sees the requests that other middleware makes. A newer bar takes an older one's place.
     others = [entry for entry in client.middleware if not isinstance(entry, _BarMiddleware)]
-    return client.with_options(middleware=[*others, _BarMiddleware(ledger)])
+    return client.with_options(middleware=[*others, _BarMiddleware(requester)])

@@ -3,17 +3,17 @@
 from importlib import import_module
 from typing import Any
 
-from statusbar.ledger.ledger import Ledger
+from statusbar.conversation.exchange import Requester
 
-# The package that a client's class comes from, and our module with its `wrap(client, ledger)`.
+# The package that a client's class comes from, and our module with its `wrap(client, requester)`.
 _MODULES = {"openai": "openai", "anthropic": "anthropic", "google.genai": "gemini", "mcp": "mcp"}
 
 
-def wrap_client(client: Any, ledger: Ledger) -> Any:
+def wrap_client(client: Any, requester: Requester) -> Any:
     for cls in type(client).__mro__:
         for package, module in _MODULES.items():
             if cls.__module__ == package or cls.__module__.startswith(f"{package}."):
-                return import_module(f"statusbar.integrations.{module}").wrap(client, ledger)
+                return import_module(f"statusbar.integrations.{module}").wrap(client, requester)
     raise TypeError(
         f"cannot wrap {type(client).__name__}; expected a client from {', '.join(_MODULES)}. "
         "For anything else, pass each request body through bar.project."

@@ -12,8 +12,8 @@ from google.genai.client import AsyncClient, Client
 
 from statusbar.apis import api_named
 from statusbar.apis.base import Json
-from statusbar.integrations.replies import ReplyTap, afinish, finish
-from statusbar.ledger.ledger import Exchange, Ledger
+from statusbar.conversation.exchange import Exchange, Requester
+from statusbar.integrations.replies import ReplyTap, aconclude, afinish, conclude, finish
 
 _API = api_named("gemini")
 
@@ -33,7 +33,7 @@ def _watched(chunks: Iterator[Any], exchange: Exchange) -> Iterator[Any]:
     for chunk in chunks:
         finish(exchange, tap.take([json.loads(chunk.body)]))
         yield chunk
-    finish(exchange, tap.end())
+    conclude(exchange, tap.end())
 
 
 async def _awatched(chunks: AsyncIterator[Any], exchange: Exchange) -> AsyncIterator[Any]:
@@ -41,17 +41,17 @@ async def _awatched(chunks: AsyncIterator[Any], exchange: Exchange) -> AsyncIter
     async for chunk in chunks:
         await afinish(exchange, tap.take([json.loads(chunk.body)]))
         yield chunk
-    await afinish(exchange, tap.end())
+    await aconclude(exchange, tap.end())
 
 
 class _Carrier:
     """Stands in for the SDK's API client, and sends everything through the original's."""
 
-    def __init__(self, original: Client | AsyncClient, ledger: Ledger) -> None:
+    def __init__(self, original: Client | AsyncClient, requester: Requester) -> None:
         earlier = original._api_client
         # A client closes its connections when it is collected, so the original is kept alive.
         self.original: Any = earlier.original if isinstance(earlier, _Carrier) else original
-        self._inner, self._ledger = self.original._api_client, ledger
+        self._inner, self._requester = self.original._api_client, requester
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_inner"), name)
@@ -62,29 +62,29 @@ class _Carrier:
     def request(self, method: str, path: str, body: Json, *args: Any, **kwargs: Any) -> Any:
         if not _asks_the_model(path):
             return self._inner.request(method, path, body, *args, **kwargs)
-        exchange = self._ledger.begin(body, _API)
+        exchange = self._requester.begin(body, _API, self._requester.objects("google.genai"))
         response = self._inner.request(method, path, exchange.request, *args, **kwargs)
-        finish(exchange, _whole(response, exchange))
+        conclude(exchange, _whole(response, exchange))
         return response
 
     def request_streamed(self, method: str, path: str, body: Json, *args: Any, **kwargs: Any) -> Any:
         if not _asks_the_model(path):
             return self._inner.request_streamed(method, path, body, *args, **kwargs)
-        exchange = self._ledger.begin(body, _API)
+        exchange = self._requester.begin(body, _API, self._requester.objects("google.genai"))
         return _watched(self._inner.request_streamed(method, path, exchange.request, *args, **kwargs), exchange)
 
     async def async_request(self, method: str, path: str, body: Json, *args: Any, **kwargs: Any) -> Any:
         if not _asks_the_model(path):
             return await self._inner.async_request(method, path, body, *args, **kwargs)
-        exchange = await self._ledger.abegin(body, _API)
+        exchange = await self._requester.abegin(body, _API, self._requester.objects("google.genai"))
         response = await self._inner.async_request(method, path, exchange.request, *args, **kwargs)
-        await afinish(exchange, _whole(response, exchange))
+        await aconclude(exchange, _whole(response, exchange))
         return response
 
     async def async_request_streamed(self, method: str, path: str, body: Json, *args: Any, **kwargs: Any) -> Any:
         if not _asks_the_model(path):
             return await self._inner.async_request_streamed(method, path, body, *args, **kwargs)
-        exchange = await self._ledger.abegin(body, _API)
+        exchange = await self._requester.abegin(body, _API, self._requester.objects("google.genai"))
         chunks = await self._inner.async_request_streamed(method, path, exchange.request, *args, **kwargs)
         return _awatched(chunks, exchange)
 
@@ -97,7 +97,7 @@ def _rerouted(client: Any, carrier: _Carrier) -> Any:
     return twin
 
 
-def wrap(client: Any, ledger: Ledger) -> Any:
+def wrap(client: Any, requester: Requester) -> Any:
     if not isinstance(client, Client | AsyncClient):
         raise TypeError(f"wrap the client itself, such as genai.Client(), not {type(client).__name__}")
-    return _rerouted(client, _Carrier(client, ledger))
+    return _rerouted(client, _Carrier(client, requester))

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from statusbar.apis.base import Api, Json
+from statusbar.conversation.exchange import Requester
 from statusbar.integrations.replies import Listener, awatch, watch
-from statusbar.ledger.ledger import Ledger
 
 # The request extension that holds a function to sign a request again, since an AWS signature covers the body.
 SIGNER = "statusbar_signer"
@@ -21,8 +21,8 @@ Bystander = Callable[[Any], Listener | None]
 class _Carrier:
     """Has no state of an HTTP client's own: all of that is read from the inner one."""
 
-    def __init__(self, inner: Any, ledger: Ledger, apis: Sequence[Api], bystander: Bystander) -> None:
-        self._inner, self._ledger, self._apis, self._bystander = inner, ledger, apis, bystander
+    def __init__(self, inner: Any, requester: Requester, apis: Sequence[Api], bystander: Bystander) -> None:
+        self._inner, self._requester, self._apis, self._bystander = inner, requester, apis, bystander
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_inner"), name)
@@ -65,7 +65,7 @@ class _SyncCarrier(_Carrier):
     def _carry(self, send: Callable[[Any], Any], request: Any) -> Any:
         listener = self._bystander(request)
         if found := self._model_request(request):
-            listener = exchange = self._ledger.begin(*found)
+            listener = exchange = self._requester.begin(*found, self._requester.objects("openai"))
             request = self._with_body(request, exchange.request)
             if sign := _unsign(request):
                 sign(request)
@@ -89,7 +89,7 @@ class _AsyncCarrier(_Carrier):
     async def _carry(self, send: Callable[[Any], Any], request: Any) -> Any:
         listener = self._bystander(request)
         if found := self._model_request(request):
-            listener = exchange = await self._ledger.abegin(*found)
+            listener = exchange = await self._requester.abegin(*found, self._requester.objects("openai"))
             request = self._with_body(request, exchange.request)
             if sign := _unsign(request):
                 await sign(request)
@@ -107,7 +107,7 @@ def _carrier_class(base: type) -> type:
     return type(f"StatusBar{base.__name__}", (_AsyncCarrier if hasattr(base, "aclose") else _SyncCarrier, base), {})
 
 
-def carrying_bar(client: Any, ledger: Ledger, apis: Sequence[Api], bystander: Bystander) -> Any:
+def carrying_bar(client: Any, requester: Requester, apis: Sequence[Api], bystander: Bystander) -> Any:
     """SDKs check the client's class, so the carrier derives from the same httpx class as the client."""
     if isinstance(client, _Carrier):  # the newer bar takes the older one's place
         client = client._inner
@@ -116,4 +116,4 @@ def carrying_bar(client: Any, ledger: Ledger, apis: Sequence[Api], bystander: By
         for cls in type(client).__mro__
         if cls.__name__ in ("Client", "AsyncClient") and cls.__module__.partition(".")[0] in ("httpx", "httpx2")
     )
-    return _carrier_class(base)(client, ledger, apis, bystander)
+    return _carrier_class(base)(client, requester, apis, bystander)

@@ -9,16 +9,16 @@ from itertools import takewhile
 from typing import Annotated, Any, NotRequired
 from weakref import WeakKeyDictionary
 
+from statusbar import todo_tool
 from statusbar.apis.framework import API
 from statusbar.bar import StatusBar
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.exchange import Exchange
+from statusbar.conversation.gate import Gate
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.pauses import PausingGate
 from statusbar.integrations.recast import recast
-from statusbar.integrations.threads import TODO_TOOL, Thread, lacks_todo_tool, ledger_of
-from statusbar.ledger.conversation import Conversation
-from statusbar.ledger.gate import Gate
-from statusbar.ledger.ledger import Exchange
-from statusbar.tracker import todos
+from statusbar.integrations.threads import TODO_TOOL, Thread, directory_of, lacks_todo_tool
 from statusbar.tracker.refusals import Refusal
 
 with needing_extra("langchain"):
@@ -45,7 +45,7 @@ __all__ = ["StatusBarMiddleware"]
 class _Handle(str):
     """Takes a run with no thread from node to node. It is a string so that streamed updates can be serialised."""
 
-    conversation: Conversation
+    conversation: Agent
 
 
 class _State(AgentState[Any]):
@@ -58,12 +58,15 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
     state_schema = _State
 
     def __init__(self, bar: StatusBar) -> None:
-        self._ledger = ledger_of(bar)
-        self._gate = PausingGate(Gate(self._ledger, exact=True), (GraphInterrupt,))
-        self._translations: WeakKeyDictionary[Conversation, Translation] = WeakKeyDictionary()
+        self._directory = directory_of(bar)
+        self._gate = PausingGate(Gate(self._directory), (GraphInterrupt,))
+        self._translations: WeakKeyDictionary[Agent, Translation] = WeakKeyDictionary()
         self._todo_schema = bar.todo_schema()  # every chat model takes this form, with no conversion on each step
         self._todo_tool = StructuredTool(
-            name=TODO_TOOL, description=todos.DESCRIPTION, args_schema=todos.PARAMETERS, func=todos.write_todos
+            name=TODO_TOOL,
+            description=todo_tool.DESCRIPTION,
+            args_schema=todo_tool.PARAMETERS,
+            func=todo_tool.write_todos,
         )
 
     def wrap_model_call(
@@ -72,7 +75,7 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
         thread, translation = self._read(request)
         exchange = thread.begin({"messages": translation.views})
         response = handler(self._with_bars(request, translation, exchange))
-        exchange.finish({"messages": list(map(view_of, response.result))})
+        exchange.complete({"messages": list(map(view_of, response.result))})
         return _handed_on(request, response, thread)
 
     async def awrap_model_call(
@@ -81,7 +84,7 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
         thread, translation = self._read(request)
         exchange = await thread.abegin({"messages": translation.views})
         response = await handler(self._with_bars(request, translation, exchange))
-        await exchange.afinish({"messages": list(map(view_of, response.result))})
+        await exchange.acomplete({"messages": list(map(view_of, response.result))})
         return _handed_on(request, response, thread)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
@@ -101,7 +104,7 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
 
     def _thread(self, request: ModelRequest[Any] | ToolCallRequest) -> Thread:
         info = getattr(request.runtime, "execution_info", None)
-        return Thread(self._ledger, API, info.thread_id if info else None, _handed(request))
+        return Thread(self._directory, API, info.thread_id if info else None, _handed(request))
 
     def _read(self, request: ModelRequest[Any]) -> tuple[Thread, Translation]:
         thread = self._thread(request)
@@ -111,9 +114,9 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
 
     def _with_bars(self, request: ModelRequest[Any], translation: Translation, exchange: Exchange) -> ModelRequest[Any]:
         messages = translation.with_bars(exchange.request["messages"])
-        self._translations[exchange.conversation] = translation
+        self._translations[exchange.agent] = translation
         # Offered here and not in `self.tools`, where it would displace another middleware's tool of that name.
-        offered = lacks_todo_tool(self._ledger, [tool.name for tool in request.tools if isinstance(tool, BaseTool)])
+        offered = lacks_todo_tool(self._directory, [tool.name for tool in request.tools if isinstance(tool, BaseTool)])
         return request.override(
             messages=messages, tools=[*request.tools, self._todo_schema] if offered else request.tools
         )
@@ -122,12 +125,12 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
     def _guarding(self, request: ToolCallRequest) -> Iterator[ToolCallRequest]:
         """The gate goes into the tool itself, so each real execution is charged wherever we stand in the list."""
         thread, runtime, tool = self._thread(request), request.runtime, request.tool
-        if tool is None and request.tool_call["name"] == TODO_TOOL and lacks_todo_tool(self._ledger, ()):
+        if tool is None and request.tool_call["name"] == TODO_TOOL and lacks_todo_tool(self._directory, ()):
             tool = self._todo_tool
         thread.release(None if _is_resumed(request) else _answered(request))
         # A reviewer's edit may swap the tool for any other of the runtime's.
         runtime = replace(runtime, tools=list(map(_guarded, runtime.tools)))
-        token = _GUARD.set(_Guard(self._gate, thread.conversation.owner, request.tool_call))
+        token = _GUARD.set(_Guard(self._gate, thread.conversation.journal.owner, request.tool_call))
         try:
             with thread.running():
                 yield replace(request, tool=tool and _guarded(tool), runtime=runtime)
@@ -191,12 +194,12 @@ def _handed_on(
 ) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
     if thread.name is not None or thread.conversation is _handed(request):
         return response
-    handle = _Handle(thread.conversation.owner)
+    handle = _Handle(thread.conversation.journal.owner)
     handle.conversation = thread.conversation
     return ExtendedModelResponse(model_response=response, command=Command(update={"statusbar_run": handle}))
 
 
-def _handed(request: ModelRequest[Any] | ToolCallRequest) -> Conversation | None:
+def _handed(request: ModelRequest[Any] | ToolCallRequest) -> Agent | None:
     return getattr(_field(request.state, "statusbar_run"), "conversation", None)
 
 

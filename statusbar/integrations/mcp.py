@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
+from statusbar.conversation.exchange import Requester
+from statusbar.conversation.gate import Gate
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.pauses import Pauses
 from statusbar.integrations.recast import mixed
-from statusbar.ledger.gate import Gate
-from statusbar.ledger.ledger import Ledger
 from statusbar.tracker.refusals import Refusal
 
 with needing_extra("mcp"):
@@ -18,8 +18,12 @@ __all__: list[str] = []
 
 
 class _Guard:
-    def __init__(self, ledger: Ledger) -> None:
-        self._rules, self._gate, self._pauses = ledger.services.rules, Gate(ledger), Pauses()
+    def __init__(self, requester: Requester) -> None:
+        self._rules, self._gate, self._pauses = (
+            requester.runtime.rules,
+            Gate(requester.directory, requester.agent),
+            Pauses(),
+        )
 
     def around(self, original: Any) -> Any:
         mixin = _GuardedClient if isinstance(original, Client) else _GuardedCalls
@@ -68,8 +72,8 @@ class _GuardedClient(_GuardedCalls):
         return self._guard.around(self._unguarded.session)
 
 
-def wrap(client: Any, ledger: Ledger) -> Any:
+def wrap(client: Any, requester: Requester) -> Any:
     if not isinstance(client, Client | ClientSession):
         raise TypeError(f"wrap an MCP Client or ClientSession, not {type(client).__name__}")
     # The newer bar takes the older one's place.
-    return _Guard(ledger).around(client._unguarded if isinstance(client, _GuardedCalls) else client)
+    return _Guard(requester).around(client._unguarded if isinstance(client, _GuardedCalls) else client)

@@ -11,32 +11,38 @@ from openai import AsyncOpenAI, OpenAI
 
 from statusbar.apis import APIS, api_named
 from statusbar.apis.base import Json
+from statusbar.conversation.exchange import Requester
 from statusbar.history.turns import Call
 from statusbar.integrations.http import SIGNER, carrying_bar
 from statusbar.integrations.recast import mixed
 from statusbar.integrations.replies import Listener
-from statusbar.ledger.ledger import Ledger
 
 _RESPONSE = re.compile(r"/responses/([^/]+)$")
 _CONVERSATION = re.compile(r"/conversations(?:/([^/]+)/items)?$")
 
 
 class _AddedItems:
-    """Tells the ledger what a caller put in a conversation, so that a new one is not taken for an unknown one."""
+    """Tells the bar what a caller put in a conversation, so that a new one is not taken for an unknown one."""
 
-    def __init__(self, ledger: Ledger, conversation_id: str | None, request: Any) -> None:
+    def __init__(self, requester: Requester, conversation_id: str | None, request: Any) -> None:
         self.api = api_named("openai_responses")
-        self._ledger, self._id, self._request = ledger, conversation_id, request
+        self._requester, self._id, self._request = requester, conversation_id, request
 
     def saw(self, calls: Sequence[Call]) -> None:
         """This response is never a stream."""
 
     def finish(self, body: Json) -> None:
         items = json.loads(self._request.content or "{}").get("items") or []
-        self._ledger.hold(self._id or body["id"], items, self.api, new=self._id is None)
+        self._requester.hold(self._id or body["id"], items, self.api, new=self._id is None)
 
     async def afinish(self, body: Json) -> None:
         await asyncio.to_thread(self.finish, body)  # the conversation's lock may be held across a store call
+
+    def end(self) -> None:
+        """There is no usage to wait for."""
+
+    async def aend(self) -> None:
+        """There is no usage to wait for."""
 
 
 class _LendsItsSigner:
@@ -47,15 +53,15 @@ class _LendsItsSigner:
         return prepare(request)
 
 
-def _bystander(ledger: Ledger, request: Any) -> Listener | None:
+def _bystander(requester: Requester, request: Any) -> Listener | None:
     if request.method == "GET" and (found := _RESPONSE.search(request.url.path)):
-        return ledger.unfinished(found[1])
+        return requester.unfinished(found[1])
     if request.method == "POST" and (found := _CONVERSATION.search(request.url.path)):
-        return _AddedItems(ledger, found[1], request)
+        return _AddedItems(requester, found[1], request)
     return None
 
 
-def wrap(client: Any, ledger: Ledger) -> Any:
+def wrap(client: Any, requester: Requester) -> Any:
     if not isinstance(client, OpenAI | AsyncOpenAI):
         raise TypeError(f"wrap the client itself, such as OpenAI(), not {type(client).__name__}")
     apis = [api_named(name) for name in APIS if name.startswith("openai")]
@@ -63,4 +69,6 @@ def wrap(client: Any, ledger: Ledger) -> Any:
     if runtime and runtime.name == "bedrock" and not isinstance(client, _LendsItsSigner):
         client = mixed(client, _LendsItsSigner)
     # The SDK has no middleware, and `parse` and `with_options` would slip past a patched method.
-    return client.with_options(http_client=carrying_bar(client._client, ledger, apis, partial(_bystander, ledger)))
+    return client.with_options(
+        http_client=carrying_bar(client._client, requester, apis, partial(_bystander, requester))
+    )

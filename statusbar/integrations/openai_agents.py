@@ -9,17 +9,17 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial, wraps
 from typing import Any
 
+from statusbar import todo_tool
 from statusbar.apis.base import Json, parse_arguments
 from statusbar.apis.openai_responses.messages import OpenAIResponses
 from statusbar.bar import StatusBar
+from statusbar.conversation.exchange import Exchange
+from statusbar.conversation.gate import Gate
 from statusbar.history.turns import Item
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.recast import mixed
-from statusbar.integrations.threads import TODO_TOOL, Thread, lacks_todo_tool, ledger_of
-from statusbar.ledger.gate import Gate
-from statusbar.ledger.ledger import Exchange
+from statusbar.integrations.threads import TODO_TOOL, Thread, directory_of, lacks_todo_tool
 from statusbar.plain import plain
-from statusbar.tracker import todos
 from statusbar.tracker.refusals import Refusal
 
 with needing_extra("openai-agents"):
@@ -76,8 +76,8 @@ class StatusBarRunner(AgentRunner):
     """
 
     def __init__(self, bar: StatusBar) -> None:
-        self._ledger = ledger_of(bar)
-        self._gate = Gate(self._ledger, exact=True)
+        self._directory = directory_of(bar)
+        self._gate = Gate(self._directory)
         _install()
 
     async def run(self, starting_agent: Agent[Any], input: Any, **kwargs: Any) -> RunResult:
@@ -94,8 +94,8 @@ class StatusBarRunner(AgentRunner):
         name = getattr(options.get("session"), "session_id", None) or options.get("conversation_id")
         name = name or (state and state._conversation_id)
         run = _RUN.get()
-        if name or run is None or run.thread.ledger is not self._ledger:
-            run = _Run(self._resumed(state, name) if state else Thread(self._ledger, _API, name), self._gate)
+        if name or run is None or run.thread.directory is not self._directory:
+            run = _Run(self._resumed(state, name) if state else Thread(self._directory, _API, name), self._gate)
         token = _RUN.set(run)
         try:
             yield
@@ -104,8 +104,8 @@ class StatusBarRunner(AgentRunner):
 
     def _resumed(self, state: RunState[Any], name: object) -> Thread:
         """Approved calls run before any request does, so a run with no id finds its counts in its state."""
-        held = self._ledger.directory.by_parent.get(state._previous_response_id or "")
-        thread = Thread(self._ledger, _API, name, held)
+        held = self._directory.by_parent.get(state._previous_response_id or "")
+        thread = Thread(self._directory, _API, name, held)
         if thread.name is None and held is None:
             thread.begin({"input": _API.messages({"input": state._original_input}) + _done_so_far(state)})
         thread.release()
@@ -129,7 +129,7 @@ def _install() -> None:
         tools, run = await get_all_tools(agent, run_context), _RUN.get()
         if run is None:
             return tools
-        if not run.in_tool and lacks_todo_tool(run.thread.ledger, [tool.name for tool in tools]):
+        if not run.in_tool and lacks_todo_tool(run.thread.directory, [tool.name for tool in tools]):
             tools = [*tools, _todo_tool()]
         return [_guarded(tool, run) if isinstance(tool, FunctionTool | CustomTool) else tool for tool in tools]
 
@@ -179,7 +179,7 @@ class _CarriesBar:
 
 async def _finish(exchange: Exchange, body: Json) -> None:
     # Models that keep no history give all their responses this one id.
-    await exchange.afinish({**body, "id": None} if body.get("id") == FAKE_RESPONSES_ID else body)
+    await exchange.acomplete({**body, "id": None} if body.get("id") == FAKE_RESPONSES_ID else body)
 
 
 class _GuardedInvoker:
@@ -228,6 +228,6 @@ def _past_the_schema(data: Any) -> ToolGuardrailFunctionOutput:
 @cache
 def _todo_tool() -> FunctionTool:
     async def write_todos(ctx: Any, input: str) -> str:
-        return todos.write_todos(parse_arguments(input))
+        return todo_tool.write_todos(parse_arguments(input))
 
-    return FunctionTool(TODO_TOOL, todos.DESCRIPTION, todos.PARAMETERS, write_todos, strict_json_schema=False)
+    return FunctionTool(TODO_TOOL, todo_tool.DESCRIPTION, todo_tool.PARAMETERS, write_todos, strict_json_schema=False)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from statusbar.ledger.gate import Gate
+from statusbar.conversation.gate import Gate
 from statusbar.tracker.rules import signature_of
 
 _KEPT = 10_000

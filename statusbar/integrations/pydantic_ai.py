@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
+from statusbar import todo_tool
 from statusbar.apis.base import Json, parse_arguments
 from statusbar.apis.framework import API, OTHER, changes, model_view, result_view, user_view
 from statusbar.bar import StatusBar
+from statusbar.conversation.exchange import Exchange
+from statusbar.conversation.gate import Gate
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.pauses import PausingGate
-from statusbar.integrations.threads import TODO_TOOL, Thread, lacks_todo_tool, ledger_of
-from statusbar.ledger.gate import Gate
-from statusbar.ledger.ledger import Exchange
-from statusbar.tracker import todos
+from statusbar.integrations.threads import TODO_TOOL, Thread, directory_of, lacks_todo_tool
 from statusbar.tracker.refusals import Refusal
 
 with needing_extra("pydantic-ai"):
@@ -41,10 +41,10 @@ class StatusBarCapability(AbstractCapability[Any]):
     """Adds the bar, the guard and the TODO tool to an agent. The conversation is the run's `conversation_id`."""
 
     def __init__(self, bar: StatusBar) -> None:
-        self._ledger = ledger_of(bar)
-        self._gate = PausingGate(Gate(self._ledger, exact=True), (ApprovalRequired,))
+        self._directory = directory_of(bar)
+        self._gate = PausingGate(Gate(self._directory), (ApprovalRequired,))
         self._thread: Thread | None = None  # set on each run's own copy
-        tool = Tool.from_schema(todos.write_todos, TODO_TOOL, todos.DESCRIPTION, todos.PARAMETERS)
+        tool = Tool.from_schema(todo_tool.write_todos, TODO_TOOL, todo_tool.DESCRIPTION, todo_tool.PARAMETERS)
         self._todo_toolset: FunctionToolset[Any] = FunctionToolset([tool])
 
     @classmethod
@@ -57,7 +57,7 @@ class StatusBarCapability(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         own = copy(self)
-        own._thread = Thread(self._ledger, API, ctx.conversation_id)
+        own._thread = Thread(self._directory, API, ctx.conversation_id)
         own._thread.release()  # calls left open by the last run were waiting for a person
         return own
 
@@ -76,7 +76,9 @@ class _GuardedToolset(WrapperToolset[Any]):
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         tools = await self.wrapped.get_tools(ctx)
-        return tools | await self.todo_toolset.get_tools(ctx) if lacks_todo_tool(self.thread.ledger, tools) else tools
+        return (
+            tools | await self.todo_toolset.get_tools(ctx) if lacks_todo_tool(self.thread.directory, tools) else tools
+        )
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
@@ -106,7 +108,7 @@ class _BarModel(WrapperModel):
     ) -> ModelResponse:
         exchange, sent = await self._begin(messages)
         response = await self.wrapped.request(sent, model_settings, model_request_parameters)
-        await exchange.afinish({"messages": _views(response)})
+        await exchange.acomplete({"messages": _views(response)})
         return response
 
     @asynccontextmanager
@@ -120,7 +122,7 @@ class _BarModel(WrapperModel):
         exchange, sent = await self._begin(messages)
         async with self.wrapped.request_stream(sent, model_settings, model_request_parameters, run_context) as stream:
             yield stream
-        await exchange.afinish({"messages": _views(stream.get())})
+        await exchange.acomplete({"messages": _views(stream.get())})
 
     async def _begin(self, messages: list[ModelMessage]) -> tuple[Exchange, list[ModelMessage]]:
         views = [view for message in messages for view in _views(message)]

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 from statusbar.apis.base import Api, Json
 from statusbar.apis.sse import EventDecoder
-from statusbar.events import log
 from statusbar.history.turns import Call
+from statusbar.reporting import log
 
 _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError)
 
@@ -25,6 +25,11 @@ class Listener(Protocol):
         """The reply so far. A stream gives it a few times at most, and the latest stands."""
 
     async def afinish(self, body: Json) -> None: ...
+
+    def end(self) -> None:
+        """No more of the reply will come."""
+
+    async def aend(self) -> None: ...
 
 
 @contextmanager
@@ -104,6 +109,16 @@ async def afinish(listener: Listener, body: Json | None) -> None:
             await listener.afinish(body)
 
 
+def conclude(listener: Listener, body: Json | None) -> None:
+    finish(listener, body)
+    listener.end()
+
+
+async def aconclude(listener: Listener, body: Json | None) -> None:
+    await afinish(listener, body)
+    await listener.aend()
+
+
 def _tap_for(response: Any, listener: Listener) -> ReplyTap:
     content_type = response.headers.get("content-type", "")
     # The SDKs read a stream as one whatever its label, and some servers give it none.
@@ -115,7 +130,7 @@ def watch(response: Any, listener: Listener) -> None:
     tap = _tap_for(response, listener)
     if response.is_stream_consumed:
         body = tap.feed(response.content)
-        finish(listener, tap.end() or body)
+        conclude(listener, tap.end() or body)
         return
     iter_bytes, close = response.iter_bytes, response.close
 
@@ -125,12 +140,12 @@ def watch(response: Any, listener: Listener) -> None:
         for chunk in iter_bytes(*args, **kwargs):
             finish(listener, tap.feed(chunk))
             yield chunk
-        finish(listener, tap.end())
+        conclude(listener, tap.end())
 
     def closed() -> None:
         vars(response).pop("close", None)
         close()
-        finish(listener, tap.leave())
+        conclude(listener, tap.leave())
 
     response.iter_bytes = tapped
 
@@ -139,7 +154,7 @@ async def awatch(response: Any, listener: Listener) -> None:
     tap = _tap_for(response, listener)
     if response.is_stream_consumed:
         body = tap.feed(response.content)
-        await afinish(listener, tap.end() or body)
+        await aconclude(listener, tap.end() or body)
         return
     aiter_bytes, aclose = response.aiter_bytes, response.aclose
 
@@ -153,11 +168,11 @@ async def awatch(response: Any, listener: Listener) -> None:
                 yield chunk
         finally:
             await chunks.aclose()
-        await afinish(listener, tap.end())
+        await aconclude(listener, tap.end())
 
     async def closed() -> None:
         vars(response).pop("aclose", None)
         await aclose()
-        await afinish(listener, tap.leave())
+        await aconclude(listener, tap.leave())
 
     response.aiter_bytes = tapped

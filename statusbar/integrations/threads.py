@@ -1,77 +1,76 @@
-"""A framework's thread, session or run, tied to its conversation in the ledger."""
+"""A framework's thread, session or run, tied to its conversation."""
 
 from collections.abc import Container, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from statusbar.apis.base import Api
 from statusbar.bar import StatusBar
-from statusbar.ledger.conversation import Conversation
-from statusbar.ledger.ledger import Exchange, Ledger
-from statusbar.ledger.unnamed import UnnamedConversation
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.directory import Directory
+from statusbar.conversation.exchange import Exchange, Requester
+from statusbar.conversation.routing import Trail
+from statusbar.history.unnamed import new_unnamed
 
 TODO_TOOL = "write_todos"
 
 
-def ledger_of(bar: StatusBar) -> Ledger:
+def directory_of(bar: StatusBar) -> Directory:
     if not isinstance(bar, StatusBar):
         raise TypeError(f"expected a StatusBar, not {type(bar).__name__}")
-    return bar._ledger
+    return bar._directory
 
 
-def lacks_todo_tool(ledger: Ledger, tools: Container[Any]) -> bool:
+def lacks_todo_tool(directory: Directory, tools: Container[Any]) -> bool:
     """An agent that has a TODO tool keeps its own, and the bar reads that."""
-    names = ledger.services.settings.todo_tools
-    return TODO_TOOL in names and not any(name in tools for name in names)
+    settings = directory.runtime.settings
+    names = settings.todo_tools
+    return settings.mode != "observe" and TODO_TOOL in names and not any(name in tools for name in names)
 
 
 class Thread:
     """Frameworks run each step in a context of its own, so the conversation is handed on here, never guessed."""
 
-    def __init__(self, ledger: Ledger, api: Api, id: object, conversation: Conversation | None = None) -> None:
-        self.ledger, self._api = ledger, api
-        self.name = ledger.name.get() or (None if id in (None, "") else str(id))
-        self._conversation = conversation
+    def __init__(self, directory: Directory, api: Api, id: object, conversation: Agent | None = None) -> None:
+        self.directory, self._api = directory, api
+        self._agent = directory.in_context() or (conversation if id in (None, "") else directory.named(str(id)))
+        self.name = self._agent.journal.owner if self._agent and not self._agent.follows_history else None
 
     @property
     def known(self) -> bool:
-        return self.name is not None or self._conversation is not None
+        return self._agent is not None
 
     @property
-    def conversation(self) -> Conversation:
-        if self.name is not None:
-            return self.ledger.directory.named(self.name, self._api)
-        if self._conversation is None:
-            self._conversation = UnnamedConversation(self.ledger.services, self._api)
-        return self._conversation
+    def conversation(self) -> Agent:
+        if self._agent is None:
+            self._agent = new_unnamed(self.directory.runtime, self._api)
+        return self._agent
 
     def begin(self, request: Mapping[str, Any]) -> Exchange:
-        with self._asking():
-            exchange = self.ledger.begin(request, self._api)
-        self._conversation = exchange.conversation
+        with self.running() if self._agent else self._apart():
+            exchange = Requester(self.directory, self._agent).begin(request, self._api, ())
+        self._agent = exchange.agent
         return exchange
 
     async def abegin(self, request: Mapping[str, Any]) -> Exchange:
-        with self._asking():
-            exchange = await self.ledger.abegin(request, self._api)
-        self._conversation = exchange.conversation
+        with self.running() if self._agent else self._apart():
+            exchange = await Requester(self.directory, self._agent).abegin(request, self._api, ())
+        self._agent = exchange.agent
         return exchange
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Guarded calls in here are this thread's. The name is not bound, so an agent inside a tool has its own."""
-        with self.ledger.latest.bound(self.conversation):
+        with self.directory.router.trail.bound(Trail((self.conversation,), certain=True)):
             yield
 
     def release(self, call_ids: Container[str] | None = None) -> None:
-        """Stop holding room for these calls of the batch, or all of it: a person may have turned them down."""
-        conversation = self.conversation
-        for call in conversation.open_calls:
-            if call_ids is None or call.note.id in call_ids:
+        """Stop waiting for these calls of the batch, or all of it: a person may have turned them down."""
+        for call in self.conversation.open_calls():
+            if call_ids is None or call.call.id in call_ids:
                 call.decided = True
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
-        named = nullcontext() if self.name is None else self.ledger.name.bound(self.name)
-        with named, self.ledger.latest.bound(self._conversation):  # type: ignore[arg-type]
+    def _apart(self) -> Iterator[None]:
+        with self.directory.router.trail.bound(Trail(())):
             yield

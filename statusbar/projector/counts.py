@@ -1,67 +1,80 @@
 """The rows that count calls."""
 
+from collections.abc import Mapping
 from itertools import islice
+from typing import Any, NamedTuple
 
 from statusbar.projector.layout import Need, Row
-from statusbar.projector.text import duration, name, quote
+from statusbar.projector.text import duration, name, one_line, quote
 from statusbar.projector.wording import Wording
-from statusbar.tracker.quotas import Series
-from statusbar.tracker.state import Readings
-from statusbar.tracker.tally import Tab, Tally
+from statusbar.tracker.amounts import text_of
+from statusbar.tracker.events import Key
+from statusbar.tracker.limits import Limit, condition_of
+from statusbar.tracker.tally import NO_STREAK, Count, Tally
 from statusbar.tracker.targets import name_of
 
-Key = tuple[str, str]
+
+class Reading(NamedTuple):
+    used: int
+    granted: int = 0
+    opens_in: float | None = None
 
 
-def keys_to_show(tally: Tally, full: bool, most: int) -> tuple[list[Key], int]:
+# What a store said of the limits that only it can count, or None if it is down.
+Readings = Mapping[Key, Reading | None]
+
+
+def keys_to_show(tally: Tally, full: bool, most: int, *, quiet: bool) -> tuple[list[Key], int]:
     """The targets that a bar may have room for, oldest first, and how many more there are."""
+    limits, counts = tally.rules.limits, tally.totals.counts
+
+    def is_shown(key: Key) -> bool:  # other settings may have had other limits
+        return key[0] in limits and not (quiet and limits[key[0]].cap is None)
+
     if not full:
-        keys = list(tally.changed_targets)
+        keys = list(filter(is_shown, tally.changed_counts))
         return keys[-most:], max(len(keys) - most, 0)
-    catalogue = tally.rules.catalogue.series
-    keys = [(s.id, "") for s in catalogue.values() if s.per is None and (s.id, "") not in tally.targets]
-    total = len(keys) + len(tally.targets)
-    if len(tally.targets) <= most:
-        return keys + list(tally.targets), 0
-    chosen = dict.fromkeys([*islice(reversed(tally.targets), most), *islice(reversed(tally.spent), most)])
-    keys += reversed(chosen)
+    keys = [(id, "") for id, limit in limits.items() if limit.per is None and (id, "") not in counts]
+    if len(counts) <= most:
+        return keys + list(filter(is_shown, counts)), 0
+    total = len(keys) + sum(size for id, size in tally.totals.targets.items() if is_shown((id, "")))
+    latest, spent = (islice(filter(is_shown, reversed(order)), most) for order in (counts, tally.totals.spent))
+    keys += reversed(dict.fromkeys([*latest, *spent]))
     return keys, total - len(keys)
 
 
 def count_rows(
-    tally: Tally, keys: list[Key], readings: Readings, full: bool, most: int, wording: Wording
+    tally: Tally, keys: list[Key], readings: Readings, full: bool, most: int, wording: Wording, *, quiet: bool
 ) -> tuple[list[Row], int]:
-    catalogue = tally.rules.catalogue
+    limits = tally.rules.limits
     latest_tool = next(reversed(tally.tools)) if tally.changed_tools else None
-    # The last key of a series is that of its latest call.
+    # The last key of a limit is that of its latest call.
     latest = {key[0]: key for key in keys}
-    latest_series = [series.id for series in catalogue.for_tool(latest_tool)] if latest_tool is not None else []
+    latest_limits = [limit.id for limit in limits.for_tool(latest_tool)] if latest_tool is not None else []
     rows = []
     with_a_row, with_a_total = set(), set()
     for key in keys:
-        series = catalogue.series[key[0]]
-        tab = tally.tab(*key)
-        text, spent = _target_row(series, key, tab, readings, wording)
-        if key not in tally.changed_targets:
-            need = Need.SPENT if spent else Need.USEFUL if series.quota else Need.REST
-        elif key[0] in latest_series and latest[key[0]] == key:
+        limit, count = limits[key[0]], tally.count(key)
+        text, spent = _target_row(limit, key, count, readings, wording)
+        if key not in tally.changed_counts:
+            need = Need.SPENT if spent else Need.USEFUL if limit.cap is not None else Need.REST
+        elif key[0] in latest_limits and latest[key[0]] == key:
             need = Need.LATEST_CALL
         else:
             need = Need.JUST_SPENT if spent else Need.CHANGED
         rows.append(Row(text, need))
-        if not series.live or key not in readings:
-            with_a_row.add(series.tool)
+        if (not limit.live or key not in readings) and len(limit.tools) == 1 and limit.counts_every_call:
+            with_a_row.add(tool := limit.tools[0])
             # A model may not add rows up, so a brief bar omits a total only where one target has every call.
-            if series.per is None or (not full and tab.calls == tally.tools.get(series.tool, tab).calls):
-                with_a_total.add(series.tool)
-    tools = tally.tools if full else tally.changed_tools
+            if limit.per is None or (not full and count.calls == tally.tools.get(tool, count.calls)):
+                with_a_total.add(tool)
+    tools: dict[str, Any] = {} if quiet else tally.tools if full else tally.changed_tools
     totals = []
     for tool in islice(reversed(tools), most):
-        tab = tally.tools[tool]
-        if tool not in with_a_total and tab.calls:
-            text = _calls(name(tool), tab.calls, wording)
-            if full and tab.failures:
-                text += wording.failed.format(failures=tab.failures)
+        if tool not in with_a_total and (calls := tally.tools[tool]):
+            text = _calls(name(tool), calls, wording)
+            if full and (failures := tally.streaks.get(("", tool), NO_STREAK).failures):
+                text += wording.failed.format(failures=failures)
             if tool not in tally.changed_tools or (tool in with_a_row and not full):
                 need = Need.USEFUL
             else:
@@ -75,47 +88,60 @@ def _calls(subject: str, calls: int, wording: Wording) -> str:
     return (wording.call if calls == 1 else wording.calls).format(name=subject, calls=calls)
 
 
-def _subject(series: Series, wording: Wording) -> str:
-    return wording.all_tools if series.tool == "*" else name(series.tool)
+def _subject(limit: Limit, wording: Wording) -> str:
+    if limit.name:
+        return one_line(limit.name, 64)
+    subject = wording.either.join([wording.all_tools if tool == "*" else name(tool) for tool in limit.tools])
+    if limit.command is not None:
+        subject += f" ({one_line(limit.command, 48)})"
+    if callable(limit.when):
+        return wording.matching.format(name=subject)
+    return f"{subject} ({one_line(condition_of(limit.when), 48)})" if limit.when else subject
 
 
-def _per(series: Series) -> str:
-    return (
-        "target" if series.per is None or callable(series.per) else "+".join(map(name, name_of(series.per).split("+")))
-    )
+def _per(limit: Limit) -> str:
+    return "target" if limit.per is None or callable(limit.per) else "+".join(map(name, name_of(limit.per).split("+")))
 
 
-def _reach(series: Series, wording: Wording) -> str:
-    window = wording.window.format(time=duration(series.window)) if series.window else ""
-    return window + (wording.shared if series.quota and series.quota.scope == "shared" else "")
+def _unit(limit: Limit) -> str:
+    return name(limit.amount) if isinstance(limit.amount, str) else ""
 
 
-def _target_row(series: Series, key: Key, tab: Tab, readings: Readings, wording: Wording) -> tuple[str, bool]:
-    subject = _subject(series, wording)
-    if series.per is not None:
-        subject += " " + (quote(tab.label) if key[1] else wording.no_target.format(per=_per(series)))
+def _reach(limit: Limit, wording: Wording) -> str:
+    window = wording.window.format(time=duration(limit.window)) if limit.window else ""
+    return window + {"shared": wording.shared, "tenant": wording.tenant}.get(limit.scope, "")
+
+
+def _target_row(limit: Limit, key: Key, count: Count, readings: Readings, wording: Wording) -> tuple[str, bool]:
+    subject = _subject(limit, wording)
+    if limit.per is not None:
+        subject += " " + (quote(count.label) if key[1] else wording.no_target.format(per=_per(limit)))
     # A bar rebuilt for an earlier turn cannot know what the store said then.
-    if series.quota is None or (series.live and key not in readings):
-        return _calls(subject, tab.calls, wording), False
-    reading = readings[key] if series.live else (tab.used, None)
+    if limit.cap is None or (limit.live and key not in readings):
+        return _calls(subject, count.calls, wording), False
+    reading = readings[key] if limit.live else Reading(count.used, count.granted)
     if reading is None:
         return wording.unreadable.format(name=subject), False
-    (used, opens_in), limit = reading, series.quota.limit
-    text = wording.quota.format(name=subject, used=used, limit=limit) + _reach(series, wording)
-    if used >= limit:
-        text += wording.reached if used == limit else wording.exceeded
-        if opens_in is not None:
-            text += wording.opens.format(time=duration(opens_in))
-    return text, used >= limit
+    used, cap = reading.used, limit.cap + reading.granted
+    row = wording.quota if limit.amount is None else wording.amount
+    text = row.format(name=subject, used=text_of(used), limit=text_of(cap), unit=_unit(limit)).rstrip()
+    text += _reach(limit, wording) if limit.window or limit.scope != "conversation" else ""
+    if used >= cap:
+        text += wording.reached if used == cap else wording.exceeded
+        if reading.opens_in is not None:
+            text += wording.opens.format(time=duration(reading.opens_in))
+    elif limit.amount is not None:
+        text += wording.left.format(left=text_of(cap - used))
+    return text, used >= cap
 
 
 def _unused_quota_rows(tally: Tally, shown: set[str], wording: Wording) -> list[Row]:
-    return [
-        Row(
-            wording.unused_quota.format(name=_subject(series, wording), limit=series.quota.limit, per=_per(series))
-            + _reach(series, wording),
-            Need.USEFUL,
-        )
-        for series in tally.rules.catalogue.series.values()
-        if series.quota and series.per is not None and series.id not in shown
-    ]
+    rows = []
+    for limit in tally.rules.limits.values():
+        if limit.cap is not None and limit.per is not None and limit.id not in shown:
+            row = wording.unused_quota if limit.amount is None else wording.unused_amount
+            text = row.format(
+                name=_subject(limit, wording), limit=text_of(limit.cap), unit=_unit(limit), per=_per(limit)
+            )
+            rows.append(Row(text.replace("  ", " ") + _reach(limit, wording), Need.USEFUL))
+    return rows

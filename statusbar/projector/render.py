@@ -3,12 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from statusbar.projector.counts import Key, count_rows, keys_to_show
+from statusbar.projector.budget import budget_rows
+from statusbar.projector.counts import Readings, count_rows, keys_to_show
 from statusbar.projector.layout import Need, Row, lay_out
 from statusbar.projector.text import name, one_line, quote
 from statusbar.projector.wording import WORDINGS
-from statusbar.tracker.state import Readings
+from statusbar.settings import Settings
+from statusbar.tracker.budget import Allowance
+from statusbar.tracker.events import Key
 from statusbar.tracker.tally import Failed, Tally
+from statusbar.tracker.todos import Task
 
 _BRIEF_TODOS = 3
 _SMALLEST_ROW = 8  # tokens; it bounds how many rows are worth writing
@@ -27,26 +31,29 @@ class Present(NamedTuple):
 
     read: Callable[[Sequence[Key]], Readings]
     rows: Sequence[tuple[str, str]]
+    allowances: Sequence[Allowance] = ()
 
 
 class Projector:
-    def __init__(self, language: str, max_tokens: int, refresh_every: int, max_steps: int | None) -> None:
-        self.wording = WORDINGS[language]
-        self._max_tokens = max_tokens
-        self._refresh_every = refresh_every
-        self._max_steps = max_steps
-        self._most_rows = max_tokens // _SMALLEST_ROW
+    def __init__(self, settings: Settings) -> None:
+        self.wording = WORDINGS[settings.language]
+        self._max_tokens = settings.max_tokens
+        self._refresh_every = settings.refresh_every
+        self._max_steps = settings.max_steps
+        self._quiet = settings.quiet
+        self._enforcing = settings.mode == "enforce"
+        self._most_rows = settings.max_tokens // _SMALLEST_ROW
 
-    def render(self, tally: Tally, present: Present | None, *, full: bool = False) -> Bar:
-        full = full or tally.user_spoke or tally.brief_bars + 1 >= self._refresh_every
-        keys, more_targets = keys_to_show(tally, full, self._most_rows)
+    def render(self, tally: Tally, present: Present | None, *, full: bool = False, excerpts: bool = True) -> Bar:
+        full = full or tally.needs_full_bar or tally.brief_bars + 1 >= self._refresh_every
+        keys, more_targets = keys_to_show(tally, full, self._most_rows, quiet=self._quiet)
         readings = present.read(keys) if present and keys else {}
-        rows, more_tools = count_rows(tally, keys, readings, full, self._most_rows, self.wording)
+        rows, more_tools = count_rows(tally, keys, readings, full, self._most_rows, self.wording, quiet=self._quiet)
         if not tally.complete:
             rows.insert(0, Row(self.wording.unknown_past, Need.ALWAYS))
         if tally.open_errors:
-            rows += self._error_rows(tally)
-        if tally.watch.loops:
+            rows += self._error_rows(tally, excerpts)
+        if tally.watch.loop:
             rows += self._loop_rows(tally, full)
         if tally.todos:
             rows += self._todo_rows(tally, full)
@@ -54,6 +61,9 @@ class Projector:
             left = max(self._max_steps - tally.steps, 0)
             text = self.wording.steps.format(left=left, total=self._max_steps)
             rows.append(Row(text + self.wording.last_step if left == 1 else text, Need.ALWAYS))
+        if present and present.allowances:
+            estimated = tally.totals.spending.estimated
+            rows += budget_rows(present.allowances, estimated, self.wording, with_plenty=full or not self._quiet)
         if present and present.rows:
             rows += [Row(f"{one_line(key, 40)}: {one_line(value, 120)}", Need.OWN_ROW) for key, value in present.rows]
         return Bar(lay_out(rows, more_targets + more_tools, self._max_tokens, self.wording), full)
@@ -61,16 +71,26 @@ class Projector:
     def store_down(self) -> Bar:
         return Bar(lay_out([Row(self.wording.store_down, Need.ALWAYS)], 0, self._max_tokens, self.wording), False)
 
-    def _error_rows(self, tally: Tally) -> list[Row]:
+    def reminder(self, still_open: Sequence[Task]) -> str:
+        """Its tag says that a program wrote it, so it is not taken for the user speaking."""
+        items = [quote(task.content, 90) for task in still_open[:_BRIEF_TODOS]]
+        if len(still_open) > len(items):
+            items.append(self.wording.more_open.format(count=len(still_open) - len(items)))
+        return f"<todo_reminder>{self.wording.reminder.format(items='; '.join(items))}</todo_reminder>"
+
+    def _error_rows(self, tally: Tally, excerpts: bool) -> list[Row]:
         # A failure is news once. After that the count of failures keeps it.
         recent = [failed for tool, failed in tally.open_errors.items() if tool in tally.changed_tools]
-        several_tools = len(tally.changed_tools) > 1
+        several_tools = len(tally.changed_tools) > 1 or self._quiet
         return [
-            Row(self._error_text(failed, tally, several_tools), Need.URGENT if failed is recent[-1] else Need.CHANGED)
+            Row(
+                self._error_text(failed, tally, several_tools, excerpts),
+                Need.URGENT if failed is recent[-1] else Need.CHANGED,
+            )
             for failed in recent
         ]
 
-    def _error_text(self, failed: Failed, tally: Tally, with_tool: bool) -> str:
+    def _error_text(self, failed: Failed, tally: Tally, with_tool: bool, excerpts: bool) -> str:
         failure = failed.failure
         text = self.wording.error.format(kind=name(failure.kind))
         if with_tool:
@@ -78,7 +98,7 @@ class Projector:
         if failed.streak > 1:
             text += self.wording.in_a_row.format(streak=failed.streak)
         details = []
-        if failure.buried and failure.excerpt:
+        if excerpts and failure.buried and failure.excerpt:
             where = self.wording.at.format(frame=quote(failure.frame)) if failure.frame else ""
             details.append(quote(failure.excerpt, 90) + where)
         if failure.hint and failure.hint != tally.hints_given.get(failed.tool):
@@ -87,10 +107,10 @@ class Projector:
 
     def _loop_rows(self, tally: Tally, full: bool) -> list[Row]:
         rows = []
-        for loop in tally.watch.loops:
+        if loop := tally.watch.loop:
             template: str = getattr(self.wording, loop.kind)
-            text = template.format(tools=", ".join(map(name, dict.fromkeys(loop.tools))), count=loop.count)
-            if tally.rules.loop_rule(loop.tools[0]).block:
+            text = template.format(tools=", ".join(map(name, dict.fromkeys(loop.tools))), count=loop.times)
+            if self._enforcing and tally.rules.loop_rule(loop.tools[0]).block:
                 text += self.wording.loop_blocked
             elif full or tally.loop_advised != (loop.kind, loop.since_step):
                 text += self.wording.loop_advice

@@ -4,14 +4,25 @@ import re
 from functools import lru_cache
 from math import ceil
 
-from statusbar.projector.wording import WORDINGS
-
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t", "<": "&lt;", "＜": "&lt;"}
 _NEEDS_ESCAPE = re.compile(r'["\\<＜]')
 _PLAIN_NAME = re.compile(r"[\w.*?/-]{1,64}", re.ASCII)
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]{1,3}| (?=[^A-Za-z\"(])|[^ ]")
 _UNPRONOUNCEABLE = re.compile(r"[^aeiouy]{4}|^[^aeiouy]+$|[jqxz]", re.IGNORECASE)
-_OWN_PIECES = frozenset(piece for wording in WORDINGS.values() for text in wording for piece in _PIECE.findall(text))
+# Words of our own that are one token each. A longer list would change which rows fit, and so the bars that are rebuilt.
+_OWN_WORDS = (
+    "TODO The across adds agent all an and another answer application approach at block call calls cancelled "
+    "completed conversations count counts cycle different earlier end error errors exact exceeded failed failures "
+    "figures for frame in is kind last left limit limits list loop may messages more name newest next no not of "
+    "older one ones open per reached replace result row run same shown some status steps store streak the these "
+    "time times to todo tools total unavailable unknown used will with work "
+)
+_OWN_CHARACTERS = (
+    "、。一上不个为于以会位余作储入全共具内再准出分列剩办加单取另可合同后和在块失字存完少尾工已序应待循息成所"
+    "执换效数新方早显更最有未末果次步每法消清环用的相知确示种程答结给续缺能行计话误调败超达连部错附限项额（）"
+    "，；"
+)
+_OWN_PIECES = frozenset([*_OWN_WORDS.split(), *_OWN_CHARACTERS])
 
 
 def _clip(text: str, width: int) -> str:

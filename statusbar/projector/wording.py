@@ -12,7 +12,13 @@ class Wording(NamedTuple):
     no_target: str
     quota: str
     unused_quota: str
+    unused_amount: str
+    amount: str
+    left: str
+    either: str
+    matching: str
     shared: str
+    tenant: str
     window: str
     reached: str
     exceeded: str
@@ -34,6 +40,14 @@ class Wording(NamedTuple):
     more_open: str
     steps: str
     last_step: str
+    budget_tokens: str
+    budget_usd: str
+    budget_seconds: str
+    budget_plenty: str
+    budget_estimated: str
+    budget_low: str
+    budget_spent: str
+    reminder: str
     omitted: str
 
 
@@ -50,7 +64,13 @@ WORDINGS = {
         no_target="(no {per})",
         quota="{name}: {used}/{limit} calls",
         unused_quota="{name}: limit {limit} calls per {per}",
+        unused_amount="{name}: limit {limit} {unit} per {per}",
+        amount="{name}: {used}/{limit} {unit}",
+        left=", {left} left",
+        either=" or ",
+        matching="{name} (matching)",
         shared=" across conversations",
+        tenant=" for this tenant",
         window=" in {time}",
         reached=", limit reached",
         exceeded=", limit exceeded",
@@ -72,6 +92,17 @@ WORDINGS = {
         more_open="{count} more open",
         steps="steps left: {left} of {total}",
         last_step=", the last one is for the answer",
+        budget_tokens="tokens left: {left} of {total}",
+        budget_usd="dollars left: {left} of {total}",
+        budget_seconds="time left: {left} of {total}",
+        budget_plenty="over {percent}%",
+        budget_estimated=", estimated",
+        budget_low="budget: nearly spent, it is time to answer",
+        budget_spent="budget: spent; no tool will run, and this last turn is for the answer",
+        reminder=(
+            "These TODO items are still open: {items}. "
+            "Do the next one, mark it done or cancelled, or say what blocks it."
+        ),
         omitted="not shown: {count} more",
     ),
     "zh": Wording(
@@ -86,7 +117,13 @@ WORDINGS = {
         no_target="(缺少 {per})",
         quota="{name}: {used}/{limit} 次调用",
         unused_quota="{name}: 每个 {per} 限 {limit} 次",
+        unused_amount="{name}: 每个 {per} 限 {limit} {unit}",
+        amount="{name}: {used}/{limit} {unit}",
+        left="，剩余 {left}",
+        either=" 或 ",
+        matching="{name}（符合条件）",
         shared="（所有会话合计）",
+        tenant="（本租户合计）",
         window="（{time} 内）",
         reached="，已达上限",
         exceeded="，已超上限",
@@ -108,6 +145,14 @@ WORDINGS = {
         more_open="另有 {count} 项未完成",
         steps="剩余步数: {left}（共 {total}）",
         last_step="，最后一步用于作答",
+        budget_tokens="剩余 token: {left}（共 {total}）",
+        budget_usd="剩余美元: {left}（共 {total}）",
+        budget_seconds="剩余时间: {left}（共 {total}）",
+        budget_plenty="{percent}% 以上",
+        budget_estimated="，估计值",
+        budget_low="预算: 即将用完，该作答了",
+        budget_spent="预算: 已用完；工具不再执行，最后一步用于作答",
+        reminder="以下待办尚未完成：{items}。请继续下一项，将其标为已完成或已取消，或说明受阻的原因。",
         omitted="未显示: 另有 {count} 项",
     ),
 }

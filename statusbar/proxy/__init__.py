@@ -1,1 +1,1 @@
-"""An HTTP proxy that adds the bar and holds back the calls that the ledger refuses."""
+"""An HTTP proxy that adds the bar and holds back the calls that the bar refuses."""

@@ -24,7 +24,7 @@ from statusbar.proxy.downstream import Downstream
 from statusbar.proxy.errors import ProxyError
 from statusbar.proxy.hidden import HiddenTurns
 from statusbar.proxy.model import Model
-from statusbar.proxy.options import Options, enforces
+from statusbar.proxy.options import Options
 from statusbar.proxy.records import RecordStore
 from statusbar.proxy.relay import Relay
 from statusbar.proxy.routes import history_reader_for, rewriter_for
@@ -56,14 +56,14 @@ class Proxy:
         self._options = options
         self._upstream = Upstream(options.upstream, options.timeout, transport)
         self._bar = options.bar()
-        services = self._bar._ledger.services
-        self._enforcing = enforces(services.settings)
-        self._records = RecordStore(services)
-        self._relay = Relay(self._bar._ledger, options.max_reasks)
+        runtime = self._bar._runtime
+        self._enforcing = runtime.settings.enforces
+        self._records = RecordStore(runtime)
+        self._relay = Relay(self._bar._directory, options.max_reasks)
 
     async def close(self) -> None:
         await self._upstream.close()
-        self._bar._ledger.services.store.close()
+        self._bar._runtime.store.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, agent = Request(scope, receive), Downstream(send)
@@ -149,7 +149,7 @@ def _parse(rewriter: Rewriter, body: bytes) -> Json:
 
 async def _while_connected(work: Coroutine[Any, Any, None], receive: Receive, agent: Downstream) -> None:
     """Cancel the work if the agent goes away."""
-    # An empty context: a connection's own can outlive a request, and the ledger remembers a task's latest request.
+    # An empty context: a connection's own can outlive a request, and the bar remembers a task's latest request.
     task = asyncio.create_task(work, context=contextvars.Context())
     gone = asyncio.ensure_future(receive())  # the body has been read, so only a disconnect can come
     try:

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from statusbar.apis.rewrite import Rewriter
-from statusbar.ledger.history import read_message
+from statusbar.history.transcript import read_message
 from statusbar.tracker.digests import canonical, digest
 
 

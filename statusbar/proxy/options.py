@@ -1,12 +1,10 @@
 """How a proxy is set up."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from statusbar.bar import StatusBar
-from statusbar.config import read_config
-from statusbar.settings import Settings
+from statusbar.config import read_config, settings_of
 
 
 @dataclass(frozen=True)
@@ -29,15 +27,6 @@ class Options:
         settings = settings_of(given)
         # A result is only the agent's word and can be sent twice, so it never buys a call back.
         quotas = [replace(quota, refund_failures=False) for quota in settings.quotas]
-        if self.show_only:
-            quotas = [replace(quota, on_limit="show") for quota in quotas]
-            given.update(loops=[replace(rule, block=False) for rule in settings.loops], on_store_error="allow")
+        if self.show_only and settings.mode == "enforce":
+            given.update(mode="show", on_store_error="allow")
         return StatusBar(**{**given, "quotas": quotas})
-
-
-def settings_of(given: Mapping[str, Any]) -> Settings:
-    return Settings.model_validate({key: value for key, value in given.items() if key != "store"})
-
-
-def enforces(settings: Settings) -> bool:
-    return any(quota.on_limit != "show" for quota in settings.quotas) or any(rule.block for rule in settings.loops)

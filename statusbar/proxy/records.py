@@ -15,9 +15,9 @@ from typing import TypeVar
 
 from statusbar.apis.base import Json
 from statusbar.history.turns import Call
-from statusbar.ledger.journal import hidden_journal
-from statusbar.ledger.services import Services
+from statusbar.journal.format import hidden_journal
 from statusbar.proxy.call_ids import IssuedIds
+from statusbar.runtime import Runtime
 from statusbar.stores import MemoryStore, StoreError
 from statusbar.stores.protocol import Cursor, Entry
 
@@ -59,8 +59,8 @@ class _Journal:
 
 
 class RecordStore:
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self.issued_ids = IssuedIds()
         self._lock = Lock()
         self._read_so_far: OrderedDict[str, _Journal] = OrderedDict()
@@ -78,7 +78,7 @@ class RecordStore:
 
     async def claim(self, key: str) -> bool:
         """Whether no other process has claimed this key. Of two that try at once, at most one hears yes."""
-        if isinstance(self._services.store, MemoryStore):
+        if isinstance(self._runtime.store, MemoryStore):
             return True
         try:
             if await self.find(None, key):
@@ -89,23 +89,23 @@ class RecordStore:
             return False
 
     def report(self, conversation: str | None, error: StoreError) -> None:
-        self._services.reporter.report("store_error", conversation=conversation, reason=str(error))
+        self._runtime.reporter.report("store_error", conversation=conversation, reason=str(error))
 
     @property
     def allows_outage(self) -> bool:
-        return self._services.settings.on_store_error == "allow"
+        return self._runtime.settings.on_store_error == "allow"
 
     def carries_over(self, call: Call) -> bool:
         """Whether another process would need to hear of this call in order to enforce a quota."""
-        if isinstance(self._services.store, MemoryStore):
+        if isinstance(self._runtime.store, MemoryStore):
             return False
-        return any(series.quota and not series.live for series in self._services.catalogue.for_tool(call.tool))
+        return any(limit.cap is not None and not limit.live for limit in self._runtime.limits.for_tool(call.tool))
 
     async def _off_loop(self, work: Callable[[], _Result]) -> _Result:
-        return await asyncio.to_thread(work) if self._services.store.blocking else work()
+        return await asyncio.to_thread(work) if self._runtime.store.blocking else work()
 
     def _put(self, conversation: str | None, record: Record) -> None:
-        store = self._services.store
+        store = self._runtime.store
         for _ in range(_ATTEMPTS):
             *older, journal = self._journals(conversation, record.root)
             if older and journal.size >= JOURNAL_CHARACTERS:
@@ -127,7 +127,7 @@ class RecordStore:
 
     def _read(self, name: str) -> _Journal:
         known = self._read_so_far.get(name) or _Journal(name)
-        news = self._services.store.read(name, known.cursor)
+        news = self._runtime.store.read(name, known.cursor)
         if news.cursor.epoch != known.cursor.epoch:
             known = _Journal(name)
         if news.entries:

@@ -15,6 +15,7 @@ from statusbar.replay.shapes import near_miss
 from statusbar.replay.spending import Meter
 from statusbar.settings import Settings
 from statusbar.tokens import VocabularyUnavailable, count_tokens, load_vocabulary
+from statusbar.tracker.limits import Limits
 
 _PATIENCE = 15  # seconds that the counts wait for tiktoken's download
 
@@ -84,7 +85,7 @@ def _meter(model: str | None, replay: Replay) -> Meter:
 def _misspelt_tools(settings: Settings, called: Collection[str]) -> Iterator[str]:
     """Such a quota limits nothing, and a report with no violations would hide that."""
     by_lower_case = {tool.lower(): tool for tool in called}
-    for name in dict.fromkeys(quota.tool for quota in settings.quotas):
+    for name in dict.fromkeys(tool for limit in Limits(settings.quotas, {}).values() for tool in limit.tools):
         meant = by_lower_case.get(near_miss(name, tuple(by_lower_case)) or name.lower())
         if meant and not any(fnmatchcase(tool, name) for tool in called):
             yield f"No call matches the quota on {name!r}; did you mean {meant!r}?"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from statusbar.apis.base import Api, Json
 from statusbar.apis.content import parts_of
 from statusbar.apis.sse import EventDecoder
-from statusbar.ledger.history import read_message
+from statusbar.history.transcript import read_message
 from statusbar.replay.files import NotUnderstood
 from statusbar.replay.readers.log import Usage
 from statusbar.replay.readers.node import Node

@@ -4,17 +4,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from statusbar.history.sync import Sync
+from statusbar.history.transcript import read_message
 from statusbar.history.turns import Turn, pair_results, split_turns
-from statusbar.ledger.history import read_message
-from statusbar.ledger.unnamed import UnnamedConversation
+from statusbar.history.unnamed import new_unnamed
 from statusbar.replay.recordings import Recording
 from statusbar.replay.report import CallMade, Failure, LoopSeen, RunReport, Step, Violation, errors_of
-from statusbar.replay.sandbox import GuardedRun, Sandbox, guards_anything
+from statusbar.replay.sandbox import GuardedRun, guards_anything, sandbox
 from statusbar.replay.shapes import ROLES, detect_api
 from statusbar.replay.spending import Meter, RunMeter, measure_loops
 from statusbar.replay.text import counted, excerpt, listed
 from statusbar.settings import Settings
-from statusbar.tracker.facts import Answered, Fact, TodosWritten, Unrecorded
+from statusbar.state import state_of
+from statusbar.tracker.events import Answered, Ran, TodosWritten, TrackerEvent
 from statusbar.tracker.refusals import read_refusal
 
 
@@ -23,28 +25,28 @@ def play(recording: Recording, settings: Settings, meter: Meter | None = None) -
     return _Playback(recording, settings, meter).report()
 
 
-def _answers(facts: Sequence[Fact]) -> tuple[list[Answered], list[Answered | None]]:
+def _answers(events: Sequence[TrackerEvent]) -> tuple[list[Answered], list[Answered | None]]:
     """The late results of earlier turns' calls, and then the answer to each of this turn's."""
     late: list[Answered] = []
     own: list[Answered | None] = []
-    # The books enter calls in order: one that ran is Unrecorded and then Answered, a refused one only Answered.
-    for fact in facts:
-        if isinstance(fact, Unrecorded):
+    # Calls are entered in order: one that ran is Ran and then Answered, a refused one only Answered.
+    for event in events:
+        if isinstance(event, Ran):
             own.append(None)
-        elif isinstance(fact, Answered):
-            if fact.refused:
-                own.append(fact)
+        elif isinstance(event, Answered):
+            if event.refused:
+                own.append(event)
             elif own:
-                own[-1] = fact
+                own[-1] = event
             else:
-                late.append(fact)
+                late.append(event)
     return late, own
 
 
 def _failure(answer: Answered | None, step: int) -> Failure | None:
     if answer is None or (found := answer.failure) is None:
         return None
-    return Failure(step, answer.tool, found.kind, found.excerpt, found.hint, found.retryable)
+    return Failure(step, answer.call.tool, found.kind, found.excerpt, found.hint, found.retryable)
 
 
 class _Playback:
@@ -53,15 +55,15 @@ class _Playback:
         self._settings = settings
         self._history = recording.history()
         self._items = [read_message(recording.api, message)[0] for message in self._history]
-        self._conversation = UnnamedConversation(Sandbox(settings), recording.api)
-        self._guarded = GuardedRun(settings, recording.api) if guards_anything(settings) else None
+        self._agent = new_unnamed(sandbox(settings), recording.api)
+        self._transcript = self._agent.histories[0].transcript
+        self._guarded = GuardedRun(settings) if guards_anything(settings) else None
         self._meter = RunMeter(meter, recording) if meter else None
         self._loops: dict[tuple[str, int], LoopSeen] = {}
         self._unpaired_results = 0
         self._unexplained_refusals: list[int] = []
 
     def report(self) -> RunReport:
-        conversation = self._conversation
         timeline = []
         fed: list[Any] = []
         last = None
@@ -71,12 +73,11 @@ class _Playback:
                 break
             start = len(fed)
             fed += self._history[start : turn.end + 1]
-            timeline.append(self._step(turn, conversation.advance(fed, start), start, len(fed)))
-        if len(fed) < len(self._history):
-            conversation.history.extend(self._history)
-        state = conversation.state()
+            timeline.append(self._step(turn, self._advance(fed), start, len(fed)))
+        events = self._advance(self._history, last=True) if len(fed) < len(self._history) else []
+        state = state_of(self._agent.scratch(), "")
         if last:
-            timeline.append(self._step(last, conversation.books.take_changes()[0], len(fed), len(self._history)))
+            timeline.append(self._step(last, events, len(fed), len(self._history)))
         calls = [call for step in timeline for call in step.calls]
         violations = [call.violation for call in calls if call.violation]
         if (budget := self._settings.max_steps) and state.steps > budget:
@@ -105,10 +106,18 @@ class _Playback:
         measure_loops(report)
         return report
 
-    def _step(self, turn: Turn, facts: Sequence[Fact], start: int, stop: int) -> Step:
-        tally, bars = self._conversation.books.tally, self._conversation.history.bars
+    def _advance(self, messages: list[Any], *, last: bool = False) -> list[TrackerEvent]:
+        journal = self._agent.journal
+        self._transcript.follow(messages, len(self._transcript.seen))
+        Sync(self._agent, self._transcript, looking=last).run()
+        events, journal.unsaved = [event for _, event in journal.unsaved], []
+        self._agent.tally.ended.clear()
+        return events
+
+    def _step(self, turn: Turn, events: Sequence[TrackerEvent], start: int, stop: int) -> Step:
+        tally, bars = self._agent.tally, self._transcript.bars
         items = self._items[start:stop]
-        late, answers = _answers(facts)
+        late, answers = _answers(events)
         self._unpaired_results += max(len(turn.results) - len(late) - len(answers) + answers.count(None), 0)
         step = Step(
             number=tally.steps,
@@ -117,15 +126,15 @@ class _Playback:
             calls=self._calls(turn, answers, tally.steps),
             late_errors=[error for answer in late if (error := _failure(answer, tally.steps))],
             user=excerpt(items[-1].text) if turn.user else "",
-            bar=bars[turn.end].text if turn.end in bars else "",
+            bar=bars.get(turn.end, ""),
             recorded_bar=self._recorded_bar(turn.end) if turn.end >= 0 else "",
         )
-        if any(isinstance(fact, TodosWritten) for fact in facts):
+        if any(isinstance(event, TodosWritten) for event in events):
             step.todos = sum(todo.status == "completed" for todo in tally.todos), len(tally.todos)
-        for loop in tally.watch.loops if turn.results else ():
-            first = LoopSeen(loop.kind, loop.tools, loop.count, loop.since_step, step.number, step.number)
+        if (loop := tally.watch.loop) and turn.results:
+            first = LoopSeen(loop.kind, loop.tools, loop.times, loop.since_step, step.number, step.number)
             seen = self._loops.setdefault((loop.kind, loop.since_step), first)
-            seen.count, seen.until_step = max(seen.count, loop.count), step.number
+            seen.count, seen.until_step = max(seen.count, loop.times), step.number
         if self._meter:
             self._meter.measure(step, self._history[start:stop], items)
         return step

@@ -5,7 +5,7 @@ from typing import Any
 
 from statusbar.apis.base import Api, Json
 from statusbar.apis.framework import Framework, model_view, result_view, user_view
-from statusbar.ledger.history import Unseen
+from statusbar.history.transcript import Unseen
 from statusbar.projector.tags import split_bar
 from statusbar.replay.readers.log import Log, Outcome, Prompt, Reply, Usage
 from statusbar.replay.text import counted, excerpt

@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from statusbar.tracker.state import Count, QuotaUse, TargetCount
-from statusbar.tracker.todos import Todo
+from statusbar.state import Count, QuotaUse, TargetCount, Todo
 
 FORMAT_VERSION = 1
 

@@ -1,92 +1,62 @@
-"""The real ledger, cut off from the configured store and from the clock."""
+"""The real core, cut off from the configured store and from the clock."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from statusbar.apis.base import Api
-from statusbar.history.turns import Result, Turn, pair_results
-from statusbar.ledger.admission import Ticket, admit
-from statusbar.ledger.services import Services
-from statusbar.ledger.unnamed import UnnamedConversation
-from statusbar.projector.counts import Key
+from statusbar.conversation.admission import Admission, finish
+from statusbar.conversation.agent import Agent
+from statusbar.history.turns import Turn, pair_results
+from statusbar.journal.journal import Journal
 from statusbar.replay.report import Violation
+from statusbar.runtime import Runtime
 from statusbar.settings import Settings
 from statusbar.stores import MemoryStore
-from statusbar.tracker.facts import Note
-from statusbar.tracker.refusals import QuotaExceeded, Refusal, over_limit, reason_of
-from statusbar.tracker.state import Readings
-from statusbar.tracker.tally import Tally
+from statusbar.tracker.events import TurnEnded, UserSpoke
+from statusbar.tracker.refusals import QuotaExceeded, Refusal, reason_of
 
 
-class _StoppedStore(MemoryStore):
-    """A recording has no times, so no window reopens, however long the replay itself takes."""
-
-    def _expire(self) -> float:
-        return 0.0
-
-
-class Sandbox(Services):
+def sandbox(settings: Settings) -> Runtime:
     """For one run, which is taken to have had the bar from its first request."""
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings.model_copy(update={"rows": (), "backfill": True, "on_event": None}), _StoppedStore())
-
-    def read_live(self, keys: Sequence[Key], tally: Tally, owner: str) -> Readings:
-        return {key: (tally.tab(*key).used, None) for key in keys if self.catalogue.series[key[0]].live}
+    alone = replace(settings, rows=(), backfill=True, on_event=None, mode="enforce")
+    runtime = Runtime(alone, MemoryStore(), clock=lambda: 0.0, silent=True)
+    runtime.alone = True
+    return runtime
 
 
 def guards_anything(settings: Settings) -> bool:
     return bool(settings.quotas) or any(rule.block for rule in settings.loops)
 
 
-class GuardedRun(UnnamedConversation):
+class GuardedRun:
     """The run as it would have gone behind the guard, had the model asked for the same calls."""
 
-    def __init__(self, settings: Settings, api: Api) -> None:
-        super().__init__(Sandbox(settings), api)
+    def __init__(self, settings: Settings) -> None:
+        runtime = sandbox(settings)
+        # A recording has no times, so no window reopens, however long the replay itself takes.
+        runtime.limits.update({id: limit._replace(live=False) for id, limit in runtime.limits.items()})
+        self._agent = Agent(Journal(runtime))
+        self._agent.tally.end = "a history"  # which marks the turns
 
     def play(self, turn: Turn, step: int, already_refused: Sequence[bool]) -> list[Violation | None]:
-        notes = self.notes(turn)
+        agent = self._agent
         violations: list[Violation | None] = []
-        calls, results = [], []
-        for index, (note, result) in enumerate(zip(notes, pair_results(turn.calls, turn.results), strict=True)):
-            violation = None
-            if not already_refused[index]:
-                verdict = self._admit(note)
-                if isinstance(verdict, Refusal):
-                    violation = _violation(step, note, verdict, refused=True)
-                    result = Result("", verdict)
-                else:
-                    violation = self._past_a_shown_limit(step, note)
-                    if result:
-                        verdict.finish(RuntimeError(result.value) if result.failed else result.value)
+        for call, result, refused in zip(
+            turn.calls, pair_results(turn.calls, turn.results), already_refused, strict=True
+        ):
+            summary, violation = agent.runtime.rules.summarize(*call), None
+            target = ", ".join({use.label: None for use in summary.uses.values() if use.label})
+            try:
+                decision, ticket = (None, None) if refused else Admission(agent, summary).admit()
+            except QuotaExceeded as error:
+                violation = Violation(step, call.tool, target, reason_of(Refusal(error)), True)
+            else:
+                if decision is not None and decision.passed:
+                    reason = reason_of(decision.refusal) if decision.refusal else decision.passed[0].reason
+                    violation = Violation(step, call.tool, target, reason, not decision.allowed)
+                if ticket and result:
+                    finish(ticket, call.arguments, result.value, result.failed)
             violations.append(violation)
-            # Recorded ids may repeat or be missing, and these pairs are already known.
-            calls.append(turn.calls[index]._replace(id=str(index)))
-            if result:
-                results.append(result._replace(call_id=str(index)))
-        self.books.settle(turn._replace(calls=calls, results=results), notes, last=True)
-        self.books.take_changes()
-        self._in_flight.clear()
+        agent.add(TurnEnded(turn.model))
+        if turn.user:
+            agent.add(UserSpoke())
         return violations
-
-    def _admit(self, note: Note) -> Ticket | Refusal:
-        try:
-            return admit(self, None, note, None)
-        except QuotaExceeded as error:
-            return Refusal(error)
-
-    def _past_a_shown_limit(self, step: int, note: Note) -> Violation | None:
-        for series in self.services.catalogue.for_tool(note.tool):
-            quota = series.quota
-            if (
-                quota
-                and quota.on_limit == "show"
-                and self.local_use(series.id, note.targets[series.id].key) > quota.limit
-            ):
-                return _violation(step, note, over_limit(series), refused=False)
-        return None
-
-
-def _violation(step: int, note: Note, refusal: Refusal, refused: bool) -> Violation:
-    target = ", ".join({target.label: None for target in note.targets.values() if target.label})
-    return Violation(step, note.tool, target, reason_of(refusal), refused)

@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from statusbar.history.turns import Item
-from statusbar.replay.prices import Price, PriceUnavailable, price_of
+from statusbar.prices import Price, PriceUnavailable, price_of
 from statusbar.replay.readers.log import Usage
 from statusbar.replay.recordings import Recording
 from statusbar.replay.report import Bill, ModelUse, Money, RunReport, Step, Stretch, Tokens

@@ -1,128 +1,126 @@
-"""Noticing that an agent is going round in circles."""
+"""Noticing that an agent is going round in circles. The unit is the model's turn, however many calls it holds."""
 
-from collections import deque
-from copy import copy
-from dataclasses import KW_ONLY
-from typing import Annotated, Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic.dataclasses import dataclass
+from statusbar.checks import Checker, is_text, rule
+from statusbar.tracker.digests import digest
+from statusbar.tracker.events import Answered
 
-from statusbar.tracker.facts import Answered
-from statusbar.tracker.quotas import ToolPattern
-
-Threshold = Annotated[int, Field(ge=2, strict=True)]
+Kind = Literal["repeat", "cycle", "same_error", "same_call"]
 
 _LONGEST_CYCLE = 6
-_ERROR_GAP = 3  # an error still recurs if it comes back within this many calls
+_ERROR_GAP = 3  # an error still recurs if it comes back within this many turns
 
 
-@dataclass(frozen=True, config=ConfigDict(extra="forbid"))
+@rule
+@dataclass(frozen=True)
 class LoopRule:
     """When calls to `tool`, a name or pattern, are a loop. The first rule that matches a tool is used."""
 
-    tool: ToolPattern = "*"
+    tool: str = "*"
     _: KW_ONLY
-    repeats: Threshold = 3
-    cycles: Threshold = 3
-    same_error: Threshold = 5
-    same_call: Threshold = 15
-    ignore: tuple[str, ...] = ()
-    block: Annotated[bool, Field(strict=True)] = False
+    repeats: int = 3
+    cycles: int = 3
+    same_error: int = 5
+    same_call: int = 15
+    ignore: Sequence[str] = ()
+    block: bool = False
+
+    def __post_init__(self) -> None:
+        check = Checker(self)
+        check.that("tool", is_text, "a tool's name or a pattern")
+        for threshold in ("repeats", "cycles", "same_error", "same_call"):
+            check.integer(threshold, 2)
+        check.items("ignore", is_text, "argument names")
+        check.flags("block")
 
 
-class Loop(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    kind: Literal["repeat", "cycle", "same_error", "same_call"]
+class Looping(NamedTuple):
+    kind: Kind
     tools: tuple[str, ...]
-    count: int
-    since_step: int
-
-
-class _Seen(NamedTuple):
-    tool: str
-    call: str
-    outcome: tuple[str, str]
-    step: int
-    cycles: int
-
-
-class _Recurring(NamedTuple):
-    calls: tuple[str, ...]  # the latest different calls that gave this error
     times: int
     since_step: int
-    position: int
+    calls: tuple[str, ...]  # the likenesses of the calls that would continue it
 
 
-class LoopWatch:
-    """Constant work for each call: it keeps only how long the calls have echoed those 1 to 6 places back."""
+class Batch(NamedTuple):
+    tools: tuple[str, ...]  # one for each different call
+    calls: tuple[str, ...]
+    outcome: str
+    step: int
 
-    def __init__(self) -> None:
-        self.reset()
 
-    def reset(self) -> None:
-        self.loops: tuple[Loop, ...] = ()
-        self._recent: deque[_Seen] = deque(maxlen=_LONGEST_CYCLE)
-        self._echoes: dict[int, tuple[int, int]] = {}  # period: (calls that echoed, step of the first original)
-        self._same_call = (0, 0)
-        self._errors: dict[str, _Recurring] = {}
-        self._position = 0
-        self._continuations: tuple[str, ...] = ()
+class Recurring(NamedTuple):
+    error: str
+    calls: tuple[str, ...]  # the latest different calls that gave it
+    times: int
+    since_step: int
+    age: int  # turns since it last came
 
-    def copy(self) -> "LoopWatch":
-        twin = copy(self)
-        twin._recent, twin._errors = self._recent.copy(), self._errors.copy()
-        return twin
 
-    def would_continue(self, likeness: str) -> bool:
-        return likeness in self._continuations
+class LoopWatch(NamedTuple):
+    """Constant work for each turn: it keeps only how long the turns have echoed those 1 to 6 places back."""
 
-    def see(self, answer: Answered, step: int, rule: LoopRule) -> None:
-        outcome = (answer.likeness, answer.result)
-        echoes = {}
-        for period, earlier in enumerate(reversed(self._recent), 1):
-            if earlier.outcome == outcome:
-                length, since = self._echoes.get(period, (0, earlier.step))
-                echoes[period] = (length + 1, since)
-        self._echoes = echoes
-        again = self._recent and self._recent[-1].call == answer.likeness
-        self._same_call = (self._same_call[0] + 1, self._same_call[1]) if again else (1, step)
-        self._recent.append(_Seen(answer.tool, answer.likeness, outcome, step, rule.cycles))
-        self._position += 1
-        recurring = self._recurring_error(answer, step) if answer.failure else None
-        self.loops = self._continuations = ()
-        if echoes or again or recurring:
-            self._judge(answer, rule, recurring)
+    loop: Looping | None = None
+    recent: tuple[Batch, ...] = ()  # newest first
+    echoes: tuple[tuple[int, int, int], ...] = ()  # the period, the turns that echoed, the step of the first original
+    same_call: tuple[int, int] = (0, 0)  # times, and since which step
+    errors: tuple[Recurring, ...] = ()
 
-    def _recurring_error(self, answer: Answered, step: int) -> _Recurring:
-        assert answer.failure
-        self._errors = {key: seen for key, seen in self._errors.items() if self._position - seen.position <= _ERROR_GAP}
-        key = answer.tool + answer.failure.likeness
-        before = self._errors.get(key) or _Recurring((), 0, step, 0)
-        calls = before.calls if answer.likeness in before.calls else (*before.calls[-20:], answer.likeness)
-        self._errors[key] = _Recurring(calls, before.times + 1, before.since_step, self._position)
-        return self._errors[key]
+    def after(self, answers: Sequence[Answered], step: int, rule_for: Callable[[str], LoopRule]) -> "LoopWatch":
+        batch = _batch(answers, step)
+        before = {period: (length, since) for period, length, since in self.echoes}
+        echoes = []
+        for period, earlier in enumerate(self.recent, 1):
+            if earlier.outcome == batch.outcome:
+                length, since = before.get(period, (0, earlier.step))
+                echoes.append((period, length + 1, since))
+        again = bool(self.recent) and {*self.recent[0].calls} == {*batch.calls}
+        same_call = (self.same_call[0] + 1, self.same_call[1]) if again else (1, step)
+        recent = (batch, *self.recent[: _LONGEST_CYCLE - 1])
+        watch = LoopWatch(None, recent, tuple(echoes), same_call, self._errors_after(answers, step))
+        return watch._replace(loop=watch._judge(answers, rule_for)) if echoes or again or watch.errors else watch
 
-    def _judge(self, answer: Answered, rule: LoopRule, recurring: _Recurring | None) -> None:
-        tools = (answer.tool,)
-        repeated, since = self._echoes.get(1, (0, 0))
-        if repeated + 1 >= rule.repeats:
-            self._found(Loop(kind="repeat", tools=tools, count=repeated + 1, since_step=since), answer.likeness)
-            return
-        for period, (length, since) in self._echoes.items():
-            block = list(self._recent)[-period:]
+    def _errors_after(self, answers: Sequence[Answered], step: int) -> tuple[Recurring, ...]:
+        errors = {seen.error: seen._replace(age=seen.age + 1) for seen in self.errors if seen.age < _ERROR_GAP}
+        for answer in answers:
+            if answer.failure:
+                key, call = answer.call.tool + answer.failure.likeness, answer.call.likeness
+                seen = errors.get(key) or Recurring(key, (), 0, step, 1)
+                calls = seen.calls if call in seen.calls else (*seen.calls[-20:], call)
+                errors[key] = Recurring(key, calls, seen.times + (seen.age > 0), seen.since_step, 0)
+        return tuple(errors.values())
+
+    def _judge(self, answers: Sequence[Answered], rule_for: Callable[[str], LoopRule]) -> Looping | None:
+        batch = self.recent[0]
+        repeated = 0
+        for period, length, since in self.echoes:
+            block = self.recent[:period][::-1]
+            tools = tuple(tool for turn in block for tool in turn.tools)
             rounds = length // period + 1
-            if repeated < period - 1 and rounds >= max(seen.cycles for seen in block):
-                cycle = Loop(kind="cycle", tools=tuple(seen.tool for seen in block), count=rounds, since_step=since)
-                self._found(cycle, block[0].call)
-                return
-        times, since = self._same_call
-        if recurring and recurring.times >= rule.same_error and len(recurring.calls) > 1:
-            loop = Loop(kind="same_error", tools=tools, count=recurring.times, since_step=recurring.since_step)
-            self._found(loop, *recurring.calls)
-        elif times >= rule.same_call and repeated + 1 < times:
-            self._found(Loop(kind="same_call", tools=tools, count=times, since_step=since), answer.likeness)
+            if period == 1:
+                repeated = length
+            if len(tools) == 1 and rounds >= rule_for(tools[0]).repeats:
+                return Looping("repeat", tools, rounds, since, batch.calls)
+            is_shortest = period == 1 or repeated < period - 1
+            if len(tools) > 1 and is_shortest and rounds >= max(rule_for(tool).cycles for tool in tools):
+                return Looping("cycle", tools, rounds, since, block[0].calls)
+        errors = {seen.error: seen for seen in self.errors}
+        for answer in reversed(answers):
+            if answer.failure:
+                seen = errors[answer.call.tool + answer.failure.likeness]
+                if seen.times >= rule_for(answer.call.tool).same_error and len(seen.calls) > 1:
+                    return Looping("same_error", (answer.call.tool,), seen.times, seen.since_step, seen.calls)
+        times, since = self.same_call
+        if repeated + 1 < times and times >= max(rule_for(tool).same_call for tool in batch.tools):
+            return Looping("same_call", batch.tools, times, since, batch.calls)
+        return None
 
-    def _found(self, loop: Loop, *continuations: str) -> None:
-        self.loops, self._continuations = (loop,), continuations
+
+def _batch(answers: Sequence[Answered], step: int) -> Batch:
+    tools = {answer.call.likeness: answer.call.tool for answer in answers}
+    outcomes = sorted({answer.call.likeness + answer.result for answer in answers})
+    outcome = outcomes[0] if len(outcomes) == 1 else digest("".join(outcomes))
+    return Batch(tuple(tools.values()), tuple(tools), outcome, step)

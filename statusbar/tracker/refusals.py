@@ -3,16 +3,24 @@
 import re
 from typing import Any, NamedTuple
 
+from statusbar.tracker.amounts import ONE, text_of
 from statusbar.tracker.digests import canonical
-from statusbar.tracker.quotas import Series
+from statusbar.tracker.events import Use
+from statusbar.tracker.limits import Limit, condition_of
 from statusbar.tracker.targets import name_of
 
 _MARK = "(statusbar refusal v1)."
 _SENTENCE = re.compile(
-    r"Not run: (?:the limit of (\d{1,18}) calls? to (.+?) was reached|.+?) \(statusbar refusal v1\)\."
+    r"Not run: (?:the limit of (\d{1,18}) calls? to (.+?) was reached|(.+?)) \(statusbar refusal v1\)\."
 )
+_SCOPES = {"conversation": "in this conversation", "tenant": "for this tenant", "shared": "across conversations"}
 _LONGEST = 1000
 _ROOM_FOR_A_WRAPPER = 120  # such as {"error": "..."} or an exception's name
+
+LOOP = "this call would continue a loop"
+OUTAGE = "its limit could not be checked"
+NO_BUDGET = "the budget is spent; the next turn is the last, and is for the answer"
+AMBIGUOUS = "this call is open in several conversations; name each with bar.conversation(id)"
 
 
 class Refusal(str):
@@ -29,23 +37,32 @@ class Claim(NamedTuple):
     """What a result that reads as a refusal says about a limit, if anything."""
 
     limit: int | None
-    subject: str
+    subject: str  # with no limit, the whole reason
 
 
-def subject_of(series: Series) -> str:
-    assert series.quota
-    subject = "all tools" if series.tool == "*" else series.tool
-    if series.per is not None:
-        subject += f" per {'target' if callable(series.per) else name_of(series.per)}"
-    if series.window:
-        subject += f" in {series.window:.12g} seconds"
-    return subject + (" across conversations" if series.quota.scope == "shared" else " in this conversation")
+def subject_of(limit: Limit) -> str:
+    subject = " or ".join("all tools" if tool == "*" else tool for tool in limit.tools)
+    if limit.command is not None:
+        subject += f" running {limit.command}"
+    if limit.when is not None:
+        subject += " of this kind" if callable(limit.when) else f" where {condition_of(limit.when)}"
+    if limit.per is not None:
+        subject += f" per {'target' if callable(limit.per) else name_of(limit.per)}"
+    if limit.window:
+        subject += f" in {limit.window:.12g} seconds"
+    return f"{subject} {_SCOPES[limit.scope]}"
 
 
-def over_limit(series: Series) -> Refusal:
-    assert series.quota
-    limit = series.quota.limit
-    return not_run(f"the limit of {limit} call{'' if limit == 1 else 's'} to {subject_of(series)} was reached")
+def over_limit(limit: Limit, cap: int, used: int, use: Use) -> str:
+    """Why a call does not fit. `cap` includes what has been granted."""
+    if limit.amount is None and used >= cap:
+        return f"the limit of {text_of(cap)} call{'' if cap == ONE else 's'} to {subject_of(limit)} was reached"
+    unit = "calls" if limit.amount is None else "in all" if callable(limit.amount) else limit.amount
+    if not use.valid:
+        what = "the amount" if callable(limit.amount) else f"the argument {limit.amount}"
+        return f"{what} must be a plain number, zero or more, such as 12.50; call again with one"
+    limited = f"the limit of {text_of(cap)} {unit} for {subject_of(limit)}"
+    return f"this call's {text_of(use.amount)} would pass {limited}; {text_of(max(cap - used, 0))} is left"
 
 
 def not_run(reason: str) -> Refusal:
@@ -64,4 +81,4 @@ def read_refusal(value: Any) -> Claim | None:
     # MCP results repeat their text as structured content.
     if sentence is None or len(text.replace(sentence[0], "")) > _ROOM_FOR_A_WRAPPER:
         return None
-    return Claim(int(sentence[1]), sentence[2]) if sentence[1] else Claim(None, "")
+    return Claim(int(sentence[1]), sentence[2]) if sentence[1] else Claim(None, sentence[3])

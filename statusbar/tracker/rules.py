@@ -1,24 +1,176 @@
-"""The settings that decide what a call or a result means."""
+"""The settings that decide what a call and its result mean."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any
+from posixpath import normpath
+from typing import TYPE_CHECKING, Any, cast
 
-from statusbar.history.turns import Call, Result
+from statusbar import agents
+from statusbar.tracker.amounts import ONE, read_amount
 from statusbar.tracker.digests import canonical, digest
-from statusbar.tracker.errors import ErrorRule, ToolError, classify
-from statusbar.tracker.facts import Failure, Note
+from statusbar.tracker.events import CallSummary, Detail, Failure, Use
+from statusbar.tracker.limits import Limit, Limits
 from statusbar.tracker.loops import LoopRule
-from statusbar.tracker.quotas import Catalogue
-from statusbar.tracker.todos import parse_todos
+from statusbar.tracker.targets import NO_TARGET, as_text, find_target, follow
+from statusbar.tracker.todos import Status, Task, parse_todos
+
+if TYPE_CHECKING:
+    from statusbar.settings import Settings
+    from statusbar.tracker.errors import ToolError
 
 _DEFAULT_LOOP_RULE = LoopRule()
 _EXCERPT = 80
 _LONG_RESULT = 600
-_CHANGING_DETAIL = re.compile(r"0x[0-9a-f]+|\d+")
+_CHANGING_DETAIL = re.compile(r"0x[0-9a-f]+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d+")
+
+
+def signature_of(tool: str, arguments: Any) -> str:
+    return digest(f"{tool}\0{canonical(arguments)}")
+
+
+class Rules:
+    def __init__(self, settings: "Settings", on_fault: Callable[[Limit, str, Exception], None]) -> None:
+        """`on_fault` hears when one of the user's own functions raises, and which field holds it."""
+        self._settings = settings
+        self._on_fault = on_fault
+        self.limits = Limits(settings.quotas, settings.targets, enforcing=settings.mode == "enforce")
+        self.loop_rule = lru_cache(maxsize=1024)(self._loop_rule)
+
+    def _loop_rule(self, tool: str) -> LoopRule:
+        return next((rule for rule in self._settings.loops if fnmatchcase(tool, rule.tool)), _DEFAULT_LOOP_RULE)
+
+    def summarize(self, id: str, tool: str, arguments: Any, defaults: Mapping[str, Any] | None = None) -> CallSummary:
+        """`defaults` are those of a guarded function, which fill in what the model left out."""
+        uses, exempt = {}, []
+        whole = {**defaults, **arguments} if defaults else arguments
+        for limit in self.limits.for_tool(tool):
+            if use := self._use(limit, tool, whole):
+                uses[limit.id] = use
+            else:
+                exempt.append(limit.id)
+        signature = likeness = signature_of(tool, arguments)
+        if ignored := self.loop_rule(tool).ignore:
+            for path in ignored:
+                arguments = _without(arguments, path)
+            likeness = signature_of(tool, arguments)
+        return CallSummary(id, tool, signature, likeness, uses, tuple(exempt))
+
+    def _use(self, limit: Limit, tool: str, arguments: Any) -> Use | None:
+        # The model chose these arguments, so any shape may come. A function that raises never lets a call off.
+        if limit.when is not None:
+            try:
+                if not (limit.when(arguments) if callable(limit.when) else _meets(limit.when, tool, arguments)):
+                    return None
+            except Exception as error:
+                self._on_fault(limit, "when", error)
+        amount: int | None = ONE
+        if limit.command is not None:
+            from statusbar.tracker.commands import times_run
+
+            line = agents.command_of(tool, arguments)
+            if not (amount := ONE * times_run(limit.command, line) if line else 0):
+                return None
+        if limit.amount is not None:
+            try:
+                how = limit.amount
+                amount = read_amount(how(arguments) if callable(how) else follow(how, arguments))
+            except Exception as error:
+                amount = None
+                self._on_fault(limit, "amount", error)
+        target = NO_TARGET
+        if limit.per is not None:
+            try:
+                target = find_target(limit.per, limit.normalize, _with_paths(tool, arguments))
+            except Exception as error:
+                self._on_fault(limit, "per" if callable(limit.per) else "normalize", error)
+        return Use(target.key, target.label, amount or 0, amount is not None)
+
+    def error(
+        self, tool: str, value: Any, failed: bool | None = None, repeats: int = 1, offered: Collection[str] = ()
+    ) -> "ToolError | None":
+        from statusbar.tracker.errors import classify
+
+        settings = self._settings
+        return classify(
+            value,
+            tool=tool,
+            rules=settings.error_rules,
+            failed=failed,
+            repeats=repeats,
+            language=settings.language,
+            offered=offered,
+            flags_all=failed is not None,
+        )
+
+    def failure(
+        self,
+        tool: str,
+        arguments: Any,
+        value: Any,
+        failed: bool | None,
+        after: tuple[str, int],
+        offered: Collection[str],
+    ) -> Failure | None:
+        """`after` is the kind and number of the failures just before; the hint escalates only if this is another."""
+        last_kind, streak = after
+        error = self.error(tool, value, failed, streak + 1, offered)
+        if error and streak and error.kind != last_kind:
+            error = self.error(tool, value, failed, 1, offered)
+        if error is None:
+            return None
+        message = " ".join(error.message.split()).encode("utf-8", "replace").decode()
+        return Failure(
+            kind=error.kind,
+            excerpt=message if len(message) <= _EXCERPT else message[: _EXCERPT - 1] + "…",
+            hint=error.hint,
+            retryable=error.retryable,
+            likeness=digest(error.kind + _CHANGING_DETAIL.sub("0", _without_own_arguments(message, arguments))),
+            frame=error.frames[-1] if error.frames else "",
+            buried=isinstance(value, str) and len(value) > _LONG_RESULT,
+            detail=Detail(error, arguments),
+        )
+
+    def todos_after(self, tool: str, arguments: Any, result: Any, before: tuple[Task, ...]) -> tuple[Task, ...] | None:
+        """The list after a call that did not fail, or None if the call leaves it alone."""
+        if tool in self._settings.todo_tools and (tool in agents.LIST_TOOLS or tool not in agents.TODO_TOOLS):
+            with suppress(ValueError):
+                return parse_todos(arguments)
+        elif self.is_todo_tool(tool) and (after := agents.todo_update(tool, arguments, result, before)) is not None:
+            return tuple(Task(content, cast(Status, status), id) for content, status, id in after)
+        return None
+
+    def is_todo_tool(self, tool: str) -> bool:
+        """The coding agents' own tools need no setting, unless the user has chosen others."""
+        chosen = self._settings.todo_tools
+        return tool in chosen or (tool in agents.TODO_TOOLS and "write_todos" in chosen)
+
+
+def _with_paths(tool: str, arguments: Any) -> Any:
+    """A patch names its files in its text, so they stand in for a `path` argument."""
+    if isinstance(arguments, Mapping) and "path" in arguments:
+        return arguments
+    if paths := agents.paths_of(tool, arguments):
+        given = arguments if isinstance(arguments, Mapping) else {}
+        return {**given, "path": paths[0] if len(paths) == 1 else sorted(paths)}
+    return arguments
+
+
+def _meets(when: Mapping[str, Any], tool: str, arguments: Any) -> bool:
+    for path, wanted in when.items():
+        value = follow(path, _with_paths(tool, arguments))
+        texts = [_tidy(as_text(one)) for one in (value if isinstance(value, list) else [value]) if one is not None]
+        globs = [as_text(glob) for glob in (wanted if isinstance(wanted, list | tuple) else [wanted])]
+        if not any(fnmatchcase(text, glob) for forms in texts for text in forms for glob in globs):
+            return False
+    return True
+
+
+def _tidy(text: str) -> tuple[str, ...]:
+    """The text, and the plain form of it as a path: "./src/a" and "docs/../src/a" are under "src/"."""
+    return (text, normpath(text.strip().replace("\\", "/"))) if text else (text,)
 
 
 def _without(value: Any, path: str) -> Any:
@@ -28,69 +180,6 @@ def _without(value: Any, path: str) -> Any:
     if rest and head in value:
         return {**value, head: _without(value[head], rest)}
     return {key: item for key, item in value.items() if key != path}
-
-
-def signature_of(tool: str, arguments: Any) -> str:
-    return digest(f"{tool}\0{canonical(arguments)}")
-
-
-class Rules:
-    def __init__(
-        self,
-        catalogue: Catalogue,
-        loops: Sequence[LoopRule],
-        error_rules: Sequence[ErrorRule],
-        todo_tools: Sequence[str],
-        language: str,
-    ) -> None:
-        self.catalogue = catalogue
-        self._loops = loops
-        self._error_rules = error_rules
-        self._todo_tools = todo_tools
-        self._language = language
-        self.loop_rule = lru_cache(maxsize=1024)(self._loop_rule)
-
-    def _loop_rule(self, tool: str) -> LoopRule:
-        return next((rule for rule in self._loops if fnmatchcase(tool, rule.tool)), _DEFAULT_LOOP_RULE)
-
-    def note(self, call: Call, defaults: Mapping[str, Any] | None = None) -> Note:
-        """`defaults` are those of a guarded function, which fill in a target that the model left out."""
-        call_id, tool, arguments = call
-        targets = self.catalogue.targets(tool, {**defaults, **arguments} if defaults else arguments)
-        signature = likeness = signature_of(tool, arguments)
-        if ignored := self.loop_rule(tool).ignore:
-            for path in ignored:
-                arguments = _without(arguments, path)
-            likeness = signature_of(tool, arguments)
-        note = Note(call_id, tool, signature, targets, likeness)
-        if tool in self._todo_tools:
-            with suppress(ValueError):
-                note.todos = parse_todos(call.arguments)
-        return note
-
-    def error(self, tool: str, value: Any, failed: bool | None = None, repeats: int = 1) -> ToolError | None:
-        return classify(
-            value, tool=tool, rules=self._error_rules, failed=failed, repeats=repeats, language=self._language
-        )
-
-    def failure(self, call: Call, result: Result, last_kind: str, streak: int) -> Failure | None:
-        """`streak` failures of `last_kind` came just before; the hint escalates only if this is another."""
-        error = self.error(call.tool, result.value, result.failed, streak + 1)
-        if error and streak and error.kind != last_kind:
-            error, streak = self.error(call.tool, result.value, result.failed), 0
-        if error is None:
-            return None
-        message = " ".join(error.message.split()).encode("utf-8", "replace").decode()
-        return Failure(
-            kind=error.kind,
-            excerpt=message if len(message) <= _EXCERPT else message[: _EXCERPT - 1] + "…",
-            hint=error.hint,
-            retryable=error.retryable,
-            likeness=digest(error.kind + _CHANGING_DETAIL.sub("0", _without_own_arguments(message, call.arguments))),
-            frame=error.frames[-1] if error.frames else "",
-            buried=isinstance(result.value, str) and len(result.value) > _LONG_RESULT,
-            detail=error.model_copy(update={"tool": call.tool, "arguments": call.arguments, "streak": streak + 1}),
-        )
 
 
 def _without_own_arguments(message: str, arguments: Any) -> str:

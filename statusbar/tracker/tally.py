@@ -1,41 +1,79 @@
-"""The running totals of one conversation: facts in, counts out."""
+"""The fold: events in, counts out.
 
-from collections import deque
+A call counts at once, when it is admitted. How it came out counts when the model's turn ends, since a whole batch is
+one attempt as far as loops and streaks go. Until then its answer waits in `batch`, where a history may correct it.
+
+Each agent of a conversation has a `Tally`. They share one `Totals`, and so their quotas and their budget.
+"""
+
+from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
-from statusbar.tracker.facts import Adjusted, Answered, Fact, Failure, Happened, Run, TodosWritten, Unrecorded
+from statusbar.tracker.budget import Spending
+from statusbar.tracker.events import (
+    Adjusted,
+    Answered,
+    BarSent,
+    Branched,
+    CallSummary,
+    Examined,
+    Failure,
+    HistorySeen,
+    Key,
+    LastTurn,
+    Matched,
+    PastUnknown,
+    Ran,
+    Refused,
+    SentBack,
+    Spent,
+    TodosWritten,
+    TrackerEvent,
+    TurnEnded,
+    TurnMark,
+    UserSpoke,
+)
 from statusbar.tracker.loops import LoopWatch
-from statusbar.tracker.quotas import Series
+from statusbar.tracker.matching import BY_TARGET, match
 from statusbar.tracker.rules import Rules
-from statusbar.tracker.targets import NO_TARGET, Target
-from statusbar.tracker.todos import Todo
+from statusbar.tracker.todos import Task
 
 KEPT_ERRORS = 1000
+KEPT_TURNS = 64
+_KEPT_ATTEMPTS = 1000
+_KEPT_QUEUED = 50
+_KEPT_BRANCHES = 4
+_WIDEST_UNMARKED_TURN = 100
 
 
-@dataclass(slots=True)
-class Tab:
-    """The counts of one tool, or of one target in a series."""
+class Count(NamedTuple):
+    """Of one target under one limit."""
 
     label: str = ""
     calls: int = 0
-    failures: int = 0
-    streak: int = 0
-    last_kind: str = ""
-    kind_streak: int = 0
-    used: int = 0  # of a quota: differs from `calls` by refunds
-    recorded: int = 0  # the part of `used` that went through the guard
+    used: int = 0  # differs from `calls` by amounts and refunds
+    uncharged: int = 0  # the part of `used` that the store's counter does not hold
+    granted: int = 0
 
-    def answer(self, failure: Failure | None) -> None:
-        if failure is None:
-            self.streak = self.kind_streak = 0
-            return
-        self.failures += 1
-        self.streak += 1
-        self.kind_streak = self.kind_streak + 1 if failure.kind == self.last_kind else 1
-        self.last_kind = failure.kind
+
+class Streak(NamedTuple):
+    """Of one tool or target that has failed."""
+
+    failures: int = 0
+    turns: int = 0  # in a row
+    kind: str = ""
+    kind_turns: int = 0
+
+
+class Attempt(NamedTuple):
+    """An execution or a refusal that no history has shown yet."""
+
+    call: CallSummary
+    ran: bool
+    charged: bool
+    answered: bool = False
+    old: bool = False  # its turn has ended
 
 
 class Failed(NamedTuple):
@@ -44,141 +82,338 @@ class Failed(NamedTuple):
     streak: int
 
 
-class Tally:
-    def __init__(self, rules: Rules) -> None:
-        self.rules = rules
-        # Both are ordered by latest use.
-        self.tools: dict[str, Tab] = {}
-        self.targets: dict[tuple[str, str], Tab] = {}
-        self.spent: dict[tuple[str, str], None] = {}  # the targets at or past their limit, in the same order
-        self.todos: tuple[Todo, ...] = ()
-        self.errors: deque[Failed] = deque(maxlen=KEPT_ERRORS)
+class Branch(NamedTuple):
+    """A history that the conversation has left, and may come back to, as after a side request or a subagent."""
+
+    end: str
+    turns: tuple[TurnMark, ...]
+    todos: tuple[Task, ...]
+    watch: LoopWatch
+
+
+NO_COUNT, NO_STREAK = Count(), Streak()
+
+
+class _Copyable:
+    def copy(self) -> Self:
+        """Whatever a container holds is immutable, so a shallow copy of each is enough."""
+        twin = copy(self)
+        vars(twin).update({name: value.copy() for name, value in vars(self).items() if type(value) in (dict, list)})
+        return twin
+
+
+class Totals(_Copyable):
+    def __init__(self) -> None:
+        self.counts: dict[Key, Count] = {}  # ordered by latest use
+        self.spent: dict[Key, None] = {}  # the targets at or past their limit, in the same order
+        self.targets: dict[str, int] = {}  # by limit: how many it has
+        self.calls: dict[str, int] = {}  # by tool
+        self.examined: dict[str, int] = {}  # by limit: the calls that it has seen, which are fewer if it came late
+        self.spending = Spending()
+
+
+class Tally(_Copyable):
+    def __init__(self, rules: Rules, totals: Totals, parent: "Tally | None" = None) -> None:
+        self.rules, self.totals, self.parent = rules, totals, parent
+        self.tools: dict[str, int] = {}  # calls, ordered by latest use
+        self.streaks: dict[Key, Streak] = {}  # a tool's own has the key ("", tool)
+        self.todos: tuple[Task, ...] = ()
+        self.errors: list[Failed] = []
         self.open_errors: dict[str, Failed] = {}  # the tools whose latest call failed
-        self.watch = LoopWatch()
         self.steps = 0
         self.refused = 0
         self.complete = True
-        self.gaps: set[str] = set()  # series that were set up after some of their calls
-        # What the next bar has to catch up on.
-        self.changed_tools: dict[str, None] = {}
-        self.changed_targets: dict[tuple[str, str], None] = {}
+        self.watch = LoopWatch()
+        self.interruption = ""  # the user's latest words in mid-work
+        self.uninterrupted: LoopWatch | None = None  # the watch as it would be if those were only a reminder
+        # The turn under way.
+        self.attempts: dict[str, Attempt] = {}
+        self.batch: dict[str, Answered] = {}
+        self.queued: list[CallSummary] = []  # answered in a history, but not yet run
+        self.unfinished: dict[str, CallSummary] = {}  # answered in a history, but still running
+        self.step_paid = False  # the budget has this turn already
+        self.ended: list[Answered] = []  # for whoever reports them; not part of the state
+        # The histories that requests have shown.
+        self.end = ""
+        self.turns: tuple[TurnMark, ...] = ()
+        self.branches: list[Branch] = []
+        self.ids_repeat = False
+        # What the next bar has to catch up on. True where a history has put it in order.
+        self.changed_tools: dict[str, bool] = {}
+        self.changed_counts: dict[Key, bool] = {}
         self.todos_changed = False
-        self.user_spoke = False
+        self.needs_full_bar = False
+        self.bar: str | None = None  # the latest
         self.brief_bars = 0
         self.hints_given: dict[str, str] = {}
         self.loop_advised: tuple[str, int] | None = None
+        self.last_turn: int | None = None  # the turns taken since the model was given its last
+        self.todos_touched = False  # since the user last spoke
+        self.sent_back = 0  # times, with no progress since
 
-    def copy(self) -> "Tally":
-        twin = copy(self)
-        for name, value in vars(self).items():
-            if isinstance(value, dict | set | deque | LoopWatch):
-                setattr(twin, name, value.copy())
-        twin.tools = {tool: copy(tab) for tool, tab in self.tools.items()}
-        twin.targets = {key: copy(tab) for key, tab in self.targets.items()}
-        return twin
+    def apply(self, event: TrackerEvent) -> None:
+        _FOLD[type(event)](self, event)
 
-    def tab(self, series: str, key: str) -> Tab:
-        return self.targets.get((series, key)) or Tab()
+    def count(self, key: Key) -> Count:
+        return self.totals.counts.get(key, NO_COUNT)
 
-    def streak_tab(self, tool: str, targets: dict[str, Target]) -> Tab:
+    def streak(self, call: CallSummary) -> Streak:
+        return self.streaks.get(self.streak_key(call), NO_STREAK)
+
+    def streak_key(self, call: CallSummary) -> Key:
         """Failures in a row are told per target where a quota has one: a new merchant is a fresh start."""
-        for series in self.rules.catalogue.for_tool(tool):
-            if series.quota and series.per is not None and series.id in targets:
-                return self.tab(series.id, targets[series.id].key)
-        return self.tools.get(tool) or Tab()
+        for limit in self.rules.limits.for_tool(call.tool):
+            if limit.cap is not None and limit.per is not None and limit.id in call.uses:
+                return limit.id, call.uses[limit.id].key
+        return "", call.tool
 
-    def apply(self, fact: Fact) -> None:
-        if isinstance(fact, Happened):
-            self._happened(fact.what)
-        elif isinstance(fact, Answered):
-            self._answered(fact)
-        elif isinstance(fact, Run | Unrecorded):
-            self._count(fact)
-        elif isinstance(fact, TodosWritten):
-            self.todos_changed |= fact.todos != self.todos
-            self.todos = fact.todos
-        else:
-            self._adjust(fact)
+    def starts_turn(self, call: CallSummary) -> bool:
+        """With no history to mark the turns, a call that is made again after its result begins a new one."""
+        if self.end or not self.batch:
+            return False
+        answers = self.batch.values()
+        return len(answers) >= _WIDEST_UNMARKED_TURN or any(one.call.likeness == call.likeness for one in answers)
 
-    def _touch_tool(self, tool: str) -> Tab:
-        tab = self.tools.pop(tool, None) or Tab()
-        self.tools[tool] = tab
-        self.changed_tools[tool] = None
-        return tab
+    def _ran(self, event: Ran) -> None:
+        call, totals = event.call, self.totals
+        new = 1
+        if event.ticket in self.attempts:
+            return  # written twice, after a store's reply was lost
+        if event.ticket and event.queued and (earlier := self.queued_like(call)):
+            self.queued.remove(earlier)
+            self._still_running(event.ticket, call)
+            for limit, use in earlier.uses.items():
+                self._touch((limit, use.key), use.label, False, -1, -use.amount, -use.amount)
+            new = 0
+        elif event.ticket:
+            self._attempted(event.ticket, Attempt(call, True, event.charged))
+        elif event.queued:
+            self.queued = [*self.queued[-_KEPT_QUEUED:], call]
+        self._touch_tool(call.tool, not event.ticket, new)
+        totals.calls[call.tool] = totals.calls.get(call.tool, 0) + new
+        for limit, use in call.uses.items():
+            self._touch(
+                (limit, use.key), use.label, not event.ticket, 1, use.amount, 0 if event.charged else use.amount
+            )
+        for limit in (*call.uses, *call.exempt):
+            totals.examined[limit] = totals.examined.get(limit, 0) + new
 
-    def _touch_target(self, series: str, target: Target, used: int = 0) -> Tab:
-        """The one place where `used` changes, so that `spent` keeps up."""
-        key = (series, target.key)
-        tab = self.targets.pop(key, None) or Tab(target.label)
-        self.targets[key] = tab
-        self.changed_targets[key] = None
-        tab.used += used
-        self.spent.pop(key, None)
-        if (quota := self.rules.catalogue.series[series].quota) and tab.used >= quota.limit:
-            self.spent[key] = None
-        return tab
+    def queued_like(self, call: CallSummary) -> CallSummary | None:
+        if not self.queued:
+            return None
+        fitting = {index: one for index, one in enumerate(self.queued) if not call.id or one.id == call.id}
+        found = match({0: call}, fitting, BY_TARGET)
+        return self.queued[found[0]] if found else None
 
-    def _targets_of(self, tool: str, targets: dict[str, Target]) -> list[tuple[Series, Target]]:
-        found = []
-        for series in self.rules.catalogue.for_tool(tool):
-            target = targets.get(series.id, NO_TARGET if series.per is None else None)
-            if target is None:
-                self.gaps.add(series.id)
-            else:
-                found.append((series, target))
-        return found
+    def _refused(self, event: Refused) -> None:
+        self.refused += 1
+        if event.ticket:
+            self._attempted(event.ticket, Attempt(event.call, False, False))
 
-    def _count(self, call: Run | Unrecorded) -> None:
-        if isinstance(call, Run) and call.refund:
-            for series_id in call.targets.keys() & self.rules.catalogue.series.keys():
-                self._touch_target(series_id, call.targets[series_id], -1).recorded -= 1
-            return
-        self._touch_tool(call.tool).calls += 1
-        for series, target in self._targets_of(call.tool, call.targets):
-            refunded = isinstance(call, Unrecorded) and call.failed and series.quota and series.quota.refund_failures
-            tab = self._touch_target(series.id, target, 0 if refunded else 1)
-            tab.calls += 1
-            if isinstance(call, Run):
-                tab.recorded += series.id in call.targets
+    def _attempted(self, ticket: str, attempt: Attempt) -> None:
+        if self.starts_turn(attempt.call):
+            self._end_turn(TurnEnded(model=True))
+        self.attempts[ticket] = attempt
+        if len(self.attempts) > 2 * _KEPT_ATTEMPTS:
+            self.attempts = dict(list(self.attempts.items())[-_KEPT_ATTEMPTS:])
 
     def _answered(self, answer: Answered) -> None:
-        tabs = [self._touch_tool(answer.tool)]
-        tabs += [
-            self._touch_target(series.id, target) for series, target in self._targets_of(answer.tool, answer.targets)
-        ]
-        if answer.result:
-            self.watch.see(answer, self.steps, self.rules.loop_rule(answer.tool))
-        if answer.refused:
-            self.refused += 1
-            self.open_errors.pop(answer.tool, None)
-            return
-        for tab in tabs:
-            tab.answer(answer.failure)
-        self.open_errors.pop(answer.tool, None)
-        if answer.failure:
-            streak = self.streak_tab(answer.tool, answer.targets).kind_streak
-            self.open_errors[answer.tool] = failed = Failed(answer.tool, answer.failure, streak)
-            self.errors.append(failed)
+        call, ticket = answer.call, answer.ticket
+        self._touch_tool(call.tool, answer.shown)
+        for limit, use in call.uses.items():
+            self._touch((limit, use.key), use.label, answer.shown)
+        if not ticket:
+            self.batch[f"#{len(self.batch)}.{self.steps}"] = answer
+        elif attempt := self.attempts.get(ticket):
+            # Once its turn has ended, the guard's word for it stands.
+            if self.batch.pop(ticket, None) or not attempt.answered:
+                self.batch[ticket] = answer
+            if not answer.shown:
+                self.attempts[ticket] = Attempt(attempt.call, attempt.ran, attempt.charged, True, attempt.old)
         else:
-            self.hints_given.pop(answer.tool, None)
+            self.unfinished.pop(ticket, None)
 
-    def _adjust(self, fact: Adjusted) -> None:
-        if fact.series in self.rules.catalogue.series:
-            self._touch_target(fact.series, fact.target, fact.used).calls += fact.calls
+    def _matched(self, event: Matched) -> None:
+        for ticket in event.tickets:
+            if (attempt := self.attempts.pop(ticket, None)) and not attempt.answered:
+                self._still_running(ticket, attempt.call)
+            if ticket in self.batch and not self.batch[ticket].shown:  # a try before the one that the model saw
+                del self.batch[ticket]
 
-    def _happened(self, what: str) -> None:
-        if what == "model turn":
+    def _still_running(self, ticket: str, call: CallSummary) -> None:
+        self.unfinished[ticket] = call
+        if len(self.unfinished) > _KEPT_QUEUED:
+            del self.unfinished[next(iter(self.unfinished))]
+
+    def _adjusted(self, event: Adjusted) -> None:
+        uncharged = 0 if event.charged else event.used
+        self._touch((event.limit, event.key), event.label, False, event.calls, event.used, uncharged, event.granted)
+
+    def _examined(self, event: Examined) -> None:
+        self.totals.examined[event.limit] = self.totals.examined.get(event.limit, 0) + event.calls
+
+    def _touch_tool(self, tool: str, shown: bool, calls: int = 0) -> None:
+        self.tools[tool] = self.tools.pop(tool, 0) + calls
+        _mark(self.changed_tools, tool, shown)
+
+    def _touch(
+        self, key: Key, label: str, shown: bool, calls: int = 0, used: int = 0, uncharged: int = 0, granted: int = 0
+    ) -> None:
+        """The one place where a count changes, so that `spent` keeps up."""
+        totals = self.totals
+        if (count := totals.counts.pop(key, None)) is None:
+            count, totals.targets[key[0]] = Count(label), totals.targets.get(key[0], 0) + 1
+        if calls or used or granted:
+            count = Count(
+                count.label,
+                count.calls + calls,
+                count.used + used,
+                count.uncharged + uncharged,
+                count.granted + granted,
+            )
+        totals.counts[key] = count
+        totals.spent.pop(key, None)
+        limit = self.rules.limits.get(key[0])
+        if limit and limit.cap is not None and count.used >= limit.cap + count.granted:
+            totals.spent[key] = None
+        _mark(self.changed_counts, key, shown)
+        parent = self.parent
+        while parent:
+            _mark(parent.changed_counts, key, False)
+            parent = parent.parent
+
+    def _end_turn(self, event: TurnEnded) -> None:
+        if event.model:
             self.steps += 1
-        elif what == "user turn":
-            self.user_spoke = True
-            self.watch.reset()
-        elif what == "unknown past":
-            self.complete = False
+            if not self.step_paid:
+                self._spent(Spent(steps=1))
+            self.step_paid = False
+        answers = [answer for answer in self.batch.values() if event.latest or answer.shown]
+        self.batch = {} if event.latest else {ticket: one for ticket, one in self.batch.items() if not one.shown}
+        if event.latest:
+            for ticket in reversed(self.attempts):
+                if (attempt := self.attempts[ticket]).old:
+                    break
+                self.attempts[ticket] = Attempt(attempt.call, attempt.ran, attempt.charged, attempt.answered, True)
+        counted: set[Key] = set()
+        for answer in answers:
+            self._take_outcome(answer, counted)
+        if telling := [answer for answer in answers if answer.result]:
+            self.watch = self.watch.after(telling, self.steps, self.rules.loop_rule)
+            if self.uninterrupted is not None:
+                self.uninterrupted = self.uninterrupted.after(telling, self.steps, self.rules.loop_rule)
+        self.ended += answers
+
+    def _take_outcome(self, answer: Answered, counted: set[Key]) -> None:
+        """`counted` holds the streaks that this turn has already added to."""
+        call, failure = answer.call, answer.failure
+        self.open_errors.pop(call.tool, None)
+        if answer.refused:
+            return
+        for key in (("", call.tool), *[(limit, use.key) for limit, use in call.uses.items()]):
+            before = self.streaks.get(key, NO_STREAK)
+            if failure:
+                another = key not in counted
+                kind_turns = before.kind_turns + another if failure.kind == before.kind else 1
+                self.streaks[key] = Streak(before.failures + 1, before.turns + another, failure.kind, kind_turns)
+                counted.add(key)
+            elif before.turns:
+                self.streaks[key] = Streak(before.failures)
+                counted.discard(key)
+        if failure:
+            self.open_errors[call.tool] = failed = Failed(call.tool, failure, self.streak(call).kind_turns)
+            self.errors.append(failed)
+            del self.errors[:-KEPT_ERRORS]
         else:
-            self.brief_bars = self.brief_bars + 1 if what == "brief bar" else 0
-            for tool in self.changed_tools:
-                if tool in self.open_errors:
-                    self.hints_given[tool] = self.open_errors[tool].failure.hint
-            self.loop_advised = next(((loop.kind, loop.since_step) for loop in self.watch.loops), None)
-            self.changed_tools, self.changed_targets = {}, {}
-            self.todos_changed = self.user_spoke = False
+            self.hints_given.pop(call.tool, None)
+            if not self.watch.loop and not self.rules.is_todo_tool(call.tool):
+                self.sent_back = 0
+
+    def _todos_written(self, event: TodosWritten) -> None:
+        if sum(not task.is_open for task in event.todos) > sum(not task.is_open for task in self.todos):
+            self.sent_back = 0
+        self.todos_changed |= event.todos != self.todos
+        self.todos, self.todos_touched = event.todos, True
+
+    def _user_spoke(self, event: UserSpoke) -> None:
+        self.needs_full_bar = True
+        if event.kind == "reminder":
+            return
+        # No person interrupts twice running in the very same words, so both were a client's reminders.
+        if event.kind == "interruption" and event.text == self.interruption:
+            self.watch, self.uninterrupted = self.uninterrupted or self.watch, None
+            return
+        self.uninterrupted = self.watch if event.kind == "interruption" else None
+        self.watch, self.interruption = LoopWatch(), event.text
+        self.todos_touched, self.sent_back = False, 0
+
+    def _bar_sent(self, event: BarSent) -> None:
+        self.bar = event.text
+        self.brief_bars = 0 if event.full else self.brief_bars + 1
+        for tool in self.changed_tools:
+            if tool in self.open_errors:
+                self.hints_given[tool] = self.open_errors[tool].failure.hint
+        self.loop_advised = (loop.kind, loop.since_step) if (loop := self.watch.loop) else None
+        self.changed_tools, self.changed_counts = {}, {}
+        self.todos_changed = self.needs_full_bar = False
+
+    def _history_seen(self, event: HistorySeen) -> None:
+        self.end, self.turns = event.end, (self.turns[: event.keep] + event.turns)[-KEPT_TURNS:]
+        self.ids_repeat |= event.ids_repeat
+
+    def _branched(self, event: Branched) -> None:
+        left = Branch(self.end, self.turns, self.todos, self.watch)
+        resumed = next((branch for branch in self.branches if branch.end == event.end), None)
+        others = [branch for branch in self.branches if branch is not resumed and branch.end != left.end]
+        # One-off side requests are the likeliest never to come back.
+        if len(others) >= _KEPT_BRANCHES:
+            others.remove(next((branch for branch in others if len(branch.turns) < 2), others[0]))
+        self.branches = [*others, left]
+        self.needs_full_bar = True
+        if resumed:
+            self.end, self.turns, self.todos, self.watch = resumed
+            self.hints_given = {}
+
+    def _past_unknown(self, event: PastUnknown) -> None:
+        self.complete = False
+
+    def _spent(self, event: Spent) -> None:
+        self.totals.spending = self.totals.spending.after(event)
+        self.step_paid |= event.steps > 0
+        if self.last_turn is not None:
+            self.last_turn += event.steps
+
+    def _last_turn(self, event: LastTurn) -> None:
+        self.last_turn = 0 if event.given else None
+
+    def _sent_back(self, event: SentBack) -> None:
+        self.sent_back = event.times
+
+
+def _mark(changed: dict[Any, bool], key: Any, shown: bool) -> None:
+    """Threads finish in any order, so rows take theirs from the history, as in a process that saw no executions."""
+    if shown and not changed.get(key):
+        changed.pop(key, None)
+        changed[key] = True
+    elif key not in changed:
+        changed[key] = False
+
+
+_FOLD: dict[type, Callable[[Tally, Any], None]] = {
+    Ran: Tally._ran,
+    Refused: Tally._refused,
+    Answered: Tally._answered,
+    Matched: Tally._matched,
+    Adjusted: Tally._adjusted,
+    Examined: Tally._examined,
+    TodosWritten: Tally._todos_written,
+    TurnEnded: Tally._end_turn,
+    UserSpoke: Tally._user_spoke,
+    BarSent: Tally._bar_sent,
+    HistorySeen: Tally._history_seen,
+    Branched: Tally._branched,
+    PastUnknown: Tally._past_unknown,
+    Spent: Tally._spent,
+    LastTurn: Tally._last_turn,
+    SentBack: Tally._sent_back,
+}

@@ -32,17 +32,19 @@ def paths_of(per: Per | None) -> tuple[str, ...]:
     return (per,) if isinstance(per, str) else per if isinstance(per, tuple) else ()
 
 
+def is_per(per: Any) -> bool:
+    paths = paths_of(per)
+    return callable(per) or (bool(paths) and all(isinstance(path, str) and path for path in paths))
+
+
 def find_target(per: Per, normalize: Normalize, arguments: Any) -> Target:
-    if isinstance(per, str):
-        values = [_follow(per, arguments)]
-    elif isinstance(per, tuple):
-        values = [_follow(path, arguments) for path in per]
-    else:
-        try:
-            values = [per(arguments)]
-        except Exception:  # the model chose these arguments, so any shape may come
-            return NO_TARGET
-    texts = [_as_text(value) for value in values]
+    """Whatever the user's own functions raise is passed on."""
+    values = [per(arguments)] if callable(per) else [follow(path, arguments) for path in paths_of(per)]
+    return target_of(values, normalize)
+
+
+def target_of(values: list[Any], normalize: Normalize) -> Target:
+    texts = [as_text(value) for value in values]
     keys = [_normalized(text, normalize) for text in texts]
     if not any(keys):
         return NO_TARGET
@@ -55,7 +57,7 @@ def find_target(per: Per, normalize: Normalize, arguments: Any) -> Target:
     return Target(key, label.encode("utf-8", "replace").decode())
 
 
-def _follow(path: str, value: Any) -> Any:
+def follow(path: str, value: Any) -> Any:
     if isinstance(value, Mapping) and path in value:
         return value[path]
     for step in path.split("."):
@@ -68,7 +70,7 @@ def _follow(path: str, value: Any) -> Any:
     return value
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, float) and value.is_integer():
@@ -81,9 +83,4 @@ def _normalized(text: str, normalize: Normalize) -> str:
         if not text.isascii():
             text = "".join(c for c in unicodedata.normalize("NFKC", text) if unicodedata.category(c) != "Cf")
         return " ".join(text.split()).casefold()
-    if not callable(normalize) or not text:
-        return text
-    try:
-        return _as_text(normalize(text))
-    except Exception:  # as above: a target that the normaliser rejects is a missing one
-        return ""
+    return as_text(normalize(text)) if callable(normalize) and text else text

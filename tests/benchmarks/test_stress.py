@@ -11,7 +11,7 @@ from benchmarks.stress.contention import contend
 from benchmarks.stress.cost import bare_sqlite, compare
 from benchmarks.stress.crashes import crash, crash_without_persistence
 from benchmarks.stress.redis_server import DURABLE
-from statusbar.ledger import directory
+from statusbar.conversation import directory
 from statusbar.stores import sqlite
 from tests.support.docs import ROOT
 

@@ -23,6 +23,7 @@ from tests.support.chat import (
     call,
     dials,
     last_bar,
+    on_a_new_thread,
     phone,
     result,
     run_rounds,
@@ -201,11 +202,22 @@ def test_of_eight_concurrent_calls_the_first_six_run(inside, scope):
 def test_a_call_that_will_be_refused_holds_no_room_for_itself():
     bar = StatusBar([Quota("dial", 1, per="merchant"), Quota("*", 2)])
     dial, dialled = phone(bar)
-    for made in reversed(
-        ask(bar.wrap(Scripted(lambda _: asks(*(call("dial", merchant=m) for m in "AABC"))).client()), [user()])
-    ):
-        dial(**arguments_of(made))
+    calls = ask(bar.wrap(Scripted(lambda _: asks(*(call("dial", merchant=m) for m in "AABC"))).client()), [user()])
+
+    def last_first(position):
+        time.sleep((4 - position) * 0.01)
+        dial(**arguments_of(calls[position]))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(last_first, range(4)))
     assert sorted(dialled) == ["A", "B"]
+
+
+@pytest.mark.parametrize("run", [lambda work: work(), on_a_new_thread], ids=["own thread", "pool"])
+def test_a_call_that_is_skipped_holds_no_room(run):
+    bar = StatusBar([Quota("dial", 1)])
+    ask(bar.wrap(Scripted(lambda _: asks(*(call("dial", merchant=m) for m in "AB"))).client()), [user()])
+    assert run(lambda: phone(bar)[0]("B")) == "busy"
 
 
 def test_five_calls_to_one_target_in_one_turn(inside):

@@ -124,6 +124,9 @@ class Anthropic(Api):
         previous = thread.get("previous_message_id") if isinstance(thread, Mapping) else None
         return previous if isinstance(previous, str) else None
 
+    def compacts(self, request: Mapping[str, Any]) -> bool:
+        return bool(request.get("compaction"))
+
     def read(self, message: Json) -> Item:
         role, content = message.get("role"), message.get("content")
         if role == "assistant":

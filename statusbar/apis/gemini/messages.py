@@ -100,7 +100,7 @@ def _read_model(parts: list[Json]) -> Item:
             calls.append(Call("code_execution", "code_execution", {"code": code.get("code")}))
         elif outcome := _field(part, "codeExecutionResult", "code_execution_result"):
             failed = outcome.get("outcome") in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
-            results.append(Result("code_execution", outcome.get("output") or "", "code_execution", failed))
+            results.append(Result("code_execution", outcome.get("output") or "", "code_execution", failed or None))
     # A stream cuts text anywhere, and a chat keeps the pieces.
     text = "".join([text_of([part]) for part in parts if not part.get("thought")])
     return Item("model", text, tuple(calls), tuple(results))

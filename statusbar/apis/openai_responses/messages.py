@@ -59,7 +59,7 @@ def _read_call(item: Json, tool_type: str) -> Item:
     # A hosted tool's call holds its own outcome. Where that is hidden, the id keeps two calls from looking alike.
     failed = item.get("status") == "failed" or bool(item.get("error"))
     value = item.get("error") or item.get("output") or ("failed" if failed else call.id)
-    return Item("model", calls=(call,), results=(Result(call.id, value, failed=failed),))
+    return Item("model", calls=(call,), results=(Result(call.id, value, failed=failed or None),))
 
 
 def _read_output(item: Json, kind: str) -> Item:
@@ -138,6 +138,11 @@ class OpenAIResponses(Api):
     def parent(self, request: Mapping[str, Any]) -> str | None:
         previous = request.get("previous_response_id")
         return previous if previous and isinstance(previous, str) else _conversation_id(request)
+
+    def compacts(self, request: Mapping[str, Any]) -> bool:
+        return any(
+            type(item) is dict and item.get("type") == "compaction_trigger" for item in self.messages(request)[-1:]
+        )
 
     def read(self, message: Json) -> Item:
         kind = _kind(message)

@@ -38,11 +38,12 @@ def classify(
     repeats: int = 1,
     language: str = "en",
     offered: Collection[str] = (),
+    flags_all: bool = False,
 ) -> ToolError | None:
     """Return None if a tool's result is a success, else what went wrong and what may help.
 
-    `failed` is the client's flag: False only if it flags every failure and did not flag this, None if there is no flag
-    to go by. `repeats` counts the failures in a row, this one included. `offered` names the tools on offer.
+    `failed=True` is the client's own error flag; if it `flags_all` failures, an unflagged result is a success.
+    `repeats` counts the failures in a row, this one included. `offered` names the tools on offer.
     """
     if language not in hints.LANGUAGES:
         raise ValueError(f"language must be one of {', '.join(hints.LANGUAGES)}, not {language!r}")
@@ -51,7 +52,7 @@ def classify(
     rule, line = first_match(rules, result, tool) if rules else (None, "")
     if rule and rule.kind is None:
         return None
-    found = _examine(result, tool, failed)
+    found = _examine(result, tool, bool(failed), flags_all)
     if not found and not rule:
         return None
     cause, message, frames = found or Diagnosis("other", line)
@@ -69,12 +70,12 @@ def classify(
     return ToolError(kind=kind, message=_shorten(message), hint=hint, retryable=CAUSES[cause].retryable, frames=frames)
 
 
-def _examine(result: object, tool: str, failed: bool | None) -> Diagnosis | None:
+def _examine(result: object, tool: str, failed: bool, flags_all: bool) -> Diagnosis | None:
     raised = issubclass(type(result), BaseException)
-    if failed is False and not raised:
+    if flags_all and not failed and not raised:
         return None
     try:
-        return examine(result, tool, bool(failed))
+        return examine(result, tool, failed)
     except Exception:  # a result can be any object, and its properties and __str__ can raise
         return Diagnosis("other", type(result).__name__) if failed or raised else None
 

@@ -1,21 +1,21 @@
 """A user's own error rules."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Annotated
+from functools import partial
+from typing import Any
 
-from pydantic import ConfigDict, StrictBool, StringConstraints, field_validator
-from pydantic.dataclasses import dataclass
-
+from statusbar import checks
+from statusbar.checks import Checker, is_list, is_text
 from statusbar.tracker.errors.diagnosis import chain
 from statusbar.tracker.errors.hints import PLAIN_NAME
 from statusbar.tracker.errors.values import text_of
 
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
-
-@dataclass(frozen=True, config=ConfigDict(extra="forbid"))
+@checks.rule
+@dataclass(frozen=True)
 class ErrorRule:
     """Results of `tool` (a glob) that match `pattern` are errors of `kind`, or successes if that is None.
 
@@ -24,48 +24,50 @@ class ErrorRule:
     """
 
     pattern: str | re.Pattern[str] | type[BaseException]
-    kind: Text | None = "other"
-    hint: Text | Sequence[Text] | None = None
-    tool: Text = "*"
-    retryable: StrictBool | None = None
+    kind: str | None = "other"
+    hint: str | Sequence[str] | None = None
+    tool: str = "*"
+    retryable: bool | None = None
     suggest: str | None = None
 
-    @field_validator("pattern", mode="plain")
-    @classmethod
-    def _check_pattern(cls, pattern: object) -> object:
-        if isinstance(pattern, type) and issubclass(pattern, BaseException):
-            return pattern
-        source = pattern.pattern if isinstance(pattern, re.Pattern) else pattern
-        if not isinstance(source, str) or not source:
-            raise ValueError("a pattern is a non-empty regular expression or an exception class")
-        try:
-            re.compile(source, pattern.flags if isinstance(pattern, re.Pattern) else 0)
-        except re.error as error:
-            raise ValueError(f"{source!r} is not a regular expression: {error}") from error
-        return pattern
+    def __post_init__(self) -> None:
+        check = Checker(self)
+        for field in ("kind", "hint", "tool"):
+            check.set(field, _stripped(getattr(self, field)))
+        check.that("pattern", _is_pattern, "a non-empty regular expression or an exception class")
+        if isinstance(self.pattern, str):
+            try:
+                re.compile(self.pattern)
+            except re.error as error:
+                raise check.fail("pattern", f"{self.pattern!r} is not a regular expression: {error}") from error
+        check.that(
+            "kind",
+            _fits(partial(re.fullmatch, r"\w[\w .-]{0,39}")),
+            "a short word such as 'out_of_stock'",
+            optional=True,
+        )
+        check.that("hint", _is_hints, "a hint, or a list of at least one hint", optional=True)
+        check.that("tool", is_text, "a tool's name or a pattern")
+        check.that("retryable", lambda value: isinstance(value, bool), "a valid boolean", optional=True)
+        check.that("suggest", _fits(PLAIN_NAME.fullmatch), "a tool's name such as 'search_orders'", optional=True)
 
-    @field_validator("hint")
-    @classmethod
-    def _freeze_hints(cls, hint: str | Sequence[str] | None) -> str | tuple[str, ...] | None:
-        if hint is None or isinstance(hint, str):
-            return hint
-        if not hint:
-            raise ValueError("a list of hints needs at least one hint")
-        return tuple(hint)
 
-    @field_validator("kind")
-    @classmethod
-    def _check_kind(cls, kind: str | None) -> str | None:
-        if kind is not None and not re.fullmatch(r"\w[\w .-]{0,39}", kind):
-            raise ValueError("a kind is a short word such as 'out_of_stock'")
-        return kind
+def _stripped(value: Any) -> Any:
+    return value.strip() if isinstance(value, str) else tuple(map(_stripped, value)) if is_list(value) else value
 
-    @field_validator("suggest")
-    @classmethod
-    def _check_suggest(cls, name: str | None) -> str | None:
-        if name is not None and not PLAIN_NAME.fullmatch(name):
-            raise ValueError("a tool's name is up to 48 letters, digits, '_', '-' and '.', such as 'search_orders'")
-        return name
+
+def _fits(matches: Callable[[str], object]) -> Callable[[Any], object]:
+    return lambda value: isinstance(value, str) and matches(value)
+
+
+def _is_pattern(pattern: Any) -> bool:
+    if isinstance(pattern, type):
+        return issubclass(pattern, BaseException)
+    return is_text(pattern.pattern if isinstance(pattern, re.Pattern) else pattern)
+
+
+def _is_hints(hints: Any) -> bool:
+    return is_text(hints) or (isinstance(hints, tuple) and bool(hints) and all(map(is_text, hints)))
 
 
 def first_match(rules: Sequence[ErrorRule], result: object, tool: str) -> tuple[ErrorRule | None, str]:

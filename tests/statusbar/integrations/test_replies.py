@@ -28,6 +28,12 @@ class Listener:
     async def afinish(self, body):
         self.finish(body)
 
+    def end(self):
+        self.ended = True
+
+    async def aend(self):
+        self.end()
+
     def final_calls(self):
         return [
             call for message in self.api.reply({}, self.bodies[-1]).messages for call in self.api.read(message).calls

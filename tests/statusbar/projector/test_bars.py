@@ -61,6 +61,8 @@ def test_parts_keep_their_fields_and_an_image_is_followed_by_a_text_part():
 @pytest.mark.parametrize("name", [None, "named"])
 def test_a_moving_cache_marker_is_kept_and_changes_no_earlier_bar(name):
     bar, messages, earlier = StatusBar([DIAL], rows=[lambda: ("n", random.random())]), [user()], []
+    messages += dials("Acme")  # with no id, the model's own message is what proves whose the rows are
+    messages[1]["tool_calls"][0]["id"] = messages[2]["tool_call_id"] = "call_9fQ2mXv7LkR4tYb8"
     for _ in range(4):
         marked = [
             *messages[:-1],

@@ -10,7 +10,7 @@ import pytest
 
 from statusbar import StatusBar
 from statusbar.apis.anthropic.rewrite import AnthropicRewriter
-from statusbar.ledger.journal import hidden_journal
+from statusbar.journal.format import hidden_journal
 from statusbar.proxy import records
 from statusbar.proxy.callers import Caller
 from statusbar.proxy.hidden import HiddenTurns
@@ -216,7 +216,7 @@ async def test_unnamed_records_are_bounded_and_the_newest_are_kept(monkeypatch):
     monkeypatch.setattr(records, "SLOTS", 2)
     monkeypatch.setattr(records, "JOURNAL_CHARACTERS", 1000)
     store = MemoryStore()
-    workers = [records.RecordStore(StatusBar(store=store)._ledger.services) for _ in range(2)]
+    workers = [records.RecordStore(StatusBar(store=store)._runtime) for _ in range(2)]
     roots = [f"{number:08x}" for number in range(200)]
     for number, root in enumerate(roots):
         await workers[number % 3 % 2].put(None, records.Record(root, [root], [chat.answer("x" * 100)]))
@@ -273,7 +273,7 @@ async def test_a_signature_is_proof_for_a_record_that_lists_no_ids_as_in_format_
 
     rewriter, signature = AnthropicRewriter(), token_hex(20)
     (turn,) = model_turns(rewriter, "caller", [chat.user(), reply(signature)])
-    store = records.RecordStore(StatusBar()._ledger.services)
+    store = records.RecordStore(StatusBar()._runtime)
     await store.put(None, records.Record(turn.place, [turn.place], [chat.answer("Hidden."), reply(signature)]))
     asked = {"messages": [chat.user(), reply(signature if own else token_hex(20)), chat.user("Why?")]}
     restored = await HiddenTurns(store, rewriter, Caller("caller", None)).restore(asked)

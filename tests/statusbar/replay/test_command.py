@@ -8,8 +8,8 @@ import threading
 import pytest
 import tiktoken
 
-from statusbar import tokens
-from statusbar.replay import batch, prices
+from statusbar import prices, tokens
+from statusbar.replay import batch
 from tests.support.chat import answer, body, dials, step, user
 from tests.support.replay import THREE_DIALS, Replayer
 

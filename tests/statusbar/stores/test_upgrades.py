@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from statusbar import Quota, Refusal, StatusBar, StoreError, time_row
-from statusbar.ledger import journal
+from statusbar.journal import format as journal
 from statusbar.stores.protocol import Cursor, Entry
 from tests.statusbar.stores.saved.record import QUOTAS
 from tests.support.chat import Scripted, body, dials, extends, last_bar, phone, run_rounds, user
@@ -90,7 +90,7 @@ def test_a_saved_store_keeps_its_bars_counts_and_todos(saved):
     assert dialled == ["Acme", "Cogs"]
 
 
-@pytest.mark.parametrize(("entry", "cause"), [('[2,{"type":"new"}]', "format 2.*upgrade"), ('[1,{"ty', "damaged")])
+@pytest.mark.parametrize(("entry", "cause"), [('[3,{"type":"new"}]', "format 3.*upgrade"), ('[1,{"ty', "damaged")])
 def test_a_newer_or_damaged_journal_is_refused_and_left_untouched(store, entry, cause):
     store.append(Entry("c", entry), "v1")
     bar = StatusBar([Quota("dial", 3)], store)

@@ -330,13 +330,13 @@ def test_a_flag_makes_an_error():
 
 @pytest.mark.parametrize("log", ["Error: connection refused", '{"error": "disk full"}', traceback_of("KeyError: 1")])
 def test_a_client_that_flags_every_failure_is_believed(log):
-    assert classify(log, tool="Bash", failed=False) is None
-    assert classify(log, tool="Bash", failed=None) is not None
+    assert classify(log, tool="Bash", flags_all=True) is None
+    assert classify(log, tool="Bash", failed=False) is not None
 
 
 def test_an_exception_and_a_users_rule_outrank_a_missing_flag():
-    assert classify(TimeoutError(), failed=False).kind == "timeout"
-    assert classify("on hold", rules=[ErrorRule("hold", "queued")], failed=False).kind == "queued"
+    assert classify(TimeoutError(), flags_all=True).kind == "timeout"
+    assert classify("on hold", rules=[ErrorRule("hold", "queued")], flags_all=True).kind == "queued"
 
 
 @pytest.mark.parametrize("failed", [None, True])

@@ -3,31 +3,27 @@
 import random
 
 from statusbar import Quota, StatusBar
-from statusbar.ledger.services import Services
-from statusbar.settings import Settings
-from statusbar.stores import MemoryStore
-from statusbar.tracker.facts import Adjusted, Answered, Run, Unrecorded
-from statusbar.tracker.tally import Tally
-from statusbar.tracker.targets import Target
+from statusbar.tracker.amounts import ONE
+from statusbar.tracker.events import Adjusted, Answered, Ran
+from statusbar.tracker.tally import Tally, Totals
 from tests.support.chat import answer, body, dials, last_bar, user
 
 
 def test_spent_is_what_a_search_of_all_targets_would_find():
-    services = Services(Settings(quotas=[Quota("dial", 2, per="merchant", refund_failures=True)]), MemoryStore())
-    (series,) = services.catalogue.series
-    tally, rng = Tally(services.rules), random.Random(0)
-    for _ in range(500):
-        target = Target(name := str(rng.randrange(40)), name)
-        targets = {series: target}
-        facts = [
-            Run("ticket", "dial", "", targets, refund=rng.random() < 0.7),
-            Unrecorded("dial", targets, failed=rng.random() < 0.5),
-            Answered("dial", targets, "", "result"),
-            Adjusted(series, target, 0, 1),
+    rules = StatusBar([Quota("dial", 2, per="merchant", name="dials")])._runtime.rules
+    tally, rng = Tally(rules, totals := Totals()), random.Random(0)
+    for ticket in range(500):
+        call = rules.summarize("", "dial", {"merchant": (name := str(rng.randrange(80)))})
+        events = [
+            Ran(str(ticket), call),
+            Ran("", call),
+            Answered("", call, "result"),
+            Adjusted("dials", name, name, used=rng.choice([ONE, -ONE])),
+            Adjusted("dials", name, name, granted=ONE),
         ]
-        tally.apply(rng.choice(facts))
-        assert list(tally.spent) == [key for key, tab in tally.targets.items() if tab.used >= 2]
-    assert 0 < len(tally.spent) < len(tally.targets)
+        tally.apply(rng.choice(events))
+        assert list(totals.spent) == [key for key, one in totals.counts.items() if one.used >= 2 * ONE + one.granted]
+    assert 0 < len(totals.spent) < len(totals.counts)
 
 
 def test_a_full_bar_shows_a_target_that_was_spent_long_ago():

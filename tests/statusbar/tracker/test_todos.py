@@ -67,9 +67,15 @@ def test_of_two_writes_in_a_turn_the_later_call_wins_live_and_in_replay():
 
 
 def test_an_existing_tool_is_read_unless_it_failed():
-    history = [*step("TodoWrite", "ok", todos=PLAN), *step("TodoWrite", "Error: permission denied", todos=["other"])]
-    assert len(todos_after(history, todo_tools=["TodoWrite"])) == 2
+    history = [*step("set_plan", "ok", todos=PLAN), *step("set_plan", "Error: permission denied", todos=["other"])]
+    assert len(todos_after(history, todo_tools=["set_plan"])) == 2
     assert todos_after(history) == []
+
+
+def test_a_coding_agents_tool_is_read_unless_others_are_chosen():
+    history = step("TodoWrite", "ok", todos=PLAN)
+    assert len(todos_after(history)) == 2
+    assert todos_after(history, todo_tools=["set_plan"]) == []
 
 
 def test_open_items_stay_in_view_and_a_finished_list_is_shown_once():

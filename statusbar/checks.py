@@ -1,0 +1,93 @@
+"""Checking settings. A validation library would take longer to import than a hook has for its whole event."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
+from math import isfinite
+from typing import Any, TypeVar
+
+_Rule = TypeVar("_Rule")
+
+
+class SettingError(ValueError):
+    """One line: what was being made, the field, and what it should have been."""
+
+    def __init__(self, owner: str, field: str, problem: str) -> None:
+        super().__init__(owner, field, problem)
+        self.field, self.problem = field, problem
+
+    def __str__(self) -> str:
+        return "{}.{}: {}".format(*self.args)
+
+
+def rule(cls: type[_Rule]) -> type[_Rule]:
+    """For a dataclass whose fields often come from data, so that a misspelt one is a ValueError like any other."""
+    init = cls.__init__
+
+    @wraps(init)
+    def checked(self: Any, *args: Any, **fields: Any) -> None:
+        if unknown := fields.keys() - self.__dataclass_fields__.keys():
+            raise SettingError(
+                cls.__name__, min(unknown), f"no such field; it takes {', '.join(self.__dataclass_fields__)}"
+            )
+        init(self, *args, **fields)
+
+    cls.__init__ = checked  # type: ignore[method-assign]
+    return cls
+
+
+class Checker:
+    """Checks and tidies the fields of a frozen dataclass."""
+
+    def __init__(self, owner: Any, name: str = "") -> None:
+        self._owner, self._name = owner, name or type(owner).__name__
+
+    def set(self, field: str, value: Any) -> None:
+        object.__setattr__(self._owner, field, value)
+
+    def fail(self, field: str, problem: str) -> SettingError:
+        return SettingError(self._name, field, problem)
+
+    def that(self, field: str, holds: Callable[[Any], object], expected: str, *, optional: bool = False) -> None:
+        value = getattr(self._owner, field)
+        if not (optional and value is None) and not holds(value):
+            raise self.fail(field, f"expected {expected}, not {value!r:.60}")
+
+    def choice(self, field: str, *choices: str) -> None:
+        listed = f"{', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}"
+        self.that(field, lambda value: value in choices, listed)
+
+    def integer(self, field: str, least: int, *, optional: bool = False) -> None:
+        self.that(field, lambda value: type(value) is int, "a valid integer", optional=optional)
+        self.that(field, lambda value: value >= least, f"{least} or more", optional=optional)
+
+    def flags(self, *fields: str) -> None:
+        for field in fields:
+            self.that(field, lambda value: isinstance(value, bool), "a valid boolean")
+
+    def seconds(self, field: str) -> None:
+        if hasattr(value := getattr(self._owner, field), "total_seconds"):
+            self.set(field, value.total_seconds())
+        self.that(field, is_positive, "a positive number of seconds, or a timedelta", optional=True)
+
+    def items(self, field: str, holds: Callable[[Any], object], expected: str) -> None:
+        self.that(field, is_list, "a list")
+        self.set(field, tuple(getattr(self._owner, field)))
+        self.that(field, lambda items: all(map(holds, items)), f"a list of {expected}")
+
+    def rules(self, field: str, kind: type[_Rule]) -> None:
+        """Each may also be given as a mapping of its fields."""
+        self.items(field, lambda item: isinstance(item, kind | Mapping), f"{kind.__name__} objects")
+        given = getattr(self._owner, field)
+        self.set(field, tuple(kind(**item) if isinstance(item, Mapping) else item for item in given))
+
+
+def is_text(value: Any) -> bool:
+    return isinstance(value, str) and bool(value)
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+
+
+def is_positive(value: Any) -> bool:
+    return type(value) in (int, float) and value > 0 and (type(value) is int or isfinite(value))

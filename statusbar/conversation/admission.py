@@ -1,0 +1,305 @@
+"""Deciding whether one call may run, charging every limit that applies or none, and taking in how it came out."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.readings import counter_of, grants_of
+from statusbar.journal.journal import ATTEMPTS, TOO_BUSY, new_id
+from statusbar.stores import StoreError
+from statusbar.stores.protocol import Charge
+from statusbar.tracker import refusals
+from statusbar.tracker.amounts import amount_of, number_of
+from statusbar.tracker.events import Adjusted, Answered, CallSummary, Key, Ran, Refused, TurnEnded
+from statusbar.tracker.limits import Limit
+from statusbar.tracker.refusals import QuotaExceeded, Refusal, not_run, over_limit
+
+
+class PassedLimit(NamedTuple):
+    """A limit that a call goes past."""
+
+    name: str
+    target: str | None
+    reason: str
+
+
+class Decision(NamedTuple):
+    """Whether a call may run. If not, hand `refusal` to the model as its result."""
+
+    allowed: bool
+    refusal: Refusal | None = None
+    passed: tuple[PassedLimit, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+
+class Ticket(NamedTuple):
+    """An admitted call."""
+
+    agent: Agent
+    id: str
+    call: CallSummary
+    charged: bool
+
+
+class Obstacle(NamedTuple):
+    passed: PassedLimit
+    action: str  # "refuse", "raise" or "show"
+    outcome: str = ""  # what its refusal is to the watch for loops; a blocked loop must stay blocked
+
+
+class Admission:
+    """The decision on one call. `check` and `decide` need the journal's lock."""
+
+    def __init__(self, agent: Agent, call: CallSummary, *, may_be_queued: bool = False) -> None:
+        self._agent, self._call, self._may_be_queued = agent, call, may_be_queued
+        self.ticket = new_id()
+        self._limits = [
+            limit
+            for limit in agent.runtime.limits.for_tool(call.tool)
+            if limit.cap is not None and limit.id in call.uses
+        ]
+        self._granted: dict[str, int] | None = None  # on the limits that only the store counts; read once it matters
+        self._obstacles: list[Obstacle] = []
+        self.has_run = False  # it is too late to refuse it
+
+    def admit(self, error_before: StoreError | None = None, refusal: str = "") -> tuple[Decision, Ticket | None]:
+        """`error_before` is the store's latest error from before the call began to wait for a thread or a lock."""
+        agent, call, runtime = self._agent, self._call, self._agent.runtime
+        fault = None
+        with agent.journal.lock:
+            try:
+                # Calls queued behind one that has just timed out would otherwise each wait as long again.
+                if runtime.latest_store_error is not error_before and runtime.latest_store_error and self._uses_store():
+                    raise StoreError(str(runtime.latest_store_error))
+                self._obstacles = [_obstacle("conversation", refusal)] if refusal else self._decide()
+            except StoreError as error:
+                if runtime.latest_store_error is error_before:
+                    runtime.latest_store_error = error
+                fault, agent.journal.failing = error, True
+                self._obstacles = self._decide_without_store(error)
+            stopped = next((one for one in self._obstacles if self._stops(one)), None)
+            if stopped:
+                agent.add(Refused(self.ticket, call))
+                agent.add(Answered(self.ticket, call, stopped.outcome, refused=True))
+                if not fault:
+                    with suppress(StoreError):  # it goes with the next entry
+                        agent.journal.save()
+            news = agent.take_news()
+        agent.report_all(news)
+        if fault:
+            runtime.store_failed(fault, agent.journal.id, call.tool)
+        return self._announce(stopped, charged=fault is None)
+
+    def _announce(self, stopped: Obstacle | None, *, charged: bool) -> tuple[Decision, Ticket | None]:
+        agent, call = self._agent, self._call
+        passed = tuple([one.passed for one in self._obstacles])
+        labels = ", ".join({use.label: None for use in call.uses.values() if use.label})
+        if stopped:
+            refusal, (name, target, reason) = not_run(stopped.passed.reason), stopped.passed
+            said = str(refusal) if stopped.outcome else reason
+            agent.report("refused", tool=call.tool, reason=said, content=labels, limit=name, target=target)
+            if stopped.action == "raise":
+                raise QuotaExceeded(refusal)
+            return Decision(False, refusal, passed), None
+        agent.report("admitted", tool=call.tool, content=labels)
+        for (name, target, reason), action, _ in self._obstacles:
+            agent.report("would_refuse", tool=call.tool, reason=reason, content=labels, limit=name, target=target)
+            if action != "show":
+                message = f"A call to {call.tool!r} ran past the limit {name!r}. Ask chat.admit before running a call."
+                agent.warn((name, "unadmitted"), message)
+        return Decision(True, None, passed), Ticket(agent, self.ticket, call, charged)
+
+    def _stops(self, obstacle: Obstacle) -> bool:
+        return obstacle.action != "show" and not self.has_run
+
+    def _in_store(self, limit: Limit) -> bool:
+        return limit.live or self._agent.journal.name is not None
+
+    def _uses_store(self) -> bool:
+        return self._agent.journal.name is not None or any(limit.live for limit in self._limits)
+
+    def _decide(self) -> list[Obstacle]:
+        agent, journal, call = self._agent, self._agent.journal, self._call
+        if not journal.loaded or agent.runtime.settings.budget or agent.runtime.rules.loop_rule(call.tool).block:
+            journal.catch_up()
+        stored = [limit for limit in self._limits if self._in_store(limit)]
+        if journal.tenant is None and any(limit.scope == "tenant" for limit in stored):
+            agent.warn(
+                "tenant",
+                "A quota has scope='tenant', but this conversation has no tenant, so it shares one count with all "
+                "others that have none. Give it one: bar.conversation(id, tenant=...).",
+            )
+        for _ in range(ATTEMPTS):
+            agent.catch_up_limits()
+            if journal.owes:
+                journal.save()
+            if agent.tally.starts_turn(call):
+                agent.add(TurnEnded(model=True))
+            queued = agent.tally.queued_like(call) if self._may_be_queued else None
+            obstacles = self._own_obstacles([limit for limit in self._limits if limit not in stored], queued)
+            if any(map(self._stops, obstacles)):
+                return obstacles
+            outside = {limit.id: self._outside_store(limit, queued) for limit in stored}
+            charges = [self._charge(limit, outside[limit.id]) for limit in stored]
+            admission = journal.admit(charges, self.ticket, [(agent.path, Ran(self.ticket, call, True, bool(queued)))])
+            refused = admission.refused_by is not None
+            if admission.stale:
+                journal.catch_up()
+                continue
+            before = [
+                amount_of(usage.used) + outside[limit.id] - (0 if refused else call.uses[limit.id].amount)
+                for limit, usage in zip(stored, admission.usage, strict=True)
+            ]
+            # Another worker may have granted more, or run a queued call.
+            if (
+                any(map(self._over, stored, before))
+                and (self._read_grants(stored) | (refused and journal.catch_up()))
+                and refused
+            ):
+                continue
+            return obstacles + [one for one in map(self._over, stored, before) if one]
+        raise StoreError(TOO_BUSY)
+
+    def _decide_without_store(self, error: StoreError) -> list[Obstacle]:
+        agent, runtime = self._agent, self._agent.runtime
+        settings, named = runtime.settings, agent.journal.name is not None
+        unchecked = any(limit.refuses and self._in_store(limit) for limit in self._limits)
+        if named and settings.mode == "enforce":
+            unchecked |= settings.budget is not None or runtime.rules.loop_rule(self._call.tool).block
+        if unchecked and settings.on_store_error == "refuse" and not self.has_run:
+            return [_obstacle("store", f"{refusals.OUTAGE}: {error}")]
+        queued = agent.tally.queued_like(self._call) if self._may_be_queued else None
+        obstacles = self._own_obstacles([limit for limit in self._limits if not limit.live], queued)
+        if not any(map(self._stops, obstacles)):
+            agent.add(Ran(self.ticket, self._call, False, bool(queued)))
+            agent.journal.owes = named
+        return obstacles
+
+    def would_allow(self, extra: dict[Key, int], *, with_store: bool = False) -> bool:
+        """Whether the call would fit if `extra` were spent first. It changes nothing."""
+        agent, journal = self._agent, self._agent.journal
+        with journal.lock:
+            own = [limit for limit in self._limits if not limit.live]
+            obstacles = self._own_obstacles(own, None, extra)
+        live = [limit for limit in self._limits if limit.live] if with_store else []
+        with suppress(StoreError):  # admission itself will say so
+            usage = agent.runtime.store.usage([self._charge(limit, 0) for limit in live]) if live else ()
+            for limit, (used, _) in zip(live, usage, strict=True):
+                before = amount_of(used) + extra.get((limit.id, self._call.uses[limit.id].key), 0)
+                obstacles += [one] if (one := self._over(limit, before)) else []
+        return not any(map(self._stops, obstacles))
+
+    def _own_obstacles(
+        self, limits: list[Limit], queued: CallSummary | None, extra: dict[Key, int] | None = None
+    ) -> list[Obstacle]:
+        """All that can be told without the store: a loop, the budget, a bad amount, and these limits."""
+        agent, call, tally = self._agent, self._call, self._agent.tally
+        action = "refuse" if agent.runtime.settings.mode == "enforce" else "show"
+        obstacles = []
+        if (
+            (loop := tally.watch.loop)
+            and call.likeness in loop.calls
+            and agent.runtime.rules.loop_rule(call.tool).block
+        ):
+            obstacles.append(_obstacle("loop", refusals.LOOP, action))
+        # The turn that asked for this call counts, even if no reply or history has shown it yet.
+        if agent.runtime.settings.budget and any(one.spent for one in agent.allowances(not tally.step_paid)):
+            obstacles.append(_obstacle("budget", refusals.NO_BUDGET, action))
+        for limit in self._limits:
+            use = call.uses[limit.id]
+            if not use.valid:
+                reason = over_limit(limit, 0, 0, use)
+                obstacles.append(
+                    Obstacle(PassedLimit(limit.id, use.label or None, reason), "refuse" if limit.refuses else "show")
+                )
+            elif limit in limits:
+                used = tally.count((limit.id, use.key)).used - _queued_use(queued, limit, use.key)
+                obstacles += (
+                    [one] if (one := self._over(limit, used + (extra or {}).get((limit.id, use.key), 0))) else []
+                )
+        return obstacles
+
+    def _outside_store(self, limit: Limit, queued: CallSummary | None) -> int:
+        """The use of a conversation's own limit that its counter does not hold, such as calls that no guard saw."""
+        key = self._call.uses[limit.id].key
+        return 0 if limit.live else self._agent.tally.count((limit.id, key)).uncharged - _queued_use(queued, limit, key)
+
+    def _cap(self, limit: Limit) -> int:
+        if limit.live:
+            return (limit.cap or 0) + (self._granted or {}).get(limit.id, 0)
+        return (limit.cap or 0) + self._agent.tally.count((limit.id, self._call.uses[limit.id].key)).granted
+
+    def _charge(self, limit: Limit, outside: int) -> Charge:
+        journal, use = self._agent.journal, self._call.uses[limit.id]
+        room = number_of(self._cap(limit) - outside) if limit.refuses and not self.has_run else None
+        return Charge(counter_of(limit, use.key, journal.owner, journal.tenant), room, number_of(use.amount))
+
+    def _over(self, limit: Limit, used: int) -> Obstacle | None:
+        use, cap = self._call.uses[limit.id], self._cap(limit)
+        if used + use.amount <= cap or not use.valid:
+            return None
+        return Obstacle(
+            PassedLimit(limit.id, use.label or None, over_limit(limit, cap, used, use)), limit.action, "refused"
+        )
+
+    def _read_grants(self, limits: list[Limit]) -> bool:
+        """True if there are any, the first time. Grants only add room, so they need no atomic step of their own."""
+        live = [limit for limit in limits if limit.live]
+        if self._granted is not None or not live:
+            return False
+        self._granted = {}
+        with suppress(StoreError):  # the limit as it is set stands
+            usage = self._agent.runtime.store.usage(
+                [Charge(grants_of(self._charge(one, 0).counter), None) for one in live]
+            )
+            self._granted = {limit.id: amount_of(used) for limit, (used, _) in zip(live, usage, strict=True)}
+        return any(self._granted.values())
+
+
+def _obstacle(name: str, reason: str, action: str = "refuse") -> Obstacle:
+    return Obstacle(PassedLimit(name, None, reason), action)
+
+
+def _queued_use(queued: CallSummary | None, limit: Limit, key: str) -> int:
+    use = queued.uses.get(limit.id) if queued else None
+    return use.amount if use and use.key == key else 0
+
+
+def refundable(ticket: Ticket) -> list[Limit]:
+    return [
+        one
+        for one in ticket.agent.runtime.limits.for_tool(ticket.call.tool)
+        if one.refunds and one.id in ticket.call.uses
+    ]
+
+
+def finish(ticket: Ticket, arguments: Any, result: Any, failed: bool | None = None, *, may_wait: bool = False) -> None:
+    """Take in a call's result or exception. One that `may_wait` is written with the conversation's next entry."""
+    agent, journal, call = ticket.agent, ticket.agent.journal, ticket.call
+    with journal.lock:
+        answer = agent.answer(ticket.id, call, arguments, result, failed)
+        agent.add(answer)
+        wrote_todos = not answer.failure and agent.write_todos(call.tool, arguments, result)
+        try:
+            if answer.failure and refundable(ticket):
+                refund(ticket)
+            elif wrote_todos or not may_wait or agent.runtime.rules.loop_rule(call.tool).block:
+                journal.save()
+            return
+        except StoreError as error:  # the call stays spent, which is the safe side
+            fault = error
+    agent.runtime.store_failed(fault, journal.id, call.tool)
+
+
+def refund(ticket: Ticket) -> None:
+    agent, journal = ticket.agent, ticket.agent.journal
+    uses = [(limit, ticket.call.uses[limit.id]) for limit in refundable(ticket)]
+    charges = [
+        Charge(counter_of(limit, use.key, journal.owner, journal.tenant), None, number_of(use.amount))
+        for limit, use in uses
+        if ticket.charged and (limit.live or journal.name is not None)
+    ]
+    events = [Adjusted(limit.id, use.key, use.label, used=-use.amount, charged=ticket.charged) for limit, use in uses]
+    journal.refund(charges, ticket.id, [(agent.path, event) for event in events])

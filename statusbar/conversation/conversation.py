@@ -1,0 +1,226 @@
+"""The object that is told what happens in one conversation."""
+
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from functools import partial
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar, overload
+
+from statusbar.conversation import recording
+from statusbar.conversation.admission import Decision
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.context import BLOCKS, Block
+from statusbar.conversation.directory import Directory
+from statusbar.conversation.gate import Gate
+from statusbar.stores import StoreError
+from statusbar.tracker.refusals import Refusal
+
+if TYPE_CHECKING:
+    from statusbar.conversation.exchange import Requester
+    from statusbar.state import State
+
+_Client = TypeVar("_Client")
+_Result = TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[_Arguments, Awaitable[_Result]], /
+    ) -> Callable[_Arguments, Coroutine[Any, Any, _Result | Refusal]]: ...
+    @overload
+    def __call__(self, function: Callable[_Arguments, _Result], /) -> Callable[_Arguments, _Result | Refusal]: ...
+
+
+class Middleware:
+    """What a bar and a conversation both offer. A conversation is bound; a bar finds one for each request and call."""
+
+    _directory: Directory
+    _agent: Any = None
+
+    @property
+    def _requester(self) -> "Requester":
+        from statusbar.conversation.exchange import Requester
+
+        return Requester(self._directory, self._agent)
+
+    def project(self, request: Mapping[str, Any], api: str = "openai_chat") -> dict[str, Any]:
+        """The request body with its bars. The input is not changed, and no quota is spent."""
+        from statusbar.apis import api_for_request
+
+        return self._requester.begin(request, api_for_request(request, api), sees_replies=False).request
+
+    def wrap(self, client: _Client) -> _Client:
+        """A client of the same type whose requests carry the bar. It shares the original's connections."""
+        from statusbar.integrations.clients import wrap_client
+
+        wrapped: _Client = wrap_client(client, self._requester)
+        return wrapped
+
+    @overload
+    def guard(
+        self, fn: Callable[_Arguments, Awaitable[_Result]], name: str | None = None, *, dispatcher: bool | None = None
+    ) -> Callable[_Arguments, Coroutine[Any, Any, _Result | Refusal]]: ...
+    @overload
+    def guard(
+        self, fn: Callable[_Arguments, _Result], name: str | None = None, *, dispatcher: bool | None = None
+    ) -> Callable[_Arguments, _Result | Refusal]: ...
+    @overload
+    def guard(self, *, name: str | None = None, dispatcher: bool | None = None) -> _Decorator: ...
+    def guard(self, fn: Any = None, name: str | None = None, *, dispatcher: bool | None = None) -> Any:
+        """The function, made to return a `Refusal` instead of running when a limit is reached.
+
+        `dispatcher` says whether it is a function like `execute_tool(name, args)`, which runs any tool.
+        """
+        from statusbar.conversation.guard import guarded
+
+        decorate = partial(guarded, self._directory, self._agent, name=name, dispatcher=dispatcher)
+        return decorate if fn is None else decorate(fn)
+
+    def _state(self, request: Mapping[str, Any], api: str) -> "State":
+        from statusbar.apis import api_for_request
+
+        return self._requester.state(request, api_for_request(request, api))
+
+
+class Conversation(Middleware):
+    """One user's conversation, from `bar.conversation(id)`. Any thread, task or generator may use it."""
+
+    _agent: Agent
+
+    def __init__(self, directory: Directory, agent: Agent) -> None:
+        self._directory, self._agent = directory, agent
+        self._blocks: list[Block] = []
+
+    def __repr__(self) -> str:
+        return f"<Conversation {self._agent.journal.id!r}{self._agent.path.replace(chr(31), ' / ')}>"
+
+    def child(self, name: str | int) -> "Conversation":
+        """A subagent: this conversation's quotas and budget, with its own history, TODO list, errors and loops."""
+        return Conversation(self._directory, self._agent.child(checked_name(name, "a child's name")))
+
+    def admit(self, tool: str, arguments: Any = None, *, call_id: str | None = None) -> Decision:
+        """Decide whether a call may run, and charge it if so."""
+        return Gate(self._directory, self._agent, _checked_tool(tool)).admit(tool, arguments, str(call_id or ""))
+
+    def record(
+        self, tool: str, arguments: Any, result: Any, *, call_id: str | None = None, failed: bool | None = None
+    ) -> None:
+        """Take in a call's result or exception. A call that was not admitted is counted now.
+
+        Give `failed` only where it is known, as from an exit code. Otherwise the result decides.
+        """
+        recording.record(self._agent, _checked_tool(tool), arguments, result, str(call_id or ""), failed)
+
+    def next_bar(self, *, full: bool = False, excerpts: bool = True) -> str:
+        """End the model's turn, and give the bar for its next one, or "" if there is nothing to say.
+
+        With `excerpts=False` the bar holds no text from a tool's result.
+        """
+        return recording.next_bar(self._agent, full=full, excerpts=excerpts)
+
+    def user_spoke(self) -> None:
+        """Mark a user's turn where no history does. It ends a loop, and makes the next bar a full one."""
+        recording.user_spoke(self._agent)
+
+    def spend(
+        self,
+        model: str = "",
+        *,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cached_tokens: int = 0,
+        cache_write_tokens: int = 0,
+        usd: float | Decimal | str | None = None,
+    ) -> None:
+        """Report one response's usage to the budget. `input_tokens` includes those read from or written to the cache.
+
+        `usd` takes the place of the model's list price. Given alone, it is some other cost, and takes no step.
+        """
+        recording.spend(self._agent, model, (input_tokens, output_tokens, cached_tokens, cache_write_tokens), usd)
+
+    def grant(self, quota_name: str, target: Any = None, amount: int | float | Decimal | str = 1) -> None:
+        """Raise one limit for one target, wherever that limit is counted."""
+        from statusbar.conversation.grants import grant
+
+        grant(self._agent, quota_name, target, amount)
+
+    def unfinished(self, answer: str | None = None) -> str | None:
+        """The message that sends a model back to its open TODO items, or None.
+
+        Give the model's `answer` too, so that one which asks the user a question is left alone.
+        """
+        return recording.unfinished(self._agent, answer)
+
+    def state(self, request: Mapping[str, Any] | None = None, api: str = "openai_chat") -> "State":
+        """Where the conversation stands, with what a `request` would add. Looking changes nothing."""
+        if request is not None:
+            return self._state(request, api)
+        from statusbar.state import state_of
+
+        with self._agent.journal.lock:
+            self._agent.journal.catch_up()
+            scratch = self._agent.scratch()
+        return state_of(scratch, scratch.tally.bar or "")
+
+    def __enter__(self) -> Self:
+        """Inside the block, the bar's own clients and guards use this conversation."""
+        self._blocks.append(block := Block(self._agent, BLOCKS.get()))
+        BLOCKS.set(block)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._leave()
+        self._save()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._leave()
+        if self._agent.journal.name is not None and self._agent.journal.unsaved:
+            await self._agent.runtime.off_loop(self._save)
+
+    def _leave(self) -> None:
+        block = BLOCKS.get()
+        while block and block.void:
+            block = block.outer
+        if block in self._blocks and block:
+            BLOCKS.set(block.outer)
+        else:
+            block = self._blocks[0]
+            block.void = True
+            # With warnings made errors, this must still not raise.
+            with suppress(Warning):
+                self._agent.warn(
+                    "with",
+                    "A `with bar.conversation(...)` block was entered in one context and left in another, as in a "
+                    "generator, so calls inside it may have missed its limits. Bind instead: "
+                    "chat = bar.conversation(id), then chat.wrap(client) and chat.guard(tool).",
+                )
+        block.left = True
+        self._blocks.remove(block)
+
+    def _save(self) -> None:
+        journal = self._agent.journal
+        if journal.name is not None and journal.unsaved and not journal.failing:
+            try:
+                with journal.lock:
+                    journal.save()
+            except StoreError as error:
+                self._agent.runtime.store_failed(error, journal.id)
+
+
+def checked_name(name: object, what: str) -> str:
+    if isinstance(name, bool) or not (isinstance(name, str | int) or type(name).__name__ == "UUID"):
+        raise TypeError(f"{what} is a string, an integer or a UUID, not {type(name).__name__}")
+    if name == "":
+        raise ValueError(f"{what} cannot be empty")
+    return str(name)
+
+
+def _checked_tool(tool: object) -> str:
+    if not isinstance(tool, str):
+        raise TypeError(f"a tool's name is a string, not {type(tool).__name__}")
+    return tool

@@ -1,0 +1,139 @@
+"""A bounded cache of conversations. A named one can be read again from the store, and another from its history."""
+
+import os
+from collections import OrderedDict
+from threading import Lock, RLock
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet, WeakValueDictionary
+
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.context import innermost_block
+from statusbar.conversation.routing import Router
+from statusbar.journal.format import hidden_journal
+from statusbar.journal.journal import Journal, stored_name
+from statusbar.runtime import Runtime
+
+if TYPE_CHECKING:
+    from statusbar.history.finder import Proofs
+
+MOST_CONVERSATIONS = 1000
+MOST_CHARACTERS = 200_000_000
+
+
+class Directory:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.router = Router(runtime)
+        self._lock = Lock()
+        self._recent: OrderedDict[Agent, int] = OrderedDict()  # with their sizes
+        self._size = 0
+        self._named: WeakValueDictionary[str, Agent] = WeakValueDictionary()
+        self._private: WeakSet[Journal] = WeakSet()
+        self._proofs: Proofs | None = None
+        self.by_parent: WeakValueDictionary[str, Agent] = WeakValueDictionary()  # by the id of a provider's history
+        self.unfinished: WeakValueDictionary[str, Any] = WeakValueDictionary()  # exchanges, by their response's id
+        _DIRECTORIES.add(self)
+
+    @property
+    def proofs(self) -> "Proofs":
+        if self._proofs is None:
+            from statusbar.history.finder import Proofs
+
+            with self._lock:
+                self._proofs = self._proofs or Proofs()
+        return self._proofs
+
+    def in_context(self) -> Agent | None:
+        block = innermost_block(self.runtime)
+        return block.agent if block else None
+
+    def named(self, id: str, tenant: str | None = None) -> Agent:
+        name = stored_name(id, tenant)
+        with self._lock:
+            agent = self._named.get(name)
+            if agent is None:
+                agent = self._named[name] = Agent(Journal(self.runtime, id, tenant))
+        self.used(agent)
+        return agent
+
+    def private(self, tenant: str | None = None) -> Agent:
+        """It is not listed, so it goes when its user lets go of it."""
+        journal = Journal(self.runtime, None, tenant)
+        with self._lock:
+            self._private.add(journal)
+        return Agent(journal)
+
+    def used(self, agent: Agent) -> None:
+        """Note its present size, and make room."""
+        agent = agent.root
+        if agent.journal.name is None and not agent.follows_history:
+            return
+        size = _size(agent)
+        evicted = []
+        with self._lock:
+            self._size += size - self._recent.pop(agent, 0)
+            self._recent[agent] = size
+            while len(self._recent) > MOST_CONVERSATIONS or (self._size > MOST_CHARACTERS and len(self._recent) > 1):
+                old, old_size = self._recent.popitem(last=False)
+                self._size -= old_size
+                evicted.append(old)
+        for old in evicted:
+            if old.follows_history:
+                self._let_go(old)
+
+    def retire(self, agent: Agent, successor: Agent | None) -> None:
+        """Another has taken its place. It stays only if a provider's response id may still lead back to it."""
+        self._let_go(agent, successor)
+        if not agent.held:
+            with self._lock:
+                self._size -= self._recent.pop(agent, 0)
+
+    def _let_go(self, agent: Agent, successor: Agent | None = None) -> None:
+        self.router.close(agent, agent.histories)
+        self.proofs.drop(agent, successor)
+
+    def forget(self, id: str, tenant: str | None) -> None:
+        name = stored_name(id, tenant)
+        self.runtime.store.forget(name)
+        self.runtime.store.forget(hidden_journal(name))
+        if agent := self._named.get(name):
+            with agent.journal.lock:
+                agent.journal.clear()
+                for one in _family(agent):
+                    self.router.close(one, one.histories)
+                    one.histories, one.held = [], {}
+
+    def after_fork(self) -> None:
+        """The threads that held these locks do not exist in the child."""
+        self._lock, self.router.lock = Lock(), RLock()
+        if self._proofs:
+            self._proofs.lock = Lock()
+        agents = {*self._recent, *self._named.values(), self.router.default}
+        for agent in agents:
+            if agent.journal.name is not None:
+                if not agent.journal.lock.acquire(blocking=False):  # caught in mid-step, so it is read again
+                    agent.journal.clear()
+                agent.journal.unsaved = []  # they are the parent's to write
+        for journal in {*self._private, *[agent.journal for agent in agents]}:
+            journal.lock = RLock()
+
+
+def _family(agent: Agent) -> list[Agent]:
+    return [agent, *[one for child in list(agent.children.values()) for one in _family(child)]]
+
+
+def _size(agent: Agent) -> int:
+    family = _family(agent) if agent.children else (agent,)
+    return sum([history.transcript.size for one in family for history in one.histories])
+
+
+_DIRECTORIES: WeakSet[Directory] = WeakSet()
+
+
+def _after_fork() -> None:
+    for directory in _DIRECTORIES:
+        directory.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,55 @@
+"""Raising one limit for one target."""
+
+from typing import Any
+
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.readings import counter_of, grants_of
+from statusbar.journal.journal import new_id
+from statusbar.stores.protocol import Charge
+from statusbar.tracker.amounts import ONE, number_of, read_amount, text_of
+from statusbar.tracker.events import Adjusted
+from statusbar.tracker.limits import Limit, Limits
+from statusbar.tracker.targets import NO_TARGET, Target, name_of, paths_of, target_of
+
+
+def grant(agent: Agent, name: str, target: Any, amount: Any) -> None:
+    """Raises StoreError if it could not be stored."""
+    journal = agent.journal
+    limit = find_limit(agent.runtime.limits, name)
+    found = _target(limit, target)
+    more = read_amount(amount)
+    if not more or (limit.amount is None and more % ONE):
+        raise ValueError(f"a grant is a positive {'whole ' if limit.amount is None else ''}number, not {amount!r:.60}")
+    if limit.scope == "tenant" and journal.tenant is None:
+        raise ValueError(f"the quota {limit.id!r} counts per tenant; grant in bar.conversation(id, tenant=...)")
+    if limit.live:
+        counter = grants_of(counter_of(limit, found.key, journal.owner, journal.tenant))
+        agent.runtime.store.admit([Charge(counter, None, number_of(more))], new_id())
+    # A live limit reads its grants from the store. The event only brings the row into the next bar.
+    with journal.lock:
+        journal.transact(lambda: agent.add(Adjusted(limit.id, *found, granted=0 if limit.live else more)))
+    agent.report("granted", limit=limit.id, target=found.label, reason=text_of(more))
+
+
+def find_limit(limits: Limits, name: str) -> Limit:
+    """By its name, or by its tool if only one quota is on that."""
+    quotas = {id: limit for id, limit in limits.items() if limit.cap is not None}
+    fitting = [quotas[name]] if name in quotas else [limit for limit in quotas.values() if name in limit.tools]
+    if len(fitting) != 1:
+        known = ", ".join(map(repr, [limit.id for limit in fitting] or quotas)) or "none"
+        raise ValueError(
+            f"{'several quotas fit' if fitting else 'no quota is called'} {name!r}; the names are: {known}"
+        )
+    return fitting[0]
+
+
+def _target(limit: Limit, target: Any) -> Target:
+    if limit.per is None:
+        if target is not None:
+            raise ValueError(f"the quota {limit.id!r} has no targets, so leave target= out")
+        return NO_TARGET
+    parts = len(paths_of(limit.per))
+    if target is None or (parts > 1 and not (isinstance(target, list | tuple) and len(target) == parts)):
+        form = f"a tuple of {parts} values" if parts > 1 else "a value"
+        raise ValueError(f"the quota {limit.id!r} counts per {name_of(limit.per)}, so target= needs {form}")
+    return target_of(list(target) if parts > 1 else [target], limit.normalize)

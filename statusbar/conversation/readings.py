@@ -1,0 +1,69 @@
+"""The store's counters: what each limit is called there, and reading those that only the store can count."""
+
+from collections.abc import Sequence
+
+from statusbar.journal.format import dumps
+from statusbar.journal.journal import Journal
+from statusbar.projector.counts import Reading, Readings
+from statusbar.stores import StoreError
+from statusbar.stores.protocol import Charge, Counter
+from statusbar.tracker.amounts import amount_of, number_of
+from statusbar.tracker.events import Key
+from statusbar.tracker.limits import Limit
+from statusbar.tracker.tally import NO_COUNT
+
+GRANTS = "~granted "
+TENANT = " for tenant "
+
+
+def counter_of(limit: Limit, target: str, owner: str, tenant: str | None) -> Counter:
+    quota = f"{limit.id}{TENANT}{dumps(tenant)}" if limit.scope == "tenant" else limit.id
+    return Counter(quota, target, owner if limit.scope == "conversation" else "", limit.window)
+
+
+def grants_of(counter: Counter) -> Counter:
+    """What has been granted on a counter is a counter too, so a grant in a window lasts as long as a call does."""
+    return counter._replace(quota=GRANTS + counter.quota)
+
+
+def read_live(journal: Journal, keys: Sequence[Key]) -> Readings:
+    runtime, counts = journal.runtime, journal.totals.counts
+
+    if runtime.alone:
+        return {key: Reading(counts.get(key, NO_COUNT).used) for key in keys if runtime.limits[key[0]].live}
+
+    def is_charged(key: Key) -> bool:
+        count = counts.get(key, NO_COUNT)
+        return key[0] in runtime.guarded or not count.uncharged or count.used > count.uncharged
+
+    # History does not say when a call was made, so a window that no guard charges has no number to show.
+    live = {
+        key: limit for key in keys if (limit := runtime.limits[key[0]]).live and (not limit.window or is_charged(key))
+    }
+    if not live:
+        return {}
+    counters = [counter_of(limit, key[1], journal.owner, journal.tenant) for key, limit in live.items()]
+    caps = [limit.cap or 0 for limit in live.values()]
+    try:
+        charges = [
+            _smallest(counter, limit, cap) for counter, limit, cap in zip(counters, live.values(), caps, strict=True)
+        ]
+        both = runtime.store.usage([*charges, *[Charge(grants_of(counter), None) for counter in counters]])
+        usage, grants = both[: len(live)], [amount_of(granted.used) for granted in both[len(live) :]]
+        if any(grants):
+            raised = zip(counters, live.values(), caps, grants, strict=True)
+            usage = runtime.store.usage([_smallest(counter, limit, cap + more) for counter, limit, cap, more in raised])
+    except StoreError as error:
+        runtime.store_failed(error, journal.id)
+        return dict.fromkeys(live)
+    readings = {}
+    for key, (used, opens_in), granted in zip(live, usage, grants, strict=True):
+        # With no guard here nothing charges the store, but this conversation's own calls are certain.
+        certain = 0 if is_charged(key) else counts[key].used
+        readings[key] = Reading(max(amount_of(used), certain), granted, opens_in)
+    return readings
+
+
+def _smallest(counter: Counter, limit: Limit, cap: int) -> Charge:
+    """The least that a call could take, by which the store tells when a full window opens."""
+    return Charge(counter, number_of(cap), 1 if limit.amount is None else number_of(1))

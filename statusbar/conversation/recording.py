@@ -1,0 +1,168 @@
+"""What a conversation is told where there is no history to read: results, turns and usage."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from statusbar.apis.base import TokenUsage, parse_arguments
+from statusbar.conversation.admission import Admission, Ticket, finish, refund, refundable
+from statusbar.conversation.agent import Agent
+from statusbar.plain import plain_arguments
+from statusbar.stores import StoreError
+from statusbar.tracker.amounts import read_amount
+from statusbar.tracker.events import CallSummary, SentBack, Spent, TrackerEvent, TurnEnded, UserSpoke
+from statusbar.tracker.matching import EXACTLY, LOOSELY, looks_unique, match
+from statusbar.tracker.refusals import QuotaExceeded, read_refusal
+
+_Result = TypeVar("_Result")
+_MOST_SENT_BACK = 3
+
+
+def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, failed: bool | None) -> None:
+    journal = agent.journal
+    arguments = plain_arguments(parse_arguments(arguments))
+    call = agent.runtime.rules.summarize(call_id, tool, arguments)
+    is_refusal = isinstance(result, QuotaExceeded) or (isinstance(result, str) and read_refusal(result) is not None)
+
+    def answer() -> Ticket | bool:
+        """The execution that this result is from, or else whether the call is accounted for."""
+        ticket = _admitted(agent, call, is_refusal)
+        if isinstance(ticket, Ticket):
+            answered = agent.answer(ticket.id, ticket.call, arguments, result, failed)
+            agent.add(answered)
+            if answered.failure:
+                return ticket
+            agent.write_todos(tool, arguments, result)
+        return bool(ticket)
+
+    try:
+        with journal.lock:
+            try:
+                # In one step, so that two workers never take one execution for their own.
+                found = journal.transact(answer)
+            except StoreError:
+                answer()
+                raise
+            if isinstance(found, Ticket) and refundable(found):
+                refund(found)
+    except StoreError as error:
+        agent.runtime.store_failed(error, journal.id, tool)
+        return
+    if not found and not is_refusal:
+        admission = Admission(agent, call, may_be_queued=True)
+        admission.has_run = True
+        if ticket := admission.admit(agent.runtime.latest_store_error)[1]:
+            finish(ticket, arguments, result, failed)
+
+
+def _admitted(agent: Agent, call: CallSummary, is_refusal: bool) -> Ticket | bool:
+    """The admitted call that awaits this result, or True if the call was refused or is recorded already."""
+    tally = agent.tally
+    attempts = {ticket: one for ticket, one in tally.attempts.items() if one.call.tool == call.tool}
+    attempts = {
+        ticket: one for ticket, one in attempts.items() if not (call.id and one.call.id) or one.call.id == call.id
+    }
+    refused = {ticket: one.call for ticket, one in attempts.items() if not one.ran and (call.id or not one.old)}
+    if is_refusal and match({0: call}, refused, LOOSELY):
+        return True
+    running = {ticket: one.call for ticket, one in attempts.items() if not one.answered}
+    # This turn's calls in their order, then earlier turns'.
+    running = dict(sorted(running.items(), key=lambda item: attempts[item[0]].old))
+    running |= {ticket: one for ticket, one in tally.unfinished.items() if call.id in ("", one.id)}
+    for how in (EXACTLY, LOOSELY):
+        if found := match({0: call}, running, how):
+            ticket = found[0]
+            return Ticket(agent, ticket, running[ticket], ticket not in attempts or attempts[ticket].charged)
+        if match({0: call}, refused, EXACTLY):
+            return True
+    return looks_unique(call.id) and any(one.call.id == call.id for one in attempts.values())
+
+
+def next_bar(agent: Agent, *, full: bool, excerpts: bool) -> str:
+    runtime = agent.runtime
+    rows = runtime.own_rows()
+
+    def write() -> str:
+        agent.catch_up_limits()
+        is_first = agent.tally.bar is None and not agent.tally.tools
+        end_turn(agent)
+        agent.begin_turn()
+        return agent.write_bar(rows, full=full or is_first, excerpts=excerpts).text
+
+    with agent.journal.lock:
+        try:
+            text = agent.journal.transact(write)
+        except StoreError as error:
+            runtime.store_failed(error, agent.journal.id)
+            return "" if runtime.settings.mode == "observe" else runtime.projector.store_down().text
+        news, exceeded = agent.take_news(), agent.out_of_budget()
+    agent.report_all(news)
+    agent.stop_if(exceeded)
+    return text
+
+
+def end_turn(agent: Agent) -> None:
+    tally = agent.tally
+    called = any(not attempt.old for attempt in tally.attempts.values())
+    if called or tally.batch or tally.step_paid:
+        # Where requests pass as well, their histories count the steps.
+        agent.end_turn(TurnEnded(model=not tally.end and (called or tally.step_paid)))
+
+
+def user_spoke(agent: Agent) -> None:
+    def add() -> None:
+        end_turn(agent)
+        agent.add(UserSpoke())
+
+    _tell(agent, add)
+
+
+def spend(agent: Agent, model: str, tokens: tuple[int, int, int, int], usd: Any) -> None:
+    from statusbar.conversation import metering
+
+    if not isinstance(model, str) or not all(type(count) is int and count >= 0 for count in tokens):
+        raise ValueError("spend takes a model's name, and token counts that are whole numbers, zero or more")
+    usage = TokenUsage(input=tokens[0], output=tokens[1], cached=tokens[2], cache_write=tokens[3])
+    if usage.cached + usage.cache_write > usage.input:
+        raise ValueError("input_tokens must include the tokens that were read from or written to the cache")
+    if usd is not None and read_amount(usd) is None:
+        raise ValueError(f"usd must be a number, zero or more, not {usd!r:.60}")
+    is_turn = bool(model or any(tokens))
+    if usd is None:
+        spent = metering.cost_of(agent, model, usage) if is_turn else Spent()
+    else:
+        spent = Spent(tokens=usage.input + usage.output, usd=read_amount(usd) or 0)
+    event: TrackerEvent = spent._replace(steps=int(is_turn))
+    _tell(agent, lambda: agent.add(event))
+
+
+def unfinished(agent: Agent, answer: str | None) -> str | None:
+    def send_back() -> str | None:
+        end_turn(agent) if not agent.tally.end else None
+        tally = agent.tally
+        still_open = [task for task in tally.todos if task.is_open]
+        is_stuck = tally.sent_back >= _MOST_SENT_BACK or any(allowance.low for allowance in agent.allowances())
+        if not still_open or not tally.todos_touched or is_stuck:
+            return None
+        agent.add(SentBack(tally.sent_back + 1))
+        return agent.runtime.projector.reminder(still_open)
+
+    if agent.runtime.settings.mode == "observe" or (answer or "").rstrip(" \t\r\n*_)\"'").endswith(("?", "？")):
+        return None
+    try:
+        with agent.journal.lock:
+            return agent.journal.transact(send_back)
+    except StoreError as error:
+        agent.runtime.store_failed(error, agent.journal.id)
+        return None
+
+
+def _tell(agent: Agent, add: Callable[[], None]) -> None:
+    """If the store is down, the events wait for the next entry."""
+    with agent.journal.lock:
+        try:
+            agent.journal.transact(add)
+            return
+        except StoreError as error:
+            add()
+            fault = error
+    agent.runtime.store_failed(fault, agent.journal.id)

@@ -1,0 +1,83 @@
+"""Finding an earlier request's turns in a history that has been trimmed, summarised, cleared or renumbered."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from statusbar.tracker.events import TurnMark
+from statusbar.tracker.matching import looks_unique
+
+# How alike two turns are.
+_SAME_IDS, _SAME_CALLS, _SAME_CONTENT, _SAME = 1, 2, 3, 4
+_NEAREST = 8  # the latest turns, which nearly always settle it
+
+
+class Alignment(NamedTuple):
+    anchor: int  # the last turn of the new history that is an old one
+    shift: int  # what to add to its index to get the old one's
+    score: tuple[int, ...]
+    exact: bool
+
+
+def likeness(new: TurnMark, old: TurnMark) -> int:
+    same_ids, same_said = new.ids == old.ids, new.said == old.said
+    same_end = new.end == old.end or not old.end
+    if same_said and same_end:
+        return _SAME if same_ids else _SAME_CONTENT
+    if not new.said and same_end and old.end:  # the trim fell inside this turn
+        return _SAME_CONTENT
+    if same_ids and new.ids:
+        return _SAME_CALLS if same_said else _SAME_IDS
+    return 0
+
+
+def align(old: Sequence[TurnMark], new: Sequence[TurnMark], *, ids_repeat: bool, before: int) -> Alignment | None:
+    """The shift under which most turns agree. Only a turn ahead of `before` can be an old one."""
+    old_ids = {id for mark in old for id in mark.ids}
+    ids_kept = not ids_repeat and any(id in old_ids for mark in new for id in mark.ids)
+    last_batch = max((index for index, mark in enumerate(new) if mark.ids), default=len(new))
+
+    def level(index: int, other: TurnMark) -> int:
+        mark = new[index]
+        found = likeness(mark, other)
+        if found == _SAME_CONTENT and mark.ids and not old_ids.issuperset(mark.ids):
+            # A new id is a new call, unless the client makes all its ids afresh.
+            return 0 if ids_kept or index == last_batch else found
+        if found < _SAME_CONTENT and index == last_batch and (ids_repeat or found < _SAME_CALLS):
+            return 0 if ids_repeat or not all(looks_unique(id.partition(" ")[2]) for id in mark.ids) else found
+        return found
+
+    for first in dict.fromkeys((max(before - _NEAREST, 0), 0)):
+        best = None
+        for shift in range(1 - before, len(old) - first):
+            span = range(max(first, -shift), min(before, len(old) - shift))
+            levels = [level(index, old[index + shift]) for index in span]
+            if not any(levels) or (ids_repeat and max(levels) < _SAME_CONTENT and not _starts_alike(old, new, shift)):
+                continue
+            anchor = max(index for index, found in zip(span, levels, strict=True) if found)
+            spoken = [found for index, found in zip(span, levels, strict=True) if new[index].said]
+            alike = sum(found >= _SAME_CONTENT for found in spoken)
+            score = (alike, spoken.count(_SAME), anchor + shift == len(old) - 1, sum(levels), anchor)
+            if best is None or score > best.score:
+                best = Alignment(anchor, shift, score, levels[anchor - span.start] == _SAME)
+        if best:
+            return best
+    return None
+
+
+def _starts_alike(old: Sequence[TurnMark], new: Sequence[TurnMark], shift: int) -> bool:
+    first = max(-shift, 0)
+    return likeness(new[first], old[first + shift]) >= _SAME_CONTENT
+
+
+def counterparts(old: Sequence[TurnMark], new: Sequence[TurnMark], alignment: Alignment) -> dict[int, int]:
+    """For each new turn up to the anchor, the old one that it is, if any. Turns may also be gone from the middle."""
+    by_content = {mark[1:]: index for index, mark in enumerate(old)}
+    found = {}
+    for index in range(alignment.anchor + 1):
+        other = index + alignment.shift
+        level = likeness(new[index], old[other]) if other >= 0 else 0
+        if level < _SAME_CONTENT and new[index][1:] in by_content:
+            found[index] = by_content[new[index][1:]]
+        elif level:
+            found[index] = other
+    return found

@@ -1,0 +1,246 @@
+"""Turning one turn of a history into events. A call counts here only if no execution is that call."""
+
+import re
+from collections.abc import Collection, Iterator
+from itertools import product
+from typing import TYPE_CHECKING
+
+from statusbar.history.recognition import ReadTurn, turn_of_executions
+from statusbar.history.transcript import Transcript
+from statusbar.history.turns import Call, Result
+from statusbar.tracker import refusals
+from statusbar.tracker.amounts import ONE
+from statusbar.tracker.digests import digest_value
+from statusbar.tracker.events import (
+    Adjusted,
+    Answered,
+    CallSummary,
+    Matched,
+    Ran,
+    Refused,
+    TurnEnded,
+    UserSpoke,
+)
+from statusbar.tracker.limits import Limit
+from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, match
+from statusbar.tracker.noise import is_reminder, steady_digest
+from statusbar.tracker.refusals import Claim, read_refusal, subject_of
+from statusbar.tracker.tally import Attempt
+
+if TYPE_CHECKING:
+    from statusbar.conversation.agent import Agent
+
+_LONGEST_WAIT = 200  # messages between a call and its late result
+_QUEUED = re.compile(r"\b(?:en)?queued\b|\b(?:scheduled|submitted|accepted|pending|deferred|background)\b", re.I)
+
+
+def enter_turns(agent: "Agent", transcript: Transcript, turns: list[ReadTurn], *, live: bool) -> Iterator[ReadTurn]:
+    """Yields each turn once it is in the counts. `live` says that the new ones have only just happened."""
+    tally = agent.tally
+    new = [read for read in turns if not read.counted]
+    latest = turn_of_executions(new, {one.call.id for one in tally.attempts.values() if not one.old} if new[1:] else ())
+    # Earlier turns may not take the executions that the latest one shows.
+    reserved = find_attempts(latest, tally.attempts, latest=True).values() if latest and latest is not new[0] else ()
+    for read in turns:
+        if not read.counted:
+            if read is latest:
+                latest, reserved = None, ()
+            if not live:
+                tally.ended.clear()  # of a history that is met for the first time, only the last turn is news
+            for event in read.executions:
+                agent.add(event)
+            attempts = (
+                {t: one for t, one in tally.attempts.items() if t not in reserved} if reserved else tally.attempts
+            )
+            ends_all = latest is None or bool(read.executions)
+            tickets = find_attempts(read, attempts, latest=ends_all)
+            _enter_turn(agent, transcript, read, tickets, latest=ends_all, live=live and latest is None)
+        yield read
+
+
+def find_attempts(read: ReadTurn, attempts: dict[str, Attempt], *, latest: bool) -> dict[int, str]:
+    """The ticket of each call that the guard has seen. Only the latest batch's may be known by their tool alone."""
+    if not attempts:
+        return {}
+    answered: dict[int, CallSummary] = {}
+    turned_down: dict[int, CallSummary] = {}
+    for position, (call, result) in enumerate(zip(read.calls, read.results, strict=True)):
+        if position not in read.counted_calls:
+            (turned_down if result and (result.skipped or read_refusal(result.value)) else answered)[position] = call
+    found: dict[int, str] = {}
+    asked = {call.signature for call in read.calls}
+    # A call may have run, and then been refused on a retry. A loop may also have put a refusal in its own words.
+    pairings = ((answered, True), (turned_down, False), (answered, False), (turned_down, True))
+    for exactly, (calls, ran), old in product((True, False), pairings, (False, True)):
+        if len(found) in (len(attempts), len(answered) + len(turned_down)):
+            break
+        taken = set(found.values())
+        pool = {
+            ticket: one.call
+            for ticket, one in attempts.items()
+            # What is left over of one call's tries is not another call with other arguments.
+            if (one.ran, one.old) == (ran, old) and ticket not in taken and (exactly or one.call.signature not in asked)
+        }
+        loosest = LOOSELY if latest and not old and ran == (calls is answered) else BY_TARGET
+        left = {position: call for position, call in calls.items() if position not in found}
+        found |= match(left, pool, EXACTLY if exactly else loosest)
+    return found
+
+
+def _enter_turn(
+    agent: "Agent", transcript: Transcript, read: ReadTurn, tickets: dict[int, str], *, latest: bool, live: bool
+) -> None:
+    """`latest` takes in every execution so far. A `live` turn has only just happened."""
+    turn, tally = read.turn, agent.tally
+    results_as_text = turn.model and not turn.calls and any(not one.old for one in tally.attempts.values())
+    _enter_late_results(agent, transcript, read)
+    claims = []
+    succeeded: set[object] = set()
+    for position, (asked, call, result) in enumerate(zip(turn.calls, read.calls, read.results, strict=True)):
+        if position in read.counted_calls:
+            continue
+        ticket = tickets.get(position, "")
+        attempt = tally.attempts[ticket] if ticket else None
+        claim = read_refusal(result.value) if result else None
+        if attempt:
+            call = call._replace(uses=attempt.call.uses) if attempt.call.uses != call.uses else call
+        if attempt and not attempt.ran:
+            outcome = tally.batch[ticket].result if ticket in tally.batch else ""
+            agent.add(Answered(ticket, call, outcome, refused=True, shown=True))
+        elif result and (result.skipped or (claim and _can_be_refused(agent, call, claim))):
+            agent.add(Refused("", call))
+            # A blocked loop must stay blocked, so its refusals do not count as a change.
+            outcome = digest_value(result.value) if not claim else "refused" if claim.limit is not None else ""
+            agent.add(Answered(ticket, call, outcome, refused=True, shown=True))
+            claims += [(call, claim)] if claim and claim.limit is not None and not attempt else []
+        else:
+            _enter_call(agent, asked, call, result, ticket, live, succeeded)
+    if tickets:
+        agent.add(Matched((*tickets.values(), *_retries(agent, tickets.values()))))
+    for call, claim in claims:
+        _honour(agent, call, claim)
+    agent.end_turn(TurnEnded(turn.model, latest), live=live)
+    if turn.user:
+        text = transcript.items[turn.end].text
+        if results_as_text or is_reminder(text):
+            agent.add(UserSpoke("reminder"))
+        elif turn.calls or (not turn.model and transcript.items[turn.end - 1].results):
+            agent.add(UserSpoke("interruption", steady_digest(text)))
+        else:
+            agent.add(UserSpoke())
+
+
+def _enter_call(
+    agent: "Agent",
+    asked: Call,
+    call: CallSummary,
+    result: Result | None,
+    ticket: str,
+    live: bool,
+    succeeded: set[object],
+) -> None:
+    """`succeeded` holds the streaks that an earlier call of the batch has ended."""
+    answer = None
+    if result:
+        streak = agent.tally.streak_key(call)
+        answer = agent.answer(ticket, call, asked.arguments, result.value, result.failed, fresh=streak in succeeded)
+        if not answer.failure:
+            succeeded.add(streak)
+    failed = bool(answer and answer.failure)
+    if not ticket:
+        agent.add(Ran("", call, queued=live and not failed and _may_be_queued(agent, call, result)))
+        for id, use in call.uses.items():
+            limit = agent.runtime.limits.get(id)
+            if limit and failed and limit.refunds:
+                agent.add(Adjusted(id, use.key, use.label, used=-use.amount))
+            elif limit and limit.refuses and live and not limit.window:
+                _warn_if_over(agent, call, limit)
+    if answer:
+        agent.add(answer._replace(shown=True))
+    if not failed:
+        agent.write_todos(call.tool, asked.arguments, result.value if result else None)
+
+
+def _warn_if_over(agent: "Agent", call: CallSummary, limit: Limit) -> None:
+    count = agent.tally.count((limit.id, call.uses[limit.id].key))
+    if count.used > (limit.cap or 0) + count.granted:
+        agent.warn(
+            (limit.id, "unguarded"),
+            f"A call to {call.tool!r} went past the quota {limit.id!r}, and no guard of this conversation saw it. "
+            "The bar only informs: guard the tool with chat.guard(tool), or ask chat.admit before running it.",
+        )
+
+
+def _may_be_queued(agent: "Agent", call: CallSummary, result: Result | None) -> bool:
+    """Where replies are seen, a later execution that no reply asked for can only be an earlier call's."""
+    if any(one.call.signature == call.signature for one in agent.open_calls()):
+        return True
+    return bool(result and isinstance(result.value, str) and len(result.value) < 300 and _QUEUED.search(result.value))
+
+
+def _retries(agent: "Agent", tickets: Collection[str]) -> list[str]:
+    """The other tries of these calls, which no later call may take for its own."""
+    attempts, alone = agent.tally.attempts, not agent.tally.branches
+    if len(attempts) == len(tickets):
+        return []
+    # With another history under way, a call that has no id may be that one's.
+    tried = {(call.id, call.signature) for ticket in tickets if (call := attempts[ticket].call).id or alone}
+    return [t for t, one in attempts.items() if t not in tickets and (one.call.id, one.call.signature) in tried]
+
+
+def _enter_late_results(agent: "Agent", transcript: Transcript, read: ReadTurn) -> None:
+    """A call that ran in the background was counted in its own turn, but its outcome comes in a later one."""
+    turn = read.turn
+    for result in turn.results:
+        is_late = result.call_id and all(call.id != result.call_id for call in turn.calls)
+        if is_late and (asked := _waiting_call(transcript, result, turn.end)):
+            call = agent.runtime.rules.summarize(*asked)
+            agent.add(agent.answer("", call, asked.arguments, result.value, result.failed)._replace(shown=True))
+
+
+def _waiting_call(transcript: Transcript, result: Result, end: int) -> Call | None:
+    for item in transcript.items[max(end - _LONGEST_WAIT, 0) : end + 1][::-1]:
+        if any(other.call_id == result.call_id and other is not result for other in item.results):
+            break
+        for call in item.calls:
+            if call.id == result.call_id:
+                return call
+    return None
+
+
+def _can_be_refused(agent: "Agent", call: CallSummary, claim: Claim) -> bool:
+    """Whether to believe a refusal that no event records. A tool could write one to get calls for free."""
+    runtime, tally = agent.runtime, agent.tally
+    limits = [limit for limit in runtime.limits.for_tool(call.tool) if limit.cap is not None and limit.id in call.uses]
+    if claim.limit is not None or claim.subject == refusals.AMBIGUOUS:
+        return bool(limits)
+    if claim.subject.startswith(refusals.OUTAGE):  # the store that would have recorded it was down
+        return agent.journal.name is not None or any(limit.live for limit in limits)
+    if claim.subject == refusals.NO_BUDGET:
+        return runtime.settings.budget is not None
+    if claim.subject == refusals.LOOP:
+        loop = tally.watch.loop
+        return runtime.rules.loop_rule(call.tool).block and loop is not None and call.likeness in loop.calls
+    for limit in limits:
+        use = call.uses[limit.id]
+        too_much = limit.live or tally.count((limit.id, use.key)).used + use.amount > (limit.cap or 0)
+        if not use.valid or (too_much and (limit.amount is not None or use.amount > ONE)):
+            return True
+    return False
+
+
+def _honour(agent: "Agent", call: CallSummary, claim: Claim) -> None:
+    """A refusal says that a limit was reached, so believing a forged one can only take calls away."""
+    limits = [limit for limit in agent.runtime.limits.for_tool(call.tool) if limit.cap is not None]
+    named = [limit for limit in limits if subject_of(limit) == claim.subject]
+    exact = [limit for limit in named if limit.cap == (claim.limit or 0) * ONE]
+    if not exact and any(limit.live for limit in named):
+        return  # a shared limit that has been raised since, or by a grant
+    for limit in exact[:1] or limits:
+        use = call.uses.get(limit.id)
+        if limit.live or use is None or limit.amount is not None:
+            continue
+        left = (limit.cap or 0) - agent.tally.count((limit.id, use.key)).used
+        # Refunds may have made room since. A refusal that fits no quota cannot be checked, so it costs one call.
+        if left > 0 and not (exact and limit.refunds):
+            agent.add(Adjusted(limit.id, use.key, use.label, used=left if exact else ONE))

@@ -1,0 +1,199 @@
+"""Finding the conversation of a request that names none.
+
+Two users can send the very same words, so looking alike proves nothing. A request gets what a conversation knows beyond
+its history only on proof: a message object that it sent before, or an id that no other conversation was given. Without
+proof it starts a conversation of its own, whose counts are those that its history shows.
+"""
+
+import re
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from threading import Lock
+from typing import Any, NamedTuple
+
+from statusbar.apis.base import Api
+from statusbar.conversation.agent import Agent
+from statusbar.history.alignment import align, counterparts
+from statusbar.history.recognition import ReadTurn, turn_of_executions
+from statusbar.history.transcript import copy_message, read_message
+from statusbar.tracker.events import Ran, Refused, TrackerEvent
+from statusbar.tracker.matching import LOOSELY, looks_unique, match
+from statusbar.tracker.tally import KEPT_TURNS, Totals
+
+_KEPT_VOID = 20_000
+_KEPT_ENDS = 2000
+_FIRST_OF_A_COUNT = re.compile(r"(?:.*\D)?0")
+
+
+class Proof(NamedTuple):
+    agent: Agent
+    by_id: bool
+
+
+class End(NamedTuple):
+    """Where a conversation's history ends. A request with no proof learns only this of it, and is sent none of it."""
+
+    totals: Totals
+    first_bar: int | None
+
+
+class Proofs:
+    """The message objects and ids that belong to one conversation each."""
+
+    def __init__(self) -> None:
+        self.lock = Lock()
+        self._owners: dict[Hashable, Agent] = {}
+        self._held: dict[Agent, dict[Hashable, Any]] = {}  # an object is kept, so that its address is not used again
+        self._lists: dict[Agent, int] = {}
+        self._void: OrderedDict[Hashable, Any] = OrderedDict()  # given to more than one
+        self._ids_repeat = False
+        self._ends: OrderedDict[str, End] = OrderedDict()
+
+    def given(self, agent: Agent, ids: Iterable[str]) -> None:
+        """The model has given these ids in a reply to this conversation."""
+        with self.lock:
+            for id in filter(None, ids):
+                key = agent.caller, id
+                if (
+                    key in self._owners
+                    or key in self._void
+                    or (_FIRST_OF_A_COUNT.fullmatch(id) and not looks_unique(id))
+                ):
+                    self._ids_repeat |= key in self._owners or key in self._void
+                    self._make_void(key, None)
+                else:
+                    self._claim(agent, key, None)
+
+    def sent(self, agent: Agent, objects: Sequence[Any] | None, indexes: Iterable[int], ids: Iterable[str]) -> None:
+        """This conversation has sent the messages at these indexes, and calls with these ids."""
+        with self.lock:
+            for id in ids:
+                if looks_unique(id) or (agent.caller, id) in self._owners:
+                    self._claim(agent, (agent.caller, id), None)
+            if objects is None:
+                return
+            for index in indexes:
+                if not isinstance(objects[index], str):
+                    self._claim(agent, _address(objects[index]), objects[index])
+            if self._lists.get(agent) != _address(objects) or self._owners.get(_address(objects)) is not agent:
+                self._release(agent, self._lists.get(agent))
+                self._lists[agent] = key = _address(objects)
+                self._owners[key], self._held.setdefault(agent, {})[key] = agent, objects
+
+    def has_list(self, agent: Agent, objects: Sequence[Any] | None) -> bool:
+        return self._lists.get(agent) == _address(objects)
+
+    def _claim(self, agent: Agent, key: Hashable, kept: Any) -> None:
+        owner = self._owners.get(key)
+        if key in self._void or (owner and owner.journal.owner != agent.journal.owner):
+            self._make_void(key, kept)
+        else:
+            self._owners[key], self._held.setdefault(agent, {})[key] = agent, kept
+
+    def _make_void(self, key: Hashable, kept: Any) -> None:
+        self._owners.pop(key, None)
+        self._void[key] = kept
+        self._void.move_to_end(key)
+        if len(self._void) > _KEPT_VOID:
+            self._void.popitem(last=False)
+
+    def _release(self, agent: Agent, key: Hashable) -> None:
+        self._held.get(agent, {}).pop(key, None)
+        if self._owners.get(key) is agent:
+            del self._owners[key]
+
+    def drop(self, agent: Agent, successor: Agent | None = None) -> None:
+        with self.lock:
+            own_list = self._lists.pop(agent, None)
+            for key, kept in self._held.pop(agent, {}).items():
+                if self._owners.get(key) is agent:
+                    del self._owners[key]
+                    # A window that slides for ever would otherwise keep every message.
+                    if (
+                        successor
+                        and key != own_list
+                        and len(self._held.get(successor, ())) < 4 * KEPT_TURNS
+                        and kept is None
+                    ):
+                        self._claim(successor, key, kept)
+
+    def find(self, api: Api, messages: list[Any], objects: Sequence[Any] | None, caller: str) -> Iterator[Proof]:
+        """The conversations that the request may prove itself to be, the likeliest first."""
+        if objects is not None:
+            owners = (owner for one in reversed(objects) if (owner := self._owners.get(_address(one))))
+            # A message that an application uses for every user, such as "Go on.", is caught by the one before it.
+            first, second = next(owners, None), next(owners, None)
+            if first and second and first.journal.owner != second.journal.owner:
+                first = second
+            if owner := first or self._owners.get(_address(objects)):
+                yield Proof(owner, False)
+        for message in reversed(messages):
+            item = read_message(api, copy_message(message))[0]
+            for id in [call.id for call in item.calls] + [result.call_id for result in item.results]:
+                if (owner := self._owners.get((caller, id))) and (looks_unique(id) or not self._ids_repeat):
+                    yield Proof(owner, True)
+                    return
+
+    def ends_at(self, caller: str, place: str, before: str, end: End) -> None:
+        with self.lock:
+            if (earlier := self._ends.get(caller + before)) and earlier.totals is end.totals:
+                del self._ends[caller + before]
+            self._ends[caller + place] = end
+            if len(self._ends) > _KEPT_ENDS:
+                self._ends.popitem(last=False)
+
+    def lookalike(self, caller: str, turns: list[ReadTurn]) -> tuple[End, bool] | None:
+        """The latest end that this history reaches, and whether it goes on from there."""
+        for read in reversed(turns[-4:]):
+            if end := self._ends.get(caller + read.mark.place):
+                return end, read is not turns[-1]
+        return None
+
+
+def _address(value: object) -> int:
+    return id(value)
+
+
+def ids_of(events: Iterable[TrackerEvent]) -> set[str]:
+    return {event.call.id for event in events if isinstance(event, Ran | Refused)}
+
+
+def take_over(
+    parent: Agent, common: int, turns: list[ReadTurn], pending: list[TrackerEvent], *, by_id: bool
+) -> bool | None:
+    """Give the turns that a departing history keeps their bars and their executions.
+
+    Returns whether it keeps the parent's latest turn, or None if it has nothing of the parent's own.
+    """
+    old = parent.histories[0].transcript.turns
+    same = sum(turn.end < common for turn in old)
+    pairs = {index: index for index in range(min(same, len(turns))) if turns[index].mark == old[index].mark}
+    waiting = {event.ticket: event.call for event in pending if isinstance(event, Ran | Refused)}
+    ran_in = turn_of_executions(turns[len(pairs) :], ids_of(pending))
+    batch = turns.index(ran_in) if ran_in and ran_in.calls else None
+    calls = dict(enumerate(turns[batch].calls)) if batch is not None else {}
+    ids = {"", *[call.id for call in calls.values()]}
+    answers = bool(match(calls, {ticket: call for ticket, call in waiting.items() if call.id in ids}, LOOSELY))
+    marks, old_marks = [read.mark for read in turns], [turn.mark for turn in old]
+    repeat = len(parent.histories[0].transcript.call_ids) < sum(len(mark.ids) for mark in old_marks)
+    before = batch if answers and batch is not None and not all(looks_unique(id) for id in ids - {""}) else len(turns)
+    before = batch if answers and batch is not None and ids == {""} else before
+    aligned = align(old_marks, marks, ids_repeat=repeat, before=before) if len(pairs) < before else None
+    if aligned and aligned.anchor >= len(pairs):
+        pairs = counterparts(old_marks, marks, aligned) | pairs
+    own = [other for other in pairs.values() if old[other].end >= parent.opening]
+    has_new = max(pairs, default=-1) < len(turns) - 1
+    if not (own or by_id or answers or (pairs and has_new and common >= parent.opening)):
+        return None
+    for index, other in pairs.items():
+        turns[index].bar, turns[index].full = old[other].bar, old[other].full
+        turns[index].executions = old[other].executions
+        for position, (asked, known) in enumerate(zip(turns[index].turn.calls, old[other].calls, strict=False)):
+            if not asked.arguments:  # they have been cleared
+                turns[index].calls[position] = known._replace(id=asked.id)
+    keeps_latest = len(old) - 1 in pairs.values()
+    if answers and batch is not None:
+        turns[batch].executions += tuple(pending)
+    elif keeps_latest and turns:
+        turns[-1].executions += tuple(pending)
+    return keeps_latest

@@ -1,0 +1,219 @@
+"""Reading a history's turns, and telling which of them a conversation has already counted."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from statusbar.history.alignment import Alignment, align, counterparts
+from statusbar.history.transcript import Transcript, Unseen
+from statusbar.history.turns import Call, Result, Turn, pair_results, split_turns
+from statusbar.journal.index import SentBars, bars_key, call_key
+from statusbar.journal.journal import Journal
+from statusbar.tracker.digests import digest, digest_value
+from statusbar.tracker.events import Branched, CallSummary, HistorySeen, TrackerEvent, TurnMark
+from statusbar.tracker.matching import EXACTLY, looks_unique, match
+from statusbar.tracker.rules import Rules
+from statusbar.tracker.tally import KEPT_TURNS, Tally
+
+
+@dataclass(slots=True, eq=False)
+class ReadTurn:
+    turn: Turn
+    calls: list[CallSummary]
+    results: list[Result | None]  # one for each call
+    mark: TurnMark
+    # What is already known of it.
+    counted: bool = False
+    counted_calls: frozenset[int] = frozenset()
+    stored: SentBars | None = None  # its place has been seen
+    bar: str | None = None  # the one that it was sent with
+    full: bool = False
+    version: int = 0
+    executions: tuple[TrackerEvent, ...] = ()
+
+
+@dataclass(slots=True)
+class Recognition:
+    grows: bool = True  # the history is the latest request's, with or without more turns
+    events: list[TrackerEvent] = field(default_factory=list)
+    previous_version: int = 0  # of the bar ahead of the turns that were read
+
+
+def read_turns(transcript: Transcript, rules: Rules, start: int, *, unanswered: bool = False) -> list[ReadTurn]:
+    items, read = transcript.items, []
+    first = transcript.seen[0] if transcript.seen and not start else None
+    held = first.reply if isinstance(first, Unseen) else None
+    for turn in split_turns(items, start):
+        if turn.end < 0 and not unanswered:
+            break
+        calls = [rules.summarize(*call) for call in turn.calls]
+        if held:
+            turn = turn._replace(model=True, calls=[Call(call.id, call.tool, None) for call in held.calls] + turn.calls)
+            calls, held = held.calls + calls, None
+        if calls:
+            said = digest("".join([call.signature for call in calls]))
+        else:
+            texts = [item.text for item in items[start : turn.end if turn.end >= 0 else None] if item.role == "model"]
+            said = digest("".join(texts)) if turn.model else ""
+        ending = [digest_value(result.value) for result in turn.results]
+        end = digest("".join(ending) + items[turn.end].text) if turn.user or len(ending) != 1 else ending[0]
+        mark = TurnMark(transcript.places[turn.end], tuple([f"{call.tool} {call.id}" for call in calls]), said, end)
+        read.append(ReadTurn(turn, calls, pair_results(turn.calls, turn.results), mark))
+        start = turn.end + 1
+    return read
+
+
+def turn_of_executions(turns: Sequence[ReadTurn], ids: Collection[str]) -> ReadTurn | None:
+    """The turn in which the latest executions ran: the last batch, unless their call ids name an earlier one."""
+    batches = [read for read in turns if read.calls]
+    for read in reversed(batches):
+        if len(batches) == 1 or any(call.id and call.id in ids for call in read.calls):
+            return read
+    return batches[-1] if batches else turns[-1] if turns else None
+
+
+def first_unanswerable(turns: list[ReadTurn], tally: Tally) -> int:
+    """Where the turns are surely new: an execution that no history has shown proves it, whatever the ids say."""
+    last = max((index for index, read in enumerate(turns) if read.calls), default=None)
+    if last is not None:
+        calls = turns[last].calls
+        ids = {"", *[call.id for call in calls]}
+        waiting = {ticket: one.call for ticket, one in tally.attempts.items() if not one.old and one.call.id in ids}
+        if not all(looks_unique(call.id) for call in calls) and match(dict(enumerate(calls)), waiting, EXACTLY):
+            return last
+    return len(turns)
+
+
+def recognize(journal: Journal, agent: str, transcript: Transcript, turns: list[ReadTurn]) -> Recognition:
+    """Marks what is known of each turn. These follow the turns that the transcript has already entered."""
+    tally = journal.tally(agent)
+    entered = transcript.turns
+    with_ids = [call.id for read in turns for call in read.calls if call.id]
+    keys = [bars_key(agent, read.mark.place) for read in turns] + [call_key(agent, id) for id in with_ids]
+    values = journal.lookup(keys)
+    signatures = dict(zip(with_ids, values[len(turns) :], strict=True))
+    known = _by_place(turns, values)
+    found = Recognition(previous_version=entered[-1].version if entered else 0)
+    base = turns[known - 1].mark.place if known else entered[-1].mark.place if entered else _held_end(transcript, tally)
+    surely_new = first_unanswerable(turns, tally)
+    found.grows = base == tally.end
+    keep, marks, anchor = len(tally.turns), [read.mark for read in turns[known:]], None
+    if not found.grows:
+        keep, marks, anchor = _by_alignment(journal, agent, transcript, turns, known, base, surely_new, found)
+    ids_repeat = _by_id(turns, known, anchor, signatures, surely_new, transcript, tally, found.grows)
+    end = next((read.mark.place for read in reversed(turns) if read.turn.end >= 0), base)
+    if end != tally.end or found.events or marks:
+        found.events.append(HistorySeen(end, keep, tuple(marks[-KEPT_TURNS:]), ids_repeat))
+    return found
+
+
+def _held_end(transcript: Transcript, tally: Tally) -> str:
+    first = transcript.seen[0] if transcript.seen else None
+    return first.reply.extends if isinstance(first, Unseen) and first.reply else ""
+
+
+def _by_place(turns: list[ReadTurn], values: list[str | None]) -> int:
+    """How many of the first turns a request has shown before, in just this order."""
+    known, version = 0, None
+    for index in range(len(turns) - 1, -1, -1):
+        read, value = turns[index], values[index]
+        if value is not None and read.turn.end >= 0:
+            known = known or index + 1
+            read.stored = stored = SentBars.read(value)
+            read.version = len(stored.texts) - 1 if version is None else min(version, len(stored.texts) - 1)
+            read.bar, version = stored.texts[read.version], stored.after
+        else:
+            version = None
+        read.counted = known > 0
+    return known
+
+
+def _by_alignment(
+    journal: Journal,
+    agent: str,
+    transcript: Transcript,
+    turns: list[ReadTurn],
+    known: int,
+    base: str,
+    surely_new: int,
+    found: Recognition,
+) -> tuple[int, list[TurnMark], tuple[int, bool] | None]:
+    """Gives how many of its branch's marks stay, the marks that follow, and the last old turn with its certainty."""
+    tally = journal.tally(agent)
+    ahead = [turn.mark for turn in transcript.turns[-KEPT_TURNS:]]
+    visible = ahead + [read.mark for read in turns]
+    branches = {tally.end: tally.turns} | {branch.end: branch.turns for branch in reversed(tally.branches)}
+    best: tuple[str, Alignment] | None = None
+    for end, old in branches.items() if known < len(turns) else ():
+        aligned = align(old, visible, ids_repeat=tally.ids_repeat, before=len(ahead) + surely_new)
+        if aligned and aligned.anchor >= len(ahead) + known and (not best or _rank(aligned) > _rank(best[1])):
+            best = end, aligned
+    if best is None:
+        # It goes on from a place that is known: the end of an earlier history, or the middle of one.
+        if base in branches:
+            found.events.append(Branched(base))
+            return len(branches[base]), visible[len(ahead) + known :], None
+        found.events.append(Branched())
+        return 0, visible, None
+    end, aligned = best
+    old, anchor = branches[end], aligned.anchor - len(ahead)
+    pairs = counterparts(old, visible, aligned)
+    kept = {index - len(ahead): old[other].place for index, other in pairs.items() if index >= len(ahead) + known}
+    bars = journal.lookup([bars_key(agent, place) for place in kept.values()])
+    for index, value in zip(kept, bars, strict=True):
+        turns[index].bar = SentBars.read(value).texts[-1] if value else None
+    for index in range(known, anchor + 1):
+        turns[index].counted = True
+    found.events += [Branched(end)] if end != tally.end else []
+    found.events += [Branched()] if aligned.anchor + aligned.shift < len(old) - 1 else []
+    # Only the marks that have changed are written again.
+    first = aligned.anchor + 1
+    for index in range(aligned.anchor, max(-aligned.shift, 0) - 1, -1):
+        if pairs.get(index) == index + aligned.shift and visible[index][1:] != old[index + aligned.shift][1:]:
+            first = index if visible[index].said else first
+    for index in kept:
+        turns[index].counted_calls = frozenset(range(len(turns[index].calls)))
+    return first + aligned.shift, visible[first:], (anchor, aligned.exact)
+
+
+def _rank(aligned: Alignment) -> tuple[int, ...]:
+    return aligned.score[0] > 0, aligned.anchor, *aligned.score
+
+
+def _by_id(
+    turns: list[ReadTurn],
+    known: int,
+    anchor: tuple[int, bool] | None,
+    signatures: dict[str, str | None],
+    surely_new: int,
+    transcript: Transcript,
+    tally: Tally,
+    grows: bool,
+) -> bool:
+    """Marks the calls that are known by a unique id. True if ids turn out to repeat."""
+    earlier = {id for read in turns[:known] for id in read.mark.ids}
+    last_old, exact = anchor or (-1, False)
+    last_batch = max((index for index, read in enumerate(turns) if read.calls), default=0)
+    repeat = False
+    for index in range(known, len(turns)):
+        read = turns[index]
+        for call, id in zip(read.calls, read.mark.ids, strict=True):
+            repeat |= not call.id or id in earlier or id in transcript.call_ids
+            earlier.add(id)
+        if read.counted_calls or not read.calls:
+            continue
+        trusted = not (repeat or tally.ids_repeat)
+        stored = [signatures.get(call.id) for call in read.calls]
+        if index <= last_old:
+            # Ahead of an old turn, a call is new only if its id says so, as when a subagent's calls are merged in.
+            old = [not (exact and trusted) or signature is not None for signature in stored]
+        else:
+            # The arguments of an old call may have been cleared, but not those of the latest.
+            may_be_cleared = not grows and index < last_batch
+            old = [
+                trusted and index < surely_new and (signature == call.signature or (bool(signature) and may_be_cleared))
+                for call, signature in zip(read.calls, stored, strict=True)
+            ]
+            repeat |= any(signature and not is_old for signature, is_old in zip(stored, old, strict=True))
+        read.counted_calls = frozenset(position for position, is_old in enumerate(old) if is_old)
+        read.counted = all(old)
+    return repeat

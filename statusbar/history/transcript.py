@@ -1,0 +1,258 @@
+"""The messages of a history, remembered so that the next request is read only where it is new."""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import Any, NamedTuple
+
+from statusbar.apis.base import Api, Json
+from statusbar.history.turns import Item
+from statusbar.journal.index import HeldReply
+from statusbar.plain import Snapshots, is_flat, plain
+from statusbar.projector.tags import defuse
+from statusbar.tracker.digests import canonical, digest, digest_value
+from statusbar.tracker.events import CallSummary, TrackerEvent, TurnMark
+
+
+class Unseen(NamedTuple):
+    """Stands in a history for turns that only the provider holds."""
+
+    parent: str
+    reply: HeldReply | None = None  # the last of them, if a named conversation's journal knows it
+
+
+class EnteredTurn(NamedTuple):
+    """A turn that is in the counts."""
+
+    end: int  # the index of its last message
+    mark: TurnMark
+    bar: str | None  # None if it had no place for one
+    full: bool = False
+    version: int = 0  # which of the bars that its place has had
+    # With no journal in a store, these are what a history that departs from this one takes along.
+    executions: tuple[TrackerEvent, ...] = ()
+    calls: Sequence[CallSummary] = ()
+
+
+def read_message(api: Api, message: Any) -> tuple[Item, bool]:
+    """The message's item, which is the same with or without a bar, and whether our tag is in it."""
+    if isinstance(message, Unseen):
+        reply = message.reply
+        return Item("other", message.parent + (reply.place if reply else ""), carries=not reply or reply.carries), False
+    if type(message) is not dict:
+        return Item("other"), False
+    if api.edit_text(message, defuse) is message:
+        return api.read(message), False
+    bare, bar = api.detach(message)
+    if bar and message == api.user_message(bar):
+        return Item("bar", bar), True
+    return api.read(api.edit_text(bare, defuse)), True
+
+
+def copy_message(message: Any) -> Any:
+    return message if isinstance(message, Unseen) else plain(message)
+
+
+def next_place(place: str, item: Item) -> str:
+    """A place is a digest of all that leads up to it. Stored bars are found by these bytes."""
+    if item.role in ("other", "bar"):  # a new system prompt changes no bar
+        return place
+    results = [(result.call_id, digest_value(result.value)) for result in item.results]
+    return digest(f"{place}{item.role}{canonical([item.calls, results])}{item.text}")
+
+
+def first_place(messages: list[Any]) -> str:
+    first = messages[0] if messages else None
+    return (first.reply.place if first.reply else digest(first.parent)) if isinstance(first, Unseen) else ""
+
+
+class Transcript:
+    def __init__(self, api: Api, *, own_message: bool, defused: bool) -> None:
+        """`own_message` gives each bar a message of its own."""
+        self.api, self._own_message, self._defused = api, own_message, defused
+        self.seen: list[Any] = []  # plain copies, so that an edit in place is noticed
+        self.items: list[Item] = []
+        self.places: list[str] = []
+        self.turns: list[EnteredTurn] = []
+        self.call_ids: set[str] = set()  # of those turns
+        self.bars: dict[int, str] = {}
+        self.size = 0  # roughly, in characters
+        self._tagged: set[int] = set()
+        # A message that is not plain JSON is expected to be the very same object again, and to be unchanged.
+        self._expected: list[Any] = []
+        self._converted: dict[int, Any] = {}
+        self._snapshots = Snapshots()
+        # Each bar is sent again on every request, so a message with no parts is kept ready.
+        self._ready: dict[int, Json] = {}
+        self._unready: dict[int, str] = {}
+
+    def copy(self) -> "Transcript":
+        twin = copy(self)
+        containers = (list, dict, set, Snapshots)
+        vars(twin).update({name: value.copy() for name, value in vars(self).items() if type(value) in containers})
+        return twin
+
+    def common(self, messages: list[Any]) -> int:
+        """How many of the first messages are the remembered ones, apart from cache markers and bars."""
+        length, unchanged = len(self.seen), self._snapshots.unchanged()
+        if unchanged and messages[:length] == self._expected:
+            return length
+        common, changed = min(len(messages), length), {}
+        for index, (message, expected) in enumerate(zip(messages, self._expected, strict=False)):
+            if (unchanged or index not in self._converted) and (message is expected or message == expected):
+                continue
+            copied = copy_message(message)
+            item, tagged = read_message(self.api, copied)
+            if item != self.items[index]:
+                common = index
+                break
+            changed[index] = copied, tagged
+        for index, (copied, tagged) in changed.items():
+            self._remember(index, messages[index], copied, tagged)
+        if common == length and (changed or not unchanged):
+            self._watch_objects()
+        return common
+
+    def _remember(self, index: int, message: Any, copied: Any, tagged: bool) -> None:
+        self.seen[index] = self._expected[index] = copied
+        (self._tagged.add if tagged else self._tagged.discard)(index)
+        self._converted.pop(index, None)
+        if (type(message) is not dict and copied is not message) or copied != message:
+            self._expected[index], self._converted[index] = message, copy_message(copied)
+            self._snapshots.add(message)
+            self._snapshots.add(self._converted[index])  # it goes out with every request, and a caller may edit that
+        if index in self.bars:
+            self.set_bar(index, self.bars[index])
+
+    def _watch_objects(self) -> None:
+        self._snapshots = Snapshots()
+        for index, converted in self._converted.items():
+            self._snapshots.add(self._expected[index])
+            self._snapshots.add(converted)
+
+    def follow(self, messages: list[Any], common: int) -> None:
+        """Become these messages, of which the first `common` are known."""
+        if common < len(self.seen):
+            self._truncate(common)
+        place = self.places[-1] if self.places else first_place(messages)
+        for index in range(common, len(messages)):
+            copied = copy_message(messages[index])
+            item, tagged = read_message(self.api, copied)
+            self.seen.append(copied)
+            self._expected.append(copied)
+            self._remember(index, messages[index], copied, tagged)
+            self.items.append(item)
+            self.places.append(place := next_place(place, item))
+            self.size += _size(copied)
+        if self.turns and self.adds_results(self.turns[-1].end + 1):
+            self.keep_turns(len(self.turns) - 1)
+
+    def adds_results(self, index: int) -> bool:
+        """Whether the message there is one more result for the batch before it, which moves that batch's bar."""
+        following = self.items[index] if index < len(self.items) else None
+        return bool(
+            following and following.results and following.role != "model" and self.items[index - 1].role == "result"
+        )
+
+    def _truncate(self, length: int) -> None:
+        self.size = max(self.size - _size(self.seen[length:]), 0)
+        # New lists: a provider-held response may still refer to the old ones.
+        self.seen, self.items, self.places = self.seen[:length], self.items[:length], self.places[:length]
+        self._expected = self._expected[:length]
+        self._tagged = {index for index in self._tagged if index < length}
+        self._converted = {index: copied for index, copied in self._converted.items() if index < length}
+        self._watch_objects()
+        self.keep_turns(sum(turn.end < length for turn in self.turns))
+        for index in [index for index in self.bars if index >= length]:
+            self.set_bar(index, "")
+
+    def keep_turns(self, count: int) -> None:
+        for turn in self.turns[count:]:
+            self.set_bar(turn.end, "")
+        if count < len(self.turns):
+            del self.turns[count:]
+            self.call_ids = {id for turn in self.turns for id in turn.mark.ids}
+
+    def enter(self, turn: EnteredTurn) -> None:
+        if self.turns and self.turns[-1].end == turn.end:
+            self.turns.pop()
+        self.turns.append(turn)
+        self.call_ids.update(turn.mark.ids)
+        if self.bars.get(turn.end, "") != (turn.bar or ""):
+            self.set_bar(turn.end, turn.bar or "")
+
+    def set_bar(self, index: int, text: str) -> None:
+        self._ready.pop(index, None)
+        self._unready.pop(index, None)
+        if not text:
+            self.bars.pop(index, None)
+            return
+        self.bars[index] = text
+        if self._own_message:
+            return
+        if (
+            index not in self._tagged
+            and is_flat(self.seen[index])
+            and is_flat(sent := self.api.attach(self.seen[index], text))
+        ):
+            self._ready[index] = sent
+        else:
+            self._unready[index] = text
+
+    def can_carry(self, index: int) -> bool:
+        items = self.items
+        if not items[index].carries and not self._own_message:
+            return False
+        # The results of calls made by the model's own code go to that code, which may parse them.
+        while index > 0 and items[index].role != "model" and (items[index].role != "user" or items[index].results):
+            index -= 1
+        while index >= 0 and items[index].role in ("model", "other"):
+            if not items[index].carries:
+                return False
+            index -= 1
+        return True
+
+    def newest_bar(self) -> str:
+        return self.bars[max(self.bars)] if self.bars else ""
+
+    def with_bars(self, messages: list[Any], start: int) -> list[Any]:
+        """The messages from `start` on, as they are to be sent."""
+        out = list(messages)
+        for index, converted in self._converted.items():
+            out[index] = converted
+        for index in self._tagged:
+            out[index] = self._without_tags(index, out[index])
+        if self._own_message:
+            return self._with_own_messages(out, start)
+        for index, ready in self._ready.items():
+            out[index] = ready.copy()
+        attach = self.api.attach
+        for index, text in self._unready.items():
+            if index >= start:
+                out[index] = attach(out[index], text)
+        return out[start:] if start else out
+
+    def _with_own_messages(self, messages: list[Any], start: int) -> list[Any]:
+        spaced = []
+        for index in range(start, len(messages)):
+            spaced.append(messages[index])
+            if index in self.bars and not self._is_bar_of(index, index + 1):
+                spaced.append(self.api.user_message(self.bars[index]))
+        return spaced
+
+    def _is_bar_of(self, owner: int, index: int) -> bool:
+        return owner in self.bars and self.items[index : index + 1] == [Item("bar", self.bars[owner])]
+
+    def _without_tags(self, index: int, message: Json) -> Json:
+        if self._own_message and self._is_bar_of(index - 1, index):
+            return message
+        if not self._own_message and index in self.bars:
+            bare, trailing = self.api.detach(message)
+            if trailing == self.bars[index]:
+                message = bare
+        return self.api.edit_text(message, defuse) if self._defused else message
+
+
+def _size(value: Any) -> int:
+    if type(value) is dict:
+        return 400 + sum([len(item) if type(item) is str else _size(item) for item in value.values()])
+    return sum(map(_size, value)) if type(value) is list else len(value) if type(value) is str else 0

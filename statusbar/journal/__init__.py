@@ -1,0 +1,1 @@
+"""A conversation's events, and how they are stored."""

@@ -1,0 +1,162 @@
+"""The stored form of entries and checkpoints. A change here needs a new version and a way to read the old one.
+
+An entry is `[VERSION, id, events]`, and an event is its agent, its name and its fields in order.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from statusbar.stores import StoreError
+from statusbar.stores.protocol import Cursor
+from statusbar.tracker import events as event
+from statusbar.tracker.budget import Spending
+from statusbar.tracker.events import Answered, CallSummary, Failure, TrackerEvent, TurnMark, Use
+from statusbar.tracker.loops import Batch, Looping, LoopWatch, Recurring
+from statusbar.tracker.tally import Attempt, Branch, Count, Failed, Streak, Tally, Totals
+from statusbar.tracker.todos import Task
+
+VERSION = 2
+CHECKPOINT = "checkpoint"
+
+# A checkpoint keeps less of these than a process does, so that its size does not follow the conversation's length.
+_STORED_ERRORS = 100
+_STORED_OLD_ATTEMPTS = 100
+
+# `json` escapes the lone surrogates that models now and then send. A failure's detail is left out.
+dumps = json.JSONEncoder(separators=(",", ":"), default=lambda detail: None, check_circular=False).encode
+
+AgentEvent = tuple[str, TrackerEvent]
+
+
+def hidden_journal(name: str) -> str:
+    """Where the proxy keeps the turns that it hid from this conversation's agent."""
+    return f"~hidden {name}"
+
+
+def loads(text: str) -> list[Any]:
+    try:
+        version, *rest = json.loads(text)
+    except (ValueError, TypeError) as error:
+        raise damaged() from error
+    if version not in (1, VERSION):
+        raise StoreError(f"a conversation is stored in format {version!r}, but this release reads {VERSION}; upgrade")
+    return [version, *rest]
+
+
+def damaged() -> StoreError:
+    return StoreError("a stored conversation is damaged")
+
+
+def write_entry(id: str, events: Sequence[AgentEvent]) -> str:
+    return dumps([VERSION, id, [(agent, _NAMES[type(one)], *one) for agent, one in events]])
+
+
+def read_events(stored: list[Any]) -> list[AgentEvent]:
+    return [(agent, _READERS[name](*fields)) for agent, name, *fields in stored]
+
+
+def read_call(fields: list[Any]) -> CallSummary:
+    id, tool, signature, likeness, uses, exempt = fields
+    return CallSummary(id, tool, signature, likeness, {key: Use(*use) for key, use in uses.items()}, tuple(exempt))
+
+
+def _answered(ticket: str, call: list[Any], result: str, failure: list[Any] | None, *rest: Any) -> Answered:
+    return Answered(ticket, read_call(call), result, Failure(*failure) if failure else None, *rest)
+
+
+def _marks(stored: list[Any]) -> tuple[TurnMark, ...]:
+    return tuple([TurnMark(place, tuple(ids), said, end) for place, ids, said, end in stored])
+
+
+def _tasks(stored: list[Any]) -> tuple[Task, ...]:
+    return tuple([Task(*task) for task in stored])
+
+
+def _tuples(value: Any) -> Any:
+    return tuple([_tuples(item) for item in value]) if type(value) is list else value
+
+
+def _watch(stored: list[Any]) -> LoopWatch:
+    loop, recent, echoes, same_call, errors = _tuples(stored)
+    recent, errors = tuple([Batch(*batch) for batch in recent]), tuple([Recurring(*error) for error in errors])
+    return LoopWatch(loop and Looping(*loop), recent, echoes, same_call, errors)
+
+
+def _failed(stored: list[Any]) -> Failed:
+    return Failed(stored[0], Failure(*stored[1]), stored[2])
+
+
+_EVENTS: dict[str, tuple[type, Callable[..., TrackerEvent] | None]] = {
+    "ran": (event.Ran, lambda ticket, call, *rest: event.Ran(ticket, read_call(call), *rest)),
+    "refused": (event.Refused, lambda ticket, call: event.Refused(ticket, read_call(call))),
+    "answered": (Answered, _answered),
+    "matched": (event.Matched, lambda tickets: event.Matched(tuple(tickets))),
+    "adjusted": (event.Adjusted, None),
+    "examined": (event.Examined, None),
+    "todos": (event.TodosWritten, lambda todos: event.TodosWritten(_tasks(todos))),
+    "turn": (event.TurnEnded, None),
+    "user": (event.UserSpoke, None),
+    "bar": (event.BarSent, None),
+    "history": (event.HistorySeen, lambda end, keep, turns, *rest: event.HistorySeen(end, keep, _marks(turns), *rest)),
+    "branched": (event.Branched, None),
+    "unknown": (event.PastUnknown, None),
+    "spent": (event.Spent, None),
+    "last": (event.LastTurn, None),
+    "back": (event.SentBack, None),
+}
+_NAMES = {kind: name for name, (kind, _) in _EVENTS.items()}
+_READERS: dict[str, Callable[..., TrackerEvent]] = {name: read or kind for name, (kind, read) in _EVENTS.items()}
+
+# How each field of a tally is read back. The others are plain JSON.
+_TALLY: dict[str, Callable[[Any], Any]] = {
+    "streaks": lambda pairs: {tuple(key): Streak(*streak) for key, streak in pairs},
+    "changed_counts": lambda pairs: {tuple(key): shown for key, shown in pairs},
+    "todos": _tasks,
+    "errors": lambda errors: list(map(_failed, errors)),
+    "open_errors": lambda errors: {tool: _failed(failed) for tool, failed in errors.items()},
+    "watch": _watch,
+    "uninterrupted": lambda watch: watch and _watch(watch),
+    "attempts": lambda attempts: {ticket: Attempt(read_call(call), *rest) for ticket, (call, *rest) in attempts},
+    "batch": lambda batch: {ticket: _answered(*answer) for ticket, answer in batch.items()},
+    "queued": lambda calls: list(map(read_call, calls)),
+    "unfinished": lambda calls: {ticket: read_call(call) for ticket, call in calls.items()},
+    "turns": _marks,
+    "branches": lambda branches: [Branch(end, _marks(t), _tasks(todos), _watch(w)) for end, t, todos, w in branches],
+    "loop_advised": _tuples,
+}
+_NOT_STATE = ("rules", "totals", "parent", "ended")
+
+
+def write_checkpoint(cursor: Cursor, totals: Totals, tallies: dict[str, Tally]) -> str:
+    shared = [
+        list(totals.counts.items()),
+        list(totals.spent),
+        totals.targets,
+        totals.calls,
+        totals.examined,
+        totals.spending,
+    ]
+    return dumps([VERSION, cursor, shared, {agent: _fields(tally) for agent, tally in tallies.items()}])
+
+
+def _fields(tally: Tally) -> dict[str, Any]:
+    attempts = list(tally.attempts.items())
+    old = sum(attempt.old for _, attempt in attempts) if tally.end else len(attempts)
+    return {name: value for name, value in vars(tally).items() if name not in _NOT_STATE} | {
+        "streaks": list(tally.streaks.items()),
+        "changed_counts": list(tally.changed_counts.items()),
+        "errors": tally.errors[-_STORED_ERRORS:],
+        "attempts": attempts[max(old - _STORED_OLD_ATTEMPTS, 0) :],
+    }
+
+
+def read_checkpoint(text: str, totals: Totals, tally_of: Callable[[str], Tally]) -> Cursor:
+    _, cursor, (counts, spent, totals.targets, totals.calls, totals.examined, spending), tallies = loads(text)
+    totals.counts = {tuple(key): Count(*count) for key, count in counts}
+    totals.spent, totals.spending = dict.fromkeys(map(tuple, spent)), Spending(*spending)
+    for agent, fields in tallies.items():
+        vars(tally_of(agent)).update(
+            {key: _TALLY[key](value) if key in _TALLY else value for key, value in fields.items()}
+        )
+    return Cursor(*cursor)

@@ -1,0 +1,40 @@
+"""The rows that say what is left of a budget: coarsely while there is plenty, so that they seldom draw the eye."""
+
+from collections.abc import Sequence
+
+from statusbar.projector.layout import Need, Row
+from statusbar.projector.text import duration
+from statusbar.projector.wording import Wording
+from statusbar.tracker.amounts import ONE, text_of
+from statusbar.tracker.budget import Allowance
+
+
+def budget_rows(allowances: Sequence[Allowance], estimated: bool, wording: Wording, *, with_plenty: bool) -> list[Row]:
+    rows = []
+    for allowance in allowances:
+        kind, left, total = allowance.kind, max(allowance.left, 0), allowance.total
+        if left > total / 2 and not (with_plenty or allowance.low):
+            continue
+        if kind == "steps":
+            rows.append(Row(wording.steps.format(left=left, total=total), Need.ALWAYS))
+            continue
+        shown = _figure(kind, left) if allowance.low else wording.budget_plenty.format(percent=_tenths(left / total))
+        text: str = getattr(wording, f"budget_{kind}").format(left=shown, total=_figure(kind, total))
+        rows.append(Row(text + wording.budget_estimated if estimated and kind != "seconds" else text, Need.ALWAYS))
+    if any(allowance.spent for allowance in allowances):
+        rows.append(Row(wording.budget_spent, Need.ALWAYS))
+    elif any(allowance.low for allowance in allowances):
+        rows.append(Row(wording.budget_low, Need.ALWAYS))
+    return rows
+
+
+def _tenths(share: float) -> int:
+    """The last whole tenth that it is over."""
+    return min(int(share * 10 - 1e-9), 9) * 10
+
+
+def _figure(kind: str, amount: float) -> str:
+    if kind == "usd":
+        unit = ONE // 100 if amount >= ONE else ONE // 10_000
+        return text_of(int(amount) // unit * unit)
+    return str(int(amount)) if kind == "tokens" else duration(amount) if amount >= 1 else "0s"

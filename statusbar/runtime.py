@@ -1,0 +1,86 @@
+"""What all the conversations of one bar share."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from statusbar.projector.render import Projector
+from statusbar.reporting import Reporter
+from statusbar.settings import Settings
+from statusbar.stores import Store, StoreError
+from statusbar.tracker.limits import Limit
+from statusbar.tracker.rules import Rules
+
+_Result = TypeVar("_Result")
+_MOST_TOOLS = 10_000
+_AFTER_A_FAULT = {
+    "when": "the call counts",
+    "amount": "the call is refused",
+    "per": "all such calls share one count",
+    "normalize": "all such calls share one count",
+}
+
+
+class Runtime:
+    def __init__(
+        self, settings: Settings, store: Store, clock: Callable[[], float] = time.time, *, silent: bool = False
+    ) -> None:
+        self.settings, self.store, self.clock = settings, store, clock
+        self.reporter = Reporter(settings.on_event, settings.event_content)
+        self.reporter.silent = silent
+        self.rules = Rules(settings, self._function_raised)
+        self.limits = self.rules.limits
+        self.projector = Projector(settings)
+        self.changes_with_time = bool(settings.rows or settings.budget) or any(one.live for one in self.limits.values())
+        self.alone = False  # there is one conversation, as in a replay, so its counts are all that there is
+        self.guarded: set[str] = set()  # the limits that some guard charges
+        self.tools: set[str] = set()  # all that a request has offered or a model has asked for
+        self.dispatching: dict[Any, None] = {}  # the executions that may hand their call to a guard on another thread
+        self.latest_store_error: StoreError | None = None
+        self._unmatched = {
+            (limit.id, tool) for limit in self.limits.values() if limit.cap is not None for tool in limit.tools
+        }
+        if clashing := list(dict.fromkeys(limit.id for limit in self.limits.by_order)):
+            names = " and ".join(f"name={name!r}" for name in clashing)
+            self.reporter.warn(
+                "order",
+                "Some quotas differ only in a function, so changing their order would swap their stored counts. "
+                f"Give each a name: in their present order, {names} keep the counts.",
+            )
+
+    async def off_loop(self, work: Callable[[], _Result]) -> _Result:
+        if not self.store.blocking:
+            return work()
+        import asyncio
+
+        return await asyncio.to_thread(work)
+
+    def store_failed(self, error: StoreError, conversation: str | None, tool: str | None = None) -> None:
+        self.reporter.report("store_error", tool=tool, conversation=conversation, reason=str(error))
+
+    def own_rows(self) -> list[tuple[str, str]]:
+        rows = []
+        for make_row in self.settings.rows:
+            if (row := make_row()) is not None:
+                if not (isinstance(row, tuple) and len(row) == 2):
+                    raise TypeError(f"a row must return (key, value) or None, but {make_row!r} returned {row!r}")
+                rows.append((str(row[0]), str(row[1])))
+        return rows
+
+    def saw_tools(self, tools: Iterable[str], *, offered: bool = False, by_model: bool = True) -> None:
+        """`offered` says that these are all the tools of a request, so a quota that fits none may be misspelt."""
+        new = [tool for tool in tools if tool not in self.tools]
+        if by_model and len(self.tools) < _MOST_TOOLS:
+            self.tools.update(new)
+        if self._unmatched and (new or offered):
+            from statusbar.spelling import report_unmatched
+
+            report_unmatched(self._unmatched, self.tools if offered else new, self.reporter, certain=offered)
+
+    def _function_raised(self, limit: Limit, field: str, error: Exception) -> None:
+        self.reporter.warn(
+            (limit.id, field),
+            f"The {field}= function of the quota {limit.id!r} raised {error!r:.200}, so {_AFTER_A_FAULT[field]}. "
+            "Make it accept any arguments that a model may send.",
+            limit=limit.id,
+        )

@@ -1,0 +1,61 @@
+"""The tool by which a model keeps its TODO list."""
+
+from inspect import Parameter, Signature
+from typing import Any
+
+from pydantic import BaseModel, model_validator
+
+from statusbar.tracker.todos import Status, parse_item, parse_todos
+
+NAME = "write_todos"
+DESCRIPTION = (
+    "Keep a TODO list for a task with several parts. Send the whole list each time; it replaces the last. "
+    "Update it as you start and finish each part."
+)
+PARAMETERS: dict[str, Any] = {
+    "type": "object",
+    "properties": {
+        "todos": {
+            "type": "array",
+            "items": {
+                "type": "object",
+                "properties": {
+                    "content": {"type": "string"},
+                    "status": {"type": "string", "enum": ["pending", "in_progress", "completed", "cancelled"]},
+                },
+                "required": ["content", "status"],
+            },
+        }
+    },
+    "required": ["todos"],
+}
+
+_SHAPE = '{"todos": [{"content": "...", "status": "pending" | "in_progress" | "completed" | "cancelled"}]}'
+
+
+def write_todos(todos: Any = None, **other: Any) -> str:
+    """Keep a TODO list for a task with several parts. Send the whole list each time; it replaces the last."""
+    # The list itself is read from the call, so this only has to answer the model.
+    try:
+        items = parse_todos(other if todos is None else todos)
+    except ValueError as problem:
+        return f"Error: invalid arguments: {problem}. The old list is kept. Expected {_SHAPE}"
+    return f"TODO list saved: {sum(item.status == 'completed' for item in items)}/{len(items)} completed."
+
+
+class TodoItem(BaseModel):
+    content: str
+    status: Status
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leniently(cls, item: Any) -> Any:
+        task = parse_item(item, 1)
+        return {"content": task.content, "status": task.status}
+
+
+# SDKs that take a plain function as a tool build its schema from these, and check the model's arguments against them.
+write_todos.__annotations__ = {"todos": list[TodoItem], "return": str}
+write_todos.__signature__ = Signature(  # type: ignore[attr-defined]
+    [Parameter("todos", Parameter.POSITIONAL_OR_KEYWORD, annotation=list[TodoItem])], return_annotation=str
+)

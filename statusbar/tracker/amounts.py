@@ -1,0 +1,37 @@
+"""Amounts are held as whole billionths, so that sums are exact whatever the caller's decimal context is."""
+
+from decimal import ROUND_UP, Context, Decimal
+from typing import Any
+
+ONE = 10**9
+_LARGEST = 10**18
+_EXACT = Context(prec=60, rounding=ROUND_UP, traps=[])
+
+
+def read_amount(value: Any) -> int | None:
+    """None for anything but a finite number that is not negative. Finer parts round up, so that none is free."""
+    if isinstance(value, bool) or not isinstance(value, int | float | str | Decimal):
+        return None
+    if isinstance(value, int):
+        return value * ONE if 0 <= value < _LARGEST else None
+    # Fifteen digits are all that a float holds: 0.1 + 0.2 is 0.3.
+    text = f"{value:.15g}" if isinstance(value, float) else str(value).strip()
+    number = _EXACT.create_decimal(text[:200])
+    if len(text) > 200 or not number.is_finite() or not 0 <= number < _LARGEST:
+        return None
+    return int(number.scaleb(9, _EXACT).to_integral_value(ROUND_UP))
+
+
+def number_of(amount: int) -> int | Decimal:
+    return Decimal(text_of(amount)) if amount % ONE else amount // ONE
+
+
+def amount_of(number: int | Decimal) -> int:
+    return number * ONE if isinstance(number, int) else int(number.scaleb(9, _EXACT))
+
+
+def text_of(amount: int) -> str:
+    """With at least two decimals if it has any, as money is written."""
+    whole, part = divmod(abs(amount), ONE)
+    sign = "-" if amount < 0 else ""
+    return f"{sign}{whole}.{f'{part:09}'.rstrip('0'):0<2}" if part else f"{sign}{whole}"

@@ -1,0 +1,190 @@
+"""What happens in a conversation. Guards, histories, hooks and logs all say it in these words.
+
+Journals store events as they are, so they hold no arguments or results, and a field may only be added at the end.
+"""
+
+from typing import Any, NamedTuple
+
+from statusbar.tracker.amounts import ONE
+from statusbar.tracker.todos import Task
+
+Key = tuple[str, str]  # a limit's id, and a target's key
+
+
+class Use(NamedTuple):
+    """What one call takes of one limit."""
+
+    key: str
+    label: str
+    amount: int = ONE
+    valid: bool = True  # False when the amount is missing or no number
+
+
+class CallSummary(NamedTuple):
+    """A call, reduced to what counting needs."""
+
+    id: str
+    tool: str
+    signature: str  # digest of the tool and its arguments
+    likeness: str  # the same without the arguments that loops ignore
+    uses: dict[str, Use]  # by limit
+    exempt: tuple[str, ...] = ()  # the limits on this tool whose condition it does not meet
+
+
+class Detail:
+    """All of an error, and its call's arguments. Only the process that saw them has these."""
+
+    __slots__ = ("arguments", "error")
+
+    def __init__(self, error: Any, arguments: Any) -> None:
+        self.error, self.arguments = error, arguments
+
+
+class Failure(NamedTuple):
+    """A result that is an error."""
+
+    kind: str
+    excerpt: str
+    hint: str
+    retryable: bool
+    likeness: str  # digest of the message without its changing details
+    frame: str = ""
+    buried: bool = False  # the result is long, so the bar points out its telling line
+    detail: Detail | None = None
+
+
+class TurnMark(NamedTuple):
+    """Digests by which a turn is known again after its history has been edited."""
+
+    place: str  # of the whole history up to its end
+    ids: tuple[str, ...]  # of its calls, as "tool id"
+    said: str  # of its calls' arguments, or of the model's text
+    end: str  # of its results, or of the user's text
+
+
+class Ran(NamedTuple):
+    """An execution that was admitted, or a call that only a history shows, which has no ticket."""
+
+    ticket: str
+    call: CallSummary
+    charged: bool = False  # the store's counters hold it
+    queued: bool = False  # with no ticket: it may yet be run. With one: it is such a call, so it is already counted.
+
+
+class Refused(NamedTuple):
+    ticket: str
+    call: CallSummary
+
+
+class Answered(NamedTuple):
+    """How a call came out. Until the turn ends, a history's word replaces the guard's."""
+
+    ticket: str
+    call: CallSummary
+    result: str  # digest; empty if it says nothing about loops
+    failure: Failure | None = None
+    refused: bool = False
+    shown: bool = False
+
+
+class Matched(NamedTuple):
+    """A history has shown the calls of these executions and refusals."""
+
+    tickets: tuple[str, ...]
+
+
+class Adjusted(NamedTuple):
+    """A change to a count that is no call: a refund, a grant, or use that is known without its calls."""
+
+    limit: str
+    key: str
+    label: str
+    calls: int = 0
+    used: int = 0
+    charged: bool = False
+    granted: int = 0
+
+
+class Examined(NamedTuple):
+    """A limit that was set up late has caught up with this many earlier calls."""
+
+    limit: str
+    calls: int
+
+
+class TodosWritten(NamedTuple):
+    todos: tuple[Task, ...]
+
+
+class TurnEnded(NamedTuple):
+    model: bool  # the model spoke in it
+    latest: bool = True  # else it is an earlier turn of a history, and what no history has shown belongs to a later one
+
+
+class UserSpoke(NamedTuple):
+    kind: str = "turn"  # or "interruption" in mid-work, or "reminder" for what no person wrote
+    text: str = ""  # digest
+
+
+class BarSent(NamedTuple):
+    text: str
+    full: bool
+
+
+class HistorySeen(NamedTuple):
+    """The latest request's history is the first `keep` turns of the one before, and then `turns`."""
+
+    end: str
+    keep: int
+    turns: tuple[TurnMark, ...]
+    ids_repeat: bool = False
+
+
+class Branched(NamedTuple):
+    """A request has left the latest history: for the earlier one that ended at `end`, or for one not seen before."""
+
+    end: str = ""
+
+
+class PastUnknown(NamedTuple):
+    """The history has an earlier part that cannot be read."""
+
+
+class Spent(NamedTuple):
+    steps: int = 0
+    tokens: int = 0
+    usd: int = 0
+    estimated: bool = False
+    at: float | None = None
+
+
+class LastTurn(NamedTuple):
+    """Whether the model has been told that its budget leaves one turn, for the answer."""
+
+    given: bool
+
+
+class SentBack(NamedTuple):
+    """The model has been sent back to its open TODO items."""
+
+    times: int
+
+
+TrackerEvent = (
+    Ran
+    | Refused
+    | Answered
+    | Matched
+    | Adjusted
+    | Examined
+    | TodosWritten
+    | TurnEnded
+    | UserSpoke
+    | BarSent
+    | HistorySeen
+    | Branched
+    | PastUnknown
+    | Spent
+    | LastTurn
+    | SentBack
+)

@@ -1,0 +1,173 @@
+"""Quotas as users write them, and the one kind of limit that each becomes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import timedelta
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+from statusbar.checks import Checker, is_text, rule
+from statusbar.tracker.amounts import read_amount
+from statusbar.tracker.targets import Normalize, Per, is_per, name_of
+
+When = Mapping[str, Any] | Callable[[Any], object]
+
+
+@rule
+@dataclass(frozen=True)
+class Quota:
+    """At most `limit` calls to `tool`: a name, a pattern such as "search_*" or "*", or a list that shares one count."""
+
+    tool: str | Sequence[str]
+    limit: int | float | Decimal
+    per: Per | None = None
+    scope: Literal["conversation", "tenant", "shared"] = "conversation"
+    _: KW_ONLY
+    on_limit: Literal["refuse", "raise", "show"] = "refuse"
+    normalize: Normalize = "fold"
+    window: float | timedelta | None = None
+    refund_failures: bool = False
+    name: str | None = None
+    when: When | None = field(default=None, hash=False)
+    command: str | None = None
+    amount: str | Callable[[Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        check = Checker(self)
+        for name in ("tool", "per"):
+            if isinstance(getattr(self, name), list):
+                check.set(name, tuple(getattr(self, name)))
+        check.that("tool", _is_tools, "a tool's name, a pattern such as 'search_*', or a list of those")
+        if self.amount is None:
+            check.integer("limit", 0)
+        check.that("limit", lambda limit: read_amount(limit) is not None, "a number from 0 to below 1e18")
+        check.that("per", is_per, "an argument's name, a dotted path, a list of those, or a function", optional=True)
+        check.choice("scope", "conversation", "tenant", "shared")
+        check.choice("on_limit", "refuse", "raise", "show")
+        check.that("normalize", lambda how: how in ("fold", "exact") or callable(how), "'fold', 'exact' or a function")
+        check.seconds("window")
+        check.flags("refund_failures")
+        check.that("name", _is_name, "one line of at most 200 characters", optional=True)
+        check.that("when", _is_when, "a mapping such as {'path': 'src/*'}, or a function", optional=True)
+        check.that("amount", lambda how: is_text(how) or callable(how), "an argument or a function", optional=True)
+        check.that("command", is_text, "a command such as 'git push'", optional=True)
+        if self.command is not None:
+            from statusbar.tracker.commands import check_command
+
+            try:
+                check_command(self.command)
+            except ValueError as error:
+                raise check.fail("command", str(error)) from None
+
+
+def _is_tools(tools: Any) -> bool:
+    return is_text(tools) or (isinstance(tools, tuple) and bool(tools) and all(map(is_text, tools)))
+
+
+def _is_name(name: Any) -> bool:
+    return is_text(name) and len(name) <= 200 and name.isprintable() and not name.isspace()
+
+
+def _is_when(when: Any) -> bool:
+    def is_glob(glob: Any) -> bool:
+        globs = glob if isinstance(glob, list | tuple) else [glob]
+        return bool(globs) and all(isinstance(one, str | int | float) for one in globs)
+
+    if callable(when):
+        return True
+    return isinstance(when, Mapping) and bool(when) and all(is_text(key) and is_glob(when[key]) for key in when)
+
+
+class Limit(NamedTuple):
+    """What it matches, its key, its amount, its scope and its action. A count under `targets` is one with no cap."""
+
+    id: str  # names the counts in stores, so it leaves out whatever may change without restarting them
+    tools: tuple[str, ...]
+    per: Per | None
+    normalize: Normalize
+    cap: int | None = None
+    action: str = "show"
+    scope: str = "conversation"
+    window: float | None = None
+    refunds: bool = False
+    name: str | None = None
+    when: When | None = None
+    command: str | None = None
+    amount: str | Callable[[Any], Any] | None = None
+    live: bool = False  # only the store knows the number
+
+    @property
+    def refuses(self) -> bool:
+        return self.action != "show"
+
+    @property
+    def counts_every_call(self) -> bool:
+        return self.when is None and self.command is None and self.amount is None
+
+    @property
+    def has_function(self) -> bool:
+        return any(map(callable, (self.per, self.normalize, self.when, self.amount)))
+
+    def covers(self, tool: str) -> bool:
+        return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in self.tools)
+
+
+def condition_of(when: When) -> str:
+    if callable(when):
+        return name_of(when)
+    globs = {path: glob if isinstance(glob, list | tuple) else [glob] for path, glob in when.items()}
+    return " and ".join(f"{path} is {' or '.join(map(str, globs[path]))}" for path in sorted(globs))
+
+
+def _limit_of(quota: Quota, enforcing: bool) -> Limit:
+    tools = (quota.tool,) if isinstance(quota.tool, str) else tuple(quota.tool)
+    window = quota.window if isinstance(quota.window, int | float) else None
+    parts = [" or ".join(sorted(tools))]
+    parts += [f"running {quota.command}"] if quota.command else []
+    parts += [f"when {condition_of(quota.when)}"] if quota.when else []
+    parts += [f"sum of {name_of(quota.amount)}"] if quota.amount else []
+    parts += [f"per {name_of(quota.per)}"] if quota.per else []
+    parts += [f"({name_of(quota.normalize)})"] if quota.per and quota.normalize != "fold" else []
+    parts += [f"in {window:.12g}s"] if window else []
+    # A shared quota keeps the plain name, which is the one that people type to inspect or reset it.
+    parts += [f"({quota.scope})"] if quota.scope != "shared" else []
+    return Limit(
+        id=quota.name or " ".join(parts),
+        tools=tools,
+        per=quota.per,
+        normalize=quota.normalize,
+        cap=read_amount(quota.limit),
+        action=quota.on_limit if enforcing else "show",
+        scope=quota.scope,
+        window=window,
+        refunds=quota.refund_failures,
+        name=quota.name,
+        when=quota.when,
+        command=quota.command,
+        amount=quota.amount,
+        live=quota.scope != "conversation" or window is not None,
+    )
+
+
+class Limits(dict[str, Limit]):
+    """Every limit by its id, and those that cover a tool."""
+
+    def __init__(self, quotas: Sequence[Quota], targets: Mapping[str, Per], *, enforcing: bool = True) -> None:
+        limits = [_limit_of(quota, enforcing) for quota in quotas]
+        limits += [Limit(f"{tool} by {name_of(per)}", (tool,), per, "exact") for tool, per in targets.items()]
+        pinned = {limit.id for limit in limits if limit.name}
+        self.by_order: list[Limit] = []  # their order in the settings decides which stored count each gets
+        for limit in limits:
+            unique, copies = limit.id, 1
+            while not limit.name and (unique in self or unique in pinned):
+                copies += 1
+                unique = f"{limit.id} #{copies}"
+            self[unique] = limit._replace(id=unique)
+            if limit.id in self and unique != limit.id and limit.has_function and limit.id not in pinned:
+                self.by_order += [self[limit.id], self[unique]]
+        self.for_tool = lru_cache(maxsize=1024)(self._for_tool)
+
+    def _for_tool(self, tool: str) -> tuple[Limit, ...]:
+        return tuple(limit for limit in self.values() if limit.covers(tool))

@@ -1,0 +1,67 @@
+"""The one way to tell which call is which: by id where that is unique, else by position among like calls."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TypeVar
+
+from statusbar.tracker.events import CallSummary
+
+_Name = TypeVar("_Name")
+Likeness = Callable[[CallSummary], Hashable]
+
+_COUNT = re.compile(r"\D*(?:\d{1,6}\D?)?|.*[:_.-]\d{1,3}")
+
+
+def looks_unique(call_id: str) -> bool:
+    """Whether an id is random, and not a count that any conversation could reach."""
+    return len(call_id) >= 9 and (not _COUNT.fullmatch(call_id) or (call_id[-20:].isalpha() and len(call_id) >= 20))
+
+
+def _same_id_and_arguments(call: CallSummary) -> Hashable:
+    return call.id, call.signature
+
+
+def _same_id(call: CallSummary) -> Hashable:
+    return call.id, call.tool
+
+
+def _same_arguments(call: CallSummary) -> Hashable:
+    return call.signature
+
+
+def _same_targets(call: CallSummary) -> Hashable:
+    return call.tool, *[use.key for use in call.uses.values()]
+
+
+def _same_tool(call: CallSummary) -> Hashable:
+    return call.tool
+
+
+# A loop may change a call's id, or add to its arguments, before it runs it. So the search grows ever looser.
+EXACTLY: tuple[Likeness, ...] = (_same_id_and_arguments, _same_id, _same_arguments)
+BY_TARGET = (*EXACTLY, _same_targets)
+LOOSELY = (*BY_TARGET, _same_tool)
+
+
+def match(
+    calls: Mapping[int, CallSummary], candidates: Mapping[_Name, CallSummary], how: Sequence[Likeness]
+) -> dict[int, _Name]:
+    """For as many calls as possible, the candidate that is that call. Both are in order, and none is used twice."""
+    found: dict[int, _Name] = {}
+    calls, candidates = dict(calls), dict(candidates)
+    for likeness in how:
+        if not calls or not candidates:
+            break
+        alike: dict[Hashable, list[_Name]] = {}
+        for name in reversed(candidates):
+            alike.setdefault(likeness(candidates[name]), []).append(name)
+        shared_ids = Counter(map(likeness, calls.values())) if likeness is _same_id else {}
+        for position, call in list(calls.items()):
+            key = likeness(call)
+            if likeness is _same_id and (not call.id or shared_ids[key] > 1 or len(alike.get(key, ())) > 1):
+                continue
+            if names := alike.get(key):
+                found[position] = name = names.pop()
+                del calls[position], candidates[name]
+    return found

@@ -1,0 +1,56 @@
+"""Seeing through what changes by itself: a result's ids, clocks and durations, and a client's own reminders."""
+
+import re
+from functools import cache
+from typing import Any
+
+from statusbar.tracker.digests import canonical, digest
+
+_SHORT = 4000  # characters
+_EDGE = 12  # lines at each end of a longer result, where a tool puts its ids and timings
+_DIGIT = re.compile(r"\d")
+
+_NUMBER = r"\d+(?:\.\d+)?"
+_LABEL_END = r"""\\?["']?\s?[:=#]?\s?\\?["']?"""
+_NOISE = (
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    r"\d{4}-\d\d-\d\d[t ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:z|[+-]\d\d:?\d\d)?",
+    r"\d\d?:\d\d:\d\d(?:[.,]\d+)?",
+    r"1[5-9]\d{8}(?:\d{3}|\.\d+)?\b",  # seconds or milliseconds since 1970
+    r"0x[0-9a-f]{6,}",
+    r"(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{16,}\b",
+    r"(?!media_)[a-z]{2,10}[_-](?=[a-z]*\d)(?=\d*[a-z])[a-z0-9]{12,}\b",  # such as req_011CSHoEeq
+    rf"(?:\d+m\s?)?{_NUMBER}\s?(?:[mnuµ]?s|secs?|(?:milli)?seconds?)\b(?! (?:left|remaining|to go))",
+    rf"\w{{0,20}}(?:duration|elapsed|latency|took|time|timestamp|_ms|_at)\w{{0,12}}(?<!remaining)(?<!left){_LABEL_END}{_NUMBER}",
+    rf"(?:pid|process(?:[ _]?id)?){_LABEL_END}\d+",
+    rf"(?:request|req|trace|span|chunk|correlation|session|call|execution|run)[ _-]?id{_LABEL_END}[\w-]+",
+)
+_TAGGED_REMINDER = re.compile(
+    r"(?:\s*<([\w-]*(?:reminder|system|context|notification|hook)[\w-]*)[^<>]*>(?:(?!</\1>).)*+</\1>)+\s*", re.I | re.S
+)
+_LABELLED_REMINDER = re.compile(r"\s*[\[(]?(?:system|automated|automatic|reminder)[\w -]{0,20}[\]):]", re.I)
+
+
+@cache
+def _noise() -> re.Pattern[str]:
+    return re.compile(rf"\b(?:{'|'.join(_NOISE)})", re.IGNORECASE)
+
+
+def steady_digest(value: Any) -> str:
+    """Equal for results that differ only in noise. Any other number, such as a progress figure, tells them apart."""
+    text = value if isinstance(value, str) else canonical(value)
+    if not _DIGIT.search(text):
+        return digest(text)
+    lines = text.split("\n")
+    last = len(lines) - _EDGE
+    for index in (
+        range(len(lines)) if len(text) < _SHORT else {*range(min(_EDGE, len(lines))), *range(max(last, 0), len(lines))}
+    ):
+        if _DIGIT.search(lines[index]):
+            lines[index] = _noise().sub("~", lines[index])
+    return digest("\n".join(lines))
+
+
+def is_reminder(text: str) -> bool:
+    """Whether a program wrote this user message, by its own account."""
+    return bool(_LABELLED_REMINDER.match(text) or (text.lstrip()[:1] == "<" and _TAGGED_REMINDER.fullmatch(text)))
