@@ -18,6 +18,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "proxy": ("benchmarks.proxy.command:proxy", "Concurrent streams through the proxy, beside a bare pass-through."),
     "peers": ("benchmarks.peers.command:peers", "Hard cases and time per step, beside two other call limiters."),
     "stress": ("benchmarks.stress.command:stress", "Quotas under many processes and kills, and what admission costs."),
+    "simulate": ("benchmarks.simulation.command:simulate", "Seeded users on one bar, against a reference counter."),
     "cost": ("benchmarks.cost.command:cost", "Tokens and money with and without the bar, under each cache's rules."),
     "replay": ("benchmarks.replay.command:replay", "Time and memory of a replay, from 1,000 to 10,000 steps."),
 }

@@ -1,0 +1,131 @@
+"""`python -m benchmarks simulate`."""
+
+import shlex
+import shutil
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+from pydantic import ValidationError
+from typer import Option
+
+from benchmarks.simulation.case import Case
+from benchmarks.simulation.checks import Invariant
+from benchmarks.simulation.generate import generate
+from benchmarks.simulation.product import missing_features
+from benchmarks.simulation.run import Finding, Outcome, run
+from benchmarks.simulation.shrink import shrink
+
+Runner = Callable[[Case], Outcome]
+
+
+class StoreKind(StrEnum):
+    MEMORY = "memory"
+    SQLITE = "sqlite"
+    REDIS = "redis"
+
+
+def simulate(
+    seeds: Annotated[int, Option(min=1, help="How many seeds to run.")] = 1000,
+    start: Annotated[int, Option(min=0, help="The first seed.")] = 0,
+    store: StoreKind = StoreKind.MEMORY,
+    show: Annotated[int, Option(min=0, help="How many failures to shorten and print for each invariant.")] = 1,
+    case: Annotated[str | None, Option(help="Replay this case, as a failure printed it, in place of seeds.")] = None,
+) -> None:
+    """Drive scripted users through one bar and one store, against a reference counter. Fails on any violation."""
+    if store is StoreKind.REDIS and not shutil.which("redis-server"):
+        raise typer.BadParameter("redis-server is not on PATH; install it, or choose another store")
+    try:
+        given = None if case is None else Case.model_validate_json(case)
+    except ValidationError as error:
+        raise typer.BadParameter(str(error), param_hint="--case") from error
+    with runner(store) as play:
+        passed = _sweep(play, range(start, start + seeds), store, show) if given is None else _replay(play, given)
+    if not passed:
+        raise typer.Exit(1)
+
+
+@contextmanager
+def runner(store: StoreKind) -> Iterator[Runner]:
+    """Gives a function that plays each case on an empty store."""
+    if store is StoreKind.MEMORY:
+        yield run
+    elif store is StoreKind.SQLITE:
+        yield _on_sqlite
+    else:
+        from benchmarks.stress.redis_server import RedisServer
+
+        with tempfile.TemporaryDirectory() as folder, RedisServer(Path(folder)) as server, server.client() as client:
+
+            def on_redis(case: Case) -> Outcome:
+                client.flushall()
+                return run(case, server.url)
+
+            yield on_redis
+
+
+def _on_sqlite(case: Case) -> Outcome:
+    with tempfile.TemporaryDirectory() as folder:
+        return run(case, f"sqlite:///{quote(folder)}/state.db")
+
+
+def _replay(play: Runner, case: Case) -> bool:
+    findings = play(case).findings
+    typer.echo(describe(case, findings) if findings else "No violation.")
+    return not findings
+
+
+def _sweep(play: Runner, seeds: range, store: StoreKind, show: int) -> bool:
+    if missing := missing_features():
+        typer.echo(f"Left out, since this release lacks them: {', '.join(missing)}")
+    tally: Counter[str] = Counter()
+    failed: dict[Invariant, list[int]] = {invariant: [] for invariant in Invariant}
+    seconds = 0.0
+    for seed in seeds:
+        began = time.perf_counter()
+        outcome = play(case := generate(seed, missing))
+        seconds += time.perf_counter() - began
+        tally.update(outcome.tally)
+        for invariant in dict.fromkeys(finding.invariant for finding in outcome.findings):
+            failed[invariant].append(seed)
+            if len(failed[invariant]) <= show:
+                typer.echo(f"Seed {seed}, shortened:\n{explain(play, case, invariant, store)}\n")
+    failures = len(set().union(*failed.values()))
+    typer.echo(
+        f"{failures:,} of {len(seeds):,} seeds failed on {store}, at {seconds / len(seeds) * 1000:.0f} ms a seed"
+    )
+    for invariant, found in failed.items():
+        first = f"  first: {' '.join(map(str, found[:8]))}" if found else ""
+        typer.echo(f"  {invariant:<44}{len(found):>7,}{first}")
+    typer.echo("Checked: " + ", ".join(f"{count:,} {what}" for what, count in sorted(tally.items())))
+    return not failures
+
+
+def explain(play: Runner, case: Case, invariant: Invariant, store: StoreKind) -> str:
+    """A short case that breaks the same invariant, and the command that replays it."""
+
+    def findings(candidate: Case) -> list[Finding]:
+        return [finding for finding in play(candidate).findings if finding.invariant is invariant]
+
+    short = shrink(case, lambda candidate: bool(findings(candidate)))
+    text = shlex.quote(short.model_dump_json(exclude_defaults=True))
+    return f"{describe(short, findings(short)[:1])}\n  python -m benchmarks simulate --store {store} --case {text}"
+
+
+def describe(case: Case, findings: list[Finding]) -> str:
+    lines = [
+        f"{key}: {value}" for key, value in case.model_dump(exclude={"users", "steps"}, exclude_defaults=True).items()
+    ]
+    lines += [f"{name}: {user.kind} {user.model_copy(update={'kind': 'named'})}" for name, user in case.users.items()]
+    lines += [f"{position:>2} {step}" for position, step in enumerate(case.steps)]
+    for invariant, step, user, detail in findings:
+        where = f"step {step}" if step < len(case.steps) else "the closing request"
+        lines.append(f"BROKEN at {where}, for {user}: {invariant}. {detail}")
+    return "\n".join(f"  {line}".rstrip() for line in lines)
