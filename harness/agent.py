@@ -13,7 +13,7 @@ from harness.outcome import Ending, Outcome, Result
 from harness.toolbox import Toolbox
 from harness.tools import Tool
 from harness.trace import Record, Transcript, open_trace
-from statusbar import State, StatusBar, StoreError
+from statusbar import BudgetExceeded, Conversation, State, StatusBar, StoreError
 
 DEFAULT_MAX_STEPS = 30
 MAX_IDLE_REPLIES = 3
@@ -21,7 +21,6 @@ MAX_IDLE_REPLIES = 3
 SYSTEM_PROMPT = "You complete the user's task with the tools you are given, then reply with the result."
 EMPTY_REMINDER = "Your reply was empty. Call a tool, or write your answer."
 CALL_REMINDER = "That call was plain text, so it did not run. Send it again in the exact format for tool calls."
-TODO_REMINDER = "Your TODO list has open items. Finish them, or cancel them with write_todos and say why. Then answer."
 
 
 class Agent:
@@ -50,7 +49,9 @@ class Agent:
         self._max_steps = _step_limit(bar, max_steps)
         self._bar = StatusBar(max_steps=self._max_steps) if bar is True else bar or None
         self._toolbox = Toolbox(tools, self._bar, todos=todos, max_result_chars=max_result_chars)
-        self._model = Model(client, model, self._bar, self._toolbox.schemas, request_options or {})
+        self._model = Model(client, model, self._toolbox.schemas, request_options or {})
+        if self._bar:  # A quota on an argument that its tool lacks raises now, and not in the first run.
+            self._toolbox.bound(self._bar.conversation())
         self._system = f"{system} {self._bar.system_note}" if self._bar else system
         self._trace = trace
         self._on_record = on_record
@@ -59,36 +60,64 @@ class Agent:
         """Work on `task` until it ends. Runs that name one `conversation` share its counts, steps and TODO list."""
         if not task.strip():
             raise ValueError("the task is empty")
-        with open_trace(self._trace) as write, self._conversation(conversation):
-            run = Transcript([write, self._on_record])
-            run.start(**self._model.settings(), max_steps=self._max_steps, conversation=conversation)
-            run.add({"role": "system", "content": self._system})
-            run.add({"role": "user", "content": task})
+        with open_trace(self._trace) as write, self._conversation(conversation) as chat:
+            transcript = Transcript([write, self._on_record])
+            run = _Run(chat, self._model, self._toolbox, transcript, self._max_steps)
+            transcript.start(**run.model.settings(), max_steps=self._max_steps, conversation=conversation)
+            transcript.add({"role": "system", "content": self._system})
+            transcript.add({"role": "user", "content": task})
             try:
-                ending = self._loop(run)
+                ending = run.loop()
             except ModelError as error:
                 ending = Ending(Outcome.ERROR, str(error))
+            except BudgetExceeded as error:
+                ending = Ending(Outcome.BUDGET_EXCEEDED, str(error))
             except StoreError as error:
-                return run.finish(Ending(Outcome.ERROR, f"the status bar's store failed: {error}"), None)
+                return transcript.finish(Ending(Outcome.ERROR, f"the status bar's store failed: {error}"), None)
             except KeyboardInterrupt:
-                run.finish(Ending(Outcome.INTERRUPTED, "stopped by the user"), None)
+                transcript.finish(Ending(Outcome.INTERRUPTED, "stopped by the user"), None)
                 raise
-            return run.finish(ending, self._state(run))
+            return transcript.finish(ending, run.state())
 
-    def _loop(self, run: Transcript) -> Ending:
-        reminded = False
-        idle_replies = 0
-        for steps_left in range(self._steps_left(run), 0, -1):
+    @contextmanager
+    def _conversation(self, given: str | None) -> Iterator[Conversation | None]:
+        if self._bar is None:
+            yield None
+            return
+        name = given or f"run-{uuid.uuid4().hex}"
+        try:
+            # The block is for tools that use `bar.guard` or `bar.wrap` themselves. The loop's own parts are bound.
+            with self._bar.conversation(name) as chat:
+                yield chat
+        finally:
+            if not given:
+                with suppress(StoreError):  # A leftover entry is no reason to lose the run's result.
+                    self._bar.forget(name)
+
+
+class _Run:
+    """One task, with a client and tools that are bound to its conversation."""
+
+    def __init__(
+        self, chat: Conversation | None, model: Model, toolbox: Toolbox, transcript: Transcript, max_steps: int
+    ) -> None:
+        self._chat, self._transcript, self._max_steps = chat, transcript, max_steps
+        self.model = model.bound(chat) if chat else model
+        self._toolbox = toolbox.bound(chat) if chat else toolbox
+
+    def loop(self) -> Ending:
+        transcript, idle_replies = self._transcript, 0
+        for steps_left in range(self._steps_left(), 0, -1):
             last = steps_left == 1
-            reply = self._model.ask(run.messages, allow_tools=not last)
-            run.add_reply(reply)
+            reply = self.model.ask(transcript.messages, allow_tools=not last)
+            transcript.add_reply(reply)
             idle_replies = 0 if reply.calls or reply.is_answer else idle_replies + 1
 
             if reply.calls and last:
-                run.add(*self._toolbox.skip(reply.calls, "no steps are left"))
+                transcript.add(*self._toolbox.skip(reply.calls, "no steps are left"))
             elif reply.calls:
                 batch = self._toolbox.run(reply.calls)
-                run.add(*batch.messages)
+                transcript.add(*batch.messages)
                 if batch.exceeded:
                     return Ending(Outcome.QUOTA_EXCEEDED, str(batch.exceeded))
             elif reply.declined:
@@ -97,49 +126,31 @@ class Agent:
                 return Ending(Outcome.NO_ANSWER, f"{idle_replies} replies in a row held neither a call nor an answer")
             elif not reply.is_answer:
                 if not last:
-                    run.add({"role": "user", "content": CALL_REMINDER if reply.text else EMPTY_REMINDER})
-            elif self._open_todos(run) and not reminded and not last:
-                reminded = True
-                run.add({"role": "user", "content": TODO_REMINDER})
+                    transcript.add({"role": "user", "content": CALL_REMINDER if reply.text else EMPTY_REMINDER})
+            elif self._chat and not last and (reminder := self._chat.unfinished(reply.text)):
+                transcript.add({"role": "user", "content": reminder})
             else:
-                return self._judge_answer(run, reply, last)
+                return self._judge_answer(reply, last)
         return Ending(Outcome.STEP_LIMIT, f"no answer within the limit of {self._max_steps} steps")
 
-    def _judge_answer(self, run: Transcript, reply: Reply, last: bool) -> Ending:
+    def state(self) -> State | None:
+        return self._chat.state(self.model.request(self._transcript.messages)) if self._chat else None
+
+    def _judge_answer(self, reply: Reply, last: bool) -> Ending:
         if reply.finish_reason == "length":
             return Ending(Outcome.UNFINISHED, "the answer was cut off at the model's token limit", reply.text)
-        if still_open := self._open_todos(run):
+        todos = state.todos if (state := self.state()) else ()
+        if still_open := [todo.content for todo in todos if todo.status in ("pending", "in_progress")]:
             return Ending(Outcome.UNFINISHED, f"TODO items are still open: {'; '.join(still_open)}", reply.text)
         if last and self._toolbox.schemas:
             detail = f"the step limit of {self._max_steps} was reached, so the model had to answer without tools"
             return Ending(Outcome.FORCED_ANSWER, detail, reply.text)
         return Ending(Outcome.ANSWERED, answer=reply.text)
 
-    def _state(self, run: Transcript) -> State | None:
-        return self._bar.state(self._model.request(run.messages)) if self._bar else None
-
-    def _steps_left(self, run: Transcript) -> int:
+    def _steps_left(self) -> int:
         """What the bar will show. In a named conversation, earlier runs have used some."""
-        state = self._state(run)
-        return self._max_steps if state is None or state.steps_left is None else state.steps_left
-
-    def _open_todos(self, run: Transcript) -> list[str]:
-        state = self._state(run)
-        return [todo.content for todo in state.todos if todo.status in ("pending", "in_progress")] if state else []
-
-    @contextmanager
-    def _conversation(self, given: str | None) -> Iterator[None]:
-        if self._bar is None:
-            yield
-            return
-        name = given or f"run-{uuid.uuid4().hex}"
-        try:
-            with self._bar.conversation(name):
-                yield
-        finally:
-            if not given:
-                with suppress(StoreError):  # A leftover entry is no reason to lose the run's result.
-                    self._bar.forget(name)
+        state = self.state()
+        return self._max_steps if state is None or state.steps_left is None else min(state.steps_left, self._max_steps)
 
 
 def _step_limit(bar: StatusBar | bool, asked: int | None) -> int:

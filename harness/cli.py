@@ -34,6 +34,7 @@ EXIT_CODES = {
     Outcome.STEP_LIMIT: 5,
     Outcome.NO_ANSWER: 6,
     Outcome.QUOTA_EXCEEDED: 7,
+    Outcome.BUDGET_EXCEEDED: 8,
     Outcome.INTERRUPTED: 130,
 }
 

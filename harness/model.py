@@ -4,13 +4,14 @@ import json
 import re
 import time
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import openai
 from openai.types.chat import ChatCompletion
 
-from statusbar import StatusBar
+from statusbar import Conversation
 
 Message = dict[str, Any]
 
@@ -56,28 +57,29 @@ class Reply:
 
 class Model:
     def __init__(
-        self,
-        client: openai.OpenAI,
-        name: str,
-        bar: StatusBar | None,
-        tools: list[dict[str, Any]],
-        options: Mapping[str, Any],
+        self, client: openai.OpenAI, name: str, tools: list[dict[str, Any]], options: Mapping[str, Any]
     ) -> None:
         if not isinstance(client, openai.OpenAI):
             raise TypeError(f"the agent needs a synchronous openai.OpenAI client, not {type(client).__name__}")
         if taken := sorted(_SET_BY_THE_LOOP & options.keys()):
             raise ValueError(f"request_options cannot set {', '.join(taken)}")
-        self._client = bar.wrap(client) if bar else client
+        self._client = client
         self._name = name
-        self._bar = bar
+        self._chat: Conversation | None = None
         self._tools = tools
         self._options = dict(options)
         # A URL can hold a password or a key, and this one goes into traces and messages.
         self._url = str(client.base_url.copy_with(userinfo=b"", query=None)).rstrip("/")
 
+    def bound(self, chat: Conversation) -> Self:
+        """A copy whose requests carry this conversation's bar."""
+        model = copy(self)
+        model._client, model._chat = chat.wrap(self._client), chat
+        return model
+
     def settings(self) -> dict[str, Any]:
         tools = [schema["function"]["name"] for schema in self._tools]
-        return {"model": self._name, "base_url": self._url, "tools": tools, "bar": self._bar is not None}
+        return {"model": self._name, "base_url": self._url, "tools": tools, "bar": self._chat is not None}
 
     def request(self, messages: list[Message]) -> dict[str, Any]:
         return {"model": self._name, "messages": list(messages), **({"tools": self._tools} if self._tools else {})}
@@ -89,7 +91,7 @@ class Model:
         started = time.monotonic()
         try:
             completion = self._client.chat.completions.create(**request, **self._options)
-            bar = self._bar.state(request).bar if self._bar else ""
+            bar = self._chat.state(request).bar if self._chat else ""
         except (openai.OpenAIError, json.JSONDecodeError) as error:
             raise ModelError(self._one_line(self._explain(error))) from error
         if not isinstance(completion, ChatCompletion) or not completion.choices or not completion.choices[0].message:

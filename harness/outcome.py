@@ -15,6 +15,7 @@ class Outcome(StrEnum):
     STEP_LIMIT = "step_limit"
     NO_ANSWER = "no_answer"
     QUOTA_EXCEEDED = "quota_exceeded"
+    BUDGET_EXCEEDED = "budget_exceeded"
     INTERRUPTED = "interrupted"
 
 

@@ -8,14 +8,15 @@ import json
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from inspect import Parameter, Signature
-from typing import Any
+from typing import Any, Self
 
 from harness.model import arguments_of, name_of
 from harness.results import exception_text, problems_text, shorten, value_text
 from harness.tools import Tool
-from statusbar import QuotaExceeded, Refusal, StatusBar
+from statusbar import Conversation, QuotaExceeded, Refusal, StatusBar
 
 Call = dict[str, Any]
 
@@ -47,14 +48,17 @@ class Toolbox:
         for tool in offered:
             if self._tools.setdefault(tool.name, tool) is not tool:
                 raise ValueError(f"two tools are named {tool.name!r}; rename one, or give its MCP server a prefix")
-        self._guarded: dict[str, Callable[..., Any]] = {
-            name: bar.guard(_with_signature(tool), name=name, dispatcher=False) if bar else tool.run
-            for name, tool in self._tools.items()
-        }
+        self._functions: dict[str, Callable[..., Any]] = {name: tool.run for name, tool in self._tools.items()}
         self.schemas = [
             {"type": "function", "function": {"name": name, "description": t.description, "parameters": t.parameters}}
             for name, t in self._tools.items()
         ]
+
+    def bound(self, chat: Conversation) -> Self:
+        """A copy whose calls count in this conversation, and stop at its limits."""
+        toolbox = copy(self)
+        toolbox._functions = {name: chat.guard(_with_signature(tool), name=name) for name, tool in self._tools.items()}
+        return toolbox
 
     def run(self, calls: list[Call]) -> Batch:
         """Neighbouring parallel calls run together and the others alone. Results keep the calls' order."""
@@ -75,7 +79,7 @@ class Toolbox:
     def _run_together(self, calls: list[Call]) -> list[str | QuotaExceeded]:
         pool = ThreadPoolExecutor(MAX_THREADS)
         try:
-            # A pool thread starts with an empty context, and the guard finds the conversation there.
+            # A pool thread starts with an empty context, and a tool may rely on its caller's.
             futures = [pool.submit(contextvars.copy_context().run, self._run_one, call) for call in calls]
             return [future.result() for future in futures]
         finally:
@@ -84,7 +88,7 @@ class Toolbox:
     def _run_one(self, call: Call) -> str | QuotaExceeded:
         try:
             tool = self._find(name_of(call))
-            result = self._guarded[tool.name](**_checked_arguments(tool, call))
+            result = self._functions[tool.name](**_checked_arguments(tool, call))
             return result if isinstance(result, Refusal) else shorten(value_text(result), self._max_result_chars)
         except QuotaExceeded as exceeded:
             return exceeded

@@ -9,7 +9,7 @@ import pytest
 from openai import AsyncOpenAI
 
 from harness import Agent, Outcome, ScriptedModel
-from statusbar import Quota, StatusBar
+from statusbar import Budget, Quota, StatusBar
 
 DIAL = ("dial", {"merchant": "Acme"})
 
@@ -66,15 +66,43 @@ def test_a_model_that_never_stops_ends_at_the_limit_with_every_call_answered(pla
     assert "not run" in result.messages[-1]["content"]
 
 
-def test_an_early_answer_gets_one_reminder(play):
+def test_an_early_answer_is_sent_back_three_times_at_most(play):
     result, _ = play([todos("pending"), "early", todos("completed"), "done"])
     assert (result.outcome, result.answer) == (Outcome.ANSWERED, "done")
 
-    result, requests = play([todos("pending"), "early", "still early"])
+    result, requests = play([todos("pending"), "early", "early", "early", "still early"])
     assert (result.outcome, result.answer) == (Outcome.UNFINISHED, "still early")
     assert "write the report" in result.detail
     assert requests[-1]["messages"][-1]["role"] == "user"
     assert "write the report" in requests[-1]["messages"][-1]["content"]
+
+
+def test_a_question_for_the_user_is_not_sent_back(play):
+    result, _ = play([todos("pending"), "Which quarter is the report for?"])
+    assert (result.outcome, result.steps) == (Outcome.UNFINISHED, 2)
+
+
+def test_a_spent_budget_ends_the_run_with_every_call_answered(play, dial):
+    def script(request):
+        call = {"id": f"c{len(request['messages'])}", "function": {"name": "dial", "arguments": '{"merchant":"A"}'}}
+        usage = {"prompt_tokens": 90, "completion_tokens": 10}
+        message = {"role": "assistant", "tool_calls": [{"type": "function", **call}]}
+        return httpx2.Response(200, json={"choices": [{"message": message}], "usage": usage})
+
+    result, requests = play(script, [dial], bar=StatusBar(budget=Budget(tokens=300)))
+    assert (result.outcome, len(requests), len(dial.dialled)) == (Outcome.BUDGET_EXCEEDED, 4, 2)
+    assert result.messages[-1]["role"] == "tool"
+
+
+def test_a_budget_of_steps_does_not_lift_the_agents_own_limit(play, dial):
+    result, _ = play(lambda request: DIAL, [dial], bar=StatusBar(budget=Budget(steps=50)), max_steps=3)
+    assert (result.outcome, result.steps) == (Outcome.STEP_LIMIT, 3)
+
+
+def test_a_tool_that_is_guarded_already_is_charged_once(play, dial):
+    bar = three_dials()
+    result, _ = play([[DIAL] * 2, DIAL, DIAL, "done"], [bar.guard(dial)], bar=bar)
+    assert (len(dial.dialled), result.state.refused) == (3, 1)
 
 
 def test_cancelled_items_need_no_reminder_and_the_last_step_has_no_room_for_one(play):
