@@ -1,7 +1,6 @@
 """The object that users hold."""
 
 from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -107,10 +106,3 @@ class StatusBar(Middleware):
         self._directory.forget(
             checked_name(id, "a conversation's id"), None if tenant is None else checked_name(tenant, "a tenant")
         )
-
-    def todo_schema(self, api: str = "openai_chat") -> dict[str, Any]:
-        """The `write_todos` tool, in the form that the API's `tools` list takes."""
-        from statusbar import todo_tool
-        from statusbar.apis import api_named
-
-        return api_named(api).tool_schema(todo_tool.NAME, todo_tool.DESCRIPTION, deepcopy(todo_tool.PARAMETERS))

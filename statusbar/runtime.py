@@ -36,6 +36,7 @@ class Runtime:
         self.guarded: set[str] = set()  # the limits that some guard charges
         self.tools: set[str] = set()  # all that a request has offered or a model has asked for
         self.dispatching: dict[Any, None] = {}  # the executions that may hand their call to a guard on another thread
+        self.paused: dict[tuple[str, str, str], Any] = {}  # the tickets of calls that wait for a person
         self.latest_store_error: StoreError | None = None
         self._unmatched = {
             (limit.id, tool) for limit in self.limits.values() if limit.cap is not None for tool in limit.tools

@@ -109,6 +109,10 @@ class Agent:
         path = f"{self.path}{SEPARATOR}{name.encode('unicode_escape').decode()}"
         return self.children.get(path) or self.children.setdefault(path, Agent(self.journal, path, self))
 
+    def descends_from(self, other: "Agent") -> bool:
+        """An agent counts as its own descendant."""
+        return self is other or (self.parent is not None and self.parent.descends_from(other))
+
     def scratch(self) -> "Agent":
         """A copy to work on without leaving a trace."""
         twin = copy(self)

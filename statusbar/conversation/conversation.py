@@ -1,7 +1,8 @@
 """The object that is told what happens in one conversation."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from decimal import Decimal
 from functools import partial
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar, overload
@@ -9,19 +10,24 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar, overl
 from statusbar.conversation import recording
 from statusbar.conversation.admission import Decision
 from statusbar.conversation.agent import Agent
-from statusbar.conversation.context import BLOCKS, Block
+from statusbar.conversation.context import BLOCKS, Block, innermost_block
 from statusbar.conversation.directory import Directory
-from statusbar.conversation.gate import Gate
+from statusbar.conversation.gate import Gate, running_call
+from statusbar.conversation.routing import Trail
 from statusbar.stores import StoreError
+from statusbar.tracker.matching import looks_unique
 from statusbar.tracker.refusals import Refusal
 
 if TYPE_CHECKING:
-    from statusbar.conversation.exchange import Requester
+    from uuid import UUID
+
+    from statusbar.conversation.exchange import Exchange, Requester
     from statusbar.state import State
 
 _Client = TypeVar("_Client")
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
+_Pauses = tuple[type[Exception], ...]
 
 
 class _Decorator(Protocol):
@@ -31,6 +37,22 @@ class _Decorator(Protocol):
     ) -> Callable[_Arguments, Coroutine[Any, Any, _Result | Refusal]]: ...
     @overload
     def __call__(self, function: Callable[_Arguments, _Result], /) -> Callable[_Arguments, _Result | Refusal]: ...
+
+
+class ModelCall:
+    """One request to the model. Send `request`, and hand the response's body to `complete`."""
+
+    def __init__(self, directory: Directory, exchange: "Exchange") -> None:
+        self._exchange = exchange
+        self.request: dict[str, Any] = exchange.request
+        self.conversation = Conversation(directory, exchange.agent)
+
+    def complete(self, response: Mapping[str, Any]) -> None:
+        """Take in the calls that the model asks for, and its usage. Do not report that usage with `spend` too."""
+        self._exchange.complete(dict(response))
+
+    async def acomplete(self, response: Mapping[str, Any]) -> None:
+        await self._exchange.acomplete(dict(response))
 
 
 class Middleware:
@@ -51,6 +73,57 @@ class Middleware:
 
         return self._requester.begin(request, api_for_request(request, api), sees_replies=False).request
 
+    def begin(self, request: Mapping[str, Any], api: str = "openai_chat") -> ModelCall:
+        """As `project`, for a caller that will also see the response."""
+        from statusbar.apis import api_for_request
+
+        with self._directory.router.trail.bound(Trail(())):  # a framework's threads say nothing of whose it is
+            return ModelCall(self._directory, self._requester.begin(request, api_for_request(request, api), ()))
+
+    async def abegin(self, request: Mapping[str, Any], api: str = "openai_chat") -> ModelCall:
+        """As `begin`, without blocking the event loop on a store."""
+        from statusbar.apis import api_for_request
+
+        with self._directory.router.trail.bound(Trail(())):
+            return ModelCall(self._directory, await self._requester.abegin(request, api_for_request(request, api), ()))
+
+    def current(
+        self, id: "str | int | UUID | None" = None, *, tenant: "str | int | UUID | None" = None
+    ) -> "Conversation | None":
+        """The conversation of an agent that runs here, where `id` is its framework's name for it, if any.
+
+        That is this conversation, else the `with` block's, else the one with this id, else None. An agent that runs
+        inside a guarded call is a subagent, and gets a child, unless it has a conversation of its own.
+        """
+        directory = self._directory
+        tenant = None if tenant is None else checked_name(tenant, "a tenant")
+        id = None if id is None or id == "" else checked_name(id, "a conversation's id")
+        block, outer = innermost_block(directory.runtime), running_call()
+        agent = self._agent or (block.agent if block else None)
+        if outer and outer.gate.directory is directory and (parent := outer.ticket.agent).keeps_outcomes:
+            if agent:  # a block that the tool has opened, or a child that it has picked, stands
+                is_inside = parent.descends_from(agent) and (agent is self._agent or block is outer.block)
+            else:
+                is_inside = id in (None, parent.journal.id) and tenant in (None, parent.journal.tenant)
+            if is_inside:
+                agent = parent.child(outer.call.id if looks_unique(outer.call.id) else outer.ticket.id)
+        if agent is None and (id or tenant):
+            agent = directory.named(id, tenant) if id else directory.private(tenant)
+        return Conversation(directory, agent) if agent else None
+
+    def needs_todo_tool(self, tools: Iterable[str] = ()) -> bool:
+        """Whether to offer `write_todos` beside these tools: not when observing, or if one of them keeps the list."""
+        settings = self._directory.runtime.settings
+        names = settings.todo_tools
+        return settings.mode != "observe" and "write_todos" in names and set(names).isdisjoint(tools)
+
+    def todo_schema(self, api: str = "openai_chat") -> dict[str, Any]:
+        """The `write_todos` tool, in the form that the API's `tools` list takes."""
+        from statusbar import todo_tool
+        from statusbar.apis import api_named
+
+        return api_named(api).tool_schema(todo_tool.NAME, todo_tool.DESCRIPTION, deepcopy(todo_tool.PARAMETERS))
+
     def wrap(self, client: _Client) -> _Client:
         """A client of the same type whose requests carry the bar. It shares the original's connections."""
         from statusbar.integrations.clients import wrap_client
@@ -60,22 +133,36 @@ class Middleware:
 
     @overload
     def guard(
-        self, fn: Callable[_Arguments, Awaitable[_Result]], name: str | None = None, *, dispatcher: bool | None = None
+        self,
+        fn: Callable[_Arguments, Awaitable[_Result]],
+        name: str | None = None,
+        *,
+        dispatcher: bool | None = None,
+        pauses: _Pauses = (),
     ) -> Callable[_Arguments, Coroutine[Any, Any, _Result | Refusal]]: ...
     @overload
     def guard(
-        self, fn: Callable[_Arguments, _Result], name: str | None = None, *, dispatcher: bool | None = None
+        self,
+        fn: Callable[_Arguments, _Result],
+        name: str | None = None,
+        *,
+        dispatcher: bool | None = None,
+        pauses: _Pauses = (),
     ) -> Callable[_Arguments, _Result | Refusal]: ...
     @overload
-    def guard(self, *, name: str | None = None, dispatcher: bool | None = None) -> _Decorator: ...
-    def guard(self, fn: Any = None, name: str | None = None, *, dispatcher: bool | None = None) -> Any:
+    def guard(self, *, name: str | None = None, dispatcher: bool | None = None, pauses: _Pauses = ()) -> _Decorator: ...
+    def guard(
+        self, fn: Any = None, name: str | None = None, *, dispatcher: bool | None = None, pauses: _Pauses = ()
+    ) -> Any:
         """The function, made to return a `Refusal` instead of running when a limit is reached.
 
-        `dispatcher` says whether it is a function like `execute_tool(name, args)`, which runs any tool.
+        `dispatcher` says whether it is a function like `execute_tool(name, args)`, which runs any tool. With
+        True, a further parameter named `call_id` is read as the call's id. `pauses` are the exceptions by which a call
+        stops to ask a person; entered again with the same arguments, it is not charged again.
         """
         from statusbar.conversation.guard import guarded
 
-        decorate = partial(guarded, self._directory, self._agent, name=name, dispatcher=dispatcher)
+        decorate = partial(guarded, self._directory, self._agent, name=name, dispatcher=dispatcher, pauses=pauses)
         return decorate if fn is None else decorate(fn)
 
     def _state(self, request: Mapping[str, Any], api: str) -> "State":

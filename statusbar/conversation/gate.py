@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 from statusbar.apis.base import parse_arguments
 from statusbar.conversation.admission import Admission, Decision, Ticket, finish, refundable
 from statusbar.conversation.agent import Agent, OpenCall
-from statusbar.conversation.context import innermost_block
+from statusbar.conversation.context import Block, innermost_block
 from statusbar.conversation.directory import Directory
-from statusbar.conversation.routing import BIND, Route, current_requester
+from statusbar.conversation.routing import BIND, Route, Trail, current_requester
 from statusbar.plain import plain_arguments
 from statusbar.tracker import refusals
 from statusbar.tracker.events import CallSummary, Key
@@ -24,6 +24,7 @@ _Result = TypeVar("_Result")
 
 _LONGEST_WAIT = 0.5  # seconds for which a call lets the earlier ones of its batch go first
 _POLL = 0.002
+_MOST_PAUSED = 10_000
 
 
 @dataclass(slots=True, eq=False)
@@ -35,6 +36,7 @@ class Execution:
     call: CallSummary  # as the gate saw it
     arguments: Any
     may_wait: Callable[[], bool]  # whether its outcome may be written with a later entry
+    block: Block | None  # the `with` block that it began in
     passed: list["Gate"] = field(default_factory=list)  # the gates inside it that have let this call through once
 
     @contextmanager
@@ -43,8 +45,12 @@ class Execution:
         elsewhere = self.gate.directory.runtime.dispatching if self.gate.wraps_guards else None
         if elsewhere is not None:
             elsewhere[self] = None
+        # The unbound guards inside a bound dispatcher have no other way to know whose their calls are.
+        is_bound = self.gate.dispatches and self.gate._agent
+        trail = self.gate.directory.router.trail
         try:
-            yield
+            with trail.bound(Trail((self.ticket.agent,), certain=True)) if is_bound else nullcontext():
+                yield
         finally:
             _RUNNING.reset(token)
             if elsewhere is not None:
@@ -59,7 +65,12 @@ class Execution:
 
     def finish(self, outcome: Any) -> None:
         """`outcome` is the tool's result or its exception."""
-        if self.matters:
+        if isinstance(outcome, self.gate.pauses):
+            paused = self.gate.directory.runtime.paused
+            paused[self.ticket.agent.journal.owner, self.call.id, self.call.signature] = self.ticket
+            if len(paused) > _MOST_PAUSED:
+                paused.pop(next(iter(paused)), None)
+        elif self.matters:
             finish(self.ticket, self.arguments, outcome, may_wait=self.may_wait())
 
     async def afinish(self, outcome: Any) -> None:
@@ -71,6 +82,10 @@ class Execution:
 
 
 _RUNNING: ContextVar[Execution | None] = ContextVar("statusbar_running", default=None)
+
+
+def running_call() -> Execution | None:
+    return _RUNNING.get()
 
 
 class Gate:
@@ -86,6 +101,7 @@ class Gate:
         self.defaults: Mapping[str, Any] | None = None
         self.dispatches = tool is None
         self.inner: list[Gate] = []  # those of the functions that its own function wraps
+        self.pauses: tuple[type[Exception], ...] = ()  # a call that raises one will be entered again, and is one call
         self.cover(tool)
 
     @property
@@ -123,14 +139,14 @@ class Gate:
         if self._already_charged(call):
             return None
         entry = self._entry(call, arguments)
-        return self._execution(entry, entry.decide(may_block=entry.is_on_another_thread), arguments)
+        return self._execution(entry, entry.resumed() or entry.decide(may_block=entry.is_on_another_thread), arguments)
 
     async def aenter(self, tool: str, arguments: Any, call_id: str = "") -> Execution | Refusal | None:
         arguments, call = self._read(tool, arguments, call_id)
         if self._already_charged(call):
             return None
         entry = self._entry(call, arguments)
-        return self._execution(entry, await entry.adecide(), arguments)
+        return self._execution(entry, entry.resumed() or await entry.adecide(), arguments)
 
     def admit(self, tool: str, arguments: Any, call_id: str = "") -> Decision:
         """Charge a call that someone else will run."""
@@ -163,7 +179,7 @@ class Gate:
             # A history will show it, or else the end of the `with` block will write it.
             return bool(entry.route.open_call) or (block is not None and block.agent is agent and not block.left)
 
-        return Execution(self, ticket, entry.call, arguments, may_wait)
+        return Execution(self, ticket, entry.call, arguments, may_wait, block)
 
     def _already_charged(self, call: CallSummary) -> bool:
         outer = _RUNNING.get()
@@ -193,6 +209,8 @@ class Gate:
 
     def _passes(self, outer: Execution, call: CallSummary) -> bool:
         if outer.gate is self or outer.gate.directory is not self.directory or self in outer.passed:
+            return False
+        if call.id and outer.call.id and call.id != outer.call.id:  # a subagent's call to the same tool
             return False
         if outer.call.tool != call.tool or (
             self._agent and self._agent.journal is not outer.ticket.agent.journal and outer.gate._agent
@@ -236,6 +254,12 @@ class _Entry:
         """A loop that runs its calls itself runs them in the order that it wants, and skips those that it wants to."""
         return self.route.open_call is not None and self.route.agent.requests.requester != current_requester()
 
+    def resumed(self) -> tuple[Decision, Ticket] | None:
+        """The admission of a call that paused in this process, if it has come back unchanged."""
+        agent = self.route.agent
+        ticket = agent.runtime.paused.pop((agent.journal.owner, self.call.id, self.call.signature), None)
+        return ticket and (Decision(True), ticket._replace(agent=agent))
+
     def _earlier(self) -> list[OpenCall]:
         slot = self.route.open_call
         if slot is None or slot.decided or slot is slot.batch[0]:
@@ -271,9 +295,9 @@ class _Entry:
 
     @staticmethod
     def _keeps_waiting(earlier: list[OpenCall], deadline: float) -> bool:
-        if time.monotonic() >= deadline:
-            for one in earlier:  # they have been skipped, so no other call waits for them
-                one.decided = True
+        if (late := time.monotonic() - deadline) >= 0:
+            for one in earlier:  # those not yet at a gate have been skipped, so no other call waits for them
+                one.decided |= not one.taken or late >= _LONGEST_WAIT
         return not all(one.decided for one in earlier)
 
     def _decide(self) -> tuple[Decision, Ticket | None]:

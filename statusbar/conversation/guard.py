@@ -21,7 +21,7 @@ _DISPATCHER_NAME = re.compile(
 _KEPT_CHUNKS = 10_000
 
 Parameter = inspect.Parameter
-Describe = Callable[[tuple[Any, ...], dict[str, Any]], tuple[str, Any]]
+Describe = Callable[[tuple[Any, ...], dict[str, Any]], tuple[str, Any, str]]
 
 
 class _AwaitableRefusal(Refusal):
@@ -35,7 +35,12 @@ class _AwaitableRefusal(Refusal):
 
 
 def guarded(
-    directory: Directory, agent: Agent | None, function: Callable[..., Any], name: str | None, dispatcher: bool | None
+    directory: Directory,
+    agent: Agent | None,
+    function: Callable[..., Any],
+    name: str | None,
+    dispatcher: bool | None,
+    pauses: tuple[type[Exception], ...] = (),
 ) -> Callable[..., Any]:
     if not callable(function) and hasattr(function, "call_tool"):
         raise TypeError("guard takes a function; to guard the tools of an MCP client, use bar.wrap(client)")
@@ -50,10 +55,12 @@ def guarded(
         False if name and not dispatcher else dispatcher,
     )
     gate, describe = calls.gate, calls.describe
+    gate.pauses = pauses
     kinds = (function, type(inner).__call__)
 
     async def guard_async(*args: Any, **kwargs: Any) -> Any:
-        return await gate.acall(*describe(args, kwargs), lambda: function(*args, **kwargs))
+        tool, arguments, call_id = describe(args, kwargs)
+        return await gate.acall(tool, arguments, lambda: function(*args, **kwargs), call_id)
 
     def guard_generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         execution = gate.enter(*describe(args, kwargs))
@@ -236,7 +243,8 @@ class _Calls:
         if dispatcher is False or (dispatcher is None and not self._named_so and _has_rule(self._runtime, name)):
             self._check_arguments()
 
-    def describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, Any]:
+    def describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, Any, str]:
+        """The tool, its arguments and the call's id, if that is known."""
         # Not `Signature.bind`: a call with wrong arguments is still an attempt, and the function itself reports it.
         given = {
             key: value for key, value in zip(self._positional, args, strict=False) if key not in ("self", "cls")
@@ -253,9 +261,10 @@ class _Calls:
                     self.gate.dispatches = True
                     self.gate.cover(None)
                 self.gate.defaults = None
-                return str(called), arguments
+                takes_id = self._dispatcher and second.kind is not Parameter.VAR_KEYWORD
+                return str(called), arguments, str(given.get("call_id") or "") if takes_id else ""
         self.gate.defaults = self._defaults
-        return self._name, given
+        return self._name, given, ""
 
     def _dispatches(self, called: Any, arguments: Any) -> bool:
         runtime = self._runtime

@@ -58,7 +58,10 @@ class OpenAIChat(Api):
         if role == "user":
             return Item("user", text_of(content), carries=carries_text(content))
         if role in ("tool", "function"):
-            result = Result(str(message.get("tool_call_id") or ""), result_of(content), str(message.get("name") or ""))
+            call_id, tool = str(message.get("tool_call_id") or ""), str(message.get("name") or "")
+            # The API has neither flag. An adapter adds them from what its framework knows.
+            failed, skipped = message.get("failed") is True or None, message.get("skipped") is True
+            result = Result(call_id, result_of(content), tool, failed, skipped)
             return Item("result", "", (), (result,), carries_text(content))
         return Item("other")
 

@@ -1,0 +1,58 @@
+"""A framework's own messages, seen as a Chat Completions request. Only changed text goes back, so all else survives."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+Json = dict[str, Any]
+
+# Unknown fields pass through, so a message that comes back without this one is a bar in a message of its own.
+_OURS = "view"
+
+OTHER: Json = {"role": "other", _OURS: True}
+
+
+def user_view(content: Any) -> Json:
+    return {"role": "user", "content": content, _OURS: True}
+
+
+def model_view(text: str, calls: Iterable[Iterable[Any]]) -> Json:
+    """Each call is (id, tool, arguments)."""
+    tool_calls = [{"id": id, "function": {"name": tool, "arguments": arguments}} for id, tool, arguments in calls]
+    return {"role": "assistant", "content": text, "tool_calls": tool_calls, _OURS: True}
+
+
+def result_view(call_id: str, tool: str, content: Any, *, failed: bool = False, skipped: bool = False) -> Json:
+    """Content that is neither a string nor a list of parts carries no bar."""
+    flags = {"failed": failed, "skipped": skipped, _OURS: True}
+    return {"role": "tool", "tool_call_id": call_id, "name": tool, "content": content, **flags}
+
+
+def request_view(views: list[Json], tools: Iterable[str] = ()) -> Json:
+    """With the names of all the tools on offer, a misspelt quota is reported and hints can name a tool."""
+    return {"messages": views, "tools": [{"function": {"name": tool}} for tool in tools]}
+
+
+def response_view(
+    view: Json, model: str = "", input: int = 0, output: int = 0, cached: int = 0, cache_write: int = 0
+) -> Json:
+    """`input` includes the tokens read from or written to the cache. With no tokens, a budget estimates them."""
+    details = {"cached_tokens": cached, "cache_write_tokens": cache_write}
+    usage = {"prompt_tokens": input, "completion_tokens": output, "prompt_tokens_details": details}
+    return {"model": model, "choices": [{"message": view}], "usage": usage if input or output else None}
+
+
+def changes(views: Iterable[Json], sent: list[Json]) -> Iterator[tuple[Any, str]]:
+    """For each view: its new content or None, and the bar that follows it as a message of its own or ""."""
+    position = 0
+    for view in views:
+        outgoing, position = sent[position], position + 1
+        content = None if outgoing is view or outgoing.get("content") == view.get("content") else outgoing["content"]
+        if position < len(sent) and is_bar(sent[position]):
+            yield content, sent[position]["content"]
+            position += 1
+        else:
+            yield content, ""
+
+
+def is_bar(message: Json) -> bool:
+    return _OURS not in message

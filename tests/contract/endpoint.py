@@ -1,0 +1,97 @@
+"""A scripted Chat Completions server on loopback. It tests plumbing, and says nothing about real models."""
+
+import json
+import threading
+from collections import defaultdict
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from uuid import uuid4
+
+MODEL = "gpt-4.1"
+INPUT_TOKENS, OUTPUT_TOKENS = 100, 10  # of every response
+
+
+def text_of(message):
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
+
+
+def chat_message(turn):
+    """A turn is a text, or a list of (tool, arguments)."""
+    if isinstance(turn, str):
+        return {"role": "assistant", "content": turn}
+    functions = [{"name": tool, "arguments": json.dumps(arguments)} for tool, arguments in turn]
+    calls = [{"id": f"call_{uuid4().hex[:24]}", "type": "function", "function": function} for function in functions]
+    return {"role": "assistant", "content": None, "tool_calls": calls}
+
+
+@dataclass
+class Endpoint:
+    """Plays one script for each prompt. A request belongs to the prompt that its users' messages hold last."""
+
+    message_for: object = chat_message
+    scripts: dict = field(default_factory=dict)
+    requests: dict = field(default_factory=lambda: defaultdict(list))  # by prompt
+    together: threading.Barrier | None = None  # holds each request until another user's has come too
+
+    def script(self, *turns):
+        """The prompt to which the model plays these turns, and then answers "Done."."""
+        prompt = f"Do job {len(self.scripts) + 1:03}."
+        self.scripts[prompt] = list(turns)
+        return prompt
+
+    def reply(self, request):
+        said = "\n".join(text_of(message) for message in request["messages"] if message["role"] == "user")
+        prompt = max(self.scripts, key=said.rfind)
+        assert prompt in said, said
+        self.requests[prompt].append(request)
+        if self.together:
+            self.together.wait(30)
+        return self.message_for(self.scripts[prompt].pop(0) if self.scripts[prompt] else "Done.")
+
+    def __enter__(self):
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.endpoint = self
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        return self
+
+    def __exit__(self, *exception):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        message = self.server.endpoint.reply(request)
+        head = {"id": f"chatcmpl-{uuid4().hex}", "created": 1, "model": MODEL}
+        end = {"index": 0, "finish_reason": "tool_calls" if message.get("tool_calls") else "stop"}
+        total = INPUT_TOKENS + OUTPUT_TOKENS
+        usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": total}
+        if request.get("stream"):
+            chunks = [{"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in _deltas(message)]
+            chunks.append({"choices": [{**end, "delta": {}}]})
+            if (request.get("stream_options") or {}).get("include_usage"):
+                chunks.append({"choices": [], "usage": usage})
+            events = [json.dumps({**head, "object": "chat.completion.chunk", **chunk}) for chunk in chunks]
+            kind, body = "text/event-stream", "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])
+        else:
+            whole = {**head, "object": "chat.completion", "choices": [{**end, "message": message}], "usage": usage}
+            kind, body = "application/json", json.dumps(whole)
+        self.send_response(200)
+        self.send_header("content-type", kind)
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+def _deltas(message):
+    yield {"role": "assistant", "content": message["content"]}
+    for index, call in enumerate(message.get("tool_calls", ())):
+        name, arguments = call["function"]["name"], call["function"]["arguments"]
+        yield {"tool_calls": [{**call, "index": index, "function": {"name": name, "arguments": arguments[:5]}}]}
+        yield {"tool_calls": [{"index": index, "function": {"arguments": arguments[5:]}}]}

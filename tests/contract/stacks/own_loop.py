@@ -1,0 +1,55 @@
+"""A loop of the user's own on the OpenAI SDK, with a wrapped client and a guarded dispatcher."""
+
+import json
+
+from openai import OpenAI
+from pydantic import TypeAdapter
+
+from statusbar import write_todos
+from tests.contract.endpoint import MODEL
+
+TITLE = "Own loop"
+NEEDS = "openai"
+LACKS = {}
+
+
+def run(run):
+    chat = run.bar.current(run.name, tenant=run.tenant) or run.bar.conversation()
+    client = chat.wrap(OpenAI(base_url=run.url, api_key="scripted"))
+    tools = {tool.__name__: tool for tool in run.tools}
+    schemas = [
+        {"type": "function", "function": {"name": name, "parameters": TypeAdapter(tool).json_schema()}}
+        for name, tool in tools.items()
+    ]
+    if chat.needs_todo_tool(tools):
+        tools["write_todos"] = write_todos
+        schemas.append(chat.todo_schema())
+
+    @chat.guard(dispatcher=True)
+    def execute(name, arguments, call_id):
+        return tools[name](**json.loads(arguments))
+
+    def result_of(call):
+        for _ in range(run.retries + 1):
+            try:
+                return execute(call.function.name, call.function.arguments, call.id)
+            except OSError as error:
+                fault = f"{type(error).__name__}: {error}"
+        return fault
+
+    def ask():
+        request = {"model": MODEL, "messages": messages, "tools": schemas}
+        if not run.stream:
+            return client.chat.completions.create(**request)
+        with client.chat.completions.stream(**request, stream_options={"include_usage": True}) as stream:
+            return stream.get_final_completion()
+
+    messages = [{"role": "user", "content": run.prompt}]
+    while True:
+        messages.append(message := ask().choices[0].message)
+        if calls := message.tool_calls:
+            messages += [{"role": "tool", "tool_call_id": call.id, "content": result_of(call)} for call in calls]
+        elif run.finish_todos and (reminder := chat.unfinished(message.content)):
+            messages.append({"role": "user", "content": reminder})
+        else:
+            return message.content

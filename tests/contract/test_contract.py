@@ -1,0 +1,191 @@
+"""What holds on every stack, with the real framework and a scripted model. A docstring is its row in the manual."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import pytest
+
+from statusbar import Budget, BudgetExceeded, Quota, StatusBar
+from tests.contract.endpoint import INPUT_TOKENS, OUTPUT_TOKENS, text_of
+
+pytestmark = pytest.mark.filterwarnings("error::statusbar.LimitWarning")
+
+ACME = ("dial", {"merchant": "Acme"})
+TOKENS = INPUT_TOKENS + OUTPUT_TOKENS
+
+
+def three_dials(**settings):
+    return StatusBar([Quota("dial", 3, per="merchant")], **settings)
+
+
+def phone(fault=None):
+    dialled = []
+
+    def dial(merchant: str) -> str:
+        """Phone a merchant.
+
+        Args:
+            merchant: Whom to phone.
+        """
+        dialled.append(merchant)
+        if fault:
+            raise fault
+        return f"You are number {len(dialled)} in the queue."
+
+    return dial, dialled
+
+
+def writes(content, status="in_progress"):
+    return "write_todos", {"todos": [{"content": content, "status": status}]}
+
+
+def said(request):
+    return "\n".join(text_of(message) for message in request["messages"] if message["role"] != "system")
+
+
+def last_bar(request):
+    _, tag, rest = said(request).rpartition("<agent_status")
+    return tag and rest.partition("</agent_status>")[0]
+
+
+def test_counts(run, model):
+    """Counts"""
+    prompt = model.script([ACME], [("dial", {"merchant": "Bolt"})], [ACME])
+    assert "Done." in run(three_dials(), prompt, phone()[0])
+    _, first, second, third = map(last_bar, model.requests[prompt])
+    assert '"Acme": 1/3' in first and '"Bolt": 1/3' in second and '"Acme": 2/3' in third
+
+
+def test_parallel_calls(run, model):
+    """Five parallel calls, limit of 3"""
+    (dial, dialled), prompt = phone(), model.script([ACME] * 5)
+    run(three_dials(), prompt, dial)
+    assert len(dialled) == 3
+    assert "3/3" in last_bar(model.requests[prompt][-1])
+    assert said(model.requests[prompt][-1]).count("Not run") >= 2
+
+
+def test_retries(run, model):
+    """A failing tool, with retries"""
+    (dial, dialled), prompt = phone(ConnectionError("line down")), model.script(*[[ACME]] * 5)
+    bar = three_dials()
+    run(bar, prompt, dial, name="ann", retries=1)
+    assert len(dialled) == 3
+    assert bar.conversation("ann").state().calls == {"dial": 3}
+    assert "3/3" in said(model.requests[prompt][-1])
+
+
+def test_errors(run, model):
+    """Errors with hints"""
+    bar, prompt = three_dials(), model.script([ACME])
+    run(bar, prompt, phone(FileNotFoundError(2, "No such file or directory", "numbers.txt"))[0], name="ann")
+    shown = last_bar(model.requests[prompt][-1])
+    assert "error not_found: the path may be wrong" in shown
+    assert bar.conversation("ann").state().tools["dial"].failures == 1
+
+
+def test_todo_list(run, model):
+    """TODO list"""
+    prompt = model.script([writes("refund from Acme")])
+    run(three_dials(), prompt, phone()[0])
+    first, last = model.requests[prompt]
+    assert "write_todos" in json.dumps(first)
+    assert "refund from Acme" in last_bar(last)
+
+
+def test_finish_todos(run, model):
+    """Sending back to open items"""
+    turns = [writes("refund from Acme")], "That is all.", [ACME], [writes("refund from Acme", "completed")]
+    dial, dialled = phone()
+    assert "That is all." in run(three_dials(), model.script(*turns), dial)
+    assert not dialled
+    assert "Done." in run(three_dials(), model.script(*turns), dial, finish_todos=True)
+    assert len(dialled) == 1
+
+
+def test_budget(run, model):
+    """Budget"""
+    bar, (dial, dialled) = StatusBar(budget=Budget(tokens=3 * TOKENS)), phone()
+    prompt = model.script(*[[ACME]] * 9)
+    with pytest.raises(BudgetExceeded):
+        run(bar, prompt, dial, name="ann")
+    assert (len(dialled), len(model.requests[prompt])) == (2, 4)
+    spent = bar.conversation("ann").state().spent
+    assert (spent.steps, spent.tokens, spent.estimated) == (4, 4 * TOKENS, False)
+
+
+def test_named_conversation(run, model):
+    """A named or given conversation"""
+    bar, (dial, dialled) = three_dials(), phone()
+    for source, name, total in (bar, "ann", 2), (bar, "bob", 4), (bar, "ann", 5), (bar.conversation("bob"), None, 6):
+        run(source, model.script([ACME], [ACME]), dial, name=name)
+        assert len(dialled) == total
+
+
+def test_tenants(run, model):
+    """Tenants"""
+    bar, (dial, dialled) = StatusBar([Quota("dial", 3, scope="tenant")]), phone()
+    for name, tenant, total in ("ann", "north", 2), ("bob", "north", 3), ("ann", "south", 5):
+        run(bar, model.script([ACME], [ACME]), dial, name=name, tenant=tenant)
+        assert len(dialled) == total
+
+
+def test_two_users(run, model):
+    """Two users at once"""
+    bar = three_dials()
+    model.together = threading.Barrier(2)
+    for names in ("ann", "bob"), (None, None):
+        users = [(name, model.script([writes(f"plan {n}")], *[[ACME]] * 4), *phone()) for n, name in enumerate(names)]
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(lambda user: run(bar, user[1], user[2], name=user[0]), users))
+        for n, (_, prompt, _, dialled) in enumerate(users):
+            assert len(dialled) == 3
+            assert f"plan {1 - n}" not in said(model.requests[prompt][-1])
+
+
+def test_subagent(run, model):
+    """A subagent"""
+    bar, (dial, dialled) = three_dials(), phone()
+    inner = model.script([writes("the child's plan")], [ACME], [ACME])
+
+    def delegate(job: str) -> str:
+        """Hand a job to a subagent.
+
+        Args:
+            job: What to do.
+        """
+        run(bar, inner, dial, name="ann")
+        return "The subagent has finished."
+
+    outer = model.script([writes("the parent's plan")], [("delegate", {"job": "phone"})], [ACME], [ACME])
+    run(bar, outer, dial, delegate, name="ann")
+    assert len(dialled) == 3
+    assert "2/3" in last_bar(model.requests[outer][2])
+    assert "the parent's plan" not in said(model.requests[inner][-1])
+    assert [todo.content for todo in bar.conversation("ann").state().todos] == ["the parent's plan"]
+
+
+def test_streaming(run, model):
+    """Streaming"""
+    bar, (dial, dialled) = three_dials(budget=Budget(steps=50)), phone()
+    prompt = model.script([ACME, ACME], [ACME, ACME])
+    assert "Done." in run(bar, prompt, dial, name="ann", stream=True)
+    assert len(dialled) == 3
+    assert all(request.get("stream") for request in model.requests[prompt])
+    assert "3/3" in last_bar(model.requests[prompt][-1])
+    assert bar.conversation("ann").state().spent.tokens == 3 * TOKENS
+
+
+def test_requests_extend(run, model):
+    """Every request extends the last"""
+    ticks = iter(range(1000))
+    bar = three_dials(rows=[lambda: ("tick", next(ticks))])
+    prompt = model.script([writes("refund")], [ACME], [ACME, ACME], [ACME])
+    run(bar, prompt, phone()[0])
+    requests = model.requests[prompt]
+    assert said(requests[-1]).count("<agent_status") >= 4
+    for earlier, later in pairwise(requests):
+        assert later["messages"][: len(earlier["messages"])] == earlier["messages"]
+        assert later.get("tools") == earlier.get("tools")
