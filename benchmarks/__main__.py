@@ -20,7 +20,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "stress": ("benchmarks.stress.command:stress", "Quotas under many processes and kills, and what admission costs."),
     "simulate": ("benchmarks.simulation.command:simulate", "Seeded users on one bar, against a reference counter."),
     "cost": ("benchmarks.cost.command:cost", "Tokens and money with and without the bar, under each cache's rules."),
-    "replay": ("benchmarks.replay.command:replay", "Time and memory of a replay, from 1,000 to 10,000 steps."),
+    "replay": ("benchmarks.replay.command:replay", "Time and memory of a replay, and suggested limits."),
 }
 
 

@@ -28,6 +28,8 @@ class Price:
         self.source = f"genai-prices {genai_prices.__version__}"
         self._prices = found.model_price
         self._usage = genai_prices.Usage
+        # The lengths of prompt above which some rate changes.
+        self.tiers = sorted({tier.start for rate in vars(self._prices).values() for tier in getattr(rate, "tiers", ())})
 
     def of_request(
         self, prompt: int, output: int, cache_read: int = 0, cache_write: int = 0, for_an_hour: int = 0

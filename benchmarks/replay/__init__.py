@@ -1,1 +1,1 @@
-"""How the time and memory of a replay grow with the run."""
+"""How the time and memory of a replay grow, and how its suggested limits do on other runs."""

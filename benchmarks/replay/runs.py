@@ -3,7 +3,9 @@
 import json
 import random
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from itertools import count, islice
+from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
@@ -17,6 +19,7 @@ per = "merchant"
 """
 
 _MERCHANTS = ("Acme", "Globex", "Hooli", "Initech", "Wonka", "Zenith", "Nova", "Summit")
+_SIGNATURE = 7_000  # bytes that bring a step to about 10 kB, as in recorded sessions
 _CHORES = ("find the orders", "phone the merchants", "write the report")
 _NOTES = ("Paid by card.", "The parcel came late.", "The box was dented.", "A receipt is on file.", "Returned by post.")
 
@@ -37,6 +40,44 @@ def generated_run(steps: int, seed: int = 0) -> Json:
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
     messages.append({"role": "assistant", "content": "Some refunds are agreed. Others need another try tomorrow."})
     return {"model": "gpt-5.4", "messages": messages}
+
+
+def write_log(path: Path, size: int, seed: int = 0) -> Path:
+    """A session in Claude Code's form, of just over `size` bytes."""
+    with path.open("w", encoding="utf-8") as file:
+
+        def write(number: int, role: str, message: Json) -> None:
+            ids = {"uuid": f"{role}-{number}", "parentUuid": None, "sessionId": f"session-{seed}"}
+            time = datetime.fromtimestamp(1_800_000_000 + 10 * number, UTC).isoformat()
+            print(json.dumps({"type": role, **ids, "timestamp": time, "message": {"role": role, **message}}), file=file)
+
+        write(0, "user", {"content": "Get my refunds, then write a short report."})
+        for number, (tool, arguments, result) in enumerate(_exchanges(random.Random(seed), 60), 1):
+            usage = {"input_tokens": 500, "cache_read_input_tokens": 500 * (number % 300), "output_tokens": 40}
+            thought = {"type": "thinking", "thinking": result, "signature": "s" * _SIGNATURE}
+            use = {"type": "tool_use", "id": f"call_{number}", "name": tool, "input": arguments}
+            write(
+                number,
+                "assistant",
+                {"id": f"msg_{number}", "model": "claude-sonnet-4-5", "usage": usage, "content": [thought, use]},
+            )
+            write(
+                number,
+                "user",
+                {
+                    "content": [
+                        {
+                            "type": "tool_result",
+                            "tool_use_id": use["id"],
+                            "content": result,
+                            "is_error": "Error" in result,
+                        }
+                    ]
+                },
+            )
+            if file.tell() >= size:
+                break
+    return path
 
 
 def _todos(completed: int) -> Exchange:

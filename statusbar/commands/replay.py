@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated, NoReturn, TypeVar
@@ -33,28 +34,37 @@ def replay(
     check: Annotated[bool, Option("--check", help="Exit with status 1 if a run goes past a limit.")] = False,
     no_tokens: Annotated[bool, Option("--no-tokens", help="Leave out tokens and money, and so tiktoken.")] = False,
     agent: Annotated[str | None, Option(help=f"Replay the logs in this agent's own folder: {_AGENTS}.")] = None,
+    suggest: Annotated[
+        bool, Option("--suggest", help="Print a statusbar.toml with limits drawn from the runs.")
+    ] = False,
 ) -> None:
     """Show a recorded run's calls, loops and errors, and what the bar would have said, refused and cost."""
     # Imported here, so that the other commands start without them.
     from rich.console import Console
 
-    from statusbar.replay.batch import has_limits, replay_path
+    from statusbar.replay.batch import replay_path
+    from statusbar.replay.caveats import has_limits
     from statusbar.replay.files import SUFFIXES, NotUnderstood, Unreadable
     from statusbar.replay.page import render_page
+    from statusbar.replay.profiles import Profile
+    from statusbar.replay.suggest import suggestion
     from statusbar.replay.terminal import show
 
     path, files = _logs(path, agent)
     settings = _settings(config, api)
+    if suggest and (as_json or check):
+        _fail("--suggest prints a statusbar.toml, so it does not go with --json or --check.")
     if check and not has_limits(settings):
-        _fail("--check needs a limit to check: a --config with quotas, max_steps or a loop rule with block = true.")
+        _fail("--check needs a limit to check: a --config with quotas, a budget, max_steps or a loop rule that blocks.")
     if html and html.suffix.lower() in (*SUFFIXES, ".toml"):
         _fail(f"--html names the page to write, and {html} looks like an input. Choose a name such as replay.html.")
     if html and html.exists() and path.exists() and html.samefile(path):
         _fail(f"--html would overwrite {path}. Choose another name.")
+    run = partial(replay_path, path, files=files, api=api, model=model, tokens=not no_tokens, progress=_with_progress)
+    profiles: list[Profile] = []
     try:
-        found = replay_path(
-            path, settings, files=files, api=api, model=model, tokens=not no_tokens, progress=_with_progress
-        )
+        found = run(settings, profiles=profiles if suggest else None)
+        suggested = suggestion(profiles, run) if suggest else ""
     except Unreadable as error:
         _fail(str(error), _NOT_UNDERSTOOD if check and isinstance(error, NotUnderstood) else _BAD_INPUT)
     if html:
@@ -64,15 +74,22 @@ def replay(
         except OSError as error:
             _fail(f"{html}: {error.strerror}")
         typer.echo(f"Wrote {visible(str(html))}", err=True)
-    if as_json:
+    if suggest:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(f"{suggested}\n".encode())  # TOML is UTF-8, whatever the terminal's encoding is
+        for problem in found.not_understood:
+            typer.echo(f"Not counted: {visible(problem)}", err=True)
+    elif as_json:
         typer.echo(found.as_json())
     else:
         if isinstance(sys.stdout, TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # a pipe's encoding may lack the transcript's letters
         show(found, Console(), in_full=not path.is_dir())
-    if check and found.not_understood:
-        problems = dict.fromkeys([*found.unreadable, *found.not_understood])
-        verdict = f"--check: calls may have gone uncounted, beside {counted(found.violations, 'violation')} found."
+    if check and (found.not_understood or found.unchecked):
+        problems = dict.fromkeys(
+            [*found.unreadable, *found.not_understood, *(f"Not checked: {gap}" for gap in found.unchecked)]
+        )
+        verdict = f"--check: not everything could be checked; {counted(found.violations, 'violation')} in the rest."
         _fail("\n".join([*problems, verdict]), _NOT_UNDERSTOOD)
     if found.unreadable:
         _fail("\n".join(found.unreadable))

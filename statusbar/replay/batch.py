@@ -1,21 +1,20 @@
 """Replaying a file or a folder."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from statusbar.replay.caveats import caveats, misspelt_tools, unchecked
 from statusbar.replay.files import SUFFIXES, NotATranscript, NotUnderstood, Unreadable, files_in
+from statusbar.replay.guarded import Family, Played, guard, guards_anything
 from statusbar.replay.loading import load
 from statusbar.replay.playback import play
+from statusbar.replay.profiles import Profile, profile_of
 from statusbar.replay.recordings import Recording
-from statusbar.replay.report import Replay, RunReport
-from statusbar.replay.sandbox import guards_anything
+from statusbar.replay.report import Replay
 from statusbar.replay.sessions import Source, grouped, with_subagents
-from statusbar.replay.shapes import near_miss
 from statusbar.replay.spending import Meter
 from statusbar.settings import Settings
 from statusbar.tokens import VocabularyUnavailable, count_tokens, load_vocabulary
-from statusbar.tracker.limits import Limits
 
 _PATIENCE = 15  # seconds that the counts wait for tiktoken's download
 
@@ -29,18 +28,34 @@ def replay_path(
     model: str | None = None,
     tokens: bool = True,
     progress: Callable[[list[list[Source]]], Iterable[list[Source]]] = iter,
+    profiles: list[Profile] | None = None,
 ) -> Replay:
-    """`files` picks a folder's files. A bad one is noted and the rest go on. Raises Unreadable if no run is left."""
+    """A bad file is noted and the rest go on. Raises Unreadable if no run is left.
+
+    `files` picks among a folder's files. Each run's profile is added to `profiles`, if that is given.
+    """
     replay = Replay(str(path))
     folder = path.is_dir()
     problems: list[Unreadable] = []
     meter = Meter(None, model)
+    across_runs = any(quota.scope != "conversation" for quota in settings.quotas)
+    together: list[Family] = []
     for group in progress(_groups(files or files_in(path), problems)) if folder else [with_subagents(path)]:
         for recording in load(group, api, problems.append):
             if tokens and not replay.runs:
                 meter = _meter(model, replay)
-            replay.runs += _play(recording, settings, meter)
+            family = Family(list(_play(recording, settings, meter)), recording.tenant)
+            reports = [played.report for played in family.runs]
+            replay.runs += reports
             replay.not_understood += [f"{run.name}, {place}" for run in recording.family() for place in run.unread[:1]]
+            if profiles is not None:
+                profiles.append(profile_of(recording, reports))
+            if across_runs and recording.times:
+                together.append(family)
+            elif guards_anything(settings):
+                guard([family], settings)
+    if together:
+        guard(together, settings)
     for problem in problems:
         (replay.skipped if isinstance(problem, NotATranscript) else replay.unreadable).append(str(problem))
         if isinstance(problem, NotUnderstood):
@@ -49,8 +64,9 @@ def replay_path(
         nothing = [f"{path}: no transcript in any file named *{', *'.join(SUFFIXES)}"] * folder
         said = "\n".join([*replay.unreadable, *replay.skipped[:10], *nothing])
         raise NotUnderstood(said) if replay.not_understood else Unreadable(said)
-    replay.notes[:0] = _caveats(settings)
-    replay.notes += _misspelt_tools(settings, replay.calls)
+    replay.notes[:0] = caveats(settings, replay.runs, tenants=all(family.tenant is not None for family in together))
+    replay.notes += misspelt_tools(settings, replay.calls)
+    replay.unchecked += unchecked(settings, replay.runs)
     if folder:
         replay.runs = replay.ranked()
     return replay
@@ -61,16 +77,12 @@ def _groups(files: list[Path], problems: list[Unreadable]) -> list[list[Source]]
     return grouped(file for file in files if file.is_file())
 
 
-def _play(recording: Recording, settings: Settings, meter: Meter, parent: str | None = None) -> list[RunReport]:
-    report = play(recording, settings, meter)
-    report.format, report.task, report.parent = recording.format, recording.task(), parent
-    report.notes = [note for note in report.notes if "was read as log," not in note] + recording.notes
-    below = [run for subagent in recording.subagents for run in _play(subagent, settings, meter, recording.name)]
-    return [report, *below]
-
-
-def has_limits(settings: Settings) -> bool:
-    return guards_anything(settings) or settings.max_steps is not None
+def _play(recording: Recording, settings: Settings, meter: Meter, parent: str | None = None) -> Iterator[Played]:
+    played = play(recording, settings, meter)
+    played.report.parent = parent
+    yield played
+    for subagent in recording.subagents:
+        yield from _play(subagent, settings, meter, recording.name)
 
 
 def _meter(model: str | None, replay: Replay) -> Meter:
@@ -80,23 +92,3 @@ def _meter(model: str | None, replay: Replay) -> Meter:
         replay.notes.append(f"No tokens or money beyond what the logs give: {error}")
         return Meter(None, model)
     return Meter(count_tokens, model)
-
-
-def _misspelt_tools(settings: Settings, called: Collection[str]) -> Iterator[str]:
-    """Such a quota limits nothing, and a report with no violations would hide that."""
-    by_lower_case = {tool.lower(): tool for tool in called}
-    for name in dict.fromkeys(tool for limit in Limits(settings.quotas, {}).values() for tool in limit.tools):
-        meant = by_lower_case.get(near_miss(name, tuple(by_lower_case)) or name.lower())
-        if meant and not any(fnmatchcase(tool, name) for tool in called):
-            yield f"No call matches the quota on {name!r}; did you mean {meant!r}?"
-
-
-def _caveats(settings: Settings) -> Iterator[str]:
-    if not has_limits(settings):
-        yield "No quota is set. With --config statusbar.toml, replay shows targets and where a quota would refuse."
-    if any(quota.window for quota in settings.quotas):
-        yield "A recording has no times, so each run is taken to fall within one window of a quota."
-    if any(quota.scope == "shared" for quota in settings.quotas):
-        yield "Each run starts its shared quotas at zero."
-    if settings.rows:
-        yield "The bars leave out your own rows, whose past values are unknown."

@@ -12,7 +12,7 @@ _LANE = 18
 _LANES: dict[str, Callable[[Step], bool]] = {
     "error": lambda step: bool(errors_of(step)),
     "loop": lambda step: bool(step.loop),
-    "violation": lambda step: any(call.violation for call in step.calls),
+    "violation": lambda step: any(call.violation for call in step.calls) or step.past_budget,
 }
 
 

@@ -1,9 +1,10 @@
 """A report as titled tables, which the terminal and the page both show."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from statusbar.replay.report import Failure, LoopSeen, RunReport, Violation
+from statusbar.replay.report import CallError, LoopSeen, RunReport, Violation
 from statusbar.replay.text import counted, dollars, excerpt, listed, share
 
 LOOP_NAMES = {
@@ -87,6 +88,7 @@ def sections(run: RunReport) -> list[Section]:
     tools = [(tool, count.calls, count.failures) for tool, count in run.tools.items()]
     found = [
         Section("Calls", "", ("tool", "calls", "failed"), tools),
+        commands([run]),
         Section("Targets", "", ("tool", "target", "calls", "failed", "quota"), list(_targets(run))),
         *_violations(run),
         _loops(run),
@@ -97,10 +99,21 @@ def sections(run: RunReport) -> list[Section]:
     return [section for section in found if section.rows]
 
 
+def commands(runs: Iterable[RunReport]) -> Section:
+    calls = [call for run in runs for step in run.timeline for call in step.calls if not call.refused]
+    ran = Counter(name for call in calls for name in call.commands)
+    failed = Counter(name for call in calls if call.error for name in call.commands)
+    rows = [(name, times, failed[name]) for name, times in ran.most_common()]
+    return Section("Commands", "", ("command", "calls", "failed"), rows)
+
+
 def _targets(run: RunReport) -> Iterator[Sequence[Cell]]:
     uses: dict[tuple[str, str | None], list[str]] = {}
+    tools = Counter(use.tool for use in {use.name: use for use in run.quotas}.values())
     for use in run.quotas:
-        uses.setdefault((use.tool, use.target), []).append(f"{use.used}/{use.limit}")
+        uses.setdefault((use.tool, use.target), []).append(
+            f"{f'{use.name}: ' * (tools[use.tool] > 1)}{use.used}/{use.limit}"
+        )
     for (tool, target), readings in uses.items():
         if target is None:
             yield tool, "(in total)", "", "", ", ".join(readings)
@@ -115,8 +128,10 @@ def verdict(violation: Violation) -> str:
 
 def _violations(run: RunReport) -> Iterator[Section]:
     by_limit: dict[tuple[bool, str], dict[tuple[str, str], list[int]]] = {}
+    reasons: dict[tuple[str, bool], str] = {}  # the first of each limit's, since one on an amount words each anew
     for violation in run.violations:
-        calls = by_limit.setdefault((violation.refused, violation.reason), {})
+        reason = reasons.setdefault((violation.limit, bool(violation.tool)), violation.reason)
+        calls = by_limit.setdefault((violation.refused, reason), {})
         calls.setdefault((violation.tool, violation.target), []).append(violation.step)
     for (refused, reason), calls in by_limit.items():
         rows = [
@@ -124,7 +139,8 @@ def _violations(run: RunReport) -> Iterator[Section]:
             for (tool, target), steps in calls.items()
         ]
         title = "Would be refused" if refused else "Past a limit that is only shown"
-        yield Section(title, "violation", ("tool", "target", "times", "steps"), rows, f"Because {reason}.")
+        columns = ("tool", "target", "times", "steps")
+        yield Section(title, "violation", columns, rows, f"Because {reason}.").without_empty_columns()
 
 
 def describe(loop: LoopSeen) -> str:
@@ -155,7 +171,7 @@ def _loops(run: RunReport) -> Section:
 
 
 def _errors(run: RunReport) -> Section:
-    alike: dict[tuple[str, str], list[Failure]] = {}
+    alike: dict[tuple[str, str], list[CallError]] = {}
     for error in run.errors:
         alike.setdefault((error.tool, error.kind), []).append(error)
     rows = [

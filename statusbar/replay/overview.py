@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from statusbar.replay.findings import Cell, Figure, Link, Section, describe, known, money
+from statusbar.replay.findings import Cell, Figure, Link, Section, commands, describe, known, money
 from statusbar.replay.report import ModelUse, Replay, RunReport, Step
-from statusbar.replay.text import counted, dollars, excerpt, share
+from statusbar.replay.text import counted, dollars, excerpt, share, spent
 
 Links = list[tuple[Link, RunReport]]
 _NO_CALL = "(no call)"
@@ -52,7 +52,7 @@ def summary(replay: Replay) -> list[str]:
     tokens, usd = sum(run.total_tokens or 0 for run in runs), sum(run.usd or 0 for run in runs)
     size = counted(len(runs) - below, "run") + f" with {counted(below, 'subagent')}" * bool(below)
     said = [
-        f"{size}, {_spent(sum(replay.calls.values()), tokens, usd)}.",
+        f"{size}, {spent(sum(replay.calls.values()), tokens, usd)}.",
         f"Runs with violations: {sum(bool(run.violations) for run in runs):,}; "
         f"with loops: {sum(bool(run.loops) for run in runs):,}; "
         f"with errors: {sum(bool(run.errors) for run in runs):,}.",
@@ -73,14 +73,10 @@ def summary(replay: Replay) -> list[str]:
     return said
 
 
-def _spent(calls: int, tokens: int, usd: float) -> str:
-    return ", ".join([counted(calls, "call"), *[counted(tokens, "token")] * bool(tokens), *[dollars(usd)] * bool(usd)])
-
-
 def overview(replay: Replay, longest_name: int = 200) -> list[Section]:
     """The table of all runs comes first."""
     links = links_to(replay, longest_name)
-    tables = (_refusals, _loops, _tools, _models, _costliest, _unfinished, _errors)
+    tables = (_refusals, _loops, _tools, _commands, _models, _costliest, _unfinished, _errors)
     found = [_ranking("Runs, worst first", links), *(table(links) for table in tables)]
     return [section.without_empty_columns() for section in found if section.rows]
 
@@ -113,13 +109,15 @@ def _cost(run: RunReport) -> tuple[Cell, Cell]:
 
 def _refusals(links: Links) -> Section:
     found: dict[tuple[str, str], list[Link]] = {}
+    reasons: dict[tuple[str, str], str] = {}
     for link, run in links:
         for violation in run.violations:
+            found.setdefault((violation.tool, violation.limit), []).append(link)
             reason = violation.reason if violation.refused else f"only shown: {violation.reason}"
-            found.setdefault((violation.tool, reason), []).append(link)
+            reasons.setdefault((violation.tool, violation.limit), reason)
     rows = [
-        (tool, reason, len(where), len(set(where)), Counter(where).most_common(1)[0][0])
-        for (tool, reason), where in sorted(found.items(), key=lambda pair: -len(pair[1]))
+        (tool, reasons[tool, limit], len(where), len(set(where)), Counter(where).most_common(1)[0][0])
+        for (tool, limit), where in sorted(found.items(), key=lambda pair: -len(pair[1]))
     ]
     return Section("Would be refused", "violation", ("tool", "because", "times", "runs", "most in"), rows)
 
@@ -149,7 +147,7 @@ def _loops(links: Links) -> Section:
 def _total(parts: Iterable[tuple[int, int | None, float | None]]) -> str:
     listed = list(parts)
     calls, tokens, usd = (sum(part[column] or 0 for part in listed) for column in range(3))
-    return _spent(int(calls), int(tokens), usd)
+    return spent(int(calls), int(tokens), usd)
 
 
 def _tools(links: Links) -> Section:
@@ -165,6 +163,10 @@ def _tools(links: Links) -> Section:
     rows = [(tool, total.calls, total.failed, len(total.runs), *total.spent) for tool, total in ranked]
     remark = "A step's tokens and money are shared among its calls." * any(total.tokens for total in sums.values())
     return Section("Calls", "", ("tool", "calls", "failed", "runs", "tokens", "money"), rows, remark)
+
+
+def _commands(links: Links) -> Section:
+    return commands(run for _, run in links)
 
 
 def _models(links: Links) -> Section:

@@ -45,6 +45,7 @@ def render_page(replay: Replay) -> str:
     body = tag(
         "body",
         (tag("p.flag.loop", tag("b", "not counted"), problem) for problem in problems),
+        (tag("p.flag.loop", tag("b", "not checked"), problem) for problem in replay.unchecked),
         _overview(replay) if links[1:] else None,
         _runs(links),
         _notes(replay.notes),
@@ -177,6 +178,8 @@ def _events(step: Step) -> Iterator[Child]:
         yield tag("p.flag.error", tag("b", error.kind), f"an earlier call to {error.tool}: {error.hint}")
     if step.loop:
         yield tag("p.flag.loop", tag("b", "loop"), LOOP_NAMES[step.loop])
+    if step.past_budget:
+        yield tag("p.flag.violation", tag("b", "budget"), "the run would have ended before this step")
     if step.todos:
         yield tag("p.flag", tag("b", "todo"), f"{step.todos[0]}/{step.todos[1]} completed")
     if step.user:

@@ -4,89 +4,98 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from statusbar.apis import APIS
+from statusbar.conversation.readings import counter_of
 from statusbar.history.sync import Sync
 from statusbar.history.transcript import read_message
 from statusbar.history.turns import Turn, pair_results, split_turns
 from statusbar.history.unnamed import new_unnamed
+from statusbar.journal.journal import new_id
+from statusbar.replay.commands import commands_of
+from statusbar.replay.guarded import Asked, Played, guards_anything
 from statusbar.replay.recordings import Recording
-from statusbar.replay.report import CallMade, Failure, LoopSeen, RunReport, Step, Violation, errors_of
-from statusbar.replay.sandbox import GuardedRun, guards_anything, sandbox
+from statusbar.replay.report import CallError, CallMade, LoopSeen, RunReport, Step, Violation, errors_of
+from statusbar.replay.sandbox import Sandbox, spent_by
 from statusbar.replay.shapes import ROLES, detect_api
 from statusbar.replay.spending import Meter, RunMeter, measure_loops
 from statusbar.replay.text import counted, excerpt, listed
 from statusbar.settings import Settings
 from statusbar.state import state_of
-from statusbar.tracker.events import Answered, Ran, TodosWritten, TrackerEvent
+from statusbar.stores.protocol import Charge
+from statusbar.tracker.amounts import number_of
+from statusbar.tracker.events import Answered, CallSummary, Failure, Ran, TodosWritten, TrackerEvent, UserSpoke
 from statusbar.tracker.refusals import read_refusal
 
-
-def play(recording: Recording, settings: Settings, meter: Meter | None = None) -> RunReport:
-    """Without a meter, there are no tokens and no money."""
-    return _Playback(recording, settings, meter).report()
+Outcomes = list[tuple[CallSummary, Answered | None]]
 
 
-def _answers(events: Sequence[TrackerEvent]) -> tuple[list[Answered], list[Answered | None]]:
-    """The late results of earlier turns' calls, and then the answer to each of this turn's."""
+def play(recording: Recording, settings: Settings, meter: Meter) -> Played:
+    """What did happen. The report lacks the guard's violations, for which the steps come with it."""
+    playback = _Playback(recording, settings, meter)
+    return Played(playback.report(), playback.asked)
+
+
+def _outcomes(events: Sequence[TrackerEvent]) -> tuple[list[Answered], Outcomes]:
+    """The late results of earlier turns' calls, and then each of this turn's calls with its answer."""
     late: list[Answered] = []
-    own: list[Answered | None] = []
+    own: Outcomes = []
     # Calls are entered in order: one that ran is Ran and then Answered, a refused one only Answered.
     for event in events:
         if isinstance(event, Ran):
-            own.append(None)
+            own.append((event.call, None))
         elif isinstance(event, Answered):
+            answer = event._replace(failure=event.failure and event.failure._replace(detail=None))
             if event.refused:
-                own.append(event)
+                own.append((event.call, answer))
             elif own:
-                own[-1] = event
+                own[-1] = event.call, answer
             else:
-                late.append(event)
+                late.append(answer)
     return late, own
 
 
-def _failure(answer: Answered | None, step: int) -> Failure | None:
-    if answer is None or (found := answer.failure) is None:
-        return None
-    return Failure(step, answer.call.tool, found.kind, found.excerpt, found.hint, found.retryable)
+def _error(tool: str, failure: Failure | None, step: int) -> CallError | None:
+    return CallError(step, tool, failure.kind, failure.excerpt, failure.hint, failure.retryable) if failure else None
 
 
 class _Playback:
-    def __init__(self, recording: Recording, settings: Settings, meter: Meter | None) -> None:
+    def __init__(self, recording: Recording, settings: Settings, meter: Meter) -> None:
+        self.asked: list[Asked] = []
         self._recording = recording
         self._settings = settings
         self._history = recording.history()
         self._items = [read_message(recording.api, message)[0] for message in self._history]
-        self._agent = new_unnamed(sandbox(settings), recording.api)
+        self._runtime = runtime = Sandbox(settings)
+        # With times, the store can tell which calls are still inside a window. Otherwise all of them are.
+        runtime.alone = not (recording.times and any(limit.window for limit in runtime.limits.values()))
+        runtime.guarded.update(runtime.limits)
+        runtime.move_to(min(recording.times.values(), default=None))
+        self._agent = new_unnamed(runtime, recording.api)
         self._transcript = self._agent.histories[0].transcript
-        self._guarded = GuardedRun(settings) if guards_anything(settings) else None
-        self._meter = RunMeter(meter, recording) if meter else None
+        self._meter = RunMeter(meter, recording)
+        self._fed: list[Any] = []
+        self._call_ids: set[str] = set()
         self._loops: dict[tuple[str, int], LoopSeen] = {}
         self._unpaired_results = 0
         self._unexplained_refusals: list[int] = []
 
     def report(self) -> RunReport:
-        timeline = []
-        fed: list[Any] = []
-        last = None
-        for turn in split_turns(self._items):
-            if turn.end < 0:
-                last = turn
-                break
-            start = len(fed)
-            fed += self._history[start : turn.end + 1]
-            timeline.append(self._step(turn, self._advance(fed), start, len(fed)))
-        events = self._advance(self._history, last=True) if len(fed) < len(self._history) else []
+        recording = self._recording
+        timeline = [self._step(turn) for turn in split_turns(self._items)]
+        if len(self._fed) < len(self._history):
+            self._advance(len(self._history), last=True)
         state = state_of(self._agent.scratch(), "")
-        if last:
-            timeline.append(self._step(last, events, len(fed), len(self._history)))
-        calls = [call for step in timeline for call in step.calls]
-        violations = [call.violation for call in calls if call.violation]
-        if (budget := self._settings.max_steps) and state.steps > budget:
-            violations.append(Violation(budget + 1, "", "", f"the budget of {counted(budget, 'step')} ran out", False))
+        violations = []
+        if (most := self._settings.max_steps) and state.steps > most:
+            reason = f"the budget of {counted(most, 'step')} ran out"
+            violations.append(Violation(most + 1, "", "", reason, False, "max_steps"))
+        if self._unpaired_results and state.complete and not (state.calls or state.refused):
+            recording.unread.append("there are results of tools, and no call that they answer")
         by_use = sorted(state.calls, key=lambda tool: (-state.calls[tool], tool))
         report = RunReport(
-            name=self._recording.name,
-            api=self._recording.api.name,
-            model=self._recording.model,
+            name=recording.name,
+            api=recording.api.name,
+            model=recording.model,
             steps=state.steps,
             complete=state.complete,
             calls={tool: state.calls[tool] for tool in by_use},
@@ -94,66 +103,95 @@ class _Playback:
             tools={tool: state.tools[tool] for tool in by_use},
             targets=sorted(state.targets, key=lambda target: -target.calls),
             quotas=list(state.quotas),
-            violations=sorted(violations, key=lambda violation: violation.step),
+            violations=violations,
             loops=list(self._loops.values()),
             errors=[error for step in timeline for error in errors_of(step)],
             todos=list(state.todos),
             timeline=timeline,
-            notes=list(self._notes(state.complete)),
+            notes=[*recording.notes, *self._notes(state.complete)],
+            format=recording.format,
+            task=recording.task(),
         )
-        if self._meter:
-            self._meter.add_totals(report)
+        self._meter.add_totals(report)
         measure_loops(report)
         return report
 
-    def _advance(self, messages: list[Any], *, last: bool = False) -> list[TrackerEvent]:
+    def _advance(self, stop: int, *, last: bool) -> list[TrackerEvent]:
         journal = self._agent.journal
-        self._transcript.follow(messages, len(self._transcript.seen))
+        self._fed += self._history[len(self._fed) : stop]
+        self._transcript.follow(self._fed, len(self._transcript.seen))
         Sync(self._agent, self._transcript, looking=last).run()
         events, journal.unsaved = [event for _, event in journal.unsaved], []
         self._agent.tally.ended.clear()
         return events
 
-    def _step(self, turn: Turn, events: Sequence[TrackerEvent], start: int, stop: int) -> Step:
-        tally, bars = self._agent.tally, self._transcript.bars
-        items = self._items[start:stop]
-        late, answers = _answers(events)
-        self._unpaired_results += max(len(turn.results) - len(late) - len(answers) + answers.count(None), 0)
-        step = Step(
-            number=tally.steps,
-            model=turn.model,
-            said=excerpt("\n".join(item.text for item in items if item.role == "model" and item.text)),
-            calls=self._calls(turn, answers, tally.steps),
-            late_errors=[error for answer in late if (error := _failure(answer, tally.steps))],
-            user=excerpt(items[-1].text) if turn.user else "",
-            bar=bars.get(turn.end, ""),
-            recorded_bar=self._recorded_bar(turn.end) if turn.end >= 0 else "",
-        )
+    def _step(self, turn: Turn) -> Step:
+        start, stop = len(self._fed), turn.end + 1 or len(self._history)
+        items, times = self._items[start:stop], self._recording.times
+        said = "\n".join(item.text for item in items if item.role == "model" and item.text)
+        step = Step(0, turn.model, excerpt(said), [], [], excerpt(items[-1].text) if turn.user else "", "", "")
+        self._meter.measure(step, self._history[start:stop], items)
+        self._runtime.move_to(next((times[index] for index in range(start, stop) if index in times), None))
+        asked_at = self._runtime.clock()
+        self._spend(turn, step)
+        self._runtime.move_to(times.get(stop - 1))
+        events = self._advance(stop, last=turn.end < 0)
+        tally, (late, own) = self._agent.tally, _outcomes(events)
+        step.number, step.calls = tally.steps, self._calls(turn, own, tally.steps)
+        step.late_errors = list(filter(None, self._other_errors(turn, late, step.number)))
+        self._unpaired_results += max(len(turn.results) - len(late) - sum(bool(answer) for _, answer in own), 0)
+        if turn.end >= 0:
+            step.bar, step.recorded_bar = self._transcript.bars.get(turn.end, ""), self._recorded_bar(turn.end)
+        self._meter.count_bar(step)
         if any(isinstance(event, TodosWritten) for event in events):
             step.todos = sum(todo.status == "completed" for todo in tally.todos), len(tally.todos)
         if (loop := tally.watch.loop) and turn.results:
             first = LoopSeen(loop.kind, loop.tools, loop.times, loop.since_step, step.number, step.number)
             seen = self._loops.setdefault((loop.kind, loop.since_step), first)
             seen.count, seen.until_step = max(seen.count, loop.times), step.number
-        if self._meter:
-            self._meter.measure(step, self._history[start:stop], items)
+        if guards_anything(self._settings):
+            self.asked.append(Asked(step, asked_at, own, [event for event in events if isinstance(event, UserSpoke)]))
         return step
 
-    def _calls(self, turn: Turn, answers: Sequence[Answered | None], step: int) -> list[CallMade]:
+    def _spend(self, turn: Turn, step: Step) -> None:
+        """Enters what the bar shows and a history does not say: the turn's usage, and when its calls were made."""
+        runtime = self._runtime
+        if runtime.settings.budget and turn.model:
+            self._agent.add(spent_by(step))
+        for call, result in (
+            () if runtime.alone else zip(turn.calls, pair_results(turn.calls, turn.results), strict=True)
+        ):
+            if result and (result.skipped or read_refusal(result.value)):
+                continue
+            for id, use in runtime.rules.summarize(*call).uses.items():
+                limit = runtime.limits[id]
+                if limit.live and not (
+                    limit.refunds and result and runtime.rules.error(call.tool, result.value, result.failed)
+                ):
+                    counter = counter_of(limit, use.key, self._agent.journal.owner, None)
+                    runtime.store.admit([Charge(counter, None, number_of(use.amount))], new_id())
+
+    def _calls(self, turn: Turn, outcomes: Outcomes, step: int) -> list[CallMade]:
         results = pair_results(turn.calls, turn.results)
         calls = []
-        for call, result, answer in zip(turn.calls, results, answers, strict=True):
+        for call, result, (_, answer) in zip(turn.calls, results, outcomes, strict=True):
             refused = bool(answer and answer.refused)
             made = CallMade(call.tool, excerpt(call.arguments), excerpt(result.value) if result else None, refused)
-            made.error = _failure(answer, step)
+            made.error = _error(call.tool, answer.failure if answer else None, step)
+            made.commands = commands_of(call.tool, call.arguments)
             if result and not refused and read_refusal(result.value):
                 self._unexplained_refusals.append(step)
             calls.append(made)
-        if self._guarded:
-            violations = self._guarded.play(turn, step, [made.refused for made in calls])
-            for made, violation in zip(calls, violations, strict=True):
-                made.violation = violation
         return calls
+
+    def _other_errors(self, turn: Turn, late: list[Answered], step: int) -> Iterator[CallError | None]:
+        """Of earlier turns' calls, and those that the log flags on a call that it lacks."""
+        yield from (_error(answer.call.tool, answer.failure, step) for answer in late)
+        self._call_ids.update(call.id for call in turn.calls)
+        for result in turn.results:
+            if result.failed and result.call_id and result.call_id not in self._call_ids and "" not in self._call_ids:
+                failure = self._runtime.rules.failure(result.tool, {}, result.value, True, ("", 0), ())
+                yield _error(result.tool or "(unknown)", failure, step)
 
     def _recorded_bar(self, index: int) -> str:
         following = self._items[index + 1 : index + 2]
@@ -163,7 +201,7 @@ class _Playback:
 
     def _notes(self, complete: bool) -> Iterator[str]:
         api = self._recording.api.name
-        if (detected := detect_api(self._history)) not in (None, api):
+        if api in APIS and (detected := detect_api(self._history)) not in (None, api):
             yield f"The history was read as {api}, but looks like {detected}."
         if not complete:
             yield "The provider holds the start of this history, so earlier calls are unknown."

@@ -1,11 +1,13 @@
 """One recorded run: a history that an `Api` can read, with what its log knew beside the messages."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from statusbar.apis.base import Api, Json
 from statusbar.apis.framework import Framework, model_view, result_view, user_view
 from statusbar.history.transcript import Unseen
+from statusbar.history.turns import Call, Item
 from statusbar.projector.tags import split_bar
 from statusbar.replay.readers.log import Log, Outcome, Prompt, Reply, Usage
 from statusbar.replay.text import counted, excerpt
@@ -14,9 +16,15 @@ from statusbar.replay.text import counted, excerpt
 class _Logged(Framework):
     name = "log"
 
+    def read(self, message: Json) -> Item:
+        item = super().read(message)
+        if message.get("flags_all") and not message["failed"]:
+            return item._replace(results=(item.results[0]._replace(failed=False),))
+        return item
+
 
 _LOGGED = _Logged()
-_CONTEXT = ("<", "# AGENTS.md")
+_CONTEXT = ("<", "# AGENTS.md")  # how the messages begin that clients send before the user's own
 _TASK = 80
 
 
@@ -27,7 +35,6 @@ class Recording:
     request: Json  # the run's last request, which holds all of its history
     line: int = 1
     format: str = "messages"
-    agent: str = ""  # the program that made the run, where the log tells
     tenant: str | None = None
     # These three go by a message's index in `history()`.
     sent_bars: dict[int, str] = field(default_factory=dict)  # a trace's, on the message that carried each
@@ -47,13 +54,17 @@ class Recording:
         parent = self.api.parent(self.request)
         return [*([Unseen(parent)] if parent else []), *self.api.messages(self.request)]
 
+    def calls(self) -> Iterator[Call]:
+        return (
+            call for message in self.history() if isinstance(message, dict) for call in self.api.read(message).calls
+        )
+
     def has_calls(self) -> bool:
-        return any(self.api.read(message).calls for message in self.history() if isinstance(message, dict))
+        return any(self.calls())
 
     def task(self) -> str:
         """The start of what the user first asked for, which tells a run from others better than an id does."""
         items = (self.api.read(message) for message in self.history() if isinstance(message, dict))
-        # Clients send their own context in tags, and AGENTS.md under a heading, before the user's words.
         texts = (split_bar(item.text)[0].strip() for item in items if item.role == "user")
         return " ".join(next((text for text in texts if text and not text.startswith(_CONTEXT)), "")[:_TASK].split())
 
@@ -66,7 +77,7 @@ def from_log(log: Log, name: str, format: str) -> Recording:
     log.close()
     messages: list[Json] = []
     recording = Recording(name, _LOGGED, {"model": log.model, "messages": messages}, format=format, rates=log.rates)
-    recording.agent, recording.notes, recording.unread = log.agent or format, list(log.notes), list(log.unread)
+    recording.notes, recording.unread = list(log.notes), list(log.unread)
 
     def add(message: Json, time: float | None) -> None:
         if time is not None:
@@ -74,7 +85,8 @@ def from_log(log: Log, name: str, format: str) -> Recording:
         messages.append(message)
 
     def add_result(id: str, tool: str, outcome: Outcome) -> None:
-        add(result_view(id, tool, outcome.text, failed=bool(outcome.failed), skipped=outcome.skipped), outcome.time)
+        view = result_view(id, tool, outcome.text, failed=bool(outcome.failed), skipped=outcome.skipped)
+        add({**view, "flags_all": log.flags_all or outcome.failed is False}, outcome.time)
 
     for number, entry in enumerate(log.entries):
         if isinstance(entry, Prompt):

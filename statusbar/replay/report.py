@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,7 +14,7 @@ FORMAT_VERSION = 1
 
 
 @dataclass(slots=True)
-class Failure:
+class CallError:
     step: int
     tool: str
     kind: str
@@ -25,10 +26,11 @@ class Failure:
 @dataclass(slots=True)
 class Violation:
     step: int
-    tool: str  # empty for the step budget
+    tool: str  # empty where a budget ends the run
     target: str
     reason: str
     refused: bool  # False for a limit that is only shown
+    limit: str  # a quota's name, "loop", "max_steps", or a part of the budget such as "budget.usd"
 
 
 @dataclass(slots=True)
@@ -39,8 +41,9 @@ class CallMade:
     arguments: str
     result: str | None
     refused: bool  # in the recording itself
-    error: Failure | None = None
+    error: CallError | None = None
     violation: Violation | None = None
+    commands: list[str] = field(default_factory=list)  # a shell call's, such as "git push"
 
 
 @dataclass(slots=True)
@@ -51,7 +54,7 @@ class Step:
     model: bool  # False for a user's message that follows no turn of the model; it keeps the number before it
     said: str
     calls: list[CallMade]
-    late_errors: list[Failure]  # of calls made in earlier steps, which ran in the background
+    late_errors: list[CallError]  # of calls made in earlier steps, which ran in the background
     user: str
     bar: str
     recorded_bar: str  # the one that the recording itself held here
@@ -63,13 +66,14 @@ class Step:
     bar_tokens: int | None = None
     usd: float | None = None  # what its request cost, without bars
     seconds: float | None = None  # since the run began
+    past_budget: bool = False  # the budget would have ended the run before this step
 
     @property
     def tokens(self) -> int:
         return (self.prompt_tokens or 0) + (self.output_tokens or 0)
 
 
-def errors_of(step: Step) -> list[Failure]:
+def errors_of(step: Step) -> list[CallError]:
     return [*step.late_errors, *(call.error for call in step.calls if call.error)]
 
 
@@ -148,7 +152,7 @@ class RunReport:
     quotas: list[QuotaUse]
     violations: list[Violation]
     loops: list[LoopSeen]
-    errors: list[Failure]
+    errors: list[CallError]
     todos: list[Todo]
     timeline: list[Step]
     notes: list[str]
@@ -190,6 +194,7 @@ class Replay:
     skipped: list[str] = field(default_factory=list)  # files of other kinds
     unreadable: list[str] = field(default_factory=list)
     not_understood: list[str] = field(default_factory=list)  # where calls may have gone uncounted
+    unchecked: list[str] = field(default_factory=list)  # limits that a run lacks the figures for
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -216,10 +221,13 @@ class Replay:
             "skipped": self.skipped,
             "unreadable": self.unreadable,
             "not_understood": self.not_understood,
+            "unchecked": self.unchecked,
             "runs": self.runs,
         }
         return json.dumps(summary, default=_fields)
 
 
-def _fields(value: Any) -> dict[str, Any]:
+def _fields(value: Any) -> dict[str, Any] | float:
+    if isinstance(value, Decimal):
+        return float(value)
     return dict(value) if isinstance(value, BaseModel) else {name: getattr(value, name) for name in value.__slots__}

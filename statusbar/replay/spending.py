@@ -5,7 +5,8 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from statusbar.history.turns import Item
-from statusbar.prices import Price, PriceUnavailable, price_of
+from statusbar.prices import PriceUnavailable
+from statusbar.replay.rates import Rates, rates_of
 from statusbar.replay.readers.log import Usage
 from statusbar.replay.recordings import Recording
 from statusbar.replay.report import Bill, ModelUse, Money, RunReport, Step, Stretch, Tokens
@@ -71,6 +72,8 @@ class RunMeter:
         spent = [usage for place in places for usage in self._recording.usage.get(place, ())]
         if spent := spent or list(self._estimated(messages, items)):
             self._charge(step, [_consistent(usage) for usage in spent])
+
+    def count_bar(self, step: Step) -> None:
         if self._count:
             step.bar_tokens = self._count(f"\n\n{step.bar}") if step.bar else 0
             self._bars += step.bar_tokens
@@ -117,13 +120,13 @@ class RunMeter:
         rate = None if self._chosen_model else self._recording.rates.get(model)
         return rate and rate * (usage.input + usage.output)
 
-    def _price(self, model: str) -> Price | None:
+    def _price(self, model: str) -> Rates | None:
         if model in self._unpriced:
             return None
         try:
             if not model:
                 raise PriceUnavailable("the recording names no model; name one with --model")
-            return price_of(model)
+            return rates_of(model)
         except PriceUnavailable as error:
             self._unpriced[model] = str(error)
             return None
@@ -159,7 +162,7 @@ def _consistent(usage: Usage) -> Usage:
     return usage._replace(input=prompt, cache_write_1h=min(usage.cache_write_1h, usage.cache_write))
 
 
-def _money(requests: Sequence[tuple[int, int, int]], price: Price) -> Money:
+def _money(requests: Sequence[tuple[int, int, int]], price: Rates) -> Money:
     """The cached bill is the best case: each request reads all of the one before, and writes the rest."""
     money = Money(price.name, price.source, Bill(), Bill())
     for with_bars in (False, True):

@@ -37,6 +37,8 @@ def show(replay: Replay, console: Console, *, in_full: bool) -> None:
     unknown = set(replay.not_understood)
     for problem in replay.not_understood[:_MOST_ROWS]:
         console.print(Text(visible(f"Not counted: {problem}"), "yellow"), soft_wrap=True)
+    for problem in replay.unchecked:
+        console.print(Text(visible(f"Not checked: {problem}"), "yellow"), soft_wrap=True)
     others = [skipped for skipped in replay.skipped if skipped not in unknown]
     for skipped in others[:_MOST_ROWS]:
         _show_note(f"Skipped {skipped.partition('; expected')[0]}", console)

@@ -43,5 +43,9 @@ def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}" if amount >= 0.001 else f"${amount:.6f}"
 
 
+def spent(calls: int, tokens: int, usd: float) -> str:
+    return ", ".join([counted(calls, "call"), *[counted(tokens, "token")] * bool(tokens), *[dollars(usd)] * bool(usd)])
+
+
 def share(part: float, whole: float) -> str:
     return f"{part / whole:.1%}" if whole else "n/a"

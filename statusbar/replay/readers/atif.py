@@ -20,7 +20,7 @@ def _trajectory(trajectory: Node) -> Log:
         raise Mismatch(f"{trajectory['schema_version'].place}: this release reads version 1")
     if not trajectory["steps"]:
         raise trajectory["steps"].wrong("a list of steps")
-    log = Log(trajectory.first("trajectory_id", "session_id").id, trajectory["agent"]["name"].text)
+    log = Log(trajectory.first("trajectory_id", "session_id").id)
     log.model = trajectory["agent"]["model_name"].text
     steps = [step for step in trajectory["steps"] if not step["is_copied_context"].flag]
     for step in steps:
@@ -47,6 +47,8 @@ def _reply(log: Log, step: Node) -> None:
     reply.say(as_text(step["message"].value))
     for call in step["tool_calls"]:
         log.call(reply, call["tool_call_id"].id, call["function_name"].name, call["arguments"].value)
+    if not reply.calls:
+        log.pass_over(step)
     prompt, output, cached = (metrics[f"{name}_tokens"].count for name in ("prompt", "completion", "cached"))
     if prompt or output:
         written, usd = metrics["extra"]["cache_creation_input_tokens"].count, metrics["cost_usd"].number or None

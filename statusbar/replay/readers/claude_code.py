@@ -11,15 +11,15 @@ from statusbar.replay.readers.node import Node
 
 # These show calls again that messages already hold.
 _COPIES = ("progress", "tool_progress", "attachment", "system", "result", "stream_event", "api-request")
+# A session that was opened and never used has only these.
+_BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation", "permission-mode", "attachment", "progress")
 
 
 def _recognises(record: Node) -> bool:
     kind = record["type"].value
     if kind in ("user", "assistant"):
         return "role" in record["message"] and any(key in record for key in ("uuid", "sessionId", "session_id"))
-    return (
-        kind == "file-history-snapshot" or "leafUuid" in record or ("parentUuid" in record and "attachment" in record)
-    )
+    return kind in _BOOKKEEPING and any(key in record for key in ("sessionId", "leafUuid", "snapshot"))
 
 
 def _read(records: Iterable[Node]) -> Iterator[Log]:
@@ -37,7 +37,7 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
         if kind.startswith(_COPIES) or (uuid and uuid in seen):
             continue
         seen.add(uuid)
-        log = logs.get(owner) or logs.setdefault(owner, Log(owner))
+        log = logs.get(owner) or logs.setdefault(owner, Log(owner, flags_all=True))
         if kind in ("user", "assistant"):
             _message(log, record)
         else:
@@ -51,6 +51,8 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
 def _message(log: Log, record: Node) -> None:
     message, time = record["message"], record["timestamp"].time
     model, content = message["model"].text, message["content"]
+    if content.value is None:
+        raise content.wrong("text or a list of blocks")
     for block in () if isinstance(content.value, str) else content:
         if block["type"].name == "tool_use":
             _ = block["name"].name

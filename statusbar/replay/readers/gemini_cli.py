@@ -59,6 +59,8 @@ def _message(log: Log, key: str, message: Node) -> None:
             status = call["status"].text
             if call["result"] or status in ("success", "error"):
                 log.result(call["id"].id, _output(call), call["timestamp"].time, failed=status == "error" or None)
+        if not reply.calls and not any("functionCall" in part for part in parts):
+            log.pass_over(message)
     else:
         log.pass_over(message)
 

@@ -89,9 +89,9 @@ def _is_part(part: Any) -> bool:
 
 
 class Log:
-    def __init__(self, label: str = "", agent: str = "") -> None:
+    def __init__(self, label: str = "", *, flags_all: bool = False) -> None:
         self.label = label  # tells it from the others in its file
-        self.agent = agent  # the coding agent that wrote it, where that is not plain from the format
+        self.flags_all = flags_all  # the writer flags every failure, so a result with no flag is a success
         self.file = ""  # of a subagent that has one to itself
         self.model = ""
         self.entries: list[Prompt | Reply | Outcome] = []  # an Outcome here is a result whose call the log lacks

@@ -16,7 +16,7 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
     for record in records:
         info = record["info"]
         session = (info or record)["sessionID"].id
-        log = logs.get(session) or logs.setdefault(session, Log(session))
+        log = logs.get(session) or logs.setdefault(session, Log(session, flags_all=True))
         if not info:
             _part(log, record["part"], record["timestamp"].time)
             continue

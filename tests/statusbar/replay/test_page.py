@@ -7,8 +7,10 @@ import pytest
 
 from benchmarks.replay.runs import CONFIG, generated_run
 from statusbar import Quota, StatusBar
+from statusbar.replay import page as pages
+from tests.statusbar.replay import logs
 from tests.support.chat import answer, dials, step, user
-from tests.support.replay import THREE_DIALS, TRACE, whole_bars
+from tests.support.replay import THREE_DIALS, TRACE, lines, whole_bars
 
 _NO_OUTSIDE_CONNECTIONS = [
     "--disable-gpu",
@@ -104,3 +106,38 @@ def test_several_runs_share_one_page_that_needs_no_tokens(show):
     assert page.locator("header > section a").count() == page.locator("article").count() == 2
     assert page.locator("#run1 .chart rect.violation").count() == 4
     assert "steps left" in page.locator("#run2 pre.recorded").first.text_content()
+
+
+def test_a_folders_overview_leads_to_each_run_and_back(show, replay):
+    replay.save([user(), *dials(*["Acme"] * 5, content="Error: the line is busy")], "runs/stuck.json")
+    replay.save(lines(logs.claude_code()), f"runs/{logs.SESSION}.jsonl")
+    helper = logs.claude_code(prefix="s", isSidechain=True, agentId="a1")
+    replay.save(lines(helper), f"runs/{logs.SESSION}/subagents/agent-a1.jsonl")
+    replay.save(lines([{"<b id=made>": {"tool_calls": [1]}}]), "runs/other.jsonl")
+    page = show(replay.folder / "runs")
+    assert page.locator("article:visible, #made").count() == 0
+    assert "other.jsonl" in page.locator("body > .flag").inner_text()
+    assert page.locator("header h2").all_inner_texts()[:3] == ["Would be refused", "Loops", "Calls"]
+    for width in (400, 1200):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert fits(page)
+
+    page.locator("header .loop a").click()
+    assert page.locator("h1:visible").inner_text().startswith("stuck.json")
+    page.locator("article:visible .chart a:has(rect.violation)").first.click()
+    assert "would be refused" in page.locator(".step:target:visible").inner_text()
+    page.locator("article:visible").get_by_text("all runs").click()
+    page.locator("header > section").get_by_text(f"{logs.SESSION}.jsonl").click()
+    page.locator("article:visible .ways").get_by_text("subagent ").click()
+    assert "agent-a1.jsonl" in page.locator("h1:visible").inner_text()
+
+
+def test_past_its_size_the_page_keeps_every_runs_findings_and_no_dead_link(show, replay, monkeypatch):
+    monkeypatch.setattr(pages, "_MOST_STEPS", 5)
+    for name in "abc":
+        replay.save([user(), *dials(*["Acme"] * 5)], f"runs/{name}.json")
+    page = show(replay.folder / "runs")
+    assert (page.locator("article section.loop").count(), page.locator("article nav").count()) == (3, 1)
+    assert page.evaluate(
+        "[...document.querySelectorAll('a')].every(a => document.querySelector(a.getAttribute('href')))"
+    )

@@ -43,14 +43,16 @@ def request_ends(history):
     return [end for end, message in enumerate([*history, answer()]) if message["role"] == "assistant"]
 
 
+@pytest.mark.filterwarnings("ignore:A call to .* went past the quota")
 @pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize("seed", range(len(CONFIGS)))
 def test_the_bars_and_counts_are_those_of_project_step_by_step(replay, seed, api):
     history = random_history(seed)
     run = replay.run(request_in(api, history), config=CONFIGS[seed])
     bar = StatusBar.from_toml(replay.folder / "statusbar.toml")
+    chat = bar.conversation("a")  # each request is made anew, so only a name shows that they belong together
     for end in request_ends(history):
-        sent = bar.project(request_in(api, history[:end]), api=api)
+        sent = chat.project(request_in(api, history[:end]), api=api)
     assert [entry["bar"] for entry in run["timeline"] if entry["bar"]] == whole_bars(sent)
     state = bar.state(request_in(api, history), api=api)
     assert (run["calls"], run["steps"], len(run["errors"])) == (state.calls, state.steps, len(state.errors))

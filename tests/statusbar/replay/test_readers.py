@@ -91,6 +91,14 @@ UNKNOWN = {
         logs.otlp([("a", "", False, {"gen_ai.request.model": "m", "gen_ai.response.finish_reasons": "tool_calls"})]),
         "the model called a tool, but no span says which",
     ),
+    "Claude Code's lines with Gemini's parts": (
+        lines([{"type": "assistant", "uuid": "a", "message": {"role": "model", "parts": [{"functionCall": {}}]}}]),
+        "line 1: message.content: expected text or a list of blocks",
+    ),
+    "Gemini CLI with a renamed key": (
+        json.dumps(logs.gemini()).replace("toolCalls", "tool_calls"),
+        "messages[1]: this",
+    ),
     "a later ATIF": ({**logs.atif(), "schema_version": "ATIF-v2.0"}, "this release reads version 1"),
 }
 
@@ -274,3 +282,4 @@ def test_the_recorded_logs_have_the_calls_and_flagged_errors_of_their_index(repl
     for facts in json.loads((data_dir / "logs/index.json").read_text(encoding="utf-8")):
         found = replay.json(data_dir / "logs" / facts["file"], "--no-tokens", "--check", config=THREE_DIALS)
         assert Counter(found["calls"]) == facts["calls"], facts["file"]
+        assert sum(len(run["errors"]) for run in found["runs"]) >= (facts["flagged_errors"] or 0), facts["file"]
