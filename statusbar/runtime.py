@@ -13,12 +13,6 @@ from statusbar.tracker.rules import Rules
 
 _Result = TypeVar("_Result")
 _MOST_TOOLS = 10_000
-_AFTER_A_FAULT = {
-    "when": "the call counts",
-    "amount": "the call is refused",
-    "per": "all such calls share one count",
-    "normalize": "all such calls share one count",
-}
 
 
 class Runtime:
@@ -28,7 +22,7 @@ class Runtime:
         self.settings, self.store, self.clock = settings, store, clock
         self.reporter = Reporter(settings.on_event, settings.event_content)
         self.reporter.silent = silent
-        self.rules = Rules(settings, self._function_raised)
+        self.rules = Rules(settings, self._warn_of)
         self.limits = self.rules.limits
         self.projector = Projector(settings)
         self.changes_with_time = bool(settings.rows or settings.budget) or any(one.live for one in self.limits.values())
@@ -38,6 +32,7 @@ class Runtime:
         self.dispatching: dict[Any, None] = {}  # the executions that may hand their call to a guard on another thread
         self.paused: dict[tuple[str, str, str], Any] = {}  # the tickets of calls that wait for a person
         self.latest_store_error: StoreError | None = None
+        self.unchecked_names = {limit.id for limit in self.limits.values() if limit.name}  # against the store's pins
         self._unmatched = {
             (limit.id, tool) for limit in self.limits.values() if limit.cap is not None for tool in limit.tools
         }
@@ -78,10 +73,5 @@ class Runtime:
 
             report_unmatched(self._unmatched, self.tools if offered else new, self.reporter, certain=offered)
 
-    def _function_raised(self, limit: Limit, field: str, error: Exception) -> None:
-        self.reporter.warn(
-            (limit.id, field),
-            f"The {field}= function of the quota {limit.id!r} raised {error!r:.200}, so {_AFTER_A_FAULT[field]}. "
-            "Make it accept any arguments that a model may send.",
-            limit=limit.id,
-        )
+    def _warn_of(self, limit: Limit, field: str, message: str) -> None:
+        self.reporter.warn((limit.id, field), message, limit=limit.id)

@@ -4,13 +4,14 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from statusbar.conversation.agent import Agent
+from statusbar.conversation.pins import check_pins
 from statusbar.conversation.readings import counter_of, grants_of
 from statusbar.journal.journal import ATTEMPTS, TOO_BUSY, new_id
 from statusbar.stores import StoreError
 from statusbar.stores.protocol import Charge
 from statusbar.tracker import refusals
 from statusbar.tracker.amounts import amount_of, number_of
-from statusbar.tracker.events import Adjusted, Answered, CallSummary, Key, Ran, Refused, TurnEnded
+from statusbar.tracker.events import Adjusted, Answered, CallSummary, Key, Ran, Refused, TurnEnded, Use
 from statusbar.tracker.limits import Limit
 from statusbar.tracker.refusals import QuotaExceeded, Refusal, not_run, over_limit
 
@@ -49,18 +50,23 @@ class Obstacle(NamedTuple):
     outcome: str = ""  # what its refusal is to the watch for loops; a blocked loop must stay blocked
 
 
+class Demand(NamedTuple):
+    """What a call asks of one limit, for one target."""
+
+    limit: Limit
+    use: Use
+    key: Key
+
+
 class Admission:
     """The decision on one call. `check` and `decide` need the journal's lock."""
 
     def __init__(self, agent: Agent, call: CallSummary, *, may_be_queued: bool = False) -> None:
         self._agent, self._call, self._may_be_queued = agent, call, may_be_queued
         self.ticket = new_id()
-        self._limits = [
-            limit
-            for limit in agent.runtime.limits.for_tool(call.tool)
-            if limit.cap is not None and limit.id in call.uses
-        ]
-        self._granted: dict[str, int] | None = None  # on the limits that only the store counts; read once it matters
+        self._demands = [one for one in _demands_of(agent, call) if one.limit.cap is not None]
+        self._action = "refuse" if agent.runtime.settings.mode == "enforce" else "show"  # of all but quotas
+        self._granted: dict[Key, int] | None = None  # on the limits that only the store counts; read once it matters
         self._obstacles: list[Obstacle] = []
         self.has_run = False  # it is too late to refuse it
 
@@ -73,7 +79,9 @@ class Admission:
                 # Calls queued behind one that has just timed out would otherwise each wait as long again.
                 if runtime.latest_store_error is not error_before and runtime.latest_store_error and self._uses_store():
                     raise StoreError(str(runtime.latest_store_error))
-                self._obstacles = [_obstacle("conversation", refusal)] if refusal else self._decide()
+                self._obstacles = (
+                    [_obstacle("conversation", refusal)] if refusal and self._action == "refuse" else self._decide()
+                )
             except StoreError as error:
                 if runtime.latest_store_error is error_before:
                     runtime.latest_store_error = error
@@ -95,7 +103,7 @@ class Admission:
     def _announce(self, stopped: Obstacle | None, *, charged: bool) -> tuple[Decision, Ticket | None]:
         agent, call = self._agent, self._call
         passed = tuple([one.passed for one in self._obstacles])
-        labels = ", ".join({use.label: None for use in call.uses.values() if use.label})
+        labels = ", ".join({use.label: None for _, use in call.each_use() if use.label})
         if stopped:
             refusal, (name, target, reason) = not_run(stopped.passed.reason), stopped.passed
             said = str(refusal) if stopped.outcome else reason
@@ -118,14 +126,17 @@ class Admission:
         return limit.live or self._agent.journal.name is not None
 
     def _uses_store(self) -> bool:
-        return self._agent.journal.name is not None or any(limit.live for limit in self._limits)
+        return self._agent.journal.name is not None or any(one.limit.live for one in self._demands)
 
     def _decide(self) -> list[Obstacle]:
         agent, journal, call = self._agent, self._agent.journal, self._call
         if not journal.loaded or agent.runtime.settings.budget or agent.runtime.rules.loop_rule(call.tool).block:
             journal.catch_up()
-        stored = [limit for limit in self._limits if self._in_store(limit)]
-        if journal.tenant is None and any(limit.scope == "tenant" for limit in stored):
+        stored = [one for one in self._demands if self._in_store(one.limit)]
+        unstored = [one for one in self._demands if not self._in_store(one.limit)]
+        if (unchecked := agent.runtime.unchecked_names) and any(one.limit.id in unchecked for one in stored):
+            check_pins(agent.runtime, [one.limit for one in stored])
+        if journal.tenant is None and any(one.limit.scope == "tenant" for one in stored):
             agent.warn(
                 "tenant",
                 "A quota has scope='tenant', but this conversation has no tenant, so it shares one count with all "
@@ -138,26 +149,25 @@ class Admission:
             if agent.tally.starts_turn(call):
                 agent.add(TurnEnded(model=True))
             queued = agent.tally.queued_like(call) if self._may_be_queued else None
-            obstacles = self._own_obstacles([limit for limit in self._limits if limit not in stored], queued)
+            obstacles = self._own_obstacles(unstored, queued)
             if any(map(self._stops, obstacles)):
                 return obstacles
-            outside = {limit.id: self._outside_store(limit, queued) for limit in stored}
-            charges = [self._charge(limit, outside[limit.id]) for limit in stored]
+            outside = [self._outside_store(one, queued) for one in stored]
+            charges = list(map(self._charge, stored, outside))
             admission = journal.admit(charges, self.ticket, [(agent.path, Ran(self.ticket, call, True, bool(queued)))])
             refused = admission.refused_by is not None
             if admission.stale:
                 journal.catch_up()
                 continue
             before = [
-                amount_of(usage.used) + outside[limit.id] - (0 if refused else call.uses[limit.id].amount)
-                for limit, usage in zip(stored, admission.usage, strict=True)
+                amount_of(usage.used) + more - (0 if refused else one.use.amount)
+                for one, more, usage in zip(stored, outside, admission.usage, strict=True)
             ]
+            if not refused and not any(map(self._over, stored, before)):
+                return obstacles
             # Another worker may have granted more, or run a queued call.
-            if (
-                any(map(self._over, stored, before))
-                and (self._read_grants(stored) | (refused and journal.catch_up()))
-                and refused
-            ):
+            has_grants = self._read_grants(stored)
+            if refused and (journal.catch_up() or has_grants):
                 continue
             return obstacles + [one for one in map(self._over, stored, before) if one]
         raise StoreError(TOO_BUSY)
@@ -165,13 +175,13 @@ class Admission:
     def _decide_without_store(self, error: StoreError) -> list[Obstacle]:
         agent, runtime = self._agent, self._agent.runtime
         settings, named = runtime.settings, agent.journal.name is not None
-        unchecked = any(limit.refuses and self._in_store(limit) for limit in self._limits)
+        unchecked = any(one.limit.refuses and self._in_store(one.limit) for one in self._demands)
         if named and settings.mode == "enforce":
             unchecked |= settings.budget is not None or runtime.rules.loop_rule(self._call.tool).block
         if unchecked and settings.on_store_error == "refuse" and not self.has_run:
             return [_obstacle("store", f"{refusals.OUTAGE}: {error}")]
         queued = agent.tally.queued_like(self._call) if self._may_be_queued else None
-        obstacles = self._own_obstacles([limit for limit in self._limits if not limit.live], queued)
+        obstacles = self._own_obstacles([one for one in self._demands if not one.limit.live], queued)
         if not any(map(self._stops, obstacles)):
             agent.add(Ran(self.ticket, self._call, False, bool(queued)))
             agent.journal.owes = named
@@ -181,98 +191,110 @@ class Admission:
         """Whether the call would fit if `extra` were spent first. It changes nothing."""
         agent, journal = self._agent, self._agent.journal
         with journal.lock:
-            own = [limit for limit in self._limits if not limit.live]
-            obstacles = self._own_obstacles(own, None, extra)
-        live = [limit for limit in self._limits if limit.live] if with_store else []
+            obstacles = self._own_obstacles([one for one in self._demands if not one.limit.live], None, extra)
+        live = [one for one in self._demands if one.limit.live] if with_store else []
         with suppress(StoreError):  # admission itself will say so
-            usage = agent.runtime.store.usage([self._charge(limit, 0) for limit in live]) if live else ()
-            for limit, (used, _) in zip(live, usage, strict=True):
-                before = amount_of(used) + extra.get((limit.id, self._call.uses[limit.id].key), 0)
-                obstacles += [one] if (one := self._over(limit, before)) else []
+            usage = agent.runtime.store.usage([self._charge(one, 0) for one in live]) if live else ()
+            before = [amount_of(used) + extra.get(one.key, 0) for one, (used, _) in zip(live, usage, strict=True)]
+            if any(map(self._over, live, before)):
+                self._read_grants(live)
+                obstacles += filter(None, map(self._over, live, before))
         return not any(map(self._stops, obstacles))
 
     def _own_obstacles(
-        self, limits: list[Limit], queued: CallSummary | None, extra: dict[Key, int] | None = None
+        self, demands: list[Demand], queued: CallSummary | None, extra: dict[Key, int] | None = None
     ) -> list[Obstacle]:
-        """All that can be told without the store: a loop, the budget, a bad amount, and these limits."""
+        """All that can be told without the store: a loop, the budget, a bad amount, and these demands."""
         agent, call, tally = self._agent, self._call, self._agent.tally
-        action = "refuse" if agent.runtime.settings.mode == "enforce" else "show"
         obstacles = []
         if (
             (loop := tally.watch.loop)
             and call.likeness in loop.calls
             and agent.runtime.rules.loop_rule(call.tool).block
         ):
-            obstacles.append(_obstacle("loop", refusals.LOOP, action))
+            obstacles.append(_obstacle("loop", refusals.LOOP, self._action))
         # The turn that asked for this call counts, even if no reply or history has shown it yet.
         if agent.runtime.settings.budget and any(one.spent for one in agent.allowances(not tally.step_paid)):
-            obstacles.append(_obstacle("budget", refusals.NO_BUDGET, action))
-        for limit in self._limits:
-            use = call.uses[limit.id]
+            obstacles.append(_obstacle("budget", refusals.NO_BUDGET, self._action))
+        for limit, use, _ in self._demands:
             if not use.valid:
-                reason = over_limit(limit, 0, 0, use)
-                obstacles.append(
-                    Obstacle(PassedLimit(limit.id, use.label or None, reason), "refuse" if limit.refuses else "show")
-                )
-            elif limit in limits:
-                used = tally.count((limit.id, use.key)).used - _queued_use(queued, limit, use.key)
-                obstacles += (
-                    [one] if (one := self._over(limit, used + (extra or {}).get((limit.id, use.key), 0))) else []
-                )
+                passed = PassedLimit(limit.id, use.label or None, over_limit(limit, 0, 0, use))
+                obstacles.append(Obstacle(passed, "refuse" if limit.refuses else "show"))
+        for one in demands:
+            used = tally.count(one.key).used - _queued_use(queued, one.key) + (extra.get(one.key, 0) if extra else 0)
+            if obstacle := self._over(one, used):
+                obstacles.append(obstacle)
         return obstacles
 
-    def _outside_store(self, limit: Limit, queued: CallSummary | None) -> int:
+    def _outside_store(self, demand: Demand, queued: CallSummary | None) -> int:
         """The use of a conversation's own limit that its counter does not hold, such as calls that no guard saw."""
-        key = self._call.uses[limit.id].key
-        return 0 if limit.live else self._agent.tally.count((limit.id, key)).uncharged - _queued_use(queued, limit, key)
+        if demand.limit.live:
+            return 0
+        return self._agent.tally.count(demand.key).uncharged - _queued_use(queued, demand.key)
 
-    def _cap(self, limit: Limit) -> int:
+    def _cap(self, demand: Demand) -> int:
+        limit, _, key = demand
         if limit.live:
-            return (limit.cap or 0) + (self._granted or {}).get(limit.id, 0)
-        return (limit.cap or 0) + self._agent.tally.count((limit.id, self._call.uses[limit.id].key)).granted
+            return (limit.cap or 0) + (self._granted.get(key, 0) if self._granted else 0)
+        return (limit.cap or 0) + self._agent.tally.count(key).granted
 
-    def _charge(self, limit: Limit, outside: int) -> Charge:
-        journal, use = self._agent.journal, self._call.uses[limit.id]
-        room = number_of(self._cap(limit) - outside) if limit.refuses and not self.has_run else None
+    def _charge(self, demand: Demand, outside: int) -> Charge:
+        journal, (limit, use, _) = self._agent.journal, demand
+        room = number_of(self._cap(demand) - outside) if limit.refuses and not self.has_run else None
         return Charge(counter_of(limit, use.key, journal.owner, journal.tenant), room, number_of(use.amount))
 
-    def _over(self, limit: Limit, used: int) -> Obstacle | None:
-        use, cap = self._call.uses[limit.id], self._cap(limit)
+    def _over(self, demand: Demand, used: int) -> Obstacle | None:
+        (limit, use, _), cap = demand, self._cap(demand)
         if used + use.amount <= cap or not use.valid:
             return None
-        return Obstacle(
-            PassedLimit(limit.id, use.label or None, over_limit(limit, cap, used, use)), limit.action, "refused"
-        )
+        passed = PassedLimit(limit.id, use.label or None, over_limit(limit, cap, used, use))
+        return Obstacle(passed, limit.action, "refused")
 
-    def _read_grants(self, limits: list[Limit]) -> bool:
+    def _read_grants(self, demands: list[Demand]) -> bool:
         """True if there are any, the first time. Grants only add room, so they need no atomic step of their own."""
-        live = [limit for limit in limits if limit.live]
+        live = [one for one in demands if one.limit.live]
         if self._granted is not None or not live:
             return False
         self._granted = {}
         with suppress(StoreError):  # the limit as it is set stands
-            usage = self._agent.runtime.store.usage(
-                [Charge(grants_of(self._charge(one, 0).counter), None) for one in live]
-            )
-            self._granted = {limit.id: amount_of(used) for limit, (used, _) in zip(live, usage, strict=True)}
+            grants = [Charge(grants_of(self._charge(one, 0).counter), None) for one in live]
+            usage = self._agent.runtime.store.usage(grants)
+            self._granted = {one.key: amount_of(used) for one, (used, _) in zip(live, usage, strict=True)}
         return any(self._granted.values())
+
+
+def _demands_of(agent: Agent, call: CallSummary) -> list[Demand]:
+    limits = agent.runtime.limits  # a worker with other settings may have admitted the call
+    return [Demand(limits[id], use, (id, use.key)) for id, use in call.each_use() if id in limits]
 
 
 def _obstacle(name: str, reason: str, action: str = "refuse") -> Obstacle:
     return Obstacle(PassedLimit(name, None, reason), action)
 
 
-def _queued_use(queued: CallSummary | None, limit: Limit, key: str) -> int:
-    use = queued.uses.get(limit.id) if queued else None
-    return use.amount if use and use.key == key else 0
+def _queued_use(queued: CallSummary | None, key: Key) -> int:
+    return sum(use.amount for id, use in queued.each_use() if (id, use.key) == key) if queued else 0
 
 
-def refundable(ticket: Ticket) -> list[Limit]:
-    return [
-        one
-        for one in ticket.agent.runtime.limits.for_tool(ticket.call.tool)
-        if one.refunds and one.id in ticket.call.uses
-    ]
+def report_unguarded(agent: Agent, call: CallSummary, limit: Limit, use: Use) -> None:
+    """A call that only a history shows has just been counted. Say so if it went past the limit."""
+    count = agent.tally.count((limit.id, use.key))
+    cap = (limit.cap or 0) + count.granted
+    if count.used <= cap and use.valid:
+        return
+    if not limit.refuses and agent.journal.writes:
+        reason = over_limit(limit, cap, count.used - use.amount, use)
+        agent.report("would_refuse", tool=call.tool, reason=reason, limit=limit.id, target=use.label)
+    elif use.valid:
+        agent.warn(
+            (limit.id, "unguarded"),
+            f"A call to {call.tool!r} went past the quota {limit.id!r}, and no guard of this conversation saw it. "
+            "The bar only informs: guard the tool with chat.guard(tool), or ask chat.admit before running it.",
+        )
+
+
+def refundable(ticket: Ticket) -> list[Demand]:
+    return [one for one in _demands_of(ticket.agent, ticket.call) if one.limit.refunds]
 
 
 def finish(ticket: Ticket, arguments: Any, result: Any, failed: bool | None = None, *, may_wait: bool = False) -> None:
@@ -295,11 +317,11 @@ def finish(ticket: Ticket, arguments: Any, result: Any, failed: bool | None = No
 
 def refund(ticket: Ticket) -> None:
     agent, journal = ticket.agent, ticket.agent.journal
-    uses = [(limit, ticket.call.uses[limit.id]) for limit in refundable(ticket)]
+    demands = refundable(ticket)
     charges = [
         Charge(counter_of(limit, use.key, journal.owner, journal.tenant), None, number_of(use.amount))
-        for limit, use in uses
+        for limit, use, _ in demands
         if ticket.charged and (limit.live or journal.name is not None)
     ]
-    events = [Adjusted(limit.id, use.key, use.label, used=-use.amount, charged=ticket.charged) for limit, use in uses]
+    events = [Adjusted(*key, use.label, used=-use.amount, charged=ticket.charged) for _, use, key in demands]
     journal.refund(charges, ticket.id, [(agent.path, event) for event in events])

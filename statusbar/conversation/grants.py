@@ -1,10 +1,12 @@
 """Raising one limit for one target."""
 
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.readings import counter_of, grants_of
 from statusbar.journal.journal import new_id
+from statusbar.stores import StoreError
 from statusbar.stores.protocol import Charge
 from statusbar.tracker.amounts import ONE, number_of, read_amount, text_of
 from statusbar.tracker.events import Adjusted
@@ -25,8 +27,8 @@ def grant(agent: Agent, name: str, target: Any, amount: Any) -> None:
     if limit.live:
         counter = grants_of(counter_of(limit, found.key, journal.owner, journal.tenant))
         agent.runtime.store.admit([Charge(counter, None, number_of(more))], new_id())
-    # A live limit reads its grants from the store. The event only brings the row into the next bar.
-    with journal.lock:
+    # A live limit has its grant by now. The event only brings the row into the next bar, so its loss is no failure.
+    with journal.lock, suppress(StoreError) if limit.live else nullcontext():
         journal.transact(lambda: agent.add(Adjusted(limit.id, *found, granted=0 if limit.live else more)))
     agent.report("granted", limit=limit.id, target=found.label, reason=text_of(more))
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from itertools import product
 from typing import TYPE_CHECKING
 
+from statusbar.conversation.admission import report_unguarded
 from statusbar.history.recognition import ReadTurn, turn_of_executions
 from statusbar.history.transcript import Transcript
 from statusbar.history.turns import Call, Result
@@ -21,7 +22,6 @@ from statusbar.tracker.events import (
     TurnEnded,
     UserSpoke,
 )
-from statusbar.tracker.limits import Limit
 from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, match
 from statusbar.tracker.noise import is_reminder, steady_digest
 from statusbar.tracker.refusals import Claim, read_refusal, subject_of
@@ -149,26 +149,16 @@ def _enter_call(
     failed = bool(answer and answer.failure)
     if not ticket:
         agent.add(Ran("", call, queued=live and not failed and _may_be_queued(agent, call, result)))
-        for id, use in call.uses.items():
+        for id, use in call.each_use():
             limit = agent.runtime.limits.get(id)
             if limit and failed and limit.refunds:
                 agent.add(Adjusted(id, use.key, use.label, used=-use.amount))
-            elif limit and limit.refuses and live and not limit.window:
-                _warn_if_over(agent, call, limit)
+            elif limit and limit.cap is not None and live and not limit.window:
+                report_unguarded(agent, call, limit, use)
     if answer:
         agent.add(answer._replace(shown=True))
     if not failed:
         agent.write_todos(call.tool, asked.arguments, result.value if result else None)
-
-
-def _warn_if_over(agent: "Agent", call: CallSummary, limit: Limit) -> None:
-    count = agent.tally.count((limit.id, call.uses[limit.id].key))
-    if count.used > (limit.cap or 0) + count.granted:
-        agent.warn(
-            (limit.id, "unguarded"),
-            f"A call to {call.tool!r} went past the quota {limit.id!r}, and no guard of this conversation saw it. "
-            "The bar only informs: guard the tool with chat.guard(tool), or ask chat.admit before running it.",
-        )
 
 
 def _may_be_queued(agent: "Agent", call: CallSummary, result: Result | None) -> bool:

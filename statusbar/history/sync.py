@@ -170,7 +170,7 @@ class Sync:
         uses: dict[Key, Use] = {}
         for read in read_turns(self._transcript, agent.runtime.rules, 0) if late else ():
             for call, result in zip(read.calls, read.results, strict=True):
-                for id, use in call.uses.items() if not (result and read_refusal(result.value)) else ():
+                for id, use in call.each_use() if not (result and read_refusal(result.value)) else ():
                     if id in late:
                         calls[id, use.key] += 1
                         before = uses.get((id, use.key))

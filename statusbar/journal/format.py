@@ -58,7 +58,8 @@ def read_events(stored: list[Any]) -> list[AgentEvent]:
 
 def read_call(fields: list[Any]) -> CallSummary:
     id, tool, signature, likeness, uses, exempt = fields
-    return CallSummary(id, tool, signature, likeness, {key: Use(*use) for key, use in uses.items()}, tuple(exempt))
+    uses = {limit: Use(*_tuples(use)) for limit, use in uses.items()}
+    return CallSummary(id, tool, signature, likeness, uses, tuple(exempt))
 
 
 def _answered(ticket: str, call: list[Any], result: str, failure: list[Any] | None, *rest: Any) -> Answered:

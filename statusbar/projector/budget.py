@@ -9,7 +9,9 @@ from statusbar.tracker.amounts import ONE, text_of
 from statusbar.tracker.budget import Allowance
 
 
-def budget_rows(allowances: Sequence[Allowance], estimated: bool, wording: Wording, *, with_plenty: bool) -> list[Row]:
+def budget_rows(
+    allowances: Sequence[Allowance], estimated: bool, wording: Wording, *, with_plenty: bool, enforcing: bool
+) -> list[Row]:
     rows = []
     for allowance in allowances:
         kind, left, total = allowance.kind, max(allowance.left, 0), allowance.total
@@ -22,7 +24,7 @@ def budget_rows(allowances: Sequence[Allowance], estimated: bool, wording: Wordi
         text: str = getattr(wording, f"budget_{kind}").format(left=shown, total=_figure(kind, total))
         rows.append(Row(text + wording.budget_estimated if estimated and kind != "seconds" else text, Need.ALWAYS))
     if any(allowance.spent for allowance in allowances):
-        rows.append(Row(wording.budget_spent, Need.ALWAYS))
+        rows.append(Row(wording.last_turn if enforcing else wording.budget_spent, Need.ALWAYS))
     elif any(allowance.low for allowance in allowances):
         rows.append(Row(wording.budget_low, Need.ALWAYS))
     return rows

@@ -63,7 +63,13 @@ class Projector:
             rows.append(Row(text + self.wording.last_step if left == 1 else text, Need.ALWAYS))
         if present and present.allowances:
             estimated = tally.totals.spending.estimated
-            rows += budget_rows(present.allowances, estimated, self.wording, with_plenty=full or not self._quiet)
+            rows += budget_rows(
+                present.allowances,
+                estimated,
+                self.wording,
+                with_plenty=full or not self._quiet,
+                enforcing=self._enforcing,
+            )
         if present and present.rows:
             rows += [Row(f"{one_line(key, 40)}: {one_line(value, 120)}", Need.OWN_ROW) for key, value in present.rows]
         return Bar(lay_out(rows, more_targets + more_tools, self._max_tokens, self.wording), full)

@@ -47,6 +47,7 @@ class Wording(NamedTuple):
     budget_estimated: str
     budget_low: str
     budget_spent: str
+    last_turn: str
     reminder: str
     omitted: str
 
@@ -98,7 +99,8 @@ WORDINGS = {
         budget_plenty="over {percent}%",
         budget_estimated=", estimated",
         budget_low="budget: nearly spent, it is time to answer",
-        budget_spent="budget: spent; no tool will run, and this last turn is for the answer",
+        budget_spent="budget: spent, it is time to answer",
+        last_turn="budget: spent; no tool will run, and this last turn is for the answer",
         reminder=(
             "These TODO items are still open: {items}. "
             "Do the next one, mark it done or cancelled, or say what blocks it."
@@ -151,7 +153,8 @@ WORDINGS = {
         budget_plenty="{percent}% 以上",
         budget_estimated="，估计值",
         budget_low="预算: 即将用完，该作答了",
-        budget_spent="预算: 已用完；工具不再执行，最后一步用于作答",
+        budget_spent="预算: 已用完，该作答了",
+        last_turn="预算: 已用完；工具不再执行，最后一步用于作答",
         reminder="以下待办尚未完成：{items}。请继续下一项，将其标为已完成或已取消，或说明受阻的原因。",
         omitted="未显示: 另有 {count} 项",
     ),

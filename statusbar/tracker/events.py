@@ -17,7 +17,8 @@ class Use(NamedTuple):
     key: str
     label: str
     amount: int = ONE
-    valid: bool = True  # False when the amount is missing or no number
+    valid: bool = True  # False when the amount is missing or no number, or the arguments cannot be read
+    others: tuple[tuple[str, str], ...] = ()  # the key and label of each further target, as in a patch of many files
 
 
 class CallSummary(NamedTuple):
@@ -29,6 +30,11 @@ class CallSummary(NamedTuple):
     likeness: str  # the same without the arguments that loops ignore
     uses: dict[str, Use]  # by limit
     exempt: tuple[str, ...] = ()  # the limits on this tool whose condition it does not meet
+
+    def each_use(self) -> list[tuple[str, Use]]:
+        """One for each limit and target."""
+        uses = list(self.uses.items())
+        return uses + [(id, Use(*target, use.amount, use.valid)) for id, use in uses for target in use.others]
 
 
 class Detail:

@@ -39,6 +39,8 @@ class Quota:
         for name in ("tool", "per"):
             if isinstance(getattr(self, name), list):
                 check.set(name, tuple(getattr(self, name)))
+        if isinstance(self.when, Mapping):
+            check.set("when", _by_path(self.when))
         check.that("tool", _is_tools, "a tool's name, a pattern such as 'search_*', or a list of those")
         if self.amount is None:
             check.integer("limit", 0)
@@ -49,7 +51,7 @@ class Quota:
         check.that("normalize", lambda how: how in ("fold", "exact") or callable(how), "'fold', 'exact' or a function")
         check.seconds("window")
         check.flags("refund_failures")
-        check.that("name", _is_name, "one line of at most 200 characters", optional=True)
+        check.that("name", _is_name, "one line of at most 200 characters, with no '~' in front", optional=True)
         check.that("when", _is_when, "a mapping such as {'path': 'src/*'}, or a function", optional=True)
         check.that("amount", lambda how: is_text(how) or callable(how), "an argument or a function", optional=True)
         check.that("command", is_text, "a command such as 'git push'", optional=True)
@@ -62,12 +64,21 @@ class Quota:
                 raise check.fail("command", str(error)) from None
 
 
+def _by_path(when: Mapping[str, Any], above: str = "") -> dict[str, Any]:
+    """TOML reads the key `to.country` as a table within a table."""
+    paths: dict[str, Any] = {}
+    for key, glob in when.items():
+        path = f"{above}.{key}" if above else key
+        paths |= _by_path(glob, path) if isinstance(glob, Mapping) and glob else {path: glob}
+    return paths
+
+
 def _is_tools(tools: Any) -> bool:
     return is_text(tools) or (isinstance(tools, tuple) and bool(tools) and all(map(is_text, tools)))
 
 
 def _is_name(name: Any) -> bool:
-    return is_text(name) and len(name) <= 200 and name.isprintable() and not name.isspace()
+    return is_text(name) and len(name) <= 200 and name.isprintable() and name.strip()[:1] not in ("", "~")
 
 
 def _is_when(when: Any) -> bool:

@@ -55,6 +55,8 @@ def subject_of(limit: Limit) -> str:
 
 def over_limit(limit: Limit, cap: int, used: int, use: Use) -> str:
     """Why a call does not fit. `cap` includes what has been granted."""
+    if limit.amount is None and not use.valid:
+        return "the arguments are not valid JSON, so a limit on this tool could not be checked; call again"
     if limit.amount is None and used >= cap:
         return f"the limit of {text_of(cap)} call{'' if cap == ONE else 's'} to {subject_of(limit)} was reached"
     unit = "calls" if limit.amount is None else "in all" if callable(limit.amount) else limit.amount

@@ -1,21 +1,19 @@
 """The settings that decide what a call and its result mean."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from posixpath import normpath
 from typing import TYPE_CHECKING, Any, cast
 
 from statusbar import agents
-from statusbar.tracker.amounts import ONE, read_amount
 from statusbar.tracker.digests import canonical, digest
-from statusbar.tracker.events import CallSummary, Detail, Failure, Use
-from statusbar.tracker.limits import Limit, Limits
+from statusbar.tracker.events import CallSummary, Detail, Failure
+from statusbar.tracker.limits import Limits
 from statusbar.tracker.loops import LoopRule
-from statusbar.tracker.targets import NO_TARGET, as_text, find_target, follow
 from statusbar.tracker.todos import Status, Task, parse_todos
+from statusbar.tracker.uses import Warn, use_of
 
 if TYPE_CHECKING:
     from statusbar.settings import Settings
@@ -32,10 +30,9 @@ def signature_of(tool: str, arguments: Any) -> str:
 
 
 class Rules:
-    def __init__(self, settings: "Settings", on_fault: Callable[[Limit, str, Exception], None]) -> None:
-        """`on_fault` hears when one of the user's own functions raises, and which field holds it."""
+    def __init__(self, settings: "Settings", warn: Warn) -> None:
         self._settings = settings
-        self._on_fault = on_fault
+        self._warn = warn
         self.limits = Limits(settings.quotas, settings.targets, enforcing=settings.mode == "enforce")
         self.loop_rule = lru_cache(maxsize=1024)(self._loop_rule)
 
@@ -47,7 +44,7 @@ class Rules:
         uses, exempt = {}, []
         whole = {**defaults, **arguments} if defaults else arguments
         for limit in self.limits.for_tool(tool):
-            if use := self._use(limit, tool, whole):
+            if use := use_of(limit, tool, whole, self._warn):
                 uses[limit.id] = use
             else:
                 exempt.append(limit.id)
@@ -57,36 +54,6 @@ class Rules:
                 arguments = _without(arguments, path)
             likeness = signature_of(tool, arguments)
         return CallSummary(id, tool, signature, likeness, uses, tuple(exempt))
-
-    def _use(self, limit: Limit, tool: str, arguments: Any) -> Use | None:
-        # The model chose these arguments, so any shape may come. A function that raises never lets a call off.
-        if limit.when is not None:
-            try:
-                if not (limit.when(arguments) if callable(limit.when) else _meets(limit.when, tool, arguments)):
-                    return None
-            except Exception as error:
-                self._on_fault(limit, "when", error)
-        amount: int | None = ONE
-        if limit.command is not None:
-            from statusbar.tracker.commands import times_run
-
-            line = agents.command_of(tool, arguments)
-            if not (amount := ONE * times_run(limit.command, line) if line else 0):
-                return None
-        if limit.amount is not None:
-            try:
-                how = limit.amount
-                amount = read_amount(how(arguments) if callable(how) else follow(how, arguments))
-            except Exception as error:
-                amount = None
-                self._on_fault(limit, "amount", error)
-        target = NO_TARGET
-        if limit.per is not None:
-            try:
-                target = find_target(limit.per, limit.normalize, _with_paths(tool, arguments))
-            except Exception as error:
-                self._on_fault(limit, "per" if callable(limit.per) else "normalize", error)
-        return Use(target.key, target.label, amount or 0, amount is not None)
 
     def error(
         self, tool: str, value: Any, failed: bool | None = None, repeats: int = 1, offered: Collection[str] = ()
@@ -146,31 +113,6 @@ class Rules:
         """The coding agents' own tools need no setting, unless the user has chosen others."""
         chosen = self._settings.todo_tools
         return tool in chosen or (tool in agents.TODO_TOOLS and "write_todos" in chosen)
-
-
-def _with_paths(tool: str, arguments: Any) -> Any:
-    """A patch names its files in its text, so they stand in for a `path` argument."""
-    if isinstance(arguments, Mapping) and "path" in arguments:
-        return arguments
-    if paths := agents.paths_of(tool, arguments):
-        given = arguments if isinstance(arguments, Mapping) else {}
-        return {**given, "path": paths[0] if len(paths) == 1 else sorted(paths)}
-    return arguments
-
-
-def _meets(when: Mapping[str, Any], tool: str, arguments: Any) -> bool:
-    for path, wanted in when.items():
-        value = follow(path, _with_paths(tool, arguments))
-        texts = [_tidy(as_text(one)) for one in (value if isinstance(value, list) else [value]) if one is not None]
-        globs = [as_text(glob) for glob in (wanted if isinstance(wanted, list | tuple) else [wanted])]
-        if not any(fnmatchcase(text, glob) for forms in texts for text in forms for glob in globs):
-            return False
-    return True
-
-
-def _tidy(text: str) -> tuple[str, ...]:
-    """The text, and the plain form of it as a path: "./src/a" and "docs/../src/a" are under "src/"."""
-    return (text, normpath(text.strip().replace("\\", "/"))) if text else (text,)
 
 
 def _without(value: Any, path: str) -> Any:

@@ -182,7 +182,7 @@ class Tally(_Copyable):
         if event.ticket and event.queued and (earlier := self.queued_like(call)):
             self.queued.remove(earlier)
             self._still_running(event.ticket, call)
-            for limit, use in earlier.uses.items():
+            for limit, use in earlier.each_use():
                 self._touch((limit, use.key), use.label, False, -1, -use.amount, -use.amount)
             new = 0
         elif event.ticket:
@@ -191,7 +191,7 @@ class Tally(_Copyable):
             self.queued = [*self.queued[-_KEPT_QUEUED:], call]
         self._touch_tool(call.tool, not event.ticket, new)
         totals.calls[call.tool] = totals.calls.get(call.tool, 0) + new
-        for limit, use in call.uses.items():
+        for limit, use in call.each_use():
             self._touch(
                 (limit, use.key), use.label, not event.ticket, 1, use.amount, 0 if event.charged else use.amount
             )
@@ -220,7 +220,7 @@ class Tally(_Copyable):
     def _answered(self, answer: Answered) -> None:
         call, ticket = answer.call, answer.ticket
         self._touch_tool(call.tool, answer.shown)
-        for limit, use in call.uses.items():
+        for limit, use in call.each_use():
             self._touch((limit, use.key), use.label, answer.shown)
         if not ticket:
             self.batch[f"#{len(self.batch)}.{self.steps}"] = answer
@@ -267,7 +267,7 @@ class Tally(_Copyable):
             count = Count(
                 count.label,
                 count.calls + calls,
-                count.used + used,
+                max(count.used + used, 0),  # a refund may come after a reset
                 count.uncharged + uncharged,
                 count.granted + granted,
             )
@@ -310,7 +310,7 @@ class Tally(_Copyable):
         self.open_errors.pop(call.tool, None)
         if answer.refused:
             return
-        for key in (("", call.tool), *[(limit, use.key) for limit, use in call.uses.items()]):
+        for key in (("", call.tool), *[(limit, use.key) for limit, use in call.each_use()]):
             before = self.streaks.get(key, NO_STREAK)
             if failure:
                 another = key not in counted

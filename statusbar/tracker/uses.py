@@ -1,0 +1,133 @@
+"""What one call takes of one limit. The model chose the arguments, so any shape may come, and none gets off unseen."""
+
+import re
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
+from posixpath import normpath
+from typing import Any
+
+from statusbar import agents
+from statusbar.tracker.amounts import ONE, read_amount
+from statusbar.tracker.events import Use
+from statusbar.tracker.limits import Limit
+from statusbar.tracker.targets import NO_TARGET, Target, as_text, find_target, follow
+
+# Takes the limit, the field that is in doubt, and the message.
+Warn = Callable[[Limit, str, str], None]
+
+
+def use_of(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
+    """None if the call does not meet the limit's conditions."""
+    if limit.per is None and limit.counts_every_call:
+        return Use(*NO_TARGET)
+    if (limit.command is not None or isinstance(limit.when, Mapping)) and _is_broken_json(arguments):
+        return Use(*NO_TARGET, 0, valid=False)
+    parts = _by_file(tool, arguments)
+    if limit.when is not None and not (parts := [part for part in parts if _meets(limit, tool, part, warn)]):
+        return None
+    times = 1 if limit.command is None else _times_run(limit, limit.command, tool, arguments, warn)
+    if not times:
+        return None
+    amount = times * ONE if limit.amount is None else _amount(limit, limit.amount, arguments, warn)
+    first, *others = dict([_target(limit, part, warn) for part in parts]).items()
+    return Use(*first, amount or 0, amount is not None, tuple(others))
+
+
+def _is_broken_json(arguments: Any) -> bool:
+    """Other text is the input of a tool that takes no JSON."""
+    return isinstance(arguments, str) and re.match(r"""\s*\{\s*(?:["']|\w+\s*:)""", arguments) is not None
+
+
+def _by_file(tool: str, arguments: Any) -> list[Any]:
+    """A patch names its files in its text. It is judged as one call for each, with that file as its `path`."""
+    given = arguments if isinstance(arguments, Mapping) else {}
+    paths = None if "path" in given else agents.paths_of(tool, arguments)
+    return [{**given, "path": path} for path in paths] if paths else [arguments]
+
+
+def _meets(limit: Limit, tool: str, arguments: Any, warn: Warn) -> bool:
+    if callable(limit.when):
+        try:
+            return bool(limit.when(arguments))
+        except Exception as error:
+            _raised(limit, "when", error, "the call counts", warn)
+            return True
+    missing = []
+    for path, wanted in (limit.when or {}).items():
+        value = follow(path, arguments)
+        if value is None and not (isinstance(arguments, Mapping) and path in arguments):
+            missing.append(path)
+        elif not _fits(value, wanted):
+            return False
+    if missing and "*" not in limit.tools:  # among all tools, most are bound to lack it
+        warn(
+            limit,
+            "when",
+            f"A call to {tool!r} has no argument {missing[0]!r}, so the quota {limit.id!r} does not count it. "
+            "Check the name in when=, or give a function if the argument is optional.",
+        )
+    return not missing
+
+
+def _fits(value: Any, wanted: Any) -> bool:
+    texts = [as_text(one) for one in (value if isinstance(value, list) else [value]) if one is not None]
+    # As paths, "./src/a" and "docs/../src/a" are under "src/".
+    texts += [normpath(text.strip().replace("\\", "/")) for text in texts if text]
+    globs = [as_text(glob) for glob in (wanted if isinstance(wanted, list | tuple) else [wanted])]
+    return any(fnmatchcase(text, glob) for text in texts for glob in globs)
+
+
+def _times_run(limit: Limit, command: str, tool: str, arguments: Any, warn: Warn) -> int:
+    from statusbar.tracker.commands import times_run
+
+    if (line := agents.command_of(tool, arguments)) is not None:
+        return times_run(command, line)
+    if agents.paths_of(tool, arguments):
+        return 0
+    # Any text may be the line, and a list may be its words or several lines.
+    times = 0
+    for value in arguments.values() if isinstance(arguments, Mapping) else [arguments]:
+        texts = [one for one in (value if isinstance(value, list) else [value]) if isinstance(one, str)]
+        times += sum(times_run(command, text) for text in texts) or (times_run(command, texts) if texts[1:] else 0)
+    if "*" in limit.tools:  # this tool may as well be one that writes a file
+        if times:
+            warn(
+                limit,
+                "command",
+                f"A call to {tool!r} holds {command!r} outside a 'command' argument, so the quota {limit.id!r} does "
+                "not count it. If that tool is a shell, name it in the quota in place of '*'.",
+            )
+        return 0
+    if arguments and isinstance(arguments, Mapping):
+        warn(
+            limit,
+            "command",
+            f"A call to {tool!r} has no 'command' or 'cmd' argument, so the quota {limit.id!r} reads each of its "
+            "text arguments as a shell line. Give the argument one of those names, or use when=.",
+        )
+    return times
+
+
+def _amount(limit: Limit, how: str | Callable[[Any], Any], arguments: Any, warn: Warn) -> int | None:
+    try:
+        return read_amount(how(arguments) if callable(how) else follow(how, arguments))
+    except Exception as error:
+        _raised(limit, "amount", error, "the call has no valid amount", warn)
+        return None
+
+
+def _target(limit: Limit, arguments: Any, warn: Warn) -> Target:
+    try:
+        return NO_TARGET if limit.per is None else find_target(limit.per, limit.normalize, arguments)
+    except Exception as error:
+        _raised(limit, "per" if callable(limit.per) else "normalize", error, "all such calls share one count", warn)
+        return NO_TARGET
+
+
+def _raised(limit: Limit, field: str, error: Exception, result: str, warn: Warn) -> None:
+    warn(
+        limit,
+        field,
+        f"The {field}= function of the quota {limit.id!r} raised {error!r:.200}, so {result}. "
+        "Make it accept any arguments that a model may send.",
+    )
