@@ -21,7 +21,8 @@ def recorded(
         count_tokens("")
     except (OSError, ValueError, VocabularyUnavailable) as error:
         sys.exit(str(error))
-    checks = [*measures.exactness(runs), *measures.sizes(runs), *measures.errors(labelled), *measures.loops(runs)]
+    checks = [*measures.exactness(runs), *measures.sizes(runs), *measures.quiet(runs)]
+    checks += [*measures.errors(labelled), *measures.loops(runs)]
     if speed:
         calls = [
             run.messages[index : index + 2]

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import re
 from concurrent.futures import ProcessPoolExecutor
 from copy import deepcopy
 from statistics import median
@@ -83,6 +84,34 @@ def sizes(runs: list[Run]) -> list[Check]:
         Check("Largest bar after a tool result", f"{largest} tokens", "at most 200", largest <= 200),
         Check(f"Bars' share of the histories ({original:,} tokens)", f"{share:.1%}", "at most 6%", share <= 0.06),
     ]
+
+
+def quiet(runs: list[Run]) -> list[Check]:
+    prefixes, shown, added, original = [], [], 0, 0
+    for run in runs:
+        bar = StatusBar(quiet=True)
+        sent: list[Json] = []
+        for request in run.requests():
+            projected = bar.project(request)["messages"]
+            if sent:
+                prefixes.append(json.dumps(projected[: len(sent)]) == json.dumps(sent))
+            sent = projected
+        usual = StatusBar().project({"messages": run.messages})["messages"]
+        for before, with_usual, after in zip(run.messages, usual, sent, strict=True):
+            original += (tokens := _tokens(before))
+            added += _tokens(after) - tokens if after != before else 0
+            if kinds := _error_kinds(with_usual):
+                shown.append(_error_kinds(after) == kinds)
+    share = added / original
+    return [
+        Check("Quiet bars' share of the histories", f"{share:.2%}", "at most 2%", share <= 0.02),
+        _all_of("Bars with errors whose quiet form shows them all", shown),
+        _all_of("Quiet requests that extend the one before", prefixes),
+    ]
+
+
+def _error_kinds(message: Json) -> list[str]:
+    return re.findall(r"^error (\w+)", split_bar(text_of(message.get("content")))[1], re.MULTILINE)
 
 
 def errors(labelled: list[Json]) -> list[Check]:

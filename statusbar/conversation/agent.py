@@ -58,6 +58,7 @@ class Requests:
     requester: object = None  # the thread or task behind the latest
     sees_replies: bool = False
     awaits_reply: bool = False
+    answer: str = ""  # the model's words since the latest, where they were seen
     at: float = 0.0
     previous_at: float = 0.0
     tools: set[str] = field(default_factory=set)  # offered, asked for or shown

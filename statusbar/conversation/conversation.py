@@ -236,7 +236,7 @@ class Conversation(Middleware):
     def unfinished(self, answer: str | None = None) -> str | None:
         """The message that sends a model back to its open TODO items, or None.
 
-        Give the model's `answer` too, so that one which asks the user a question is left alone.
+        An answer that asks the user a question is left alone. Give its text, unless a wrapped client has seen it.
         """
         return recording.unfinished(self._agent, answer)
 

@@ -59,7 +59,9 @@ class Exchange:
         agent, api = self.agent, self.api
         reply = api.reply(self._original, body)
         messages = plain(reply.messages) if reply.held_as else reply.messages
-        calls = [call for message in messages for call in api.read(message).calls]
+        items = [api.read(message) for message in messages]
+        calls = [call for item in items for call in item.calls]
+        agent.requests.answer = "\n".join([item.text for item in items])
         self.saw(calls[len(self._open) :] if self._history.open_calls is self._open else ())
         self._body = None if reply.unfinished else body
         held = self._held._replace(reply=messages)
@@ -196,6 +198,7 @@ class Requester:
                     router.open(agent, history, _unanswered(agent, history))
                 router.asked(agent, requester, sees_replies=sees_replies)
             agent.requests.tools.update(agent.offered)
+            agent.requests.answer = "".join([item.text for item in transcript.items[-1:] if item.role == "model"])
             agent.caller = self._caller
             if settings.mode == "observe":
                 sent = dict(request)

@@ -1,5 +1,6 @@
 """What a conversation is told where there is no history to read: results, turns and usage."""
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,6 +16,9 @@ from statusbar.tracker.refusals import QuotaExceeded, read_refusal
 
 _Result = TypeVar("_Result")
 _MOST_SENT_BACK = 3
+# A question may be followed by its choices, or by a polite last line. The "?" in an address asks nothing.
+_QUESTION = re.compile(r"？|[?؟][\"'”)*_]*(?:\s|$)")
+_QUESTION_REACH = 300  # characters from the end
 
 
 def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, failed: bool | None) -> None:
@@ -136,24 +140,35 @@ def spend(agent: Agent, model: str, tokens: tuple[int, int, int, int], usd: Any)
 
 
 def unfinished(agent: Agent, answer: str | None) -> str | None:
+    if answer is not None and not isinstance(answer, str):
+        raise TypeError(f"answer is the text of the model's reply, not {type(answer).__name__}")
+    said = agent.requests.answer if answer is None else answer
+    if agent.runtime.settings.mode == "observe" or _QUESTION.search(said.rstrip()[-_QUESTION_REACH:]):
+        return None
+
     def send_back() -> str | None:
-        end_turn(agent) if not agent.tally.end else None
+        if not agent.tally.end:  # no history marks the turns
+            end_turn(agent)
         tally = agent.tally
-        still_open = [task for task in tally.todos if task.is_open]
-        is_stuck = tally.sent_back >= _MOST_SENT_BACK or any(allowance.low for allowance in agent.allowances())
-        if not still_open or not tally.todos_touched or is_stuck:
+        if not (tally.todos_touched and any(task.is_open for task in tally.todos) and _can_go_on(agent)):
             return None
         agent.add(SentBack(tally.sent_back + 1))
-        return agent.runtime.projector.reminder(still_open)
+        return agent.runtime.projector.reminder(tally.todos)
 
-    if agent.runtime.settings.mode == "observe" or (answer or "").rstrip(" \t\r\n*_)\"'").endswith(("?", "？")):
-        return None
     try:
         with agent.journal.lock:
             return agent.journal.transact(send_back)
     except StoreError as error:
         agent.runtime.store_failed(error, agent.journal.id)
         return None
+
+
+def _can_go_on(agent: Agent) -> bool:
+    tally, max_steps = agent.tally, agent.runtime.settings.max_steps
+    # The answer took a step, which no history has shown yet.
+    out_of_steps = max_steps is not None and tally.steps + 1 >= max_steps
+    told_to_answer = any(allowance.low for allowance in agent.allowances())
+    return not (tally.sent_back >= _MOST_SENT_BACK or tally.blocked or out_of_steps or told_to_answer)
 
 
 def _tell(agent: Agent, add: Callable[[], None]) -> None:

@@ -49,7 +49,7 @@ class Projector:
         keys, more_targets = keys_to_show(tally, full, self._most_rows, quiet=self._quiet)
         readings = present.read(keys) if present and keys else {}
         rows, more_tools = count_rows(tally, keys, readings, full, self._most_rows, self.wording, quiet=self._quiet)
-        if not tally.complete:
+        if not tally.complete and (rows or not self._quiet):
             rows.insert(0, Row(self.wording.unknown_past, Need.ALWAYS))
         if tally.open_errors:
             rows += self._error_rows(tally, excerpts)
@@ -57,7 +57,8 @@ class Projector:
             rows += self._loop_rows(tally, full)
         if tally.todos:
             rows += self._todo_rows(tally, full)
-        if self._max_steps is not None:
+        with_plenty = full or not self._quiet
+        if self._max_steps is not None and (with_plenty or 2 * tally.steps >= self._max_steps - 1):
             left = max(self._max_steps - tally.steps, 0)
             text = self.wording.steps.format(left=left, total=self._max_steps)
             rows.append(Row(text + self.wording.last_step if left == 1 else text, Need.ALWAYS))
@@ -67,7 +68,7 @@ class Projector:
                 present.allowances,
                 estimated,
                 self.wording,
-                with_plenty=full or not self._quiet,
+                with_plenty=with_plenty,
                 enforcing=self._enforcing,
             )
         if present and present.rows:
@@ -77,8 +78,9 @@ class Projector:
     def store_down(self) -> Bar:
         return Bar(lay_out([Row(self.wording.store_down, Need.ALWAYS)], 0, self._max_tokens, self.wording), False)
 
-    def reminder(self, still_open: Sequence[Task]) -> str:
+    def reminder(self, todos: Sequence[Task]) -> str:
         """Its tag says that a program wrote it, so it is not taken for the user speaking."""
+        still_open = _open(todos)
         items = [quote(task.content, 90) for task in still_open[:_BRIEF_TODOS]]
         if len(still_open) > len(items):
             items.append(self.wording.more_open.format(count=len(still_open) - len(items)))
@@ -125,8 +127,8 @@ class Projector:
 
     def _todo_rows(self, tally: Tally, full: bool) -> list[Row]:
         statuses = [todo.status for todo in tally.todos]
-        still_open = [todo for status in ("in_progress", "pending") for todo in tally.todos if todo.status == status]
-        if not (still_open or full or tally.todos_changed):
+        still_open = _open(tally.todos)
+        if not (still_open or tally.todos_changed or (full and not self._quiet)):
             return []
         summary = self.wording.todo.format(completed=statuses.count("completed"), total=len(statuses))
         if "cancelled" in statuses:
@@ -142,3 +144,8 @@ class Projector:
             done = [todo for todo in tally.todos if todo.status == "completed"]
             rows += [Row(f"completed: {quote(todo.content, 54)}", Need.REST, continues=True) for todo in done]
         return rows
+
+
+def _open(todos: Sequence[Task]) -> list[Task]:
+    """What is under way comes first."""
+    return [todo for status in ("in_progress", "pending") for todo in todos if todo.status == status]

@@ -42,6 +42,7 @@ from statusbar.tracker.todos import Task
 KEPT_ERRORS = 1000
 KEPT_TURNS = 64
 _KEPT_ATTEMPTS = 1000
+_BLOCKERS = ("auth", "permission", "rejected")
 _KEPT_QUEUED = 50
 _KEPT_BRANCHES = 4
 _WIDEST_UNMARKED_TURN = 100
@@ -150,6 +151,8 @@ class Tally(_Copyable):
         self.last_turn: int | None = None  # the turns taken since the model was given its last
         self.todos_touched = False  # since the user last spoke
         self.sent_back = 0  # times, with no progress since
+        self.most_closed = 0  # since the user last spoke, so that reopening and closing an item is no progress
+        self.blocked = False  # the latest calls met something that only the user can lift
 
     def apply(self, event: TrackerEvent) -> None:
         _FOLD[type(event)](self, event)
@@ -298,6 +301,8 @@ class Tally(_Copyable):
         counted: set[Key] = set()
         for answer in answers:
             self._take_outcome(answer, counted)
+        if work := [answer for answer in answers if not self.rules.is_todo_tool(answer.call.tool)]:
+            self.blocked = any(one.refused or (one.failure and one.failure.kind in _BLOCKERS) for one in work)
         if telling := [answer for answer in answers if answer.result]:
             self.watch = self.watch.after(telling, self.steps, self.rules.loop_rule)
             if self.uninterrupted is not None:
@@ -330,8 +335,8 @@ class Tally(_Copyable):
                 self.sent_back = 0
 
     def _todos_written(self, event: TodosWritten) -> None:
-        if sum(not task.is_open for task in event.todos) > sum(not task.is_open for task in self.todos):
-            self.sent_back = 0
+        if (closed := sum(not task.is_open for task in event.todos)) > self.most_closed:
+            self.most_closed, self.sent_back = closed, 0
         self.todos_changed |= event.todos != self.todos
         self.todos, self.todos_touched = event.todos, True
 
@@ -345,7 +350,7 @@ class Tally(_Copyable):
             return
         self.uninterrupted = self.watch if event.kind == "interruption" else None
         self.watch, self.interruption = LoopWatch(), event.text
-        self.todos_touched, self.sent_back = False, 0
+        self.todos_touched, self.sent_back, self.most_closed, self.blocked = False, 0, 0, False
 
     def _bar_sent(self, event: BarSent) -> None:
         self.bar = event.text

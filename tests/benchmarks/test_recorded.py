@@ -6,7 +6,7 @@ from benchmarks.recorded.runs import Run, load_labelled_results, load_runs
 from tests.support.chat import dials, user
 
 
-@pytest.mark.parametrize("measure", [measures.exactness, measures.sizes, measures.loops])
+@pytest.mark.parametrize("measure", [measures.exactness, measures.sizes, measures.quiet, measures.loops])
 def test_the_recorded_runs_meet_their_targets(data_dir, count_tokens, measure):
     assert [check for check in measure(load_runs(data_dir)) if not check.met] == []
 
