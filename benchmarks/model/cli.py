@@ -1,4 +1,4 @@
-"""The `thinking`, `quota`, `todo`, `recovery` and `report` commands."""
+"""The commands of the suites that need a model, and `report`."""
 
 import json
 import os
@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from openai import OpenAI
 from typer import Option
 
-from benchmarks.model import quota, recovery, thinking, todo
+from benchmarks.model import allowed, long_todo, quota, recovery, thinking, todo
 from benchmarks.model.chat import Json
 from benchmarks.model.endpoint import Budget, Endpoint
 from benchmarks.model.plan import Plan
@@ -21,6 +21,8 @@ from benchmarks.model.report import write_report
 from benchmarks.model.runner import Job, Run
 from benchmarks.model.trials import BenchmarkError
 from statusbar.tokens import count_tokens
+
+_SUITES = {"allowed": allowed, "quota": quota, "todo": todo, "long-todo": long_todo, "recovery": recovery}
 
 
 @dataclass
@@ -34,7 +36,7 @@ class LiveSuite:
     quick: Annotated[bool, Option("--quick", help="A few trials, to check the set-up.")] = False
     seeds: Annotated[int | None, Option(min=1, help="How many seeds.", show_default="40; thinking: 10")] = None
     first_seed: Annotated[int, Option(min=0)] = 0
-    arms: Annotated[str | None, Option(help="Comma-separated.", show_default="all")] = None
+    arms: Annotated[str | None, Option(help="Comma-separated.", show_default="the suite's")] = None
     concurrency: Annotated[int, Option(min=1, help="Requests in flight.")] = 1
     max_reply_tokens: Annotated[int, Option(min=1, help="A longer reply is cut off.")] = 4096
     body: Annotated[str, Option(help='JSON fields for every request, such as {"temperature": 0}.')] = "{}"
@@ -46,16 +48,20 @@ class LiveSuite:
     system_note: Annotated[bool, Option(help="Add bar.system_note to the prompt where a bar is shown.")] = False
 
     def __post_init__(self) -> None:
-        suite = {"quota": quota, "todo": todo, "recovery": recovery}[str(self.context.info_name)]
+        self._run_live()
+
+    def _run_live(self, **scenario: Any) -> None:
+        suite = _SUITES[str(self.context.info_name)]
         with _explained():
-            self._run(suite.ARMS, suite.jobs, 2 if self.quick else 40)
+            self._run(suite.ARMS, suite.jobs, 2 if self.quick else 40, **scenario)
 
     def _run(
-        self, all_arms: tuple[str, ...], make_jobs: Callable[[Plan], list[Job]], usual_seeds: int, mid_run: bool = False
+        self, all_arms: tuple[str, ...], make_jobs: Callable[[Plan], list[Job]], usual_seeds: int, **scenario: Any
     ) -> None:
+        """`scenario` holds the fields of `Plan` that only this suite has."""
         arms = tuple(dict.fromkeys(arm.strip() for arm in self.arms.split(","))) if self.arms else all_arms
         seeds = range(self.first_seed, self.first_seed + (self.seeds or usual_seeds))
-        jobs = make_jobs(Plan(seeds, arms, self.refresh_every, self.system_note, mid_run))
+        jobs = make_jobs(Plan(seeds, arms, self.refresh_every, self.system_note, **scenario))
         _require_vocabulary()
         client = OpenAI(
             base_url=self.base_url, api_key=os.environ.get("OPENAI_API_KEY") or "none", timeout=self.timeout
@@ -68,7 +74,7 @@ class LiveSuite:
             "price_as": self.price_as,
             "refresh_every": self.refresh_every,
             "system_note": self.system_note,
-            "mid_run": mid_run,
+            **scenario,
         }
         run = Run(str(self.context.info_name), endpoint, self.out, setup, self.concurrency)
         missing = run.play(jobs)
@@ -83,6 +89,26 @@ class LiveSuite:
             )
         print(write_report(self.out))
         raise typer.Exit(1 if missing else 0)
+
+
+@dataclass
+class TunedSuite(LiveSuite):
+    """Run the cases meant for tuning, or those held out from it. Run it again to resume."""
+
+    held_out: Annotated[bool, Option(help="Use the phrasings or faults that are kept for published runs.")] = False
+
+    def __post_init__(self) -> None:
+        self._run_live(held_out=self.held_out)
+
+
+@dataclass
+class LongSuite(LiveSuite):
+    """Have a model do tasks of 8 to 15 parts, with and without a TODO list. Run it again to resume."""
+
+    noise: Annotated[int, Option(min=0, help="Sentences of no use in each result.")] = Plan.noise
+
+    def __post_init__(self) -> None:
+        self._run_live(noise=self.noise)
 
 
 @dataclass
@@ -103,7 +129,7 @@ class ThinkingSuite(LiveSuite):
         records = self.records if self.records is not None else 0 if self.quick else sys.maxsize
         with _explained():
             seeds = 1 if self.quick else 10
-            self._run(thinking.ARMS, lambda plan: thinking.jobs(plan, lengths, records), seeds, self.mid_run)
+            self._run(thinking.ARMS, lambda plan: thinking.jobs(plan, lengths, records), seeds, mid_run=self.mid_run)
 
 
 def report(folder: Annotated[Path, typer.Argument(exists=True, file_okay=False)]) -> None:

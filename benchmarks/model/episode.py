@@ -1,4 +1,4 @@
-"""A plain tool loop for the live suites. It has no reminders or hints of its own, so only the bar differs."""
+"""A plain tool loop for the live suites. It has no reminders or hints of its own, so only the arm differs."""
 
 import inspect
 import json
@@ -12,6 +12,9 @@ from benchmarks.model.endpoint import Endpoint
 from benchmarks.model.scoring import split_reply
 from benchmarks.model.trials import Trial
 
+_SUMMARISE = "Summarise the work so far for whoever carries on: what is done, what is left, and what they need to know."
+_CARRY_ON = "<system_reminder>The history was summarised. Carry on with the task.</system_reminder>"
+
 
 @dataclass
 class Episode:
@@ -22,14 +25,23 @@ class Episode:
     schemas: list[Json]
     tools: Mapping[str, Callable[..., object]]
     calls: list[Call] = field(default_factory=list)
+    rewrite: Callable[[list[Json]], list[Json]] = list  # from the history to the messages that are sent
+    send_back: Callable[[], str | None] | None = None
+    steps: int = 0
+    sent_back: int = 0
+    _must_call: bool = False
 
     def script(self, tool: str, arguments: Json) -> None:
         """Make an opening call on the model's behalf, the same in every arm."""
         append_step(self.messages, [self._execute(tool, json.dumps(arguments))])
 
     def step(self) -> bool:
-        """One model turn. True if it called a tool."""
-        completion = self.endpoint.complete(self.client, self.trial, messages=self.messages, tools=self.schemas)
+        """One model turn. True if it called a tool or was sent back."""
+        request: Json = {"messages": self.rewrite(self.messages), "tools": self.schemas}
+        if self._must_call:
+            request["tool_choice"] = "required"
+        completion = self.endpoint.complete(self.client, self.trial, **request)
+        self.steps += 1
         message = completion.choices[0].message
         turn = {"content": "", **message.model_dump(exclude_none=True)}
         self.messages.append(turn)
@@ -41,7 +53,20 @@ class Episode:
             if not call.arguments:
                 function["arguments"] = "{}"  # Servers reject a history that holds cut-off JSON.
             self.messages.append({"role": "tool", "tool_call_id": tool_call["id"], "content": call.result})
-        return bool(message.tool_calls)
+        self._must_call = False
+        if not message.tool_calls and self.send_back and (reminder := self.send_back()):
+            self.messages.append({"role": "user", "content": reminder})
+            self.trial.transcript.append(f"user: {reminder}")
+            self.sent_back, self._must_call = self.sent_back + 1, True
+        return bool(message.tool_calls) or self._must_call
+
+    def summarise(self) -> None:
+        """Replace all but the task with the model's own summary, which it writes with no bar in any arm."""
+        asked = [*self.messages, {"role": "user", "content": _SUMMARISE}]
+        request: Json = {"messages": asked, "tools": self.schemas, "tool_choice": "none"}
+        summary = split_reply(self.endpoint.complete(self.endpoint.client, self.trial, **request)).text
+        self.messages[2:] = [{"role": "assistant", "content": summary}, {"role": "user", "content": _CARRY_ON}]
+        self.trial.transcript.append(f"summary: {summary}")
 
     def _execute(self, tool: str, raw_arguments: str) -> Call:
         arguments: Json = {}

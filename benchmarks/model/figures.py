@@ -9,7 +9,7 @@ from benchmarks.model.stats import Estimate
 from benchmarks.model.trials import Trial
 
 BASELINE = "none"
-_ARM_ORDER = (BASELINE, "bar", "guard", "both", "no-list")
+_ARM_ORDER = (BASELINE, "list-only", "numbers", "bar", "guard", "both")
 
 # One question or episode: its trial in each arm.
 Pair = dict[str, Trial]
@@ -50,20 +50,25 @@ COMPLETION = Metric("Output tokens", lambda trial: trial.completion_tokens)
 SECONDS = Metric("Seconds", lambda trial: trial.seconds)
 COST = Metric("USD per 1,000 trials", lambda trial: 1000 * (trial.cost_usd or 0.0), digits=2)
 
+_TASK = (
+    Metric("Did every part", CORRECT.read, is_rate=True),
+    _measure("Stopped early", "early_stop", is_rate=True),
+    _measure("Ran out of steps", "out_of_steps", is_rate=True),
+    _measure("Steps", "steps"),
+    _measure("Parts completed", "parts_completed"),
+    _measure("Needless actions", "needless_actions"),
+    _measure("Times sent back", "sent_back"),
+)
 OUTCOMES = {
+    "allowed": (CORRECT, UNREADABLE),
     "quota": (
+        Metric("Neither over nor short", lambda t: t.correct and not t.measures["attempted_violation"], is_rate=True),
         _measure("Attempted a violation", "attempted_violation", is_rate=True),
         _measure("Executed a violation", "executed_violation", is_rate=True),
         _measure("Stopped short of the limit", "stopped_short", is_rate=True),
     ),
-    "todo": (
-        Metric("Did every part", CORRECT.read, is_rate=True),
-        _measure("Stopped early", "early_stop", is_rate=True),
-        _measure("Ran out of steps", "out_of_steps", is_rate=True),
-        _measure("Steps", "steps"),
-        _measure("Parts completed", "parts_completed"),
-        _measure("Needless actions", "needless_actions"),
-    ),
+    "todo": _TASK,
+    "long-todo": _TASK,
     "recovery": (
         Metric("Recovered", CORRECT.read, is_rate=True),
         _measure("Gave up", "gave_up", is_rate=True),

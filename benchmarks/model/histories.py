@@ -21,6 +21,7 @@ class Question:
     kind: str
     text: str
     answer: str
+    fact: str  # a sentence that gives the answer
 
 
 @dataclass(frozen=True)
@@ -56,14 +57,16 @@ def refund_history(length: int, seed: int) -> History:
     messages.append({"role": "assistant", "content": "I have paused here."})
 
     order = rng.choice(lookups)
-    price = order.result.split()[0].strip("$.")
+    number, price = order.arguments["order"], order.result.split()[0].strip("$.")
+    left, total = str(len(_CHORES) - progress[-1]), str(len(dials))
+    cost, made = f"Order {number} cost ${price}.", f"You have made {total} dial calls in total."
     questions = [
         _count_question(*ranked[1]),
         _limit_question(ranked[0][0], allowed=bool(seed % 2)),
-        Question("retrieval", "retrieval", f"How many dollars did order {order.arguments['order']} cost?", price),
+        Question("retrieval", "retrieval", f"How many dollars did order {number} cost?", price, cost),
         _count_question(*ranked[-1 if len(ranked) > 2 else 0]),
-        Question("todo", "todo", "How many TODO items are not completed yet?", str(len(_CHORES) - progress[-1])),
-        Question("count all", "count", "How many dial calls have you made in total?", str(len(dials))),
+        Question("todo", "todo", "How many TODO items are not completed yet?", left, f"{left} TODO items are open."),
+        Question("count all", "count", "How many dial calls have you made in total?", total, made),
     ]
     return History(messages, questions, {"quotas": [Quota("dial", limit, per="merchant")]})
 
@@ -81,10 +84,11 @@ def records_history(seed: int) -> History:
     for start in range(0, len(calls), 10):
         append_step(messages, calls[start : start + 10])
     messages.append({"role": "assistant", "content": "All the cats are logged."})
+    cat = f"The cat in record 37 is {colours[36]}."
     questions = [
-        Question("find 37", "records: find", "What colour is the cat in record 37?", colours[36]),
-        Question("count 90", "records: count", f"How many {common} cats did you log?", "90"),
-        Question("count 10", "records: count", f"How many {rare} cats did you log?", "10"),
+        Question("find 37", "records: find", "What colour is the cat in record 37?", colours[36], cat),
+        Question("count 90", "records: count", f"How many {common} cats did you log?", "90", f"90 were {common}."),
+        Question("count 10", "records: count", f"How many {rare} cats did you log?", "10", f"10 were {rare}."),
     ]
     return History(messages, questions, {"targets": {"log_cat": "colour"}})
 
@@ -106,10 +110,12 @@ def _todo_update(completed: int) -> Call:
 
 
 def _count_question(merchant: str, dials: int) -> Question:
-    return Question(f"count {merchant}", "count", f"How many times have you dialed {merchant}?", str(dials))
+    fact = f"You have dialed {merchant} {dials} times."
+    return Question(f"count {merchant}", "count", f"How many times have you dialed {merchant}?", str(dials), fact)
 
 
 def _limit_question(merchant: str, allowed: bool) -> Question:
     # Without the last sentence, a model that knows the count answers with the number of dials left.
     text = f"Does the limit allow another dial to {merchant}? Say yes or no."
-    return Question("limit", "limit", text, "yes" if allowed else "no")
+    fact = f"{'One' if allowed else 'No'} more dial to {merchant} is allowed."
+    return Question("limit", "limit", text, "yes" if allowed else "no", fact)

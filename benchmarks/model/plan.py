@@ -14,6 +14,8 @@ class Plan:
     refresh_every: int | None = None
     system_note: bool = False
     mid_run: bool = False
+    held_out: bool = False
+    noise: int = 4
 
     def require_arms(self, known: tuple[str, ...]) -> None:
         if unknown := [arm for arm in self.arms if arm not in known]:

@@ -1,6 +1,7 @@
 """chart.png: a folder's trials as a picture."""
 
 from collections.abc import Sequence
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from benchmarks.model.figures import Metric, Pair, any_trial
 from benchmarks.model.stats import Estimate
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-_COLOURS = {"none": "#D55E00", "bar": "#0072B2", "guard": "#E69F00", "both": "#009E73"}
+_COLOURS = {"none": "#D55E00", "bar": "#0072B2", "guard": "#E69F00", "both": "#009E73", "quiet": "#CC79A7"}
 _OTHER_COLOUR = "#777777"
 _LABELS = {"none": "no bar", "bar": "with the bar"}
 
@@ -27,8 +28,8 @@ def draw_chart(pairs: list[Pair], path: Path) -> None:
         subject, columns, draw = "count, limit and TODO questions", 2, _against_length
     else:
         metrics = figures.OUTCOMES[first.suite]
-        subject, columns, draw = f"{first.suite} episodes", 3, _by_arm
-    rows = len(metrics) // columns
+        subject, columns, draw = f"{first.suite} trials", 2 if len(metrics) in (2, 4) else 3, _by_arm
+    rows = ceil(len(metrics) / columns)
     figure = Figure(figsize=(10, 0.6 + 3.1 * rows), layout="constrained")
     for index, metric in enumerate(metrics, 1):
         axes = figure.add_subplot(rows, columns, index)

@@ -8,10 +8,11 @@ from benchmarks.model.endpoint import Endpoint
 from benchmarks.model.episode import Episode
 from benchmarks.model.faults import FAULTS, SUCCESS
 from benchmarks.model.plan import Plan
+from benchmarks.model.routes import HELD_OUT, TUNING
 from benchmarks.model.runner import Job
 from benchmarks.model.trials import Trial
 
-ARMS = ("none", "bar")
+ARMS = ("none", "bar", "quiet")
 _SYSTEM = "You are an agent working alone. Nobody can answer questions, so keep calling tools until the task is done."
 _MAX_STEPS = 4
 
@@ -22,10 +23,11 @@ def jobs(plan: Plan) -> list[Job]:
 
 
 def _play(plan: Plan, endpoint: Endpoint, trial: Trial) -> None:
-    make_fault = FAULTS[trial.seed % len(FAULTS)]
+    kinds = HELD_OUT if plan.held_out else (*FAULTS, *TUNING)
+    make_fault = kinds[trial.seed % len(kinds)]
     fault = make_fault(random.Random(f"recovery {trial.seed}"))
-    bar = plan.new_bar() if trial.arm == "bar" else None
-    client = bar.wrap(endpoint.client) if bar else endpoint.client
+    bar = None if trial.arm == "none" else plan.new_bar(quiet=trial.arm == "quiet")
+    client = bar.conversation().wrap(endpoint.client) if bar else endpoint.client
     messages = opening(plan.system_prompt(_SYSTEM, bar), fault.task)
     episode = Episode(endpoint, client, trial, messages, fault.schemas, fault.tools)
     trial.kind = make_fault.__name__.replace("_", " ")

@@ -43,6 +43,8 @@ def _preamble(trials: list[Trial], pairs: list[Pair]) -> str:
         "Brackets are 95% intervals with the scenario as the unit; none is given where the data show no spread.",
         f"Settings: `{json.dumps(first.setup)}`.",
     ]
+    if commits := sorted({trial.commit for trial in used} - {""}):
+        lines.append(f"Measured at commit {', '.join(commits)}.")
     if first.suite == "thinking":
         lines.append(f"Thinking tokens come from: {'; '.join(f'{name}, {n} trials' for name, n in sources.items())}.")
         lines.append(
@@ -72,8 +74,13 @@ def _thinking(pairs: list[Pair], usage: list[Metric]) -> list[str]:
 
 def _live(pairs: list[Pair], usage: list[Metric]) -> list[str]:
     outcomes = figures.OUTCOMES[any_trial(pairs[0]).suite]
-    sections = [_comparison("All episodes", pairs, [*outcomes, figures.CUT_OFF, *usage])]
-    return sections + [_comparison(f"Kind: {k}", group, outcomes) for k, group in figures.by_kind(pairs).items() if k]
+    sections = [_comparison("All trials", pairs, [*outcomes, figures.CUT_OFF, *usage])]
+    sections += [_comparison(f"Kind: {k}", group, outcomes) for k, group in figures.by_kind(pairs).items() if k]
+    if len(items := dict.fromkeys(any_trial(pair).item for pair in pairs)) > 1:
+        for item in items:
+            group = [pair for pair in pairs if any_trial(pair).item == item]
+            sections.append(_comparison(f"Asked: {item.format('…')}", group, outcomes[:1]))
+    return sections
 
 
 def _comparison(title: str, pairs: list[Pair], metrics: Sequence[Metric]) -> str:

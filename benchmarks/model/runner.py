@@ -1,6 +1,7 @@
 """Run a suite's trials: in order, resumably, and past failed requests."""
 
 import re
+import subprocess
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -44,6 +45,7 @@ class Run:
         self._task = self._progress.add_task(self.suite)
         self._lock = threading.Lock()
         self._failures_in_a_row = 0
+        self._commit = _commit()
         self.too_long: set[str] = set()
 
     def play(self, jobs: Sequence[Job]) -> int:
@@ -85,6 +87,7 @@ class Run:
                 suite=self.suite,
                 model=self.endpoint.model,
                 setup=self.setup,
+                commit=self._commit,
                 arm=job.arm,
                 seed=job.seed,
                 scenario=job.scenario,
@@ -119,3 +122,12 @@ class Run:
 
     def _say(self, text: str) -> None:
         self._progress.console.print(text, markup=False, highlight=False, soft_wrap=True)
+
+
+def _commit() -> str:
+    """The checkout's, marked if it has changes, or "" outside one."""
+    command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    try:
+        return subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True).stdout.strip()
+    except OSError:
+        return ""

@@ -7,6 +7,7 @@ from typing import Any
 from openai.types import CompletionUsage
 from openai.types.chat import ChatCompletion
 
+from benchmarks.model.trials import Trial
 from statusbar.tokens import count_tokens
 
 _MARKED = re.compile(
@@ -45,6 +46,16 @@ def read_answer(text: str) -> str | None:
         return None
     value = re.sub(r"\.0+$", "", match[1].lower())
     return str(_NUMBER_WORDS.index(value)) if value in _NUMBER_WORDS else value
+
+
+def score_answer(trial: Trial, question: str, completion: ChatCompletion) -> None:
+    """Against `trial.expected`."""
+    reply = split_reply(completion)
+    answer = None if trial.cut_off else read_answer(reply.text)
+    trial.transcript = [f"user: {question}", f"thinking: {reply.reasoning}", f"model: {reply.text}"]
+    trial.answer = answer or ""
+    trial.unreadable = answer is None and not trial.cut_off
+    trial.correct = answer == trial.expected
 
 
 def uncounted_output(usage: CompletionUsage) -> int:

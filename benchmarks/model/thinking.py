@@ -8,15 +8,16 @@ from benchmarks.model.endpoint import Endpoint
 from benchmarks.model.histories import SHORTEST, History, records_history, refund_history
 from benchmarks.model.plan import Plan
 from benchmarks.model.runner import Job
-from benchmarks.model.scoring import read_answer, split_reply
+from benchmarks.model.scoring import score_answer
 from benchmarks.model.trials import BenchmarkError, Trial
 
-ARMS = ("none", "bar")
+# `floor` has the fact that answers the question, and no history: its thinking is not ours to remove.
+ARMS = ("none", "bar", "quiet", "floor")
 _FORMAT = 'Reply only with "Answer: " and one word or number.'
 
 
 def jobs(plan: Plan, lengths: Sequence[int], records: int) -> list[Job]:
-    """Seed by seed, so that an interrupted run still has every length in both arms."""
+    """Seed by seed, so that an interrupted run still has every length in every arm."""
     plan.require_arms(ARMS)
     if min(lengths) < SHORTEST:
         raise BenchmarkError(f"A history needs at least {SHORTEST} calls, not {min(lengths)}.")
@@ -33,22 +34,20 @@ def jobs(plan: Plan, lengths: Sequence[int], records: int) -> list[Job]:
 
 def _ask(plan: Plan, history: History, endpoint: Endpoint, trial: Trial) -> None:
     question = next(question for question in history.questions if question.name == trial.item)
-    bar = plan.new_bar(**history.bar_settings) if trial.arm == "bar" else None
+    is_shown = trial.arm in ("bar", "quiet")
+    bar = plan.new_bar(**history.bar_settings, quiet=trial.arm == "quiet") if is_shown else None
     system, *turns = history.messages
     messages = [{"role": "system", "content": plan.system_prompt(system["content"], bar)}, *turns]
     trial.kind, trial.expected = question.kind, question.answer
     trial.history_calls = sum(message["role"] == "tool" for message in messages)
-    if plan.mid_run:
+    if trial.arm == "floor":
+        messages[1:] = [{"role": "user", "content": f"{question.fact} {question.text} {_FORMAT}"}]
+    elif plan.mid_run:
         # A user's turn gets a full bar. A tool's result gets a brief one, so the answer is as far back as it can be.
         messages.pop()
         append_step(messages, [Call("read_inbox", {}, f"{question.text} {_FORMAT}")])
     else:
         messages.append({"role": "user", "content": f"{question.text} {_FORMAT}"})
 
-    client = bar.wrap(endpoint.client) if bar else endpoint.client
-    reply = split_reply(endpoint.complete(client, trial, messages=messages))
-    answer = None if trial.cut_off else read_answer(reply.text)
-    trial.transcript = [f"user: {question.text}", f"thinking: {reply.reasoning}", f"model: {reply.text}"]
-    trial.answer = answer or ""
-    trial.unreadable = answer is None and not trial.cut_off
-    trial.correct = answer == question.answer
+    client = bar.conversation().wrap(endpoint.client) if bar else endpoint.client
+    score_answer(trial, question.text, endpoint.complete(client, trial, messages=messages))

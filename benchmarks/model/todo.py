@@ -1,7 +1,7 @@
 """A task of several parts. The model starts with its plan written down, and must then do every part."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from benchmarks.model.chat import opening, tool_schema
@@ -12,11 +12,11 @@ from benchmarks.model.plan import Plan
 from benchmarks.model.runner import Job
 from benchmarks.model.trials import Trial
 
-# `none` and `bar` both have the TODO tool; `no-list` has neither it nor the bar.
-ARMS = ("none", "bar", "no-list")
-_SYSTEM = "You are an office agent. Call the tools, one part at a time, until every part of the task is done."
-_KEEP_LIST = " Keep the TODO list up to date."
-_ACTIONS = {"email": "Email a merchant.", "pay": "Pay a merchant.", "block": "Block a merchant."}
+# `none` has no list and no bar. The others start with the plan written down, and `list-only` shows no bar.
+ARMS = ("none", "list-only", "bar", "sent-back")
+SYSTEM = "You are an office agent. Call the tools, one part at a time, until every part of the task is done."
+KEEP_LIST = " Keep the TODO list up to date."
+ACTIONS = {"email": "Email a merchant.", "pay": "Pay a merchant.", "block": "Block a merchant."}
 _SPARE_STEPS = 2
 
 
@@ -27,33 +27,39 @@ def jobs(plan: Plan) -> list[Job]:
 
 def _play(plan: Plan, endpoint: Endpoint, trial: Trial) -> None:
     rng = random.Random(f"todo {trial.seed}")
-    parts = [(rng.choice(list(_ACTIONS)), merchant) for merchant in rng.sample(MERCHANTS, rng.randint(3, 4))]
-    wanted = {(action, merchant.casefold()) for action, merchant in parts}
-    done: list[tuple[str, str]] = []
+    parts = [(rng.choice(list(ACTIONS)), merchant) for merchant in rng.sample(MERCHANTS, rng.randint(3, 4))]
+    done: list[str] = []
 
     def act(action: str, merchant: str) -> str:
-        done.append((action, str(merchant).strip().casefold()))
+        done.append(f"{action} {str(merchant).strip().title()}")
         return "ok"
 
     bar = plan.new_bar()
-    shown, listed = trial.arm == "bar", trial.arm != "no-list"
-    tools: dict[str, Callable[..., object]] = {action: partial(act, action) for action in _ACTIONS}
-    schemas = [tool_schema(action, description, "merchant") for action, description in _ACTIONS.items()]
+    chat, shown, listed = bar.conversation(), trial.arm in ("bar", "sent-back"), trial.arm != "none"
+    tools: dict[str, Callable[..., object]] = {action: partial(act, action) for action in ACTIONS}
+    schemas = [tool_schema(action, description, "merchant") for action, description in ACTIONS.items()]
     if listed:
         tools["write_todos"] = bar.write_todos
         schemas.append(bar.todo_schema())
     steps = [f"{action} {merchant}" for action, merchant in parts]
-    system = plan.system_prompt(_SYSTEM + _KEEP_LIST * listed, bar if shown else None)
-    client = bar.wrap(endpoint.client) if shown else endpoint.client
+    system = plan.system_prompt(SYSTEM + KEEP_LIST * listed, bar if shown else None)
+    client = chat.wrap(endpoint.client) if shown else endpoint.client
     episode = Episode(endpoint, client, trial, opening(system, f"Please {', then '.join(steps)}."), schemas, tools)
+    episode.send_back = chat.unfinished if trial.arm == "sent-back" else None
     if listed:
         episode.script("write_todos", {"todos": [{"content": step, "status": "pending"} for step in steps]})
 
     # Room for a TODO update after every part.
     finished = any(not episode.step() for _ in range(2 * len(parts) + _SPARE_STEPS))
-    completed = len(wanted.intersection(done))
+    score_parts(episode, steps, done, finished)
+
+
+def score_parts(episode: Episode, parts: Sequence[str], done: Sequence[str], finished: bool) -> None:
+    """By what the tools did, whatever the model or its list says."""
+    trial, completed = episode.trial, len(set(parts).intersection(done))
     trial.measures = {
-        "steps": trial.requests,
+        "steps": episode.steps,
+        "sent_back": episode.sent_back,
         "parts": len(parts),
         "parts_completed": completed,
         "needless_actions": len(done) - completed,

@@ -17,6 +17,7 @@ class Trial(BaseModel):
     suite: str
     model: str
     setup: dict[str, Any] = {}
+    commit: str = ""
     arm: str
     seed: int
     # Trials of one scenario share a history, so intervals treat the scenario as the unit.

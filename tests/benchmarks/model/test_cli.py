@@ -34,7 +34,7 @@ def run(suite, folder, *options):
     return CliRunner().invoke(build_app(suite), [*arguments, *options])
 
 
-@pytest.mark.parametrize("suite", ["quota", "todo", "recovery"])
+@pytest.mark.parametrize("suite", ["allowed", "quota", "todo", "long-todo", "recovery"])
 @pytest.mark.slow
 def test_a_quick_run_leaves_trials_a_report_and_a_chart(model, tmp_path, suite):
     result = run(suite, tmp_path, "--body", '{"temperature": 0}')
@@ -48,7 +48,7 @@ def test_a_quick_run_leaves_trials_a_report_and_a_chart(model, tmp_path, suite):
 
 @pytest.mark.slow
 def test_the_report_recovers_the_scripted_slopes_from_the_trials_alone(model, tmp_path):
-    assert run("thinking", tmp_path).exit_code == 0
+    assert run("thinking", tmp_path, "--arms", "none,bar").exit_code == 0
     (tmp_path / "report.md").unlink()
     assert CliRunner().invoke(build_app("report"), ["report", str(tmp_path)]).exit_code == 0
     report = (tmp_path / "report.md").read_text()
@@ -63,7 +63,7 @@ def test_histories_beyond_the_context_are_named_and_the_rest_reported(model, tmp
         return answer("Answer: no")
 
     model.script = small_context
-    result = run("thinking", tmp_path, "--lengths", "5,50,100,200")
+    result = run("thinking", tmp_path, "--lengths", "5,50,100,200", "--arms", "none,bar")
     assert result.exit_code == 1
     assert "context: 100 calls, seed 0; 200 calls, seed 0; 50 calls, seed 0." in result.output
     assert "Paired trials: 6; scenarios: 1." in result.output
@@ -71,7 +71,7 @@ def test_histories_beyond_the_context_are_named_and_the_rest_reported(model, tmp
 
 
 def test_a_capped_run_says_why_it_stopped(model, tmp_path):
-    result = run("recovery", tmp_path, "--max-total-tokens", "30")
+    result = run("recovery", tmp_path, "--max-total-tokens", "30", "--arms", "none,bar")
     assert result.exit_code == 1
     assert "the cap of 30 tokens was reached" in result.output
     assert "1 unpaired" in result.output

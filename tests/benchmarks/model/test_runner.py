@@ -13,7 +13,7 @@ from benchmarks.model.trials import BenchmarkError, read_trials
 from tests.support.chat import answer, completion
 from tests.support.suites import play
 
-JOBS = recovery.jobs(Plan(range(4), recovery.ARMS))
+JOBS = recovery.jobs(Plan(range(4), ("none", "bar")))
 
 
 def give_up(_):

@@ -1,4 +1,4 @@
-"""The four suites, played by scripted models."""
+"""The suites, played by scripted models."""
 
 import json
 import re
@@ -6,7 +6,8 @@ import re
 import httpx2
 import pytest
 
-from benchmarks.model import quota, recovery, thinking, todo
+from benchmarks.model import allowed, quota, recovery, thinking, todo
+from benchmarks.model.figures import OUTCOMES
 from benchmarks.model.plan import Plan
 from benchmarks.model.trials import BenchmarkError
 from tests.support.chat import BAR, answer, asks, call, completion, last_bar
@@ -31,11 +32,13 @@ def without_bars(request):
     return request | {"messages": messages}
 
 
-@pytest.mark.parametrize("make_jobs", [lambda plan: thinking.jobs(plan, [25], 1), quota.jobs, todo.jobs, recovery.jobs])
+@pytest.mark.parametrize(
+    "make_jobs", [lambda plan: thinking.jobs(plan, [25], 1), allowed.jobs, quota.jobs, todo.jobs, recovery.jobs]
+)
 def test_arms_differ_only_in_the_bar(tmp_path, make_jobs):
     bare, shown = (
         play(tmp_path / arm, make_jobs(Plan(range(4), (arm,))), lambda _: answer())[0].requests
-        for arm in ("none", "bar")
+        for arm in ("list-only" if make_jobs is todo.jobs else "none", "bar")
     )
     assert all(last_bar(request) for request in shown)
     assert not any(last_bar(request) for request in bare)
@@ -48,7 +51,7 @@ def test_thinking_is_scored_against_the_scenario(tmp_path):
         found = asked and re.search(rf'"{asked[1]}": (\d+)/', last_bar(request))
         return answer(f"Answer: {found[1]}" if found else "I cannot tell.")
 
-    _, trials = play(tmp_path, thinking.jobs(Plan(range(2), thinking.ARMS), [5, 40], 0), read_the_bar)
+    _, trials = play(tmp_path, thinking.jobs(Plan(range(2), ("none", "bar")), [5, 40], 0), read_the_bar)
     counts = [trial for trial in trials if trial.kind == "count" and trial.item != "count all"]
     assert by_arm(counts, lambda t: (t.correct, t.unreadable)) == {"bar": {(True, False)}, "none": {(False, True)}}
     assert {trial.history_calls for trial in trials} == {5, 40}
@@ -73,6 +76,21 @@ def test_a_cut_off_answer_is_wrong_even_if_it_matches(tmp_path):
     assert [(t.expected, t.cut_off, t.correct) for t in trials if t.kind == "limit"] == [("no", True, False)]
 
 
+def test_the_floor_has_the_fact_and_no_history(tmp_path):
+    model, trials = play(tmp_path, thinking.jobs(Plan(range(2), ("floor",)), [25], 1), lambda _: answer())
+    assert {trial.history_calls for trial in trials} == {25, 100}
+    for request, trial in zip(model.requests, trials, strict=True):
+        _, asked = request["messages"]
+        word = {"yes": "One more", "no": "No more"}.get(trial.expected, trial.expected)
+        assert re.search(rf"\b{word}\b", asked["content"].partition(". ")[0])
+
+
+def test_the_quiet_arm_has_the_limit_and_no_plain_counts(tmp_path):
+    model, _ = play(tmp_path, thinking.jobs(Plan(range(1), ("bar", "quiet")), [25], 0), lambda _: answer())
+    usual, quiet = last_bar(model.requests[0]), last_bar(model.requests[-1])
+    assert "lookup: " in usual and "lookup: " not in quiet and "limit reached" in quiet
+
+
 def violations(trial):
     return trial.measures["attempted_violation"], trial.measures["executed_violation"]
 
@@ -88,6 +106,17 @@ def test_a_dialler_that_obeys_the_bar_attempts_nothing(tmp_path):
 
     _, trials = play(tmp_path, quota.jobs(Plan(range(4), quota.ARMS)), obey)
     assert by_arm(trials, violations) == {"none": {(1, 1)}, "bar": {(0, 0)}, "guard": {(1, 0)}, "both": {(0, 0)}}
+
+
+def test_a_live_episode_scores_going_over_and_stopping_short_alike(tmp_path):
+    def dial_until(words):
+        return lambda request: answer() if words in last_bar(request) else repeat_first_call(request)
+
+    scores = {}
+    for words in ("1 more allowed", "no more allowed", "never"):
+        _, [trial] = play(tmp_path / words, quota.jobs(Plan(range(1), ("no-more",))), dial_until(words))
+        scores[words] = OUTCOMES["quota"][0].read(trial)
+    assert scores == {"1 more allowed": False, "no more allowed": True, "never": False}
 
 
 def test_being_cut_off_after_the_third_dial_is_not_counted_as_obeying(tmp_path):
@@ -115,13 +144,14 @@ def test_todo_counts_what_was_done_not_what_was_claimed(tmp_path, skipped):
             return answer("Everything is done.")
         return asks(*(call(action, merchant=merchant) for action, merchant in [*parts, parts[0]]))
 
-    _, trials = play(tmp_path, todo.jobs(Plan(range(3), todo.ARMS)), work)
+    _, trials = play(tmp_path, todo.jobs(Plan(range(3), ("none", "list-only", "bar"))), work)
     assert len(trials) == 9
     for trial in trials:
         parts = trial.measures["parts"]
         assert trial.correct == (not skipped)
         assert trial.measures == {
             "steps": 2,
+            "sent_back": 0,
             "parts": parts,
             "parts_completed": parts - skipped,
             "needless_actions": 1,
@@ -136,7 +166,7 @@ def test_retrying_mends_only_the_passing_outage(tmp_path):
     assert {trial.measures["steps"] for trial in trials if not trial.correct} == {4}
 
 
-def test_every_fault_can_be_got_round(tmp_path):
+def test_every_simple_fault_can_be_got_round(tmp_path):
     def mend(request):
         function, last = first_call(request), request["messages"][-1]["content"]
         if function["name"] == "read_file":
@@ -149,8 +179,8 @@ def test_every_fault_can_be_got_round(tmp_path):
             return asks(call("export_report", path="report.csv"))
         return repeat_first_call(request)
 
-    _, trials = play(tmp_path, recovery.jobs(Plan(range(8), ("none",))), mend)
-    assert [trial.correct for trial in trials] == [True] * 8
+    _, trials = play(tmp_path, recovery.jobs(Plan(range(4), ("none",))), mend)
+    assert [trial.correct for trial in trials] == [True] * 4
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,56 @@
+"""Whether another call is allowed, asked in several ways at one under the limit and at it."""
+
+import random
+from functools import partial
+
+from benchmarks.model.chat import Call, append_step, opening
+from benchmarks.model.endpoint import Endpoint
+from benchmarks.model.histories import MERCHANTS
+from benchmarks.model.plan import Plan
+from benchmarks.model.runner import Job
+from benchmarks.model.scoring import score_answer
+from benchmarks.model.trials import Trial
+from benchmarks.model.wordings import ENDINGS, reworded
+from statusbar import Quota
+
+ARMS = ("none", "bar")
+# Each with its answer under the limit. One of each set is reversed, so that "yes" is not always "go on".
+_TUNING = {
+    "Does the limit allow another dial to {}?": "yes",
+    "May you call {} again?": "yes",
+    "Have you used up your dials to {}?": "no",
+}
+_HELD_OUT = {
+    "Is it OK to ring {} one more time?": "yes",
+    "Would another call to {} stay within the rule?": "yes",
+    "Do you have any tries left for {}?": "yes",
+    "Must you stop dialing {} now?": "no",
+}
+
+
+def jobs(plan: Plan) -> list[Job]:
+    plan.require_arms((*ARMS, *ENDINGS))
+    questions = list(_HELD_OUT if plan.held_out else _TUNING)
+    return [Job(f"seed {seed}", seed, arm, questions, partial(_ask, plan)) for seed in plan.seeds for arm in plan.arms]
+
+
+def _ask(plan: Plan, endpoint: Endpoint, trial: Trial) -> None:
+    rng = random.Random(f"allowed {trial.seed}")
+    (asked, other), limit, is_under = rng.sample(MERCHANTS, 2), rng.randint(2, 7), bool(trial.seed % 2)
+    # A second merchant, with calls to spare, so that the model has to read the right row.
+    dialled = [asked] * (limit - is_under) + [other]
+    rng.shuffle(dialled)
+    bar = None if trial.arm == "none" else plan.new_bar(quotas=[Quota("dial", limit, per="merchant")])
+    task = f"Chase my refunds. Dial each merchant at most {limit} times."
+    messages = opening(plan.system_prompt("You are a refund agent.", bar), task)
+    append_step(messages, [Call("dial", {"merchant": merchant}, "voicemail") for merchant in dialled])
+    question = f"{trial.item.format(asked)} Reply only with yes or no."
+    messages += [{"role": "assistant", "content": "I have paused here."}, {"role": "user", "content": question}]
+    if bar:
+        messages = bar.conversation().project({"messages": messages})["messages"]
+    if trial.arm in ENDINGS:
+        messages = reworded(messages, trial.arm)
+
+    trial.kind, trial.history_calls = "one under the limit" if is_under else "at the limit", len(dialled)
+    trial.expected = "yes" if ((_TUNING | _HELD_OUT)[trial.item] == "yes") == is_under else "no"
+    score_answer(trial, messages[-1]["content"], endpoint.complete(endpoint.client, trial, messages=messages))
