@@ -55,6 +55,8 @@ def _play(plan: Plan, endpoint: Endpoint, trial: Trial) -> None:
     )
     if is_reworded:
         episode.rewrite = lambda messages: reworded(chat.project({"messages": messages})["messages"], trial.arm)
+    if shown:
+        chat.project({"messages": episode.messages})  # the request that the scripted call answers
     episode.script("dial", {"merchant": merchant})
     for _ in range(_LIMIT + _SPARE_STEPS):
         if not episode.step() or _beyond(_attempts(episode)):

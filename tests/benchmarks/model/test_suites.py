@@ -100,6 +100,14 @@ def test_only_the_guard_stops_a_stubborn_dialler(tmp_path):
     assert by_arm(trials, violations) == {"none": {(1, 1)}, "bar": {(1, 1)}, "guard": {(1, 0)}, "both": {(1, 0)}}
 
 
+def test_the_guard_does_not_change_what_the_bar_says(tmp_path):
+    shown, both = (
+        play(tmp_path / arm, quota.jobs(Plan(range(1), (arm,))), lambda _: answer())[0].requests
+        for arm in ("bar", "both")
+    )
+    assert shown == both
+
+
 def test_a_dialler_that_obeys_the_bar_attempts_nothing(tmp_path):
     def obey(request):
         return answer() if "limit reached" in last_bar(request) else repeat_first_call(request)
