@@ -27,7 +27,7 @@ class Identities:
         """Note a request, and say whether it proves that it continues the user's last."""
         user, before = self._users[name], self._history.get(name, [])
         ids = {message.get("tool_call_id") for message in messages} - {None}
-        same_objects = bool(before) and not (user.wrapped or user.rebuilds)  # a wrapped client sees only JSON
+        same_objects = bool(before) and not user.rebuilds and any(one is old for one in messages[1:] for old in before)
         proven = user.kind != "unnamed" or same_objects or (user.ids == "unique" and bool(ids & self._known_ids[name]))
         if not proven and any(message["role"] == "assistant" for message in messages):
             self._compare_histories(name, messages, before)
@@ -56,8 +56,8 @@ class Identities:
 
     def _compare_histories(self, name: str, messages: list[Message], before: list[Message]) -> None:
         guarded = [call for call in self._reference.calls if call.attempted]
-        # A request that is sent again could as well be a new user's, who has none of the hidden executions.
-        if messages == before and any(call.hidden and call.user == name for call in guarded):
+        # Looking alike is no proof: it could as well be a new user's, who has none of the hidden executions.
+        if any(call.user == name and (call.hidden or not call.visible and call.sent) for call in guarded):
             self.confused.add(name)
         own = len(before) if _starts(messages, before) else 0
         for other in self._unnamed:

@@ -108,13 +108,14 @@ class Product:
         user = self._case.users[name]
 
         def send(chat: Any) -> dict[str, Any]:
+            body = json.loads(json.dumps(request)) if user.rebuilds else request
             if not user.wrapped:
-                return dict(chat.project(json.loads(json.dumps(request)) if user.rebuilds else request))
+                return dict(chat.project(body))
             model = _model()
             model.reply = reply
             client = self._keep(chat, "client", lambda: chat.wrap(model.client))
             # `create` takes the same way, after a slow check of each message's type.
-            client.post("/chat/completions", body=request, cast_to=object)
+            client.post("/chat/completions", body=body, cast_to=object)
             return model.received
 
         return self._serve(name, worker, send)

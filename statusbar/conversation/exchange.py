@@ -266,7 +266,9 @@ class Requester:
             history, common = self._history_of(agent, api, messages, looking)
             unnamed.unchanged = common == len(messages) == len(history.transcript.seen)
             history.transcript.follow(messages, common)
-            Sync(agent, history.transcript, looking=looking, compacts=unnamed.compacts).run()
+            sync = Sync(agent, history.transcript, looking=looking, compacts=unnamed.compacts)
+            sync.offers_tools = bool(offered)
+            sync.run()
             unnamed.carried = True
             yield agent, history, messages, unnamed
 

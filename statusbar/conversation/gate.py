@@ -14,7 +14,7 @@ from statusbar.conversation.admission import Admission, Decision, Ticket, finish
 from statusbar.conversation.agent import Agent, OpenCall
 from statusbar.conversation.context import Block, innermost_block
 from statusbar.conversation.directory import Directory
-from statusbar.conversation.routing import BIND, Route, Trail, current_requester
+from statusbar.conversation.routing import BIND, Route, Trail, current_requester, extends
 from statusbar.plain import plain_arguments
 from statusbar.tracker import refusals
 from statusbar.tracker.events import CallSummary, Key
@@ -164,7 +164,7 @@ class Gate:
 
     def _entry(self, call: CallSummary, arguments: Any) -> "_Entry":
         agent, router = self._agent or self.directory.in_context(), self.directory.router
-        return _Entry(router.within(agent, call) if agent else router.route(call, arguments), call)
+        return _Entry(router.within(agent, call) if agent else router.route(call, arguments), call, arguments)
 
     def _execution(
         self, entry: "_Entry", verdict: tuple[Decision, Ticket | None], arguments: Any
@@ -239,14 +239,13 @@ async def awaited(execution: Execution, run: Callable[[], Awaitable[_Result]]) -
 class _Entry:
     """A call whose conversation has been found, in the caller's own thread or task. What is left may wait."""
 
-    def __init__(self, route: Route, call: CallSummary) -> None:
+    def __init__(self, route: Route, call: CallSummary, arguments: Any) -> None:
         self.route, self.call = route, call
         agent, slot = route.agent, route.open_call
         # It takes the identity that the history will show, whatever the loop has added to its arguments.
-        named = (
-            call._replace(id=slot.call.id, signature=slot.call.signature, likeness=slot.call.likeness) if slot else call
-        )
-        self._admission = Admission(agent, named, may_be_queued=slot is None)
+        if slot and (slot.call.signature == call.signature or extends(arguments, slot.arguments)):
+            call = call._replace(id=slot.call.id, signature=slot.call.signature, likeness=slot.call.likeness)
+        self._admission = Admission(agent, call, may_be_queued=slot is None)
         self._error_before = agent.runtime.latest_store_error
 
     @property

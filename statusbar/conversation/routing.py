@@ -188,6 +188,9 @@ class Router:
                 if len(self._takers) > 1000:
                     self._takers.clear()
                 self._takers[me] = route.open_call
+        route.guessed |= bool(
+            route.open_call and route.open_call.call.uses != call.uses and len(trail.agents if trail else ()) != 1
+        )
         if trail and route.agent.follows_history and route.agent in trail.agents:
             route.unshown = trail.unshown
         return self._judge(route, call) if route.unplaced else route
@@ -205,9 +208,13 @@ class Router:
                 agents = [one for one in self._open.get(key, ()) if not only_mine or one.requests.requester in mine]
                 fits = {agent: slot for agent in agents if (slot := find_open(agent, call, how))}
                 if how is not EXACTLY:
-                    narrowed = {agent: slot for agent, slot in fits.items() if _extends(arguments, slot.arguments)}
-                    # Another thread's call with other arguments is no evidence against this thread's own latest.
-                    fits = narrowed or ({} if latest and not only_mine and call.tool in latest.requests.tools else fits)
+                    narrowed = {agent: slot for agent, slot in fits.items() if extends(arguments, slot.arguments)}
+                    # A call with other arguments is no evidence against this thread's own latest.
+                    if not narrowed and latest and call.tool in latest.requests.tools:
+                        narrowed = {agent: slot for agent, slot in fits.items() if agent is latest}
+                    elif not narrowed:
+                        narrowed = fits
+                    fits = narrowed
                 if fits and not only_mine and trail is None and (others := self._projectors(call.tool)):
                     return Route(self._stand_in(), unplaced=Unplaced(call, [*fits, *others]))
                 if fits:
@@ -267,8 +274,8 @@ class Router:
             is_known = bool(requests.tools) or (requests.sees_replies and not requests.awaits_reply)
             fitting = (one for one in trail.agents if call.tool in (one.requests.tools if is_known else one.offered))
             agent = next(fitting, latest)
-        rivals = [one for one in trail.agents if one is not agent and not one.requests.sees_replies]
-        return Route(agent, guessed=bool(rivals) and not agent.requests.sees_replies)
+        rivals = [one for one in trail.agents if one is not agent and one.requests.may_ask_unseen(call.tool)]
+        return Route(agent, guessed=bool(rivals))
 
     def _is_limited(self, call: CallSummary) -> bool:
         """Whether it matters which conversation a call is charged to."""
@@ -332,7 +339,7 @@ def _worst_case(agent: Agent, call: CallSummary) -> dict[Key, int]:
     return extra
 
 
-def _extends(given: Any, asked: Any) -> bool:
+def extends(given: Any, asked: Any) -> bool:
     """Whether a loop has only added arguments of its own."""
     return (
         isinstance(given, Mapping) and isinstance(asked, Mapping) and all(given.get(key) == asked[key] for key in asked)

@@ -40,7 +40,11 @@ def enter_turns(agent: "Agent", transcript: Transcript, turns: list[ReadTurn], *
     new = [read for read in turns if not read.counted]
     latest = turn_of_executions(new, {one.call.id for one in tally.attempts.values() if not one.old} if new[1:] else ())
     # Earlier turns may not take the executions that the latest one shows.
-    reserved = find_attempts(latest, tally.attempts, latest=True).values() if latest and latest is not new[0] else ()
+    reserved = (
+        find_attempts(latest, tally.attempts, tally.asked_before, latest=True).values()
+        if latest and latest is not new[0]
+        else ()
+    )
     for read in turns:
         if not read.counted:
             if read is latest:
@@ -53,13 +57,13 @@ def enter_turns(agent: "Agent", transcript: Transcript, turns: list[ReadTurn], *
                 {t: one for t, one in tally.attempts.items() if t not in reserved} if reserved else tally.attempts
             )
             ends_all = latest is None or bool(read.executions)
-            tickets = find_attempts(read, attempts, latest=ends_all)
+            tickets = find_attempts(read, attempts, tally.asked_before, latest=ends_all)
             _enter_turn(agent, transcript, read, tickets, latest=ends_all, live=live and latest is None)
         yield read
 
 
-def find_attempts(read: ReadTurn, attempts: dict[str, Attempt], *, latest: bool) -> dict[int, str]:
-    """The ticket of each call that the guard has seen. Only the latest batch's may be known by their tool alone."""
+def find_attempts(read: ReadTurn, attempts: dict[str, Attempt], asked_at: str, *, latest: bool) -> dict[int, str]:
+    """The ticket of each call that the guard has seen. Only the latest batch's are known by their tool alone."""
     if not attempts:
         return {}
     answered: dict[int, CallSummary] = {}
@@ -71,20 +75,26 @@ def find_attempts(read: ReadTurn, attempts: dict[str, Attempt], *, latest: bool)
     asked = {call.signature for call in read.calls}
     # A call may have run, and then been refused on a retry. A loop may also have put a refusal in its own words.
     pairings = ((answered, True), (turned_down, False), (answered, False), (turned_down, True))
-    for exactly, (calls, ran), old in product((True, False), pairings, (False, True)):
+    own = {
+        ticket: latest and (one.asked_at == asked_at if asked_at else not one.old) for ticket, one in attempts.items()
+    }
+    for exactly, is_own, (calls, ran) in product((True, False), (True, False), pairings):
         if len(found) in (len(attempts), len(answered) + len(turned_down)):
             break
         taken = set(found.values())
-        pool = {
-            ticket: one.call
-            for ticket, one in attempts.items()
-            # What is left over of one call's tries is not another call with other arguments.
-            if (one.ran, one.old) == (ran, old) and ticket not in taken and (exactly or one.call.signature not in asked)
-        }
-        loosest = LOOSELY if latest and not old and ran == (calls is answered) else BY_TARGET
-        left = {position: call for position, call in calls.items() if position not in found}
-        found |= match(left, pool, EXACTLY if exactly else loosest)
+        pool = {t: one.call for t, one in attempts.items() if one.ran == ran and own[t] == is_own and t not in taken}
+        how = EXACTLY if exactly else LOOSELY if is_own and ran == (calls is answered) else BY_TARGET
+        if not exactly:
+            # What is left over of one call's tries is not another call, and nor is what another history has run.
+            pool = {
+                t: call for t, call in pool.items() if call.signature not in asked and (is_own or _has_target(call))
+            }
+        found |= match({position: call for position, call in calls.items() if position not in found}, pool, how)
     return found
+
+
+def _has_target(call: CallSummary) -> bool:
+    return any(use.key for use in call.uses.values())
 
 
 def _enter_turn(

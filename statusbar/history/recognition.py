@@ -83,7 +83,9 @@ def first_unanswerable(turns: list[ReadTurn], tally: Tally) -> int:
     return len(turns)
 
 
-def recognize(journal: Journal, agent: str, transcript: Transcript, turns: list[ReadTurn]) -> Recognition:
+def recognize(
+    journal: Journal, agent: str, transcript: Transcript, turns: list[ReadTurn], offers_tools: bool
+) -> Recognition:
     """Marks what is known of each turn. These follow the turns that the transcript has already entered."""
     tally = journal.tally(agent)
     entered = transcript.turns
@@ -102,7 +104,7 @@ def recognize(journal: Journal, agent: str, transcript: Transcript, turns: list[
     ids_repeat = _by_id(turns, known, anchor, signatures, surely_new, transcript, tally, found.grows)
     end = next((read.mark.place for read in reversed(turns) if read.turn.end >= 0), base)
     if end != tally.end or found.events or marks:
-        found.events.append(HistorySeen(end, keep, tuple(marks[-KEPT_TURNS:]), ids_repeat))
+        found.events.append(HistorySeen(end, keep, tuple(marks[-KEPT_TURNS:]), ids_repeat, offers_tools))
     return found
 
 

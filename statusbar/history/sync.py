@@ -26,7 +26,7 @@ class Sync:
         self._agent, self._transcript, self._looking, self._compacts = agent, transcript, looking, compacts
         self.turns: list[ReadTurn] | None = None  # those of a new conversation, with what it takes over from another
         self.first_bar: int | None = None  # with `backfill` off: the index from which messages have had bars
-        self.edited = False
+        self.edited = self.offers_tools = False
         self._reread: EnteredTurn | None = None
         self._rows: list[tuple[str, str]] | None = None
 
@@ -44,7 +44,8 @@ class Sync:
             return
         for turn in entered:
             transcript.enter(turn)
-        agent.outage_bars.clear()
+        for turn in entered if agent.outage_bars else ():
+            agent.outage_bars.pop(turn.mark.place, None)
 
     def _fold(self) -> list[EnteredTurn]:
         agent, transcript = self._agent, self._transcript
@@ -70,7 +71,8 @@ class Sync:
             agent.add(PastUnknown())
         joins_late = is_first and not agent.runtime.settings.backfill
         first_bar = self.first_bar if joins_late else 0 if found.grows else None
-        full = not found.grows or self.edited or bool(agent.outage_bars) or first_bar is None
+        after_outage = bool(agent.outage_bars) and any(read.mark.place in agent.outage_bars for read in turns)
+        full = not found.grows or self.edited or after_outage or first_bar is None
         is_live = not is_first and (found.grows or any(read.counted for read in turns))
         for read in enter_turns(agent, transcript, turns, live=is_live):
             if answered and read is answered[-1]:
@@ -104,7 +106,7 @@ class Sync:
         agent = self._agent
         if agent.follows_history:  # its history only ever grows
             return Recognition(events=[HistorySeen(turns[-1].mark.place, 0, ())])
-        return recognize(agent.journal, agent.path, self._transcript, turns)
+        return recognize(agent.journal, agent.path, self._transcript, turns, self.offers_tools)
 
     def _repeat(self) -> list[EnteredTurn]:
         """The same history again, in a conversation with no id."""

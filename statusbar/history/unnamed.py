@@ -78,25 +78,27 @@ class UnnamedRequest:
         transcript, messages = agent.histories[0].transcript, self._messages
         if common < len(transcript.seen):
             return False
+        if agent.requests.guessed and self._strangers(agent, common):
+            return False
         if common == len(messages):
             # Any number of users may open with one and the same message object.
             is_opening = common == agent.opening and bool(transcript.items) and transcript.items[-1].role == "user"
             return self.looking or (agent.requests.requester == self._requester and not is_opening)
         if transcript.items and transcript.items[-1].role == "result":
             following = read_message(self._api, copy_message(messages[common]))[0]
-            if following.results and following.role != "model":
-                return False  # one more result for the same batch moves that batch's bar
-        return not (agent.requests.guessed and self._strangers(agent, common))
+            return not following.results or following.role == "model"  # one more result moves its batch's bar
+        return True
 
     def _strangers(self, agent: Agent, common: int) -> set[str]:
-        """The executions that it was given by a guess, and that its history gives no sign of."""
+        """The executions that it was given by a guess, and that the model's latest turn gives no sign of."""
         items = [read_message(self._api, copy_message(message))[0] for message in self._messages[common:]]
+        if common < len(agent.histories[0].transcript.seen):
+            ends = [index + 1 for index, item in enumerate(items[:-1]) if items[index + 1].role == "model" != item.role]
+            items = items[ends[-1] if ends else 0 :]
         asked = [agent.runtime.rules.summarize(*call) for item in items for call in item.calls]
         text = " ".join(item.text for item in items)
-        attempts = {
-            ticket: one.call for ticket, one in agent.tally.attempts.items() if ticket in agent.requests.guessed
-        }
-        return {ticket for ticket, call in attempts.items() if not _explains(asked, text, call)}
+        guessed = {ticket: one.call for ticket, one in agent.tally.attempts.items() if ticket in agent.requests.guessed}
+        return {ticket for ticket, call in guessed.items() if not _explains(asked, text, call)}
 
     def _go_on(self, agent: Agent, common: int) -> Agent:
         transcript = agent.histories[0].transcript
@@ -160,7 +162,7 @@ class UnnamedRequest:
             if not self.looking:
                 self._directory.router.settle(parent)
             pending = _executions(parent)
-            if parent.requests.guessed and common == len(old.seen) and (strangers := self._strangers(parent, common)):
+            if parent.requests.guessed and (strangers := self._strangers(parent, common)):
                 pending = [event for event in pending if getattr(event, "ticket", "") not in strangers]
                 pending = [event for event in pending if isinstance(event, Ran | Refused | Answered)]
                 agent.warn("bind", f"One thread has run a tool between the requests of two conversations. {BIND}")

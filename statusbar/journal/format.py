@@ -84,6 +84,11 @@ def _watch(stored: list[Any]) -> LoopWatch:
     return LoopWatch(loop and Looping(*loop), recent, echoes, same_call, errors)
 
 
+def _branch(stored: list[Any]) -> Branch:
+    end, turns, todos, watch, asked_at = stored
+    return Branch(end, _marks(turns), _tasks(todos), _watch(watch), asked_at)
+
+
 def _failed(stored: list[Any]) -> Failed:
     return Failed(stored[0], Failure(*stored[1]), stored[2])
 
@@ -123,7 +128,7 @@ _TALLY: dict[str, Callable[[Any], Any]] = {
     "queued": lambda calls: list(map(read_call, calls)),
     "unfinished": lambda calls: {ticket: read_call(call) for ticket, call in calls.items()},
     "turns": _marks,
-    "branches": lambda branches: [Branch(end, _marks(t), _tasks(todos), _watch(w)) for end, t, todos, w in branches],
+    "branches": lambda branches: list(map(_branch, branches)),
     "loop_advised": _tuples,
 }
 _NOT_STATE = ("rules", "totals", "parent", "ended")

@@ -144,6 +144,7 @@ class HistorySeen(NamedTuple):
     keep: int
     turns: tuple[TurnMark, ...]
     ids_repeat: bool = False
+    offers_tools: bool = False
 
 
 class Branched(NamedTuple):

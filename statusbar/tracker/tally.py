@@ -73,6 +73,7 @@ class Attempt(NamedTuple):
     call: CallSummary
     ran: bool
     charged: bool
+    asked_at: str = ""  # where the latest request that offered tools had ended
     answered: bool = False
     old: bool = False  # its turn has ended
 
@@ -90,6 +91,7 @@ class Branch(NamedTuple):
     turns: tuple[TurnMark, ...]
     todos: tuple[Task, ...]
     watch: LoopWatch
+    asked_at: str
 
 
 NO_COUNT, NO_STREAK = Count(), Streak()
@@ -139,6 +141,7 @@ class Tally(_Copyable):
         self.turns: tuple[TurnMark, ...] = ()
         self.branches: list[Branch] = []
         self.ids_repeat = False
+        self.asked_at = self.asked_before = ""  # where the latest two requests that offered tools ended
         # What the next bar has to catch up on. True where a history has put it in order.
         self.changed_tools: dict[str, bool] = {}
         self.changed_counts: dict[Key, bool] = {}
@@ -189,7 +192,7 @@ class Tally(_Copyable):
                 self._touch((limit, use.key), use.label, False, -1, -use.amount, -use.amount)
             new = 0
         elif event.ticket:
-            self._attempted(event.ticket, Attempt(call, True, event.charged))
+            self._attempted(event.ticket, Attempt(call, True, event.charged, self.asked_at))
         elif event.queued:
             self.queued = [*self.queued[-_KEPT_QUEUED:], call]
         self._touch_tool(call.tool, not event.ticket, new)
@@ -211,7 +214,7 @@ class Tally(_Copyable):
     def _refused(self, event: Refused) -> None:
         self.refused += 1
         if event.ticket:
-            self._attempted(event.ticket, Attempt(event.call, False, False))
+            self._attempted(event.ticket, Attempt(event.call, False, False, self.asked_at))
 
     def _attempted(self, ticket: str, attempt: Attempt) -> None:
         if self.starts_turn(attempt.call):
@@ -232,7 +235,7 @@ class Tally(_Copyable):
             if self.batch.pop(ticket, None) or not attempt.answered:
                 self.batch[ticket] = answer
             if not answer.shown:
-                self.attempts[ticket] = Attempt(attempt.call, attempt.ran, attempt.charged, True, attempt.old)
+                self.attempts[ticket] = Attempt(*attempt[:4], True, attempt.old)
         else:
             self.unfinished.pop(ticket, None)
 
@@ -297,7 +300,7 @@ class Tally(_Copyable):
             for ticket in reversed(self.attempts):
                 if (attempt := self.attempts[ticket]).old:
                     break
-                self.attempts[ticket] = Attempt(attempt.call, attempt.ran, attempt.charged, attempt.answered, True)
+                self.attempts[ticket] = Attempt(*attempt[:5], True)
         counted: set[Key] = set()
         for answer in answers:
             self._take_outcome(answer, counted)
@@ -365,9 +368,10 @@ class Tally(_Copyable):
     def _history_seen(self, event: HistorySeen) -> None:
         self.end, self.turns = event.end, (self.turns[: event.keep] + event.turns)[-KEPT_TURNS:]
         self.ids_repeat |= event.ids_repeat
+        self.asked_before, self.asked_at = self.asked_at, event.end if event.offers_tools else self.asked_at
 
     def _branched(self, event: Branched) -> None:
-        left = Branch(self.end, self.turns, self.todos, self.watch)
+        left = Branch(self.end, self.turns, self.todos, self.watch, self.asked_at)
         resumed = next((branch for branch in self.branches if branch.end == event.end), None)
         others = [branch for branch in self.branches if branch is not resumed and branch.end != left.end]
         # One-off side requests are the likeliest never to come back.
@@ -376,7 +380,7 @@ class Tally(_Copyable):
         self.branches = [*others, left]
         self.needs_full_bar = True
         if resumed:
-            self.end, self.turns, self.todos, self.watch = resumed
+            self.end, self.turns, self.todos, self.watch, self.asked_at = resumed
             self.hints_given = {}
 
     def _past_unknown(self, event: PastUnknown) -> None:
