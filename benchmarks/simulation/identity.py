@@ -1,6 +1,7 @@
 """When unnamed users truly cannot be told apart. Only then may a warning excuse a wrong count."""
 
 from collections import defaultdict
+from itertools import takewhile
 
 from benchmarks.simulation.case import Case
 from benchmarks.simulation.reference import Call, Reference
@@ -15,6 +16,8 @@ class Identities:
         self._history: dict[str, list[Message]] = {}  # each user's latest
         self._known_ids: dict[str, set[str | None]] = defaultdict(set)
         self._replies: dict[str, list[Call]] = defaultdict(list)  # each user's latest, if a wrapped client saw it
+        self._opening: dict[str, int] = {}  # the length of each user's first request
+        self._opened_twice: set[str] = set()
         self._left_open: list[Call] = []
         self._latest: dict[str, str] = {}  # for each thread, who last offered tools on it
 
@@ -22,12 +25,19 @@ class Identities:
         for name in self._unnamed:
             self._history.pop(name, None)
             self._known_ids.pop(name, None)
+            self._opening.pop(name, None)
 
     def request(self, name: str, thread: str, messages: list[Message], reply: list[Call]) -> bool:
         """Note a request, and say whether it proves that it continues the user's last."""
         user, before = self._users[name], self._history.get(name, [])
         ids = {message.get("tool_call_id") for message in messages} - {None}
         same_objects = bool(before) and not user.rebuilds and any(one is old for one in messages[1:] for old in before)
+        # An opening that is sent twice could be a constant that two users share, so it proves nothing afterwards.
+        same_objects &= name not in self._opened_twice
+        self._opened_twice.discard(name)
+        if len(messages) == self._opening.setdefault(name, len(messages)) and messages == before:
+            self._opened_twice.add(name)
+            same_objects = False
         proven = user.kind != "unnamed" or same_objects or (user.ids == "unique" and bool(ids & self._known_ids[name]))
         if not proven and any(message["role"] == "assistant" for message in messages):
             self._compare_histories(name, messages, before)
@@ -36,6 +46,11 @@ class Identities:
             self._left_open += [call for call in self._replies[name] if not call.attempted]
         self._history[name], self._latest[thread] = messages, name
         self._replies[name] = reply if user.wrapped else []
+        if not proven:  # the ids in an opening may be a worked example's, unless they end it
+            last = takewhile(lambda message: message["role"] == "tool", reversed(messages))
+            ids = {message.get("tool_call_id") for message in last} - {None}
+        elif user.kind == "unnamed":
+            ids -= {message.get("tool_call_id") for message in before} - self._known_ids[name]
         self._known_ids[name] = ids | {call.id for call in self._replies[name]}
         return proven
 

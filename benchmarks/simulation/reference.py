@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
-from benchmarks.simulation.case import Case
+from benchmarks.simulation.case import Case, User
 from benchmarks.simulation.limits import KINDS, Arguments
 
 YES, MAYBE, NO = (1, 1), (0, 1), (0, 0)
@@ -122,7 +122,15 @@ class Reference:
 
     def _may_be_a_hidden_attempt(self, call: Call) -> bool:
         """The guard is given no call id, so an attempt that no history shows can be matched to a call like it."""
+        users = self.case.users
+        family = [one for one in self.calls if one.attempted and self.owner(one.user) == self.owner(call.user)]
+        # Under one id, and with no reply seen, a subagent's execution looks like this call until its own history comes.
         return any(
-            other.hidden and other.attempted and other.same_as(call) and self.owner(other.user) == self.owner(call.user)
-            for other in self.calls
+            (other.hidden and other.same_as(call))
+            or (other.user != call.user and other.tool == call.tool and not other.shown and _unseen(users[other.user]))
+            for other in family
         )
+
+
+def _unseen(user: User) -> bool:
+    return user.kind == "named" and not user.wrapped

@@ -104,7 +104,7 @@ class Agent:
     def has_news(self) -> bool:
         """Whether the latest bar is out of date."""
         tally = self.tally
-        return bool(tally.changed_tools or tally.changed_counts or tally.todos_changed)
+        return bool(tally.changed_tools or tally.todos_changed or tally.bar_clock < tally.totals.clock)
 
     def child(self, name: str) -> "Agent":
         path = f"{self.path}{SEPARATOR}{name.encode('unicode_escape').decode()}"

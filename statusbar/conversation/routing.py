@@ -208,15 +208,13 @@ class Router:
                 agents = [one for one in self._open.get(key, ()) if not only_mine or one.requests.requester in mine]
                 fits = {agent: slot for agent in agents if (slot := find_open(agent, call, how))}
                 if how is not EXACTLY:
-                    narrowed = {agent: slot for agent, slot in fits.items() if extends(arguments, slot.arguments)}
-                    # A call with other arguments is no evidence against this thread's own latest.
-                    if not narrowed and latest and call.tool in latest.requests.tools:
-                        narrowed = {agent: slot for agent, slot in fits.items() if agent is latest}
-                    elif not narrowed:
-                        narrowed = fits
-                    fits = narrowed
-                if fits and not only_mine and trail is None and (others := self._projectors(call.tool)):
-                    return Route(self._stand_in(), unplaced=Unplaced(call, [*fits, *others]))
+                    if narrowed := {agent: slot for agent, slot in fits.items() if extends(arguments, slot.arguments)}:
+                        fits = narrowed
+                    # A call with other arguments is no evidence against another conversation that may have asked.
+                    elif latest and call.tool in latest.requests.tools:
+                        fits = {agent: slot for agent, slot in fits.items() if agent is latest}
+                    elif fits and not only_mine and (others := self._projectors(call.tool)):
+                        return Route(self._stand_in(), unplaced=Unplaced(call, [*fits, *others]))
                 if fits:
                     return self._choose(call, fits, me, only_mine)
         return None

@@ -22,10 +22,11 @@ from statusbar.tracker.events import (
     TurnEnded,
     UserSpoke,
 )
-from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, match
+from statusbar.tracker.limits import Limit
+from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, looks_unique, match
 from statusbar.tracker.noise import is_reminder, steady_digest
 from statusbar.tracker.refusals import Claim, read_refusal, subject_of
-from statusbar.tracker.tally import Attempt
+from statusbar.tracker.tally import Attempt, Tally
 
 if TYPE_CHECKING:
     from statusbar.conversation.agent import Agent
@@ -40,54 +41,54 @@ def enter_turns(agent: "Agent", transcript: Transcript, turns: list[ReadTurn], *
     new = [read for read in turns if not read.counted]
     latest = turn_of_executions(new, {one.call.id for one in tally.attempts.values() if not one.old} if new[1:] else ())
     # Earlier turns may not take the executions that the latest one shows.
-    reserved = (
-        find_attempts(latest, tally.attempts, tally.asked_before, latest=True).values()
-        if latest and latest is not new[0]
-        else ()
-    )
+    reserved = set(find_attempts(latest, tally, latest=True).values() if latest and latest is not new[0] else ())
     for read in turns:
         if not read.counted:
             if read is latest:
-                latest, reserved = None, ()
+                latest, reserved = None, set()
             if not live:
                 tally.ended.clear()  # of a history that is met for the first time, only the last turn is news
             for event in read.executions:
                 agent.add(event)
-            attempts = (
-                {t: one for t, one in tally.attempts.items() if t not in reserved} if reserved else tally.attempts
-            )
             ends_all = latest is None or bool(read.executions)
-            tickets = find_attempts(read, attempts, tally.asked_before, latest=ends_all)
+            tickets = find_attempts(read, tally, reserved, latest=ends_all)
             _enter_turn(agent, transcript, read, tickets, latest=ends_all, live=live and latest is None)
         yield read
 
 
-def find_attempts(read: ReadTurn, attempts: dict[str, Attempt], asked_at: str, *, latest: bool) -> dict[int, str]:
+def find_attempts(read: ReadTurn, tally: Tally, reserved: Collection[str] = (), *, latest: bool) -> dict[int, str]:
     """The ticket of each call that the guard has seen. Only the latest batch's are known by their tool alone."""
-    if not attempts:
+    if not tally.attempts:
         return {}
     answered: dict[int, CallSummary] = {}
     turned_down: dict[int, CallSummary] = {}
     for position, (call, result) in enumerate(zip(read.calls, read.results, strict=True)):
         if position not in read.counted_calls:
             (turned_down if result and (result.skipped or read_refusal(result.value)) else answered)[position] = call
+    asked, ids = {call.signature for call in read.calls}, {call.id for call in read.calls}
+    elsewhere = {branch.asked_at for branch in tally.branches} - {"", tally.asked_before}
+    # Those of this very turn, then those that another history under the same id may have, then those that are left over.
+    groups: list[dict[str, Attempt]] = [{}, {}, {}]
+    for ticket, one in tally.attempts.items():
+        is_own = one.asked_at == tally.asked_before if tally.asked_before else not one.old
+        is_anothers = elsewhere and looks_unique(one.call.id) and one.call.id not in ids
+        if ticket not in reserved and not (is_anothers and (not is_own or all(map(looks_unique, ids)))):
+            groups[2 if not latest else 0 if is_own else 1 if one.asked_at in elsewhere and not one.call.id else 2][
+                ticket
+            ] = one
     found: dict[int, str] = {}
-    asked = {call.signature for call in read.calls}
     # A call may have run, and then been refused on a retry. A loop may also have put a refusal in its own words.
     pairings = ((answered, True), (turned_down, False), (answered, False), (turned_down, True))
-    own = {
-        ticket: latest and (one.asked_at == asked_at if asked_at else not one.old) for ticket, one in attempts.items()
-    }
-    for exactly, is_own, (calls, ran) in product((True, False), (True, False), pairings):
-        if len(found) in (len(attempts), len(answered) + len(turned_down)):
+    for exactly, group, (calls, ran) in product((True, False), groups, pairings):
+        if len(found) == len(answered) + len(turned_down):
             break
         taken = set(found.values())
-        pool = {t: one.call for t, one in attempts.items() if one.ran == ran and own[t] == is_own and t not in taken}
-        how = EXACTLY if exactly else LOOSELY if is_own and ran == (calls is answered) else BY_TARGET
-        if not exactly:
-            # What is left over of one call's tries is not another call, and nor is what another history has run.
+        pool = {ticket: one.call for ticket, one in group.items() if one.ran == ran and ticket not in taken}
+        is_recent = group is not groups[2]
+        how = EXACTLY if exactly else LOOSELY if is_recent and ran == (calls is answered) else BY_TARGET
+        if not exactly:  # what is left over of one call's tries is not another call
             pool = {
-                t: call for t, call in pool.items() if call.signature not in asked and (is_own or _has_target(call))
+                t: call for t, call in pool.items() if call.signature not in asked and (is_recent or _has_target(call))
             }
         found |= match({position: call for position, call in calls.items() if position not in found}, pool, how)
     return found

@@ -121,12 +121,12 @@ class Proofs:
         """The conversations that the request may prove itself to be, the likeliest first."""
         if objects is not None:
             owners = (owner for one in reversed(objects) if (owner := self._owners.get(_address(one))))
+            first, second = next(owners, None) or self._owners.get(_address(objects)), next(owners, None)
             # A message that an application uses for every user, such as "Go on.", is caught by the one before it.
-            first, second = next(owners, None), next(owners, None)
             if first and second and first.journal.owner != second.journal.owner:
-                first = second
-            if owner := first or self._owners.get(_address(objects)):
-                yield Proof(owner, False)
+                yield Proof(second, False)
+            if first:
+                yield Proof(first, False)
         for message in reversed(messages):
             item = read_message(api, copy_message(message))[0]
             for id in [call.id for call in item.calls] + [result.call_id for result in item.results]:
@@ -182,8 +182,9 @@ def take_over(
     if aligned and aligned.anchor >= len(pairs):
         pairs = counterparts(old_marks, marks, aligned) | pairs
     own = [other for other in pairs.values() if old[other].end >= parent.opening]
+    keeps_latest = len(old) - 1 in pairs.values()
     has_new = max(pairs, default=-1) < len(turns) - 1
-    if not (own or by_id or answers or (pairs and has_new and common >= parent.opening)):
+    if not (own or by_id or answers or (has_new and (keeps_latest or common >= parent.opening))):
         return None
     for index, other in pairs.items():
         turns[index].bar, turns[index].full = old[other].bar, old[other].full
@@ -191,7 +192,6 @@ def take_over(
         for position, (asked, known) in enumerate(zip(turns[index].turn.calls, old[other].calls, strict=False)):
             if not asked.arguments:  # they have been cleared
                 turns[index].calls[position] = known._replace(id=asked.id)
-    keeps_latest = len(old) - 1 in pairs.values()
     if answers and batch is not None:
         turns[batch].executions += tuple(pending)
     elif keeps_latest and turns:

@@ -92,8 +92,8 @@ class Sync:
         ]
 
     def _is_in_step(self) -> bool:
-        tally = self._agent.tally
-        return self._transcript.turns[-1].mark.place == tally.end and not tally.branches
+        tally, latest = self._agent.tally, self._transcript.turns[-1]
+        return latest.mark.place == tally.end and latest.bar in (None, tally.bar) and not tally.branches
 
     def _new_turns(self) -> list[ReadTurn]:
         if self.turns is not None:

@@ -114,8 +114,11 @@ _EVENTS: dict[str, tuple[type, Callable[..., TrackerEvent] | None]] = {
 _NAMES = {kind: name for name, (kind, _) in _EVENTS.items()}
 _READERS: dict[str, Callable[..., TrackerEvent]] = {name: read or kind for name, (kind, read) in _EVENTS.items()}
 
-# How each field of a tally is read back. The others are plain JSON.
-_TALLY: dict[str, Callable[[Any], Any]] = {
+# How the fields of the totals and of a tally are read back. The others are plain JSON.
+_FIELDS: dict[str, Callable[[Any], Any]] = {
+    "counts": lambda pairs: {tuple(key): Count(*count) for key, count in pairs},
+    "spent": lambda keys: dict.fromkeys(map(tuple, keys)),
+    "spending": lambda spending: Spending(*spending),
     "streaks": lambda pairs: {tuple(key): Streak(*streak) for key, streak in pairs},
     "changed_counts": lambda pairs: {tuple(key): shown for key, shown in pairs},
     "todos": _tasks,
@@ -131,18 +134,11 @@ _TALLY: dict[str, Callable[[Any], Any]] = {
     "branches": lambda branches: list(map(_branch, branches)),
     "loop_advised": _tuples,
 }
-_NOT_STATE = ("rules", "totals", "parent", "ended")
+_NOT_STATE = ("rules", "totals", "ended")
 
 
 def write_checkpoint(cursor: Cursor, totals: Totals, tallies: dict[str, Tally]) -> str:
-    shared = [
-        list(totals.counts.items()),
-        list(totals.spent),
-        totals.targets,
-        totals.calls,
-        totals.examined,
-        totals.spending,
-    ]
+    shared = vars(totals) | {"counts": list(totals.counts.items()), "spent": list(totals.spent)}
     return dumps([VERSION, cursor, shared, {agent: _fields(tally) for agent, tally in tallies.items()}])
 
 
@@ -158,11 +154,7 @@ def _fields(tally: Tally) -> dict[str, Any]:
 
 
 def read_checkpoint(text: str, totals: Totals, tally_of: Callable[[str], Tally]) -> Cursor:
-    _, cursor, (counts, spent, totals.targets, totals.calls, totals.examined, spending), tallies = loads(text)
-    totals.counts = {tuple(key): Count(*count) for key, count in counts}
-    totals.spent, totals.spending = dict.fromkeys(map(tuple, spent)), Spending(*spending)
-    for agent, fields in tallies.items():
-        vars(tally_of(agent)).update(
-            {key: _TALLY[key](value) if key in _TALLY else value for key, value in fields.items()}
-        )
+    _, cursor, shared, tallies = loads(text)
+    for owner, fields in [(totals, shared), *[(tally_of(agent), fields) for agent, fields in tallies.items()]]:
+        vars(owner).update({name: _FIELDS[name](value) if name in _FIELDS else value for name, value in fields.items()})
     return Cursor(*cursor)

@@ -76,16 +76,13 @@ class Journal:
         twin.totals, twin.tallies, twin._own = self.totals.copy(), {}, self._own.copy()
         for agent, tally in self.tallies.items():
             twin.tallies[agent] = other = tally.copy()
-            other.totals, other.parent = twin.totals, twin._parent(agent)
+            other.totals = twin.totals
         return twin
 
     def tally(self, agent: str) -> Tally:
         if agent not in self.tallies:
-            self.tallies[agent] = Tally(self.runtime.rules, self.totals, self._parent(agent))
+            self.tallies[agent] = Tally(self.runtime.rules, self.totals)
         return self.tallies[agent]
-
-    def _parent(self, agent: str) -> Tally | None:
-        return self.tally(agent.rpartition(SEPARATOR)[0]) if agent else None
 
     def add(self, agent: str, event: TrackerEvent) -> None:
         self.tally(agent).apply(event)

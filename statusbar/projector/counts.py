@@ -32,7 +32,7 @@ def keys_to_show(tally: Tally, full: bool, most: int, *, quiet: bool) -> tuple[l
         return key[0] in limits and not (quiet and limits[key[0]].cap is None)
 
     if not full:
-        keys = list(filter(is_shown, tally.changed_counts))
+        keys = list(filter(is_shown, tally.changed_keys()))
         return keys[-most:], max(len(keys) - most, 0)
     keys = [(id, "") for id, limit in limits.items() if limit.per is None and (id, "") not in counts]
     if len(counts) <= most:
@@ -56,7 +56,7 @@ def count_rows(
     for key in keys:
         limit, count = limits[key[0]], tally.count(key)
         text, spent = _target_row(limit, key, count, readings, wording)
-        if key not in tally.changed_counts:
+        if count.touched <= tally.bar_clock:
             need = Need.SPENT if spent else Need.USEFUL if limit.cap is not None else Need.REST
         elif key[0] in latest_limits and latest[key[0]] == key:
             need = Need.LATEST_CALL

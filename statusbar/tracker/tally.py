@@ -8,6 +8,7 @@ Each agent of a conversation has a `Tally`. They share one `Totals`, and so thei
 
 from collections.abc import Callable
 from copy import copy
+from itertools import takewhile
 from typing import Any, NamedTuple, Self
 
 from statusbar.tracker.budget import Spending
@@ -56,6 +57,7 @@ class Count(NamedTuple):
     used: int = 0  # differs from `calls` by amounts and refunds
     uncharged: int = 0  # the part of `used` that the store's counter does not hold
     granted: int = 0
+    touched: int = 0  # by the clock of its totals
 
 
 class Streak(NamedTuple):
@@ -113,11 +115,12 @@ class Totals(_Copyable):
         self.calls: dict[str, int] = {}  # by tool
         self.examined: dict[str, int] = {}  # by limit: the calls that it has seen, which are fewer if it came late
         self.spending = Spending()
+        self.clock = 0  # moves on whenever a count is touched
 
 
 class Tally(_Copyable):
-    def __init__(self, rules: Rules, totals: Totals, parent: "Tally | None" = None) -> None:
-        self.rules, self.totals, self.parent = rules, totals, parent
+    def __init__(self, rules: Rules, totals: Totals) -> None:
+        self.rules, self.totals = rules, totals
         self.tools: dict[str, int] = {}  # calls, ordered by latest use
         self.streaks: dict[Key, Streak] = {}  # a tool's own has the key ("", tool)
         self.todos: tuple[Task, ...] = ()
@@ -145,6 +148,7 @@ class Tally(_Copyable):
         # What the next bar has to catch up on. True where a history has put it in order.
         self.changed_tools: dict[str, bool] = {}
         self.changed_counts: dict[Key, bool] = {}
+        self.bar_clock = 0
         self.todos_changed = False
         self.needs_full_bar = False
         self.bar: str | None = None  # the latest
@@ -162,6 +166,12 @@ class Tally(_Copyable):
 
     def count(self, key: Key) -> Count:
         return self.totals.counts.get(key, NO_COUNT)
+
+    def changed_keys(self) -> list[Key]:
+        """The counts that have changed since the latest bar: by other agents of the conversation, then by this one."""
+        counts = self.totals.counts
+        since = takewhile(lambda key: counts[key].touched > self.bar_clock, reversed(counts))
+        return [*[key for key in since if key not in self.changed_counts][::-1], *self.changed_counts]
 
     def streak(self, call: CallSummary) -> Streak:
         return self.streaks.get(self.streak_key(call), NO_STREAK)
@@ -269,24 +279,20 @@ class Tally(_Copyable):
         totals = self.totals
         if (count := totals.counts.pop(key, None)) is None:
             count, totals.targets[key[0]] = Count(label), totals.targets.get(key[0], 0) + 1
-        if calls or used or granted:
-            count = Count(
-                count.label,
-                count.calls + calls,
-                max(count.used + used, 0),  # a refund may come after a reset
-                count.uncharged + uncharged,
-                count.granted + granted,
-            )
-        totals.counts[key] = count
+        totals.clock += 1
+        totals.counts[key] = count = Count(
+            count.label,
+            count.calls + calls,
+            max(count.used + used, 0),  # a refund may come after a reset
+            count.uncharged + uncharged,
+            count.granted + granted,
+            totals.clock,
+        )
         totals.spent.pop(key, None)
         limit = self.rules.limits.get(key[0])
         if limit and limit.cap is not None and count.used >= limit.cap + count.granted:
             totals.spent[key] = None
         _mark(self.changed_counts, key, shown)
-        parent = self.parent
-        while parent:
-            _mark(parent.changed_counts, key, False)
-            parent = parent.parent
 
     def _end_turn(self, event: TurnEnded) -> None:
         if event.model:
@@ -362,7 +368,7 @@ class Tally(_Copyable):
             if tool in self.open_errors:
                 self.hints_given[tool] = self.open_errors[tool].failure.hint
         self.loop_advised = (loop.kind, loop.since_step) if (loop := self.watch.loop) else None
-        self.changed_tools, self.changed_counts = {}, {}
+        self.changed_tools, self.changed_counts, self.bar_clock = {}, {}, self.totals.clock
         self.todos_changed = self.needs_full_bar = False
 
     def _history_seen(self, event: HistorySeen) -> None:
