@@ -121,16 +121,19 @@ class Reference:
         return MAYBE if call.sent or ran_in_outage else NO
 
     def _may_be_a_hidden_attempt(self, call: Call) -> bool:
-        """The guard is given no call id, so an attempt that no history shows can be matched to a call like it."""
+        """The guard is given no call id, and a loop may change arguments, so it can take another attempt for this call."""
         users = self.case.users
-        family = [one for one in self.calls if one.attempted and self.owner(one.user) == self.owner(call.user)]
-        # Under one id, and with no reply seen, a subagent's execution looks like this call until its own history comes.
-        return any(
-            (other.hidden and other.same_as(call))
-            or (other.user != call.user and other.tool == call.tool and not other.shown and _unseen(users[other.user]))
-            for other in family
-        )
+        for other in self.calls:
+            if not other.attempted or other.tool != call.tool:
+                continue
+            if self.owner(other.user) == self.owner(call.user):
+                # One that no history shows, or a subagent's under the same id until its own history comes.
+                if other.hidden or (other.user != call.user and users[other.user].kind == "named" and not other.shown):
+                    return True
+            elif other.same_as(call) and all(_shares_thread(users[one.user]) for one in (call, other)):
+                return True
+        return False
 
 
-def _unseen(user: User) -> bool:
-    return user.kind == "named" and not user.wrapped
+def _shares_thread(user: User) -> bool:
+    return user.kind == "unnamed" and not user.wrapped and user.threads != "own"

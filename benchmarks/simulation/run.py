@@ -148,6 +148,7 @@ class _Simulation:
         if last and self._must_keep_bars(name, last, now, proven, edited):
             kept = _kept_bars(last, now, transcript.user.ids == "unique")
             # No turn of the model follows the last message, so its bar may change once it is no longer true.
+            kept = [one for one in kept if one[1] or not last.in_outage]  # a bar that could not be read comes back
             stale = edited or self._acted[name] != self._actions
             self._note(name, checks.same_bars([one for one in kept if one[0] < len(messages) - 1 or not stale]))
         self._acted[name] = self._actions

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from statusbar.tracker.events import TurnMark
 from statusbar.tracker.matching import looks_unique
 
+NO_ARGUMENTS = "-"  # before what a turn said, if its calls have none
+
 # How alike two turns are.
 _SAME_IDS, _SAME_CALLS, _SAME_CONTENT, _SAME = 1, 2, 3, 4
 _NEAREST = 8  # the latest turns, which nearly always settle it
@@ -19,11 +21,13 @@ class Alignment(NamedTuple):
 
 
 def likeness(new: TurnMark, old: TurnMark) -> int:
-    same_ids, same_said = new.ids == old.ids, new.said == old.said
+    same_ids, same_said = new.ids == old.ids, new.said.lstrip(NO_ARGUMENTS) == old.said.lstrip(NO_ARGUMENTS)
     same_end = new.end == old.end or not old.end
     if same_said and same_end:
         return _SAME if same_ids else _SAME_CONTENT
     if not new.said and same_end and old.end:  # the trim fell inside this turn
+        return _SAME_CONTENT
+    if same_ids and not same_said and new.said.startswith(NO_ARGUMENTS):  # they have been cleared
         return _SAME_CONTENT
     if same_ids and new.ids:
         return _SAME_CALLS if same_said else _SAME_IDS

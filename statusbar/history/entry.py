@@ -23,7 +23,7 @@ from statusbar.tracker.events import (
     UserSpoke,
 )
 from statusbar.tracker.limits import Limit
-from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, looks_unique, match
+from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, match
 from statusbar.tracker.noise import is_reminder, steady_digest
 from statusbar.tracker.refusals import Claim, read_refusal, subject_of
 from statusbar.tracker.tally import Attempt, Tally
@@ -41,7 +41,7 @@ def enter_turns(agent: "Agent", transcript: Transcript, turns: list[ReadTurn], *
     new = [read for read in turns if not read.counted]
     latest = turn_of_executions(new, {one.call.id for one in tally.attempts.values() if not one.old} if new[1:] else ())
     # Earlier turns may not take the executions that the latest one shows.
-    reserved = set(find_attempts(latest, tally, latest=True).values() if latest and latest is not new[0] else ())
+    reserved = set(find_attempts(latest, tally).values() if latest and latest is not new[0] else ())
     for read in turns:
         if not read.counted:
             if read is latest:
@@ -51,13 +51,13 @@ def enter_turns(agent: "Agent", transcript: Transcript, turns: list[ReadTurn], *
             for event in read.executions:
                 agent.add(event)
             ends_all = latest is None or bool(read.executions)
-            tickets = find_attempts(read, tally, reserved, latest=ends_all)
+            tickets = find_attempts(read, tally, reserved)
             _enter_turn(agent, transcript, read, tickets, latest=ends_all, live=live and latest is None)
         yield read
 
 
-def find_attempts(read: ReadTurn, tally: Tally, reserved: Collection[str] = (), *, latest: bool) -> dict[int, str]:
-    """The ticket of each call that the guard has seen. Only the latest batch's are known by their tool alone."""
+def find_attempts(read: ReadTurn, tally: Tally, reserved: Collection[str] = ()) -> dict[int, str]:
+    """The ticket of each call that the guard has seen."""
     if not tally.attempts:
         return {}
     answered: dict[int, CallSummary] = {}
@@ -65,17 +65,9 @@ def find_attempts(read: ReadTurn, tally: Tally, reserved: Collection[str] = (), 
     for position, (call, result) in enumerate(zip(read.calls, read.results, strict=True)):
         if position not in read.counted_calls:
             (turned_down if result and (result.skipped or read_refusal(result.value)) else answered)[position] = call
-    asked, ids = {call.signature for call in read.calls}, {call.id for call in read.calls}
-    elsewhere = {branch.asked_at for branch in tally.branches} - {"", tally.asked_before}
-    # Those of this very turn, then those that another history under the same id may have, then those that are left over.
-    groups: list[dict[str, Attempt]] = [{}, {}, {}]
-    for ticket, one in tally.attempts.items():
-        is_own = one.asked_at == tally.asked_before if tally.asked_before else not one.old
-        is_anothers = elsewhere and looks_unique(one.call.id) and one.call.id not in ids
-        if ticket not in reserved and not (is_anothers and (not is_own or all(map(looks_unique, ids)))):
-            groups[2 if not latest else 0 if is_own else 1 if one.asked_at in elsewhere and not one.call.id else 2][
-                ticket
-            ] = one
+    asked = {call.signature for call in read.calls}
+    groups = _by_origin(tally, reserved)
+    old = groups[-1]
     found: dict[int, str] = {}
     # A call may have run, and then been refused on a retry. A loop may also have put a refusal in its own words.
     pairings = ((answered, True), (turned_down, False), (answered, False), (turned_down, True))
@@ -84,14 +76,26 @@ def find_attempts(read: ReadTurn, tally: Tally, reserved: Collection[str] = (), 
             break
         taken = set(found.values())
         pool = {ticket: one.call for ticket, one in group.items() if one.ran == ran and ticket not in taken}
-        is_recent = group is not groups[2]
-        how = EXACTLY if exactly else LOOSELY if is_recent and ran == (calls is answered) else BY_TARGET
+        how = EXACTLY if exactly else LOOSELY if group is not old and ran == (calls is answered) else BY_TARGET
         if not exactly:  # what is left over of one call's tries is not another call
             pool = {
-                t: call for t, call in pool.items() if call.signature not in asked and (is_recent or _has_target(call))
+                t: one
+                for t, one in pool.items()
+                if one.signature not in asked and (group is not old or _has_target(one))
             }
         found |= match({position: call for position, call in calls.items() if position not in found}, pool, how)
     return found
+
+
+def _by_origin(tally: Tally, reserved: Collection[str]) -> list[dict[str, Attempt]]:
+    """The attempts that followed this history's latest request, those that followed another's, and the rest."""
+    has_others = any(branch.asked_at not in ("", tally.asked_before) for branch in tally.branches)
+    groups: list[dict[str, Attempt]] = [{}, {}, {}]
+    for ticket, one in tally.attempts.items():
+        is_own = one.asked_at == tally.asked_before if tally.asked_before else not one.old
+        if ticket not in reserved:
+            groups[0 if is_own else 1 if has_others and not one.call.id else 2][ticket] = one
+    return groups
 
 
 def _has_target(call: CallSummary) -> bool:

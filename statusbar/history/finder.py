@@ -18,7 +18,7 @@ from statusbar.history.recognition import ReadTurn, turn_of_executions
 from statusbar.history.transcript import copy_message, read_message
 from statusbar.tracker.events import Ran, Refused, TrackerEvent
 from statusbar.tracker.matching import LOOSELY, looks_unique, match
-from statusbar.tracker.tally import KEPT_TURNS, Totals
+from statusbar.tracker.tally import KEPT_TURNS, Tally
 
 _KEPT_VOID = 20_000
 _KEPT_ENDS = 2000
@@ -33,7 +33,7 @@ class Proof(NamedTuple):
 class End(NamedTuple):
     """Where a conversation's history ends. A request with no proof learns only this of it, and is sent none of it."""
 
-    totals: Totals
+    tally: Tally
     first_bar: int | None
 
 
@@ -136,7 +136,7 @@ class Proofs:
 
     def ends_at(self, caller: str, place: str, before: str, end: End) -> None:
         with self.lock:
-            if (earlier := self._ends.get(caller + before)) and earlier.totals is end.totals:
+            if (earlier := self._ends.get(caller + before)) and earlier.tally is end.tally:
                 del self._ends[caller + before]
             self._ends[caller + place] = end
             if len(self._ends) > _KEPT_ENDS:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from statusbar.history.alignment import Alignment, align, counterparts
+from statusbar.history.alignment import NO_ARGUMENTS, Alignment, align, counterparts
 from statusbar.history.transcript import Transcript, Unseen
 from statusbar.history.turns import Call, Result, Turn, pair_results, split_turns
 from statusbar.journal.index import SentBars, bars_key, call_key
@@ -51,6 +51,7 @@ def read_turns(transcript: Transcript, rules: Rules, start: int, *, unanswered: 
             calls, held = held.calls + calls, None
         if calls:
             said = digest("".join([call.signature for call in calls]))
+            said = said if any(call.arguments != {} for call in turn.calls) else NO_ARGUMENTS + said
         else:
             texts = [item.text for item in items[start : turn.end if turn.end >= 0 else None] if item.role == "model"]
             said = digest("".join(texts)) if turn.model else ""

@@ -1,5 +1,6 @@
 """A request with no name: it continues a conversation, departs from one, or starts one."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -16,7 +17,8 @@ from statusbar.history.transcript import Transcript, copy_message, read_message
 from statusbar.journal.journal import Journal
 from statusbar.runtime import Runtime
 from statusbar.tracker.events import Adjusted, Answered, CallSummary, Ran, Refused, TodosWritten, TrackerEvent
-from statusbar.tracker.tally import NO_COUNT, Totals
+from statusbar.tracker.limits import Limit
+from statusbar.tracker.tally import Tally, Totals
 
 
 def new_transcript(runtime: Runtime, api: Api) -> Transcript:
@@ -142,11 +144,11 @@ class UnnamedRequest:
         agent.journal.unsaved = []
         self.carried |= bool(turns and turns[-1].calls)
         if parent:
-            if _has_less(agent, parent.journal.totals, proven=True):
+            if _has_less(agent, parent.journal.totals):
                 agent.warn(
                     "bind", f"A history with no id has lost some of its calls, which refills their quota. {BIND}"
                 )
-        elif lookalike and lookalike[1] and _has_less(agent, lookalike[0].totals, proven=False):
+        elif lookalike and lookalike[1] and _has_hidden_use(agent, lookalike[0].tally, turns):
             agent.warn(
                 "bind",
                 "A request looks like the next of a conversation whose history does not show all that it has used, but "
@@ -210,7 +212,7 @@ class UnnamedRequest:
             agent.requests.tools.update([call.tool for call in read.calls])
         if turns:
             first_bar = None if agent.runtime.settings.backfill else min(transcript.bars, default=turns[-1].turn.end)
-            proofs.ends_at(self.caller, agent.tally.end, before, End(agent.journal.totals, first_bar))
+            proofs.ends_at(self.caller, agent.tally.end, before, End(agent.tally, first_bar))
 
 
 def _explains(asked: list[CallSummary], text: str, execution: CallSummary) -> bool:
@@ -243,21 +245,32 @@ def _keep_budget(parent: Agent, agent: Agent, turns: list[ReadTurn]) -> None:
         agent.tally.last_turn = parent.tally.last_turn + unpaid - steps
 
 
-def _has_less(agent: Agent, earlier: Totals, *, proven: bool) -> bool:
-    """Whether a limit that refuses has more room in this conversation than it had in the earlier one."""
-    counts, limits = agent.journal.totals.counts, agent.runtime.limits
-    if not proven and agent.runtime.settings.budget and any(earlier.spending[1:3]):
+def _held_here(agent: Agent, id: str) -> Limit | None:
+    """The limit, if it refuses calls and each conversation has a count of its own."""
+    limit = agent.runtime.limits.get(id)
+    return limit if limit and limit.refuses and limit.scope == "conversation" else None
+
+
+def _has_less(agent: Agent, earlier: Totals) -> bool:
+    """Whether a limit has more room in this conversation than it had in the earlier one."""
+    return any(
+        count.used > agent.tally.count(key).used and (limit := _held_here(agent, key[0])) and not limit.window
+        for key, count in list(earlier.counts.items())
+    )
+
+
+def _has_hidden_use(agent: Agent, earlier: Tally, turns: list[ReadTurn]) -> bool:
+    """Whether the earlier conversation has used something that this history cannot show."""
+    totals = earlier.totals
+    if (agent.runtime.settings.budget and (totals.spending.tokens or totals.spending.usd)) or _has_less(agent, totals):
         return True
-    for key, count in list(earlier.counts.items()):
-        if (
-            (limit := limits.get(key[0]))
-            and limit.refuses
-            and limit.scope == "conversation"
-            and (
-                (not proven and count.used > count.uncharged)
-                if limit.window
-                else count.used > counts.get(key, NO_COUNT).used
-            )
-        ):
+    for key, count in list(totals.counts.items()):
+        if (limit := _held_here(agent, key[0])) and limit.window and count.used > count.uncharged:
             return True
-    return False
+    ran = [
+        one.call
+        for one in list(earlier.attempts.values())
+        if one.ran and any(_held_here(agent, id) for id in one.call.uses)
+    ]
+    shown = Counter(call.signature for read in turns[-2:] for call in read.calls)
+    return any(times > max(shown[signature], 1) for signature, times in Counter(call.signature for call in ran).items())
