@@ -72,7 +72,7 @@ class Identities:
     def _compare_histories(self, name: str, messages: list[Message], before: list[Message]) -> None:
         guarded = [call for call in self._reference.calls if call.attempted]
         # Looking alike is no proof: it could as well be a new user's, who has none of the hidden executions.
-        if any(call.user == name and (call.hidden or not call.visible and call.sent) for call in guarded):
+        if any(call.user == name and (call.hidden or (not call.visible and call.sent)) for call in guarded):
             self.confused.add(name)
         own = len(before) if _starts(messages, before) else 0
         for other in self._unnamed:

@@ -121,7 +121,7 @@ class Reference:
         return MAYBE if call.sent or ran_in_outage else NO
 
     def _may_be_a_hidden_attempt(self, call: Call) -> bool:
-        """The guard is given no call id, and a loop may change arguments, so it can take another attempt for this call."""
+        """The guard has no call id and a loop may change arguments, so another attempt can pass for this call."""
         users = self.case.users
         for other in self.calls:
             if not other.attempted or other.tool != call.tool:

@@ -22,7 +22,6 @@ from statusbar.tracker.events import (
     TurnEnded,
     UserSpoke,
 )
-from statusbar.tracker.limits import Limit
 from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, match
 from statusbar.tracker.noise import is_reminder, steady_digest
 from statusbar.tracker.refusals import Claim, read_refusal, subject_of
