@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from statusbar.conversation.conversation import Conversation, Middleware, checked_name
 from statusbar.conversation.directory import Directory
+from statusbar.reporting import OnEvent
 from statusbar.rows import OwnRow
 from statusbar.runtime import Runtime
 from statusbar.settings import Mode, Settings
@@ -18,7 +19,6 @@ from statusbar.tracker.targets import Per
 if TYPE_CHECKING:
     from uuid import UUID
 
-    from statusbar.events import Event
     from statusbar.state import State
     from statusbar.tracker.errors import ErrorRule
 
@@ -61,7 +61,7 @@ class StatusBar(Middleware):
         max_tokens: int = 200,
         refresh_every: int = 10,
         on_store_error: Literal["refuse", "allow"] = "refuse",
-        on_event: Callable[["Event"], object] | None = None,
+        on_event: OnEvent | None = None,
         event_content: bool = False,
     ) -> None:
         given = {name: value for name, value in locals().items() if name in Settings.__dataclass_fields__}

@@ -10,6 +10,7 @@ from typing import Any
 
 from statusbar.checks import SettingError
 from statusbar.nesting import deeper_than
+from statusbar.patterns import lazy
 from statusbar.settings import Settings
 from statusbar.tracker.budget import Budget
 from statusbar.tracker.limits import Quota
@@ -20,7 +21,7 @@ DEEPEST = 20
 
 _MOST_PROBLEMS = 20
 # tomllib's work grows with the square of a dotted key's length, so such a key is looked for first.
-_DEEP_KEY = re.compile(
+_DEEP_KEY = lazy(
     rf"""(?:^[ \t\[]*+|[{{,][ \t]*+)(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{DEEPEST}}}""", re.MULTILINE
 )
 
@@ -53,7 +54,7 @@ def _read(path: str | PathLike[str]) -> str:
 
 def _parse(path: str | PathLike[str], text: str) -> dict[str, Any]:
     too_deep = ValueError(f"{path}: nested deeper than the limit of {DEEPEST} levels")
-    if _DEEP_KEY.search(text):
+    if text.count(".") >= DEEPEST and _DEEP_KEY.search(text):
         raise too_deep
     try:
         config = tomllib.loads(text)

@@ -1,10 +1,8 @@
 """What the application is told."""
 
-from typing import Literal
-
 from pydantic import BaseModel, ConfigDict
 
-Kind = Literal["admitted", "refused", "would_refuse", "granted", "loop", "error", "warning", "store_error"]
+from statusbar.reporting import Kind
 
 
 class Event(BaseModel):

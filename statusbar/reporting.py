@@ -1,18 +1,23 @@
 """Telling the application what happened: logging, one callback, OpenTelemetry and warnings."""
 
-import logging
 import sys
 import warnings
-from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 if TYPE_CHECKING:
-    from statusbar.events import Event, Kind
+    from logging import Logger
 
-log = logging.getLogger("statusbar")
-log.addHandler(logging.NullHandler())
+    from statusbar.events import Event
 
-_LEVELS = {"admitted": logging.DEBUG, "error": logging.INFO, "granted": logging.INFO, "store_error": logging.ERROR}
+Kind = Literal["admitted", "refused", "would_refuse", "granted", "loop", "error", "warning", "store_error"]
+KINDS = get_args(Kind)
+# One function for all events, or one for each kind that is wanted.
+OnEvent = Callable[["Event"], object] | Mapping[str, Callable[["Event"], object]]
+
+_DEBUG, _INFO, _WARNING, _ERROR = 10, 20, 30, 40
+_LEVELS = {"admitted": _DEBUG, "error": _INFO, "granted": _INFO, "store_error": _ERROR}
 _MOST_CAUSES = 1000
 
 
@@ -20,31 +25,44 @@ class LimitWarning(UserWarning):
     """A limit may not hold as things are set up. The message gives the cure."""
 
 
+@cache
+def logger() -> "Logger":
+    import logging
+
+    log = logging.getLogger("statusbar")
+    log.addHandler(logging.NullHandler())
+    return log
+
+
 class Reporter:
-    def __init__(self, callback: Callable[["Event"], object] | None, with_content: bool) -> None:
+    def __init__(self, callback: OnEvent | None, with_content: bool) -> None:
         self._callback = callback
         self._with_content = with_content
         self._warned: dict[Hashable, object] = {}
         self.silent = False
 
-    def report(self, kind: "Kind", **fields: str | None) -> None:
-        level = _LEVELS.get(kind, logging.WARNING)
+    def report(self, kind: Kind, **fields: str | None) -> None:
+        level = _LEVELS.get(kind, _WARNING)
         span = _recording_span()
-        if self.silent or not (self._callback or span or log.isEnabledFor(level)):
+        callback = self._callback.get(kind) if isinstance(self._callback, Mapping) else self._callback
+        # A program that has not imported logging, such as a hook, has no handler.
+        logged = "logging" in sys.modules and logger().isEnabledFor(level)
+        if self.silent or not (callback or span or logged):
             return
         # A dry run is of no use unless it says whom it would have stopped.
         private = () if self._with_content else ("content",) if kind == "would_refuse" else ("content", "target")
         told = {key: value for key, value in fields.items() if value and key not in private}
-        log.log(level, "%s %s", kind, " ".join(f"{key}={value!r}" for key, value in told.items()))
+        if logged:
+            logger().log(level, "%s %s", kind, " ".join(f"{key}={value!r}" for key, value in told.items()))
         if span:
             span.add_event(f"statusbar.{kind}", {f"statusbar.{key}": value for key, value in told.items()})
-        if self._callback:
+        if callback:
             from statusbar.events import Event
 
             try:
-                self._callback(Event.model_validate({"kind": kind, **told}))
+                callback(Event.model_validate({"kind": kind, **told}))
             except Exception:  # the call is already charged, so a faulty observer must not stop it
-                log.exception("on_event raised")
+                logger().exception("on_event raised")
 
     def warn(self, cause: Hashable, message: str, **fields: str | None) -> None:
         """Once for each cause."""

@@ -1,8 +1,8 @@
 """Examples of a user's own rows. A row is a function that returns a key and a value, or None to stay out."""
 
+import os
 from collections.abc import Callable
 from datetime import datetime
-from pathlib import Path
 
 OwnRow = Callable[[], tuple[str, object] | None]
 
@@ -12,4 +12,4 @@ def time_row() -> tuple[str, str]:
 
 
 def cwd_row() -> tuple[str, str]:
-    return "cwd", str(Path.cwd())
+    return "cwd", os.getcwd()

@@ -1,11 +1,12 @@
 """A bar's settings, checked once."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from statusbar.checks import Checker, is_text
+from statusbar.reporting import KINDS, OnEvent
 from statusbar.rows import OwnRow, cwd_row, time_row
 from statusbar.tracker.budget import Budget
 from statusbar.tracker.limits import Quota
@@ -13,7 +14,6 @@ from statusbar.tracker.loops import LoopRule
 from statusbar.tracker.targets import Per, is_per
 
 if TYPE_CHECKING:
-    from statusbar.events import Event
     from statusbar.tracker.errors import ErrorRule
 
 Mode = Literal["enforce", "show", "observe"]
@@ -40,7 +40,7 @@ class Settings:
     max_tokens: int = 200
     refresh_every: int = 10
     on_store_error: Literal["refuse", "allow"] = "refuse"
-    on_event: Callable[["Event"], object] | None = None
+    on_event: OnEvent | None = None
     event_content: bool = False
 
     def __post_init__(self) -> None:
@@ -75,8 +75,11 @@ class Settings:
         check.integer("max_tokens", 60)
         check.integer("refresh_every", 1)
         check.choice("on_store_error", "refuse", "allow")
-        check.that("on_event", callable, "a function", optional=True)
-        if inspect.iscoroutinefunction(self.on_event):
+        by_kind = self.on_event if isinstance(self.on_event, Mapping) else {}
+        check.that("on_event", lambda _: set(by_kind) <= set(KINDS), f"only the kinds {', '.join(KINDS)}")
+        callbacks: list[object] = [*by_kind.values()] or [self.on_event]
+        check.that("on_event", lambda _: all(map(callable, callbacks)), "a function", optional=True)
+        if any(map(inspect.iscoroutinefunction, callbacks)):
             raise check.fail("on_event", "expected a plain function; it would never be awaited")
 
     @property

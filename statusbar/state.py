@@ -102,10 +102,10 @@ class State(_Frozen):
 
 
 def _public_error(failed: Failed) -> ToolError:
-    failure, call = failed.failure, {"tool": failed.tool, "streak": failed.streak}
+    failure = failed.failure
     if failure.detail:
-        error: ToolError = failure.detail.error
-        return error.model_copy(update={**call, "arguments": deepcopy(failure.detail.arguments)})
+        arguments = deepcopy(failure.detail.arguments)
+        return ToolError(**failure.detail.error._asdict(), tool=failed.tool, arguments=arguments, streak=failed.streak)
     frames = (failure.frame,) if failure.frame else ()
     return ToolError(
         kind=failure.kind,

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from statusbar.apis.base import Api, Json
 from statusbar.apis.sse import EventDecoder
 from statusbar.history.turns import Call
-from statusbar.reporting import log
+from statusbar.reporting import logger
 
 _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError)
 
@@ -38,7 +38,7 @@ def _tolerant() -> Iterator[None]:
     try:
         yield
     except _UNREADABLE:
-        log.debug("a response could not be read", exc_info=True)
+        logger().debug("a response could not be read", exc_info=True)
 
 
 class ReplyTap:
@@ -66,7 +66,7 @@ class ReplyTap:
                 try:
                     calls += self._reader.feed(event)
                 except _UNREADABLE:  # one broken event must not cost the rest
-                    log.debug("a streamed event could not be read", exc_info=True)
+                    logger().debug("a streamed event could not be read", exc_info=True)
             if calls:
                 self._had_calls = True
                 self._listener.saw(calls)
@@ -74,7 +74,7 @@ class ReplyTap:
                 self._unreported = False
             return body
         except _UNREADABLE:
-            log.debug("a response could not be read", exc_info=True)
+            logger().debug("a response could not be read", exc_info=True)
             return None
 
     def end(self) -> Json | None:

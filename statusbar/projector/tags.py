@@ -2,12 +2,15 @@
 
 import re
 
+from statusbar.patterns import lazy
+
 OPEN = "<agent_status>\n"
 CLOSE = "\n</agent_status>"
 
 # Models also take other cases, stray spaces and full-width brackets for the tag.
-_BRACKET = re.compile(r"<(?=[\s\u200b-\u200f/\\]{0,16}agent[_ -]?status)", re.IGNORECASE)
-_WIDE_BRACKET = re.compile(_BRACKET.pattern.replace("<", "＜", 1), re.IGNORECASE)
+_NAME_FOLLOWS = r"(?=[\s\u200b-\u200f/\\]{0,16}agent[_ -]?status)"
+_BRACKET = lazy(f"<{_NAME_FOLLOWS}", re.IGNORECASE)
+_WIDE_BRACKET = lazy(f"＜{_NAME_FOLLOWS}", re.IGNORECASE)
 
 
 def defuse(text: str) -> str:

@@ -4,11 +4,13 @@ import re
 from functools import lru_cache
 from math import ceil
 
+from statusbar.patterns import lazy
+
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t", "<": "&lt;", "＜": "&lt;"}
-_NEEDS_ESCAPE = re.compile(r'["\\<＜]')
-_PLAIN_NAME = re.compile(r"[\w.*?/-]{1,64}", re.ASCII)
-_PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]{1,3}| (?=[^A-Za-z\"(])|[^ ]")
-_UNPRONOUNCEABLE = re.compile(r"[^aeiouy]{4}|^[^aeiouy]+$|[jqxz]", re.IGNORECASE)
+_NEEDS_ESCAPE = lazy(r'["\\<＜]')
+_PLAIN_NAME = lazy(r"[\w.*?/-]{1,64}", re.ASCII)
+_PIECE = lazy(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]{1,3}| (?=[^A-Za-z\"(])|[^ ]")
+_UNPRONOUNCEABLE = lazy(r"[^aeiouy]{4}|^[^aeiouy]+$|[jqxz]", re.IGNORECASE)
 # Words of our own that are one token each. A longer list would change which rows fit, and so the bars that are rebuilt.
 _OWN_WORDS = (
     "TODO The across adds agent all an and another answer application approach at block call calls cancelled "

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from typing import NamedTuple, Self
-from urllib.parse import parse_qsl, unquote, urlsplit
 
 DEFAULT_TIMEOUT = 5.0
 
@@ -52,6 +51,19 @@ class Address(NamedTuple):  # not a dataclass, whose import would slow every hoo
         return cls(scheme, path, server, f"{scheme}://{place}", options, timeout or DEFAULT_TIMEOUT, retention, prefix)
 
 
+def quote(path: str) -> str:
+    """A file's path for a store's URL or SQLite's own. Only these three characters mean anything there."""
+    return path.replace("%", "%25").replace("?", "%3F").replace("#", "%23")
+
+
+def unquote(text: str) -> str:
+    if "%" not in text:
+        return text
+    from urllib import parse  # only when needed, as it would slow every hook's process
+
+    return parse.unquote(text)
+
+
 def _locate(scheme: str, place: str) -> tuple[str, str]:
     """The path and the server that a URL names."""
     if scheme == "memory":
@@ -64,6 +76,8 @@ def _locate(scheme: str, place: str) -> tuple[str, str]:
         if not place.startswith("/") or place.endswith("/"):
             raise ValueError("A SQLite URL names a file: sqlite:///relative.db or sqlite:////absolute/path.db")
         return unquote(place[1:]), ""
+    from urllib.parse import urlsplit
+
     try:
         parts = urlsplit(f"{scheme}://{place}")
         if scheme == "unix":
@@ -83,7 +97,8 @@ def _locate(scheme: str, place: str) -> tuple[str, str]:
 def _options(scheme: str, query: str) -> dict[str, str]:
     known = _OPTIONS[scheme]
     options: dict[str, str] = {}
-    for name, value in parse_qsl(query.replace("+", "%2B"), keep_blank_values=True):
+    for pair in filter(None, query.split("&")):
+        name, value = map(unquote, pair.partition("=")[::2])
         if name not in known:
             from difflib import get_close_matches
 

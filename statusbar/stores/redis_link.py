@@ -1,7 +1,6 @@
 """Calls to the store's script on a Redis server, in bounded time and with no password in any error."""
 
 import hashlib
-import logging
 import os
 import time
 from collections.abc import Sequence
@@ -13,10 +12,9 @@ from urllib.parse import urlencode
 from redis import exceptions
 from redis.connection import Connection, parse_url
 
+from statusbar.reporting import logger
 from statusbar.stores.address import Address
 from statusbar.stores.protocol import StoreError
-
-logger = logging.getLogger("statusbar")
 
 _SCRIPT = files(__package__).joinpath("redis.lua").read_bytes()
 _DIGEST = hashlib.sha1(_SCRIPT, usedforsecurity=False).hexdigest().encode()
@@ -104,7 +102,7 @@ class RedisLink:
             connection.send_command(b"INFO", b"memory")
             lines = connection.read_response().split()
             if b"maxmemory:0" not in lines and b"maxmemory_policy:noeviction" not in lines:
-                logger.warning("%s may evict keys, which refills quotas; set maxmemory-policy noeviction", self._name)
+                logger().warning("%s may evict keys, which refills quotas; set maxmemory-policy noeviction", self._name)
         self._surveyed = True
 
     def _cause(self, error: Exception) -> str:

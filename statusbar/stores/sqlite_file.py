@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import TypeVar
-from urllib.parse import quote
 
 from statusbar.stores import sqlite_format
+from statusbar.stores.address import quote
 from statusbar.stores.forks import pause_at_fork
 from statusbar.stores.protocol import StoreError
 from statusbar.stores.sqlite_format import Damaged, Unusable
@@ -128,7 +128,7 @@ class SQLiteFile:
 
     def _connect(self, mode: str) -> sqlite3.Connection:
         # Not pathlib's `as_uri`, which imports urllib.request from Python 3.14 on.
-        path = quote(os.fsencode(self._path.replace(os.sep, "/").removeprefix("/")), safe="/:")
+        path = quote(self._path.replace(os.sep, "/").removeprefix("/"))
         uri = f"file:///{path}?mode={mode}"
         return sqlite3.connect(uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
 

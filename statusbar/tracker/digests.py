@@ -1,8 +1,12 @@
 """Short fingerprints, so that content can be compared without being kept. Stored journals depend on these bytes."""
 
 import json
-from hashlib import blake2b
 from typing import Any
+
+try:
+    from _blake2 import blake2b  # the class that hashlib offers, without the time that loading OpenSSL costs a hook
+except ImportError:
+    from hashlib import blake2b
 
 _encode = json.JSONEncoder(sort_keys=True, ensure_ascii=False, separators=(",", ":"), default=repr).encode
 

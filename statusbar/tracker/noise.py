@@ -4,11 +4,12 @@ import re
 from functools import cache
 from typing import Any
 
+from statusbar.patterns import lazy
 from statusbar.tracker.digests import canonical, digest
 
 _SHORT = 4000  # characters
 _EDGE = 12  # lines at each end of a longer result, where a tool puts its ids and timings
-_DIGIT = re.compile(r"\d")
+_DIGIT = lazy(r"\d")
 
 _NUMBER = r"\d+(?:\.\d+)?"
 _LABEL_END = r"""\\?["']?\s?[:=#]?\s?\\?["']?"""
@@ -25,10 +26,10 @@ _NOISE = (
     rf"(?:pid|process(?:[ _]?id)?){_LABEL_END}\d+",
     rf"(?:request|req|trace|span|chunk|correlation|session|call|execution|run)[ _-]?id{_LABEL_END}[\w-]+",
 )
-_TAGGED_REMINDER = re.compile(
+_TAGGED_REMINDER = lazy(
     r"(?:\s*<([\w-]*(?:reminder|system|context|notification|hook)[\w-]*)[^<>]*>(?:(?!</\1>).)*+</\1>)+\s*", re.I | re.S
 )
-_LABELLED_REMINDER = re.compile(r"\s*[\[(]?(?:system|automated|automatic|reminder)[\w -]{0,20}[\]):]", re.I)
+_LABELLED_REMINDER = lazy(r"\s*[\[(]?(?:system|automated|automatic|reminder)[\w -]{0,20}[\]):]", re.I)
 
 
 @cache

@@ -1,8 +1,8 @@
 """The sentences that stand for a call that did not run. Saved histories hold them, so version 1 never changes."""
 
-import re
 from typing import Any, NamedTuple
 
+from statusbar.patterns import lazy
 from statusbar.tracker.amounts import ONE, text_of
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.events import Use
@@ -10,9 +10,7 @@ from statusbar.tracker.limits import Limit, condition_of
 from statusbar.tracker.targets import name_of
 
 _MARK = "(statusbar refusal v1)."
-_SENTENCE = re.compile(
-    r"Not run: (?:the limit of (\d{1,18}) calls? to (.+?) was reached|(.+?)) \(statusbar refusal v1\)\."
-)
+_SENTENCE = lazy(r"Not run: (?:the limit of (\d{1,18}) calls? to (.+?) was reached|(.+?)) \(statusbar refusal v1\)\.")
 _SCOPES = {"conversation": "in this conversation", "tenant": "for this tenant", "shared": "across conversations"}
 _LONGEST = 1000
 _ROOM_FOR_A_WRAPPER = 120  # such as {"error": "..."} or an exception's name

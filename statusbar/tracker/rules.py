@@ -1,6 +1,5 @@
 """The settings that decide what a call and its result mean."""
 
-import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -8,6 +7,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, cast
 
 from statusbar import agents
+from statusbar.patterns import lazy
 from statusbar.tracker.digests import canonical, digest
 from statusbar.tracker.events import CallSummary, Detail, Failure
 from statusbar.tracker.limits import Limits
@@ -17,12 +17,12 @@ from statusbar.tracker.uses import Warn, use_of
 
 if TYPE_CHECKING:
     from statusbar.settings import Settings
-    from statusbar.tracker.errors import ToolError
+    from statusbar.tracker.errors.classifier import Judgement
 
 _DEFAULT_LOOP_RULE = LoopRule()
 _EXCERPT = 80
 _LONG_RESULT = 600
-_CHANGING_DETAIL = re.compile(r"0x[0-9a-f]+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d+")
+_CHANGING_DETAIL = lazy(r"0x[0-9a-f]+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d+")
 
 
 def signature_of(tool: str, arguments: Any) -> str:
@@ -57,11 +57,13 @@ class Rules:
 
     def error(
         self, tool: str, value: Any, failed: bool | None = None, repeats: int = 1, offered: Collection[str] = ()
-    ) -> "ToolError | None":
-        from statusbar.tracker.errors import classify
-
+    ) -> "Judgement | None":
         settings = self._settings
-        return classify(
+        if failed is False and isinstance(value, str) and not settings.error_rules:
+            return None  # as the classifier would say, but a hook need not load it
+        from statusbar.tracker.errors.classifier import judge
+
+        return judge(
             value,
             tool=tool,
             rules=settings.error_rules,

@@ -9,14 +9,28 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from importlib import import_module
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
 from itertools import dropwhile
 
-import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from statusbar.patterns import lazy
 from statusbar.tracker.shell_wrappers import UNKNOWN, Script, program_name, started_by
 
-_BASH = Language(tree_sitter_bash.language())
+
+def _grammar() -> Language:
+    """Loads the compiled part alone if it can: the package's other imports would take a tenth of a hook's time."""
+    package = PathFinder.find_spec("tree_sitter_bash")
+    part = package and PathFinder.find_spec("tree_sitter_bash._binding", package.submodule_search_locations)
+    if not (part and part.loader):
+        return Language(import_module("tree_sitter_bash").language())
+    part.loader.exec_module(module := module_from_spec(part))
+    return Language(module.language())
+
+
+_BASH = _grammar()
 
 # Limits on the work for one line. They count steps, not time, so a line always gives the same answer.
 _MOST_BYTES_READ = 400_000
@@ -30,8 +44,8 @@ _REDIRECTIONS = {"<", ">", ">>", "&>", "&>>", "<&", ">&", ">|", "<<<"}
 _SKIPPED = {"comment", "file_descriptor", "heredoc_body", "heredoc_end", "<<", "<<-", "<&-", ">&-"}
 _EXPANSIONS = {"simple_expansion", "expansion", "arithmetic_expansion", "array", "subscript", "test_command"}
 _KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "coproc"}
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=(.*)", re.DOTALL)
-_SPECIAL = re.compile(
+_ASSIGNMENT = lazy(r"([A-Za-z_]\w*)\+?=(.*)", re.DOTALL)
+_SPECIAL = lazy(
     r"""\\(?P<escaped>[$`"\\\n]) | `(?P<backticks>(?:\\.|[^\\`])*+)` | (?P<opening>\$\((?!\())
     | \$(?P<brace>\{)?(?P<name>[A-Za-z_]\w*|[0-9@*])(?(brace)\})""",
     re.DOTALL | re.VERBOSE,

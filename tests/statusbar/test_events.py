@@ -1,5 +1,6 @@
 import logging
 
+import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
 from statusbar import Quota, StatusBar
@@ -42,3 +43,13 @@ def test_opentelemetry_events_go_on_the_current_span():
         dial_four_times()
     assert [event.name for event in span.events][-2:] == ["statusbar.loop", "statusbar.refused"]
     assert span.events[0].attributes == {"statusbar.tool": "dial", "statusbar.conversation": "c1"}
+
+
+def test_a_mapping_hears_only_its_kinds():
+    heard = []
+    chat = StatusBar([Quota("dial", 1)], on_event={"refused": heard.append}).conversation()
+    assert [chat.admit("dial").allowed for _ in range(2)] == [True, False]
+    assert [event.kind for event in heard] == ["refused"]
+    for wrong in ({"refusal": print}, {"refused": "print"}):
+        with pytest.raises(ValueError, match="on_event"):
+            StatusBar(on_event=wrong)

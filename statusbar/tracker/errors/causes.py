@@ -4,7 +4,8 @@ from functools import cache
 from itertools import product
 from typing import NamedTuple
 
-from statusbar.tracker.errors.text import lazy, words
+from statusbar.patterns import lazy
+from statusbar.tracker.errors.text import words
 
 _PLAIN_WORD = lazy(r"(?a)\w+")
 

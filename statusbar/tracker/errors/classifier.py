@@ -1,55 +1,43 @@
 """The entry point: the user's rules, then the client's flag and the result's own evidence, then a hint."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
-
-from pydantic import BaseModel, ConfigDict
+from typing import TYPE_CHECKING, NamedTuple
 
 from statusbar.tracker.errors import hints
 from statusbar.tracker.errors.causes import CAUSES
 from statusbar.tracker.errors.diagnosis import Diagnosis
-from statusbar.tracker.errors.rules import ErrorRule, first_match
 from statusbar.tracker.errors.verdict import examine
+
+if TYPE_CHECKING:
+    from statusbar.tracker.errors.rules import ErrorRule
 
 MAX_MESSAGE = 300
 
 
-class ToolError(BaseModel):
-    """A failed tool call. `message` and `frames` are outside text; `hint` holds none but a tool's plain name."""
-
-    model_config = ConfigDict(frozen=True)
-
+class Judgement(NamedTuple):
     kind: str
     message: str
     hint: str
     retryable: bool
-    frames: tuple[str, ...] = ()
-    tool: str = ""
-    arguments: Any = None
-    streak: int = 1
+    frames: tuple[str, ...]
 
 
-def classify(
+def judge(
     result: object,
-    *,
-    tool: str = "",
-    rules: Sequence[ErrorRule] = (),
-    failed: bool | None = None,
-    repeats: int = 1,
-    language: str = "en",
-    offered: Collection[str] = (),
-    flags_all: bool = False,
-) -> ToolError | None:
-    """Return None if a tool's result is a success, else what went wrong and what may help.
+    tool: str,
+    rules: Sequence["ErrorRule"],
+    failed: bool | None,
+    repeats: int,
+    language: str,
+    offered: Collection[str],
+    flags_all: bool,
+) -> Judgement | None:
+    """None for a success. `classify` describes the arguments."""
+    rule, line = None, ""
+    if rules:
+        from statusbar.tracker.errors.rules import first_match
 
-    `failed=True` is the client's own error flag; if it `flags_all` failures, an unflagged result is a success.
-    `repeats` counts the failures in a row, this one included. `offered` names the tools on offer.
-    """
-    if language not in hints.LANGUAGES:
-        raise ValueError(f"language must be one of {', '.join(hints.LANGUAGES)}, not {language!r}")
-    if isinstance(offered, str):
-        raise TypeError(f"offered must be a list of tool names, such as [{offered!r}]")
-    rule, line = first_match(rules, result, tool) if rules else (None, "")
+        rule, line = first_match(rules, result, tool)
     if rule and rule.kind is None:
         return None
     found = _examine(result, tool, bool(failed), flags_all)
@@ -67,7 +55,7 @@ def classify(
         hint = hints.with_advice(own, advice, language)
     else:
         hint = hints.hint(cause, repeats, language, advice or hints.fitting(cause, message, tool, offered, language))
-    return ToolError(kind=kind, message=_shorten(message), hint=hint, retryable=CAUSES[cause].retryable, frames=frames)
+    return Judgement(kind, _shorten(message), hint, CAUSES[cause].retryable, tuple(frames))
 
 
 def _examine(result: object, tool: str, failed: bool, flags_all: bool) -> Diagnosis | None:

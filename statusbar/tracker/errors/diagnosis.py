@@ -2,12 +2,12 @@
 
 import errno
 from itertools import islice, product
-from traceback import walk_tb
 from typing import NamedTuple
 
+from statusbar.patterns import lazy
 from statusbar.tracker.errors import signs
 from statusbar.tracker.errors.causes import BY_CODE, STATUS_ALSO_MEANS, by_phrase
-from statusbar.tracker.errors.text import lazy, plain
+from statusbar.tracker.errors.text import plain
 from statusbar.tracker.errors.tracebacks import frames_in, python_exception, telling
 from statusbar.tracker.errors.values import line_of
 
@@ -74,6 +74,8 @@ def diagnose(text: str, exit_code: int | None = None) -> Diagnosis:
 
 
 def diagnose_exception(error: BaseException) -> Diagnosis:
+    from traceback import walk_tb  # a hook sees only text, and has no time to spare
+
     first, *behind = [each for each in chain(error) if not isinstance(each, BaseExceptionGroup)] or [error]
     steps = islice(walk_tb(first.__traceback__ or error.__traceback__), 1000)
     frames = telling([(frame.f_code.co_filename, str(line), frame.f_code.co_name) for frame, line in steps])

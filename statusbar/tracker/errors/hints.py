@@ -3,8 +3,9 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from statusbar.patterns import lazy
 from statusbar.tracker.errors.causes import CAUSES
-from statusbar.tracker.errors.text import lazy, words
+from statusbar.tracker.errors.text import words
 
 LANGUAGES = ("en", "zh")
 # A tool's name is outside text, so one with spaces, markup or room for a paragraph is never shown.

@@ -1,7 +1,7 @@
 """The signs by which text shows a failure when it has no flag, exit code or error field."""
 
+from statusbar.patterns import lazy
 from statusbar.tracker.errors.causes import by_phrase
-from statusbar.tracker.errors.text import lazy
 from statusbar.tracker.errors.tracebacks import has_crashed
 
 MAX_SENTENCE = 200

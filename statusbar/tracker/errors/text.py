@@ -1,25 +1,9 @@
 """Small helpers for reading text cheaply."""
 
-import re
-from typing import Any, cast
+from statusbar.patterns import lazy
 
 # Characters read from each end of a long result.
 WINDOW = 4000
-
-
-class _LazyPattern:
-    def __init__(self, source: str) -> None:
-        self.source = source
-
-    def __getattr__(self, name: str) -> Any:
-        self.__dict__[name] = found = getattr(re.compile(self.source), name)
-        return found
-
-
-def lazy(source: str) -> re.Pattern[str]:
-    """A pattern that is compiled on first use. A hook starts a process for each result, and needs few of them."""
-    return cast("re.Pattern[str]", _LazyPattern(source))
-
 
 _COLOUR = lazy(r"\x1b\[[\d;?]{0,20}[A-Za-z]")
 _WORD = lazy(r"[A-Z]+(?![a-z])|[A-Z]?[a-z][a-z0-9]*")

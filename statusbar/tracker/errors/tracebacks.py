@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from statusbar.tracker.errors.text import lazy
+from statusbar.patterns import lazy
 
 Frame = tuple[str, str, str]  # path, line and function
 

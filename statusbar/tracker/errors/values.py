@@ -6,7 +6,8 @@ from functools import lru_cache
 from itertools import islice
 from re import Match
 
-from statusbar.tracker.errors.text import WINDOW, clip, decode, lazy
+from statusbar.patterns import lazy
+from statusbar.tracker.errors.text import WINDOW, clip, decode
 
 Fields = dict[str, object]
 

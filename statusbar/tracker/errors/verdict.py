@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
 
+from statusbar.patterns import lazy
 from statusbar.tracker.errors import signs, values
 from statusbar.tracker.errors.causes import BY_CODE
 from statusbar.tracker.errors.diagnosis import Diagnosis, cause_of, cause_of_status, diagnose, diagnose_exception
-from statusbar.tracker.errors.text import decode, lazy, plain, words
+from statusbar.tracker.errors.text import decode, plain, words
 from statusbar.tracker.errors.values import ENVELOPE, Fields, fields_of, message_of, number
 
 # As a shell and as Python report it: the reader of a pipe, such as `head`, had read enough.

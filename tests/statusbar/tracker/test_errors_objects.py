@@ -182,7 +182,7 @@ import re, sys
 callers, compile = [], re.compile
 re.compile = lambda *given, **named: callers.append(sys._getframe(1).f_globals["__name__"]) or compile(*given, **named)
 from statusbar.tracker.errors import classify
-ours = lambda: sum(name.startswith("statusbar.tracker.errors") for name in callers)
+ours = lambda: sum(name.startswith(("statusbar.tracker.errors", "statusbar.patterns")) for name in callers)
 print(ours(), classify("exit code: 0\\nfine"), ours())
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["0", "None", "1"]
