@@ -2,14 +2,16 @@
 
 import typer
 
-from statusbar.commands import proxy, quota, replay
+from statusbar.commands import hooks, proxy, quota, replay, status
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(replay.replay)
 app.command()(proxy.proxy)
+app.command()(status.status)
 app.add_typer(quota.app, name="quota")
+app.add_typer(hooks.app, name="hooks")
 
 
 @app.callback()
 def main() -> None:
-    """Replay recorded runs, serve the bar as a proxy, and inspect quotas."""
+    """Hook into coding agents, replay recorded runs, serve the bar as a proxy, and inspect quotas."""

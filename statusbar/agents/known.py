@@ -9,8 +9,10 @@ CLAUDE_CODE = Agent(
     shell_tools={"Bash": "command", "PowerShell": "command"},
     list_tools=("TodoWrite",),
     task_tools=("TaskCreate", "TaskUpdate"),
-    failure=r"\A(?:Exit code -?[1-9]|<tool_use_error>)",
-    noise=r"\A<tool_use_error>|</tool_use_error>\Z|<usage>[\w\s:]{0,200}</usage>\Z",
+    failure=r"\A(?:Exit code -?[1-9]|<tool_use_error>|PreToolUse:\S+ hook error: |Claude requested permissions to "
+    r"|Permission (?:to use|for) .{1,500} has been denied|The user doesn't want to proceed"
+    r"|This command requires approval)",
+    noise=r"\A(?:<tool_use_error>|PreToolUse:\S+ hook error: )|</tool_use_error>\Z|<usage>[\w\s:]{0,200}</usage>\Z",
     reminders=("<system-reminder>", "<task-notification>", "Stop hook feedback:"),
     conversation_headers=("x-claude-code-session-id",),
     subagent_header="x-claude-code-agent-id",

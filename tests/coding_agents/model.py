@@ -10,8 +10,8 @@ from itertools import count
 from tests.coding_agents import wire
 
 # How the clients ask for a summary of the history.
-_COMPACTION = ("detailed summary of the conversation", "CONTEXT CHECKPOINT COMPACTION", "<state_snapshot>")
-SUMMARY = "<summary><state_snapshot>Some chores are done.</state_snapshot></summary>"
+_COMPACTION = ("a <summary> block", "CONTEXT CHECKPOINT COMPACTION", "updated <state_snapshot>", "the <state_snapshot>")
+SUMMARY = "<summary>Some chores are done.</summary>"
 
 
 @dataclass
@@ -90,8 +90,7 @@ class ScriptedModel(ThreadingHTTPServer):
 
     def answer(self, request):
         offers_tools = request.body.get("tools") or any("tools" in message for message in request.messages)
-        last = "\n".join(strings(request.messages[-1:]))
-        if any(words in last for words in _COMPACTION):
+        if any(words in request.news for words in _COMPACTION):
             self.asides.append(request)
             return Turn(text=SUMMARY)
         if not offers_tools:

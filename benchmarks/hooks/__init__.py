@@ -1,0 +1,1 @@
+"""What one hook event costs."""

@@ -1,0 +1,137 @@
+"""`statusbar hooks`: give a coding agent the bar and its limits."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from statusbar.hooks import install as installer
+from statusbar.hooks import places
+from statusbar.hooks.config import cautions, settings_for
+from statusbar.hooks.dialects import DIALECTS, Dialect
+from statusbar.hooks.notes import Notes
+
+app = typer.Typer(help="Give Claude Code, Codex or Gemini CLI the bar and its limits.", no_args_is_help=True)
+
+
+class AgentName(StrEnum):
+    CLAUDE_CODE = "claude-code"
+    CODEX = "codex"
+    GEMINI = "gemini"
+
+
+UserFlag = Annotated[bool, Option("--user", help="In the user's settings, for every project.")]
+LocalFlag = Annotated[bool, Option("--local", help="In Claude Code's settings.local.json, which is not committed.")]
+
+
+@app.command()
+def install(
+    agent: AgentName,
+    user: UserFlag = False,
+    local: LocalFlag = False,
+    finish_todos: Annotated[
+        bool, Option("--finish-todos", help="Send the model back once when it stops with open TODO items.")
+    ] = False,
+) -> None:
+    """Add the hooks to the agent's settings in this folder, and write a statusbar.toml if there is none."""
+    dialect, project = DIALECTS[agent], Path.cwd()
+    with _failing_plainly():
+        scope = _scope(user, local)
+        typer.echo(installer.install(dialect, scope, project, finish_todos))
+        if starter := installer.write_starter(scope, project):
+            typer.echo(f"Wrote {starter}, with examples to switch on.")
+        problems = list(installer.obstacles(dialect, installer.open_settings(dialect, scope, project)))
+    problems += _show_config(dialect, project)
+    typer.echo(dialect.first_use)
+    _end_with(problems)
+
+
+@app.command()
+def uninstall(agent: AgentName, user: UserFlag = False, local: LocalFlag = False) -> None:
+    """Take the hooks out. The statusbar.toml and the counts stay."""
+    dialect, project = DIALECTS[agent], Path.cwd()
+    with _failing_plainly():
+        file = installer.open_settings(dialect, _scope(user, local), project)
+        events = installer.uninstall(file)
+    typer.echo(
+        f"Removed hooks from {file.path}: {', '.join(events)}." if events else f"No hooks of ours are in {file.path}."
+    )
+    for scope, path in _survey(dialect, project)[0].items():
+        typer.echo(f"They are still in {path}; {'use no flag' if scope == 'project' else f'add --{scope}'} for those.")
+
+
+@app.command()
+def status(agent: Annotated[AgentName | None, Argument(help="Else all three.")] = None) -> None:
+    """Say where the hooks are installed, when they last ran here, and what would keep a limit from holding."""
+    project, problems, hooked = Path.cwd(), [], []
+    with closing(Notes()) as notes:
+        here = [seen for seen in notes.conversations() if places.contains(seen.project, str(project))]
+    for dialect in [DIALECTS[agent]] if agent else DIALECTS.values():
+        paths, found = _survey(dialect, project)
+        problems += found
+        if not paths:
+            typer.echo(f"{dialect.agent.title}: not installed.")
+            continue
+        hooked.append(dialect)
+        last = next((seen.seen for seen in here if seen.agent == dialect.agent.name), None)
+        ran = (
+            time.strftime("Last ran here on %Y-%m-%d at %H:%M.", time.localtime(last)) if last else "Not yet run here."
+        )
+        typer.echo(f"{dialect.agent.title}: installed in {' and '.join(map(str, paths.values()))}. {ran}")
+        if not last:
+            typer.echo(f"  {dialect.first_use}")
+    _end_with(problems + (_show_config(hooked[0], project) if hooked else []))
+
+
+def _scope(user: bool, local: bool) -> installer.Scope:
+    if user and local:
+        raise ValueError("Choose one of --user and --local")
+    return "user" if user else "local" if local else "project"
+
+
+def _survey(dialect: Dialect, project: Path) -> tuple[dict[installer.Scope, Path], list[str]]:
+    """The files that have our hooks, and the problems in any of the agent's files."""
+    paths, problems = {}, []
+    for scope in installer.scopes(dialect):
+        try:
+            file = installer.open_settings(dialect, scope, project)
+        except (OSError, ValueError) as error:
+            problems.append(str(error))
+            continue
+        problems += installer.obstacles(dialect, file)
+        if installer.installed(file):
+            paths[scope] = file.path
+    return paths, problems
+
+
+def _show_config(dialect: Dialect, project: Path) -> list[str]:
+    try:
+        settings = settings_for(dialect, str(project))
+    except (OSError, ValueError) as error:
+        return [str(error)]
+    if paths := places.configs(str(project)):
+        count = len(settings.get("quotas", ()))
+        typer.echo(f"{count or 'No'} quota{' is' if count < 2 else 's are'} set in {' and '.join(paths)}.")
+    for caution in cautions(settings, str(project)):
+        typer.echo(caution)
+    return []
+
+
+def _end_with(problems: list[str]) -> None:
+    if problems:
+        typer.echo("\n".join(dict.fromkeys(problems)), err=True)
+        raise typer.Exit(1)
+
+
+@contextmanager
+def _failing_plainly() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        typer.echo(error, err=True)
+        raise typer.Exit(2) from None

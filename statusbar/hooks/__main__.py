@@ -1,0 +1,27 @@
+"""Answers one event. It never ends with status 2, which the agents take for an order to block."""
+
+import gc
+import os
+import sys
+
+
+def main() -> None:
+    gc.disable()  # the process lives for some milliseconds, mostly importing
+    from statusbar.hooks.dialects import DIALECTS
+    from statusbar.hooks.dispatch import answer_event
+
+    if len(sys.argv) < 2 or sys.argv[1] not in DIALECTS:
+        sys.exit(f"usage: python -m statusbar.hooks {'|'.join(DIALECTS)} < event.json")
+    try:
+        output = answer_event(DIALECTS[sys.argv[1]], sys.stdin.buffer.read(), " ".join(sys.orig_argv))
+    except (ValueError, RecursionError) as error:
+        sys.exit(f"statusbar: this hook event could not be read, so no limit was checked: {error}")
+    if output:
+        import json
+
+        print(json.dumps(output), flush=True)
+    os._exit(0)  # all is committed, and taking the modules apart would add a tenth to the time
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,31 @@
+"""What a hook tells the agent, and its spelling in each dialect."""
+
+from typing import Any, NamedTuple
+
+from statusbar.hooks.dialects import GEMINI, Dialect
+
+
+class Answer(NamedTuple):
+    """There is no "allow": saying it would skip the user's own permission prompt."""
+
+    bar: str = ""  # reaches the model with system or developer authority
+    deny: str = ""  # reaches it as the call's result
+    go_back: str = ""
+    halt: str = ""  # ends the turn, and is shown to the user
+
+
+def spell(answer: Answer, messages: list[str], dialect: Dialect, event: str) -> dict[str, Any]:
+    """`messages` are for the user."""
+    output: dict[str, Any] = {}
+    if answer.deny and dialect is not GEMINI:
+        denial = {"permissionDecision": "deny", "permissionDecisionReason": answer.deny}
+        output["hookSpecificOutput"] = {"hookEventName": event, **denial}
+    elif reason := answer.deny or answer.go_back:
+        output |= {"decision": "deny" if dialect is GEMINI else "block", "reason": reason}
+    elif answer.bar:
+        output["hookSpecificOutput"] = {"hookEventName": event, "additionalContext": answer.bar}
+    if answer.halt and dialect.can_halt:
+        output |= {"continue": False, "stopReason": f"statusbar: {answer.halt}"}
+    if messages := [*messages, *filter(None, [answer.halt])]:
+        output["systemMessage"] = "\n".join(f"statusbar: {message}" for message in messages)
+    return output

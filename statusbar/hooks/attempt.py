@@ -1,0 +1,60 @@
+"""Running the adapter, and standing in for it when the config or the store is broken."""
+
+import warnings
+from contextlib import suppress
+from typing import NamedTuple
+
+from statusbar import LimitWarning, Quota, StatusBar, StoreError
+from statusbar.hooks.adapter import Adapter
+from statusbar.hooks.answers import Answer
+from statusbar.hooks.config import cautions, limited_calls, settings_for
+from statusbar.hooks.event import HookEvent
+from statusbar.hooks.notes import Notes
+
+_MEANWHILE = {
+    "refuse": "Until it is mended, calls under a limit are refused, and other calls run.",
+    "allow": "Until it is mended, no limit holds.",
+}
+
+
+class Outcome(NamedTuple):
+    answer: Answer
+    warnings: list[str]
+    faults: list[str]
+
+
+def attempt(event: HookEvent, notes: Notes) -> Outcome:
+    store_errors: list[str] = []
+    try:
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            settings = settings_for(event.dialect, event.project)
+            # Only this kind: making an `Event` imports pydantic, which takes longer than all the rest.
+            bar = StatusBar(**settings, on_event={"store_error": lambda told: store_errors.append(told.reason or "")})
+            answer = getattr(Adapter(bar.conversation(event.conversation), event, notes), event.moment)()
+    except (OSError, ValueError, ImportError, StoreError) as error:
+        return _stand_in(event, str(error))
+    except Exception as error:  # a crash would let the call run, limit or not
+        return _stand_in(event, f"The hook failed with {error!r}")
+    meanwhile = _MEANWHILE[settings.get("on_store_error", "refuse")]
+    told = [str(warning.message) for warning in warned if warning.category is LimitWarning]
+    faults = [f"{error.rstrip('.')}. {meanwhile}" for error in store_errors[:1]]
+    return Outcome(answer, [*cautions(settings, event.project), *told], faults)
+
+
+def _stand_in(event: HookEvent, problem: str) -> Outcome:
+    """As in a store's outage: only what a limit may cover is refused, so the agent can still mend the file."""
+    quotas = []
+    for table in limited_calls(event.dialect, event.project):
+        for kept in (table, {"tool": table["tool"], "limit": 0}):  # the fault may be in its condition
+            with suppress(ValueError, TypeError):
+                quotas.append(Quota(**kept))
+                break
+    answer = Answer()
+    if event.moment == "before" and any(not _admits(quota, event) for quota in quotas):
+        answer = Answer(deny=f"Not run: this call is under a limit, which cannot be checked. {problem}")
+    return Outcome(answer, [], [f"{problem}\n{_MEANWHILE['refuse' if quotas else 'allow']}"])
+
+
+def _admits(quota: Quota, event: HookEvent) -> bool:
+    with warnings.catch_warnings(action="ignore"):
+        return StatusBar([quota]).conversation().admit(event.calls[0].tool, event.calls[0].arguments).allowed

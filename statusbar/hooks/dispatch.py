@@ -1,0 +1,36 @@
+"""From an event to its answer, whatever goes wrong in between."""
+
+import json
+from contextlib import closing
+from typing import Any
+from zlib import crc32
+
+from statusbar.hooks.answers import spell
+from statusbar.hooks.dialects import Dialect
+from statusbar.hooks.event import read_event
+from statusbar.hooks.notes import Notes
+
+
+def answer_event(dialect: Dialect, sent: bytes, hook: str) -> dict[str, Any]:
+    """What `hook`, this installation, prints, or nothing. Raises ValueError for an event that cannot be read."""
+    if (event := read_event(dialect, json.loads(sent.decode("utf-8-sig", "replace")))) is None:
+        return {}
+    with closing(Notes()) as notes:
+        if event.moment in ("success", "failure"):  # kept for the batch, without the cost of loading the bar
+            notes.add(event.speaker, event.moment, event.calls[0].key)
+            return {}
+        if not notes.claim(crc32(sent), hook):
+            return {}
+        from statusbar.hooks.attempt import attempt
+
+        notes.visit(event.conversation, dialect.agent.name, event.project)
+        if event.moment == "start":
+            notes.expire()
+        elif event.moment == "prompt":
+            notes.take(event.conversation, "fault")  # one that lasts is shown again in each of the user's turns
+        answer, warnings, faults = attempt(event, notes)
+        messages = [text for text in warnings if notes.add(event.conversation, "warning", text)]
+        messages += [text for text in faults if notes.add(event.conversation, "fault", text)]
+        if notes.fault and event.moment == "prompt":
+            messages.append(notes.fault)
+    return spell(answer, list(dict.fromkeys(messages)), dialect, event.name)

@@ -1,0 +1,115 @@
+"""What one hook process leaves for the next, apart from the counts.
+
+It is a file of its own, because the counts may be in Redis, or out of reach. No limit depends on it: when it cannot
+be used, a message may be shown twice, a batch get two bars, or hooks that are installed twice both count a call.
+"""
+
+import os
+import sqlite3
+import time
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from statusbar.hooks import places
+
+KEPT_DAYS = 30
+_FILE = "hook-notes-1.db"  # the number is the format's version
+_TABLES = (
+    "conversations (id TEXT PRIMARY KEY, agent TEXT, project TEXT, seen REAL)",
+    "claims (event INTEGER PRIMARY KEY, hook TEXT, at REAL)",
+    "notes (conversation TEXT, topic TEXT, key TEXT, at REAL, PRIMARY KEY (conversation, topic, key))",
+)
+# The calls of one batch start together. A call that started earlier is still running in the background, or was
+# declined, and waiting for its result could hold back every later bar.
+_BATCH_SECONDS = 2
+_CLAIM_SECONDS = 60
+
+
+class Seen(NamedTuple):
+    id: str
+    agent: str
+    project: str
+    seen: float
+
+
+class Notes:
+    def __init__(self) -> None:
+        self.fault: str | None = None
+        self._path = os.path.join(places.state_folder(), _FILE)
+        self._db: sqlite3.Connection | None = None
+
+    def visit(self, conversation: str, agent: str, project: str) -> None:
+        self._run(("REPLACE INTO conversations VALUES (?, ?, ?, ?)", conversation, agent, project, time.time()))
+
+    def claim(self, event: int, hook: str) -> bool:
+        """False if another installation, such as the user's beside the project's, is answering this very event."""
+        now = time.time()
+        return not self._run(
+            ("DELETE FROM claims WHERE at < ?", now - _CLAIM_SECONDS),
+            ("INSERT OR IGNORE INTO claims VALUES (?, ?, ?)", event, hook, now),
+            ("SELECT 1 FROM claims WHERE event = ? AND hook != ?", event, hook),
+        )
+
+    def conversations(self) -> list[Seen]:
+        """The latest first."""
+        rows = self._run(("SELECT * FROM conversations ORDER BY seen DESC",)) if os.path.exists(self._path) else []
+        return [Seen(*row) for row in rows]
+
+    def expire(self) -> None:
+        oldest = time.time() - KEPT_DAYS * 86400
+        self._run(("DELETE FROM conversations WHERE seen < ?", oldest), ("DELETE FROM notes WHERE at < ?", oldest))
+
+    def add(self, conversation: str, topic: str, key: str) -> bool:
+        """Whether the note is new."""
+        insert = ("INSERT OR IGNORE INTO notes VALUES (?, ?, ?, ?)", conversation, topic, key, time.time())
+        return self._run(insert, ("SELECT changes()",)) != [(0,)]
+
+    def take(self, conversation: str, topic: str) -> set[str]:
+        rows = self._run(("DELETE FROM notes WHERE conversation = ? AND topic = ? RETURNING key", conversation, topic))
+        return {key for (key,) in rows}
+
+    def call_started(self, conversation: str, call: str) -> None:
+        """The note gets a random ending, because equal calls without ids may be open together."""
+        now = time.time()
+        self._run(
+            (
+                "DELETE FROM notes WHERE conversation = ? AND topic = 'open' AND at < ?",
+                conversation,
+                now - _BATCH_SECONDS,
+            ),
+            ("REPLACE INTO notes VALUES (?, 'open', ?, ?)", conversation, f"{call} {os.urandom(6).hex()}", now),
+        )
+
+    def call_ended(self, conversation: str, call: str) -> bool:
+        """Whether it was the last of its batch."""
+        opened = "FROM notes WHERE conversation = ? AND topic = 'open'"
+        one = f"SELECT rowid {opened} AND instr(key, ?) = 1 LIMIT 1"
+        return not self._run(
+            (f"DELETE FROM notes WHERE rowid = ({one})", conversation, f"{call} "), (f"SELECT 1 {opened}", conversation)
+        )
+
+    def close(self) -> None:
+        if self._db:
+            with suppress(sqlite3.Error):
+                self._db.close()
+
+    def _run(self, *statements: tuple[Any, ...]) -> list[Any]:
+        """One transaction, and the rows of its last statement."""
+        if self.fault:
+            return []
+        try:
+            self._db = db = self._db or self._open()
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                return [db.execute(sql, values).fetchall() for sql, *values in statements][-1]
+        except (OSError, sqlite3.Error) as error:
+            self.fault = f"{self._path} cannot be used ({error}). It holds no counts, so it is safe to delete."
+            return []
+
+    def _open(self) -> sqlite3.Connection:
+        os.makedirs(places.state_folder(), mode=0o700, exist_ok=True)
+        db = sqlite3.connect(self._path, isolation_level=None)
+        db.execute("PRAGMA synchronous = OFF")
+        for table in _TABLES:
+            db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+        return db

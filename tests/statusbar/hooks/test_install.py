@@ -1,0 +1,173 @@
+import json
+import shlex
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from statusbar.cli import app
+from statusbar.config import read_config
+
+THEIRS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "echo 'it is theirs"}]}
+
+
+def hooks(*words, status=0):
+    run = CliRunner().invoke(app, ["hooks", *words], catch_exceptions=False)
+    assert run.exit_code == status, run.output
+    return run.output
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    ("words", "place", "event"),
+    [
+        ("claude-code", "my project/.claude/settings.json", "PostToolBatch"),
+        ("claude-code --local", "my project/.claude/settings.local.json", "PostToolBatch"),
+        ("claude-code --user", "my home/.claude/settings.json", "PreToolUse"),
+        ("codex", "my project/.codex/hooks.json", "PostToolUse"),
+        ("codex --user", "my home/.codex/hooks.json", "PreToolUse"),
+        ("gemini", "my project/.gemini/settings.json", "BeforeTool"),
+        ("gemini --user", "my home/.gemini/settings.json", "AfterTool"),
+    ],
+)
+def test_install_repeat_and_uninstall(words, place, event, tmp_path):
+    path = tmp_path / place
+    config = tmp_path / ("my home/.config/statusbar" if "--user" in words else "my project") / "statusbar.toml"
+    said = hooks("install", *words.split())
+    assert str(path) in said and event in said and str(config) in said
+    assert {file for file in tmp_path.rglob("*") if file.is_file()} == {path, config}, "nothing is marked as trusted"
+    first = path.read_bytes()
+    assert list(json.loads(first)) == ["hooks"] and len(json.loads(first)["hooks"][event]) == 1
+    assert "already" in hooks("install", *words.split()) and path.read_bytes() == first
+    assert f"installed in {path}. Not yet run" in hooks("status")
+    assert str(path) in hooks("uninstall", *words.split())
+    assert not path.exists() and config.exists()
+    assert "No hooks of ours" in hooks("uninstall", *words.split())
+    assert hooks("status").count("not installed") == 3
+
+
+@pytest.mark.parametrize(
+    ("agent", "variable", "place"),
+    [
+        ("claude-code", "CLAUDE_CONFIG_DIR", "settings.json"),
+        ("codex", "CODEX_HOME", "hooks.json"),
+        ("gemini", "GEMINI_CLI_HOME", ".gemini/settings.json"),
+    ],
+)
+def test_the_users_settings_may_have_been_moved(agent, variable, place, tmp_path, monkeypatch):
+    monkeypatch.setenv(variable, str(tmp_path / "moved"))
+    hooks("install", agent, "--user")
+    assert (tmp_path / "moved" / place).exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{\n  "model": "é",\n  "env": {"hooks": "1.50", "n": 1.50}\n}\n',
+        '{\r\n\t"model": "a // b"\r\n}',
+        '{"model":"x"}',
+        '// mine\n{\n    "model": "x" // why\n    /* , "hooks": {} */\n}\n',
+        json.dumps({"a": 1, "hooks": {"BeforeTool": [THEIRS], "Odd": [], "enabled": True}, "z": 2}, indent=4),
+    ],
+)
+def test_the_rest_of_the_file_stays_as_it_was(text, project):
+    path = write(project / ".gemini/settings.json", text)
+    hooks("install", "gemini")
+    after = path.read_bytes().decode()
+    assert "AfterTool" in after and after.count("\n") == after.count("\r\n" if "\r" in text else "\n")
+    assert "installed in" in hooks("status", "gemini")
+    hooks("uninstall", "gemini")
+    assert path.read_bytes().decode() == text
+
+
+@pytest.mark.parametrize("order", ["hooks a z", "a hooks z", "a z hooks"])
+def test_uninstalling_after_the_agent_has_rewritten_its_settings(order, project):
+    hooks("install", "claude-code")
+    path = project / ".claude/settings.json"
+    settings = json.loads(path.read_text())
+    path.write_text(json.dumps({key: settings.get(key, 1) for key in order.split()}, indent=2))
+    hooks("uninstall", "claude-code")
+    assert path.read_text() == json.dumps({"a": 1, "z": 1}, indent=2)
+
+
+@pytest.mark.parametrize("content", [b"", b" \n", b"\xef\xbb\xbf{}", b'{"hooks": null}'])
+def test_files_with_nothing_in_them(content, project):
+    path = write(project / ".claude/settings.json", content)
+    hooks("install", "claude-code")
+    assert "PreToolUse" in json.loads(path.read_text())["hooks"]
+
+
+@pytest.mark.parametrize(
+    ("agent", "content", "cause"),
+    [
+        ("claude", '{\n"a": 1,\n}', "not JSON"),
+        ("claude", "// Claude Code would ignore this file\n{}", "line 1: not JSON"),
+        ("claude", "[]", "expected a JSON object"),
+        ("claude", '{"hooks": [1]}', '"hooks" to be an object'),
+        ("claude", '{"hooks": {"PreToolUse": {}}}', '"hooks.PreToolUse" to be a list'),
+        ("claude", '{"hooks": {}, "hooks": {}}', "twice"),
+        ("claude", "{}".encode("utf-16"), "not UTF-8"),
+        ("gemini", '{"hooks": {/* mine */}}', "comments"),
+    ],
+)
+def test_a_file_that_cannot_be_changed_without_loss_is_left_alone(agent, content, cause, project):
+    path = write(project / f".{agent}/settings.json", content)
+    before = path.read_bytes()
+    said = hooks("install", {"claude": "claude-code"}.get(agent, agent), status=2)
+    assert str(path) in said and cause in said and path.read_bytes() == before
+
+
+def test_a_private_linked_file_stays_private_and_linked(project, home):
+    real = write(home / "dotfiles/claude.json", '{"env": {"KEY": "secret"}}')
+    real.chmod(0o600)
+    (home / ".claude").mkdir()
+    (home / ".claude/settings.json").symlink_to(real)
+    hooks("install", "claude-code", "--user")
+    assert (home / ".claude/settings.json").is_symlink() and "PreToolUse" in real.read_text()
+    assert real.stat().st_mode & 0o777 == 0o600 and list(real.parent.iterdir()) == [real]
+
+
+def test_a_moved_python_is_reported_and_replaced(project, monkeypatch):
+    path = write(project / ".claude/settings.json", json.dumps({"hooks": {"PreToolUse": [THEIRS]}}))
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "executable", "/old place/it's/python")
+        hooks("install", "claude-code", status=1)
+    assert "/old place/it's/python, which is gone" in hooks("status", status=1)
+    assert "Updated" in hooks("install", "claude-code")
+    theirs, ours = json.loads(path.read_text())["hooks"]["PreToolUse"]
+    assert theirs == THEIRS and shlex.split(ours["hooks"][0]["command"])[0] == sys.executable
+
+
+def test_going_back_to_open_items_is_chosen(project):
+    path = project / ".claude/settings.json"
+    hooks("install", "claude-code", "--finish-todos")
+    assert "Stop" in json.loads(path.read_text())["hooks"]
+    hooks("install", "claude-code")
+    assert "Stop" not in json.loads(path.read_text())["hooks"]
+
+
+def test_the_starter_limits_nothing_until_its_examples_are_switched_on(project):
+    assert "No quota is set" in hooks("install", "claude-code")
+    path = project / "statusbar.toml"
+    lines = path.read_text().splitlines()
+    path.write_text("\n".join(line[2:] if "[[" in line or " = " in line else line for line in lines))
+    assert read_config(path)["quotas"] == [{"tool": "Bash", "command": "git push", "limit": 2}]
+    assert "1 quota is set" in hooks("install", "codex") and "trust" in hooks("status", "codex")
+
+
+def test_what_would_keep_a_limit_from_holding_is_said(project):
+    write(project / "statusbar.toml", '[[quotas]]\ntool = "Bash"\nlimt = 2\n')
+    write(project / ".claude/settings.json", '{"disableAllHooks": true}')
+    for said in (hooks("install", "claude-code", status=1), hooks("status", status=1)):
+        assert "turns all hooks off" in said and "did you mean 'limit'" in said
+
+
+def test_uninstalling_names_the_hooks_that_remain(home):
+    hooks("install", "codex", "--user")
+    assert f"still in {home / '.codex/hooks.json'}; add --user" in hooks("uninstall", "codex")
+    assert "no local settings" in hooks("install", "codex", "--local", status=2)

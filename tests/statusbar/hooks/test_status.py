@@ -1,0 +1,76 @@
+import gc
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from statusbar.cli import app
+from tests.support.hooks import PUSHES, Session, bar_in
+
+
+def status(*words, code=0, **options):
+    run = CliRunner().invoke(app, ["status", *words], catch_exceptions=False, **options)
+    assert run.exit_code == code, run.output
+    return run.output
+
+
+@pytest.fixture
+def session(project):
+    (project / "statusbar.toml").write_text(PUSHES)
+    session = Session("claude-code", "abc-1")
+    session.plan("wash\n\x1b[2Jup")
+    for _ in range(3):
+        session.run("git push")
+    for _ in range(3):
+        session.run("make", "make: *** No rule to make target", code=2)
+    return session
+
+
+def test_the_page(session, project, monkeypatch):
+    (project / "src").mkdir()
+    monkeypatch.chdir(project / "src")
+    title, *rows = status().splitlines()
+    assert title.startswith("Claude Code conversation abc-1, last active on 20")
+    assert rows == [
+        "Limits:",
+        "  Bash running git push: 2/2",
+        "Calls:",
+        "  Bash: 5, 3 failed",
+        "  TaskCreate: 1",
+        "  1 refused",
+        "Loops:",
+        "  Bash, repeat x3",
+        "TODO:",
+        "  [ ] wash \\x1b[2Jup",
+    ]
+
+
+def test_the_line_is_for_the_session_that_claude_code_names(session):
+    Session("codex", "abd-2").run("ls")
+    line = "Bash running git push: 2/2 · 6 calls, 1 refused · loop: Bash, repeat x3 · TODO 0/1\n"
+    assert status("--line", input=json.dumps({"session_id": "abc-1"})) == status("abc", "--line") == line
+    assert status("--line") == "Bash running git push: 0/2 · 1 call\n"
+    assert "2 conversations start with 'ab'" in status("ab", code=1)
+
+
+def test_looking_takes_nothing_from_the_next_bar(project):
+    (project / "statusbar.toml").write_text(PUSHES)
+    session = Session("claude-code")
+    session.before("git push")
+    assert "1/2" in status()
+    assert "1/2" in bar_in(session.finish())
+
+
+def test_another_folders_conversation_is_not_shown(session, home, monkeypatch):
+    monkeypatch.chdir(home)
+    assert "No hook has run" in status(code=1)
+
+
+@pytest.mark.parametrize("broken", ["statusbar.toml", "../my home/.local/state/statusbar/hooks.db"])
+def test_what_is_broken_is_shown_in_place_of_counts(broken, session, project):
+    gc.collect()  # closes the store's file
+    (project / broken).write_text("broken " * 100)
+    name = broken.rpartition("/")[2]
+    assert name in status(code=1)
+    line = status("--line")
+    assert name in line and line.count("\n") == 1
