@@ -13,11 +13,13 @@ from urllib.parse import quote
 import typer
 from typer import Option
 
+from benchmarks.stress.amounts import refund_and_crash
 from benchmarks.stress.contention import contend
 from benchmarks.stress.cost import bare_redis, bare_sqlite, compare
 from benchmarks.stress.crashes import crash, crash_without_persistence
 from benchmarks.stress.figures import Figure
 from benchmarks.stress.memory import serve_conversations
+from benchmarks.stress.mixed import five_against_one
 from benchmarks.stress.redis_server import DURABLE, RedisServer
 
 Section = tuple[str, list[Figure]]
@@ -26,7 +28,9 @@ Section = tuple[str, list[Figure]]
 class Part(StrEnum):
     CONTENTION = "contention"
     CRASHES = "crashes"
+    AMOUNTS = "amounts"
     COST = "cost"
+    MIXED = "mixed"
     MEMORY = "memory"
 
 
@@ -86,8 +90,16 @@ def _run(parts: list[Part], kinds: list[Kind], size: Size, scratch: Path, seed: 
                 yield f"{kind}: crashes", crash(url, folder, size.kills, seed, server)
             if kind is Kind.REDIS:
                 yield "redis without persistence: crashes (control)", crash_without_persistence(scratch / "lossy", seed)
+        if Part.AMOUNTS in parts:
+            with _new_store(kind, scratch) as (url, folder, server):
+                yield f"{kind}: amounts", refund_and_crash(url, folder, size.kills, seed, server)
         if Part.COST in parts:
             yield from _cost(kind, size, scratch, seed)
+        if Part.MIXED in parts:
+            with _new_store(kind, scratch) as (url, _, _):
+                yield f"{kind}: mixed limits", five_against_one(url, size.timed_calls, seed)
+    if Part.MIXED in parts:
+        yield "in memory: mixed limits", five_against_one(None, size.timed_calls, seed)
     if Part.MEMORY in parts:
         yield "memory", serve_conversations(size.conversations)
 

@@ -70,7 +70,7 @@ def _fill(store: Store, targets: int) -> int:
     return sum(1 for _ in store.counters())
 
 
-def _medians(arms: dict[str, Arm], calls: int, targets: int, seed: int) -> dict[str, float]:
+def medians(arms: dict[str, Arm], calls: int, targets: int, seed: int) -> dict[str, float]:
     rng, times = random.Random(seed), defaultdict(list)
     for _ in range(calls // _TURN):
         for name, arm in rng.sample(list(arms.items()), len(arms)):
@@ -93,8 +93,8 @@ def compare(bare: Write, url: str, large_url: str, calls: int, targets: int, see
             "named": _guarded(store, conversation="timed"),
             "large": _guarded(large),
         }
-        _medians({name: arms[name] for name in ("bare", "guard", "large")}, _WARM_UP, targets, seed + 1)
-        median = _medians(arms, calls, targets, seed)
+        medians({name: arms[name] for name in ("bare", "guard", "large")}, _WARM_UP, targets, seed + 1)
+        median = medians(arms, calls, targets, seed)
 
     def ratio(arm: str, to: str = "bare") -> float:
         return round(median[arm] / median[to], 2)

@@ -16,6 +16,14 @@ Outcome = Literal["ran", "over limit", "store error"]
 PROCESSES = multiprocessing.get_context("fork")
 
 
+def outcome_of(call: Callable[[], object]) -> Outcome:
+    """For a tool whose quota raises, so that a returned refusal can only be the store's."""
+    try:
+        return "store error" if isinstance(call(), Refusal) else "ran"
+    except QuotaExceeded:
+        return "over limit"
+
+
 class Dialler:
     """Each call is charged to two quotas: its merchant's, and a daily total that is never reached."""
 
@@ -37,10 +45,7 @@ class Dialler:
         self._dial: Callable[[str], str] = self.bar.guard(dial)
 
     def attempt(self, merchant: int) -> Outcome:
-        try:
-            return "store error" if isinstance(self._dial(str(merchant)), Refusal) else "ran"
-        except QuotaExceeded:
-            return "over limit"
+        return outcome_of(lambda: self._dial(str(merchant)))
 
     def executions(self) -> Counter[str]:
         return Counter(self.log.read_text().split())

@@ -6,11 +6,13 @@ import sys
 
 import pytest
 
-from benchmarks.stress import command, cost, memory
+from benchmarks.stress import command, cost, memory, mixed
+from benchmarks.stress.amounts import refund_and_crash
 from benchmarks.stress.contention import contend
 from benchmarks.stress.cost import bare_sqlite, compare
 from benchmarks.stress.crashes import crash, crash_without_persistence
 from benchmarks.stress.redis_server import DURABLE
+from statusbar import StatusBar
 from statusbar.conversation import directory
 from statusbar.stores import sqlite
 from tests.support.docs import ROOT
@@ -56,6 +58,25 @@ def test_a_redis_crash_loses_charges_only_without_persistence(start_redis, tmp_p
     server = start_redis(*DURABLE)
     assert missed(crash(server.url, tmp_path, 8, 0, server)) == []
     assert crash_without_persistence(tmp_path / "lossy", seed=0)[0].value > 0
+
+
+@pytest.mark.slow
+def test_refunds_are_never_a_cent_over(start_redis, tmp_path):
+    server = start_redis(*DURABLE)
+    assert missed(refund_and_crash(server.url, tmp_path, 20, 0, server)) == []
+
+
+@pytest.mark.slow
+def test_refunds_go_over_on_a_server_that_keeps_nothing(start_redis, tmp_path):
+    server = start_redis()
+    assert "cents over the cap" in missed(refund_and_crash(server.url, tmp_path, 20, 0, server))
+
+
+def test_every_timed_call_is_charged_to_all_five_limits(tmp_path):
+    url = f"sqlite:///{tmp_path}/state.db"
+    assert all(figure.value > 0 for figure in mixed.five_against_one(url, 20, seed=0))
+    uses = StatusBar(mixed.QUOTAS, url).conversation("5 limits", tenant="shop").state().quotas
+    assert len({use.name for use in uses if use.used}) == 5
 
 
 def test_cost_times_every_arm_in_a_filled_store(tmp_path, monkeypatch):
