@@ -10,22 +10,25 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks.checks import Check, print_checks
+from benchmarks.peers.budget_cases import BUDGET_CASES, BUDGETS
 from benchmarks.peers.cases import CASES, OURS, PEERS
 from benchmarks.peers.rig import LIMIT
 from benchmarks.peers.timing import SETUPS, step_time
 
-_PACKAGES = ("langchain", "pydantic-ai-slim", "pydantic-ai-tool-budget")
+_PACKAGES = ("langchain", "pydantic-ai-slim", "pydantic-ai-tool-budget", "agentguard47")
 
 
 def peers(
     steps: Annotated[list[int] | None, typer.Option(min=1, help="Run lengths to time. [default: 10, 50, 200]")] = None,
     samples: Annotated[int, typer.Option(min=1, help="Steps to time for each figure.")] = 200,
 ) -> None:
-    """Hard cases and time per step, beside LangChain's limiter and pydantic-ai-tool-budget."""
+    """Hard cases for quotas and budgets, and time per step, beside other limiters."""
     console = Console(width=160)
     console.print(f"Scripted model, limit of {LIMIT}; " + ", ".join(f"{name} {version(name)}" for name in _PACKAGES))
     with tracing_context(enabled=False):  # nothing is uploaded, whatever the shell says
-        checks = _cases(console) + _times(console, steps or [10, 50, 200], samples)
+        checks = _cases(console)
+        _budgets(console)
+        checks += _times(console, steps or [10, 50, 200], samples)
     print_checks(checks)
 
 
@@ -42,6 +45,13 @@ def _cases(console: Console) -> list[Check]:
     return [
         Check(f"Cases right, {name}", str(right[name]), str(len(CASES)), right[name] == len(CASES)) for name in OURS
     ]
+
+
+def _budgets(console: Console) -> None:
+    table = Table("Requests billed", "Ideal", *BUDGETS, box=None)
+    for case in BUDGET_CASES:
+        table.add_row(case.name, case.ideal, *map(case.outcome, BUDGETS.values()))
+    console.print(table, "")
 
 
 def _times(console: Console, lengths: list[int], samples: int) -> list[Check]:

@@ -1,9 +1,11 @@
 import pytest
 
+from benchmarks.peers.budget_cases import BUDGET_CASES, BUDGETS
 from benchmarks.peers.cases import CASES, OURS
 from benchmarks.peers.langchain_rig import LangChainRig
 from benchmarks.peers.pydantic_rig import PydanticRig
 from benchmarks.peers.timing import SETUPS, step_time
+from tests.support.docs import ROOT
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
@@ -26,6 +28,13 @@ def test_we_get_every_case_right(case, arm):
 @pytest.mark.slow
 def test_an_agent_with_no_limiter_gets_them_wrong(unlimited):
     assert [case.right for case in CASES if case.outcome(unlimited) == case.right] == ["B runs"]
+
+
+@pytest.mark.parametrize("case", BUDGET_CASES, ids=lambda case: case.name)
+@pytest.mark.slow
+def test_the_page_gives_what_each_budget_really_does(case):
+    row = " | ".join([case.name, case.ideal, *map(case.outcome, BUDGETS.values())])
+    assert f"| {row} |" in (ROOT / "docs/peers.md").read_text(encoding="utf-8").replace("**", "")
 
 
 @pytest.mark.parametrize("setup", SETUPS, ids=lambda setup: setup.name)
