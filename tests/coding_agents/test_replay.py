@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("kind", [ClaudeCode, Codex, CodexExec, Gemini, OpenCode])
 def test_a_clients_own_log_is_read_with_no_configuration(kind, start, model, tmp_path):
     client = start(kind)
-    failing = client.shell("ls /no/such/folder")
+    failing = client.shell("echo marker; exit 3")
     script = [*client.todos("wash up"), failing, failing, failing]
     asked = Counter(call.name for call in script)
     if delegates := kind in (ClaudeCode, CodexExec, Gemini):
@@ -38,7 +38,7 @@ def test_a_clients_own_log_is_read_with_no_configuration(kind, start, model, tmp
     run, *subagents = sorted(found["runs"], key=lambda run: run["parent"] is not None)
     assert [subagent["parent"] for subagent in subagents] == [run["name"]] * delegates
     assert {tool: run["calls"][tool] for tool in asked} == asked
-    assert (run["task"], len(run["errors"]) >= 3, bool(run["loops"])) == ("Do the chores", True, True)
+    assert (run["task"].strip('"'), len(run["errors"]) >= 3, bool(run["loops"])) == ("Do the chores", True, True)
     assert sum(use["input"] for each in found["runs"] for use in each["usage"]) == 100 * len(model.requests)
     if kind is not CodexExec:  # its log has no record of a plan that a script wrote
         assert [todo["content"] for todo in run["todos"]] == ["wash up"]

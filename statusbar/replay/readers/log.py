@@ -14,7 +14,7 @@ from statusbar.apis.base import parse_arguments
 from statusbar.apis.content import result_of
 from statusbar.history.turns import Item
 from statusbar.replay.readers.node import Node
-from statusbar.replay.readers.signs import find_call
+from statusbar.replay.readers.signs import calls_in
 from statusbar.tracker.digests import digest_value
 
 
@@ -99,7 +99,7 @@ class Log:
         self.started: list[str] = []  # the ids of subagents whose turns are in other files
         self.rates: dict[str, float] = {}  # dollars a token for each model, where the log has only a total cost
         self.notes: list[str] = []
-        self.unread: list[str] = []  # places that may hold calls which were not counted
+        self._suspects: list[tuple[str, list[str]]] = []  # the place of what looks like a call, and the ids in it
         self._open: Reply | None = None
         self._latest: Reply | None = None
         self._replies: dict[str, Reply] = {}
@@ -204,8 +204,14 @@ class Log:
 
     def pass_over(self, record: Node) -> None:
         """For a record of a kind that the reader does not know. That is harmless unless it holds a call."""
-        if found := find_call(record):
-            self.unread.append(f"{found}: this looks like a tool call, in a kind of record that is not known")
+        for found in calls_in(record):
+            self._suspects.append((found.place, [found[key].id for key in found.fields if _is_id(key, found)]))
+
+    @property
+    def unread(self) -> list[str]:
+        """Places that may hold calls which were not counted. A record that names a counted call only repeats it."""
+        places = (place for place, ids in self._suspects if not any(map(self.knows, ids)))
+        return [f"{place}: this looks like a tool call, in a kind of record that is not known" for place in places]
 
     def drop_copied(self, earlier: set[str]) -> int:
         """Drops the first turns if they have one of the `earlier` identities, and returns how many."""
@@ -219,6 +225,10 @@ class Log:
         if self._latest:
             self._latest.usage += self._early_usage
         self._early_usage = []
+
+
+def _is_id(key: str, holder: Node) -> bool:
+    return key.lower().endswith("id") and isinstance(holder[key].value, str)
 
 
 def _length(entry: Prompt | Reply | Outcome) -> int:

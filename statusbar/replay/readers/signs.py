@@ -29,9 +29,13 @@ _SPEAKER_KEYS = ("role", "from", "speaker", "sender", "author", "source", "type"
 _MODELS = ("assistant", "model", "ai", "gpt", "agent", "bot")
 
 
+def calls_in(root: Node) -> Iterator[Node]:
+    return filter(_is_call, _objects(root))
+
+
 def find_call(root: Node) -> str | None:
     """The place of the first thing that looks like a call."""
-    return next((node.place for node in _objects(root) if _is_call(node)), None)
+    return next((node.place for node in calls_in(root)), None)
 
 
 def find_model_turn(root: Node) -> str | None:

@@ -124,8 +124,8 @@ def test_files_that_are_no_logs_do_not_fail_a_check(replay):
     assert len(replay.json(replay.folder / "runs", "--check", config=THREE_DIALS)["skipped"]) == 3
 
 
-def test_a_new_kind_of_record_matters_only_if_it_holds_a_call(replay):
-    records = [*logs.claude_code(), {"type": "mood", "mood": "fine"}]
+def test_a_new_kind_of_record_matters_only_if_it_holds_a_new_call(replay):
+    records = [*logs.claude_code(), {"type": "call-started", "toolUseId": "c3", "name": "look", "input": {}}]
     assert replay.json(lines(records), "--check", config=THREE_DIALS)["not_understood"] == []
     outcome = replay(
         lines([*records, {"type": "batch", "calls": [{"type": "tool_use"}]}]), "--check", config=THREE_DIALS
