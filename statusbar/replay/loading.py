@@ -11,11 +11,9 @@ from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log
 from statusbar.replay.readers.node import Mismatch, Node
 from statusbar.replay.readers.signs import call_in_text, find_call, find_model_turn
-from statusbar.replay.recordings import Recording, from_log
+from statusbar.replay.recordings import Recording, agent_of, from_log
 from statusbar.replay.sessions import Source, with_subagents
 from statusbar.replay.text import counted
-
-_CODING_AGENTS = ("claude-code", "codex", "codex-exec", "gemini-cli", "gemini-stream", "opencode")
 
 
 def read_recordings(file: Path) -> list[Recording]:
@@ -123,7 +121,7 @@ def _check(recording: Recording) -> None:
         raise NotUnderstood(f"{recording.name}, {recording.unread[0]}. Not understood{_nearest_to(recording)}.")
     messages = [message for message in recording.history() if isinstance(message, dict)]
     for number, item in enumerate(map(recording.api.read, messages), 1):
-        if recording.format not in _CODING_AGENTS and (words := call_in_text(item)):
+        if not agent_of(recording.format) and (words := call_in_text(item)):
             raise NotUnderstood(
                 f"{recording.name}, message {number}: {words!r} shows that calls are written as text. "
                 f"Not understood{_nearest_to(recording)}, with each call in a field of its own."

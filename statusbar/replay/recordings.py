@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from statusbar.agents import AGENTS, Agent
 from statusbar.apis.base import Api, Json
 from statusbar.apis.framework import Framework, model_view, result_view, user_view
 from statusbar.history.transcript import Unseen
@@ -73,8 +74,14 @@ class Recording:
         return [self, *(member for subagent in self.subagents for member in subagent.family())]
 
 
+def agent_of(format: str) -> Agent | None:
+    """The coding agent that writes this format, whose name the format's begins with."""
+    return next((agent for name, agent in AGENTS.items() if format.startswith(name)), None)
+
+
 def from_log(log: Log, name: str, format: str) -> Recording:
     log.close()
+    agent = agent_of(format)
     messages: list[Json] = []
     recording = Recording(name, _LOGGED, {"model": log.model, "messages": messages}, format=format, rates=log.rates)
     recording.notes, recording.unread = list(log.notes), list(log.unread)
@@ -85,8 +92,11 @@ def from_log(log: Log, name: str, format: str) -> Recording:
         messages.append(message)
 
     def add_result(id: str, tool: str, outcome: Outcome) -> None:
-        view = result_view(id, tool, outcome.text, failed=bool(outcome.failed), skipped=outcome.skipped)
-        add({**view, "flags_all": log.flags_all or outcome.failed is False}, outcome.time)
+        text, failed = outcome.text, outcome.failed
+        if agent:
+            text, failed = agent.without_noise(text), failed or agent.failed(text)
+        view = result_view(id, tool, text, failed=bool(failed), skipped=outcome.skipped)
+        add({**view, "flags_all": log.flags_all or failed is False}, outcome.time)
 
     for number, entry in enumerate(log.entries):
         if isinstance(entry, Prompt):

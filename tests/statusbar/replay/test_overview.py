@@ -38,6 +38,17 @@ def test_a_client_that_flags_every_failure_is_believed(replay):
     assert replay.run([user(), *step("Bash", result, command="cat log")])["errors"]
 
 
+def test_a_clients_own_marks_show_a_failure_and_its_noise_hides_no_loop(replay):
+    chat = logs.gemini()
+    chat["messages"][1:] = [
+        {"id": f"m{n}", "type": "gemini", "toolCalls": [{"id": f"c{n}", "name": "run_shell_command", "result": said}]}
+        for n in range(3)
+        for said in [f"Output: marker\nExit Code: 3\nProcess Group PGID: {100 + n}"]
+    ]
+    run = replay.run(chat)
+    assert (len(run["errors"]), len(run["loops"])) == (3, 1)
+
+
 def test_many_files_show_progress(replay):
     for number in range(200):
         replay.save([user()], f"runs/{number}.json")
