@@ -89,7 +89,9 @@ def sections(run: RunReport) -> list[Section]:
     found = [
         Section("Calls", "", ("tool", "calls", "failed"), tools),
         commands([run]),
-        Section("Targets", "", ("tool", "target", "calls", "failed", "quota"), list(_targets(run))),
+        Section(
+            "Targets", "", ("tool", "target", "calls", "failed", "quota"), list(_targets(run))
+        ).without_empty_columns(),
         *_violations(run),
         _loops(run),
         _errors(run),
