@@ -4,8 +4,14 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
 
+NEEDS_EXTRA = 'prices need an extra: pip install "agent-statusbar[prices]"'
+
 
 class PriceUnavailable(LookupError):
+    pass
+
+
+class UnknownModel(PriceUnavailable):
     pass
 
 
@@ -14,16 +20,18 @@ class Price:
         try:
             import genai_prices
         except ImportError as error:
-            raise PriceUnavailable('prices need an extra: pip install "agent-statusbar[prices]"') from error
+            raise PriceUnavailable(NEEDS_EXTRA) from error
         # Some prices follow the clock. A fixed hour keeps a report the same all day.
         noon = datetime.now(UTC).replace(hour=12, minute=0)
+        # Gateways put the maker in front, as in openai/gpt-4o. A fine-tuned or Bedrock name needs its provider.
+        name = model.rpartition("/")[2]
+        provider = "openai" if name.startswith("ft:") else "aws" if "anthropic." in name else None
         try:
-            # Gateways put the maker in front, as in openai/gpt-4o.
             found = genai_prices.calc_price(
-                genai_prices.Usage(), model.rpartition("/")[2], genai_request_timestamp=noon
+                genai_prices.Usage(), name, provider_id=provider, genai_request_timestamp=noon
             )
         except LookupError as error:
-            raise PriceUnavailable(f"genai-prices has no price for {model!r}; name another with --model") from error
+            raise UnknownModel(f"genai-prices has no price for {model!r}") from error
         self.name = f"{found.provider.id}/{found.model.id}"
         self.source = f"genai-prices {genai_prices.__version__}"
         self._prices = found.model_price

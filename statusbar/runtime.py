@@ -19,6 +19,8 @@ class Runtime:
     def __init__(
         self, settings: Settings, store: Store, clock: Callable[[], float] = time.time, *, silent: bool = False
     ) -> None:
+        if settings.budget and settings.budget.usd and not silent:
+            _require_prices()
         self.settings, self.store, self.clock = settings, store, clock
         self.reporter = Reporter(settings.on_event, settings.event_content)
         self.reporter.silent = silent
@@ -75,3 +77,13 @@ class Runtime:
 
     def _warn_of(self, limit: Limit, field: str, message: str) -> None:
         self.reporter.warn((limit.id, field), message, limit=limit.id)
+
+
+def _require_prices() -> None:
+    """Without importing them, which is slow."""
+    from importlib.util import find_spec
+
+    from statusbar.prices import NEEDS_EXTRA
+
+    if find_spec("genai_prices") is None:
+        raise ImportError(f"Budget(usd=...) counts by list prices, and {NEEDS_EXTRA}")

@@ -26,6 +26,7 @@ class TokenUsage(NamedTuple):
     reasoning: int | None = None
     cache_write: int = 0  # the part of `input` that was written to the cache
     reported: bool = False  # False when the body has no usage, so that the zeros are no counts
+    hourly_write: int = 0  # the part of `cache_write` that is kept for an hour, at a higher price
 
 
 class StreamReader(ABC):

@@ -104,7 +104,8 @@ class Agent:
     def has_news(self) -> bool:
         """Whether the latest bar is out of date."""
         tally = self.tally
-        return bool(tally.changed_tools or tally.todos_changed or tally.bar_clock < tally.totals.clock)
+        has_changed = tally.changed_tools or tally.todos_changed or tally.bar_clock < tally.totals.clock
+        return bool(has_changed) or self._budget_has_turned()
 
     def child(self, name: str) -> "Agent":
         path = f"{self.path}{SEPARATOR}{name.encode('unicode_escape').decode()}"
@@ -196,9 +197,12 @@ class Agent:
 
     def begin_turn(self) -> None:
         """The model is about to be asked."""
-        spent = any(allowance.spent for allowance in self.allowances())
-        if spent != (self.tally.last_turn is not None):
-            self.add(LastTurn(spent))
+        if self._budget_has_turned():
+            self.add(LastTurn(self.tally.last_turn is None))
+
+    def _budget_has_turned(self) -> bool:
+        """Whether it has run out, or been raised, since the model was last asked."""
+        return any(allowance.spent for allowance in self.allowances()) != (self.tally.last_turn is not None)
 
     def out_of_budget(self) -> str:
         """Why the model may not be asked again, if it has had its last turn."""

@@ -1,11 +1,11 @@
 """One request's way through: find its conversation, take in what is new, add the bars, and read the reply."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from statusbar.apis.base import Api, Json
+from statusbar.apis.base import Api, Json, StreamReader
 from statusbar.conversation import metering
 from statusbar.conversation.agent import Agent, History
 from statusbar.conversation.directory import Directory
@@ -40,8 +40,18 @@ class Exchange:
         self._held = Held(transcript.seen, len(transcript.seen), transcript.places[-1] if transcript.places else "", [])
         self._open = history.open_calls  # another list takes its place when the next request comes
         self._paid: Spent | None = None
-        self._body: Json | None = None
-        self._has_usage = False
+        self._body: Json | None = None  # the reply so far, until its cost is known or estimated
+        self._stream: StreamReader | None = None
+
+    @property
+    def added_usage(self) -> bool:
+        """Whether the stream will end in a chunk that the budget asked for, and the caller did not."""
+        return self.request.get("stream_options") != self._original.get("stream_options")
+
+    def opened(self, stream: StreamReader | None) -> None:
+        """The model is answering, so the turn costs something even if the caller reads none of it."""
+        if self.agent.runtime.settings.budget and self._paid is None:
+            self._body, self._stream, self._history.unfinished = {}, stream, self
 
     def saw(self, calls: Sequence[Call]) -> None:
         """A stream has completed these calls, and the caller may run them before the reply ends."""
@@ -63,16 +73,12 @@ class Exchange:
         calls = [call for item in items for call in item.calls]
         agent.requests.answer = "\n".join([item.text for item in items])
         self.saw(calls[len(self._open) :] if self._history.open_calls is self._open else ())
-        self._body = None if reply.unfinished else body
         held = self._held._replace(reply=messages)
         with agent.journal.lock:
             self._history.unfinished = self
             agent.held.update(dict.fromkeys(reply.held_as, held))
-            if (usage := api.usage(body)).reported and agent.runtime.settings.budget:
-                self._has_usage = True
-                self._pay(metering.cost_of(agent, api.model(self._original, body), usage))
-            elif not reply.unfinished:
-                self._pay(self._paid or Spent())
+            if agent.runtime.settings.budget:
+                self._meter(body, in_background=bool(reply.unfinished and self._original.get("background")))
             if reply.held_as and agent.journal.name is not None:
                 summaries = [agent.runtime.rules.summarize(*call) for call in calls]
                 stored = HeldReply(summaries, held.place, held.end(api), all(api.read(one).carries for one in messages))
@@ -87,12 +93,20 @@ class Exchange:
 
     def end(self) -> None:
         """No more of the reply will come."""
-        agent = self.agent
-        with agent.journal.lock:
-            body, self._body = self._body, None
-            if body is not None and not self._has_usage and agent.runtime.settings.budget:
-                self._pay(metering.estimate(agent, self.api.model(self._original, body), self._held.messages(), body))
-                self._save()
+        api, request = self.api, self._original
+        with self.agent.journal.lock:
+            body, stream, self._body, self._stream = self._body, self._stream, None, None
+            if body is None:
+                return
+            usage = None
+            with suppress(
+                ValueError, TypeError, LookupError, AttributeError
+            ):  # a reply that cannot be read still costs
+                body = stream.body() if stream else body
+                usage = api.usage(body)
+            sent = [self._held.messages(), api.with_messages(request, [])]
+            self._pay(metering.estimate(self.agent, api.model(request, body), sent, body, usage))
+            self._save()
 
     def complete(self, body: Json) -> None:
         self.finish(body)
@@ -102,17 +116,25 @@ class Exchange:
         await self.agent.runtime.off_loop(partial(self.finish, body))
 
     async def aend(self) -> None:
-        if self._body is not None and not self._has_usage and self.agent.runtime.settings.budget:
+        if self._body is not None:
             await self.agent.runtime.off_loop(self.end)
 
     async def acomplete(self, body: Json) -> None:
         await self.agent.runtime.off_loop(partial(self.complete, body))
 
+    def _meter(self, body: Json, *, in_background: bool) -> None:
+        usage, is_whole = self.api.usage(body), self._stream is None or self._stream.ended
+        if usage.reported:
+            self._pay(metering.cost_of(self.agent, self.api.model(self._original, body), usage))
+        elif not in_background:
+            self._pay(self._paid or Spent())
+        self._body = None if in_background or (usage.reported and is_whole) else body
+
     def _pay(self, total: Spent) -> None:
         """Usage comes as a running total, so only what is new is added."""
         paid = self._paid or Spent()
         more = Spent(int(self._paid is None), total.tokens - paid.tokens, total.usd - paid.usd, total.estimated)
-        if self.agent.runtime.settings.budget and any(more[:3]):
+        if any(more[:3]):
             self.agent.add(more)
         self._paid = total
 

@@ -1,5 +1,6 @@
 """Turning a model's usage into what a budget counts. What cannot be known is estimated high, never as free."""
 
+import re
 from decimal import Decimal
 from typing import Any
 
@@ -12,15 +13,22 @@ from statusbar.tracker.events import Spent
 # Dollars for a million tokens of a model with no known price: those of the dearest models in wide use.
 _DEAR_INPUT, _DEAR_OUTPUT = 15, 75
 _CHARACTERS_A_TOKEN = 3
+# An image or a file in base64 costs far less than its length says.
+_ENCODED = re.compile(r"(?<![\w+/-])[\w+/-]{15000,}")
+_ENCODED_TOKENS = 5000
 
 
 def cost_of(agent: Agent, model: str, usage: TokenUsage, *, estimated: bool = False) -> Spent:
     budget, usd = agent.runtime.settings.budget, 0
+    if usage.cached + usage.cache_write > usage.input:  # some gateways leave the cache out of the prompt's count
+        usage = usage._replace(input=usage.input + usage.cached + usage.cache_write)
     if budget and budget.usd:
         from statusbar.prices import PriceUnavailable, price_of
 
         try:
-            dollars = price_of(model).exactly(usage.input, usage.output, usage.cached, usage.cache_write)
+            dollars = price_of(model).exactly(
+                usage.input, usage.output, usage.cached, usage.cache_write, min(usage.hourly_write, usage.cache_write)
+            )
         except PriceUnavailable as error:
             dollars, estimated = Decimal(f"{usage.input * _DEAR_INPUT + usage.output * _DEAR_OUTPUT}E-6"), True
             agent.warn(
@@ -32,14 +40,20 @@ def cost_of(agent: Agent, model: str, usage: TokenUsage, *, estimated: bool = Fa
     return Spent(tokens=usage.input + usage.output, usd=usd, estimated=estimated)
 
 
-def estimate(agent: Agent, model: str, request: Any, reply: Any) -> Spent:
+def estimate(agent: Agent, model: str, request: Any, reply: Any, known: TokenUsage | None = None) -> Spent:
+    """`known` is the usage that a stream gave before it was cut short."""
     budget = agent.runtime.settings.budget
     if not (budget and (budget.tokens or budget.usd)):
         return Spent()
     agent.warn(
         "no usage",
-        "A response came with no usage, so the budget counts a high estimate from its length. Read streams to "
-        "their end, have the server send usage, or report it with chat.spend(...).",
+        "A response came with no usage or was cut short, so the budget counts a high estimate from its length. "
+        "Read streams to their end, have the server send usage, or report it with chat.spend(...).",
     )
-    sent, received = (len(dumps(part)) // _CHARACTERS_A_TOKEN + 1 for part in (request, reply))
-    return cost_of(agent, model, TokenUsage(input=sent, output=received), estimated=True)
+    usage = known if known and known.input else TokenUsage(input=_tokens_in(request))
+    return cost_of(agent, model, usage._replace(output=max(usage.output, _tokens_in(reply))), estimated=True)
+
+
+def _tokens_in(value: Any) -> int:
+    text, files = _ENCODED.subn("", dumps(value))
+    return len(text) // _CHARACTERS_A_TOKEN + files * _ENCODED_TOKENS + 1

@@ -131,6 +131,11 @@ def spend(agent: Agent, model: str, tokens: tuple[int, int, int, int], usd: Any)
     if usd is not None and read_amount(usd) is None:
         raise ValueError(f"usd must be a number, zero or more, not {usd!r:.60}")
     is_turn = bool(model or any(tokens))
+    budget = agent.runtime.settings.budget
+    if usd is None and not any(tokens) and budget and (budget.tokens or budget.usd):
+        agent.warn(
+            "no usage", "chat.spend was given no tokens and no usd, so the budget cannot count that turn's cost."
+        )
     if usd is None:
         spent = metering.cost_of(agent, model, usage) if is_turn else Spent()
     else:

@@ -29,11 +29,12 @@ def _whole(response: Any, exchange: Exchange) -> Json | None:
 
 
 def _watched(chunks: Iterator[Any], exchange: Exchange) -> Iterator[Any]:
-    tap = ReplyTap(exchange, streamed=True)
+    tap = None  # the request goes only when the first chunk is asked for, and costs nothing if that fails
     for chunk in chunks:
+        tap = tap or ReplyTap(exchange, streamed=True)
         finish(exchange, tap.take([json.loads(chunk.body)]))
         yield chunk
-    conclude(exchange, tap.end())
+    conclude(exchange, tap.end() if tap else None)
 
 
 async def _awatched(chunks: AsyncIterator[Any], exchange: Exchange) -> AsyncIterator[Any]:

@@ -66,9 +66,10 @@ class _SyncCarrier(_Carrier):
         listener = self._bystander(request)
         if found := self._model_request(request):
             listener = exchange = self._requester.begin(*found, self._requester.objects("openai"))
-            request = self._with_body(request, exchange.request)
-            if sign := _unsign(request):
-                sign(request)
+            if exchange.request != found[0]:  # else the caller's own bytes go
+                request = self._with_body(request, exchange.request)
+                if sign := _unsign(request):
+                    sign(request)
         response = send(request)
         if listener and response.is_success:
             watch(response, listener)
@@ -90,9 +91,10 @@ class _AsyncCarrier(_Carrier):
         listener = self._bystander(request)
         if found := self._model_request(request):
             listener = exchange = await self._requester.abegin(*found, self._requester.objects("openai"))
-            request = self._with_body(request, exchange.request)
-            if sign := _unsign(request):
-                await sign(request)
+            if exchange.request != found[0]:  # else the caller's own bytes go
+                request = self._with_body(request, exchange.request)
+                if sign := _unsign(request):
+                    await sign(request)
         response = await send(request)
         if listener and response.is_success:
             await awatch(response, listener)

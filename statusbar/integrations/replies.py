@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 from statusbar.apis.base import Api, Json
+from statusbar.apis.openai_chat.usage_chunk import UsageChunkFilter
 from statusbar.apis.sse import EventDecoder
+from statusbar.conversation.exchange import Exchange
 from statusbar.history.turns import Call
 from statusbar.reporting import logger
 
@@ -51,6 +53,8 @@ class ReplyTap:
         self._chunks: list[bytes] = []
         self._unreported = False  # events have come since the last body
         self._had_calls = False
+        if isinstance(listener, Exchange):
+            listener.opened(self._reader if streamed else None)
 
     def feed(self, chunk: bytes) -> Json | None:
         if self._decoder is None:
@@ -126,11 +130,23 @@ def _tap_for(response: Any, listener: Listener) -> ReplyTap:
     return ReplyTap(listener, streamed=bool(asked_for) or "event-stream" in content_type)
 
 
+def _filter_for(response: Any, listener: Listener) -> UsageChunkFilter | None:
+    if not (isinstance(listener, Exchange) and listener.added_usage):
+        return None
+    return None if "json" in response.headers.get("content-type", "") else UsageChunkFilter()
+
+
+def _read_already(response: Any, tap: ReplyTap, hiding: UsageChunkFilter | None) -> Json | None:
+    body = tap.feed(response.content)
+    if hiding:
+        response._content = hiding.feed(response.content) + hiding.rest()
+    return tap.end() or body
+
+
 def watch(response: Any, listener: Listener) -> None:
-    tap = _tap_for(response, listener)
+    tap, hiding = _tap_for(response, listener), _filter_for(response, listener)
     if response.is_stream_consumed:
-        body = tap.feed(response.content)
-        conclude(listener, tap.end() or body)
+        conclude(listener, _read_already(response, tap, hiding))
         return
     iter_bytes, close = response.iter_bytes, response.close
 
@@ -139,8 +155,11 @@ def watch(response: Any, listener: Listener) -> None:
         response.close = closed
         for chunk in iter_bytes(*args, **kwargs):
             finish(listener, tap.feed(chunk))
-            yield chunk
+            if passed := hiding.feed(chunk) if hiding else chunk:
+                yield passed
         conclude(listener, tap.end())
+        if hiding and (rest := hiding.rest()):
+            yield rest
 
     def closed() -> None:
         vars(response).pop("close", None)
@@ -151,10 +170,9 @@ def watch(response: Any, listener: Listener) -> None:
 
 
 async def awatch(response: Any, listener: Listener) -> None:
-    tap = _tap_for(response, listener)
+    tap, hiding = _tap_for(response, listener), _filter_for(response, listener)
     if response.is_stream_consumed:
-        body = tap.feed(response.content)
-        await aconclude(listener, tap.end() or body)
+        await aconclude(listener, _read_already(response, tap, hiding))
         return
     aiter_bytes, aclose = response.aiter_bytes, response.aclose
 
@@ -165,10 +183,13 @@ async def awatch(response: Any, listener: Listener) -> None:
         try:
             async for chunk in chunks:
                 await afinish(listener, tap.feed(chunk))
-                yield chunk
+                if passed := hiding.feed(chunk) if hiding else chunk:
+                    yield passed
         finally:
             await chunks.aclose()
         await aconclude(listener, tap.end())
+        if hiding and (rest := hiding.rest()):
+            yield rest
 
     async def closed() -> None:
         vars(response).pop("aclose", None)

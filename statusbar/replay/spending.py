@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from statusbar.history.turns import Item
-from statusbar.prices import PriceUnavailable
+from statusbar.prices import PriceUnavailable, UnknownModel
 from statusbar.replay.rates import Rates, rates_of
 from statusbar.replay.readers.log import Usage
 from statusbar.replay.recordings import Recording
@@ -128,7 +128,9 @@ class RunMeter:
                 raise PriceUnavailable("the recording names no model; name one with --model")
             return rates_of(model)
         except PriceUnavailable as error:
-            self._unpriced[model] = str(error)
+            self._unpriced[model] = (
+                f"{error}; name another with --model" if isinstance(error, UnknownModel) else str(error)
+            )
             return None
 
     def add_totals(self, report: RunReport) -> None:

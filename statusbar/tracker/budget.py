@@ -39,8 +39,8 @@ class Spending(NamedTuple):
     steps: int = 0
     tokens: int = 0
     usd: int = 0
-    latest_tokens: int = 0
-    latest_usd: int = 0
+    dearest_tokens: int = 0
+    dearest_usd: int = 0
     estimated: bool = False
     started: float | None = None
 
@@ -49,8 +49,8 @@ class Spending(NamedTuple):
             self.steps + spent.steps,
             self.tokens + spent.tokens,
             self.usd + spent.usd,
-            spent.tokens + (0 if spent.steps and spent.tokens else self.latest_tokens),
-            spent.usd + (0 if spent.steps and spent.usd else self.latest_usd),
+            max(self.dearest_tokens, spent.tokens),
+            max(self.dearest_usd, spent.usd),
             self.estimated or spent.estimated,
             spent.at if self.started is None else self.started,
         )
@@ -62,7 +62,7 @@ class Allowance(NamedTuple):
     kind: str
     left: float
     total: float
-    turn: float  # what the latest turn took
+    turn: float  # what the dearest turn took; it never falls, so a budget that is spent stays spent
 
     @property
     def spent(self) -> bool:
@@ -79,9 +79,9 @@ def allowances(budget: Budget, spending: Spending, now: float | None) -> Iterato
     if budget.steps:
         yield Allowance("steps", budget.steps - spending.steps, budget.steps, 1)
     if budget.tokens:
-        yield Allowance("tokens", budget.tokens - spending.tokens, budget.tokens, spending.latest_tokens)
+        yield Allowance("tokens", budget.tokens - spending.tokens, budget.tokens, spending.dearest_tokens)
     if usd := read_amount(budget.usd):
-        yield Allowance("usd", usd - spending.usd, usd, spending.latest_usd)
+        yield Allowance("usd", usd - spending.usd, usd, spending.dearest_usd)
     if isinstance(budget.seconds, int | float) and now is not None:
         elapsed = 0 if spending.started is None else now - spending.started
         yield Allowance("seconds", budget.seconds - elapsed, budget.seconds, 0)

@@ -173,7 +173,8 @@ class Anthropic(Api):
         )
         reasoning = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
         reported = any(usage.get(key) is not None for key in ("input_tokens", "output_tokens"))
-        return TokenUsage(fresh + cached + written, cached, output, reasoning, written, reported)
+        hourly = sum((part.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0 for part in parts)
+        return TokenUsage(fresh + cached + written, cached, output, reasoning, written, reported, hourly)
 
     def offered_tools(self, request: Mapping[str, Any]) -> list[str] | None:
         if self.parent(request) or request.get("mcp_servers"):
