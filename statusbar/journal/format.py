@@ -85,8 +85,8 @@ def _watch(stored: list[Any]) -> LoopWatch:
 
 
 def _branch(stored: list[Any]) -> Branch:
-    end, turns, todos, watch, asked_at = stored
-    return Branch(end, _marks(turns), _tasks(todos), _watch(watch), asked_at)
+    end, turns, todos, watch, *rest = stored
+    return Branch(end, _marks(turns), _tasks(todos), _watch(watch), *rest)
 
 
 def _failed(stored: list[Any]) -> Failed:

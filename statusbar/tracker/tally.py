@@ -94,6 +94,8 @@ class Branch(NamedTuple):
     todos: tuple[Task, ...]
     watch: LoopWatch
     asked_at: str
+    todos_touched: bool = False
+    sent_back: int = 0
 
 
 NO_COUNT, NO_STREAK = Count(), Streak()
@@ -377,7 +379,7 @@ class Tally(_Copyable):
         self.asked_before, self.asked_at = self.asked_at, event.end if event.offers_tools else self.asked_at
 
     def _branched(self, event: Branched) -> None:
-        left = Branch(self.end, self.turns, self.todos, self.watch, self.asked_at)
+        left = Branch(self.end, self.turns, self.todos, self.watch, self.asked_at, self.todos_touched, self.sent_back)
         resumed = next((branch for branch in self.branches if branch.end == event.end), None)
         others = [branch for branch in self.branches if branch is not resumed and branch.end != left.end]
         # One-off side requests are the likeliest never to come back.
@@ -386,7 +388,7 @@ class Tally(_Copyable):
         self.branches = [*others, left]
         self.needs_full_bar = True
         if resumed:
-            self.end, self.turns, self.todos, self.watch, self.asked_at = resumed
+            self.end, self.turns, self.todos, self.watch, self.asked_at, self.todos_touched, self.sent_back = resumed
             self.hints_given = {}
 
     def _past_unknown(self, event: PastUnknown) -> None:

@@ -220,6 +220,16 @@ def test_an_answer_at_the_end_of_a_projected_history_is_seen(api, said, sent_bac
     assert (chat.unfinished() is not None) == sent_back
 
 
+def test_a_side_request_is_not_the_user_speaking():
+    chat = StatusBar().conversation("ticket-42")
+    loop, sent = Projected(lambda: chat), []
+    loop.call("write_todos", **OPEN)
+    for n in range(5):
+        sent += stops(loop, 1)
+        chat.project(body([user(f"Write title {n} for this chat.")]))
+    assert sent == SENT_BACK
+
+
 def test_a_child_has_its_own_list():
     chat = StatusBar().conversation()
     chat.child("helper").record("write_todos", OPEN, "ok")
