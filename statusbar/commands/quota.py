@@ -1,9 +1,9 @@
-"""`statusbar quota`: look at a durable store, reset its shared quotas, and forget its conversations."""
+"""`statusbar quota`: list, raise and reset the counts in a durable store, and forget its conversations."""
 
 import json
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from decimal import Decimal
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -12,28 +12,29 @@ import typer
 from rich.cells import cell_len
 from typer import Argument, Option
 
+from statusbar.commands.quota_counts import Counts
 from statusbar.config import read_config
+from statusbar.conversation.agent import Agent
 from statusbar.journal.format import hidden_journal
-from statusbar.journal.journal import Journal
+from statusbar.journal.journal import Journal, stored_name
 from statusbar.projector.text import duration
 from statusbar.runtime import Runtime
 from statusbar.settings import Settings
 from statusbar.stores import MemoryStore, StoreError, open_store
-from statusbar.stores.protocol import Charge, Counter, Cursor
-from statusbar.tracker.amounts import number_of
-from statusbar.tracker.targets import find_target
+from statusbar.stores.protocol import Cursor
+from statusbar.tracker.amounts import amount_of, text_of
 
-app = typer.Typer(help="Inspect and reset the quotas in a store.", no_args_is_help=True)
+app = typer.Typer(help="List, raise and reset the quotas in a store.", no_args_is_help=True)
 
 _DEFAULT_CONFIG = Path("statusbar.toml")
-_BATCH = 500  # counters in one step, so that running workers are not held up
-_OWN_NORMALISER = re.compile(r" \(\w+\)")
 
 StoreFlag = Annotated[str | None, Option(metavar="URL", help="The store. Else the config file's.")]
 ConfigFlag = Annotated[
     Path | None, Option(help="Gives the store and the limits. Without --store, the default is statusbar.toml.")
 ]
 TargetFlag = Annotated[str | None, Option(help="Only this target.")]
+TenantFlag = Annotated[str | None, Option(help="The tenant whose counts or conversation these are.")]
+ConversationFlag = Annotated[str | None, Option(metavar="ID", help="This conversation's own counts.")]
 JsonFlag = Annotated[bool, Option("--json", help="Print JSON.")]
 QUOTA_HELP = "A quota's name as listed, such as \"dial per merchant\", or its tool's name."
 
@@ -42,64 +43,92 @@ QUOTA_HELP = "A quota's name as listed, such as \"dial per merchant\", or its to
 def show(
     quota: Annotated[str | None, Argument(help=QUOTA_HELP)] = None,
     target: TargetFlag = None,
+    tenant: TenantFlag = None,
+    conversation: ConversationFlag = None,
     store: StoreFlag = None,
     config: ConfigFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """List what has been used of the shared quotas."""
+    """List what has been used and granted of the shared quotas and the tenants', or of a conversation's own."""
     with _opened(store, config) as runtime:
-        rows = _rows(runtime, _select(runtime, quota, target))
-    typer.echo(json.dumps(rows) if as_json else _table(rows) or "No shared quota has calls that match.")
+        counts = Counts(_agent(runtime, conversation, tenant))
+        rows = counts.rows(counts.select(quota, target))
+    typer.echo(_json(rows) if as_json else _table(rows) or f"No {_kind(conversation, tenant)} has calls that match.")
+
+
+@app.command()
+def grant(
+    quota: Annotated[str, Argument(help=QUOTA_HELP)],
+    target: TargetFlag = None,
+    amount: Annotated[str, Option(metavar="NUMBER", help="How much more to allow.")] = "1",
+    tenant: TenantFlag = None,
+    conversation: ConversationFlag = None,
+    store: StoreFlag = None,
+    config: ConfigFlag = None,
+) -> None:
+    """Raise one limit for one target."""
+    with _opened(store, config) as runtime:
+        try:
+            name, key = Counts(_agent(runtime, conversation, tenant)).grant(quota, target, amount)
+        except ValueError as error:
+            _fail(f"Nothing was granted: {error}", 1)
+    typer.echo(f"Granted {amount.strip()} more of {_quoted(name)}{f' to {_quoted(key)}' if key else ''}.")
 
 
 @app.command()
 def reset(
     quota: Annotated[str, Argument(help=QUOTA_HELP)],
     target: TargetFlag = None,
+    tenant: TenantFlag = None,
+    conversation: ConversationFlag = None,
     yes: Annotated[bool, Option("--yes", help="Do not ask before resetting several counts.")] = False,
     store: StoreFlag = None,
     config: ConfigFlag = None,
 ) -> None:
-    """Set a shared quota back to zero, for one target or for all."""
+    """Set a quota back to zero and drop its grants, for one target or for all."""
     with _opened(store, config) as runtime:
-        counters = _select(runtime, quota, target)
-        if not counters:
-            _fail(f"Nothing was reset: {_why_no_match(runtime, quota, target)}", 1)
-        names = ", ".join(sorted({_quoted(counter.quota) for counter in counters}))
-        if len(counters) > 1 and not yes:
-            typer.confirm(f"Reset {len(counters):,} counts of {names}?", abort=True)
-        for batch in _batches(counters):
-            runtime.store.reset(batch)
-    typer.echo(f"Reset {len(counters):,} count{'' if len(counters) == 1 else 's'} of {names}.")
+        counts = Counts(_agent(runtime, conversation, tenant))
+        chosen = counts.select(quota, target)
+        if not chosen:
+            _fail(f"Nothing was reset: {_why_no_match(counts, quota, target, _kind(conversation, tenant))}", 1)
+        names = ", ".join(sorted({_quoted(count.quota) for count in chosen}))
+        if len(chosen) > 1 and not yes:
+            typer.confirm(f"Reset {len(chosen):,} counts of {names}?", abort=True)
+        counts.reset(chosen)
+    typer.echo(f"Reset {len(chosen):,} count{'' if len(chosen) == 1 else 's'} of {names}.")
 
 
-@app.command()
-def conversation(id: str, store: StoreFlag = None, config: ConfigFlag = None, as_json: JsonFlag = False) -> None:
+@app.command("conversation")
+def show_conversation(
+    id: str, tenant: TenantFlag = None, store: StoreFlag = None, config: ConfigFlag = None, as_json: JsonFlag = False
+) -> None:
     """Show a named conversation's calls, TODO list and own quotas."""
     with _opened(store, config) as runtime:
-        _require_conversation(runtime, id)
-        journal = Journal(runtime, id)
-        journal.catch_up()
-        rows = _rows(runtime, sorted((counter for counter, _ in runtime.store.counters(id)), key=_order))
-    tally = journal.tally("")
+        counts = Counts(agent := _agent(runtime, id, tenant))
+        rows = counts.rows(counts.all)
+    tally, spending = agent.tally, agent.journal.totals.spending
     calls = dict(sorted(tally.tools.items()))
+    spent = (
+        {"tokens": spending.tokens, "usd": Decimal(text_of(spending.usd))} if spending.tokens or spending.usd else {}
+    )
     if as_json:
         todos = [{"content": todo.content, "status": todo.status} for todo in tally.todos]
-        typer.echo(json.dumps({"steps": tally.steps, "calls": calls, "todos": todos, "quotas": rows}))
+        typer.echo(_json({"steps": tally.steps, **spent, "calls": calls, "todos": todos, "quotas": rows}))
         return
-    lines = [f"steps: {tally.steps}", *(f"calls to {_quoted(tool)}: {count}" for tool, count in calls.items())]
+    lines = [f"steps: {tally.steps}", *(f"{kind} spent: {_number(amount)}" for kind, amount in spent.items())]
+    lines += [f"calls to {_quoted(tool)}: {count}" for tool, count in calls.items()]
     lines += [f"todo {todo.status}: {_quoted(todo.content)}" for todo in tally.todos]
     typer.echo("\n".join([*lines, _table(rows)]).rstrip())
 
 
 @app.command()
-def forget(id: str, store: StoreFlag = None, config: ConfigFlag = None) -> None:
+def forget(id: str, tenant: TenantFlag = None, store: StoreFlag = None, config: ConfigFlag = None) -> None:
     """Delete all that is kept of a named conversation. What it spent of shared quotas stays spent."""
     with _opened(store, config) as runtime:
         with suppress(StoreError):  # a journal that cannot be read may still be deleted
-            _require_conversation(runtime, id)
-        runtime.store.forget(id)
-        runtime.store.forget(hidden_journal(id))
+            _agent(runtime, id, tenant)
+        runtime.store.forget(name := stored_name(id, tenant))
+        runtime.store.forget(hidden_journal(name))
     typer.echo(f"Forgot {_quoted(id)}.")
 
 
@@ -127,65 +156,60 @@ def _fail(message: str, status: int) -> NoReturn:
     raise typer.Exit(status)
 
 
-def _require_conversation(runtime: Runtime, name: str) -> None:
-    store = runtime.store
-    if not name or not (store.read(name, Cursor()).entries or any(store.counters(name))):
-        _fail(f"The store has no conversation {_quoted(name)}.", 1)
+def _agent(runtime: Runtime, id: str | None, tenant: str | None) -> Agent:
+    """A mistyped id must not start a conversation."""
+    store, journal = runtime.store, Journal(runtime, id, tenant)
+    if tenant == "":
+        _fail("--tenant cannot be empty.", 2)
+    if id is not None and not (
+        id and (store.read(journal.owner, Cursor()).entries or any(store.counters(journal.owner)))
+    ):
+        whose = ". For a tenant's, give --tenant" if tenant is None else f" of the tenant {_quoted(tenant)}"
+        _fail(f"The store has no conversation {_quoted(id)}{whose}.", 1)
+    return Agent(journal)
 
 
-def _select(runtime: Runtime, quota: str | None, target: str | None) -> list[Counter]:
-    counters = [counter for counter, _ in runtime.store.counters()]
-    if quota is not None:
-        named = [counter for counter in counters if counter.quota == quota]
-        counters = named or [counter for counter in counters if counter.quota.partition(" ")[0] == quota]
-    if target is not None:
-        keys = {name: _keys(name, target) for name in {counter.quota for counter in counters}}
-        counters = [counter for counter in counters if counter.target in keys[counter.quota]]
-    return sorted(counters, key=_order)
+def _kind(conversation: str | None, tenant: str | None) -> str:
+    return "quota of this conversation" if conversation else "quota of this tenant" if tenant else "shared quota"
 
 
-def _keys(quota: str, target: str) -> set[str]:
-    """The target as listed, and as the quota would count it. A quota's name says when it does not fold case."""
-    return {target, find_target("t", "exact" if _OWN_NORMALISER.search(quota) else "fold", {"t": target}).key}
-
-
-def _why_no_match(runtime: Runtime, quota: str, target: str | None) -> str:
-    if target is not None and _select(runtime, quota, None):
+def _why_no_match(counts: Counts, quota: str, target: str | None, kind: str) -> str:
+    if target is not None and counts.select(quota, None):
         return f"{_quoted(quota)} has no calls to {_quoted(target)}."
-    names = {counter.quota for counter, _ in runtime.store.counters()}
+    names = {count.quota for count in counts.all}
     guess = "".join(f" Did you mean {_quoted(name)}?" for name in get_close_matches(quota, names, n=1, cutoff=0.3))
-    return f"no shared quota {_quoted(quota)} has calls.{guess}"
+    return f"no {kind} {_quoted(quota)} has calls.{guess}"
 
 
-def _order(counter: Counter) -> tuple[str, str]:
-    return counter.quota, counter.target
+def _json(value: Any) -> str:
+    """`json` can write a decimal only as a float, which is not exact."""
+    if isinstance(value, dict):
+        return "{" + ", ".join([f"{json.dumps(key)}: {_json(item)}" for key, item in value.items()]) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_json, value)) + "]"
+    return _number(value) if isinstance(value, Decimal) else json.dumps(value)
 
 
-def _batches(counters: list[Counter]) -> Iterable[list[Counter]]:
-    return (counters[start : start + _BATCH] for start in range(0, len(counters), _BATCH))
-
-
-def _rows(runtime: Runtime, counters: list[Counter]) -> list[dict[str, Any]]:
-    limits = {id: number_of(limit.cap) for id, limit in runtime.limits.items() if limit.cap is not None}
-    rows = []
-    for batch in _batches(counters):
-        charges = [Charge(counter, limits.get(counter.quota)) for counter in batch]
-        for (counter, limit, _), usage in zip(charges, runtime.store.usage(charges), strict=True):
-            rows.append({"quota": counter.quota, "target": counter.target, "limit": limit, **usage._asdict()})
-    return rows
+def _number(number: Any) -> str:
+    return text_of(amount_of(number))
 
 
 def _table(rows: list[dict[str, Any]]) -> str:
     """Laid out by hand, since rich takes minutes over the million rows that a store can hold."""
     if not rows:
         return ""
-    cells = [("quota", "target", "used")]
-    for row in rows:
-        used = str(row["used"]) + ("" if row["limit"] is None else f"/{row['limit']}")
-        opens = "" if row["opens_in"] is None else f", next in {duration(row['opens_in'])}"
-        cells.append((_quoted(row["quota"]), _quoted(row["target"]), used + opens))
-    first, second = (min(max(cell_len(line[column]) for line in cells), 48) for column in (0, 1))
-    return "\n".join(f"{_padded(quota, first)}  {_padded(target, second)}  {used}" for quota, target, used in cells)
+    names = ["quota", "tenant", "target"] if any("tenant" in row for row in rows) else ["quota", "target"]
+    cells = [[*names, "used"], *([*(_quoted(row.get(name, "")) for name in names), _used(row)] for row in rows)]
+    widths = [min(max(cell_len(line[column]) for line in cells), 48) for column in range(len(names))]
+    return "\n".join("  ".join([*map(_padded, line, widths), line[-1]]) for line in cells)
+
+
+def _used(row: dict[str, Any]) -> str:
+    used = text_of(amount_of(row["used"]) + amount_of(row.get("unguarded", 0)))
+    parts = [used if row["limit"] is None else f"{used}/{_number(row['limit'])}"]
+    parts += [f"{_number(row[part])} {part}" for part in ("unguarded", "granted") if part in row]
+    parts += [] if row["opens_in"] is None else [f"next in {duration(row['opens_in'])}"]
+    return ", ".join(parts)
 
 
 def _padded(text: str, width: int) -> str:

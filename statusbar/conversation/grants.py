@@ -16,14 +16,22 @@ from statusbar.tracker.targets import NO_TARGET, Target, name_of, paths_of, targ
 
 def grant(agent: Agent, name: str, target: Any, amount: Any) -> None:
     """Raises StoreError if it could not be stored."""
-    journal = agent.journal
     limit = find_limit(agent.runtime.limits, name)
-    found = _target(limit, target)
+    found, more = target_for(limit, target), checked_grant(limit, amount)
+    if limit.scope == "tenant" and agent.journal.tenant is None:
+        raise ValueError(f"the quota {limit.id!r} counts per tenant; grant in bar.conversation(id, tenant=...)")
+    add_grant(agent, limit, found, more)
+
+
+def checked_grant(limit: Limit, amount: Any) -> int:
     more = read_amount(amount)
     if not more or (limit.amount is None and more % ONE):
         raise ValueError(f"a grant is a positive {'whole ' if limit.amount is None else ''}number, not {amount!r:.60}")
-    if limit.scope == "tenant" and journal.tenant is None:
-        raise ValueError(f"the quota {limit.id!r} counts per tenant; grant in bar.conversation(id, tenant=...)")
+    return more
+
+
+def add_grant(agent: Agent, limit: Limit, found: Target, more: int) -> None:
+    journal = agent.journal
     if limit.live:
         counter = grants_of(counter_of(limit, found.key, journal.owner, journal.tenant))
         agent.runtime.store.admit([Charge(counter, None, number_of(more))], new_id())
@@ -45,13 +53,13 @@ def find_limit(limits: Limits, name: str) -> Limit:
     return fitting[0]
 
 
-def _target(limit: Limit, target: Any) -> Target:
+def target_for(limit: Limit, target: Any) -> Target:
     if limit.per is None:
         if target is not None:
-            raise ValueError(f"the quota {limit.id!r} has no targets, so leave target= out")
+            raise ValueError(f"the quota {limit.id!r} has no targets, so leave the target out")
         return NO_TARGET
     parts = len(paths_of(limit.per))
     if target is None or (parts > 1 and not (isinstance(target, list | tuple) and len(target) == parts)):
-        form = f"a tuple of {parts} values" if parts > 1 else "a value"
-        raise ValueError(f"the quota {limit.id!r} counts per {name_of(limit.per)}, so target= needs {form}")
+        form = f"a list of {parts} values" if parts > 1 else "a value"
+        raise ValueError(f"the quota {limit.id!r} counts per {name_of(limit.per)}, so the target must be {form}")
     return target_of(list(target) if parts > 1 else [target], limit.normalize)

@@ -1,4 +1,5 @@
 import json
+from decimal import Decimal
 
 import pytest
 from typer.testing import CliRunner
@@ -125,7 +126,9 @@ def test_outside_text_stays_text():
     assert all(line.isprintable() for line in shown.split("\n"))
 
 
-@pytest.mark.parametrize("command", [["show"], ["reset", "dial"], ["conversation", "c"], ["forget", "c"]])
+@pytest.mark.parametrize(
+    "command", [["show"], ["grant", "dial"], ["reset", "dial"], ["conversation", "c"], ["forget", "c"]]
+)
 def test_no_command_makes_a_store(url, tmp_path, command):
     for _ in range(2):
         result = quota(*command, "--store", url)
@@ -148,5 +151,111 @@ def test_the_manuals_commands_run():
         phone(bar)[0]("Acme")
     page = (ROOT / "docs/stores.md").read_text(encoding="utf-8")
     commands = [line.split()[2:] for line in page.splitlines() if line.startswith("statusbar quota ")]
-    assert {command[0] for command in commands} == {"show", "reset", "conversation", "forget"}
+    assert {command[0] for command in commands} == {"show", "grant", "reset", "conversation", "forget"}
     assert [quota(*command).exit_code for command in commands] == [0] * len(commands)
+
+
+SERVICE = """store = "{url}"
+[[quotas]]
+name = "refunds"
+tool = "refund"
+limit = 500
+amount = "usd"
+per = "customer"
+scope = "tenant"
+window = 86400
+[[quotas]]
+tool = "dial"
+limit = 2
+per = "merchant"
+[[quotas]]
+tool = "mail"
+limit = 1
+per = ["to", "topic"]
+scope = "shared"
+"""
+
+
+@pytest.fixture
+def service(url, tmp_path):
+    """A running service, in which two tenants have refunded Ann in a conversation "c"."""
+    (tmp_path / "statusbar.toml").write_text(SERVICE.format(url=url))
+    bar = StatusBar.from_toml()
+    for tenant, usd in (("red", "499.9"), ("blue", "0.000000001")):
+        bar.conversation("c", tenant=tenant).admit("refund", {"customer": "Ann", "usd": usd})
+    return bar
+
+
+@pytest.fixture(params=["with settings", "without"])
+def flags(request, url):
+    return ["--store", url] if request.param == "without" else []
+
+
+def test_tenants_are_listed_with_exact_sums_and_their_grants(service):
+    service.conversation(tenant="red").grant("refunds", "Ann", "12345678901234567.25")
+    assert quota("show").stdout.splitlines() == [
+        "quota      tenant  target  used",
+        '"refunds"  "blue"  "ann"   0.000000001/500',
+        '"refunds"  "red"   "ann"   499.90/12345678901235067.25, 12345678901234567.25 granted',
+    ]
+    [row] = json.loads(quota("show", "refund", "--tenant", "red", "--json").stdout, parse_float=Decimal)
+    assert (row["tenant"], row["used"], row["granted"]) == ("red", Decimal("499.9"), Decimal("12345678901234567.25"))
+
+
+def test_a_tenants_count_is_raised_and_reset(service, flags):
+    def refund(usd):
+        return service.conversation("c", tenant="red").admit("refund", {"customer": "Ann", "usd": usd}).allowed
+
+    which = ["refunds", "--target", "ANN", "--tenant", "red", *flags]
+    assert quota("grant", *which, "--amount", "0.25").stdout == 'Granted 0.25 more of "refunds" to "ann".\n'
+    assert [refund("0.36"), refund("0.35")] == [False, True]
+    assert quota("reset", *which).stdout == 'Reset 1 count of "refunds".\n'
+    assert [row["tenant"] for row in json.loads(quota("show", "--json").stdout)] == ["blue"]
+    assert [refund("500.01"), refund(500)] == [False, True]
+
+
+def test_a_conversations_own_count_is_raised_and_reset_in_bar_and_guard_alike(service, flags):
+    chat = service.conversation("c", tenant="red")
+    history = [user(), *step("dial", merchant="Acme")]  # a call that no guard saw
+    chat.project(body(history))
+    dial, dialled = phone(chat)
+    which = ["dial", "--target", "Acme", "--conversation", "c", "--tenant", "red", *flags]
+    assert quota("grant", *which).exit_code == 0
+    assert [isinstance(dial("Acme"), Refusal) for _ in range(2)] == [False, False]
+    assert quota("show", *which).stdout.endswith(f"{'3' if flags else '3/3'}, 1 unguarded, 1 granted\n")
+    assert quota("reset", *which).exit_code == 0
+    assert [isinstance(dial("Acme"), Refusal) for _ in range(3)] == [False, False, True]
+    assert quota("reset", *which).exit_code == 0
+    assert 'dial "Acme": 0/2' in chat.project(body([*history, user("Again.")]))["messages"][-1]["content"]
+    assert len(dialled) == 4
+
+
+def test_settings_allow_a_grant_before_any_call_and_for_several_arguments(service):
+    assert quota("grant", "mail", "--target", '["Ann", "Sale"]').exit_code == 0
+    assert "0/2, 1 granted" in quota("show", "mail").stdout
+    assert [service.conversation().admit("mail", {"to": "ann", "topic": "sale"}).allowed for _ in "123"] == [1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("refunds --target Ann", "give --tenant"),
+        ("refunds --tenant red", "counts per customer"),
+        ("refunds --target Ann --tenant red --amount=-5", "positive number"),
+        ("dial --target Acme", "give --conversation"),
+        ("dial --target Acme --conversation c", "give --tenant"),
+        ("dial --target Acme --conversation c --tenant red --amount 0.5", "whole number"),
+        ("refunds --target Ann --tenant red --conversation c", "others would get this too"),
+        ("refnds --target Ann --tenant red", "no such quota"),
+    ],
+)
+def test_a_grant_that_would_miss_changes_nothing_and_says_why(service, arguments, cause):
+    result = quota("grant", *arguments.split())
+    assert (result.exit_code, cause in result.stderr, "granted" in quota("show").stdout) == (1, True, False)
+
+
+def test_a_tenants_conversation_is_shown_and_forgotten(service):
+    service.conversation("c", tenant="red").spend("mine", input_tokens=7, usd="0.1")
+    assert "tokens spent: 7\nusd spent: 0.10" in quota("conversation", "c", "--tenant", "red").stdout
+    assert quota("forget", "c", "--tenant", "red").exit_code == 0
+    assert [quota("conversation", "c", "--tenant", tenant).exit_code for tenant in ("red", "blue")] == [1, 0]

@@ -1,6 +1,7 @@
 """The limits that the owner of a support service writes."""
 
 import decimal
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -9,6 +10,7 @@ import pytest
 
 from statusbar import LimitWarning, Quota, QuotaExceeded, Refusal, StatusBar
 from tests.support.chat import body, step, user
+from tests.support.docs import ROOT
 
 pytestmark = pytest.mark.filterwarnings("error::statusbar.LimitWarning")
 SCOPES = [{}, {"window": 600}, {"scope": "tenant"}, {"scope": "shared"}, {"scope": "shared", "window": 86400}]
@@ -266,7 +268,7 @@ def test_a_grant_in_a_window_lasts_as_long_as_a_call(monkeypatch):
     ("arguments", "cause"),
     [
         (("dails", "Acme"), "the names are: 'dials'"),
-        (("dials",), "target= needs a value"),
+        (("dials",), "the target must be a value"),
         (("dials", "Acme", 0.5), "positive whole number"),
         (("dials", "Acme", -1), "positive whole number"),
     ],
@@ -344,3 +346,11 @@ def test_every_kind_of_limit_can_be_written_in_toml(tmp_path):
     chat.spend("mine", usd="0.01")
     assert "dollars left: over 90% of 0.25" in chat.next_bar()
     assert StatusBar.from_toml(path).conversation().admit("bash", {"command": "git push"})
+
+
+def test_each_line_of_the_manuals_table_allows_what_its_rule_says():
+    lines = re.findall(r"`(Quota\(.*\))` \|", (ROOT / "docs/quotas.md").read_text(encoding="utf-8"))
+    tools = ["dial", "search_web", "refund", "sms", "edit", "bash", "export"]
+    call = {"merchant": "Acme", "customer": "Ann", "usd": 125, "to": "Ann", "path": "src/a", "command": "git push"}
+    chat = StatusBar([eval(line) for line in lines]).conversation(tenant="t")
+    assert [sum(allowed(chat, tool, *[call] * 101)) for tool in tools] == [3, 10, 4, 2, 5, 1, 100]

@@ -1,0 +1,175 @@
+"""The counts in a store as an operator sees them: each with its grants, with or without the settings that made it."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.grants import add_grant, checked_grant, find_limit, target_for
+from statusbar.conversation.pins import PINS
+from statusbar.conversation.readings import GRANTS, TENANT, grants_of
+from statusbar.stores.protocol import Charge, Counter
+from statusbar.tracker.amounts import amount_of, number_of
+from statusbar.tracker.events import Adjusted
+from statusbar.tracker.limits import Limit
+from statusbar.tracker.targets import Target, paths_of, target_of
+
+_BATCH = 500  # counters in one step, so that running workers are not held up
+_OF_TENANT = re.compile(rf'(.+?){TENANT}(null|"(?:[^"\\]|\\.)*")')
+# A quota with no name of its own says in its name when it does not fold case, and when it is a conversation's.
+_OWN_NORMALISER = re.compile(r" \((?!conversation|tenant)\w+\)")
+_OWN_COUNT = re.compile(r"(?<!\ds) \(conversation\)(?: #\d+)?$")
+
+
+class StoredCount(NamedTuple):
+    """Of one quota and target. Amounts are in billionths."""
+
+    counter: Counter
+    quota: str
+    tenant: str | None = None
+    granted: int = 0
+    unguarded: int = 0  # what only a conversation's journal holds
+
+    @property
+    def in_journal(self) -> bool:
+        return bool(self.counter.conversation) and not self.counter.window
+
+
+class Counts:
+    """Those of a named conversation, or else the shared ones and the tenants'."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent, self._journal = agent, agent.journal
+        self._store, self._limits = agent.runtime.store, agent.runtime.limits
+        self.all = sorted(self._read(), key=lambda count: (count.quota, count.tenant or "", count.counter.target))
+
+    def _read(self) -> Iterator[StoredCount]:
+        name, tenant = self._journal.name or "", self._journal.tenant
+        granted: dict[Counter, int] = {}
+        for counter, amount in self._store.counters(name):
+            if counter.quota.startswith(GRANTS):
+                granted[counter._replace(quota=counter.quota.removeprefix(GRANTS))] = amount_of(amount)
+            elif counter.quota != PINS:
+                granted.setdefault(counter, 0)
+        unguarded: dict[Counter, int] = {}
+        self._journal.catch_up()
+        for (id, target), count in self._journal.totals.counts.items():
+            counter, limit = Counter(id, target, name), self._limits.get(id)
+            is_own = limit.cap is not None and not limit.live if limit else _OWN_COUNT.search(id)
+            if counter in granted or count.granted or (is_own and count.uncharged > 0):
+                granted[counter], unguarded[counter] = count.granted, max(count.uncharged, 0)
+        for counter, more in granted.items():
+            found = None if name else _OF_TENANT.fullmatch(counter.quota)
+            quota, owner = (found[1], json.loads(found[2])) if found else (counter.quota, None)
+            if name or tenant in (None, owner):
+                yield StoredCount(counter, quota, owner, more, unguarded.get(counter, 0))
+
+    def select(self, quota: str | None, target: str | None) -> list[StoredCount]:
+        """`quota` is a name as listed, or a tool's."""
+        counts = self.all
+        if quota is not None:
+            of_tool = {id for id, limit in self._limits.items() if quota in limit.tools}
+            named = [count for count in counts if count.quota == quota]
+            if named or quota in self._limits:
+                counts = named
+            else:
+                counts = [one for one in counts if one.quota in of_tool or one.quota.partition(" ")[0] == quota]
+        if target is not None:
+            listed = {count.quota for count in counts if count.counter.target == target}
+            keys = {name: target if name in listed else self._key(name, target) for name in {c.quota for c in counts}}
+            counts = [count for count in counts if count.counter.target == keys[count.quota]]
+        return counts
+
+    def _key(self, quota: str, target: str) -> str | None:
+        """The target as the quota would count it."""
+        if quota not in self._limits:
+            return target_of([target], "exact" if _OWN_NORMALISER.search(quota) else "fold").key
+        with suppress(ValueError):
+            return _typed_target(self._limits[quota], target).key
+        return None
+
+    def rows(self, counts: Sequence[StoredCount]) -> list[dict[str, Any]]:
+        rows = []
+        for batch in _batches(counts):
+            charges = [Charge(count.counter, self._cap(count)) for count in batch]
+            for count, charge, usage in zip(batch, charges, self._store.usage(charges), strict=True):
+                row = {"quota": count.quota, "target": count.counter.target, "limit": charge.room, **usage._asdict()}
+                more = {"granted": number_of(count.granted), "unguarded": number_of(count.unguarded)}
+                rows.append(row | {key: value for key, value in {"tenant": count.tenant, **more}.items() if value})
+        return rows
+
+    def _cap(self, count: StoredCount) -> Any:
+        limit = self._limits.get(count.quota)
+        if limit is None or limit.cap is None or limit.window != count.counter.window:
+            return None
+        return number_of(limit.cap + count.granted)
+
+    def grant(self, quota: str, target: str | None, amount: str) -> tuple[str, str]:
+        """The name and target that it went to. Without the quota's settings, only a listed count can be raised."""
+        journal = self._journal
+        if any(id == quota or quota in limit.tools for id, limit in self._limits.items() if limit.cap is not None):
+            limit = find_limit(self._limits, quota)
+            found = _typed_target(limit, target)
+        else:
+            counts = self.select(quota, target or "")
+            if len(counts) != 1:
+                raise ValueError(
+                    f"{len(counts)} listed counts fit, and the settings have no such quota. Give the quota's name, "
+                    "--target, and --tenant or --conversation as `statusbar quota show` lists them."
+                )
+            limit, found = _stand_in(counts[0]), Target(counts[0].counter.target, target or "")
+        if limit.scope == "conversation" and journal.name is None:
+            raise ValueError(f"the quota {limit.id!r} counts per conversation, so give --conversation")
+        if limit.scope == "tenant" and journal.tenant is None:
+            raise ValueError(f"the quota {limit.id!r} counts per tenant, so give --tenant")
+        if (journal.name and limit.scope != "conversation") or (journal.tenant and limit.scope == "shared"):
+            raise ValueError(f"the quota {limit.id!r} has the scope {limit.scope!r}, so others would get this too")
+        add_grant(self._agent, limit, found, checked_grant(limit, amount))
+        return limit.id, found.key
+
+    def reset(self, counts: Sequence[StoredCount]) -> None:
+        """What was granted goes too."""
+        for batch in _batches([count for count in counts if not count.in_journal]):
+            self._store.reset([counter for count in batch for counter in (count.counter, grants_of(count.counter))])
+        for count in counts:
+            if count.in_journal:
+                self._reset_own(count.counter)
+
+    def _reset_own(self, counter: Counter) -> None:
+        """By taking back what is known to be there, so that a call admitted meanwhile stays in journal and counter."""
+        agent, key = self._agent, (counter.quota, counter.target)
+
+        def take_back() -> int:
+            count = agent.tally.count(key)
+            agent.add(Adjusted(*key, count.label, used=-count.uncharged, granted=-count.granted))
+            return count.used - count.uncharged
+
+        if charged := self._journal.transact(take_back):
+            event = Adjusted(*key, "", used=-charged, charged=True)
+            self._journal.refund([Charge(counter, None, number_of(charged))], "", [(agent.path, event)])
+        else:
+            self._store.reset([counter])
+
+
+def _typed_target(limit: Limit, text: str | None) -> Target:
+    """A target of several arguments is typed as it is listed: as a JSON list."""
+    target: Any = text
+    if text and len(paths_of(limit.per)) > 1:
+        with suppress(ValueError):
+            target = json.loads(text)
+    return target_for(limit, target)
+
+
+def _stand_in(count: StoredCount) -> Limit:
+    """All that a counter tells of its limit. It may sum amounts, so a grant need not be whole."""
+    counter = count.counter
+    scope = "conversation" if counter.conversation else "shared" if counter.quota == count.quota else "tenant"
+    return Limit(
+        count.quota, (), None, "exact", scope=scope, window=counter.window, amount="", live=not count.in_journal
+    )
+
+
+def _batches(counts: Sequence[StoredCount]) -> Iterable[Sequence[StoredCount]]:
+    return (counts[start : start + _BATCH] for start in range(0, len(counts), _BATCH))
