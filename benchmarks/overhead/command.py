@@ -6,7 +6,9 @@ import typer
 from openai import OpenAI
 
 from benchmarks.checks import print_checks
+from benchmarks.overhead.opening import opening_checks
 from benchmarks.overhead.steps import bytes_per_step, history, new_bar, project_checks, seconds, short_steps
+from benchmarks.overhead.streams import stream_checks
 
 _SAMPLES = 15
 _REPLY = {"choices": [{"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "ok"}}]}
@@ -38,5 +40,12 @@ def overhead(quick: Annotated[bool, typer.Option(help="Only 100 and 1,000 steps.
         typer.echo(
             f"{length:7,}{bare * 1e3:13.2f} ms{wrapped * 1e3:12.2f} ms{wrapped / bare:8.2f}{kept / 1e3:15.1f} kB"
         )
-    named = project_checks("short steps, named", pool, lengths, named=True)
-    print_checks([*project_checks("short steps", pool, lengths), *named])
+    print_checks(
+        [
+            *project_checks("short steps", pool, lengths),
+            *project_checks("short steps, named", pool, lengths, named=True),
+            *project_checks("short steps, SDK objects", pool, lengths, objects=True),
+            *stream_checks(),
+            *opening_checks(1_000 if quick else 10_000),
+        ]
+    )

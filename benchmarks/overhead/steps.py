@@ -9,6 +9,8 @@ from statistics import median
 from time import thread_time
 from typing import Any
 
+from openai.types.chat import ChatCompletionMessage
+
 from benchmarks.checks import Check
 from statusbar import Quota, StatusBar
 
@@ -56,22 +58,30 @@ def seconds(work: Callable[..., object], *arguments: Any, **keywords: Any) -> fl
     return thread_time() - start
 
 
-def project_checks(label: str, pool: Sequence[Step], lengths: Sequence[int], *, named: bool = False) -> list[Check]:
+def as_sdk_objects(step: Step) -> list[Any]:
+    """As a loop has them that appends the SDK's own reply."""
+    return [ChatCompletionMessage.model_validate(one) if one["role"] == "assistant" else one for one in step]
+
+
+def project_checks(
+    label: str, pool: Sequence[Step], lengths: Sequence[int], *, named: bool = False, objects: bool = False
+) -> list[Check]:
     checks = []
     for length in lengths:
         bar = new_bar()
-        messages, draws = history(pool, length - _SAMPLES // 2)
-        request = {"model": "m", "messages": messages}
+        plain, draws = history(pool, length - _SAMPLES // 2)
+        messages = as_sdk_objects(plain) if objects else plain.copy()
         ours, dumps = [], []
         with bar.conversation("timed") if named else nullcontext():
-            bar.project(request)
+            bar.project({"model": "m", "messages": messages})
             for _ in range(_SAMPLES):
-                messages += next(draws)
-                ours.append(seconds(bar.project, request))
-                dumps.append(seconds(json.dumps, request))
-        ratio = median(ours) / median(dumps)
+                plain += (step := next(draws))
+                messages += as_sdk_objects(step) if objects else step
+                ours.append(seconds(bar.project, {"model": "m", "messages": messages}))
+                dumps.append(seconds(json.dumps, {"model": "m", "messages": plain}))
+        ratio, most = median(ours) / median(dumps), 1 if length < 1000 else 0.4
         measured = f"{ratio:.2f}x ({median(ours) * 1e3:.2f} ms)"
-        checks.append(Check(f"project, {length:,} {label}", measured, "at most 1x json.dumps", ratio <= 1))
+        checks.append(Check(f"project, {length:,} {label}", measured, f"at most {most}x json.dumps", ratio <= most))
     return checks
 
 
