@@ -123,13 +123,14 @@ def state_of(agent: Agent, bar: str) -> State:
     agent.catch_up_limits()
     tally, runtime = agent.tally, agent.runtime
     agent.add(TurnEnded(model=not tally.end and any(not attempt.old for attempt in tally.attempts.values())))
+    counts, failed = tally.totals.counts.whole(), tally.streaks.whole()
     untouched = [(limit.id, "") for limit in runtime.limits.values() if limit.per is None]
-    keys = [key for key in dict.fromkeys([*tally.totals.counts, *untouched]) if key[0] in runtime.limits]
+    keys = [key for key in dict.fromkeys([*counts, *untouched]) if key[0] in runtime.limits]
     readings = read_live(agent.journal, keys)
     targets: dict[tuple[str, str, str], TargetCount] = {}
     quotas = []
     for key in keys:
-        limit, count, streak = runtime.limits[key[0]], tally.count(key), tally.streaks.get(key, NO_STREAK)
+        limit, count, streak = runtime.limits[key[0]], counts.get(key) or tally.count(key), failed.get(key, NO_STREAK)
         tool, per = " or ".join(limit.tools), None if limit.per is None else name_of(limit.per)
         if per is not None:
             targets[tool, per, key[1]] = TargetCount(
@@ -149,7 +150,7 @@ def state_of(agent: Agent, bar: str) -> State:
                     name=limit.id,
                 )
             )
-    streaks = {tool: tally.streaks.get(("", tool), NO_STREAK) for tool, calls in tally.tools.items() if calls}
+    streaks = {tool: tally.streaks["", tool] for tool, calls in tally.tools.items() if calls}
     loop, spending, max_steps = tally.watch.loop, tally.totals.spending, runtime.settings.max_steps
     seconds = 0.0 if spending.started is None else runtime.clock() - spending.started
     left = [int(allowance.left) for allowance in agent.allowances() if allowance.kind == "steps"]

@@ -20,7 +20,10 @@ _MOST = 15  # ten, with room for noise
 
 def _parallel_calls(count: int) -> list[Delta]:
     calls = ({"name": "dial", "arguments": json.dumps({"merchant": f"m{number}"})} for number in range(count))
-    return [{"index": index, "id": f"call_{index}", "type": "function", "function": call} for index, call in enumerate(calls)]
+    return [
+        {"index": index, "id": f"call_{index}", "type": "function", "function": call}
+        for index, call in enumerate(calls)
+    ]
 
 
 def _rows_of_one_call(count: int) -> list[Delta]:

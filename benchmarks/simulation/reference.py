@@ -136,4 +136,4 @@ class Reference:
 
 
 def _shares_thread(user: User) -> bool:
-    return user.kind == "unnamed" and not user.wrapped and user.threads != "own"
+    return user.kind == "unnamed" and user.threads != "own"

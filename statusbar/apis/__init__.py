@@ -25,6 +25,10 @@ def api_for_request(request: Any, name: str) -> Api:
     messages = request.get("messages") if isinstance(request, Mapping) else None
     if name in _LOOKALIKES and isinstance(messages, list) and messages and isinstance(messages[-1], dict):
         other = _LOOKALIKES[name]
-        if not api.read(messages[-1]).results and api_named(other).read(messages[-1]).results:
+        if (
+            not api.recognizes(messages[-1])
+            and api_named(other).read(messages[-1]).results
+            and not api.read(messages[-1]).results
+        ):
             raise ValueError(f"this request ends in a tool result of another API than {name}; pass api={other!r}")
     return api

@@ -94,7 +94,7 @@ class Agent:
 
     @property
     def tally(self) -> Tally:
-        return self.journal.tally(self.path)
+        return self.journal.tallies.get(self.path) or self.journal.tally(self.path)
 
     @property
     def root(self) -> "Agent":

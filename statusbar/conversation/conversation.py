@@ -4,9 +4,10 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from decimal import Decimal
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar, overload
 
+from statusbar.apis import api_for_request
 from statusbar.conversation import recording
 from statusbar.conversation.admission import Decision
 from statusbar.conversation.agent import Agent
@@ -61,7 +62,7 @@ class Middleware:
     _directory: Directory
     _agent: Any = None
 
-    @property
+    @cached_property
     def _requester(self) -> "Requester":
         from statusbar.conversation.exchange import Requester
 
@@ -69,21 +70,15 @@ class Middleware:
 
     def project(self, request: Mapping[str, Any], api: str = "openai_chat") -> dict[str, Any]:
         """The request body with its bars. The input is not changed, and no quota is spent."""
-        from statusbar.apis import api_for_request
-
         return self._requester.begin(request, api_for_request(request, api), sees_replies=False).request
 
     def begin(self, request: Mapping[str, Any], api: str = "openai_chat") -> ModelCall:
         """As `project`, for a caller that will also see the response."""
-        from statusbar.apis import api_for_request
-
         with self._directory.router.trail.bound(Trail(())):  # a framework's threads say nothing of whose it is
             return ModelCall(self._directory, self._requester.begin(request, api_for_request(request, api), ()))
 
     async def abegin(self, request: Mapping[str, Any], api: str = "openai_chat") -> ModelCall:
         """As `begin`, without blocking the event loop on a store."""
-        from statusbar.apis import api_for_request
-
         with self._directory.router.trail.bound(Trail(())):
             return ModelCall(self._directory, await self._requester.abegin(request, api_for_request(request, api), ()))
 
@@ -166,8 +161,6 @@ class Middleware:
         return decorate if fn is None else decorate(fn)
 
     def _state(self, request: Mapping[str, Any], api: str) -> "State":
-        from statusbar.apis import api_for_request
-
         return self._requester.state(request, api_for_request(request, api))
 
 

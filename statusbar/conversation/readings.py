@@ -10,7 +10,6 @@ from statusbar.stores.protocol import Charge, Counter
 from statusbar.tracker.amounts import amount_of, number_of
 from statusbar.tracker.events import Key
 from statusbar.tracker.limits import Limit
-from statusbar.tracker.tally import NO_COUNT
 
 GRANTS = "~granted "
 TENANT = " for tenant "
@@ -30,10 +29,10 @@ def read_live(journal: Journal, keys: Sequence[Key]) -> Readings:
     runtime, counts = journal.runtime, journal.totals.counts
 
     if runtime.alone:
-        return {key: Reading(counts.get(key, NO_COUNT).used) for key in keys if runtime.limits[key[0]].live}
+        return {key: Reading(counts[key].used) for key in keys if runtime.limits[key[0]].live}
 
     def is_charged(key: Key) -> bool:
-        count = counts.get(key, NO_COUNT)
+        count = counts[key]
         return key[0] in runtime.guarded or not count.uncharged or count.used > count.uncharged
 
     # History does not say when a call was made, so a window that no guard charges has no number to show.

@@ -176,7 +176,9 @@ class Router:
 
     def within(self, agent: Agent, call: CallSummary) -> Route:
         with self.lock:
-            return _taking(agent, find_open(agent, call))
+            slot = find_open(agent, call)
+            # With no reply in hand for the latest request, a call that looks like a retry may be that one's own.
+            return _taking(agent, None if slot and slot.taken and not agent.requests.sees_replies else slot)
 
     def route(self, call: CallSummary, arguments: Any) -> Route:
         trail, me = self.current_trail(), current_requester()

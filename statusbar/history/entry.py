@@ -107,7 +107,8 @@ def _enter_turn(
     """`latest` takes in every execution so far. A `live` turn has only just happened."""
     turn, tally = read.turn, agent.tally
     results_as_text = turn.model and not turn.calls and any(not one.old for one in tally.attempts.values())
-    _enter_late_results(agent, transcript, read)
+    if turn.results != read.results:
+        _enter_late_results(agent, transcript, read)
     claims = []
     succeeded: set[object] = set()
     for position, (asked, call, result) in enumerate(zip(turn.calls, read.calls, read.results, strict=True)):

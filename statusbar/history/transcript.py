@@ -12,6 +12,8 @@ from statusbar.projector.tags import defuse
 from statusbar.tracker.digests import canonical, digest, digest_value
 from statusbar.tracker.events import CallSummary, TrackerEvent, TurnMark
 
+_BYTES_A_MESSAGE = 1000  # what is kept of one beside its text
+
 
 class Unseen(NamedTuple):
     """Stands in a history for turns that only the provider holds."""
@@ -139,7 +141,8 @@ class Transcript:
             item, tagged = read_message(self.api, copied)
             self.seen.append(copied)
             self._expected.append(copied)
-            self._remember(index, messages[index], copied, tagged)
+            if tagged or type(messages[index]) is not dict or copied != messages[index]:
+                self._remember(index, messages[index], copied, tagged)
             self.items.append(item)
             self.places.append(place := next_place(place, item))
             self.size += _size(copied)
@@ -154,7 +157,7 @@ class Transcript:
         )
 
     def _truncate(self, length: int) -> None:
-        self.size = max(self.size - _size(self.seen[length:]), 0)
+        self.size = max(self.size - sum(map(_size, self.seen[length:])), 0)
         # New lists: a provider-held response may still refer to the old ones.
         self.seen, self.items, self.places = self.seen[:length], self.items[:length], self.places[:length]
         self._expected = self._expected[:length]
@@ -252,7 +255,5 @@ class Transcript:
         return self.api.edit_text(message, defuse) if self._defused else message
 
 
-def _size(value: Any) -> int:
-    if type(value) is dict:
-        return 400 + sum([len(item) if type(item) is str else _size(item) for item in value.values()])
-    return sum(map(_size, value)) if type(value) is list else len(value) if type(value) is str else 0
+def _size(message: Any) -> int:
+    return _BYTES_A_MESSAGE + len(repr(message))

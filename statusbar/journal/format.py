@@ -4,7 +4,7 @@ An entry is `[VERSION, id, events]`, and an event is its agent, its name and its
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from statusbar.stores import StoreError
@@ -13,13 +13,15 @@ from statusbar.tracker import events as event
 from statusbar.tracker.budget import Spending
 from statusbar.tracker.events import Answered, CallSummary, Failure, TrackerEvent, TurnMark, Use
 from statusbar.tracker.loops import Batch, Looping, LoopWatch, Recurring
+from statusbar.tracker.table import Table
 from statusbar.tracker.tally import Attempt, Branch, Count, Failed, Streak, Tally, Totals
 from statusbar.tracker.todos import Task
 
 VERSION = 2
 CHECKPOINT = "checkpoint"
 
-# A checkpoint keeps less of these than a process does, so that its size does not follow the conversation's length.
+# A checkpoint keeps less of these than a process does, so that reading it does not follow the conversation's length.
+_RECENT_ROWS = 128
 _STORED_ERRORS = 100
 _STORED_OLD_ATTEMPTS = 100
 
@@ -89,6 +91,12 @@ def _branch(stored: list[Any]) -> Branch:
     return Branch(end, _marks(turns), _tasks(todos), _watch(watch), *rest)
 
 
+def _table(row: Callable[..., Any], pairs: list[Any]) -> Table[Any]:
+    table = Table(row)
+    table.update({tuple(key): row(*fields) for key, fields in pairs})
+    return table
+
+
 def _failed(stored: list[Any]) -> Failed:
     return Failed(stored[0], Failure(*stored[1]), stored[2])
 
@@ -116,10 +124,10 @@ _READERS: dict[str, Callable[..., TrackerEvent]] = {name: read or kind for name,
 
 # How the fields of the totals and of a tally are read back. The others are plain JSON.
 _FIELDS: dict[str, Callable[[Any], Any]] = {
-    "counts": lambda pairs: {tuple(key): Count(*count) for key, count in pairs},
+    "counts": lambda pairs: _table(Count, pairs),
     "spent": lambda keys: dict.fromkeys(map(tuple, keys)),
     "spending": lambda spending: Spending(*spending),
-    "streaks": lambda pairs: {tuple(key): Streak(*streak) for key, streak in pairs},
+    "streaks": lambda pairs: _table(Streak, pairs),
     "changed_counts": lambda pairs: {tuple(key): shown for key, shown in pairs},
     "todos": _tasks,
     "errors": lambda errors: list(map(_failed, errors)),
@@ -138,8 +146,17 @@ _NOT_STATE = ("rules", "totals", "ended")
 
 
 def write_checkpoint(cursor: Cursor, totals: Totals, tallies: dict[str, Tally]) -> str:
-    shared = vars(totals) | {"counts": list(totals.counts.items()), "spent": list(totals.spent)}
-    return dumps([VERSION, cursor, shared, {agent: _fields(tally) for agent, tally in tallies.items()}])
+    """One line of JSON, and then each table's archive as it is."""
+    tables = _tables(totals, tallies.values())
+    for table in tables:
+        table.keep_only(_RECENT_ROWS)
+    shared = vars(totals) | {"counts": list(totals.counts.items()), "spent": list(totals.spent)[-_RECENT_ROWS:]}
+    head = dumps([VERSION, cursor, shared, {agent: _fields(tally) for agent, tally in tallies.items()}])
+    return "\f".join([head, *[table.archive for table in tables]])
+
+
+def _tables(totals: Totals, tallies: Iterable[Tally]) -> list[Table[Any]]:
+    return [totals.counts, *[tally.streaks for tally in tallies]]
 
 
 def _fields(tally: Tally) -> dict[str, Any]:
@@ -147,14 +164,18 @@ def _fields(tally: Tally) -> dict[str, Any]:
     old = sum(attempt.old for _, attempt in attempts) if tally.end else len(attempts)
     return {name: value for name, value in vars(tally).items() if name not in _NOT_STATE} | {
         "streaks": list(tally.streaks.items()),
-        "changed_counts": list(tally.changed_counts.items()),
+        "changed_counts": list(tally.changed_counts.items())[-_RECENT_ROWS:],
+        "needs_full_bar": tally.needs_full_bar or len(tally.changed_counts) > _RECENT_ROWS,
         "errors": tally.errors[-_STORED_ERRORS:],
         "attempts": attempts[max(old - _STORED_OLD_ATTEMPTS, 0) :],
     }
 
 
 def read_checkpoint(text: str, totals: Totals, tally_of: Callable[[str], Tally]) -> Cursor:
-    _, cursor, shared, tallies = loads(text)
+    head, *archives = text.split("\f")
+    _, cursor, shared, tallies = loads(head)
     for owner, fields in [(totals, shared), *[(tally_of(agent), fields) for agent, fields in tallies.items()]]:
         vars(owner).update({name: _FIELDS[name](value) if name in _FIELDS else value for name, value in fields.items()})
+    for table, archive in zip(_tables(totals, map(tally_of, tallies)), archives, strict=True):
+        table.archive = archive
     return Cursor(*cursor)

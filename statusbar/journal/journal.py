@@ -12,7 +12,7 @@ from statusbar.journal.format import CHECKPOINT, AgentEvent
 from statusbar.runtime import Runtime
 from statusbar.stores import StoreError
 from statusbar.stores.protocol import Admission, Charge, Cursor, Entry
-from statusbar.tracker.events import TrackerEvent
+from statusbar.tracker.events import HistorySeen, Ran, Refused, TrackerEvent
 from statusbar.tracker.tally import Tally, Totals
 
 ATTEMPTS = 50
@@ -20,6 +20,7 @@ TOO_BUSY = "too many workers are writing to this conversation at once"
 SEPARATOR = "\x1f"  # before each name in an agent's path; the conversation's own agent has the empty path
 
 _CHECKPOINT_EVERY = 32
+_BYTES_AN_ENTRY = 20_000  # of a large checkpoint
 
 _Result = TypeVar("_Result")
 
@@ -53,6 +54,7 @@ class Journal:
         self.owes = False  # an unsaved event changes what other workers may admit
         self.failing = False  # the latest step could not be stored, so leaving a `with` block does not wait for another
         self.has_news = False  # events have been read since the limits were last checked against them
+        self._ends: dict[str, str] = {}  # where each agent's history ended, as the store last had it
         self._unload()
 
     def _unload(self) -> None:
@@ -73,7 +75,7 @@ class Journal:
         """A copy to work on without leaving a trace."""
         twin = copy(self)
         twin.writes, twin.unsaved, twin.values = False, self.unsaved.copy(), self.values.copy()
-        twin.totals, twin.tallies, twin._own = self.totals.copy(), {}, self._own.copy()
+        twin.totals, twin.tallies, twin._own, twin._ends = self.totals.copy(), {}, self._own.copy(), self._ends.copy()
         for agent, tally in self.tallies.items():
             twin.tallies[agent] = other = tally.copy()
             other.totals = twin.totals
@@ -85,7 +87,7 @@ class Journal:
         return self.tallies[agent]
 
     def add(self, agent: str, event: TrackerEvent) -> None:
-        self.tally(agent).apply(event)
+        (self.tallies.get(agent) or self.tally(agent)).apply(event)
         if self.keeps_events:
             self.unsaved.append((agent, event))
 
@@ -119,15 +121,28 @@ class Journal:
             return self._read(name) or True
         entries = [format.loads(text) for text in news.entries if text not in self._own]
         events = [event for entry in entries for event in self._events_of(entry)]
+        if self.owes and not first and any(type(event) is HistorySeen for _, event in events):
+            self._unload()  # so that what another worker's history has counted is not counted again
+            return self._read(name) or True
         waiting = {tally: len(tally.ended) for tally in self.tallies.values()}
-        for agent, event in [*events, *(self.unsaved if first else ())]:
+        for agent, event in events:
             self.tally(agent).apply(event)
+        if first and self.unsaved:
+            self._apply_unsaved()
         for tally in self.tallies.values() if events or first else ():
             del tally.ended[waiting.get(tally, 0) :]  # whoever wrote those has reported them
+        self._ends = {agent: tally.end for agent, tally in self.tallies.items()} if events or first else self._ends
         self._cursor, self._version, self._own, self.loaded = news.cursor, news.version, set(), True
         self._since_checkpoint += len(entries)
         self.has_news |= first or bool(entries)
         return bool(entries)
+
+    def _apply_unsaved(self) -> None:
+        """A call that ran while the store was down has been counted by its history, if that has moved on since."""
+        moved_on = {agent for agent, tally in self.tallies.items() if tally.end != self._ends.get(agent, "")}
+        self.unsaved = [one for one in self.unsaved if one[0] not in moved_on or not isinstance(one[1], Ran | Refused)]
+        for agent, event in self.unsaved:
+            self.tally(agent).apply(event)
 
     def _events_of(self, entry: list[Any]) -> list[AgentEvent]:
         if entry[0] == format.VERSION:
@@ -165,6 +180,7 @@ class Journal:
         if not self.runtime.store.append(entry, version):
             return False
         self._version, self.owes = version, False
+        self._ends.update([(agent, event.end) for agent, event in self.unsaved if type(event) is HistorySeen])
         self._wrote(name, entry)
         return True
 
@@ -209,7 +225,7 @@ class Journal:
         self._since_checkpoint += 1
         self.unsaved, self.values, self._upgrade, self.failing = [], {}, None, False
         # A large checkpoint is written more rarely, so that the cost for each event stays the same.
-        if self._since_checkpoint >= max(_CHECKPOINT_EVERY, len(self.totals.counts) // 16):
+        if self._since_checkpoint >= max(_CHECKPOINT_EVERY, len(self.totals.counts.archive) // _BYTES_AN_ENTRY):
             self._since_checkpoint = 0
             with suppress(StoreError):  # the entries say all that it would
                 self.catch_up()

@@ -10,7 +10,7 @@ from statusbar.projector.wording import Wording
 from statusbar.tracker.amounts import text_of
 from statusbar.tracker.events import Key
 from statusbar.tracker.limits import Limit, condition_of
-from statusbar.tracker.tally import NO_STREAK, Count, Tally
+from statusbar.tracker.tally import Count, Tally
 from statusbar.tracker.targets import name_of
 
 
@@ -35,7 +35,7 @@ def keys_to_show(tally: Tally, full: bool, most: int, *, quiet: bool) -> tuple[l
         keys = list(filter(is_shown, tally.changed_keys()))
         return keys[-most:], max(len(keys) - most, 0)
     keys = [(id, "") for id, limit in limits.items() if limit.per is None and (id, "") not in counts]
-    if len(counts) <= most:
+    if len(counts) <= most and not counts.archive:
         return keys + list(filter(is_shown, counts)), 0
     total = len(keys) + sum(size for id, size in tally.totals.targets.items() if is_shown((id, "")))
     latest, spent = (islice(filter(is_shown, reversed(order)), most) for order in (counts, tally.totals.spent))
@@ -73,7 +73,7 @@ def count_rows(
     for tool in islice(reversed(tools), most):
         if tool not in with_a_total and (calls := tally.tools[tool]):
             text = _calls(name(tool), calls, wording)
-            if full and (failures := tally.streaks.get(("", tool), NO_STREAK).failures):
+            if full and (failures := tally.streaks["", tool].failures):
                 text += wording.failed.format(failures=failures)
             if tool not in tally.changed_tools or (tool in with_a_row and not full):
                 need = Need.USEFUL

@@ -32,6 +32,8 @@ def amount_of(number: int | Decimal) -> int:
 
 def text_of(amount: int) -> str:
     """With at least two decimals if it has any, as money is written."""
+    if not amount % ONE:
+        return str(amount // ONE)
     whole, part = divmod(abs(amount), ONE)
     sign = "-" if amount < 0 else ""
-    return f"{sign}{whole}.{f'{part:09}'.rstrip('0'):0<2}" if part else f"{sign}{whole}"
+    return f"{sign}{whole}.{f'{part:09}'.rstrip('0'):0<2}"

@@ -34,7 +34,10 @@ class CallSummary(NamedTuple):
     def each_use(self) -> list[tuple[str, Use]]:
         """One for each limit and target."""
         uses = list(self.uses.items())
-        return uses + [(id, Use(*target, use.amount, use.valid)) for id, use in uses for target in use.others]
+        for id, use in self.uses.items():
+            for target in use.others:
+                uses.append((id, Use(*target, use.amount, use.valid)))
+        return uses
 
 
 class Detail:

@@ -71,20 +71,20 @@ class LoopWatch(NamedTuple):
 
     def after(self, answers: Sequence[Answered], step: int, rule_for: Callable[[str], LoopRule]) -> "LoopWatch":
         batch = _batch(answers, step)
-        before = {period: (length, since) for period, length, since in self.echoes}
         echoes = []
         for period, earlier in enumerate(self.recent, 1):
             if earlier.outcome == batch.outcome:
-                length, since = before.get(period, (0, earlier.step))
+                _, length, since = next((echo for echo in self.echoes if echo[0] == period), (0, 0, earlier.step))
                 echoes.append((period, length + 1, since))
         again = bool(self.recent) and {*self.recent[0].calls} == {*batch.calls}
         same_call = (self.same_call[0] + 1, self.same_call[1]) if again else (1, step)
         recent = (batch, *self.recent[: _LONGEST_CYCLE - 1])
         watch = LoopWatch(None, recent, tuple(echoes), same_call, self._errors_after(answers, step))
-        return watch._replace(loop=watch._judge(answers, rule_for)) if echoes or again or watch.errors else watch
+        loop = watch._judge(answers, rule_for) if echoes or again or watch.errors else None
+        return watch._replace(loop=loop) if loop else watch
 
     def _errors_after(self, answers: Sequence[Answered], step: int) -> tuple[Recurring, ...]:
-        errors = {seen.error: seen._replace(age=seen.age + 1) for seen in self.errors if seen.age < _ERROR_GAP}
+        errors = {seen.error: Recurring(*seen[:4], seen.age + 1) for seen in self.errors if seen.age < _ERROR_GAP}
         for answer in answers:
             if answer.failure:
                 key, call = answer.call.tool + answer.failure.likeness, answer.call.likeness
@@ -120,6 +120,9 @@ class LoopWatch(NamedTuple):
 
 
 def _batch(answers: Sequence[Answered], step: int) -> Batch:
+    if len(answers) == 1:
+        call = answers[0].call
+        return Batch((call.tool,), (call.likeness,), call.likeness + answers[0].result, step)
     tools = {answer.call.likeness: answer.call.tool for answer in answers}
     outcomes = sorted({answer.call.likeness + answer.result for answer in answers})
     outcome = outcomes[0] if len(outcomes) == 1 else digest("".join(outcomes))

@@ -1,9 +1,9 @@
 """The settings that decide what a call and its result mean."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, cast
 
 from statusbar import agents
@@ -61,9 +61,7 @@ class Rules:
         settings = self._settings
         if failed is False and isinstance(value, str) and not settings.error_rules:
             return None  # as the classifier would say, but a hook need not load it
-        from statusbar.tracker.errors.classifier import judge
-
-        return judge(
+        return _judge()(
             value,
             tool=tool,
             rules=settings.error_rules,
@@ -115,6 +113,13 @@ class Rules:
         """The coding agents' own tools need no setting, unless the user has chosen others."""
         chosen = self._settings.todo_tools
         return tool in chosen or (tool in agents.TODO_TOOLS and "write_todos" in chosen)
+
+
+@cache
+def _judge() -> "Callable[..., Judgement | None]":
+    from statusbar.tracker.errors.classifier import judge
+
+    return judge
 
 
 def _without(value: Any, path: str) -> Any:

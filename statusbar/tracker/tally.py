@@ -38,6 +38,7 @@ from statusbar.tracker.events import (
 from statusbar.tracker.loops import LoopWatch
 from statusbar.tracker.matching import BY_TARGET, match
 from statusbar.tracker.rules import Rules
+from statusbar.tracker.table import Table
 from statusbar.tracker.todos import Task
 
 KEPT_ERRORS = 1000
@@ -98,20 +99,22 @@ class Branch(NamedTuple):
     sent_back: int = 0
 
 
-NO_COUNT, NO_STREAK = Count(), Streak()
+NO_STREAK = Streak()
 
 
 class _Copyable:
     def copy(self) -> Self:
         """Whatever a container holds is immutable, so a shallow copy of each is enough."""
         twin = copy(self)
-        vars(twin).update({name: value.copy() for name, value in vars(self).items() if type(value) in (dict, list)})
+        vars(twin).update(
+            {name: value.copy() for name, value in vars(self).items() if type(value) in (dict, list, Table)}
+        )
         return twin
 
 
 class Totals(_Copyable):
     def __init__(self) -> None:
-        self.counts: dict[Key, Count] = {}  # ordered by latest use
+        self.counts = Table(Count)  # ordered by latest use
         self.spent: dict[Key, None] = {}  # the targets at or past their limit, in the same order
         self.targets: dict[str, int] = {}  # by limit: how many it has
         self.calls: dict[str, int] = {}  # by tool
@@ -124,7 +127,7 @@ class Tally(_Copyable):
     def __init__(self, rules: Rules, totals: Totals) -> None:
         self.rules, self.totals = rules, totals
         self.tools: dict[str, int] = {}  # calls, ordered by latest use
-        self.streaks: dict[Key, Streak] = {}  # a tool's own has the key ("", tool)
+        self.streaks = Table(Streak)  # a tool's own has the key ("", tool)
         self.todos: tuple[Task, ...] = ()
         self.errors: list[Failed] = []
         self.open_errors: dict[str, Failed] = {}  # the tools whose latest call failed
@@ -167,7 +170,7 @@ class Tally(_Copyable):
         _FOLD[type(event)](self, event)
 
     def count(self, key: Key) -> Count:
-        return self.totals.counts.get(key, NO_COUNT)
+        return self.totals.counts[key]
 
     def changed_keys(self) -> list[Key]:
         """The counts that have changed since the latest bar: by other agents of the conversation, then by this one."""
@@ -176,7 +179,7 @@ class Tally(_Copyable):
         return [*[key for key in since if key not in self.changed_counts][::-1], *self.changed_counts]
 
     def streak(self, call: CallSummary) -> Streak:
-        return self.streaks.get(self.streak_key(call), NO_STREAK)
+        return self.streaks[self.streak_key(call)]
 
     def streak_key(self, call: CallSummary) -> Key:
         """Failures in a row are told per target where a quota has one: a new merchant is a fresh start."""
@@ -279,7 +282,9 @@ class Tally(_Copyable):
     ) -> None:
         """The one place where a count changes, so that `spent` keeps up."""
         totals = self.totals
-        if (count := totals.counts.pop(key, None)) is None:
+        if not (calls or used or granted) and self.changed_counts.get(key) and next(reversed(totals.counts)) == key:
+            return  # it is already the latest, and in the next bar
+        if (count := totals.counts.take(key)) is None:
             count, totals.targets[key[0]] = Count(label), totals.targets.get(key[0], 0) + 1
         totals.clock += 1
         totals.counts[key] = count = Count(
@@ -327,7 +332,7 @@ class Tally(_Copyable):
         if answer.refused:
             return
         for key in (("", call.tool), *[(limit, use.key) for limit, use in call.each_use()]):
-            before = self.streaks.get(key, NO_STREAK)
+            before = self.streaks[key]
             if failure:
                 another = key not in counted
                 kind_turns = before.kind_turns + another if failure.kind == before.kind else 1
@@ -409,11 +414,9 @@ class Tally(_Copyable):
 
 def _mark(changed: dict[Any, bool], key: Any, shown: bool) -> None:
     """Threads finish in any order, so rows take theirs from the history, as in a process that saw no executions."""
-    if shown and not changed.get(key):
+    if not changed.get(key):
         changed.pop(key, None)
-        changed[key] = True
-    elif key not in changed:
-        changed[key] = False
+        changed[key] = shown
 
 
 _FOLD: dict[type, Callable[[Tally, Any], None]] = {

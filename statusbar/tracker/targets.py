@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeGuard
 
 from statusbar.tracker.digests import canonical, digest
 
@@ -39,8 +39,15 @@ def is_per(per: Any) -> bool:
 
 def find_target(per: Per, normalize: Normalize, arguments: Any) -> Target:
     """Whatever the user's own functions raise is passed on."""
+    if type(per) is str and type(arguments) is dict and _is_plain(text := arguments.get(per)) and normalize == "fold":
+        return Target(text.lower(), text)  # nearly every target, and what the rest would make of it
     values = [per(arguments)] if callable(per) else [follow(path, arguments) for path in paths_of(per)]
     return target_of(values, normalize)
+
+
+def _is_plain(text: Any) -> TypeGuard[str]:
+    is_short = type(text) is str and 0 < len(text) <= _LONGEST_KEY
+    return is_short and text.isascii() and text.isprintable() and "  " not in text and text.strip() == text
 
 
 def target_of(values: list[Any], normalize: Normalize) -> Target:

@@ -18,8 +18,8 @@ Warn = Callable[[Limit, str, str], None]
 
 def use_of(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
     """None if the call does not meet the limit's conditions."""
-    if limit.per is None and limit.counts_every_call:
-        return Use(*NO_TARGET)
+    if limit.counts_every_call and (limit.per is None or not agents.paths_of(tool, arguments)):
+        return Use(*_target(limit, arguments, warn))
     if (limit.command is not None or isinstance(limit.when, Mapping)) and _is_broken_json(arguments):
         return Use(*NO_TARGET, 0, valid=False)
     parts = _by_file(tool, arguments)

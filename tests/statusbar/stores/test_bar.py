@@ -304,3 +304,24 @@ def test_unnamed_conversations_leave_nothing_in_the_store(durable_url, opened, m
         monkeypatch.setattr(store, method, lambda *arguments: writes.append(arguments))
     assert len(converse(StatusBar([OWN], store), None, 4)[1]) == 3
     assert writes == []
+
+
+def test_a_long_conversation_opens_from_a_checkpoint_with_every_count(store, monkeypatch):
+    def opened():
+        return StatusBar([Quota("dial", 2, per="merchant")], store).conversation("long")
+
+    chat = opened()
+    for number in [*range(400), *range(0, 400, 7)]:
+        chat = opened() if number % 50 == 0 else chat
+        chat.admit("dial", {"merchant": f"m\t{number}"})
+        chat.record("dial", {"merchant": f"m\t{number}"}, "busy" if number % 2 else "connected")
+    read, lengths = store.read, []
+    monkeypatch.setattr(store, "read", lambda *given: lengths.append(len((found := read(*given)).entries)) or found)
+    state = opened().state()
+    assert lengths[0] < 40
+    expected = {number: 1 + (number % 7 == 0) for number in range(400)}
+    assert {(one.target, one.calls, one.failures) for one in state.targets} == {
+        (f"m\t{number}", calls, calls * (number % 2)) for number, calls in expected.items()
+    }
+    assert [opened().admit("dial", {"merchant": f"m\t{number}"}).allowed for number in (7, 8, 8)] == [0, 1, 0]
+    assert '"m\\t8": 2/2' in opened().next_bar()
