@@ -64,10 +64,13 @@ class Reporter:
             except Exception:  # the call is already charged, so a faulty observer must not stop it
                 logger().exception("on_event raised")
 
+    def is_new(self, cause: Hashable) -> bool:
+        first = object()
+        return not self.silent and len(self._warned) <= _MOST_CAUSES and self._warned.setdefault(cause, first) is first
+
     def warn(self, cause: Hashable, message: str, **fields: str | None) -> None:
         """Once for each cause."""
-        first = object()
-        if self.silent or len(self._warned) > _MOST_CAUSES or self._warned.setdefault(cause, first) is not first:
+        if not self.is_new(cause):
             return
         self.report("warning", reason=message, **fields)
         warnings.warn(message, LimitWarning, stacklevel=2)

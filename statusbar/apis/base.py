@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from statusbar.history.turns import Call, Item
+from statusbar.history.turns import Call, Item, Result
 from statusbar.nesting import deeper_than
 
 Json = dict[str, Any]
@@ -86,6 +86,14 @@ class Api(ABC):
     @abstractmethod
     def read(self, message: Json) -> Item:
         """Never raises: whatever is unknown or malformed is "other"."""
+
+    def outcome(self, tool: str, result: Result) -> Result:
+        """The result as its sender means it. Only the proxy knows the sender, and how that one marks a failure."""
+        return result
+
+    def is_reminder(self, text: str) -> bool:
+        """Whether the sender is known to write such a message in the user's name."""
+        return False
 
     @abstractmethod
     def edit_text(self, message: Json, edit: Callable[[str], str]) -> Json:

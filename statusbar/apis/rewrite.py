@@ -11,6 +11,9 @@ from statusbar.history.turns import Call
 Withheld = Mapping[int, str]  # refusals by position
 Answers = list[tuple[int, Json]]  # the same as the API's results, in order
 
+BILLED = "statusbar_turns"  # in a response's usage: that of each turn which the upstream billed for it
+_ID_FIELDS = ("id", "call_id", "tool_call_id", "tool_use_id")
+
 
 class StreamRewriter(ABC):
     """Makes one stream out of the upstream's turns, without the refused calls. Returns server-sent frames."""
@@ -36,7 +39,12 @@ class StreamRewriter(ABC):
         """
 
     @abstractmethod
-    def end(self, shown: Sequence[Json], usage: Json) -> list[bytes]: ...
+    def end(self, shown: Sequence[Json], usage: Json) -> list[bytes]:
+        """With no `usage`, the agent gets none."""
+
+    @abstractmethod
+    def keep_alive(self) -> bytes:
+        """Says nothing. It is an event where the API allows, since Codex's idle timer does not see a comment."""
 
     @abstractmethod
     def error(self, detail: Json) -> bytes: ...
@@ -46,6 +54,27 @@ class Rewriter(ABC):
     api: Api
     needs = "a 'messages' list"
     history_routes: tuple[str, ...] = ()  # below the model's route: they read a history, and make no calls
+    usage_field = "usage"
+    keeps_ids = True  # False where a call needs no id, so that a client may add one of its own
+
+    def serves(self, path: str) -> bool:
+        """`path` is in lower case."""
+        return self.api.serves(path)
+
+    def whole(self, parsed: Any) -> Json:
+        """The body of a response that was not streamed."""
+        return {**parsed}
+
+    def with_ids(self, message: Json, edit: Callable[[str], str]) -> Json:
+        """The message with `edit` applied to the ids of its calls and results. The same object if none changed."""
+        for key in _ID_FIELDS:
+            if isinstance(value := message.get(key), str) and (edited := edit(value)) != value:
+                message = {**message, key: edited}
+        for key in ("tool_calls", "content"):
+            if isinstance(parts := message.get(key), list):
+                changed = [self.with_ids(part, edit) if isinstance(part, dict) else part for part in parts]
+                message = message if changed == parts else {**message, key: changed}
+        return message
 
     def unenforceable(self, request: Json) -> str:
         """Why this request's calls could reach the agent unjudged, if they could."""
@@ -75,7 +104,7 @@ class Rewriter(ABC):
         return ""
 
     def as_references(self, reply: list[Json]) -> list[Json]:
-        """The reply as an agent that refers to stored messages sends it back; empty if the API has no such form."""
+        """The reply in the shorter form in which some agents send it back; empty if the API has no such form."""
         return []
 
     def calls_in(self, message: Json) -> list[Call]:
@@ -109,6 +138,10 @@ class Rewriter(ABC):
 
     def reply(self, request: Json, body: Json) -> list[Json]:
         return self.api.reply(request, body).messages
+
+    def saying(self, text: str) -> Json:
+        """A turn of the model that is only this text."""
+        return {"role": "assistant", "content": text}
 
     def ask_again(self, request: Json, body: Json, reply: list[Json], results: list[Json]) -> Json:
         return self.api.with_messages(request, [*self.api.messages(request), *reply, *results])
@@ -145,13 +178,9 @@ def with_tag(call: Json, id_field: str, tag: str) -> Json:
     return {**call, id_field: f"{call.get(id_field) or ''}{tag}"} if tag else call
 
 
-def add_usage(total: Any, more: Any) -> Any:
-    """Counts add up at every depth; anything else takes its latest value."""
-    if isinstance(total, dict) and isinstance(more, dict):
-        return {**total, **{key: add_usage(total.get(key), value) for key, value in more.items()}}
-    if {type(total), type(more)} <= {int, float} or type(total) is type(more) is list:
-        return total + more
-    return total if more is None else more
+def reported_usage(turns: list[Json]) -> Json:
+    """The last turn's. Clients read usage as the size of the context, so a sum would make them compact."""
+    return {**turns[-1], BILLED: turns} if turns[1:] else turns[0] if turns else {}
 
 
 def frame(event: Json, *, named: bool = True) -> bytes:

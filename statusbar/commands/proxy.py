@@ -3,6 +3,7 @@
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Annotated, NoReturn
 
 import typer
@@ -10,6 +11,7 @@ from typer import Option
 
 from statusbar.config import settings_of
 from statusbar.proxy.options import Options
+from statusbar.settings import Mode
 from statusbar.stores import MemoryStore, StoreError
 from statusbar.stores.protocol import Cursor
 
@@ -23,7 +25,7 @@ def proxy(
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     store: Annotated[str | None, Option(metavar="URL", help="The store. Else the config file's, or memory.")] = None,
     workers: Annotated[int, Option(min=1, help="Processes. More than one need a Redis or SQLite store.")] = 1,
-    show_only: Annotated[bool, Option("--show-only", help="Count and show, but refuse no call.")] = False,
+    show_only: Annotated[bool, Option("--show-only", help="The same as --mode show.")] = False,
     max_reasks: Annotated[
         int, Option(min=0, help="How often one request asks the model again after a refusal.")
     ] = Options.max_reasks,
@@ -31,6 +33,12 @@ def proxy(
     timeout: Annotated[
         float, Option(min=0.001, metavar="SECONDS", help="The longest silence from the upstream.")
     ] = Options.timeout,
+    mode: Annotated[
+        Mode | None, Option(help="show refuses no call, and observe also sends no bar. Else the config file's.")
+    ] = None,
+    record: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Write each conversation there, for statusbar replay.")
+    ] = None,
 ) -> None:
     """Serve the bar and its quotas to an agent that changes only its base URL."""
     if not (find_spec("starlette") and find_spec("uvicorn")):
@@ -39,7 +47,10 @@ def proxy(
 
     if config is None and _DEFAULT_CONFIG.exists():
         config = _DEFAULT_CONFIG
-    options = Options(upstream, str(config) if config else None, store, show_only, max_reasks, max_body, timeout)
+    if show_only and mode not in (None, "show"):
+        _fail(f"--show-only is --mode show, so it cannot go with --mode {mode}.")
+    config_file, folder = (str(path) if path else None for path in (config, record))
+    options = Options(upstream, config_file, store, show_only, max_reasks, max_body, timeout, mode, folder)
     try:
         _check(options, workers)
     except (OSError, ValueError, ImportError, StoreError) as error:
@@ -56,10 +67,13 @@ def _check(options: Options, workers: int) -> None:
         if workers > 1 and isinstance(store, MemoryStore):
             raise ValueError("Several workers need a store that they share, such as --store redis://localhost:6379/0")
         store.read("~", Cursor())
+    if options.record:
+        Path(options.record).mkdir(mode=0o700, parents=True, exist_ok=True)
+        TemporaryFile(dir=options.record).close()
     settings = settings_of(options.read())
     if any(quota.refund_failures for quota in settings.quotas):
         typer.echo("refund_failures is ignored: the proxy runs no tools, so a released call stays spent.", err=True)
-    if not (options.show_only or settings.enforces):
+    if settings.mode == "enforce" and not settings.enforces:
         typer.echo("No quota is set, so the proxy shows counts and refuses nothing. See --config.", err=True)
 
 

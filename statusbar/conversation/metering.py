@@ -31,9 +31,10 @@ def cost_of(agent: Agent, model: str, usage: TokenUsage, *, estimated: bool = Fa
             )
         except PriceUnavailable as error:
             dollars, estimated = Decimal(f"{usage.input * _DEAR_INPUT + usage.output * _DEAR_OUTPUT}E-6"), True
+            cause = str(error).partition(";")[0]  # the rest is advice for `statusbar replay`
             agent.warn(
                 ("price", model),
-                f"The budget has no price to go by ({error}), so it counts ${_DEAR_INPUT} for a million input "
+                f"The budget has no price to go by ({cause}), so it counts ${_DEAR_INPUT} for a million input "
                 f"tokens and ${_DEAR_OUTPUT} for output. Budget in tokens, or report costs with chat.spend(usd=...).",
             )
         usd = read_amount(dollars) or 0

@@ -137,7 +137,7 @@ def _enter_turn(
     agent.end_turn(TurnEnded(turn.model, latest), live=live)
     if turn.user:
         text = transcript.items[turn.end].text
-        if results_as_text or is_reminder(text):
+        if results_as_text or is_reminder(text) or transcript.api.is_reminder(text):
             agent.add(UserSpoke("reminder"))
         elif turn.calls or (not turn.model and transcript.items[turn.end - 1].results):
             agent.add(UserSpoke("interruption", steady_digest(text)))

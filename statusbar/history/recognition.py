@@ -58,7 +58,9 @@ def read_turns(transcript: Transcript, rules: Rules, start: int, *, unanswered: 
         ending = [digest_value(result.value) for result in turn.results]
         end = digest("".join(ending) + items[turn.end].text) if turn.user or len(ending) != 1 else ending[0]
         mark = TurnMark(transcript.places[turn.end], tuple([f"{call.tool} {call.id}" for call in calls]), said, end)
-        read.append(ReadTurn(turn, calls, pair_results(turn.calls, turn.results), mark))
+        paired = zip(turn.calls, pair_results(turn.calls, turn.results), strict=True)
+        results = [result and transcript.api.outcome(call.tool, result) for call, result in paired]
+        read.append(ReadTurn(turn, calls, results, mark))
         start = turn.end + 1
     return read
 

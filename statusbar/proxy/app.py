@@ -3,9 +3,9 @@
 import asyncio
 import contextvars
 import json
-import logging
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 import httpx2
@@ -18,21 +18,24 @@ from starlette.types import Receive, Scope, Send
 from statusbar.apis.base import Json
 from statusbar.apis.rewrite import Rewriter
 from statusbar.apis.sse import encode
-from statusbar.proxy.callers import CONVERSATION_HEADER, identify
+from statusbar.proxy.callers import CONVERSATION_HEADER, Caller, identify, keys_in
 from statusbar.proxy.compression import decompress
 from statusbar.proxy.downstream import Downstream
 from statusbar.proxy.errors import ProxyError
 from statusbar.proxy.hidden import HiddenTurns
+from statusbar.proxy.judge import Judge
+from statusbar.proxy.log import ProxyReporter, log
 from statusbar.proxy.model import Model
+from statusbar.proxy.observer import observe
 from statusbar.proxy.options import Options
+from statusbar.proxy.recording import Recorder, Recordings
 from statusbar.proxy.records import RecordStore
-from statusbar.proxy.relay import Relay
-from statusbar.proxy.routes import history_reader_for, rewriter_for
+from statusbar.proxy.relay import relay
+from statusbar.proxy.routes import history_reader_for, rewriter_for, unread_route
 from statusbar.proxy.upstream import OF_THE_BYTES, Upstream, end_to_end
 
-log = logging.getLogger("statusbar.proxy")
-
 DEEPEST = 200
+_SET_BY_THE_TRANSPORT = (b"host", b"content-length", b"expect")
 
 
 def create_app(options: Options, transport: httpx2.AsyncBaseTransport | None = None) -> Starlette:
@@ -57,9 +60,11 @@ class Proxy:
         self._upstream = Upstream(options.upstream, options.timeout, transport)
         self._bar = options.bar()
         runtime = self._bar._runtime
-        self._enforcing = runtime.settings.enforces
+        runtime.reporter = self._reporter = ProxyReporter(None, runtime.settings.event_content)
+        runtime.guarded.update(runtime.limits)
+        self._enforcing, self._observing = runtime.settings.enforces, runtime.settings.mode == "observe"
         self._records = RecordStore(runtime)
-        self._relay = Relay(self._bar._directory, options.max_reasks)
+        self._recordings = Recordings(Path(options.record), self._reporter) if options.record else None
 
     async def close(self) -> None:
         await self._upstream.close()
@@ -68,10 +73,14 @@ class Proxy:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, agent = Request(scope, receive), Downstream(send)
         try:
+            if request.headers.get("upgrade", "").lower() == "websocket":
+                # Codex turns to HTTP at once on this status, and tries for seconds on any other.
+                raise ProxyError(426, "no_websockets", "WebSockets are not served; use HTTP")
             url = self._upstream.url_for(request)
             body = await self._read_body(request)
             rewriter = rewriter_for(scope["path"]) if request.method == "POST" else None
-            work = self._ask(rewriter, request, url, body, agent) if rewriter else self._pass(request, url, body, agent)
+            ask = self._observe if self._observing else self._ask
+            work = ask(rewriter, request, url, body, agent) if rewriter else self._pass(request, url, body, agent)
             await _while_connected(work, receive, agent)
         except ClientDisconnect:
             pass
@@ -99,8 +108,13 @@ class Proxy:
         return bytes(body)
 
     async def _pass(self, request: Request, url: httpx2.URL, body: bytes, agent: Downstream) -> None:
-        headers = end_to_end(request.headers.raw, (b"host", b"content-length", b"expect"))
-        if request.method == "POST" and (rewriter := history_reader_for(request.scope["path"])):
+        headers = end_to_end(request.headers.raw, _SET_BY_THE_TRANSPORT)
+        if request.method == "POST" and (route := unread_route(request.scope["path"])):
+            message = (
+                f"A route that ends in {route!r} passes through with no bar and no limit. Use a route that is served."
+            )
+            self._reporter.warn(("route", route), message)
+        if request.method == "POST" and not self._observing and (rewriter := history_reader_for(request.scope["path"])):
             asked = self._parse(rewriter, request, body)
             restored = await HiddenTurns(self._records, rewriter, identify(request)).restore(asked)
             if restored != asked:
@@ -111,13 +125,34 @@ class Proxy:
     async def _ask(self, rewriter: Rewriter, request: Request, url: httpx2.URL, body: bytes, agent: Downstream) -> None:
         caller, asked = identify(request), self._parse(rewriter, request, body)
         if self._enforcing and (problem := rewriter.unenforceable(asked)):
-            raise ProxyError(400, "cannot_enforce", f"{problem}; leave it out, or run the proxy with --show-only")
+            raise ProxyError(400, "cannot_enforce", f"{problem}; leave it out, or run the proxy with --mode show")
         if self._enforcing and not caller.conversation and rewriter.hides_calls(asked):
             problem = "a call that is sent back as an item_reference cannot be counted"
             raise ProxyError(400, "cannot_enforce", f"{problem}; send it in full, or send {CONVERSATION_HEADER}")
-        model = Model(self._upstream, url, request.headers.raw, rewriter, agent, caller, self._enforcing)
-        with self._bar.conversation(caller.conversation) if caller.conversation else nullcontext():
-            await self._relay.run(asked, model, HiddenTurns(self._records, rewriter, caller))
+        model = Model(self._upstream, url, request.headers.raw, rewriter, agent, caller, self._enforcing, asked)
+        hidden = HiddenTurns(self._records, rewriter, caller)
+        await relay(asked, model, hidden, self._judge(rewriter, request, caller), self._options.max_reasks)
+
+    async def _observe(
+        self, rewriter: Rewriter, request: Request, url: httpx2.URL, body: bytes, agent: Downstream
+    ) -> None:
+        try:
+            caller, asked = identify(request), self._parse(rewriter, request, body)
+        except ProxyError as error:
+            log.warning("%s, so the request passes unobserved", error)
+            return await self._pass(request, url, body, agent)
+        judge = self._judge(rewriter, request, caller)
+        await judge.begin(asked)
+        headers = end_to_end(request.headers.raw, (*_SET_BY_THE_TRANSPORT, b"accept-encoding"))
+        async with self._upstream.open("POST", url, [*headers, (b"accept-encoding", b"identity")], body) as response:
+            if response.is_success:
+                await observe(response, agent, caller.reply_headers, rewriter, judge, bool(asked.get("stream")))
+            else:
+                await agent.copy(response)
+
+    def _judge(self, rewriter: Rewriter, request: Request, caller: Caller) -> Judge:
+        recorder = Recorder(self._recordings, rewriter, caller, keys_in(request)) if self._recordings else None
+        return Judge(self._bar._directory, rewriter, caller, recorder)
 
     def _parse(self, rewriter: Rewriter, request: Request, body: bytes) -> Json:
         return _parse(rewriter, decompress(body, request.headers.get("content-encoding", ""), self._options.max_body))

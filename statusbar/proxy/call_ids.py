@@ -7,10 +7,8 @@ import re
 from collections import OrderedDict
 from collections.abc import Iterable
 from secrets import token_hex
-from typing import Any
 
-_TAG = re.compile(r"_sb[0-9a-f]{20}\Z")
-_ID_FIELDS = ("id", "call_id", "tool_call_id", "tool_use_id")
+_TAG = re.compile(r"(?:\A_sb\d+)?_sb[0-9a-f]{20}\Z")  # a call that had no id may be numbered too
 _LONG_RUN = re.compile(r"[A-Za-z0-9+/]{20,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _REMEMBERED = 50_000
 
@@ -25,20 +23,12 @@ def looks_random(value: str) -> bool:
     return bool(_TAG.search(value)) or any(len(set(run)) > 8 and not (run.isalpha() or run.isdigit()) for run in runs)
 
 
+def tag_of(value: str) -> str:
+    return value[value.rindex("_sb") :] if "_sb" in value and _TAG.search(value) else ""
+
+
 def without_tag(value: str) -> str:
-    return _TAG.sub("", value)
-
-
-def untagged(message: Any) -> Any:
-    if not isinstance(message, dict):
-        return message
-    for key in _ID_FIELDS:
-        if isinstance(value := message.get(key), str) and "_sb" in value:
-            message = {**message, key: without_tag(value)}
-    for key in ("tool_calls", "content"):
-        if isinstance(parts := message.get(key), list) and (bare := [untagged(part) for part in parts]) != parts:
-            message = {**message, key: bare}
-    return message
+    return _TAG.sub("", value) if "_sb" in value else value
 
 
 class IssuedIds:

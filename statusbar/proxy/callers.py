@@ -6,26 +6,63 @@ from typing import NamedTuple
 
 from starlette.requests import Request
 
+from statusbar import agents
+from statusbar.journal.journal import stored_name
 from statusbar.proxy.errors import ProxyError
+from statusbar.proxy.upstream import Headers
+from statusbar.tracker.digests import digest
 
 CONVERSATION_HEADER = "X-Statusbar-Conversation"
-_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "ocp-apim-subscription-key")
+TENANT_HEADER = "X-Statusbar-Tenant"
+_KEY_HEADERS = frozenset((b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key", b"ocp-apim-subscription-key"))
 _KEY_PARAMETERS = ("key", "api-key", "api_key", "access_token")
-_CONVERSATION_ID = re.compile(r"[ -~]{1,200}")
+_BEARER = re.compile(r"(?i)^bearer\s+")
+_NAME = re.compile(r"[ -~]{1,200}")
 
 
 class Caller(NamedTuple):
-    id: str  # a digest of the credentials; stored names depend on these bytes
-    conversation: str | None  # as the store names it
+    id: str  # a digest of the credentials and the tenant; stored names depend on these bytes
+    conversation: str | None  # as the log and `statusbar quota` name it
+    tenant: str | None = None
+    subagent: str | None = None
+    client: agents.Agent | None = None  # the coding agent that sent the request, if it is one that we know
+
+    @property
+    def stored_name(self) -> str | None:
+        return self.conversation and stored_name(self.conversation, self.tenant)
+
+    @property
+    def reply_headers(self) -> Headers:
+        return [(b"x-statusbar-stored-as", self.conversation.encode())] if self.conversation else []
+
+
+def keys_in(request: Request) -> set[str]:
+    values = (value.decode("latin-1").strip() for name, value in request.scope["headers"] if name in _KEY_HEADERS)
+    keys = {_BEARER.sub("", value) for value in values}
+    if request.scope["query_string"]:
+        keys.update(value for name in _KEY_PARAMETERS for value in request.query_params.getlist(name))
+    return keys
 
 
 def identify(request: Request) -> Caller:
-    keys = {
-        re.sub(r"(?i)^bearer\s+", "", value.strip()) for name in _KEY_HEADERS for value in request.headers.getlist(name)
-    }
-    keys.update(value for name in _KEY_PARAMETERS for value in request.query_params.getlist(name))
-    caller = hashlib.blake2b(ascii(sorted(keys)).encode(), digest_size=16, person=b"statusbar caller").hexdigest()
-    ids = set(request.headers.getlist(CONVERSATION_HEADER))
-    if len(ids) > 1 or not all(map(_CONVERSATION_ID.fullmatch, ids)):
-        raise ProxyError(400, "bad_conversation", f"{CONVERSATION_HEADER} takes one id of 1 to 200 ASCII characters")
-    return Caller(caller, f"{caller}:{ids.pop()}" if ids else None)
+    keys = ascii(sorted(keys_in(request))).encode()
+    owner = hashlib.blake2b(keys, digest_size=16, person=b"statusbar caller").hexdigest()
+    name = _named_by(request, CONVERSATION_HEADER, "bad_conversation")
+    tenant = _named_by(request, TENANT_HEADER, "bad_tenant")
+    client, own_name, subagent = agents.sender_of(request.headers) or (None, None, None)
+    name = name or _plain(own_name)
+    return Caller(
+        f"{owner} {tenant}" if tenant else owner, name and f"{owner}:{name}", tenant, _plain(subagent), client
+    )
+
+
+def _named_by(request: Request, header: str, code: str) -> str | None:
+    names = set(request.headers.getlist(header))
+    if len(names) > 1 or not all(map(_NAME.fullmatch, names)):
+        raise ProxyError(400, code, f"{header} takes one id of 1 to 200 ASCII characters")
+    return names.pop() if names else None
+
+
+def _plain(name: str | None) -> str | None:
+    """A user cannot mend a coding agent's own header, so no value of it is an error."""
+    return digest(name) if name and not _NAME.fullmatch(name) else name

@@ -1,7 +1,6 @@
 """The response to the agent."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 
 import httpx2
@@ -11,7 +10,6 @@ from statusbar.apis.base import Json
 from statusbar.apis.sse import encode
 from statusbar.proxy.upstream import Headers, end_to_end
 
-QUIET_SECONDS = 5.0
 _MOST_QUEUED = 256  # frames; past this, a slow agent slows the reading of the upstream
 
 
@@ -20,20 +18,21 @@ class Downstream:
         self._send = send
         self.status: int | None = None  # set once the response has begun
         self.ended = False
-        self._written_at = 0.0
+        self.ending = False  # the last events are on their way, and nothing may follow them
         self._queued: list[bytes] = []
         self._flusher: asyncio.Task[None] | None = None
         self._sending = asyncio.Lock()
 
     async def start(self, status: int, headers: Headers) -> None:
-        self.status, self._written_at = status, time.monotonic()
+        self.status = status
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
-        self.ended, self._written_at = last, time.monotonic()
+        self.ended = last
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
 
     async def end_events(self, data: bytes) -> None:
+        self.ending = True
         async with self._sending:
             queued, self._queued = self._queued, []
             await self.write(b"".join([*queued, data]), last=True)
@@ -53,12 +52,13 @@ class Downstream:
 
     async def events(self, frames: Sequence[bytes]) -> None:
         """They go out as soon as the caller waits for more, so events that came together take one write."""
-        if not frames and time.monotonic() - self._written_at > QUIET_SECONDS:
-            frames = [b": waiting\n\n"]  # keeps the agent from timing out while calls are held
-        self._queued += frames
+        self.queue(frames)
         if len(self._queued) > _MOST_QUEUED:
             await self._flush()
-        elif frames and (self._flusher is None or self._flusher.done()):
+
+    def queue(self, frames: Sequence[bytes]) -> None:
+        self._queued += frames
+        if frames and (self._flusher is None or self._flusher.done()):
             self._flusher = asyncio.create_task(self._flush())
 
     async def copy(self, response: httpx2.Response) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from statusbar.apis.base import Json
 from statusbar.apis.rewrite import Answers, Rewriter
 from statusbar.history.turns import Call
-from statusbar.proxy.call_ids import untagged, without_tag
+from statusbar.proxy.call_ids import looks_random, tag_of, without_tag
 from statusbar.proxy.callers import Caller
 from statusbar.proxy.errors import ProxyError
 from statusbar.proxy.model_turns import ModelTurn, model_turns
@@ -31,6 +31,7 @@ class HiddenTurns:
         self._calls_before = 0  # of a paused turn, which the reply continues
         self._spent: list[Call] = []
         self.earlier_calls: list[Call] = []  # of a provider-held history that has no name
+        self.latest_tag = ""  # in the ids of the request's calls
         self._owed = False  # whether the request took up messages that a provider-held history was waiting for
 
     @property
@@ -43,7 +44,14 @@ class HiddenTurns:
         self._asked, api = request, self._rewriter.api
         self._proof = Proof(self._records, self._rewriter, self._caller.id, request)
         request = await self._with_hidden_turns(request)
-        return api.with_messages(request, [untagged(message) for message in api.messages(request)])
+        untagged = (
+            self._rewriter.with_ids(one, self._untag) if isinstance(one, dict) else one for one in api.messages(request)
+        )
+        return api.with_messages(request, list(untagged))
+
+    def _untag(self, id: str) -> str:
+        self.latest_tag = tag_of(id) or self.latest_tag
+        return without_tag(id)
 
     async def _with_hidden_turns(self, request: Json) -> Json:
         rewriter, messages = self._rewriter, self._rewriter.api.messages(request)
@@ -58,7 +66,7 @@ class HiddenTurns:
                 messages = messages[len(record.taken) :]
             messages = [*record.messages, *rewriter.with_refusals(messages, record.refusals)]
             return rewriter.api.with_messages(rewriter.with_parent(request, record.parent), messages)
-        first = next(model_turns(rewriter, self._caller.id, messages), None)
+        first = next(model_turns(rewriter, self._caller, messages), None)
         records = await self._find(first.place) if first else []
         if records:
             request = rewriter.api.with_messages(request, self._put_back(messages, records))
@@ -72,7 +80,7 @@ class HiddenTurns:
         return request
 
     def _put_back(self, messages: list[Any], records: Sequence[Record]) -> list[Any]:
-        turns = list(model_turns(self._rewriter, self._caller.id, messages))
+        turns = list(model_turns(self._rewriter, self._caller, messages))
         places = {turn.place for turn in turns}
         by_key: dict[str, list[Record]] = {}
         for record in records:
@@ -129,10 +137,11 @@ class HiddenTurns:
         """What to add to the ids of the calls that go out, so that no other conversation has them. Mostly nothing."""
         if self._caller.conversation or not released or self._rewriter.api.parent(self._asked):
             return ""
-        return await self._proof.tag_for([call.id for call in released], after_hidden_turn=self._asked_again)
+        ids = [call.id if self._rewriter.keeps_ids or looks_random(call.id) else "" for call in released]
+        return await self._proof.tag_for(ids, after_hidden_turn=self._asked_again)
 
     def close(self, text: str) -> None:
-        message = {"role": "assistant", "content": text}
+        message = self._rewriter.saying(text)
         self._turns.append(message)
         self._unsent = [*self._unsent, message]
 
@@ -191,19 +200,19 @@ class HiddenTurns:
     def _as_seen(self, reply: list[Json]) -> list[ModelTurn]:
         """The turns of the history that the agent will send next; none if the reply adds nothing to it."""
         messages = [*self._rewriter.api.messages(self._asked), *reply]
-        return list(model_turns(self._rewriter, self._caller.id, messages)) if reply else []
+        return list(model_turns(self._rewriter, self._caller, messages)) if reply else []
 
     def _key(self, handle: str) -> str:
         return digest(f"{self._caller.id}held{handle}")
 
     async def _put(self, record: Record) -> None:
-        await self._records.put(self._caller.conversation, record)
+        await self._records.put(self._caller.stored_name, record)
 
     async def _find(self, root: str) -> list[Record]:
         try:
-            return await self._records.find(self._caller.conversation, root)
+            return await self._records.find(self._caller.stored_name, root)
         except StoreError as error:
-            self._records.report(self._caller.conversation, error)
+            self._records.report(self._caller.stored_name, error)
             if self._records.allows_outage:
                 return []
             raise ProxyError(503, "store_error", "the store cannot be read; the proxy's log has the cause") from None

@@ -1,5 +1,6 @@
 """The upstream's turns in answer to one request, and the single response that the agent gets for them all."""
 
+import asyncio
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,14 +9,15 @@ from typing import cast
 import httpx2
 
 from statusbar.apis.base import Json
-from statusbar.apis.rewrite import Rewriter, StreamRewriter, Withheld, add_usage
+from statusbar.apis.rewrite import Rewriter, StreamRewriter, Withheld, reported_usage
 from statusbar.apis.sse import EventDecoder, encode
 from statusbar.proxy.callers import Caller
 from statusbar.proxy.downstream import Downstream
 from statusbar.proxy.errors import ProxyError
 from statusbar.proxy.upstream import OF_THE_BYTES, Headers, Upstream, end_to_end
 
-_UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+QUIET_SECONDS = 1.0  # the longest silence of our own making in a stream
+UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 _SET_HERE = OF_THE_BYTES | {b"host", b"expect", b"accept-encoding", b"content-type"}
 
 
@@ -28,8 +30,13 @@ def _bad_reply(error: Exception) -> ProxyError:
 def reading_reply() -> Iterator[None]:
     try:
         yield
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         raise _bad_reply(error) from None
+
+
+def is_stream(response: httpx2.Response, asked_for: bool) -> bool:
+    kind = response.headers.get("content-type", "")
+    return "event-stream" in kind or (asked_for and "json" not in kind)
 
 
 class Model:
@@ -42,7 +49,9 @@ class Model:
         agent: Downstream,
         caller: Caller,
         enforcing: bool,
+        asked: Json,
     ) -> None:
+        self._asked = asked
         self.rewriter = rewriter
         self.caller = caller
         self._upstream, self._url, self._agent, self.enforcing = upstream, url, agent, enforcing
@@ -57,35 +66,44 @@ class Model:
         self._content = b""
         self._received: Json = {}  # what `_content` holds
         self._body: Json = {}
-        self._usage: Json = {}
+        self._usages: list[Json] = []  # of each turn
+        self._hides_usage = False  # the budget asked for it, and the agent did not
+        self._listed = False  # the body came as a list of chunks
+        self._beat: asyncio.TimerHandle | None = None
         self._shown: list[Json] = []  # what the agent gets of each turn
         self._frames: list[bytes] = []  # released, and not yet written
 
     async def turn(self, request: Json) -> Json | None:
         """The model's reply, of which streamed text has gone out already. None when the agent has had an error."""
+        self._hides_usage = request.get("stream_options") != self._asked.get("stream_options")
+        if self._events:
+            frames, self._frames = self._frames, []
+            await self._agent.events(frames)
+            self._keep_alive(again=True)
         async with self._upstream.open("POST", self._url, self._headers, encode(request)) as response:
             # The upstream would answer a second turn under the same key with the first.
             self._headers = [header for header in self._headers if header[0] != b"idempotency-key"]
             self._status = response.status_code
             # An SDK would follow a redirect by itself, round the proxy and its quotas.
             self._reply_headers = end_to_end(response.headers.raw, {*OF_THE_BYTES, b"location"})
-            if self.caller.conversation:
-                self._reply_headers.append((b"x-statusbar-stored-as", self.caller.conversation.encode()))
+            self._reply_headers += self.caller.reply_headers
             if not response.is_success:
                 await self._pass_error(await response.aread())
                 return None
-            kind = response.headers.get("content-type", "")
-            if self._events or "event-stream" in kind or (request.get("stream") and "json" not in kind):
+            if self._events or is_stream(response, bool(request.get("stream"))):
                 body = await self._stream(request, response)
             else:
                 self._content = await response.aread()
                 with reading_reply():
-                    body = {**json.loads(self._content)}
+                    parsed = json.loads(self._content)
+                    body, self._listed = self.rewriter.whole(parsed), isinstance(parsed, list)
         if body is None:
             return None
         with reading_reply():
             self._body = self.rewriter.without_unjudged(request, body) if self.enforcing else body
-        self._received, self._usage = body, add_usage(self._usage, body.get("usage"))
+        self._received = body
+        if isinstance(usage := body.get(self.rewriter.usage_field), dict):
+            self._usages.append(usage)
         return self._body
 
     async def _stream(self, request: Json, response: httpx2.Response) -> Json | None:
@@ -113,15 +131,37 @@ class Model:
         return body
 
     async def _forward(self, stream_rewriter: StreamRewriter, decoder: EventDecoder, chunk: bytes) -> None:
-        frames, self._frames = self._frames, []
+        frames = []
         try:
             for event in decoder.feed(chunk):
                 frames += stream_rewriter.feed(event)
                 if stream_rewriter.failed:
                     break
-        except _UNREADABLE as error:
+        except UNREADABLE as error:
             raise _bad_reply(error) from None
-        await self._agent.events(frames)
+        if frames:
+            self.stop_keeping_alive()
+            await self._agent.events(frames)
+        elif self._beat is None:
+            self._keep_alive()
+
+    def _keep_alive(self, *, again: bool = False) -> None:
+        """Break a silence that holding has caused. The upstream's own silence stays one, for the agent to time."""
+
+        def beat() -> None:
+            self._beat = None
+            if self._events and not (self._frames or self._agent.ending):  # released frames are numbered already
+                self._agent.queue([self._events.keep_alive()])
+                if again:
+                    self._keep_alive(again=True)
+
+        self.stop_keeping_alive()
+        self._beat = asyncio.get_running_loop().call_later(QUIET_SECONDS, beat)
+
+    def stop_keeping_alive(self) -> None:
+        if self._beat:
+            self._beat.cancel()
+            self._beat = None
 
     async def _pass_error(self, content: bytes) -> None:
         if self._events is None:
@@ -148,7 +188,9 @@ class Model:
             self._shown.append(shown)
         else:
             if self._shown or shown is not self._received:
-                self._content = encode({**shown, "usage": self._usage} if self._usage else shown)
+                usage = reported_usage(self._usages)
+                body = {**shown, self.rewriter.usage_field: usage} if usage else shown
+                self._content = encode([body] if self._listed else body)
             self._shown = [shown]
 
     @property
@@ -158,6 +200,7 @@ class Model:
 
     async def finish(self) -> None:
         if self._events:
-            await self._agent.end_events(b"".join([*self._frames, *self._events.end(self._shown, self._usage)]))
+            usage = {} if self._hides_usage else reported_usage(self._usages)
+            await self._agent.end_events(b"".join([*self._frames, *self._events.end(self._shown, usage)]))
         else:
             await self._agent.whole(self._status, self._reply_headers, self._content)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from statusbar.apis.rewrite import Rewriter
 from statusbar.history.transcript import read_message
+from statusbar.proxy.call_ids import looks_random
+from statusbar.proxy.callers import Caller
 from statusbar.tracker.digests import canonical, digest
 
 
@@ -18,9 +20,9 @@ class ModelTurn(NamedTuple):
     other_ids: list[str]  # signatures and the like, which `place` does not cover
 
 
-def model_turns(rewriter: Rewriter, caller: str, messages: Sequence[Any]) -> Iterator[ModelTurn]:
+def model_turns(rewriter: Rewriter, caller: Caller, messages: Sequence[Any]) -> Iterator[ModelTurn]:
     """Blind to what agents change as they store a reply: null or empty content, white space, JSON layout, extras."""
-    place, start = f"{caller}{rewriter.api.name}", 0
+    place, start = f"{caller.id}{rewriter.api.name}", 0
     hosted = rewriter.hosted_results(messages)
     reply_start, reply_end = 0, -1
     for from_model, group in groupby(messages, lambda entry: isinstance(entry, dict) and rewriter.from_model(entry)):
@@ -28,13 +30,17 @@ def model_turns(rewriter: Rewriter, caller: str, messages: Sequence[Any]) -> Ite
         items = [read_message(rewriter.api, message)[0] for message in run]
         if from_model:
             calls = [call for message in run for call in rewriter.calls_in(message)]
+            if not rewriter.keeps_ids:  # a client may have made them up, so they count only where they are the proof
+                calls = [
+                    call._replace(id="") if caller.conversation or not looks_random(call.id) else call for call in calls
+                ]
             words = (word for item in items for word in item.text.split())
             text = "" if calls else rewriter.refers_to(run[-1]) or "".join(words)
             said = f"{canonical(calls)}{text}"
             place = digest(f"{place}model{said}")
             marks = [mark for message in run for mark in rewriter.marks(message)]
             kinds = [message["type"] for message in run if message.get("type", "message") != "message"]
-            own = digest(f"{caller}{canonical([kinds, marks])}{said}") if marks else ""
+            own = digest(f"{caller.id}{canonical([kinds, marks])}{said}") if marks else ""
             # A hosted tool's results lie inside the reply, so the turn reaches over them.
             reply_start, reply_end = reply_start if reply_end == start else start, start + len(run)
             while reply_end in hosted:

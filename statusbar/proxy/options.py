@@ -16,17 +16,21 @@ class Options:
     max_reasks: int = 2
     max_body: int = 32_000_000  # bytes
     timeout: float = 600.0  # seconds of silence, from the upstream or from an agent that is sending its request
+    mode: str | None = None  # in place of the config's
+    record: str | None = None  # a folder
 
     def read(self) -> dict[str, Any]:
         """The `StatusBar` arguments as they were given."""
         given = read_config(self.config) if self.config else {}
-        return {**given, "store": self.store or given.get("store")}
+        mode = self.mode or given.get("mode", "enforce")
+        mode = "show" if self.show_only and mode == "enforce" else mode
+        return {**given, "store": self.store or given.get("store"), "mode": mode}
 
     def bar(self) -> StatusBar:
         given = self.read()
         settings = settings_of(given)
         # A result is only the agent's word and can be sent twice, so it never buys a call back.
         quotas = [replace(quota, refund_failures=False) for quota in settings.quotas]
-        if self.show_only and settings.mode == "enforce":
-            given.update(mode="show", on_store_error="allow")
+        if settings.mode != "enforce":
+            given["on_store_error"] = "allow"
         return StatusBar(**{**given, "quotas": quotas})

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from statusbar.apis.base import Json
 from statusbar.apis.content import parts_of, text_of
 from statusbar.apis.rewrite import Rewriter
-from statusbar.proxy.call_ids import looks_random, new_tag
+from statusbar.proxy.call_ids import looks_random, new_tag, tag_of
 from statusbar.proxy.model_turns import ModelTurn
 from statusbar.proxy.records import Record, RecordStore
 from statusbar.tracker.digests import canonical, digest, digest_value
@@ -46,7 +46,7 @@ class Proof:
         if fresh and not after_hidden_turn and (self._has_own_call(ids) or await self._claim(ids)):
             return ""
         tag = new_tag()
-        self._issue([f"{call_id}{tag}" for call_id in ids])
+        self._issue([tag])
         return tag
 
     async def were_given_before(self, ids: list[str]) -> bool:
@@ -55,7 +55,7 @@ class Proof:
         return bool(ids) and not any(map(looks_random, fresh)) and not (fresh and await self._claim(ids))
 
     def _issued(self, value: str) -> bool:
-        return self._records.issued_ids.has(self._caller, value)
+        return self._records.issued_ids.has(self._caller, tag_of(value) or value)
 
     def _issue(self, ids: list[str]) -> list[str]:
         """Returns those that this process has not given out before."""

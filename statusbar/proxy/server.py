@@ -14,6 +14,7 @@ from statusbar.proxy.options import Options
 
 _OPTIONS = "STATUSBAR_PROXY_OPTIONS"  # how worker processes learn them
 SHUTDOWN_SECONDS = 30
+_ABOUT_WEBSOCKETS = ("Unsupported upgrade request", "No supported WebSocket library")
 
 
 def worker_app() -> Starlette:
@@ -22,6 +23,8 @@ def worker_app() -> Starlette:
     log = logging.getLogger("statusbar")
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+    # The application answers a WebSocket's handshake itself, so uvicorn's advice to install a library is wrong.
+    logging.getLogger("uvicorn.error").addFilter(lambda record: not str(record.msg).startswith(_ABOUT_WEBSOCKETS))
     app = create_app(Options(**json.loads(os.environ[_OPTIONS])))
     calm_collector()
     return app

@@ -84,7 +84,7 @@ def from_log(log: Log, name: str, format: str) -> Recording:
     agent = agent_of(format)
     messages: list[Json] = []
     recording = Recording(name, _LOGGED, {"model": log.model, "messages": messages}, format=format, rates=log.rates)
-    recording.notes, recording.unread = list(log.notes), list(log.unread)
+    recording.notes, recording.unread, recording.tenant = list(log.notes), list(log.unread), log.tenant
 
     def add(message: Json, time: float | None) -> None:
         if time is not None:

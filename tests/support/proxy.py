@@ -2,17 +2,21 @@
 
 import itertools
 import json
+import re
 import threading
+from base64 import b64encode
 from collections import Counter
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from secrets import token_bytes
 
 import httpx2
 from anthropic import Anthropic
+from google import genai
 from openai import OpenAI
 
 from tests.support import chat
-from tests.support.providers import AnthropicProvider, Provider, ResponsesProvider, sse
+from tests.support.providers import AnthropicProvider, GeminiProvider, Provider, ResponsesProvider, sse
 
 ACME, GLOBEX = ("dial", {"merchant": "Acme"}), ("dial", {"merchant": "Globex"})
 THREE_DIALS = '[[quotas]]\ntool = "dial"\nlimit = 3\nper = "merchant"\n'
@@ -47,6 +51,31 @@ class Responses(ResponsesProvider):
         return ({**event, "sequence_number": number} for number, event in enumerate(super().events(reply)))
 
 
+class Gemini(GeminiProvider):
+    """Its calls have no ids. The first of each turn has a signature, and a turn with none is rejected."""
+
+    def reply(self, body, turn):
+        for content in body["contents"]:
+            calls = [part for part in content["parts"] if "functionCall" in part]
+            assert not calls or calls[0]["thoughtSignature"]
+            assert not any("id" in part["functionCall"] for part in calls)
+        self.SIGNATURE = b64encode(token_bytes(30)).decode()
+        reply = super().reply({"contents": json.loads(_same_signatures(body["contents"]))}, turn)
+        return {**reply, "usageMetadata": {"promptTokenCount": 10, "candidatesTokenCount": 2}}
+
+    def events(self, reply):
+        return ({**event, "usageMetadata": reply["usageMetadata"]} for event in super().events(reply))
+
+
+def _same_signatures(contents):
+    """The SDK sends a signature back in another alphabet, and keys in another order."""
+    return re.sub(
+        r'(?<="thoughtSignature": ")[^"]+',
+        lambda found: found[0].replace("-", "+").replace("_", "/"),
+        json.dumps(contents, sort_keys=True),
+    )
+
+
 def stream_of(*events):
     return chat.event_stream([event if isinstance(event, bytes) else sse(event) for event in events])
 
@@ -60,6 +89,10 @@ def assert_every_call_answered(context):
         made += [block["id"] for block in blocks if block["type"] == "tool_use"]
         answered = [message["tool_call_id"]] if message.get("role") == "tool" else []
         answered += [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
+        made += [part["functionCall"]["name"] for part in message.get("parts", ()) if "functionCall" in part]
+        answered += [
+            part["functionResponse"]["name"] for part in message.get("parts", ()) if "functionResponse" in part
+        ]
         if "call_id" in message:
             (answered if message["type"].endswith("_output") else made).append(message["call_id"])
         assert answered == waiting[: len(answered)]
@@ -117,7 +150,7 @@ class ChatAgent(Agent):
         tools = [{"type": "function", "function": {"name": "dial", "parameters": SCHEMA, "strict": True}}]
         request = {"model": "scripted", "messages": self.messages, "tools": tools}
         if self.stream:
-            with api.stream(**request) as stream:
+            with api.stream(**request, stream_options={"include_usage": True}) as stream:
                 self.events = [event.chunk for event in stream if event.type == "chunk"]
                 reply = stream.get_final_completion()
         else:
@@ -223,6 +256,48 @@ class ThreadAgent(AnthropicAgent):
     def parent(self):
         previous = {"type": "continue", "previous_message_id": self.replies[-1].id} if self.replies else None
         return {"thread": previous or {"type": "create"}}
+
+
+class GeminiAgent(Agent):
+    provider = Gemini
+    keeps_ids = True
+
+    def step(self):
+        http = self.https[len(self.replies) % len(self.https)]
+        options = {"base_url": str(http.base_url), "httpx_client": BorrowedClient(http), "headers": self.headers}
+        client = genai.Client(api_key=self.key, http_options=options)
+        said = [
+            one if "parts" in one else {"role": "user", "parts": [{"text": one["content"]}]} for one in self.messages
+        ]
+        tools = [{"function_declarations": [{"name": "dial", "parameters_json_schema": SCHEMA}]}]
+        request = {"model": "scripted", "contents": said, "config": {"tools": tools}}
+        models = client.models
+        chunks = (
+            list(models.generate_content_stream(**request)) if self.stream else [models.generate_content(**request)]
+        )
+        assert [bool(chunk.candidates[0].finish_reason) for chunk in chunks].index(True) == len(chunks) - 1
+        parts = [part for chunk in chunks for part in chunk.candidates[0].content.parts]
+        calls = [part.function_call for part in parts if part.function_call]
+        for call in calls:
+            call.id = call.id if self.keeps_ids else None
+        self.replies.append(chunks[-1])
+        self.text, usage = "".join(part.text or "" for part in parts), chunks[-1].usage_metadata
+        self.tokens = usage.prompt_token_count, usage.candidates_token_count
+        self.messages.append({"role": "model", "parts": parts if calls else [{"text": self.text}]})
+        results = [{"id": call.id, "name": "dial", "response": {"output": self.dial(call.args)}} for call in calls]
+        if calls:
+            self.messages.append({"role": "user", "parts": [{"function_response": result} for result in results]})
+        return bool(calls)
+
+
+class BorrowedClient(httpx2.Client):
+    """The Gemini SDK wants a client of its own."""
+
+    def __init__(self, http):
+        super().__init__(transport=http._transport, trust_env=False)
+
+    def close(self):
+        pass
 
 
 WITH_HISTORY = [ChatAgent, ResponsesAgent, AnthropicAgent]

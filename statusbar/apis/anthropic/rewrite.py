@@ -8,10 +8,11 @@ from statusbar.apis.anthropic.messages import API
 from statusbar.apis.base import Api, Json
 from statusbar.apis.blocks import Blocks, is_cut_off
 from statusbar.apis.content import field_of, parts_of
-from statusbar.apis.rewrite import Answers, Rewriter, StreamRewriter, Withheld, frame, interleave, with_tag
+from statusbar.apis.rewrite import BILLED, Answers, Rewriter, StreamRewriter, Withheld, frame, interleave, with_tag
 from statusbar.history.turns import Call
 
 _ENDING = ("stop_reason", "stop_sequence", "stop_details", "container")
+_CACHE_COUNTS = ("cache_creation_input_tokens", "cache_read_input_tokens")
 
 
 def _uses(body: Json) -> list[Json]:
@@ -127,6 +128,19 @@ def _block_events(index: int, block: Json) -> Iterator[Json]:
     yield {"type": "content_block_stop", "index": index}
 
 
+def _after_start(usage: Json) -> Json:
+    """Claude Code lets no zero replace a count from `message_start`, which was the first turn's.
+
+    So the cache's counts stay as they began, and what the context has grown by since is plain input.
+    """
+    first = usage.get(BILLED, [usage])[0]
+    began = {key: first[key] for key in _CACHE_COUNTS if first.get(key)}
+    grown = sum(usage.get(key) or 0 for key in ("input_tokens", *_CACHE_COUNTS)) - sum(began.values())
+    if all(usage.get(key) for key in began) or grown <= 0:
+        return usage
+    return {**usage, **{key: began.get(key, 0) for key in _CACHE_COUNTS}, "input_tokens": grown}
+
+
 class _MessageStreamRewriter(StreamRewriter):
     def __init__(self, api: Api, request: Json, enforcing: bool) -> None:
         self._api, self._request, self._enforcing = api, request, enforcing
@@ -191,8 +205,11 @@ class _MessageStreamRewriter(StreamRewriter):
         ending = {key: shown[-1][key] for key in _ENDING if key in shown[-1]}
         delta = {**self._delta, "delta": {**self._delta["delta"], **ending}}
         if self._turns > 1 or "usage" not in delta:
-            delta["usage"] = usage
+            delta["usage"] = _after_start(usage)
         return [frame(delta), frame(self._stop or {})]
+
+    def keep_alive(self) -> bytes:
+        return frame({"type": "ping"})
 
     def error(self, detail: Json) -> bytes:
         return frame({"type": "error", "error": detail})

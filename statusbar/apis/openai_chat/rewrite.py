@@ -178,8 +178,12 @@ class _ChatStreamRewriter(StreamRewriter):
         chunks = [{**finish, "choices": [{**finish["choices"][0], "finish_reason": reason}]}, *self._after]
         if usage and not any(chunk.get("usage") for chunk in chunks):
             chunks[-1] = {**chunks[-1], "usage": usage}
-        summed = [{**chunk, "usage": usage} if chunk.get("usage") else chunk for chunk in chunks]
-        return [*(frame({**chunk, **self._identity}, named=False) for chunk in summed), b"data: [DONE]\n\n"]
+        chunks = [chunk for chunk in chunks if usage or chunk.get("choices") or not chunk.get("usage")]
+        chunks = [{**chunk, "usage": usage or None} if chunk.get("usage") else chunk for chunk in chunks]
+        return [*(frame({**chunk, **self._identity}, named=False) for chunk in chunks), b"data: [DONE]\n\n"]
+
+    def keep_alive(self) -> bytes:
+        return frame(self._chunk({}), named=False) if self._latest else b": waiting\n\n"
 
     def error(self, detail: Json) -> bytes:
         return frame({"error": detail}, named=False)

@@ -253,6 +253,10 @@ class _ResponseStreamRewriter(StreamRewriter):
         response = {**shown[-1], "output": self._output, **({"usage": usage} if usage else {})}
         return [self._frame({**(self._ending or {}), "response": response})]
 
+    def keep_alive(self) -> bytes:
+        # The SDKs take no event before the response's first.
+        return self._frame({"type": "keepalive"}) if self._identity else b": waiting\n\n"
+
     def error(self, detail: Json) -> bytes:
         # The event's own fields, and `error` too, which is what makes the SDKs raise.
         fields = {key: detail.get(key) for key in ("code", "message", "param")}

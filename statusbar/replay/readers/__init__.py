@@ -15,6 +15,7 @@ from statusbar.replay.readers import (
     opencode,
     openhands,
     opentelemetry,
+    proxy,
     pydantic_ai,
     swe_agent,
 )
@@ -23,6 +24,7 @@ from statusbar.replay.readers.log import Log
 from statusbar.replay.readers.node import Node
 
 _MODULES = (
+    proxy,
     atif,
     claude_code,
     codex,

@@ -94,6 +94,7 @@ class Log:
         self.flags_all = flags_all  # the writer flags every failure, so a result with no flag is a success
         self.file = ""  # of a subagent that has one to itself
         self.model = ""
+        self.tenant: str | None = None
         self.entries: list[Prompt | Reply | Outcome] = []  # an Outcome here is a result whose call the log lacks
         self.subagents: list[Log] = []
         self.started: list[str] = []  # the ids of subagents whose turns are in other files

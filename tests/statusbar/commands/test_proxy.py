@@ -41,6 +41,21 @@ def test_by_default_it_listens_on_loopback_and_reads_the_folders_config(served, 
 
 
 @pytest.mark.parametrize(
+    ("written", "flags", "mode"),
+    [
+        ("observe", [], "observe"),
+        ("observe", ["--mode", "enforce"], "enforce"),
+        ("observe", ["--show-only"], "observe"),
+        ("enforce", ["--show-only"], "show"),
+    ],
+)
+def test_the_mode_is_the_flags_or_else_the_configs(served, config, written, flags, mode):
+    config.write_text(f'mode = "{written}"')
+    CliRunner().invoke(app, ["proxy", *UPSTREAM, *flags])
+    assert served[0][0].bar()._runtime.settings.mode == mode
+
+
+@pytest.mark.parametrize(
     ("flags", "cause"),
     [
         (["--upstream", "model.test"], "must be a URL"),
@@ -49,6 +64,8 @@ def test_by_default_it_listens_on_loopback_and_reads_the_folders_config(served, 
         ([*UPSTREAM, "--workers", "2"], "a store that they share"),
         ([*UPSTREAM, "--config", "missing.toml"], "missing.toml"),
         ([*UPSTREAM, "--store", "mongodb://x"], "A store URL"),
+        ([*UPSTREAM, "--show-only", "--mode", "enforce"], "cannot go with"),
+        ([*UPSTREAM, "--record", "statusbar.toml"], "statusbar.toml"),
     ],
 )
 def test_a_bad_set_up_is_named_before_anything_listens(served, flags, cause):

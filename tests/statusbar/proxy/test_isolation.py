@@ -272,7 +272,7 @@ async def test_a_signature_is_proof_for_a_record_that_lists_no_ids_as_in_format_
         return {"role": "assistant", "content": content}
 
     rewriter, signature = AnthropicRewriter(), token_hex(20)
-    (turn,) = model_turns(rewriter, "caller", [chat.user(), reply(signature)])
+    (turn,) = model_turns(rewriter, Caller("caller", None), [chat.user(), reply(signature)])
     store = records.RecordStore(StatusBar()._runtime)
     await store.put(None, records.Record(turn.place, [turn.place], [chat.answer("Hidden."), reply(signature)]))
     asked = {"messages": [chat.user(), reply(signature if own else token_hex(20)), chat.user("Why?")]}

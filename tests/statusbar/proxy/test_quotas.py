@@ -37,7 +37,7 @@ def test_a_model_that_keeps_dialling_gets_three_dials_and_the_agent_a_reason(pro
     agent = loop(proxy(model.handle), stream, headers=headers).run()
     assert agent.dialled == {"Acme": 3}
     assert agent.text.startswith("Stopped") and "the limit of 3 calls to dial" in agent.text
-    assert (len(model.requests), agent.tokens) == (6, (30, 6))
+    assert (len(model.requests), agent.tokens) == (6, (10, 2))
     assert "3/3" in json.dumps(model.contexts[3][-1])
     assert agent.say("Thanks.").text == "Done."
     assert_valid_and_growing(model)
@@ -53,7 +53,7 @@ def test_hidden_turns_and_mixed_batches_are_restored(proxy, tmp_path, loop, stre
     model = loop.provider(*turns)
     store = f"sqlite:///{tmp_path}/state.db" if workers > 1 else None
     agent = loop([proxy(model.handle, store=store) for _ in range(workers)], stream, headers=headers).run()
-    assert (agent.dialled, agent.text, agent.tokens) == ({"Acme": 3, "Globex": 3}, "Sorry.", (20, 4))
+    assert (agent.dialled, agent.text, agent.tokens) == ({"Acme": 3, "Globex": 3}, "Sorry.", (10, 2))
     assert agent.say("Try again.").say("Thanks.").dialled == {"Acme": 3, "Globex": 3}
     assert_valid_and_growing(model)
     seen = json.dumps(model.contexts[-1])

@@ -7,6 +7,7 @@ from itertools import pairwise
 import httpx2
 import pytest
 from anthropic import Anthropic
+from google import genai
 from openai import OpenAI
 
 from statusbar.proxy.routes import rewriter_for
@@ -15,6 +16,7 @@ from tests.support.chat import event_stream, user
 from tests.support.events import FALLBACK, block_events, chunk, function_call, message_events, quota, response, said
 from tests.support.events import text as text_block
 from tests.support.events import use as use_block
+from tests.support.proxy import BorrowedClient
 
 WORDS = ["Hello", " 退款", '"}{', "\\", "\n\ndata: [DONE]", "\u2028", "🙂", " "]
 pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
@@ -54,13 +56,15 @@ class Chance(random.Random):
             yield run.pop(0)
             started = [one for one in started if one]
 
-    def wire(self, events, named):
+    def wire(self, events, api):
+        named, plain = api in ("openai_responses", "anthropic"), api == "gemini"  # its SDK reads only plain frames
         end = self.choice(["\n", "\r\n", "\r"])
         frames = []
         for event in events:
             name = f"event: {event['type']}{end}" if named else ""
             data = event if isinstance(event, str) else json.dumps(event, ensure_ascii=self.random() < 0.5)
-            frames.append(f"{self.maybe(f': ping{end}{end}')}{name}data:{self.maybe(' ')}{data}{end}{end}")
+            start = "data: " if plain else f"{self.maybe(f': ping{end}{end}')}{name}data:{self.maybe(' ')}"
+            frames.append(f"{start}{data}{end}{end}")
         whole = "".join(frames).encode()
         return self.cut(whole, self.choice([0, 10, len(whole)]))
 
@@ -148,6 +152,50 @@ def anthropic_events(chance):
     return [{**start, "message": {**start["message"], **chance.extras()}}, *events]
 
 
+def gemini_events(chance):
+    parts = []
+    for kind in chance.kinds("thought", "executableCode"):
+        if kind in ("dial", "wipe"):
+            call = {"id": chance.id("call"), "name": kind, "args": {"to": {"a": chance.words()}}}
+            parts.append({"functionCall": call, **chance.maybe({"thoughtSignature": "c2ln"})})
+        elif kind == "executableCode":
+            parts.append({kind: {"language": "PYTHON", "code": chance.words()}})
+        else:
+            parts += [
+                {"text": piece, **({"thought": True} if kind == "thought" else {})}
+                for piece in chance.cut(chance.words())
+            ]
+    envelope = {"responseId": chance.id("reply"), "modelVersion": "m", **chance.extras()}
+    candidates = [
+        {"content": {"role": "model", "parts": piece}, **chance.maybe({"index": 0})} for piece in chance.cut(parts, 6)
+    ]
+    candidates += chance.maybe([{}])
+    candidates[-1].update(finishReason=chance.maybe("MAX_TOKENS", "STOP"), **chance.maybe({"avgLogprobs": -1.0}))
+    events = [
+        {"candidates": [one], **envelope, **chance.maybe({"usageMetadata": {"promptTokenCount": 3}})}
+        for one in candidates
+    ]
+    events += chance.maybe([{**envelope}])
+    events[-1]["usageMetadata"] = {"promptTokenCount": 3, "candidatesTokenCount": 4}
+    return events
+
+
+def gemini_message(http):
+    """This SDK adds nothing up, so the chunks are joined here. A refused call's signature moves to the next call."""
+    client = genai.Client(
+        api_key="k", http_options={"base_url": "http://testserver", "httpx_client": BorrowedClient(http)}
+    )
+    built, parts = {}, []
+    for reply in client.models.generate_content_stream(model="m", contents="Go."):
+        fields = reply.model_dump(exclude_none=True, exclude={"sdk_http_response"})
+        candidate = fields.pop("candidates", [{}])[0]
+        parts += candidate.pop("content", {}).get("parts", [])
+        built |= {**fields, **candidate, "index": 0}
+    for part in parts:
+        part.update(part.pop("function_call", {}), thought_signature=None)
+    return {**built, "parts": parts}, parts
+
+
 def chat_message(http):
     with OpenAI(**options(http)).chat.completions.stream(model="m", messages=[user()]) as stream:
         built = stream.until_done().current_completion_snapshot.to_dict()
@@ -181,6 +229,7 @@ APIS = {
     "openai_chat": (chat_events, chat_message),
     "openai_responses": (responses_events, responses_message),
     "anthropic": (anthropic_events, anthropic_message),
+    "gemini": (gemini_events, gemini_message),
 }
 
 
@@ -197,7 +246,7 @@ def test_the_sdk_builds_the_same_message_less_the_refused_calls(proxy, api, seed
     refusals = 0
     for seed in seeds:
         chance = Chance(seed)
-        pieces = chance.wire(events(chance), named=api != "openai_chat")
+        pieces = chance.wire(events(chance), api)
         expected, parts = built(direct)
         kept = [part for part in parts if (part.get("function") or part).get("name") != "wipe"]
         refusals += len(parts) - len(kept)
@@ -209,8 +258,8 @@ def test_the_sdk_builds_the_same_message_less_the_refused_calls(proxy, api, seed
 @pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize("grown", ["calls", "rows"])
 def test_ten_times_the_stream_is_ten_times_the_rewriting(api, grown):
-    path = {"openai_chat": "/v1/chat/completions", "openai_responses": "/v1/responses"}.get(api, "/v1/messages")
-    rewriter = rewriter_for(path)
+    paths = ("/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1beta/models/m:generateContent")
+    rewriter = rewriter_for(dict(zip(APIS, paths, strict=True))[api])
 
     def work(size):
         events = streams.inserts(api, **{"calls": 2, "rows": 1, grown: size})
@@ -222,7 +271,7 @@ def test_ten_times_the_stream_is_ten_times_the_rewriting(api, grown):
             body = stream.body(said_done=False)
             withheld = dict.fromkeys(range(0, len(rewriter.calls(body)), 2), "No.")
             shown = rewriter.without(body, withheld, "")
-            assert stream.release(withheld, shown, "", "") and stream.end([shown], {})
+            assert stream.release(withheld, shown, "", "") + stream.end([shown], {})
         return counted
 
     small, large = work(30), work(300)

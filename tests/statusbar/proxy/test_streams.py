@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+import time
 
 import httpx2
 import pytest
@@ -20,6 +21,7 @@ from tests.support.proxy import (
     AnthropicAgent,
     Chat,
     ChatAgent,
+    GeminiAgent,
     ResponsesAgent,
     assert_valid_and_growing,
     stream_of,
@@ -115,9 +117,38 @@ def test_a_disconnect_cancels_the_upstream_request_and_costs_nothing(live_proxy,
     assert ChatAgent(http).run().dialled == {"Acme": 1}
 
 
-def test_held_calls_are_covered_by_comments(proxy, monkeypatch):
-    monkeypatch.setattr(downstream, "QUIET_SECONDS", -1)
-    assert ": waiting\n\n" in proxy(Chat([ACME]).handle).post(PATHS[ChatAgent], json=request_for(ChatAgent)).text
+@pytest.mark.parametrize("loop", [*WITH_HISTORY, GeminiAgent])
+@pytest.mark.parametrize("wait", ["held call", "hidden turn"])
+def test_a_silence_of_the_proxys_making_is_broken_in_a_way_that_the_sdk_takes(live_proxy, monkeypatch, loop, wait):
+    model, beat = loop.provider([ACME], [ACME], "Sorry."), threading.Event()
+    queue = downstream.Downstream.queue
+    beats = (b'"ping"', b'"keepalive"', b'"delta":{},"finish_reason":null')
+
+    def notice(self, frames):
+        if any(frame == b"\n" or any(sign in frame for sign in beats) for frame in frames):
+            beat.set()
+        queue(self, frames)
+
+    def paused(events):
+        early = max(len(events) - 2, 0)
+        yield b"".join(events[:early])
+        time.sleep(0.3)
+        yield events[early]
+        assert beat.wait(10)
+        yield from events[early + 1 :]
+
+    def handle(request):
+        response = model.handle(request)
+        if wait == "hidden turn" and len(model.requests) == 3:
+            beat.clear()
+            assert beat.wait(10)
+        held = wait == "held call" and len(model.requests) == 1
+        return chat.event_stream(paused(list(response.stream))) if held else response
+
+    monkeypatch.setattr("statusbar.proxy.model.QUIET_SECONDS", 0.02)
+    monkeypatch.setattr(downstream.Downstream, "queue", notice)
+    agent = loop(live_proxy(handle, ONE_DIAL, path=""), True).run()
+    assert (agent.dialled, agent.text) == ({"Acme": 1}, "Sorry.")
 
 
 def test_chat_calls_that_share_an_index_are_judged_and_numbered_apart(proxy):

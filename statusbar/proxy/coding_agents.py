@@ -1,0 +1,48 @@
+"""What the proxy does differently for a coding agent that it knows."""
+
+import re
+from functools import cache
+from typing import Any
+
+from statusbar import agents
+from statusbar.apis.base import Api
+from statusbar.history.turns import Call, Result
+
+_SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
+_SUBMISSION = re.compile(rf"{_SUBMIT}(?: && cat [\w./-]+)?")
+
+
+class _AsTheClientMeans:
+    """Mixed into an API's class."""
+
+    client: agents.Agent
+
+    def outcome(self, tool: str, result: Result) -> Result:
+        failed, value = result.failed, result.value
+        if failed is None and isinstance(value, str):
+            failed = self.client.failed(value)
+        # Claude Code flags every failure of its own tools. An MCP server's may be only text.
+        if self.client.name == "claude-code" and not tool.startswith("mcp__"):
+            failed = bool(result.failed)
+        return result._replace(
+            value=self.client.without_noise(value) if isinstance(value, str) else value, failed=failed
+        )
+
+    def is_reminder(self, text: str) -> bool:
+        return self.client.is_reminder(text)
+
+
+def api_for(api: Api, client: agents.Agent | None) -> Api:
+    return _with_client(api, client.name) if client else api
+
+
+@cache  # a remembered history is used again only with the very same API object
+def _with_client(api: Api, name: str) -> Api:
+    made: Api = type(type(api).__name__, (_AsTheClientMeans, type(api)), {"client": agents.AGENTS[name]})()
+    return made
+
+
+def submits(call: Call, messages: list[Any]) -> bool:
+    """mini-swe-agent ends its run with a shell command, which its prompt names. That is its answer, and no work."""
+    line = agents.command_of(call.tool, call.arguments)
+    return isinstance(line, str) and bool(_SUBMISSION.fullmatch(line.strip())) and _SUBMIT in str(messages[:2])

@@ -1,0 +1,155 @@
+"""One request's dealings with its conversation: the bars that it gets, what it costs, and which calls may go out."""
+
+from collections import Counter
+from functools import partial
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from statusbar.apis.base import Api, Json
+from statusbar.apis.rewrite import Rewriter
+from statusbar.conversation import metering
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.directory import Directory
+from statusbar.conversation.exchange import Exchange, Requester
+from statusbar.conversation.gate import Gate
+from statusbar.history.transcript import Unseen
+from statusbar.history.turns import Call
+from statusbar.proxy import coding_agents
+from statusbar.proxy.callers import CONVERSATION_HEADER, Caller
+from statusbar.proxy.log import NAME_IT
+from statusbar.proxy.recording import Recorder
+from statusbar.stores import StoreError
+from statusbar.tracker.refusals import QuotaExceeded
+
+_TAGGED: WeakValueDictionary[str, Agent] = WeakValueDictionary()  # conversations with no id, by caller and tag
+
+
+class Verdict(NamedTuple):
+    calls: list[Call]
+    refused: dict[int, str]  # the refusals, by position
+    raises: bool  # one of them is by `on_limit = "raise"`
+
+
+class _Aside:
+    """A request beside the agent's loop, as for a title. It gets no bar and takes no step, but its tokens count."""
+
+    def __init__(self, agent: Agent, request: Json, api: Api) -> None:
+        self.agent, self.request, self._api = agent, request, api
+
+    def complete(self, body: Json) -> None:
+        agent, usage = self.agent, self._api.usage(body)
+        if not agent.runtime.settings.budget:
+            return
+        model = self._api.model(self.request, body)
+        with agent.journal.lock:
+            if usage.reported:
+                agent.add(metering.cost_of(agent, model, usage))
+            else:
+                agent.add(metering.estimate(agent, model, self.request, body))
+
+
+class Judge:
+    def __init__(self, directory: Directory, rewriter: Rewriter, caller: Caller, recorder: Recorder | None) -> None:
+        self._directory, self._runtime = directory, directory.runtime
+        self._rewriter, self._caller, self._recorder = rewriter, caller, recorder
+        self._api = coding_agents.api_for(rewriter.api, caller.client)
+        named = directory.named(caller.conversation, caller.tenant) if caller.conversation else None
+        self._named = named.child(caller.subagent) if named and caller.subagent else named
+        self._requester = Requester(directory, self._named, caller.id, caller.tenant)
+        self._exchange: Exchange | _Aside
+
+    def follow(self, tag: str) -> None:
+        """A tag is taken off before the bar reads a history, yet may be all that tells whose history it is."""
+        if tag and (agent := _TAGGED.get(self._caller.id + tag)) and agent.runtime is self._runtime:
+            self._requester.agent = self._named or agent
+
+    def gave(self, tag: str) -> None:
+        if tag:
+            _TAGGED[self._caller.id + tag] = self._exchange.agent
+
+    def recall(self, request: Json, calls: list[Call]) -> None:
+        """Where the provider holds the history, tell the bar of the calls that other workers have released."""
+        if not (calls and (parent := self._api.parent(request))):
+            return
+        held = [message for message in self._requester.held(parent) if isinstance(message, dict)]
+        known = Counter(call.id for message in held for call in self._api.read(message).calls)
+        if not Counter(call.id for call in calls) <= known:
+            self._requester.hold(parent, [Unseen(parent), *self._rewriter.asking(calls)], self._api, new=True)
+
+    async def begin(self, request: Json) -> Json:
+        """The request with its bars. Raises BudgetExceeded."""
+        self._request, offered = request, self._api.offered_tools(request)
+        if offered == [] and self._is_aside(request):
+            agent = self._named or self._directory.private(self._caller.tenant)
+            self._exchange = _Aside(agent, request, self._api)
+            if self._runtime.settings.budget:
+                await self._runtime.off_loop(self._stop_if_spent)
+        else:
+            self._warn_of_gaps(offered or [])
+            self._exchange = await self._requester.abegin(request, self._api, ())
+            self._requester.agent = self._exchange.agent  # a further turn is the same conversation's
+        return self._exchange.request
+
+    def _is_aside(self, request: Json) -> bool:
+        """A request with no tools is the loop's own if it shows calls, or if the loop is not known to have tools."""
+        has_tools = self._caller.client or (self._named and self._named.offered)
+        messages = (message for message in self._api.messages(request) if isinstance(message, dict))
+        return bool(has_tools) and not any(self._api.read(message).calls for message in messages)
+
+    def _stop_if_spent(self) -> None:
+        agent = self._exchange.agent
+        with agent.journal.lock:
+            reason = agent.out_of_budget()
+        agent.stop_if(reason)
+
+    def _warn_of_gaps(self, offered: list[str]) -> None:
+        client, settings, warn = self._caller.client, self._runtime.settings, self._runtime.reporter.warn
+        if client and (scripts := set(client.script_tools).intersection(offered)):
+            warn(
+                "out of sight",
+                f"{client.title} runs its tools from inside {min(scripts)!r} with this model, so the proxy can neither "
+                f"count nor limit them. Use hooks, which see each call: statusbar hooks install {client.name}",
+            )
+        if self._named:
+            return
+        if client and (settings.quotas or settings.budget):
+            warn(
+                ("unnamed", client.name),
+                f"{client.title} does not name its conversations, so a subagent or a compaction refills its limits. "
+                f"Have it send the header {CONVERSATION_HEADER}, or use hooks.",
+            )
+        elif settings.budget:
+            warn(
+                "unnamed", f"With no id, a budget starts again after a trim, a restart or on another worker. {NAME_IT}"
+            )
+
+    async def judge(self, body: Json) -> Verdict:
+        """Take in the model's turn, and charge the calls that may go out."""
+        return await self._runtime.off_loop(partial(self._judge, body, self._rewriter.calls(body)))
+
+    def _judge(self, body: Json, calls: list[Call]) -> Verdict:
+        self._exchange.complete(body)
+        agent = self._exchange.agent
+        gate, refused, raises = Gate(self._directory, agent), {}, False
+        for position, call in enumerate(calls):
+            if coding_agents.submits(call, self._api.messages(self._request)):
+                continue
+            try:
+                if refusal := gate.admit(call.tool, call.arguments, call.id).refusal:
+                    refused[position] = str(refusal)
+            except QuotaExceeded as error:
+                refused[position], raises = str(error), True
+        self._save(agent)
+        if self._recorder:
+            self._recorder.write(self._request, body, refused, aside=isinstance(self._exchange, _Aside))
+        return Verdict(calls, refused, raises)
+
+    def _save(self, agent: Agent) -> None:
+        """The agent's next request may reach another worker."""
+        journal = agent.journal
+        if journal.name is not None and journal.unsaved and not journal.failing:
+            try:
+                with journal.lock:
+                    journal.save()
+            except StoreError as error:
+                self._runtime.store_failed(error, journal.id)

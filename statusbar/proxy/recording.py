@@ -1,0 +1,141 @@
+"""Writing each conversation as a log for `statusbar replay`. A change to its form needs a new version.
+
+A file has one JSON line for each turn of the model, with what the model was newly told and what it answered. No header,
+system prompt or tool definition is written.
+"""
+
+import json
+import os
+import re
+import time
+from collections import OrderedDict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from secrets import token_hex
+from threading import Lock
+from typing import Any
+
+from statusbar.apis.base import Api, Json
+from statusbar.apis.rewrite import Rewriter
+from statusbar.history.transcript import read_message
+from statusbar.history.turns import Item
+from statusbar.proxy.callers import Caller
+from statusbar.proxy.coding_agents import api_for
+from statusbar.proxy.model_turns import model_turns
+from statusbar.reporting import Reporter
+from statusbar.tracker.digests import digest
+from statusbar.tracker.refusals import read_refusal
+
+FORMAT, VERSION = "statusbar-proxy-log", 1
+_SHORTEST_KEY = 8  # a shorter one is a stand-in, such as "dummy", and may be an ordinary word
+_MOST_OPEN = 10_000
+
+
+class Recordings:
+    """The folder. A conversation with no id finds its file by the turn that the file ends in."""
+
+    def __init__(self, folder: Path, reporter: Reporter) -> None:
+        self.folder, self.reporter = folder, reporter
+        self._lock = Lock()
+        self._ending_in: OrderedDict[str, list[Path]] = OrderedDict()  # several, where they are alike so far
+
+    def take(self, end: str) -> Path | None:
+        with self._lock:
+            paths = self._ending_in.get(end)
+            return paths.pop() if paths else None
+
+    def leave(self, end: str, path: Path) -> None:
+        with self._lock:
+            self._ending_in[end] = [*self._ending_in.pop(end, [])[-100:], path]
+            if len(self._ending_in) > _MOST_OPEN:
+                self._ending_in.popitem(last=False)
+
+
+class Recorder:
+    """Serves one request. Its `keys` are blanked wherever a message repeats them."""
+
+    def __init__(self, recordings: Recordings, rewriter: Rewriter, caller: Caller, keys: Collection[str]) -> None:
+        self._recordings, self._rewriter, self._caller = recordings, rewriter, caller
+        self._api = api_for(rewriter.api, caller.client)
+        self._keys = [json.dumps(key)[1:-1] for key in keys if len(key) >= _SHORTEST_KEY]
+
+    def write(self, request: Json, body: Json, refused: Mapping[int, str], *, aside: bool) -> None:
+        api, caller = self._api, self._caller
+        if aside and not caller.conversation:
+            return
+        messages, reply, usage = api.messages(request), api.reply(request, body), api.usage(body)
+        said = [api.read(message) for message in reply.messages]
+        try:
+            path, known = self._file(request)
+            line = {
+                "format": FORMAT,
+                "version": VERSION,
+                "time": round(time.time(), 3),
+                "tenant": caller.tenant,
+                "subagent": caller.subagent,
+                "aside": aside,
+                "model": api.model(request, body),
+                "usage": {key: getattr(usage, key) for key in ("input", "output", "cached", "cache_write")},
+                "told": [] if aside else list(_entries(_news(api, messages, known))),
+                "reply": [] if aside else list(_entries(said)),
+                "refused": self._refusals(said, body, refused),
+            }
+            self._append(path, json.dumps(line, default=str))
+        except OSError as error:
+            self._recordings.reporter.warn("record", f"A turn could not be recorded ({error}). Check --record.")
+            return
+        if not caller.conversation:
+            turns = list(model_turns(self._rewriter, caller, [*messages, *reply.messages]))
+            for end in [*(caller.id + handle for handle in reply.held_as), *(turn.place for turn in turns[-1:])]:
+                self._recordings.leave(end, path)
+
+    def _file(self, request: Json) -> tuple[Path, int | None]:
+        """With how many of the request's messages it has: None for all up to the model's last turn."""
+        caller, recordings, messages = self._caller, self._recordings, self._api.messages(request)
+        if name := caller.stored_name:
+            readable = re.sub(r"[^\w-]+", "-", name.rpartition(":")[2])[:60]
+            path = recordings.folder / f"{readable}-{digest(name)[:12]}.jsonl"
+            return path, None if path.exists() else 0
+        if parent := self._api.parent(request):
+            ends = [(caller.id + parent, 0)]
+        else:
+            ends = [(turn.place, turn.end) for turn in model_turns(self._rewriter, caller, messages)][:-3:-1]
+        for end, known in ends:
+            if found := recordings.take(end):
+                return found, known
+        return recordings.folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{token_hex(6)}.jsonl", 0
+
+    def _refusals(self, said: list[Item], body: Json, refused: Mapping[int, str]) -> list[str | None]:
+        """One for each of the reply's calls. Those that the provider ran were not judged, and have no position."""
+        judged = list(enumerate(self._rewriter.calls(body)))[::-1]
+        made = (call for item in said for call in item.calls)
+        return [refused.get(judged.pop()[0]) if judged and judged[-1][1] == call else None for call in made]
+
+    def _append(self, path: Path, text: str) -> None:
+        for key in self._keys:
+            text = text.replace(key, "[key]")
+        # One unbuffered write, so that the lines of several workers do not mix.
+        with open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(f"{text}\n".encode())
+
+
+def _news(api: Api, messages: list[Any], known: int | None) -> Iterator[Item]:
+    """The messages that the file lacks, with each result as the client means it."""
+    items = [read_message(api, message)[0] for message in messages]
+    if known is None:
+        known = max((at + 1 for at, item in enumerate(items) if item.role == "model"), default=0)
+    calls = [call for item in items for call in item.calls]
+    tools = {call.id: call.tool for call in calls}
+    has_refusals = bool(known) or not calls  # the line before has those of its own turn
+    for item in items[known:]:
+        has_refusals &= item.role != "model"
+        kept = (result for result in item.results if not (has_refusals and read_refusal(result.value)))
+        yield item._replace(results=tuple(api.outcome(tools.get(one.call_id, one.tool), one) for one in kept))
+
+
+def _entries(items: Iterable[Item]) -> Iterator[Json]:
+    for item in items:
+        if item.role in ("user", "model", "result"):
+            calls = [{"id": call.id, "tool": call.tool, "arguments": call.arguments} for call in item.calls]
+            results = [{"id": one.call_id, "value": one.value, "failed": one.failed} for one in item.results]
+            yield {"role": item.role, "text": item.text, "calls": calls, "results": results}

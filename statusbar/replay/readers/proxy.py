@@ -1,0 +1,68 @@
+"""What `statusbar proxy --record` writes: a line for each turn of the model."""
+
+from collections.abc import Iterable, Iterator
+
+from statusbar.replay.readers.base import Reader
+from statusbar.replay.readers.log import Log, Outcome, Usage
+from statusbar.replay.readers.node import Node
+
+_VERSION = 1
+
+
+def _read(records: Iterable[Node]) -> Iterator[Log]:
+    logs = {"": Log()}
+    for line in records:
+        if line["version"].value != _VERSION:
+            raise line["version"].wrong(f"{_VERSION}; a later version needs a later agent-statusbar")
+        name = line["subagent"].text
+        log = logs.setdefault(name, Log(name))
+        log.tenant = line["tenant"].text or None
+        tokens = (line["usage"][key].count for key in ("input", "output", "cached", "cache_write"))
+        usage = Usage(next(tokens), next(tokens), next(tokens), next(tokens), model=line["model"].text)
+        if not line["aside"].value:
+            _turn(log, line, usage)
+        elif usage.input or usage.output:
+            log.spend(usage)
+    main, *subagents = logs.values()
+    main.subagents = subagents
+    yield main
+
+
+def _turn(log: Log, line: Node, usage: Usage) -> None:
+    time = line["time"].time
+    for message in line["told"]:
+        _message(log, message, time)
+    log.end_reply()
+    reply, log.model = log.reply(time), usage.model or log.model
+    for message in line["reply"]:
+        _message(log, message, time)
+    for call, refusal in zip(reply.calls, line["refused"], strict=False):
+        if refusal.text:
+            call.outcome = Outcome(call.tool, refusal.text, None, True, time)
+    if usage.input or usage.output:
+        reply.usage.append(usage)
+    log.end_reply()
+
+
+def _message(log: Log, message: Node, time: float | None) -> None:
+    role = message["role"].text
+    if role == "model":
+        reply = log.reply(time)
+        reply.say(message["text"].text)
+        for call in message["calls"]:
+            log.call(reply, call["id"].id, call["tool"].name, call["arguments"].value)
+    for result in message["results"]:
+        id = result["id"].id if log.knows(result["id"].id) else ""  # a client may have made one up
+        failed = None if result["failed"].value is None else bool(result["failed"].value)
+        log.result(id, result["value"].value, time, failed=failed, ends_reply=role != "model")
+    if role == "user":
+        log.prompt(message["text"].text, time)
+
+
+READER = Reader(
+    "statusbar-proxy",
+    "statusbar's proxy",
+    "format told reply refused subagent aside",
+    lambda record: record["format"].value == "statusbar-proxy-log",
+    _read,
+)

@@ -1,0 +1,74 @@
+"""What the proxy records, read back by `statusbar replay`. The models are scripted."""
+
+import stat
+
+import pytest
+
+from tests.support.proxy import ACME, AGENTS, GLOBEX, NAMED, ONE_DIAL, Chat, ChatAgent, GeminiAgent
+from tests.support.replay import Replayer
+
+named_or_not = pytest.mark.parametrize("headers", [None, NAMED], ids=["unnamed", "named"])
+
+
+@pytest.fixture
+def logs(tmp_path):
+    (tmp_path / "logs").mkdir()
+    return tmp_path / "logs"
+
+
+def replayed(logs, config=ONE_DIAL):
+    return Replayer(logs.parent).json(logs, config=config)["runs"]
+
+
+@pytest.mark.parametrize("loop", [*AGENTS, GeminiAgent])
+@named_or_not
+@pytest.mark.parametrize("mode", ["observe", "enforce"])
+def test_a_conversation_is_one_run_with_its_calls_and_usage(proxy, logs, loop, headers, mode):
+    model = loop.provider([ACME], [ACME, GLOBEX], [ACME], "Sorry.")
+    http = proxy(model.handle, ONE_DIAL, mode=mode, record=str(logs))
+    dialled = loop(http, mode == "observe", headers=headers).run().say("Thanks.").dialled.total()
+    (run,) = replayed(logs)
+    assert (run["steps"], run["calls"], run["refused"]) == (5, {"dial": dialled}, 4 - dialled)
+    assert (run["tokens"]["prompt"], len(run["errors"])) == (50, dialled)
+    assert dialled == (4 if mode == "observe" else 2)
+
+
+def test_conversations_that_are_alike_get_a_file_each(proxy, logs):
+    http = proxy(lambda request: models[turn].handle(request), mode="observe", record=str(logs))
+    models, agents = [Chat([ACME], [GLOBEX]) for _ in "ab"], [ChatAgent(http) for _ in "ab"]
+    for turn in (0, 1) * 3:
+        agents[turn].step()
+    assert [(run["steps"], run["calls"]) for run in replayed(logs)] == [(3, {"dial": 2})] * 2
+
+
+def test_replay_knows_each_conversations_tenant(proxy, logs):
+    http = proxy(Chat(*[[ACME], "Done."] * 3).handle, mode="observe", record=str(logs))
+    for tenant in ("north", "north", "south"):
+        ChatAgent(http, headers={"X-Statusbar-Tenant": tenant}).run()
+    assert sum(len(run["violations"]) for run in replayed(logs, ONE_DIAL + 'scope = "tenant"')) == 1
+
+
+def test_no_key_is_written_and_the_file_stays_in_the_folder_and_private(proxy, logs):
+    key, headers = "sk-0123456789", {"X-Statusbar-Conversation": "../../up"}
+    agent = ChatAgent(proxy(Chat([ACME]).handle, record=str(logs)), key=key, headers=headers)
+    agent.dial = lambda arguments: f"OPENAI_API_KEY={key}"
+    agent.run()
+    (file,) = logs.iterdir()
+    assert "OPENAI_API_KEY=[key]" in file.read_text() and key not in file.read_text()
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+
+
+def test_a_log_grows_with_the_conversation_and_not_with_its_square(proxy, logs):
+    ChatAgent(proxy(Chat(*[[ACME]] * 20).handle, "", record=str(logs))).run()
+    sizes = [len(line) for file in logs.iterdir() for line in file.read_text().splitlines()]
+    assert len(sizes) == 21 and max(sizes) < 1.2 * sizes[1]
+
+
+def test_a_folder_that_cannot_be_written_is_reported_and_stops_nothing(proxy, logs, caplog):
+    assert ChatAgent(proxy(Chat([ACME]).handle, record=str(logs / "gone"))).run().dialled == {"Acme": 1}
+    assert caplog.text.count("could not be recorded") == 1
+
+
+def test_a_later_version_is_refused(logs):
+    (logs / "a.jsonl").write_text('{"format": "statusbar-proxy-log", "version": 2}\n')
+    assert "a later agent-statusbar" in Replayer(logs.parent)(logs / "a.jsonl").stderr
