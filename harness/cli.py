@@ -8,7 +8,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
-import httpx2
 import typer
 from openai import OpenAI
 from typer import Argument, Option
@@ -20,7 +19,7 @@ from harness.demo import run_demo, stubborn
 from harness.files import file_tools
 from harness.mcp_client import mcp_tools
 from harness.outcome import Outcome, Result
-from harness.scripted import ScriptedModel
+from harness.scripted import ScriptedModel, sdk_httpx
 from harness.shell import shell_tool
 from harness.view import LiveView, printable
 from statusbar import StatusBar, StoreError
@@ -190,7 +189,7 @@ def _errors_in_one_line() -> Iterator[None]:
     except (ConnectionError, StoreError) as error:
         _complain("error", str(error))
         raise typer.Exit(EXIT_CODES[Outcome.ERROR]) from None
-    except (ValueError, OSError, ImportError, httpx2.InvalidURL) as error:
+    except (ValueError, OSError, ImportError, sdk_httpx.InvalidURL) as error:
         _complain("error", str(error))
         raise typer.Exit(BAD_SETTINGS) from None
 

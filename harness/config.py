@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections.abc import Callable
+from inspect import signature
 from pathlib import Path
 from typing import Any, Self
 
@@ -135,11 +136,13 @@ def connect(profile: Profile, on_retry: Callable[[Any], None]) -> tuple[OpenAI, 
         raise ValueError(f"{variable} is not set (a local server given with --base-url needs no key)")
     if not (key.isascii() and key.isprintable()):
         raise ValueError(f"{variable} holds characters that no key has; copy it again")
+    # An older SDK retries without telling anyone.
+    announcing: dict[str, Any] = {"on_retry": on_retry} if "on_retry" in signature(OpenAI).parameters else {}
     client = OpenAI(
         api_key=key or "none",
         base_url=profile.base_url or "https://api.openai.com/v1",
         timeout=profile.timeout,
         max_retries=profile.retries,
-        on_retry=on_retry,
+        **announcing,
     )
     return client, profile.model

@@ -2,10 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
+from importlib import import_module
 from typing import Any
 
 import httpx2
-from openai import OpenAI
+from openai import DefaultHttpxClient, OpenAI
+
+# The SDK is built on httpx2 from version 3, and on httpx before that.
+sdk_httpx: Any = httpx2 if issubclass(DefaultHttpxClient, httpx2.Client) else import_module("httpx")
 
 Request = dict[str, Any]
 ToolCall = tuple[str, dict[str, Any] | str]
@@ -22,10 +26,11 @@ class ScriptedModel:
     def __init__(self, script: Iterable[Turn] | Callable[[Request], Turn]) -> None:
         self.requests: list[Request] = []
         self._turns = [] if callable(script) else list(script)
+        self._overrun: AssertionError | None = None
         self._reply = script if callable(script) else self._next_turn
 
     def client(self, **options: Any) -> OpenAI:
-        http_client = httpx2.Client(transport=httpx2.MockTransport(self._handle), trust_env=False)
+        http_client = sdk_httpx.Client(transport=sdk_httpx.MockTransport(self._respond), trust_env=False)
         defaults: dict[str, Any] = {"api_key": "none", "base_url": "http://scripted.invalid/v1"}
         return OpenAI(**defaults | options, http_client=http_client)
 
@@ -33,20 +38,29 @@ class ScriptedModel:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is None and self._overrun:  # an older SDK takes it for a lost connection
+            raise self._overrun
         if error_type is None and self._turns:
             raise AssertionError(f"the script has unused turns: {self._turns}")
 
     def _next_turn(self, request: Request) -> Turn:
         if not self._turns:
-            raise AssertionError(f"the script has no turn for request {len(self.requests)}")
+            self._overrun = AssertionError(f"the script has no turn for request {len(self.requests)}")
+            raise self._overrun
         return self._turns.pop(0)
+
+    def _respond(self, http_request: Any) -> Any:
+        response = self._handle(http_request)
+        if isinstance(response, sdk_httpx.Response):
+            return response
+        return sdk_httpx.Response(response.status_code, headers=response.headers.raw, content=response.read())
 
     def _handle(self, http_request: httpx2.Request) -> httpx2.Response:
         request = json.loads(http_request.read())
         self.requests.append(request)
         number = len(self.requests)
         turn = self._reply(request)
-        if isinstance(turn, httpx2.Response):
+        if isinstance(turn, httpx2.Response | sdk_httpx.Response):
             return turn
         message = _message(turn, number)
         choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}

@@ -14,6 +14,7 @@ from statusbar.apis.base import Json
 from statusbar.conversation.exchange import Requester
 from statusbar.history.turns import Call
 from statusbar.integrations.http import SIGNER, carrying_bar
+from statusbar.integrations.openai_errors import letting_errors_out
 from statusbar.integrations.recast import mixed
 from statusbar.integrations.replies import Listener
 
@@ -65,6 +66,7 @@ def wrap(client: Any, requester: Requester) -> Any:
     if not isinstance(client, OpenAI | AsyncOpenAI):
         raise TypeError(f"wrap the client itself, such as OpenAI(), not {type(client).__name__}")
     apis = [api_named(name) for name in APIS if name.startswith("openai")]
+    client, requester = letting_errors_out(client, requester)
     runtime = getattr(client, "_provider_runtime", None)
     if runtime and runtime.name == "bedrock" and not isinstance(client, _LendsItsSigner):
         client = mixed(client, _LendsItsSigner)

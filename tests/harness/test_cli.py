@@ -6,10 +6,13 @@ import socket
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib.util import find_spec
+from inspect import signature
 from pathlib import Path
 
 import httpx2
 import pytest
+from openai import OpenAI
 from typer.testing import CliRunner
 
 from harness import Outcome, ScriptedModel
@@ -71,10 +74,10 @@ def test_a_run_shows_its_steps_prints_the_answer_and_leaves_a_trace(command):
         "write_file",
         "wrote 2 bytes",
         "<agent_status>",
-        "HTTP 429; attempt 2",
         "90 prompt tokens, 64 cached",
     ):
         assert shown in done.stderr
+    assert ("HTTP 429; attempt 2" in done.stderr) == ("on_retry" in signature(OpenAI).parameters)
     assert requests[0]["top_k"] == 1
     [trace] = Path(".statusbar-agent").iterdir()
     assert json.loads(trace.read_text().splitlines()[-1])["usage"]["cached_tokens"] == 64
@@ -137,7 +140,7 @@ def test_a_server_that_is_down_is_one_line(arguments):
         (["--extra-body", "{"], "--extra-body"),
         (["--extra-body", "[]"], "extra_body"),
         (["--trace", "."], "directory"),
-        (["--mcp", ""], "empty"),
+        (["--mcp", ""], "empty" if find_spec("mcp") else "the mcp extra"),
     ],
 )
 def test_a_bad_setting_is_one_line_and_nothing_is_sent(command, arguments, cause):
