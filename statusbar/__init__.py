@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from statusbar.bar import StatusBar
     from statusbar.conversation.admission import Decision
-    from statusbar.conversation.conversation import Conversation
+    from statusbar.conversation.conversation import Conversation, ModelCall
     from statusbar.events import Event
     from statusbar.reporting import LimitWarning
     from statusbar.rows import cwd_row, time_row
@@ -28,6 +28,7 @@ __all__ = [
     "Event",
     "LimitWarning",
     "LoopRule",
+    "ModelCall",
     "Quota",
     "QuotaExceeded",
     "Refusal",
@@ -45,7 +46,7 @@ __all__ = [
 _MODULES = {
     "conversation.admission": "Decision",
     "bar": "StatusBar",
-    "conversation.conversation": "Conversation",
+    "conversation.conversation": "Conversation ModelCall",
     "events": "Event",
     "reporting": "LimitWarning",
     "rows": "cwd_row time_row",

@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -28,3 +29,14 @@ def count_tokens():
 def pytest_configure():
     # No framework may upload traces from a test, whatever the developer's shell says.
     os.environ.update(LANGSMITH_TRACING="false", LANGSMITH_TRACING_V2="false", OPENAI_AGENTS_DISABLE_TRACING="1")
+    # Nor may one send telemetry, or fetch prices or news of an update.
+    os.environ.update(
+        CREWAI_DISABLE_TELEMETRY="true",
+        CREWAI_DISABLE_TRACKING="true",
+        CREWAI_DISABLE_VERSION_CHECK="true",
+        CREWAI_TRACING_ENABLED="false",
+        CREWAI_STORAGE_DIR=os.path.join(tempfile.gettempdir(), "statusbar-crewai"),
+        HF_HUB_DISABLE_TELEMETRY="1",
+        LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True",
+        LITELLM_LOCAL_MODEL_COST_MAP="True",
+    )

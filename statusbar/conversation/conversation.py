@@ -123,7 +123,7 @@ class Middleware:
         """A client of the same type whose requests carry the bar. It shares the original's connections."""
         from statusbar.integrations.clients import wrap_client
 
-        wrapped: _Client = wrap_client(client, self._requester)
+        wrapped: _Client = wrap_client(client, self._requester, self)
         return wrapped
 
     @overload

@@ -3,6 +3,7 @@
 import json
 import threading
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from uuid import uuid4
@@ -13,6 +14,9 @@ INPUT_TOKENS, OUTPUT_TOKENS = 100, 10  # of every response
 
 def text_of(message):
     content = message.get("content") or ""
+    if message["role"] == "tool" and str(content).startswith('{"'):  # ADK sends every result as a JSON object
+        with suppress(ValueError):
+            return "\n".join(map(str, json.loads(content).values()))
     return content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
 
 

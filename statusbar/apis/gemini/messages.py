@@ -80,7 +80,8 @@ def _result(answer: Json) -> Result:
             value = value.partition(" because of error ")[2] or value  # the SDK's preamble repeats the arguments
     if answer.get("parts"):  # three different screenshots are not a loop
         value = {"result": value, "media": digest_value(answer["parts"])}
-    return Result(str(answer.get("id") or ""), value, str(answer.get("name") or ""), failed)
+    skipped = answer.get("skipped") is True  # the API has no such flag; an adapter adds it
+    return Result(str(answer.get("id") or ""), value, str(answer.get("name") or ""), failed, skipped)
 
 
 def _read_model(parts: list[Json]) -> Item:

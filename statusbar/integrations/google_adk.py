@@ -1,0 +1,125 @@
+"""Google's Agent Development Kit, with any of its models: `App(plugins=[StatusBarPlugin(bar)])`."""
+
+import json
+from copy import deepcopy
+from typing import Any
+
+from statusbar import Conversation, ModelCall, Refusal, StatusBar, write_todos
+from statusbar.integrations.extras import needing_extra
+from statusbar.integrations.runs import Bound, Run, bound, checked
+
+with needing_extra("google-adk"):
+    from google.adk.plugins import BasePlugin
+    from google.adk.tools import BaseTool
+    from google.genai import types
+
+__all__ = ["StatusBarPlugin"]
+
+
+# What ADK answers for a call that waits for a person, or that they have turned down.
+_NOT_RUN = (
+    {"error": "This tool call requires confirmation, please approve or reject."},
+    {"error": "This tool call is rejected."},
+)
+
+
+class _Guarded(Bound):
+    """A plugin's callbacks come before and after a call. The guard has to go round it to notice a subagent."""
+
+    async def run_async(self, *, args: dict[str, Any], tool_context: Any) -> Any:
+        run = super().run_async  # type: ignore[misc]
+        chat: Conversation = self.statusbar_run.chat
+
+        @chat.guard(dispatcher=True)
+        async def execute(name: str, arguments: Any, call_id: str) -> Any:
+            return await run(args=args, tool_context=tool_context)
+
+        result = await execute(self.name, args, tool_context.function_call_id)
+        return {"result": str(result)} if isinstance(result, Refusal) else result
+
+
+class _TodoTool(BaseTool):  # type: ignore[misc]
+    def __init__(self, schema: dict[str, Any]) -> None:
+        super().__init__(name=schema["name"], description=schema["description"])
+        self._parameters = schema["input_schema"]
+
+    def _get_declaration(self) -> types.FunctionDeclaration:
+        return types.FunctionDeclaration(
+            name=self.name, description=self.description, parameters_json_schema=self._parameters
+        )
+
+    async def run_async(self, *, args: dict[str, Any], tool_context: Any) -> dict[str, str]:
+        return {"result": write_todos(**args)}
+
+
+def _plain(model: Any) -> Any:
+    return model and model.model_dump(mode="json", by_alias=True, exclude_none=True, fallback=str)
+
+
+def _results(content: dict[str, Any]) -> list[dict[str, Any]]:
+    return [part["functionResponse"] for part in content.get("parts", ()) if "functionResponse" in part]
+
+
+def _view(content: types.Content) -> dict[str, Any]:
+    view: dict[str, Any] = _plain(content)
+    for result in _results(view):
+        if result.get("response") in _NOT_RUN:
+            result["skipped"] = True
+    return view
+
+
+def _content(view: dict[str, Any]) -> types.Content:
+    view = deepcopy(view)
+    for result in _results(view):
+        result.pop("skipped", None)
+    return types.Content.model_validate_json(json.dumps(view))  # as JSON, so that bytes are read from base64
+
+
+class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
+    """A session's id names the conversation, and its user is the tenant, since two users may have the same id."""
+
+    def __init__(self, bar: StatusBar | Conversation) -> None:
+        super().__init__(name="statusbar")
+        self._bar = checked(bar)
+        self._todo_tool = _TodoTool(bar.todo_schema("anthropic"))
+        self._calls: dict[str, dict[str, ModelCall]] = {}  # by invocation and agent
+
+    def _run(self, context: Any) -> Run:
+        run = Run(self._bar)
+        run.start(id=context.session.id, tenant=context.user_id or None)
+        return run
+
+    async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> None:
+        run, tools = self._run(callback_context), llm_request.tools_dict
+        # Gemini takes no functions beside an output schema or a search of its own, so an agent with none gets none.
+        if tools and self._bar.needs_todo_tool(tools):
+            llm_request.append_tools([self._todo_tool])
+        tools.update({name: bound(tool, _Guarded, run) for name, tool in tools.items()})
+
+        contents = [_view(content) for content in llm_request.contents]
+        offered = [{"functionDeclarations": [{"name": name} for name in tools]}]
+        call = await run.chat.abegin({"model": llm_request.model, "contents": contents, "tools": offered}, "gemini")
+        originals = dict(zip(map(id, contents), llm_request.contents, strict=True))
+        llm_request.contents = [originals.get(id(sent)) or _content(sent) for sent in call.request["contents"]]
+        self._calls.setdefault(callback_context.invocation_id, {})[callback_context.agent_name] = call
+
+    async def after_model_callback(self, *, callback_context: Any, llm_response: Any) -> None:
+        call = self._calls.get(callback_context.invocation_id, {}).get(callback_context.agent_name)
+        if call and not llm_response.partial:
+            body = {"candidates": [{"content": _plain(llm_response.content)}]}
+            usage = _plain(llm_response.usage_metadata)
+            await call.acomplete({**body, "usageMetadata": usage, "modelVersion": llm_response.model_version})
+
+    async def before_tool_callback(self, *, tool: Any, tool_args: dict[str, Any], tool_context: Any) -> Any:
+        """Admits the calls that come through no request, such as one that a person has just confirmed."""
+        confirmation = tool_context.tool_confirmation
+        if isinstance(tool, _Guarded) or (confirmation and not confirmation.confirmed):
+            return None
+        decision = self._run(tool_context).chat.admit(tool.name, tool_args, call_id=tool_context.function_call_id)
+        return None if decision.allowed else {"result": str(decision.refusal)}
+
+    async def after_run_callback(self, *, invocation_context: Any) -> None:
+        self._calls.pop(invocation_context.invocation_id, None)
+
+    async def on_run_error_callback(self, *, invocation_context: Any, error: Exception) -> None:
+        self._calls.pop(invocation_context.invocation_id, None)

@@ -1,0 +1,129 @@
+"""LiteLLM and its `Router`. The bar goes in before the request is translated, so every provider gets it."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
+
+import litellm
+
+from statusbar import Conversation, ModelCall, StatusBar
+
+_CHAT, _RESPONSES = "openai_chat", "openai_responses"
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+
+
+def _named(names: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    if len(args) > len(names):
+        raise TypeError(f"pass the arguments after {names[-1]} by name")
+    return dict(**dict(zip(names, args, strict=False)), **kwargs)
+
+
+def _ends_reply(chunk: Any) -> bool:
+    finished = any(choice.finish_reason for choice in getattr(chunk, "choices", ()))
+    return finished or getattr(chunk, "type", None) in _LAST_EVENTS
+
+
+def _body(chunks: list[Any]) -> dict[str, Any]:
+    whole = getattr(chunks[-1], "response", None) or litellm.stream_chunk_builder(chunks)
+    if not any(getattr(one, "usage", None) for one in (*chunks, getattr(chunks[-1], "response", None))):
+        whole.usage = None  # LiteLLM's guess would pass for the provider's count
+    return dict(whole.model_dump(warnings=False))
+
+
+def _watched(stream: Iterator[Any], call: ModelCall) -> Iterator[Any]:
+    """Usage follows the last chunk, at which a caller may stop, so it is read before that chunk is handed on."""
+    chunks = []
+    for chunk in stream:
+        chunks.append(chunk)
+        if _ends_reply(chunk):
+            rest = list(stream)
+            call.complete(_body(chunks + rest))
+            yield from (chunk, *rest)
+            return
+        yield chunk
+
+
+async def _awatched(stream: AsyncIterator[Any], call: ModelCall) -> AsyncIterator[Any]:
+    chunks = []
+    async for chunk in stream:
+        chunks.append(chunk)
+        if _ends_reply(chunk):
+            rest = [one async for one in stream]
+            await call.acomplete(_body(chunks + rest))
+            for one in (chunk, *rest):
+                yield one
+            return
+        yield chunk
+
+
+class _Stream:
+    def __init__(self, stream: Any, call: ModelCall) -> None:
+        self._stream, self._chunks, self._achunks = stream, _watched(stream, call), _awatched(stream, call)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Libraries on top of LiteLLM tell a stream from a response by its class."""
+        return type(self._stream)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._chunks)
+
+    def __aiter__(self) -> AsyncIterator[Any]:
+        return self
+
+    async def __anext__(self) -> Any:
+        return await anext(self._achunks)
+
+
+class _Client:
+    """The `litellm` module or a router, with the bar on its Chat Completions and Responses functions."""
+
+    def __init__(self, inner: Any, bar: StatusBar | Conversation) -> None:
+        vars(self).update(_inner=inner, _bar=bar)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_inner"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._inner, name, value)
+
+    def completion(self, *args: Any, **kwargs: Any) -> Any:
+        return self._ask(self._inner.completion, _named(("model", "messages"), args, kwargs), _CHAT)
+
+    async def acompletion(self, *args: Any, **kwargs: Any) -> Any:
+        return await self._aask(self._inner.acompletion, _named(("model", "messages"), args, kwargs), _CHAT)
+
+    def responses(self, *args: Any, **kwargs: Any) -> Any:
+        return self._ask(self._inner.responses, _named(("input", "model"), args, kwargs), _RESPONSES)
+
+    async def aresponses(self, *args: Any, **kwargs: Any) -> Any:
+        return await self._aask(self._inner.aresponses, _named(("input", "model"), args, kwargs), _RESPONSES)
+
+    def _ask(self, send: Callable[..., Any], request: dict[str, Any], api: str) -> Any:
+        call = self._bar.begin(request, api)
+        response = send(**call.request)
+        if request.get("stream"):
+            return _Stream(response, call)
+        call.complete(response.model_dump(warnings=False))
+        return response
+
+    async def _aask(self, send: Callable[..., Any], request: dict[str, Any], api: str) -> Any:
+        call = await self._bar.abegin(request, api)
+        response = await send(**call.request)
+        if request.get("stream"):
+            return _Stream(response, call)
+        await call.acomplete(response.model_dump(warnings=False))
+        return response
+
+
+def wrap(client: Any, bar: StatusBar | Conversation) -> Any:
+    if isinstance(client, _Client):  # the newer bar takes the older one's place
+        client = client._inner
+    if client is not litellm and not isinstance(client, litellm.Router):
+        raise TypeError("wrap the litellm module itself, or a Router")
+    return _Client(client, bar)

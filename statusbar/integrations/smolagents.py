@@ -1,0 +1,159 @@
+"""smolagents' tool-calling and code agents, with any of its models: `add_statusbar(agent, bar)`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from statusbar import Conversation, ModelCall, Refusal, StatusBar, write_todos
+from statusbar.integrations.extras import needing_extra
+from statusbar.integrations.runs import Bound, Run, bound
+from statusbar.integrations.views import OTHER, Json, changes, model_view, request_view, response_view, user_view
+
+with needing_extra("smolagents"):
+    from smolagents import ActionStep, ChatMessage, CodeAgent, MessageRole, MultiStepAgent, Tool
+    from smolagents.models import agglomerate_stream_deltas
+
+__all__ = ["add_statusbar"]
+
+_Agent = TypeVar("_Agent")
+
+
+def add_statusbar(agent: _Agent, bar: StatusBar | Conversation, *, finish_todos: bool = False) -> _Agent:
+    """Give the agent and those that it manages the bar and the limits. The same agent is returned.
+
+    With `finish_todos`, a model that stops with open TODO items is sent back to them.
+    """
+    if not isinstance(agent, MultiStepAgent):
+        raise TypeError(f"expected a ToolCallingAgent or a CodeAgent, not {type(agent).__name__}")
+    _equip(agent, bar, finish_todos)
+    return agent
+
+
+def _equip(agent: Any, bar: StatusBar | Conversation, finish_todos: bool) -> None:
+    if getattr(agent, "executor_type", "local") != "local":
+        raise ValueError("a remote executor runs tools where no limit can hold; use executor_type='local'")
+    run = _AgentRun(bar, agent)
+    if bar.needs_todo_tool(agent.tools):
+        agent.tools["write_todos"] = _TodoTool(bar.todo_schema("anthropic"))
+    agent.model = bound(agent.model, _WithBar, run)
+    for managed in agent.managed_agents.values():
+        _equip(managed, bar, finish_todos)
+    for tools in agent.tools, agent.managed_agents:
+        tools.update({name: bound(tool, _Guarded, run) for name, tool in tools.items() if name != "final_answer"})
+    # The agent wraps or swallows what a model or a tool raises, but not what a callback does.
+    agent.step_callbacks.register(ActionStep, lambda step: run.raise_if_stopped())
+    if finish_todos:
+        agent.final_answer_checks = [*agent.final_answer_checks, run.todos_are_finished]
+
+
+class _TodoTool(Tool):  # type: ignore[misc]
+    output_type = "string"
+    skip_forward_signature_validation = True
+
+    def __init__(self, schema: Json) -> None:
+        self.name, self.description = schema["name"], schema["description"]
+        todos = schema["input_schema"]["properties"]["todos"]
+        # A code agent's model is shown only this description of the items.
+        statuses = ", ".join(todos["items"]["properties"]["status"]["enum"])
+        self.inputs = {"todos": {**todos, "description": f"Objects with a content and a status ({statuses})."}}
+        super().__init__()
+
+    def forward(self, todos: Any) -> str:
+        return write_todos(todos)
+
+
+class _AgentRun(Run):
+    def __init__(self, bar: StatusBar | Conversation, agent: Any) -> None:
+        super().__init__(bar)
+        self.agent = agent
+
+    def begin(self, messages: list[Any]) -> tuple[ModelCall, list[Any]]:
+        """Results are plain text in this history, so only the guard tells the conversation of calls."""
+        agent = self.agent
+        self.start(resumed=len(agent.memory.steps) > 1)
+        paired = list(_with_views([ChatMessage.from_dict(one) if isinstance(one, dict) else one for one in messages]))
+        views = [view for _, view in paired]
+        with self.noting_stop():
+            call = self.chat.begin(request_view(views, [*agent.tools, *agent.managed_agents]))
+        sent = []
+        for (message, _), (text, bar) in zip(paired, changes(views, call.request["messages"]), strict=True):
+            if message:
+                sent.append(message if text is None else _with_text(message, text))
+            if bar:
+                sent.append(ChatMessage(MessageRole.USER, [{"type": "text", "text": bar}]))
+        return call, sent
+
+    def todos_are_finished(self, answer: Any, memory: Any, agent: Any) -> bool:
+        if reminder := self.chat.unfinished(str(answer)):
+            raise ValueError(reminder)
+        return True
+
+
+def _text(message: Any) -> str:
+    content = message.content or ""
+    return content if isinstance(content, str) else "\n".join(part["text"] for part in content if "text" in part)
+
+
+def _with_text(message: Any, text: str) -> Any:
+    others = [part for part in message.content if "text" not in part] if isinstance(message.content, list) else []
+    return replace(message, content=[{"type": "text", "text": text}, *others])
+
+
+def _with_views(messages: list[Any]) -> Iterator[tuple[Any, Json]]:
+    """A step is up to two messages from the model, or none if a call failed, and up to three in answer."""
+    before = None
+    for message in messages:
+        role = message.role
+        if role == MessageRole.SYSTEM or (role == MessageRole.TOOL_CALL and before == MessageRole.ASSISTANT):
+            yield message, OTHER
+        elif role in (MessageRole.ASSISTANT, MessageRole.TOOL_CALL):
+            yield message, model_view(_text(message), ())
+        else:
+            if role == MessageRole.TOOL_RESPONSE and before in (MessageRole.USER, MessageRole.TOOL_RESPONSE):
+                yield None, model_view("", ())
+            yield message, user_view(_text(message)) if _text(message) else OTHER
+        before = role if _text(message) else before
+
+
+class _WithBar(Bound):
+    def generate(self, messages: list[Any], *args: Any, **kwargs: Any) -> Any:
+        call, sent = self.statusbar_run.begin(messages)
+        reply = super().generate(sent, *args, **kwargs)  # type: ignore[misc]
+        self._complete(call, reply)
+        return reply
+
+    @property
+    def generate_stream(self) -> Any:
+        """Missing where the model's own is, since that is how an agent tells whether it can stream."""
+        return partial(self._stream, super().generate_stream)  # type: ignore[misc]
+
+    def _stream(self, generate: Any, messages: list[Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
+        call, sent = self.statusbar_run.begin(messages)
+        deltas = []
+        for delta in generate(sent, *args, **kwargs):
+            deltas.append(delta)
+            yield delta
+        self._complete(call, agglomerate_stream_deltas(deltas))
+
+    def _complete(self, call: ModelCall, reply: Any) -> None:
+        usage = reply.token_usage
+        tokens = (usage.input_tokens, usage.output_tokens) if usage else ()
+        call.complete(response_view(model_view(_text(reply), ()), getattr(self, "model_id", None) or "", *tokens))
+
+
+class Refused(Exception):
+    """Stops a code agent's code, which would otherwise go on as if the call had run."""
+
+
+class _Guarded(Bound):
+    inputs: Json
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        is_one_dict = len(args) == 1 and isinstance(args[0], dict) and args[0].keys() <= self.inputs.keys()
+        arguments = {**(args[0] if is_one_dict else dict(zip(self.inputs, args, strict=False))), **kwargs}
+        arguments.pop("sanitize_inputs_outputs", None)
+        result = self.statusbar_run.call(self.name, arguments, partial(super().__call__, *args, **kwargs))  # type: ignore[misc]
+        if isinstance(result, Refusal) and isinstance(self.statusbar_run.agent, CodeAgent):
+            raise Refused(result)
+        return result

@@ -1,0 +1,182 @@
+"""Strands Agents, with any of its model providers: `Agent(plugins=[StatusBarPlugin(bar)])`."""
+
+import json
+from collections.abc import AsyncIterator, Callable
+from hashlib import sha256
+from typing import Any
+
+from statusbar import Conversation, Refusal, StatusBar, write_todos
+from statusbar.integrations.extras import needing_extra
+from statusbar.integrations.runs import Run, checked
+from statusbar.integrations.views import Json, changes, model_view, request_view, response_view, result_view, user_view
+
+with needing_extra("strands"):
+    from strands.hooks import AfterInvocationEvent, BeforeInvocationEvent
+    from strands.interrupt import InterruptException
+    from strands.middleware import ExecuteToolStage, InvokeModelStage, ModelStopReason, ToolResultEvent
+    from strands.plugins import Plugin
+    from strands.tools.tools import PythonAgentTool
+
+__all__ = ["StatusBarPlugin"]
+
+_Next = Callable[[Any], AsyncIterator[Any]]
+
+
+class StatusBarPlugin(Plugin):  # type: ignore[misc]
+    """A session manager's id names the conversation. With `finish_todos`, a model that stops early is sent back."""
+
+    name = "statusbar"
+
+    def __init__(self, bar: StatusBar | Conversation, *, finish_todos: bool = False) -> None:
+        super().__init__()
+        self._bar, self._finish_todos = checked(bar), finish_todos
+
+    def init_agent(self, agent: Any) -> None:
+        stages = _Stages(self._bar)
+        agent.add_hook(lambda event: stages.start_for(event.agent), BeforeInvocationEvent)
+        agent.add_middleware(InvokeModelStage, stages.invoke_model)
+        agent.add_middleware(ExecuteToolStage, stages.execute_tool)
+        if self._finish_todos:
+            agent.add_hook(stages.send_back, AfterInvocationEvent)
+        if self._bar.needs_todo_tool(agent.tool_names):
+            schema = self._bar.todo_schema("anthropic")
+            spec = {"description": schema["description"], "inputSchema": {"json": schema["input_schema"]}}
+            agent.tool_registry.register_tool(PythonAgentTool(schema["name"], {"name": schema["name"], **spec}, _todos))
+
+
+def _todos(tool_use: Json, **_: Any) -> Json:
+    return _result(tool_use, write_todos(**tool_use["input"]), "success")
+
+
+def _result(tool_use: Json, text: str, status: str) -> Json:
+    return {"toolUseId": tool_use["toolUseId"], "status": status, "content": [{"text": text}]}
+
+
+class _Interrupted(Exception):
+    """Carries the event by which a tool stops to ask a person."""
+
+
+class _Stages(Run):
+    def start_for(self, agent: Any) -> None:
+        # Without a session manager, the id is made up and too short to be unique.
+        self.start(resumed=bool(agent.messages), id=agent.session_id if agent._session_manager else None)
+
+    def send_back(self, event: Any) -> None:
+        if event.result and event.result.stop_reason == "end_turn" and event.resume is None:
+            event.resume = self.chat.unfinished(str(event.result))
+
+    async def invoke_model(self, context: Any, next_fn: _Next) -> AsyncIterator[Any]:
+        self.raise_if_stopped()
+        groups = [_views(message) for message in context.messages]
+        views = [view for group in groups for view in group]
+        call = await self.chat.abegin(request_view(views, [spec["name"] for spec in context.tool_specs]))
+        edits = changes(views, call.request["messages"])
+        messages = [
+            _edited(message, [next(edits) for _ in group])
+            for message, group in zip(context.messages, groups, strict=True)
+        ]
+        async for event in next_fn(context.replace(messages=messages)):
+            if isinstance(event, ModelStopReason):
+                model = context.model.get_config()
+                name = model.get("model_id", "") if isinstance(model, dict) else ""
+                await call.acomplete(response_view(_views(event.message)[0], name, *_tokens(event.usage)))
+            yield event
+
+    async def execute_tool(self, context: Any, next_fn: _Next) -> AsyncIterator[Any]:
+        if not hasattr(self, "chat"):  # the user's own code calls a tool before any run
+            self.start_for(context.agent)
+        tool_use, results = context.tool_use, []
+
+        @self.chat.guard(dispatcher=True, pauses=(_Interrupted, InterruptException))
+        async def execute(name: str, arguments: Any, call_id: str) -> AsyncIterator[Any]:
+            """The guard takes the last thing that a tool yields for its outcome."""
+            async for event in next_fn(context):
+                if "tool_interrupt_event" in event:
+                    raise _Interrupted(event)
+                if isinstance(event, ToolResultEvent):
+                    results.append(event)
+                else:
+                    yield event
+            yield results[-1].exception or _outcome(results[-1].tool_result)
+
+        events: Any = execute(tool_use["name"], tool_use["input"], tool_use["toolUseId"])
+        try:
+            with self.noting_stop():
+                async for event in events:
+                    if not results and isinstance(event, Refusal):
+                        # As an error, it would set off the hooks that retry failed calls.
+                        results.append(ToolResultEvent(_result(tool_use, str(event), "success")))
+                    elif not results:
+                        yield event
+        except _Interrupted as interrupted:
+            results.append(interrupted.args[0])
+        yield results[-1]
+
+
+def _outcome(result: Json) -> Any:
+    parts = _parts(result["content"])
+    if result.get("status") == "error":
+        return {"isError": True, "content": parts}
+    return "\n".join(part.get("text") or part.get("digest", "") for part in parts)
+
+
+def _tokens(usage: Json) -> tuple[int, int, int, int]:
+    sent, output = usage["inputTokens"], usage["outputTokens"]
+    cached, written = usage.get("cacheReadInputTokens", 0), usage.get("cacheWriteInputTokens", 0)
+    # Only the total tells whether a provider counts its cache within the input or beside it.
+    is_within = sent + output == usage["totalTokens"] and sent >= cached + written
+    return sent if is_within else sent + cached + written, output, cached, written
+
+
+def _parts(blocks: list[Json]) -> list[Json]:
+    return [
+        {"type": "text", "text": block["text"] if "text" in block else json.dumps(block["json"], default=str)}
+        if "text" in block or "json" in block
+        else {"type": "media", "digest": sha256(repr(block).encode()).hexdigest()}
+        for block in blocks
+    ]
+
+
+def _is_said(block: Json) -> bool:
+    return "toolResult" not in block and "cachePoint" not in block
+
+
+def _views(message: Json) -> list[Json]:
+    """One for each of a message's tool results, then one for whatever else the user says in it."""
+    blocks = message["content"]
+    if message["role"] == "assistant":
+        uses = [block["toolUse"] for block in blocks if "toolUse" in block]
+        text = "\n".join(block["text"] for block in blocks if "text" in block)
+        return [model_view(text, [(use["toolUseId"], use["name"], use["input"]) for use in uses])]
+    views = [
+        result_view(result["toolUseId"], "", _parts(result["content"]), failed=result.get("status") == "error")
+        for block in blocks
+        if (result := block.get("toolResult"))
+    ]
+    said = list(filter(_is_said, blocks))
+    return [*views, user_view(_parts(said))] if said else views
+
+
+def _with_parts(blocks: list[Json], parts: list[Json] | None) -> list[Json]:
+    if parts is None:
+        return blocks
+    old = _parts(blocks)
+    return [blocks[n] if n < len(old) and part == old[n] else {"text": part["text"]} for n, part in enumerate(parts)]
+
+
+def _edited(message: Json, edits: list[tuple[Any, str]]) -> Json:
+    if all(edit == (None, "") for edit in edits):
+        return message
+    blocks = message["content"]
+    contents = iter([parts for parts, _ in edits])
+    results = iter(
+        [
+            {**block, "toolResult": {**result, "content": _with_parts(result["content"], next(contents))}}
+            for block in blocks
+            if (result := block.get("toolResult"))
+        ]
+    )
+    said = iter(_with_parts(list(filter(_is_said, blocks)), next(contents, None)))
+    edited = [next(results) if "toolResult" in block else next(said) if _is_said(block) else block for block in blocks]
+    # Roles must alternate, so a bar in a message of its own becomes a block of its own.
+    return {**message, "content": [*edited, *said, *[{"text": bar} for _, bar in edits if bar]]}
