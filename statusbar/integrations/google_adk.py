@@ -31,7 +31,7 @@ class _Guarded(Bound):
         chat: Conversation = self.statusbar_run.chat
 
         @chat.guard(dispatcher=True)
-        async def execute(name: str, arguments: Any, call_id: str) -> Any:
+        async def execute(name: str, arguments: Any, call_id: str) -> object:
             return await run(args=args, tool_context=tool_context)
 
         result = await execute(self.name, args, tool_context.function_call_id)

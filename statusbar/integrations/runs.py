@@ -62,7 +62,7 @@ class Run:
         """The function's result, or a refusal."""
 
         @self.chat.guard(dispatcher=True)
-        def execute(name: str, arguments: Any) -> Any:
+        def execute(name: str, arguments: Any) -> object:
             return function()
 
         with self.noting_stop():
