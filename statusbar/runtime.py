@@ -35,6 +35,7 @@ class Runtime:
         self.paused: dict[tuple[str, str, str], Any] = {}  # the tickets of calls that wait for a person
         self.latest_store_error: StoreError | None = None
         self.unchecked_names = {limit.id for limit in self.limits.values() if limit.name}  # against the store's pins
+        self._spelt: set[str] = set()  # the tools that the unmatched patterns have been held against
         self._unmatched = {
             (limit.id, tool) for limit in self.limits.values() if limit.cap is not None for tool in limit.tools
         }
@@ -70,9 +71,10 @@ class Runtime:
         new = [tool for tool in tools if tool not in self.tools]
         if by_model and len(self.tools) < _MOST_TOOLS:
             self.tools.update(new)
-        if self._unmatched and (new or offered):
+        if self._unmatched and (offered or not self._spelt.issuperset(new)):
             from statusbar.spelling import report_unmatched
 
+            self._spelt.update(new if len(self._spelt) < _MOST_TOOLS else ())
             report_unmatched(self._unmatched, self.tools if offered else new, self.reporter, certain=offered)
 
     def _warn_of(self, limit: Limit, field: str, message: str) -> None:

@@ -134,6 +134,10 @@ class Admission:
             journal.catch_up()
         stored = [one for one in self._demands if self._in_store(one.limit)]
         unstored = [one for one in self._demands if not self._in_store(one.limit)]
+        # A named quota may have had another window, and so another counter. Its journal has the calls of both.
+        pinned = [
+            one for one in stored if one.limit.name and one.limit.refuses and not (one.limit.live or self.has_run)
+        ]
         if (unchecked := agent.runtime.unchecked_names) and any(one.limit.id in unchecked for one in stored):
             check_pins(agent.runtime, [one.limit for one in stored])
         if journal.tenant is None and any(one.limit.scope == "tenant" for one in stored):
@@ -149,8 +153,10 @@ class Admission:
             if agent.tally.starts_turn(call):
                 agent.add(TurnEnded(model=True))
             queued = agent.tally.queued_like(call) if self._may_be_queued else None
-            obstacles = self._own_obstacles(unstored, queued)
+            obstacles = self._own_obstacles(unstored + pinned, queued)
             if any(map(self._stops, obstacles)):
+                if pinned and journal.catch_up():
+                    continue
                 return obstacles
             outside = [self._outside_store(one, queued) for one in stored]
             charges = list(map(self._charge, stored, outside))

@@ -35,7 +35,7 @@ def check_pins(runtime: Runtime, limits: list[Limit]) -> None:
             runtime.reporter.warn(
                 (pin.target, "edited"),
                 f"The scope or window of the quota {pin.target!r} is not the one that the store last saw, so calls "
-                "made under the other setting do not count against it. Put the setting back to keep that count, or "
+                "made under the other setting may not count against it. Put the setting back to keep that count, or "
                 "give the quota a new name to start afresh.",
                 limit=pin.target,
             )

@@ -234,6 +234,31 @@ def test_only_the_usage_chunk_is_dropped_however_the_bytes_are_cut(newline, size
     assert not hiding.rest().strip()
 
 
+async def test_geminis_own_tool_loop_is_ended_too():
+    chat = StatusBar(budget=Budget(steps=4)).conversation()
+    loop = Metered(chat, "gemini")
+    loop.model.turns = [[("read", {"page": page})] for page in range(9)]
+
+    @chat.guard
+    def read(page: int) -> str:
+        """Read a page."""
+        return "text"
+
+    with pytest.raises(BudgetExceeded):
+        loop.client.chats.create(model="an-alias", config={"tools": [read]}).send_message("Read on.")
+    assert (len(loop.sent), chat.state().calls) == (4, {"read": 2})
+
+
+@every_form
+def test_a_loop_with_no_tools_is_ended_too(form):
+    with entered(StatusBar(budget=Budget(steps=3)), form) as owner, pytest.raises(BudgetExceeded):
+        loop = Metered(owner, "openai_chat")
+        for turn in range(9):
+            loop.create()
+            loop.history += [scripted.answer(), scripted.user(f"More, {turn}.")]
+    assert len(loop.sent) == 3
+
+
 def test_a_turn_whose_usage_nobody_reports_is_not_passed_over_in_silence():
     for turn in (lambda chat: chat.admit("look"), lambda chat: chat.spend("gpt-4o")):
         chat = StatusBar(budget=BIG).conversation()

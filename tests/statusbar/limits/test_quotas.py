@@ -212,6 +212,16 @@ def test_an_edit_that_a_name_cannot_survive_is_reported_once(worker, edit):
         assert not dial()  # as the warning says, the old count is still there
 
 
+def test_a_conversation_whose_quota_loses_its_window_is_held_to_what_its_bar_says(worker):
+    assert worker(Quota("dial", 1, window=60, name="dials")).conversation("c").admit("dial")
+    chat = worker(Quota("dial", 1, name="dials")).conversation("c")
+    assert "dials: 1/1 calls, limit reached" in chat.next_bar()
+    with pytest.warns(LimitWarning, match="scope or window"):
+        assert not chat.admit("dial")
+    worker(Quota("dial", 1, name="dials")).conversation("c").grant("dials")
+    assert allowed(chat, "dial", {}, {}) == [True, False]
+
+
 def test_quotas_told_apart_only_by_order_get_names_that_keep_their_counts(worker):
     def quotas(first=None, second=None):
         by_user = Quota("send", 1, lambda call: call["user"], "shared", name=first)
