@@ -47,6 +47,8 @@ class ModelCall:
         self._exchange = exchange
         self.request: dict[str, Any] = exchange.request
         self.conversation = Conversation(directory, exchange.agent)
+        budget = directory.runtime.settings.budget
+        self.needs_usage = bool(budget and (budget.tokens or budget.usd))  # so a stream must be asked for it
 
     def complete(self, response: Mapping[str, Any]) -> None:
         """Take in the calls that the model asks for, and its usage. Do not report that usage with `spend` too."""

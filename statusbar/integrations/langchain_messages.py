@@ -1,25 +1,74 @@
-"""LangChain's messages to the ledger's views, and back with their bars."""
+"""LangChain's messages as a request that the bar can read, and back with their bars."""
 
+from collections import OrderedDict
+from collections.abc import Sequence
+from threading import Lock
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from statusbar.apis.base import Json
-from statusbar.apis.framework import OTHER, changes, model_view, result_view, user_view
+from statusbar.integrations.views import OTHER, Json, changes, is_bar, model_view, response_view, result_view, user_view
+
+CUSTOM_OUTPUT = "custom_tool_call_output"
+# A provider takes no text beside these.
+_STRUCTURED = ("search_result", "tool_reference", "browser_state", "computer_call_output")
+_KEPT = 64
 
 
 def view_of(message: BaseMessage) -> Json:
     content = message.content
     if isinstance(message, AIMessage):
-        calls = [[call["id"] or "", call["name"], call["args"]] for call in message.tool_calls]
-        return model_view(content if type(content) is str else str(message.text), calls)
+        calls = [(call["id"] or "", call["name"], call["args"]) for call in message.tool_calls]
+        view = model_view(content if type(content) is str else str(message.text), calls)
+        return {**view, "carries_bar": False} if any(map(_is_called_by_code, _blocks(content))) else view
     if not isinstance(content, str) and any(isinstance(part, str) for part in content):
         content = [{"type": "text", "text": part} if isinstance(part, str) else part for part in content]
-    if isinstance(message, ToolMessage):
-        skipped = message.additional_kwargs.get("lc_source") == "hitl_interrupt_decision"
-        failed = message.status == "error"
-        return result_view(message.tool_call_id, message.name or "", content, failed=failed, skipped=skipped)
-    return user_view(content) if isinstance(message, HumanMessage) else OTHER
+    if not isinstance(message, ToolMessage):
+        return user_view(content) if isinstance(message, HumanMessage) else OTHER
+    extra, blocks, custom = message.additional_kwargs, _blocks(content), _custom_output(message)
+    view = result_view(
+        message.tool_call_id,
+        message.name or "",
+        custom.get("output") if custom else content,
+        failed=message.status == "error",
+        skipped=extra.get("lc_source") == "hitl_interrupt_decision",
+    )
+    is_structured = extra.get("type") in _STRUCTURED or (blocks and all(b.get("type") in _STRUCTURED for b in blocks))
+    return {**view, "carries_bar": False} if is_structured else view
+
+
+def response_of(messages: Sequence[BaseMessage]) -> Json:
+    """The model's message is among these, with any results of its structured output."""
+    message = next((one for one in messages if isinstance(one, AIMessage)), AIMessage(""))
+    usage: Any = message.usage_metadata or {}
+    details = usage.get("input_token_details") or {}
+    cached = sum(count or 0 for kind, count in details.items() if kind.endswith("cache_read"))
+    written = details.get("cache_creation") or sum(n or 0 for kind, n in details.items() if "ephemeral" in kind)
+    model = message.response_metadata.get("model_name") or message.response_metadata.get("model") or ""
+    tokens = usage.get("input_tokens", 0), usage.get("output_tokens", 0), cached, written
+    return response_view(view_of(message), model, *tokens)
+
+
+def _blocks(content: Any) -> list[Json]:
+    """A provider's own blocks, whether or not LangChain has wrapped them."""
+    parts = [] if isinstance(content, str) else [part for part in content if isinstance(part, dict)]
+    return [part.get("value", {}) if part.get("type") == "non_standard" else part for part in parts]
+
+
+def _is_called_by_code(block: Json) -> bool:
+    """Such a call's result goes to the model's own program, which may parse it."""
+    caller = block.get("caller") or (block.get("extras") or {}).get("caller")
+    return isinstance(caller, dict) and caller.get("type") != "direct"
+
+
+def _custom_output(message: BaseMessage) -> Json | None:
+    """Where a result has this block, nothing else of it is sent."""
+    return next((block for block in _blocks(message.content) if block.get("type") == CUSTOM_OUTPUT), None)
+
+
+def _with_content(message: BaseMessage, content: Any) -> BaseMessage:
+    custom = _custom_output(message)
+    return message.model_copy(update={"content": [{**custom, "output": content}] if custom else content})
 
 
 class Translation:
@@ -37,16 +86,36 @@ class Translation:
         self._outgoing: list[Any] = []
 
     def with_bars(self, sent: list[Json]) -> list[Any]:
-        """The messages, changed as the ledger changed their views."""
-        last, self._last, self._sent = self._last, None, sent
-        start = 0
+        """The messages, changed as the bar changed their views."""
+        last, self._last = self._last, None
+        start, outgoing, new = 0, [], sent
         if last and len(last.views) < len(self.views):
             done = len(last._sent)
-            if sent[:done] == last._sent and "added" not in sent[done]:
-                start, self._outgoing, sent = len(last.views), last._outgoing.copy(), sent[done:]
-        edits = changes(self.views[start:], sent)
+            if sent[:done] == last._sent and not is_bar(sent[done]):
+                start, outgoing, new = len(last.views), last._outgoing.copy(), sent[done:]
+        edits = changes(self.views[start:], new)
         for message, (content, own_message) in zip(self._messages[start:], edits, strict=True):
-            self._outgoing.append(message if content is None else message.model_copy(update={"content": content}))
+            outgoing.append(message if content is None else _with_content(message, content))
             if own_message:
-                self._outgoing.append(HumanMessage(own_message))
-        return self._outgoing.copy()
+                outgoing.append(HumanMessage(own_message))
+        self._sent, self._outgoing = sent, outgoing
+        return outgoing.copy()
+
+
+class Translations:
+    """The latest of a few histories, by their first message's id. They only save time, and are checked by value."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[str | None, Translation] = OrderedDict()
+        self._lock = Lock()
+
+    def of(self, messages: list[Any]) -> Translation:
+        key = next((message.id for message in messages if message.id), None)
+        with self._lock:
+            last = self._kept.pop(key, None)
+        translation = Translation(messages, last if last and last._outgoing else None)
+        with self._lock:
+            self._kept[key] = translation
+            if len(self._kept) > _KEPT:
+                self._kept.popitem(last=False)
+        return translation

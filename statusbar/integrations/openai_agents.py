@@ -1,33 +1,29 @@
 """The OpenAI Agents SDK: `StatusBarRunner(bar).run(agent, ...)` in place of `Runner.run(agent, ...)`."""
 
+import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cache, partial, wraps
+from functools import cache, wraps
 from typing import Any
 
-from statusbar import todo_tool
-from statusbar.apis.base import Json, parse_arguments
-from statusbar.apis.openai_responses.messages import OpenAIResponses
-from statusbar.bar import StatusBar
-from statusbar.conversation.exchange import Exchange
-from statusbar.conversation.gate import Gate
-from statusbar.history.turns import Item
+from statusbar import Conversation, ModelCall, Refusal, StatusBar, write_todos
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.recast import mixed
-from statusbar.integrations.threads import TODO_TOOL, Thread, directory_of, lacks_todo_tool
-from statusbar.plain import plain
-from statusbar.tracker.refusals import Refusal
+from statusbar.integrations.sources import Source, Tenant
 
 with needing_extra("openai-agents"):
     from agents import (
         Agent,
         CustomTool,
         FunctionTool,
+        ItemHelpers,
         Model,
+        ModelSettings,
+        RunContextWrapper,
         RunResult,
         RunResultStreaming,
         RunState,
@@ -45,25 +41,26 @@ __all__ = ["StatusBarRunner"]
 _FAILURE = "An error occurred while running the tool"
 
 
-class _AgentsApi(OpenAIResponses):
-    def read(self, message: Json) -> Item:
-        item = super().read(message)
-        if item.role != "result" or not item.results or not isinstance(text := item.results[0].value, str):
-            return item
-        failed = text.startswith(_FAILURE) or item.results[0].failed
-        result = item.results[0]._replace(failed=failed, skipped=text == DEFAULT_APPROVAL_REJECTION_MESSAGE)
-        return item._replace(results=(result,))
-
-
-_API = _AgentsApi()
+_API = "openai_responses"
 
 
 @dataclass(slots=True)
 class _Run:
-    thread: Thread
-    gate: Gate
-    in_tool: bool = False  # an agent used as a tool spends this run's quotas, but its history is not this run's
+    bar: StatusBar | Conversation
+    found: Conversation | None  # None until the first request, if nothing names it
+    in_tool: bool = False  # an agent that runs here is a subagent, whichever runner it uses
     models: dict[int, Model] = field(default_factory=dict)
+
+    @property
+    def chat(self) -> StatusBar | Conversation:
+        if self.in_tool and self.found is None:
+            self.found = self.bar.current()
+        return self.found or self.bar
+
+    async def begin(self, request: dict[str, Any]) -> ModelCall:
+        call = await self.chat.abegin(request, _API)
+        self.found = call.conversation
+        return call
 
 
 _RUN: ContextVar[_Run | None] = ContextVar("statusbar_agents_run", default=None)
@@ -72,51 +69,79 @@ _RUN: ContextVar[_Run | None] = ContextVar("statusbar_agents_run", default=None)
 class StatusBarRunner(AgentRunner):
     """Runs agents with the bar, the guard and the TODO tool. The conversation is the session or `conversation_id`.
 
-    It is a runner because nothing on an agent is told the session, or follows a handoff.
+    It is a runner because nothing on an agent is told the session, or follows a handoff. `tenant` may be a function of
+    the run's `context`. `finish_todos` sends the model back to its open TODO items.
     """
 
-    def __init__(self, bar: StatusBar) -> None:
-        self._directory = directory_of(bar)
-        self._gate = Gate(self._directory)
+    def __init__(self, bar: StatusBar | Conversation, *, tenant: Tenant = None, finish_todos: bool = False) -> None:
+        self._source, self._finish_todos = Source(bar, tenant), finish_todos
         _install()
 
     async def run(self, starting_agent: Agent[Any], input: Any, **kwargs: Any) -> RunResult:
-        with self._running(input, kwargs):
-            return await super().run(starting_agent, input, **kwargs)
+        with self._running(input, kwargs) as run:
+            result = await super().run(starting_agent, input, **kwargs)
+            while self._finish_todos and run.found and isinstance(result.final_output, str):
+                if not (reminder := await asyncio.to_thread(run.found.unfinished, result.final_output)):
+                    break
+                input, kwargs = _continued(result, reminder, kwargs)
+                result = await super().run(result.last_agent, input, **kwargs)
+            return result
 
     def run_streamed(self, starting_agent: Agent[Any], input: Any, **kwargs: Any) -> RunResultStreaming:
+        if self._finish_todos:
+            raise ValueError("a stream ends with its run; in place of finish_todos, ask chat.unfinished() after it")
         with self._running(input, kwargs):  # the run's task takes a copy of this context
             return super().run_streamed(starting_agent, input, **kwargs)
 
     @contextmanager
-    def _running(self, input: Any, options: dict[str, Any]) -> Iterator[None]:
+    def _running(self, input: Any, options: dict[str, Any]) -> Iterator[_Run]:
         state = input if isinstance(input, RunState) else None
         name = getattr(options.get("session"), "session_id", None) or options.get("conversation_id")
-        name = name or (state and state._conversation_id)
-        run = _RUN.get()
-        if name or run is None or run.thread.directory is not self._directory:
-            run = _Run(self._resumed(state, name) if state else Thread(self._directory, _API, name), self._gate)
+        name = name or (state._conversation_id if state else None)
+        context = options.get("context")
+        context = state._context if context is None and state else context
+        context = context.context if isinstance(context, RunContextWrapper) else context
+        run = _Run(self._source.bar, self._source.current(name, context))
+        if state and name is None and (run.found is None or self._source.bar.current() is None):
+            run.found = run.chat.begin(_request_so_far(state), _API).conversation
         token = _RUN.set(run)
         try:
-            yield
+            yield run
         finally:
             _RUN.reset(token)
 
-    def _resumed(self, state: RunState[Any], name: object) -> Thread:
-        """Approved calls run before any request does, so a run with no id finds its counts in its state."""
-        held = self._directory.by_parent.get(state._previous_response_id or "")
-        thread = Thread(self._directory, _API, name, held)
-        if thread.name is None and held is None:
-            thread.begin({"input": _API.messages({"input": state._original_input}) + _done_so_far(state)})
-        thread.release()
-        return thread
+
+def _continued(result: RunResult, reminder: str, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The input and options of a run that takes up where this one ended."""
+    options = {**options, "context": result.context_wrapper}
+    if options.get("previous_response_id") or options.get("auto_previous_response_id"):
+        return reminder, {**options, "previous_response_id": result.last_response_id}
+    if options.get("session") is not None or options.get("conversation_id"):
+        return reminder, options
+    return [*result.to_input_list(), {"role": "user", "content": reminder}], options
 
 
-def _done_so_far(state: RunState[Any]) -> list[Any]:
-    """The run's items, without the calls that are still waiting."""
+def _request_so_far(state: RunState[Any]) -> dict[str, Any]:
+    """Approved calls run before any request does, so a run with no id finds its counts in its state."""
+    if state._previous_response_id:
+        return {"input": [], "previous_response_id": state._previous_response_id}
     items: list[Any] = [item.to_input_item() for item in state._generated_items if item.type != "tool_approval_item"]
     answered = {None, *(item.get("call_id") for item in items if "output" in item)}
-    return [item for item in items if item.get("call_id") in answered]
+    done = [item for item in items if item.get("call_id") in answered]
+    return {"input": list(map(_flagged, ItemHelpers.input_to_new_input_list(state._original_input) + done))}
+
+
+def _flagged(item: Any) -> Any:
+    output = item.get("output") if isinstance(item, dict) else None
+    if output == DEFAULT_APPROVAL_REJECTION_MESSAGE:
+        return {**item, "skipped": True}
+    return {**item, "failed": True} if isinstance(output, str) and output.startswith(_FAILURE) else item
+
+
+def _unflagged(item: Any) -> Any:
+    if isinstance(item, dict) and ("failed" in item or "skipped" in item):
+        return {key: value for key, value in item.items() if key not in ("failed", "skipped")}
+    return item
 
 
 @cache
@@ -129,17 +154,17 @@ def _install() -> None:
         tools, run = await get_all_tools(agent, run_context), _RUN.get()
         if run is None:
             return tools
-        if not run.in_tool and lacks_todo_tool(run.thread.directory, [tool.name for tool in tools]):
-            tools = [*tools, _todo_tool()]
+        if run.bar.needs_todo_tool(tool.name for tool in tools):
+            tools = [*tools, _todo_tool(run.bar)]
         return [_guarded(tool, run) if isinstance(tool, FunctionTool | CustomTool) else tool for tool in tools]
 
     @wraps(get_model)
     def model_of(agent: Agent[Any], run_config: Any) -> Model:
         model, run = get_model(agent, run_config), _RUN.get()
-        if run is None or run.in_tool:
+        if run is None:
             return model
         if id(model) not in run.models:
-            run.models[id(model)] = mixed(model, _CarriesBar, _model=model, _thread=run.thread)
+            run.models[id(model)] = mixed(model, _CarriesBar, _model=model, _run=run)
         return run.models[id(model)]
 
     Agent.get_all_tools, run_loop.get_model = tools_of, model_of  # type: ignore[method-assign, assignment]
@@ -149,37 +174,56 @@ class _CarriesBar:
     """The bar goes on at the model. From an input filter, it would make the SDK resend input and skip compaction."""
 
     _model: Any
-    _thread: Thread
+    _run: _Run
 
     async def get_response(self, system_instructions: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
-        exchange = await self._begin(input, kwargs)
-        response = await self._model.get_response(system_instructions, exchange.request["input"], *args, **kwargs)
-        await _finish(exchange, {"id": response.response_id, "output": plain(response.output)})
+        call, input = await self._begin(input, kwargs)
+        response = await self._model.get_response(system_instructions, input, *args, **kwargs)
+        await call.acomplete(self._body(response.response_id, response))
         return response
 
     async def stream_response(
-        self, system_instructions: Any, input: Any, *args: Any, **kwargs: Any
+        self, system_instructions: Any, input: Any, model_settings: ModelSettings, *args: Any, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        exchange = await self._begin(input, kwargs)
-        events = self._model.stream_response(system_instructions, exchange.request["input"], *args, **kwargs)
-        reader = _API.stream_reader()
+        call, input = await self._begin(input, kwargs)
+        if model_settings.include_usage is None and call.needs_usage:  # it is asked for only of OpenAI's own server
+            model_settings = replace(model_settings, include_usage=True)
+        events = self._model.stream_response(system_instructions, input, model_settings, *args, **kwargs)
         async with aclosing(events):
             async for event in events:
-                if event.type in ("response.output_item.done", "response.completed"):
-                    exchange.saw(reader.feed(plain(event)))
-                    if body := reader.due_body():
-                        await _finish(exchange, body)
+                if event.type == "response.completed":
+                    await call.acomplete(self._body(event.response.id, event.response))
                 yield event
 
-    async def _begin(self, input: Any, options: dict[str, Any]) -> Exchange:
-        request = {"input": input, "previous_response_id": options.get("previous_response_id")}
-        request["conversation"] = options.get("conversation_id")
-        return await self._thread.abegin(request)
+    async def _begin(self, input: Any, options: dict[str, Any]) -> tuple[ModelCall, Any]:
+        call = await self._run.begin(
+            {
+                "input": input if isinstance(input, str) else list(map(_flagged, input)),
+                "previous_response_id": options.get("previous_response_id"),
+                "conversation": options.get("conversation_id"),
+            }
+        )
+        sent = call.request["input"]
+        return call, sent if isinstance(sent, str) else list(map(_unflagged, sent))
+
+    def _body(self, id: str | None, response: Any) -> dict[str, Any]:
+        usage = response.usage
+        return {
+            "id": None if id == FAKE_RESPONSES_ID else id,  # the one id of all responses that no server keeps
+            "model": getattr(response, "model", None) or str(getattr(self._model, "model", "")),
+            "output": [_plain(item) for item in response.output],
+            "usage": {
+                "input_tokens": usage.input_tokens,
+                "output_tokens": usage.output_tokens,
+                "input_tokens_details": _plain(usage.input_tokens_details),
+            }
+            if usage and (usage.input_tokens or usage.output_tokens)
+            else None,
+        }
 
 
-async def _finish(exchange: Exchange, body: Json) -> None:
-    # Models that keep no history give all their responses this one id.
-    await exchange.acomplete({**body, "id": None} if body.get("id") == FAKE_RESPONSES_ID else body)
+def _plain(value: Any) -> Any:
+    return value.model_dump(mode="json", exclude_unset=True) if hasattr(value, "model_dump") else value
 
 
 class _GuardedInvoker:
@@ -195,19 +239,17 @@ def _guarded(tool: Any, run: _Run) -> Any:
     guarded = copy(tool)
     invoker, is_custom = guarded.on_invoke_tool, isinstance(tool, CustomTool)
 
-    async def execute(ctx: Any, input: str) -> Any:
-        token = _RUN.set(replace(run, in_tool=True))
-        try:
-            result = invoker(ctx, input)
-            return await result if inspect.isawaitable(result) else result
-        finally:
-            _RUN.reset(token)
-
     async def invoke(ctx: Any, input: str) -> Any:
-        with run.thread.running():
-            return await run.gate.acall(
-                tool.name, {"input": input} if is_custom else input, partial(execute, ctx, input)
-            )
+        @run.chat.guard(dispatcher=True)
+        async def execute(name: str, arguments: Any, call_id: str | None) -> Any:
+            token = _RUN.set(_Run(run.chat, None, in_tool=True))
+            try:
+                result = invoker(ctx, input)
+                return await result if inspect.isawaitable(result) else result
+            finally:
+                _RUN.reset(token)
+
+        return await execute(tool.name, {"input": input} if is_custom else input, getattr(ctx, "tool_call_id", None))
 
     if hasattr(invoker, "prepare_arguments"):
         guarded.on_invoke_tool = mixed(invoker, _GuardedInvoker, _invoke=invoke)
@@ -225,9 +267,9 @@ def _past_the_schema(data: Any) -> ToolGuardrailFunctionOutput:
     return ToolGuardrailFunctionOutput.allow()
 
 
-@cache
-def _todo_tool() -> FunctionTool:
-    async def write_todos(ctx: Any, input: str) -> str:
-        return todo_tool.write_todos(parse_arguments(input))
+def _todo_tool(bar: StatusBar | Conversation) -> FunctionTool:
+    async def answer(ctx: Any, input: str) -> str:
+        return write_todos(input)
 
-    return FunctionTool(TODO_TOOL, todo_tool.DESCRIPTION, todo_tool.PARAMETERS, write_todos, strict_json_schema=False)
+    todo = bar.todo_schema()["function"]
+    return FunctionTool(todo["name"], todo["description"], todo["parameters"], answer, strict_json_schema=False)

@@ -1,50 +1,46 @@
 """Pydantic AI agents: `Agent(..., capabilities=[StatusBarCapability(bar)])`."""
 
-from collections.abc import AsyncGenerator, Sequence
+import asyncio
+from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager
 from copy import copy
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
+from uuid import uuid4
 
-from statusbar import todo_tool
-from statusbar.apis.base import Json, parse_arguments
-from statusbar.apis.framework import API, OTHER, changes, model_view, result_view, user_view
-from statusbar.bar import StatusBar
-from statusbar.conversation.exchange import Exchange
-from statusbar.conversation.gate import Gate
+from statusbar import Conversation, ModelCall, Refusal, StatusBar, write_todos
 from statusbar.integrations.extras import needing_extra
-from statusbar.integrations.pauses import PausingGate
-from statusbar.integrations.threads import TODO_TOOL, Thread, directory_of, lacks_todo_tool
-from statusbar.tracker.refusals import Refusal
+from statusbar.integrations.sources import Source, Tenant
+from statusbar.integrations.views import request_view
 
 with needing_extra("pydantic-ai"):
-    from pydantic_ai import ApprovalRequired, RunContext, Tool
+    from pydantic_ai import ApprovalRequired, CallDeferred, ModelRequestNode, RunContext, Tool
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-    from pydantic_ai.messages import (
-        CachePoint,
-        ModelMessage,
-        ModelResponse,
-        TextContent,
-        ToolReturnPart,
-        UserPromptPart,
-    )
-    from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
+    from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserPromptPart
+    from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters, StreamedResponse
     from pydantic_ai.models.wrapper import WrapperModel
     from pydantic_ai.settings import ModelSettings
     from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
+    from pydantic_graph import End
+
+    from statusbar.integrations.pydantic_ai_messages import response_of, views_of, with_bars
 
 __all__ = ["StatusBarCapability"]
 
+_MADE_UP = "statusbar-"  # begins the id of a run that was given none, and so does not name a conversation of its own
+
 
 class StatusBarCapability(AbstractCapability[Any]):
-    """Adds the bar, the guard and the TODO tool to an agent. The conversation is the run's `conversation_id`."""
+    """Adds the bar, the guard and the TODO tool to an agent. The conversation is the run's `conversation_id`.
 
-    def __init__(self, bar: StatusBar) -> None:
-        self._directory = directory_of(bar)
-        self._gate = PausingGate(Gate(self._directory), (ApprovalRequired,))
-        self._thread: Thread | None = None  # set on each run's own copy
-        tool = Tool.from_schema(todo_tool.write_todos, TODO_TOOL, todo_tool.DESCRIPTION, todo_tool.PARAMETERS)
+    `tenant` may be a function of the run's `deps`. `finish_todos` sends the model back to its open TODO items.
+    """
+
+    def __init__(self, bar: StatusBar | Conversation, *, tenant: Tenant = None, finish_todos: bool = False) -> None:
+        self._source, self._finish_todos = Source(bar, tenant), finish_todos
+        self._chat: Conversation | None = None  # set on each run's own copy
+        todo = bar.todo_schema()["function"]
+        tool = Tool.from_schema(write_todos, todo["name"], todo["description"], todo["parameters"])
         self._todo_toolset: FunctionToolset[Any] = FunctionToolset([tool])
 
     @classmethod
@@ -55,30 +51,51 @@ class StatusBarCapability(AbstractCapability[Any]):
         """Nearest the model and the tools, so that no other capability sees a bar or retries behind the guard."""
         return CapabilityOrdering(position="innermost")
 
+    def get_default_conversation_id(self, run_id: str) -> str | None:
+        return f"{_MADE_UP}{uuid4()}" if self._source.bar.current() else None
+
     async def for_run(self, ctx: RunContext[Any]) -> Self:
-        own = copy(self)
-        own._thread = Thread(self._directory, API, ctx.conversation_id)
-        own._thread.release()  # calls left open by the last run were waiting for a person
+        own, source = copy(self), self._source
+        around = source.bar.current() if (ctx.conversation_id or "").startswith(_MADE_UP) else None
+        own._chat = around or source.current(ctx.conversation_id, ctx.deps)
         return own
 
     def get_wrapper_model(self, model: Model) -> Model | None:
-        return _BarModel(model, self._thread) if self._thread else None
+        return _BarModel(model, self._chat) if self._chat else None
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
-        return _GuardedToolset(toolset, self._thread, self._gate, self._todo_toolset) if self._thread else None
+        return _GuardedToolset(toolset, self._chat, self._todo_toolset) if self._chat else None
+
+    async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
+        if not (self._finish_todos and self._chat and isinstance(result, End)):
+            return result
+        answer = ctx.messages[-1]
+        if not isinstance(answer, ModelResponse) or answer.tool_calls:  # it waits for someone, or its output is typed
+            return result
+        reminder = await asyncio.to_thread(self._chat.unfinished, answer.text)
+        return ModelRequestNode(ModelRequest([UserPromptPart(reminder)])) if reminder else result
+
+
+@dataclass(kw_only=True)
+class _External(ToolsetTool[Any]):
+    """A tool that the caller runs. It is passed off as a function that defers, so that its calls reach the guard."""
+
+
+@dataclass(slots=True)
+class _Deferred:
+    """Carries the signal past the guard, which would take it for a failure and might refund the call."""
+
+    _signal: CallDeferred
 
 
 @dataclass
 class _GuardedToolset(WrapperToolset[Any]):
-    thread: Thread
-    gate: PausingGate
+    chat: Conversation
     todo_toolset: FunctionToolset[Any]
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
-        tools = await self.wrapped.get_tools(ctx)
-        return (
-            tools | await self.todo_toolset.get_tools(ctx) if lacks_todo_tool(self.thread.directory, tools) else tools
-        )
+        tools = {name: _reachable(tool) for name, tool in (await self.wrapped.get_tools(ctx)).items()}
+        return tools | await self.todo_toolset.get_tools(ctx) if self.chat.needs_todo_tool(tools) else tools
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
@@ -89,16 +106,33 @@ class _GuardedToolset(WrapperToolset[Any]):
             # A function that takes one model shows the model's fields as its arguments.
             [only] = tool_args.values()
             arguments = tool_args if isinstance(only, str | int | float | list) else only
-        key = self.thread.name, ctx.tool_call_id
-        with self.thread.running():
-            result = await self.gate.acall(key, name, arguments, partial(toolset.call_tool, name, tool_args, ctx, tool))
+
+        @self.chat.guard(dispatcher=True, pauses=(ApprovalRequired,))
+        async def execute(name: str, arguments: Any, call_id: str | None) -> Any:
+            try:
+                if isinstance(tool, _External):
+                    raise CallDeferred
+                return await toolset.call_tool(name, tool_args, ctx, tool)
+            except CallDeferred as signal:
+                return _Deferred(signal)
+
+        result = await execute(name, arguments, ctx.tool_call_id)
+        if isinstance(result, _Deferred):
+            raise result._signal
         return str(result) if isinstance(result, Refusal) else result
 
 
+def _reachable(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
+    if tool.tool_def.kind != "external":
+        return tool
+    shared = {field.name: getattr(tool, field.name) for field in fields(ToolsetTool) if field.init}
+    return _External(**shared | {"tool_def": replace(tool.tool_def, kind="function")})
+
+
 class _BarModel(WrapperModel):
-    def __init__(self, wrapped: Model, thread: Thread) -> None:
+    def __init__(self, wrapped: Model, chat: Conversation) -> None:
         super().__init__(wrapped)
-        self._thread = thread
+        self._chat = chat
 
     async def request(
         self,
@@ -106,9 +140,9 @@ class _BarModel(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        exchange, sent = await self._begin(messages)
+        call, sent = await self._begin(messages, model_request_parameters)
         response = await self.wrapped.request(sent, model_settings, model_request_parameters)
-        await exchange.acomplete({"messages": _views(response)})
+        await call.acomplete(response_of(response))
         return response
 
     @asynccontextmanager
@@ -119,75 +153,26 @@ class _BarModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: RunContext[Any] | None = None,
     ) -> AsyncGenerator[StreamedResponse]:
-        exchange, sent = await self._begin(messages)
+        call, sent = await self._begin(messages, model_request_parameters)
         async with self.wrapped.request_stream(sent, model_settings, model_request_parameters, run_context) as stream:
             yield stream
-        await exchange.acomplete({"messages": _views(stream.get())})
+        await call.acomplete(response_of(stream.get()))
 
-    async def _begin(self, messages: list[ModelMessage]) -> tuple[Exchange, list[ModelMessage]]:
-        views = [view for message in messages for view in _views(message)]
-        exchange = await self._thread.abegin({"messages": views})
-        edits = changes(views, exchange.request["messages"])
-        sent: list[ModelMessage] = []
-        for message in messages:
-            if isinstance(message, ModelResponse):
-                next(edits)
-                sent.append(message)
-                continue
-            parts: list[Any] = []
-            for part, (content, own_message) in zip(message.parts, edits, strict=False):
-                parts.append(part if content is None else _with_content(part, content))
-                if own_message:
-                    parts.append(UserPromptPart(own_message))
-            sent.append(replace(message, parts=parts))
-        return exchange, sent
+    async def compact_messages(
+        self, request_context: ModelRequestContext, *, instructions: str | None = None
+    ) -> ModelResponse:
+        """The turns go with the bars that they had, or the provider's cache would miss and their thinking be void."""
+        call, sent = await self._begin(request_context.messages, request_context.model_request_parameters, True)
+        response = await self.wrapped.compact_messages(
+            replace(request_context, messages=sent), instructions=instructions
+        )
+        await call.acomplete(response_of(response))
+        return response
 
-
-def _views(message: ModelMessage) -> list[Json]:
-    """One for a response, and one for each part of a request."""
-    if isinstance(message, ModelResponse):
-        calls = [[call.tool_call_id, call.tool_name, parse_arguments(call.args)] for call in message.tool_calls]
-        return [model_view(message.text or "", calls)]
-    return [_view(part) for part in message.parts]
-
-
-def _view(part: Any) -> Json:
-    if isinstance(part, UserPromptPart):
-        return user_view(part.content if isinstance(part.content, str) else _as_parts(part.content))
-    if not isinstance(part, ToolReturnPart):
-        return OTHER
-    content: Any = _as_parts(_items(part)) if part.files else part.model_response_str(wrap_if_error=False)
-    if part.tool_kind:  # the framework reads a typed result again, so it must keep its shape
-        content = {"typed": content}
-    failed, skipped = part.outcome in ("failed", "retried"), part.outcome in ("denied", "skipped")
-    return result_view(part.tool_call_id, part.tool_name, content, failed=failed, skipped=skipped)
-
-
-def _items(part: UserPromptPart | ToolReturnPart) -> list[Any]:
-    if isinstance(part, UserPromptPart):
-        return list(part.content)
-    return part.content_items(mode="str", wrap_if_error=False)
-
-
-def _as_parts(items: Sequence[Any]) -> list[Json]:
-    return [
-        {"type": "text", "text": item if isinstance(item, str) else item.content}
-        if isinstance(item, str | TextContent)
-        else {"type": "media", "id": getattr(item, "identifier", "")}
-        for item in items
-        if not isinstance(item, CachePoint)  # callers move these, which must not move a bar
-    ]
-
-
-def _with_content(part: Any, content: str | list[Json]) -> Any:
-    if isinstance(content, str):
-        return replace(part, content=content)
-    items = _items(part)
-    places = [index for index, item in enumerate(items) if not isinstance(item, CachePoint)]
-    for index, edited in zip(places, content, strict=False):
-        if edited["type"] == "text":
-            item = items[index]
-            items[index] = edited["text"] if isinstance(item, str) else replace(item, content=edited["text"])
-    if len(content) > len(places):
-        items.insert(places[-1] + 1 if places else 0, content[-1]["text"])
-    return replace(part, content=items)
+    async def _begin(
+        self, messages: list[ModelMessage], parameters: ModelRequestParameters, compaction: bool = False
+    ) -> tuple[ModelCall, list[ModelMessage]]:
+        views = views_of(messages)
+        tools = [tool.name for tool in (*parameters.function_tools, *parameters.output_tools)]
+        call = await self._chat.abegin({**request_view(views, tools), "compaction": compaction})
+        return call, with_bars(messages, views, call.request["messages"])

@@ -103,6 +103,9 @@ def test_finish_todos(run, model):
     assert not dialled
     assert "Done." in run(three_dials(), model.script(*turns), dial, finish_todos=True)
     assert len(dialled) == 1
+    stubborn = model.script([writes("refund from Acme")], *["No."] * 9)
+    assert "No." in run(three_dials(), stubborn, dial, finish_todos=True)
+    assert len(model.requests[stubborn]) == 5
 
 
 def test_budget(run, model):
@@ -169,7 +172,7 @@ def test_subagent(run, model):
 
 def test_streaming(run, model):
     """Streaming"""
-    bar, (dial, dialled) = three_dials(budget=Budget(steps=50)), phone()
+    bar, (dial, dialled) = three_dials(budget=Budget(tokens=50 * TOKENS)), phone()
     prompt = model.script([ACME, ACME], [ACME, ACME])
     assert "Done." in run(bar, prompt, dial, name="ann", stream=True)
     assert len(dialled) == 3

@@ -51,18 +51,22 @@ class OpenAIChat(Api):
     def with_messages(self, request: Mapping[str, Any], messages: list[Any]) -> Json:
         return {**request, "messages": messages}
 
+    def compacts(self, request: Mapping[str, Any]) -> bool:
+        """Only an adapter says so: the API itself cannot."""
+        return request.get("compaction") is True
+
     def read(self, message: Json) -> Item:
         role, content = message.get("role"), message.get("content")
         if role == "assistant":
-            return Item("model", text_of(content), _calls(message))
+            return Item("model", text_of(content), _calls(message), (), message.get("carries_bar") is not False)
         if role == "user":
             return Item("user", text_of(content), carries=carries_text(content))
         if role in ("tool", "function"):
             call_id, tool = str(message.get("tool_call_id") or ""), str(message.get("name") or "")
-            # The API has neither flag. An adapter adds them from what its framework knows.
+            # The API has none of these flags. An adapter adds them from what its framework knows.
             failed, skipped = message.get("failed") is True or None, message.get("skipped") is True
             result = Result(call_id, result_of(content), tool, failed, skipped)
-            return Item("result", "", (), (result,), carries_text(content))
+            return Item("result", "", (), (result,), carries_text(content) and message.get("carries_bar") is not False)
         return Item("other")
 
     def edit_text(self, message: Json, edit: Callable[[str], str]) -> Json:

@@ -68,7 +68,9 @@ def _read_output(item: Json, kind: str) -> Item:
     # Only a function's output may lack the call's id, and then its own `id` is no substitute.
     call_id = str(item.get("call_id") or "") if kind == "function_call_output" else _call_id(item)
     failed = item.get("status") == "failed" or (kind == "shell_call_output" and _a_command_failed(output))
-    result = Result(call_id, result_of(output) if is_text else output, str(item.get("name") or ""), failed or None)
+    failed |= item.get("failed") is True  # this and "skipped" are an adapter's, not the API's
+    value, skipped = result_of(output) if is_text else output, item.get("skipped") is True
+    result = Result(call_id, value, str(item.get("name") or ""), failed or None, skipped)
     role: Any = "model" if item.get("execution") == "server" else "result"
     return Item(role, results=(result,), carries=role == "model" or (is_text and not _for_a_program(item)))
 
