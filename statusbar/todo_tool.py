@@ -1,7 +1,7 @@
 """The tool by which a model keeps its TODO list."""
 
 from inspect import Parameter, Signature
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, model_validator
 
@@ -33,16 +33,6 @@ PARAMETERS: dict[str, Any] = {
 _SHAPE = '{"todos": [{"content": "...", "status": "pending" | "in_progress" | "completed" | "cancelled"}]}'
 
 
-def write_todos(todos: Any = None, **other: Any) -> str:
-    """Keep a TODO list for a task with several parts. Send the whole list each time; it replaces the last."""
-    # The list itself is read from the call, so this only has to answer the model.
-    try:
-        items = parse_todos(other if todos is None else todos)
-    except ValueError as problem:
-        return f"Error: invalid arguments: {problem}. The old list is kept. Expected {_SHAPE}"
-    return f"TODO list saved: {sum(item.status == 'completed' for item in items)}/{len(items)} completed."
-
-
 class TodoItem(BaseModel):
     content: str
     status: Status
@@ -54,8 +44,24 @@ class TodoItem(BaseModel):
         return {"content": task.content, "status": task.status}
 
 
-# SDKs that take a plain function as a tool build its schema from these, and check the model's arguments against them.
-write_todos.__annotations__ = {"todos": list[TodoItem], "return": str}
+if TYPE_CHECKING:
+    _Todos = Any
+else:
+    _Todos = list[TodoItem]
+
+
+# SDKs that take a plain function as a tool build its schema from its annotations and signature, and check the model's
+# arguments against them. So these show only the right form, although any other is answered with a hint.
+def write_todos(todos: _Todos = None, **other) -> str:  # type: ignore[no-untyped-def]
+    """Keep a TODO list for a task with several parts. Send the whole list each time; it replaces the last."""
+    # The list itself is read from the call, so this only has to answer the model.
+    try:
+        items = parse_todos(other if todos is None else todos)
+    except ValueError as problem:
+        return f"Error: invalid arguments: {problem}. The old list is kept. Expected {_SHAPE}"
+    return f"TODO list saved: {sum(item.status == 'completed' for item in items)}/{len(items)} completed."
+
+
 write_todos.__signature__ = Signature(  # type: ignore[attr-defined]
     [Parameter("todos", Parameter.POSITIONAL_OR_KEYWORD, annotation=list[TodoItem])], return_annotation=str
 )

@@ -30,6 +30,7 @@ class Item(NamedTuple):
     calls: tuple[Call, ...] = ()
     results: tuple[Result, ...] = ()
     carries: bool = True  # whether a bar can safely go on it; for the model's turn, on its results
+    withdrawn: tuple[str, ...] = ()  # the ids of calls that the provider took back, which count only with a result
 
 
 class Turn(NamedTuple):
@@ -46,26 +47,33 @@ def split_turns(items: Sequence[Item], start: int = 0) -> Iterator[Turn]:
     model = False
     calls: list[Call] = []
     results: list[Result] = []
+    withdrawn: set[str] = set()
     last_result = -1
+
+    def made() -> list[Call]:
+        unanswered = withdrawn and withdrawn - {result.call_id for result in results}
+        return [call for call in calls if call.id not in unanswered] if unanswered else calls
+
     for index in range(start, len(items)):
         item = items[index]
         role = item.role
         if role == "other" or role == "bar":
             continue
         if last_result >= 0 and role != "result" and not (role == "user" and item.results):
-            yield Turn(last_result, model, False, calls, results)
-            model, calls, results, last_result = False, [], [], -1
+            yield Turn(last_result, model, False, made(), results)
+            model, calls, results, withdrawn, last_result = False, [], [], set(), -1
         calls += item.calls
+        withdrawn.update(item.withdrawn)
         results += item.results
         if role == "model":
             model = True
         elif role == "result":
             last_result = index
         else:
-            yield Turn(index, model, True, calls, results)
-            model, calls, results, last_result = False, [], [], -1
+            yield Turn(index, model, True, made(), results)
+            model, calls, results, withdrawn, last_result = False, [], [], set(), -1
     if model or last_result >= 0:
-        yield Turn(last_result, model, False, calls, results)
+        yield Turn(last_result, model, False, made(), results)
 
 
 def pair_results(calls: Sequence[Call], results: Sequence[Result]) -> list[Result | None]:

@@ -1,5 +1,6 @@
 """`Anthropic` and `AsyncAnthropic`, and their cloud forms, through the SDK's own middleware."""
 
+from functools import partial
 from typing import Any
 
 from anthropic import APIRequest, APIResponse, AsyncAPIResponse, AsyncCallNext, CallNext, Middleware
@@ -7,6 +8,7 @@ from anthropic import APIRequest, APIResponse, AsyncAPIResponse, AsyncCallNext, 
 from statusbar.apis import api_named
 from statusbar.apis.base import Json
 from statusbar.conversation.exchange import Requester
+from statusbar.integrations.clients import rewrapping_copies
 from statusbar.integrations.replies import awatch, watch
 
 _API = api_named("anthropic")
@@ -48,4 +50,5 @@ def wrap(client: Any, requester: Requester) -> Any:
         raise TypeError(f"wrap the client itself, such as Anthropic(), not {type(client).__name__}")
     # Innermost, so that it also sees the requests that other middleware makes. A newer bar takes an older one's place.
     others = [entry for entry in client.middleware if not isinstance(entry, _BarMiddleware)]
-    return client.with_options(middleware=[*others, _BarMiddleware(requester)])
+    wrapped = type(client).copy(client, middleware=[*others, _BarMiddleware(requester)])
+    return rewrapping_copies(wrapped, partial(wrap, requester=requester))

@@ -1,5 +1,6 @@
 """Choosing the integration for a client, without importing any SDK that the caller has not."""
 
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -22,3 +23,13 @@ def wrap_client(client: Any, requester: Requester, bar: Any) -> Any:
         f"cannot wrap {type(client).__name__}; expected a client from {', '.join(_MODULES)} or litellm. "
         "For anything else, pass each request body through bar.project."
     )
+
+
+def rewrapping_copies(client: Any, wrap: Callable[[Any], Any]) -> Any:
+    """A copy that is given its own HTTP client or middleware would otherwise lose the bar."""
+
+    def copy(**options: Any) -> Any:
+        return wrap(type(client).copy(client, **options))
+
+    client.copy = client.with_options = copy
+    return client

@@ -54,7 +54,7 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
 
     state_schema = _State
 
-    def __new__(cls, *args: Any, finish_todos: bool = False, **kwargs: Any) -> Self:
+    def __new__(cls, bar: Any = None, *args: Any, finish_todos: bool = False, **kwargs: Any) -> Self:
         # LangChain adds a node for each hook that a class has, so only those who ask for this one get it.
         made: Any = type(cls.__name__, (_FinishesTodos, cls), {}) if finish_todos else cls
         middleware: Self = super().__new__(made)

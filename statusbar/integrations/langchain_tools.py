@@ -17,11 +17,11 @@ from statusbar.integrations.langchain_messages import CUSTOM_OUTPUT
 from statusbar.integrations.recast import recast
 
 
-def _execute(name: str, arguments: Any, call_id: str | None, run: Callable[[], Any]) -> Any:
+def _execute(name: str, arguments: Any, call_id: str | None, run: Callable[[], Any]) -> object:
     return run()
 
 
-async def _aexecute(name: str, arguments: Any, call_id: str | None, run: Callable[[], Awaitable[Any]]) -> Any:
+async def _aexecute(name: str, arguments: Any, call_id: str | None, run: Callable[[], Awaitable[Any]]) -> object:
     return await run()
 
 
@@ -37,7 +37,7 @@ class Guard:
         return _as_result(call, tool, execute(call["name"], call["args"], call["id"], run))
 
     async def acall(self, call: ToolCall, run: Callable[[], Awaitable[Any]], tool: BaseTool | None = None) -> Any:
-        execute = self.chat.guard(_aexecute, dispatcher=True, pauses=(GraphInterrupt,))
+        execute: Any = self.chat.guard(_aexecute, dispatcher=True, pauses=(GraphInterrupt,))
         return _as_result(call, tool, await execute(call["name"], call["args"], call["id"], run))
 
     def describe(self, tool: BaseTool, given: Any) -> ToolCall:

@@ -6,9 +6,9 @@ from typing import Any
 from statusbar.conversation.exchange import Requester
 from statusbar.conversation.gate import Gate
 from statusbar.integrations.extras import needing_extra
-from statusbar.integrations.pauses import Pauses
 from statusbar.integrations.recast import mixed
 from statusbar.tracker.refusals import Refusal
+from statusbar.tracker.rules import signature_of
 
 with needing_extra("mcp"):
     from mcp import Client, ClientSession
@@ -16,14 +16,13 @@ with needing_extra("mcp"):
 
 __all__: list[str] = []
 
+_MOST_WAITING = 10_000
+
 
 class _Guard:
     def __init__(self, requester: Requester) -> None:
-        self._rules, self._gate, self._pauses = (
-            requester.runtime.rules,
-            Gate(requester.directory, requester.agent),
-            Pauses(),
-        )
+        self._rules, self._gate = requester.runtime.rules, Gate(requester.directory, requester.agent)
+        self._waiting: dict[tuple[str | None, str], bool] = {}  # calls that were charged, and have asked for input
 
     def around(self, original: Any) -> Any:
         mixin = _GuardedClient if isinstance(original, Client) else _GuardedCalls
@@ -34,14 +33,16 @@ class _Guard:
         send = partial(original.call_tool, name, arguments, *args, **kwargs)
         state = kwargs.get("request_state")
         answers = state is not None or kwargs.get("input_responses") is not None
-        if answers and self._pauses.take(state, name, arguments or {}):
+        if answers and self._waiting.pop((state, signature_of(name, arguments or {})), False):
             result = await send()
         else:
             result = await self._gate.acall(name, arguments, send)
         if isinstance(result, Refusal):
             return CallToolResult(content=[TextContent(type="text", text=str(result))], is_error=True)
         if isinstance(result, InputRequiredResult):
-            self._pauses.add(result.request_state, name, arguments or {})
+            self._waiting[result.request_state, signature_of(name, arguments or {})] = True
+            if len(self._waiting) > _MOST_WAITING:
+                del self._waiting[next(iter(self._waiting))]
         return self._marked(name, result) if isinstance(result, CallToolResult) and result.is_error else result
 
     def _marked(self, name: str, result: CallToolResult) -> CallToolResult:

@@ -13,6 +13,7 @@ from statusbar.apis import APIS, api_named
 from statusbar.apis.base import Json
 from statusbar.conversation.exchange import Requester
 from statusbar.history.turns import Call
+from statusbar.integrations.clients import rewrapping_copies
 from statusbar.integrations.http import SIGNER, carrying_bar
 from statusbar.integrations.openai_errors import letting_errors_out
 from statusbar.integrations.recast import mixed
@@ -71,6 +72,5 @@ def wrap(client: Any, requester: Requester) -> Any:
     if runtime and runtime.name == "bedrock" and not isinstance(client, _LendsItsSigner):
         client = mixed(client, _LendsItsSigner)
     # The SDK has no middleware, and `parse` and `with_options` would slip past a patched method.
-    return client.with_options(
-        http_client=carrying_bar(client._client, requester, apis, partial(_bystander, requester))
-    )
+    carrier = carrying_bar(client._client, requester, apis, partial(_bystander, requester))
+    return rewrapping_copies(type(client).copy(client, http_client=carrier), partial(wrap, requester=requester))

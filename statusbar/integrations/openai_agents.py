@@ -240,8 +240,7 @@ def _guarded(tool: Any, run: _Run) -> Any:
     invoker, is_custom = guarded.on_invoke_tool, isinstance(tool, CustomTool)
 
     async def invoke(ctx: Any, input: str) -> Any:
-        @run.chat.guard(dispatcher=True)
-        async def execute(name: str, arguments: Any, call_id: str | None) -> Any:
+        async def execute(name: str, arguments: Any, call_id: str | None) -> object:
             token = _RUN.set(_Run(run.chat, None, in_tool=True))
             try:
                 result = invoker(ctx, input)
@@ -249,7 +248,8 @@ def _guarded(tool: Any, run: _Run) -> Any:
             finally:
                 _RUN.reset(token)
 
-        return await execute(tool.name, {"input": input} if is_custom else input, getattr(ctx, "tool_call_id", None))
+        guard: Any = run.chat.guard(execute, dispatcher=True)
+        return await guard(tool.name, {"input": input} if is_custom else input, getattr(ctx, "tool_call_id", None))
 
     if hasattr(invoker, "prepare_arguments"):
         guarded.on_invoke_tool = mixed(invoker, _GuardedInvoker, _invoke=invoke)

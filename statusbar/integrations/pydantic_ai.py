@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
@@ -60,7 +60,17 @@ class StatusBarCapability(AbstractCapability[Any]):
         own._chat = around or source.current(ctx.conversation_id, ctx.deps)
         return own
 
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        """A compaction is sent through this model, and not through `get_wrapper_model`'s."""
+        with suppress(NotImplementedError):  # a FallbackModel has no profile, and cannot compact
+            if self._chat and request_context.model.profile.get("supports_compaction_on_demand"):
+                request_context.model = _CompactsWithBars(request_context.model, self._chat)
+        return request_context
+
     def get_wrapper_model(self, model: Model) -> Model | None:
+        model = model.wrapped if isinstance(model, _CompactsWithBars) else model
         return _BarModel(model, self._chat) if self._chat else None
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
@@ -107,8 +117,7 @@ class _GuardedToolset(WrapperToolset[Any]):
             [only] = tool_args.values()
             arguments = tool_args if isinstance(only, str | int | float | list) else only
 
-        @self.chat.guard(dispatcher=True, pauses=(ApprovalRequired,))
-        async def execute(name: str, arguments: Any, call_id: str | None) -> Any:
+        async def execute(name: str, arguments: Any, call_id: str | None) -> object:
             try:
                 if isinstance(tool, _External):
                     raise CallDeferred
@@ -116,7 +125,8 @@ class _GuardedToolset(WrapperToolset[Any]):
             except CallDeferred as signal:
                 return _Deferred(signal)
 
-        result = await execute(name, arguments, ctx.tool_call_id)
+        guard: Any = self.chat.guard(execute, dispatcher=True, pauses=(ApprovalRequired,))
+        result = await guard(name, arguments, ctx.tool_call_id)
         if isinstance(result, _Deferred):
             raise result._signal
         return str(result) if isinstance(result, Refusal) else result
@@ -125,8 +135,8 @@ class _GuardedToolset(WrapperToolset[Any]):
 def _reachable(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
     if tool.tool_def.kind != "external":
         return tool
-    shared = {field.name: getattr(tool, field.name) for field in fields(ToolsetTool) if field.init}
-    return _External(**shared | {"tool_def": replace(tool.tool_def, kind="function")})
+    shared: dict[str, Any] = {field.name: getattr(tool, field.name) for field in fields(ToolsetTool) if field.init}
+    return replace(_External(**shared), tool_def=replace(tool.tool_def, kind="function"))
 
 
 class _BarModel(WrapperModel):
@@ -140,7 +150,7 @@ class _BarModel(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        call, sent = await self._begin(messages, model_request_parameters)
+        call, sent = await _begin(self._chat, messages, model_request_parameters)
         response = await self.wrapped.request(sent, model_settings, model_request_parameters)
         await call.acomplete(response_of(response))
         return response
@@ -153,26 +163,34 @@ class _BarModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: RunContext[Any] | None = None,
     ) -> AsyncGenerator[StreamedResponse]:
-        call, sent = await self._begin(messages, model_request_parameters)
+        call, sent = await _begin(self._chat, messages, model_request_parameters)
         async with self.wrapped.request_stream(sent, model_settings, model_request_parameters, run_context) as stream:
             yield stream
         await call.acomplete(response_of(stream.get()))
 
+
+class _CompactsWithBars(WrapperModel):
+    """The turns go with the bars that they had, or the provider's cache would miss and their thinking be void."""
+
+    def __init__(self, wrapped: Model, chat: Conversation) -> None:
+        super().__init__(wrapped)
+        self._chat = chat
+
     async def compact_messages(
         self, request_context: ModelRequestContext, *, instructions: str | None = None
     ) -> ModelResponse:
-        """The turns go with the bars that they had, or the provider's cache would miss and their thinking be void."""
-        call, sent = await self._begin(request_context.messages, request_context.model_request_parameters, True)
-        response = await self.wrapped.compact_messages(
-            replace(request_context, messages=sent), instructions=instructions
-        )
+        parameters = request_context.model_request_parameters
+        call, sent = await _begin(self._chat, request_context.messages, parameters, compaction=True)
+        request_context = replace(request_context, model=self.wrapped, messages=sent)
+        response = await self.wrapped.compact_messages(request_context, instructions=instructions)
         await call.acomplete(response_of(response))
         return response
 
-    async def _begin(
-        self, messages: list[ModelMessage], parameters: ModelRequestParameters, compaction: bool = False
-    ) -> tuple[ModelCall, list[ModelMessage]]:
-        views = views_of(messages)
-        tools = [tool.name for tool in (*parameters.function_tools, *parameters.output_tools)]
-        call = await self._chat.abegin({**request_view(views, tools), "compaction": compaction})
-        return call, with_bars(messages, views, call.request["messages"])
+
+async def _begin(
+    chat: Conversation, messages: list[ModelMessage], parameters: ModelRequestParameters, *, compaction: bool = False
+) -> tuple[ModelCall, list[ModelMessage]]:
+    views = views_of(messages)
+    tools = [tool.name for tool in (*parameters.function_tools, *parameters.output_tools)]
+    call = await chat.abegin({**request_view(views, tools), "compaction": compaction})
+    return call, with_bars(messages, views, call.request["messages"])

@@ -6,15 +6,16 @@ from typing import Any
 
 from statusbar.agents import AGENTS, Agent
 from statusbar.apis.base import Api, Json
-from statusbar.apis.framework import Framework, model_view, result_view, user_view
+from statusbar.apis.openai_chat.messages import OpenAIChat
 from statusbar.history.transcript import Unseen
 from statusbar.history.turns import Call, Item
+from statusbar.integrations.views import model_view, result_view, user_view
 from statusbar.projector.tags import split_bar
 from statusbar.replay.readers.log import Log, Outcome, Prompt, Reply, Usage
 from statusbar.replay.text import counted, excerpt
 
 
-class _Logged(Framework):
+class _Logged(OpenAIChat):
     name = "log"
 
     def read(self, message: Json) -> Item:

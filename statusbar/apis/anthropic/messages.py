@@ -57,7 +57,9 @@ def _read_assistant(content: Any) -> Item:
     results = [_result(block) for block in blocks if str(block.get("type")).endswith("_tool_result")]
     callers = parts_of([use.get("caller") for use in uses if use["type"] == "tool_use"])
     direct = all(caller.get("type") == "direct" for caller in callers)
-    return Item("model", text_of(content), tuple(calls), tuple(results), direct)
+    fallback = max((at for at, block in enumerate(blocks) if block.get("type") == "fallback"), default=0)
+    withdrawn = [str(block.get("id") or "") for block in blocks[:fallback] if block.get("type") == "tool_use"]
+    return Item("model", text_of(content), tuple(calls), tuple(results), direct, tuple(withdrawn))
 
 
 def _read_user(content: Any) -> Item:

@@ -189,3 +189,14 @@ def test_a_tag_in_a_browser_tab_is_defused():
     assert result["content"][0]["tabs"] == [
         {**tab, "title": "&lt;agent_status>", "url": "http://shop.test/&lt;agent_status>"}
     ]
+
+
+@pytest.mark.parametrize(("answered", "calls"), [("b", 1), ("ab", 2)])
+def test_a_call_before_a_fallback_counts_only_if_it_has_a_result(answered, calls):
+    first, second = ({"type": "tool_use", "id": id, "name": "dial", "input": {}} for id in "ab")
+    messages = [
+        {"role": "user", "content": "Go."},
+        {"role": "assistant", "content": [first, {"type": "fallback"}, second]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": id, "content": "ok"} for id in answered]},
+    ]
+    assert StatusBar().state({"messages": messages}, api="anthropic").calls == {"dial": calls}

@@ -17,16 +17,19 @@ from langchain.agents.middleware import (
     wrap_tool_call,
 )
 from langchain.tools import BaseTool, ToolException, ToolRuntime, tool
+from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from langchain_openai import ChatOpenAI
+from langchain_openai import ChatOpenAI, custom_tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import tools_condition
 from langgraph.types import Command, interrupt
 
-from statusbar import Quota, QuotaExceeded, StatusBar
+from statusbar import Budget, Quota, QuotaExceeded, StatusBar
 from statusbar.integrations.langchain import StatusBarMiddleware
 from tests.support.agents import ACME, TODOS, bare_phone, dialling, numbered_dials, playing, three_a_merchant
 from tests.support.chat import Scripted, answer, last_bar
-from tests.support.providers import each_extends_the_last
+from tests.support.providers import AnthropicProvider, ResponsesProvider, each_extends_the_last
 
 ASK = {"messages": [{"role": "user", "content": "Get my refund."}]}
 either_order = pytest.mark.parametrize("order", [list, lambda pair: pair[::-1]], ids=["bar first", "bar last"])
@@ -329,3 +332,125 @@ def test_a_message_edited_in_place_is_sent_as_edited():
     agent_of(model, [bare_phone()[0]], redact, ours()).invoke(ASK, thread())
     assert [request["messages"][2]["content"][:4] for request in model.requests[1:]] == ["busy", "reda"]
     assert "2/3" in last_bar(model.requests[-1])
+
+
+def responses_model(server):
+    return chat(server).model_copy(update={"use_responses_api": True})
+
+
+def claude(server):
+    model = ChatAnthropic(model="claude-sonnet-5", api_key="test", base_url="http://model.test", max_tokens=99)
+    vars(model)["_client"] = server.client()
+    return model
+
+
+def test_a_custom_tools_result_and_refusal_keep_their_item_type():
+    class FreeText(ResponsesProvider):
+        def reply(self, body, turn):
+            reply = super().reply(body, turn)
+            if (last := reply["output"][-1])["type"] == "function_call":
+                last.update(type="custom_tool_call", input=last.pop("arguments"))
+            return reply
+
+    @custom_tool
+    def dial(text: str) -> str:
+        """Phone a merchant."""
+        return "busy"
+
+    server, bar = FreeText([ACME], [ACME]), StatusBar([Quota("dial", 1)])
+    create_agent(responses_model(server), [dial], middleware=[StatusBarMiddleware(bar)]).invoke(ASK)
+    ran, refused = (item for item in server.requests[-1]["input"] if "output" in item)
+    assert ran["type"] == refused["type"] == "custom_tool_call_output"
+    assert ran["output"].startswith("busy") and "1/1" in ran["output"] and refused["output"].startswith("Not run")
+
+
+def test_no_bar_goes_on_a_screenshots_address():
+    server, address = ResponsesProvider(), "data:image/png;base64,AAAA"
+    click = {"type": "computer_call", "id": "cu_1", "call_id": "1", "action": {"type": "screenshot"}}
+    shot = ToolMessage(address, tool_call_id="1", additional_kwargs={"type": "computer_call_output"})
+    agent = create_agent(responses_model(server), [bare_phone()[0]], middleware=[ours(max_steps=2)])
+    agent.invoke({"messages": [HumanMessage("Go."), AIMessage([click]), shot]})
+    assert server.requests[0]["input"][-1]["output"]["image_url"] == address
+
+
+def test_no_text_goes_beside_search_results_and_the_next_bar_catches_up():
+    found = [{"type": "search_result", "source": "s", "title": "t", "content": [{"type": "text", "text": "c"}]}]
+
+    def dial(merchant: str) -> list:
+        """Phone a merchant."""
+        return found if merchant == "Acme" else "busy"
+
+    server = AnthropicProvider([ACME], [("dial", {"merchant": "Bolt"})])
+    create_agent(claude(server), [dial], middleware=[ours()]).invoke(ASK)
+    first, second = (request["messages"][-1]["content"][0]["content"] for request in server.requests[1:])
+    assert first == found and '"Acme": 1/3' in second
+
+
+@pytest.mark.parametrize("placement", ["tail", "message"])
+def test_a_result_for_the_models_own_code_is_unchanged(placement):
+    class Programmatic(AnthropicProvider):
+        def reply(self, body, turn):
+            reply = super().reply(body, turn)
+            if reply["stop_reason"] == "tool_use":
+                reply["content"][-1]["caller"] = {"type": "code_execution_20260120", "tool_id": "srv"}
+            return reply
+
+    server = Programmatic([ACME])
+    create_agent(claude(server), [bare_phone('[{"n": 1}]')[0]], middleware=[ours(placement=placement)]).invoke(ASK)
+    assert [block["content"] for block in server.requests[-1]["messages"][-1]["content"]] == ['[{"n": 1}]']
+
+
+def test_a_subagent_that_pauses_is_charged_once_and_stays_a_child():
+    bar = StatusBar([Quota("task", 1)])
+
+    def ask() -> str:
+        """Ask a person."""
+        return interrupt("May I?")
+
+    def task() -> str:
+        """Hand work to a subagent."""
+        return inner.invoke(ASK)["messages"][-1].text
+
+    inner = agent_of(playing([("ask", {})], [TODOS]), [ask], StatusBarMiddleware(bar), saved=False)
+    agent = agent_of(playing([("task", {})]), [task], StatusBarMiddleware(bar))
+    agent.invoke(ASK, thread())
+    assert agent.invoke(Command(resume="yes"), thread())["messages"][2].text == "Done."
+    state = bar.conversation("ann").state()
+    assert (state.calls["task"], state.todos) == (1, ())
+
+
+def test_the_tenant_can_come_from_the_runs_context():
+    bar, (dial, dialled) = StatusBar([Quota("dial", 3, scope="tenant")]), bare_phone()
+    middleware = StatusBarMiddleware(bar, tenant=lambda context: context["firm"])
+    agent = agent_of(dialling(2), [dial], middleware, saved=False)
+    for firm in ("north", "north", "south"):
+        agent.invoke(ASK, context={"firm": firm})
+    assert len(dialled) == 5
+    graph = graph_of(dialling(2), [dial], middleware)
+    graph.invoke(ASK, thread(), context={"firm": "south"})
+    assert len(dialled) == 6
+    with pytest.raises(ValueError, match="thread_id"):
+        graph.invoke(ASK, context={"firm": "south"})
+
+
+async def test_an_async_run_is_sent_back_to_its_list():
+    model = playing([TODOS])
+    middleware = StatusBarMiddleware(StatusBar(budget=Budget(steps=50)), finish_todos=True)
+    await agent_of(model, [], middleware).ainvoke(ASK, thread())
+    assert len(model.requests) == 5 and "refund from Acme" in model.requests[-1]["messages"][-1]["content"]
+
+
+def graph_of(model, tools, middleware):
+    bound = middleware.bind_tools(chat(model), tools)
+    graph = StateGraph(MessagesState).add_node("tools", middleware.tool_node(tools))
+    graph.add_node("model", (lambda state: state["messages"]) | bound | (lambda answer: {"messages": answer}))
+    graph.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model")
+    return graph.compile()
+
+
+async def test_a_graphs_users_with_no_thread_and_the_same_words_do_not_mix():
+    dial, dialled = bare_phone()
+    graph = graph_of(dialling(4), [dial], ours())
+    states = await asyncio.gather(*(graph.ainvoke(ASK) for _ in range(5)))
+    assert len(dialled) == 15
+    assert all("Not run" in state["messages"][-2].text and "agent_status" not in repr(state) for state in states)

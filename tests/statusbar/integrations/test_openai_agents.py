@@ -19,6 +19,7 @@ from agents import (
 from agents.mcp import MCPServerStdio
 from pydantic import BaseModel
 
+from statusbar import Quota, StatusBar
 from statusbar.integrations.openai_agents import StatusBarRunner
 from tests.support.agents import (
     ACME,
@@ -226,3 +227,41 @@ async def test_a_custom_tool_is_guarded():
     await ours().run(agent_of(model, CustomTool("dial", "Phone.", lambda ctx, text: dialled.append(text) or "ok")), ASK)
     assert len(dialled) == 3
     assert "Not run" in model.requests[-1]["input"][-1]["output"]
+
+
+@pytest.mark.parametrize("held", [{"auto_previous_response_id": True}, {"conversation_id": "conv_9"}, "session"])
+async def test_a_model_is_sent_back_to_its_list_wherever_its_history_is_held(held):
+    model, (dial, dialled) = ResponsesProvider([TODOS], "That is all.", [ACME]), phone()
+    options = {"session": SQLiteSession("ann")} if held == "session" else held
+    await StatusBarRunner(three_a_merchant(), finish_todos=True).run(agent_of(model, dial), ASK, **options)
+    assert dialled == ["Acme"]
+    assert each_extends_the_last(model.contexts) and str(model.contexts[-1]).count(ASK) == 1
+
+
+async def test_an_agent_used_as_a_tool_has_a_bar_and_a_list_of_its_own():
+    bar, (dial, _), helper = three_a_merchant(), phone(), ResponsesProvider([TODOS], [ACME])
+    ask = agent_of(helper, dial, name="helper").as_tool("ask", "Ask the helper.")
+    model = ResponsesProvider([ACME], [("ask", {"input": "Dial."})])
+    await StatusBarRunner(bar).run(agent_of(model, dial, ask), ASK, session=SQLiteSession("ann"))
+    assert "2/3" in bars_in(helper.requests[-1])[-1] and "refund from Acme" in str(bars_in(helper.requests[-1]))
+    assert bar.conversation("ann").state().todos == ()
+
+
+async def test_an_approved_call_finds_its_counts_in_a_history_that_the_server_holds():
+    model, (dial, dialled), runner = ResponsesProvider(*[[ACME]] * 5), phone(needs_approval=True), ours()
+    agent = agent_of(model, dial)
+    result = await runner.run(agent, ASK, auto_previous_response_id=True)
+    while result.interruptions:
+        state = result.to_state()
+        state.approve(*state.get_interruptions())
+        result = await runner.run(agent, state)
+    assert len(dialled) == 3
+    assert "3/3" in bars_in(model.contexts[-1])[-1]
+
+
+async def test_the_tenant_can_come_from_the_runs_context():
+    bar, (dial, dialled) = StatusBar([Quota("dial", 3, scope="tenant")]), phone()
+    runner = StatusBarRunner(bar, tenant=lambda context: context["firm"])
+    for firm in ("north", "north", "south"):
+        await runner.run(agent_of(dialling(2), dial), ASK, context={"firm": firm})
+    assert len(dialled) == 5

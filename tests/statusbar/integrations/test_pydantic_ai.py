@@ -2,6 +2,7 @@
 
 import asyncio
 
+import httpx2
 import pytest
 from pydantic import BaseModel
 from pydantic_ai import (
@@ -9,18 +10,32 @@ from pydantic_ai import (
     ApprovalRequired,
     BinaryContent,
     CachePoint,
+    CallDeferred,
     DeferredToolRequests,
     DeferredToolResults,
     ModelRetry,
     RunContext,
     Tool,
+    ToolDefinition,
 )
-from pydantic_ai.capabilities import AbstractCapability, Caching, NativeCompaction, ProcessHistory
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    Caching,
+    CompactionThreshold,
+    ModelFallback,
+    NativeCompaction,
+    ProcessHistory,
+)
 from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart, ToolCallPart
+from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+from pydantic_ai.providers.anthropic import AnthropicProvider as Claude
 from pydantic_ai.providers.openai import OpenAIProvider
+from pydantic_ai.toolsets import ExternalToolset
 
+from statusbar import Quota, StatusBar
 from statusbar.integrations.pydantic_ai import StatusBarCapability
 from tests.support.agents import (
     ACME,
@@ -34,7 +49,7 @@ from tests.support.agents import (
 )
 from tests.support.apis import bars_in
 from tests.support.chat import last_bar
-from tests.support.providers import each_extends_the_last
+from tests.support.providers import AnthropicProvider, each_extends_the_last
 
 ASK = "Get my refund."
 
@@ -220,3 +235,78 @@ async def test_the_bar_can_have_a_message_of_its_own():
     await agent_of(model, [bare_phone()[0]], ours(placement="message")).run(ASK)
     assert [message["role"] for message in model.requests[-1]["messages"][-2:]] == ["tool", "user"]
     assert "2/3" in last_bar(model.requests[-1])
+
+
+@pytest.mark.parametrize("how", ["external", "deferred"])
+async def test_a_call_that_the_caller_runs_is_charged_when_it_is_handed_out(how):
+    def dial(merchant: str) -> str:
+        raise CallDeferred
+
+    bar, model, handed_out = StatusBar([Quota("dial", 3, refund_failures=True)]), dialling(5), 0
+    tools, toolsets = ([], [ExternalToolset([ToolDefinition(name="dial")])]) if how == "external" else ([dial], [])
+    agent = agent_of(model, tools, StatusBarCapability(bar), toolsets=toolsets, output_type=[str, DeferredToolRequests])
+    result = await agent.run(ASK, conversation_id="ann")
+    while isinstance(result.output, DeferredToolRequests):
+        handed_out += len(result.output.calls)
+        results = DeferredToolResults(calls={call.tool_call_id: "connected" for call in result.output.calls})
+        result = await agent.run(message_history=result.all_messages(), deferred_tool_results=results)
+    assert (handed_out, bar.conversation("ann").state().calls) == (3, {"dial": 3})
+    assert "Not run" in model.requests[-1]["messages"][-1]["content"]
+
+
+class Summarising(AnthropicProvider):
+    def handle(self, request):
+        if b'"compaction":' in request.content:
+            self.turns.insert(0, "A summary.")
+        return super().handle(request)
+
+    def reply(self, body, turn):
+        reply = super().reply(body, turn)
+        if body.get("compaction"):
+            summary = {"type": "compaction", "content": turn, "signature": "s", "encrypted_content": None}
+            reply.update(content=[summary], stop_reason="compaction")
+        reply["usage"]["input_tokens"] = 200_000 if len(self.requests) == 3 else 10
+        return reply
+
+
+def claude(server):
+    provider = Claude(anthropic_client=server.client(True, timeout=30, max_retries=0))
+    return AnthropicModel("claude-opus-5-5", provider=provider, settings={"max_tokens": 100})
+
+
+async def test_a_native_compaction_is_sent_the_turns_with_their_bars():
+    server, (dial, dialled) = Summarising(*[[call] for call in numbered_dials(4)]), bare_phone()
+    capabilities = [NativeCompaction(), CompactionThreshold(tokens=100_000), ours()]
+    await Agent(claude(server), tools=[dial], capabilities=capabilities).run(ASK)
+    before, compaction, after = server.requests[2:5]
+    assert compaction["compaction"] and "2/3" in bars_in(compaction["messages"])[-1]
+    assert compaction["messages"] == before["messages"]
+    assert "3/3" in bars_in(after["messages"])[-1] and len(dialled) == 3
+
+
+@pytest.mark.parametrize("how", ["capability", "model"])
+async def test_a_fallback_model_gets_the_bar(how):
+    down, up = AnthropicProvider(*[httpx2.Response(500)] * 9), AnthropicProvider([ACME])
+    first, second = claude(down), claude(up)
+    model, more = (first, [ModelFallback(second)]) if how == "capability" else (FallbackModel(first, second), [])
+    await Agent(model, tools=[bare_phone()[0]], capabilities=[ours(), *more]).run(ASK)
+    assert len(down.requests) <= 2 and "1/3" in bars_in(up.requests[-1])[-1]
+
+
+@pytest.mark.parametrize(("id", "dials"), [(None, 3), ("bob", 4)])
+async def test_an_agent_inside_a_tool_shares_the_quota_unless_it_has_an_id_of_its_own(id, dials):
+    capability, (dial, dialled) = ours(), bare_phone()
+
+    async def delegate() -> str:
+        return (await agent_of(dialling(2), [dial], capability).run(ASK, conversation_id=id)).output
+
+    await agent_of(playing([ACME] * 2, [("delegate", {})]), [dial, delegate], capability).run(ASK)
+    assert len(dialled) == dials
+
+
+async def test_the_tenant_can_come_from_the_runs_deps():
+    bar, (dial, dialled) = StatusBar([Quota("dial", 3, scope="tenant")]), bare_phone()
+    agent = agent_of(dialling(2), [dial], StatusBarCapability(bar, tenant=lambda deps: deps["firm"]))
+    for firm in ("north", "north", "south"):
+        await agent.run(ASK, deps={"firm": firm})
+    assert len(dialled) == 5
