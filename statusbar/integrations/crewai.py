@@ -3,6 +3,7 @@
 Its hooks are global, and an exception in one lets the call run, so the agent's own model and tools are wrapped.
 """
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -98,8 +99,12 @@ class _Guarded(Bound):
         structured = super().to_structured_tool()  # type: ignore[misc]
         function = structured.func
 
+        def run(**kwargs: Any) -> Any:
+            result = function(**kwargs)
+            return asyncio.run(result) if asyncio.iscoroutine(result) else result
+
         def guarded(**kwargs: Any) -> Any:
-            return self.statusbar_run.call(sanitize_tool_name(self.name), kwargs, partial(function, **kwargs))
+            return self.statusbar_run.call(sanitize_tool_name(self.name), kwargs, partial(run, **kwargs))
 
         structured.func = guarded
         return structured

@@ -22,19 +22,21 @@ _NOT_RUN = (
     {"error": "This tool call is rejected."},
 )
 
+# An agent gives its answer through these, which must work when the budget is spent too.
+_ANSWERS = ("set_model_response", "finish_task")
+
 
 class _Guarded(Bound):
     """A plugin's callbacks come before and after a call. The guard has to go round it to notice a subagent."""
 
     async def run_async(self, *, args: dict[str, Any], tool_context: Any) -> Any:
         run = super().run_async  # type: ignore[misc]
-        chat: Conversation = self.statusbar_run.chat
 
-        @chat.guard(dispatcher=True)
         async def execute(name: str, arguments: Any, call_id: str) -> object:
             return await run(args=args, tool_context=tool_context)
 
-        result = await execute(self.name, args, tool_context.function_call_id)
+        guarded = self.statusbar_run.chat.guard(execute, dispatcher=True)
+        result = await guarded(self.name, args, tool_context.function_call_id)
         return {"result": str(result)} if isinstance(result, Refusal) else result
 
 
@@ -94,7 +96,7 @@ class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
         # Gemini takes no functions beside an output schema or a search of its own, so an agent with none gets none.
         if tools and self._bar.needs_todo_tool(tools):
             llm_request.append_tools([self._todo_tool])
-        tools.update({name: bound(tool, _Guarded, run) for name, tool in tools.items()})
+        tools.update({name: bound(tool, _Guarded, run) for name, tool in tools.items() if name not in _ANSWERS})
 
         contents = [_view(content) for content in llm_request.contents]
         offered = [{"functionDeclarations": [{"name": name} for name in tools]}]
@@ -113,7 +115,7 @@ class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
     async def before_tool_callback(self, *, tool: Any, tool_args: dict[str, Any], tool_context: Any) -> Any:
         """Admits the calls that come through no request, such as one that a person has just confirmed."""
         confirmation = tool_context.tool_confirmation
-        if isinstance(tool, _Guarded) or (confirmation and not confirmation.confirmed):
+        if isinstance(tool, _Guarded) or tool.name in _ANSWERS or (confirmation and not confirmation.confirmed):
             return None
         decision = self._run(tool_context).chat.admit(tool.name, tool_args, call_id=tool_context.function_call_id)
         return None if decision.allowed else {"result": str(decision.refusal)}

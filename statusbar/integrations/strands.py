@@ -83,6 +83,10 @@ class _Stages(Run):
             yield event
 
     async def execute_tool(self, context: Any, next_fn: _Next) -> AsyncIterator[Any]:
+        if context.tool and context.tool.tool_type == "structured_output":  # the answer, due even with no budget left
+            async for event in next_fn(context):
+                yield event
+            return
         if not hasattr(self, "chat"):  # the user's own code calls a tool before any run
             self.start_for(context.agent)
         tool_use, results = context.tool_use, []

@@ -1,3 +1,6 @@
+import json
+
+import httpx
 import pytest
 
 from tests.contract.endpoint import MODEL
@@ -7,10 +10,11 @@ pytest.importorskip("google.adk")
 
 from google.adk.agents import LlmAgent
 from google.adk.apps import App
+from google.adk.models import Gemini
 from google.adk.models.lite_llm import LiteLlm
 from google.adk.runners import InMemoryRunner
 from google.adk.tools import AgentTool, FunctionTool
-from google.genai import types
+from google.genai import Client, types
 
 from statusbar.integrations.google_adk import StatusBarPlugin
 
@@ -55,3 +59,22 @@ async def test_a_call_is_charged_once_it_is_confirmed(model):
         events = [event async for event in runner.run_async(user_id="ann", session_id="s", new_message=message)]
         assert len(dialled) == total
     assert bar.conversation("s", tenant="ann").state().calls == {"dial": 3}
+
+
+async def test_gemini_whose_calls_have_no_ids_counts_each_once_and_gets_its_signatures_back():
+    requests, (dial, dialled) = [], phone()
+
+    def reply(request):
+        requests.append(json.loads(request.content)["contents"])
+        call = {"functionCall": {"name": "dial", "args": {"merchant": "Acme"}}, "thoughtSignature": "c2lnbmVk"}
+        parts = [call] if len(requests) < 6 else [{"text": "Done."}]
+        return httpx.Response(200, json={"candidates": [{"content": {"role": "model", "parts": parts}}]})
+
+    options = types.HttpOptions(httpx_async_client=httpx.AsyncClient(transport=httpx.MockTransport(reply)))
+    gemini = Gemini(model="gemini-2.5-flash", client=Client(api_key="scripted", http_options=options))
+    app = App(name="app", root_agent=LlmAgent(name="agent", model=gemini, tools=[dial]))
+    app.plugins.append(StatusBarPlugin(three_dials()))
+    await say(InMemoryRunner(app=app), "Phone Acme.")
+    assert len(dialled) == 3
+    assert all(f"{n}/3" in str(requests[n][-1]) for n in (1, 2, 3))
+    assert requests[-1][: len(requests[-2])] == requests[-2] and str(requests[-1]).count("c2lnbmVk") == 5

@@ -1,6 +1,7 @@
 import pytest
+from pydantic import BaseModel
 
-from statusbar import Quota, QuotaExceeded, StatusBar
+from statusbar import Budget, Quota, QuotaExceeded, StatusBar
 from tests.contract.endpoint import MODEL
 from tests.contract.test_contract import ACME, last_bar, phone, said, three_dials
 
@@ -60,3 +61,12 @@ def test_a_quota_that_raises_ends_the_run(model):
     with pytest.raises(Exception, match="Not run") as caught:
         agent(model.script([ACME], [ACME], [ACME]))
     assert isinstance(getattr(caught.value, "original_exception", caught.value), QuotaExceeded)
+
+
+def test_a_structured_answer_needs_no_budget(model):
+    class Report(BaseModel):
+        text: str
+
+    agent = agent_with(StatusBar(budget=Budget(steps=1)))
+    result = agent(model.script([("Report", {"text": "none"})]), structured_output_model=Report)
+    assert result.structured_output == Report(text="none")
