@@ -79,6 +79,8 @@ def plain_arguments(value: Any, within: tuple[int, ...] = ()) -> Any:
     """A function's arguments as the model would have written them. Loops pass any object, so none may raise."""
     if type(value) in _ATOMS:
         return value
+    if type(value) is dict and not within and all(type(item) in _ATOMS for item in value.values()):
+        return {str(key): item for key, item in value.items()}  # nearly every call's arguments
     if id(value) in within or len(within) > _DEEPEST:
         return None
     within = (*within, id(value))

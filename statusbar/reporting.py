@@ -41,11 +41,15 @@ class Reporter:
         self._warned: dict[Hashable, object] = {}
         self.silent = False
 
+    def is_heard(self, kind: Kind) -> bool:
+        # A program that has not imported logging, such as a hook, has no handler.
+        logged = "logging" in sys.modules and logger().isEnabledFor(_LEVELS.get(kind, _WARNING))
+        return not self.silent and bool(logged or self._callback or _recording_span())
+
     def report(self, kind: Kind, **fields: str | None) -> None:
         level = _LEVELS.get(kind, _WARNING)
         span = _recording_span()
         callback = self._callback.get(kind) if isinstance(self._callback, Mapping) else self._callback
-        # A program that has not imported logging, such as a hook, has no handler.
         logged = "logging" in sys.modules and logger().isEnabledFor(level)
         if self.silent or not (callback or span or logged):
             return

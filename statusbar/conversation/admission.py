@@ -102,6 +102,8 @@ class Admission:
 
     def _announce(self, stopped: Obstacle | None, *, charged: bool) -> tuple[Decision, Ticket | None]:
         agent, call = self._agent, self._call
+        if not self._obstacles and not agent.runtime.reporter.is_heard("admitted"):
+            return Decision(True), Ticket(agent, self.ticket, call, charged)
         passed = tuple([one.passed for one in self._obstacles])
         labels = ", ".join({use.label: None for _, use in call.each_use() if use.label})
         if stopped:
@@ -165,6 +167,8 @@ class Admission:
             if admission.stale:
                 journal.catch_up()
                 continue
+            if not refused and all(charge.room is not None for charge in charges):
+                return obstacles  # the store has checked every one
             before = [
                 amount_of(usage.used) + more - (0 if refused else one.use.amount)
                 for one, more, usage in zip(stored, outside, admission.usage, strict=True)

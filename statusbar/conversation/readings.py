@@ -1,6 +1,7 @@
 """The store's counters: what each limit is called there, and reading those that only the store can count."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from statusbar.journal.format import dumps
 from statusbar.journal.journal import Journal
@@ -14,9 +15,11 @@ from statusbar.tracker.limits import Limit
 GRANTS = "~granted "
 TENANT = " for tenant "
 
+_quoted = lru_cache(maxsize=1024)(dumps)
+
 
 def counter_of(limit: Limit, target: str, owner: str, tenant: str | None) -> Counter:
-    quota = f"{limit.id}{TENANT}{dumps(tenant)}" if limit.scope == "tenant" else limit.id
+    quota = f"{limit.id}{TENANT}{_quoted(tenant)}" if limit.scope == "tenant" else limit.id
     return Counter(quota, target, owner if limit.scope == "conversation" else "", limit.window)
 
 

@@ -193,7 +193,7 @@ class Tally(_Copyable):
         if self.end or not self.batch:
             return False
         answers = self.batch.values()
-        return len(answers) >= _WIDEST_UNMARKED_TURN or any(one.call.likeness == call.likeness for one in answers)
+        return len(answers) >= _WIDEST_UNMARKED_TURN or call.likeness in [one.call.likeness for one in answers]
 
     def _ran(self, event: Ran) -> None:
         call, totals = event.call, self.totals
