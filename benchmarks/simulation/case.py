@@ -22,6 +22,7 @@ Threads = Literal[
     "shared",  # one thread serves all such users
     "pool",  # requests on the user's own thread, tools on a common one
 ]
+BudgetKind = Literal["steps", "tokens", "usd"]
 Action = Literal[
     "ask",  # send the history; the model replies with `calls`, or with text. Calls still open are skipped first.
     "run",  # the next open call, through the guard
@@ -34,6 +35,7 @@ Action = Literal[
     "abandon",  # the last reply and its results are thrown away, so the next request is sent again
     "side",  # an unrelated question through the same client
     "look",  # read the state
+    "grant",  # allow one more of each named limit on the first of `calls`
     "restart",  # a new bar takes the worker's place
     "down",
     "up",
@@ -57,6 +59,7 @@ class _Data(BaseModel):
 class User(_Data):
     kind: Kind = "named"
     parent: str | None = None  # a subagent: `child` of that user's object, or under the same id if "named"
+    tenant: str | None = None  # a subagent has its parent's, and an unnamed user has none
     wrapped: bool = False  # a wrapped SDK client, in place of `project`
     ids: Ids = "unique"
     threads: Threads = "own"
@@ -79,6 +82,9 @@ class Case(_Data):
     limits: dict[str, int]  # keys of `limits.KINDS`
     users: dict[str, User]
     steps: tuple[Step, ...]
+    mode: Literal["enforce", "show", "observe"] = "enforce"
+    names: bool = False  # each quota has its key as `name=`, and every other bar has edited settings
+    budget: tuple[BudgetKind, int] | None = None  # and how many replies it pays for; only with no unnamed user
     own_row: bool = False  # each bar shows the marker of the user who is being served
     on_store_error: Literal["refuse", "allow"] = "refuse"
     refresh_every: int = 10

@@ -1,4 +1,4 @@
-"""The five invariants. Each check yields what it finds wrong."""
+"""The invariants. Each check yields what it finds wrong."""
 
 import json
 import re
@@ -13,8 +13,8 @@ from benchmarks.simulation.transcript import Message
 
 Figures = dict[Key, tuple[Decimal, Decimal]]  # used, and the limit
 
-_ROW = re.compile(r'^([^":\n]+?)(?: "(.*)")?: ([\d.]+)/([\d.]+) \w+(.*)$', re.MULTILINE)
-_SCOPE_WORDS = {"shared": " across conversations"}
+_ROW = re.compile(r'^([^":\n]+?)(?: "(.*)")?: ([\d.]+)/([\d.]+)(.*)$', re.MULTILINE)
+_SCOPE_WORDS = {"shared": " across conversations", "tenant": " for this tenant"}
 _BAR = re.compile(r"\n\n<agent_status>\n(?:(?!<agent_status>).)*\n</agent_status>\Z", re.DOTALL)
 
 
@@ -24,6 +24,8 @@ class Invariant(StrEnum):
     NUMBER = "the bar shows the enforced number"
     PREFIX = "a request extends the last"
     LEAK = "no user's marker is in another's request"
+    MODE = "a dry run only reports"
+    BUDGET = "a budget gives one last turn, then stops"
     CRASH = "the product does not raise"
 
 
@@ -46,7 +48,8 @@ def is_full(reference: Reference, call: Call, counts: Mapping[Key, Count]) -> bo
 
 
 def _fits(reference: Reference, call: Call, key: Key, used: int | Decimal) -> bool:
-    return used + KINDS[key.limit].amount(call.arguments) <= reference.ceiling(call.user, key)
+    limit = KINDS[key.limit]
+    return limit.is_valid(call.arguments) and used + limit.amount(call.arguments) <= reference.ceiling(call.user, key)
 
 
 def admitted(reference: Reference, call: Call, counts: Mapping[Key, Count]) -> Iterator[Violation]:
@@ -63,9 +66,25 @@ def refused(reference: Reference, call: Call, counts: Mapping[Key, Count], refus
         yield Violation(Invariant.REFUSAL, f"{call.tool} with {used or 'no limit'} got {refusal!r}", per_conversation)
 
 
+def reported(reference: Reference, call: Call, counts: Mapping[Key, Count], events: list[Any]) -> Iterator[Violation]:
+    """In a dry run, each limit that the call passes has a `would_refuse` event, with the limit and the target."""
+    full = may_be_full(reference, call, counts)
+    if not reference.case.names:
+        yield from refused(reference, call, counts, "would_refuse") if events else admitted(reference, call, counts)
+        return
+    told = {Key(event.limit, (event.target or "").lower()) for event in events}
+    yield from admitted(reference, call, {key: count for key, count in counts.items() if key not in told})
+    for key in sorted(told):
+        if key not in counts:
+            yield Violation(Invariant.MODE, f"would_refuse names {key}, which {call.tool} is not under")
+        elif key.limit not in full:
+            yield _of_count(Invariant.REFUSAL, key, f"would_refuse came with {counts[key]} used")
+
+
 def _figures(reference: Reference, text: str) -> Figures:
     """The last "used/limit" that the text gives for each count."""
-    names = {(KINDS[name].subject, KINDS[name].scope): name for name in reference.case.limits}
+    case = reference.case
+    names = {(name if case.names else KINDS[name].subject, KINDS[name].scope): name for name in case.limits}
     figures = {}
     for subject, target, used, limit, rest in _ROW.findall(text):
         scope = next((scope for scope, words in _SCOPE_WORDS.items() if words in rest), "conversation")
@@ -92,11 +111,11 @@ def numbers(reference: Reference, user: str, bars: list[str], complete: bool) ->
 
 
 def state(reference: Reference, user: str, state: Any) -> Iterator[Violation]:
-    names = {(str(KINDS[name].quota["tool"]), KINDS[name].scope): name for name in reference.case.limits}
+    names = {(" or ".join(KINDS[name].tools), KINDS[name].scope): name for name in reference.case.limits}
     figures = {
         Key(name, (use.target or "").lower()): (Decimal(use.used), Decimal(use.limit))
         for use in state.quotas
-        if (name := names.get((str(use.tool), use.scope))) and use.used is not None
+        if (name := use.name if reference.case.names else names.get((use.tool, use.scope))) and use.used is not None
     }
     yield from _true(reference, user, figures, "the state")
 
@@ -121,6 +140,11 @@ def unchanged(request: Mapping[str, Any], sent: Mapping[str, Any]) -> Iterator[V
     ]
     if {**sent, "messages": bare} != request:
         yield Violation(Invariant.PREFIX, f"more than bars changed: {sent}")
+
+
+def untouched(given: object, sent: object) -> Iterator[Violation]:
+    if sent != given:
+        yield Violation(Invariant.MODE, f"an observing bar sent {sent!r}")
 
 
 def same_bars(pairs: Collection[tuple[int, str, str]]) -> Iterator[Violation]:

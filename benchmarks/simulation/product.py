@@ -4,30 +4,34 @@ import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
-from inspect import signature
 from typing import Any, TypeVar
 
 import httpx2
 from openai import OpenAI
 
+import statusbar
 from benchmarks.simulation.case import Case
-from benchmarks.simulation.limits import CALLS, KINDS, TOOLS
-from benchmarks.simulation.reference import Call
+from benchmarks.simulation.generate import NEW_SETTINGS
+from benchmarks.simulation.limits import CALLS, INPUT_TOKENS, KINDS, MODEL, REPLY, SPARE_TOOL, TOOLS
+from benchmarks.simulation.reference import Call, Key
 from benchmarks.simulation.transcript import Message, marker
-from statusbar import Event, Quota, Refusal, StatusBar, StoreError
+from statusbar import Event, Quota, Refusal, StoreError
 from statusbar.stores import open_store
 
 MakeBar = Callable[..., Any]
 _Result = TypeVar("_Result")
 
-OFFERED = [{"type": "function", "function": {"name": tool, "parameters": {"type": "object"}}} for tool in TOOLS]
+OFFERED = [
+    {"type": "function", "function": {"name": tool, "parameters": {"type": "object"}}} for tool in (*TOOLS, SPARE_TOOL)
+]
 
 
 def missing_features() -> list[str]:
     """What the installed release lacks, so that an old one can be run on the rest."""
-    bound = hasattr(StatusBar().conversation("probe"), "admit")
-    kinds = [name for name, limit in KINDS.items() if not limit.quota.keys() <= signature(Quota).parameters.keys()]
-    return kinds if bound else ["bound", "private", "events", *kinds]
+    if hasattr(statusbar, "Conversation"):
+        return []
+    kinds = [name for name in KINDS if name not in ("dial", "search", "all", "shared dial", "shared refund")]
+    return ["bound", "private", "events", *NEW_SETTINGS, *kinds]
 
 
 class FaultyStore:
@@ -64,7 +68,10 @@ class _Model:
         self._replies += 1
         reason = "tool_calls" if "tool_calls" in self.reply else "stop"
         choices = [{"index": 0, "message": self.reply, "finish_reason": reason}]
-        return httpx2.Response(200, json={"id": f"chatcmpl-{self._replies}", "model": "scripted", "choices": choices})
+        usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": 0}
+        return httpx2.Response(
+            200, json={"id": f"chatcmpl-{self._replies}", "model": MODEL, "choices": choices, "usage": usage}
+        )
 
 
 _model = cache(_Model)
@@ -77,6 +84,7 @@ class Product:
         self._real_store = open_store(url)
         self.store = FaultyStore(self._real_store)
         self._bars: dict[int, Any] = {}
+        self._bars_made = 0
         self._private_bar: Any = None
         self._kept: dict[tuple[int, str], tuple[object, Any]] = {}
         self._threads: dict[str, ThreadPoolExecutor] = {}
@@ -145,6 +153,13 @@ class Product:
     def next_bar(self, name: str, worker: int) -> str:
         return str(self._serve(name, worker, lambda chat: chat.next_bar()))
 
+    def spend(self, name: str, worker: int) -> None:
+        """Report a reply that no wrapped client saw."""
+        self._bound(name, self.bar(name, worker)).spend(MODEL, input_tokens=INPUT_TOKENS)
+
+    def grant(self, name: str, worker: int, key: Key) -> None:
+        self._bound(name, self.bar(name, worker)).grant(key.limit, target=key.target or None)
+
     def state(self, name: str, worker: int) -> Any:
         named = self._case.users[name].kind == "named"
         return self._serve(name, worker, lambda chat: chat.state({"messages": []}) if named else chat.state())
@@ -160,20 +175,49 @@ class Product:
         case = self._case
         if worker not in self._bars:
             self._bars[worker] = bar = self._make_bar(
-                [Quota(limit=limit, **KINDS[name].quota) for name, limit in case.limits.items()],
+                [self._quota(name) for name in case.limits],
                 self.store,
                 rows=[lambda: ("account", marker(self._serving))] if case.own_row else [],
                 on_store_error=case.on_store_error,
                 refresh_every=case.refresh_every,
                 max_tokens=2000,  # room for every row
                 on_event=self.events.append,
+                **self._new_settings(),
             )
+            self._bars_made += 1
             # Applications guard their tools at start-up, and a bar reads a shared count only for a guarded tool.
             stored = [KINDS[name] for name in case.limits if KINDS[name].scope != "conversation"]
             for tool, arguments in CALLS.values():
                 if any(limit.matches(tool, arguments) for limit in stored):
                     self._guarded(bar, tool)
         return self._bars[worker]
+
+    def _quota(self, name: str) -> Quota:
+        settings = dict(KINDS[name].quota)
+        if self._case.names:
+            settings["name"] = name
+            if self._bars_made % 2:
+                settings["tool"] = [*KINDS[name].tools, SPARE_TOOL]
+        return Quota(limit=self._case.limits[name], **settings)
+
+    def _new_settings(self) -> dict[str, Any]:
+        """Only those that the case uses, since an old release takes none."""
+        settings: dict[str, Any] = {} if self._case.mode == "enforce" else {"mode": self._case.mode}
+        if self._case.budget:
+            kind, replies = self._case.budget
+            amounts: dict[str, Any] = {kind: replies * REPLY[kind]}
+            settings["budget"] = statusbar.Budget(**amounts)
+        return settings
+
+    def _conversation(self, name: str, bar: Any) -> Any:
+        users = self._case.users
+        tenant = users[name].tenant
+        if users[name].kind == "private":
+            return bar.conversation(tenant=tenant)
+        if tenant is None:
+            return bar.conversation(name)
+        # Each tenant numbers its own, so one id names several conversations.
+        return bar.conversation([other for other in users if users[other].tenant == tenant].index(name), tenant=tenant)
 
     def _guarded(self, chat: Any, tool: str) -> Any:
         return self._keep(chat, tool, lambda: chat.guard(self._tool(), name=tool))
@@ -188,8 +232,9 @@ class Product:
 
         def make() -> Any:
             if user.parent:
-                return self._bound(user.parent, bar).child(name)
-            return bar.conversation() if user.kind == "private" else bar.conversation(name)
+                parent = self._bound(user.parent, bar)
+                return parent if user.kind == "named" else parent.child(name)
+            return self._conversation(name, bar)
 
         return make() if user.rebuilds and user.kind != "private" else self._keep(bar, name, make)
 
@@ -200,7 +245,7 @@ class Product:
 
         def serve() -> _Result:
             if user.kind == "named":
-                with bar.conversation(user.parent or name):
+                with self._conversation(user.parent or name, bar):
                     return work(bar)
             return work(bar if user.kind == "unnamed" else self._bound(name, bar))
 

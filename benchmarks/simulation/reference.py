@@ -61,6 +61,7 @@ class Reference:
     def __init__(self, case: Case) -> None:
         self.case = case
         self.calls: list[Call] = []
+        self.grants: list[tuple[str, Key]] = []  # of one each, with the user who was given it
 
     def keys(self, call: Call) -> Iterator[Key]:
         for name in self.case.limits:
@@ -68,11 +69,16 @@ class Reference:
                 yield Key(name, KINDS[name].target(call.arguments))
 
     def ceiling(self, user: str, key: Key) -> int:
-        return self.case.limits[key.limit]
+        scope = KINDS[key.limit].scope
+        granted = [self.owner(other, scope) for other, raised in self.grants if raised == key]
+        return self.case.limits[key.limit] + granted.count(self.owner(user, scope))
 
     def owner(self, user: str, scope: str = "conversation") -> str:
         """Users with the same owner draw on one count."""
-        return {"conversation": self.case.users[user].parent or user, "shared": ""}[scope]
+        root = self.case.users[user].parent or user
+        if scope == "conversation":
+            return root
+        return (self.case.users[root].tenant or "") if scope == "tenant" else ""
 
     def count(self, user: str, key: Key) -> Count:
         return self._add_up(user, key, self.calls)

@@ -3,17 +3,19 @@
 import traceback
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import statusbar
 from benchmarks.simulation import checks
+from benchmarks.simulation.budgets import Spending
 from benchmarks.simulation.case import Case, Step
 from benchmarks.simulation.checks import Invariant, Violation
 from benchmarks.simulation.identity import Identities
-from benchmarks.simulation.limits import KINDS, TODO_ITEM
+from benchmarks.simulation.limits import KINDS, MODEL, TODO_ITEM
 from benchmarks.simulation.product import OFFERED, MakeBar, Product
 from benchmarks.simulation.reference import Call, Reference
 from benchmarks.simulation.transcript import Message, Transcript, marker
@@ -46,7 +48,10 @@ def run(case: Case, url: str = "memory://", make_bar: MakeBar = statusbar.Status
         simulation = _Simulation(case, product)
         simulation.play()
     category = getattr(statusbar, "LimitWarning", None)
-    warned = any(category and issubclass(warning.category, category) for warning in caught)
+    # That a conversation has no tenant says nothing about whose call is whose.
+    warned = any(
+        category and issubclass(one.category, category) and "no tenant" not in str(one.message) for one in caught
+    )
     outcome = simulation.outcome
     if warned and any(str(event.kind) == "warning" for event in product.events):
         outcome.tally["excused by a warning"] += len(simulation.unless_warned)
@@ -61,12 +66,14 @@ class _Simulation:
         self.outcome = Outcome()
         self.unless_warned: list[Finding] = []
         self.reference = Reference(case)
+        self.spending = Spending(self.reference)
         self.identities = Identities(case, self.reference)
         self.transcripts = {name: Transcript(name, user) for name, user in case.users.items()}
         self._last: dict[str, _Sent] = {}
         self._told: dict[str, list[str]] = defaultdict(list)  # the bars of a conversation that has no history
         self._edited: set[str] = set()
         self._retried: set[str] = set()  # since the user's last request
+        self._stopped: set[str] = set()  # by the budget
         self._position = 0
         self._actions = 0  # the steps so far that could change a bar, other than a request's own history
         self._latest_user: str | None = None
@@ -90,9 +97,15 @@ class _Simulation:
             self.product.store.down = step.do == "down"
         elif step.do == "restart":
             self._restart(step.worker)
-        elif step.user in self.transcripts:
+        elif step.user in self.transcripts and step.user not in self._stopped:
             transcript = self.transcripts[step.user]
-            actions = {"ask": self._ask, "work": self._work, "side": self._side, "look": self._look}
+            actions = {
+                "ask": self._ask,
+                "work": self._work,
+                "side": self._side,
+                "look": self._look,
+                "grant": self._grant,
+            }
             if step.do == "abandon":
                 self._abandon(transcript)
             else:
@@ -122,11 +135,18 @@ class _Simulation:
             transcript.reply(calls)
         else:
             self._request(transcript, step, calls)
-        self.reference.calls += calls
+        if name not in self._stopped:
+            self.reference.calls += calls
         self.outcome.tally["requests"] += 1
 
     def _next_bar(self, name: str, worker: int) -> None:
-        self._told[name].append(text := self.product.next_bar(name, worker))
+        text = self._take_turn(name, worker, lambda: self.product.next_bar(name, worker), str)
+        if text is None:
+            return
+        if self.case.mode == "observe":
+            self._note(name, checks.untouched("", text))
+            return
+        self._told[name].append(text)
         self._note(name, checks.numbers(self.reference, name, self._told[name], not self.product.store.down))
         self._check_markers(name, text)
 
@@ -136,11 +156,20 @@ class _Simulation:
         messages, faults = transcript.messages(), product.store.faults
         shown = {call: turn.cleared for turn in transcript.turns for call in turn.calls if not call.hidden}
         proven = self.identities.request(name, product.thread(name), messages, calls)
-        request = {"model": "scripted", "messages": messages, "tools": OFFERED}
-        sent = product.send(name, step.worker, {**request, "messages": messages.copy()}, transcript.reply(calls))
+        request = {"model": MODEL, "messages": messages, "tools": OFFERED}
+        send = partial(
+            product.send, name, step.worker, {**request, "messages": messages.copy()}, transcript.reply(calls)
+        )
+        is_new = name not in self._last or self._last[name].messages != messages
+        sent = self._take_turn(name, step.worker, send, _newest_bar if is_new else None)
 
         in_outage = product.store.faults > faults
         self._history_was_sent(transcript, shown, edited, in_outage)
+        if sent is None:
+            return
+        if self.case.mode == "observe":
+            self._note(name, checks.untouched(request, sent))
+            return
         now = _Sent(messages, checks.bars_in(sent["messages"]), product.bar(name, step.worker), in_outage)
         last, self._last[name] = self._last.get(name), now
         self._check_markers(name, sent)
@@ -152,8 +181,39 @@ class _Simulation:
             stale = edited or self._acted[name] != self._actions
             self._note(name, checks.same_bars([one for one in kept if one[0] < len(messages) - 1 or not stale]))
         self._acted[name] = self._actions
-        if not last or last.messages != messages:  # a request that is sent again keeps its old bar
+        if is_new:  # a request that is sent again keeps its old bar
             self._note(name, checks.numbers(self.reference, name, now.bars, complete=not in_outage))
+
+    def _take_turn(
+        self, name: str, worker: int, send: Callable[[], Any], newest_bar: Callable[[Any], str] | None
+    ) -> Any:
+        """What `send` gives, or None if the budget ends the run. The reply is paid for."""
+        product, user, sent = self.product, self.case.users[name], None
+        if not self.case.budget:
+            return send()
+        faults, events = product.store.faults, len(product.events)
+        try:
+            sent = send()
+        except statusbar.BudgetExceeded:
+            self._stopped.add(name)
+            self.outcome.tally["runs ended by a budget"] += 1
+            if self.case.mode != "enforce":
+                self._note(name, [Violation(Invariant.MODE, "BudgetExceeded was raised")])
+        in_outage = product.store.faults > faults
+        stopped = sent is None or any(one.limit == "budget" for one in self._would_refuse(events))
+        # Subagents under one id are one agent to the product.
+        agent = user.parent if user.parent and user.kind == "named" else name
+        self._note(name, self.spending.request(agent, stopped, in_outage))
+        if sent is not None:
+            if newest_bar and not in_outage and self.case.mode != "observe":
+                self._note(name, self.spending.bar(name, newest_bar(sent)))
+            if user.kind == "events" or not user.wrapped:
+                product.spend(name, worker)
+            self.spending.paid(name, product.store.faults > faults)
+        return sent
+
+    def _would_refuse(self, since: int) -> list[Any]:
+        return [event for event in self.product.events[since:] if event.kind == "would_refuse"]
 
     def _history_was_sent(self, transcript: Transcript, shown: dict[Call, bool], edited: bool, in_outage: bool) -> None:
         unnamed = transcript.user.kind == "unnamed"
@@ -193,8 +253,10 @@ class _Simulation:
 
     def _side(self, transcript: Transcript, step: Step) -> None:
         if transcript.user.kind != "events":
-            request = {"model": "scripted", "messages": [{"role": "user", "content": transcript.words("Is it safe?")}]}
-            sent = self.product.send(transcript.name, step.worker, request, {"role": "assistant", "content": "Yes."})
+            request = {"model": MODEL, "messages": [{"role": "user", "content": transcript.words("Is it safe?")}]}
+            reply = {"role": "assistant", "content": "Yes."}
+            send = partial(self.product.send, transcript.name, step.worker, request, reply)
+            sent = self._take_turn(transcript.name, step.worker, send, None)
             self._check_markers(transcript.name, sent)
 
     def _look(self, transcript: Transcript, step: Step) -> None:
@@ -202,7 +264,15 @@ class _Simulation:
         if transcript.user.kind != "unnamed" and not self.product.store.down:
             state = self.product.state(name, step.worker)
             self._note(name, checks.state(self.reference, name, state))
+            self._note(name, self.spending.state(name, state))
             self._check_markers(name, repr(state))
+
+    def _grant(self, transcript: Transcript, step: Step) -> None:
+        if self.case.names and step.calls and transcript.user.kind != "unnamed" and not self.product.store.down:
+            for key in self.reference.keys(transcript.example(step.calls[0])):
+                self.product.grant(transcript.name, step.worker, key)
+                self.reference.grants.append((transcript.name, key))
+                self.outcome.tally["grants"] += 1
 
     # Calls
 
@@ -246,7 +316,7 @@ class _Simulation:
 
     def _work(self, transcript: Transcript, step: Step) -> None:
         self._ask(transcript, Step(do="ask", user=step.user))
-        for call in self._calls_of(transcript.name):
+        for call in self._calls_of(transcript.name) if transcript.name not in self._stopped else ():
             if call.queued and call.shown and not call.attempted:
                 self._attempt(call, step.worker, "Done.", [])
                 return
@@ -260,13 +330,26 @@ class _Simulation:
             raise AssertionError(f"the tool ran {executions} times, and the guard gave {answer!r}")
         in_outage = product.store.faults > faults
         announced = in_outage and any(event.kind == "store_error" for event in product.events[events:])
-        if announced and counts and self.case.on_store_error == ("refuse" if refused else "allow"):
+        enforcing, told = self.case.mode == "enforce", self._would_refuse(events)
+        by_budget = (refused and "the budget is spent" in answer) or any(one.limit == "budget" for one in told)
+        when_down = self.case.on_store_error if enforcing else "allow"
+        if refused and not enforcing:
+            self._note(call.user, [Violation(Invariant.MODE, f"{call.tool} got {answer!r}")])
+        elif announced and (counts or self.case.budget) and when_down == ("refuse" if refused else "allow"):
             tally["decided by an outage"] += 1
+        elif not enforcing:
+            told = [one for one in told if one.limit != "budget"]
+            self._note(
+                call.user, [*checks.reported(reference, call, counts, told), *self.spending.call(call.user, by_budget)]
+            )
+            tally["calls reported in a dry run"] += bool(told)
+        elif by_budget:
+            self._note(call.user, self.spending.call(call.user, True))
         elif refused:
             self._note(call.user, checks.refused(reference, call, counts, answer))
             call.refused_by = checks.may_be_full(reference, call, counts)
         else:
-            self._note(call.user, checks.admitted(reference, call, counts))
+            self._note(call.user, [*checks.admitted(reference, call, counts), *self.spending.call(call.user, False)])
         call.attempted, call.refused, call.charged = True, refused, not refused and not in_outage
         tally["calls refused" if refused else "calls run"] += 1
         exact = checks.is_full(reference, call, counts) or not checks.may_be_full(reference, call, counts)
@@ -295,6 +378,10 @@ class _Simulation:
                     transcript.abandon()
                 for call in self._calls_of(transcript.name):
                     call.before_break = True
+
+
+def _newest_bar(sent: dict[str, Any]) -> str:
+    return checks.bars_in(sent["messages"][-1:])[0]
 
 
 def _kept_bars(last: _Sent, now: _Sent, unique_ids: bool) -> list[tuple[int, str, str]]:

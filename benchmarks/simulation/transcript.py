@@ -54,15 +54,18 @@ class Transcript:
     def open_calls(self) -> list[Call]:
         return [call for call in self.batch if call.result is None]
 
+    def example(self, key: str, id: str | None = None) -> Call:
+        tool, template = CALLS[key]
+        arguments = json.loads(json.dumps(template).replace("{marker}", marker(self.name)))
+        return Call(self.name, tool, arguments, id, hidden=self.user.results_as_text)
+
     def new_calls(self, keys: tuple[str, ...]) -> list[Call]:
         calls = []
         for position, key in enumerate(keys):
             self._asked += 1
-            tool, template = CALLS[key]
-            arguments = json.loads(json.dumps(template).replace("{marker}", marker(self.name)))
             unique = "call_" + sha256(f"{self.name}{self._asked}".encode()).hexdigest()[:24]
             id = {"missing": None, "repeated": f"call_{position}"}.get(self.user.ids, unique)
-            calls.append(Call(self.name, tool, arguments, id, hidden=self.user.results_as_text))
+            calls.append(self.example(key, id))
         return calls
 
     def reply(self, calls: list[Call]) -> Message:
