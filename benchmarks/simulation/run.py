@@ -270,6 +270,8 @@ class _Simulation:
     def _grant(self, transcript: Transcript, step: Step) -> None:
         if self.case.names and step.calls and transcript.user.kind != "unnamed" and not self.product.store.down:
             for key in self.reference.keys(transcript.example(step.calls[0])):
+                if KINDS[key.limit].scope == "tenant" and not self.reference.owner(transcript.name, "tenant"):
+                    continue  # the product asks for a tenant
                 self.product.grant(transcript.name, step.worker, key)
                 self.reference.grants.append((transcript.name, key))
                 self.outcome.tally["grants"] += 1

@@ -153,7 +153,7 @@ class Admission:
             if journal.owes:
                 journal.save()
             if agent.tally.starts_turn(call):
-                agent.add(TurnEnded(model=True))
+                agent.add(TurnEnded(model=not agent.tally.step_paid))
             queued = agent.tally.queued_like(call) if self._may_be_queued else None
             obstacles = self._own_obstacles(unstored + pinned, queued)
             if any(map(self._stops, obstacles)):

@@ -233,7 +233,7 @@ class Tally(_Copyable):
 
     def _attempted(self, ticket: str, attempt: Attempt) -> None:
         if self.starts_turn(attempt.call):
-            self._end_turn(TurnEnded(model=True))
+            self._end_turn(TurnEnded(model=not self.step_paid))  # reported replies are the steps, and no guess is
         self.attempts[ticket] = attempt
         if len(self.attempts) > 2 * _KEPT_ATTEMPTS:
             self.attempts = dict(list(self.attempts.items())[-_KEPT_ATTEMPTS:])

@@ -4,6 +4,7 @@ import re
 import shlex
 import warnings
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import get_args
@@ -14,14 +15,14 @@ from typer.testing import CliRunner
 import statusbar
 from benchmarks.__main__ import build_app
 from benchmarks.simulation import command
-from benchmarks.simulation.case import Action, Case, Edit, Ids, Kind, Step, Threads, User
+from benchmarks.simulation.case import Action, BudgetKind, Case, Edit, Ids, Kind, Step, Threads, User
 from benchmarks.simulation.checks import Invariant
 from benchmarks.simulation.command import StoreKind, explain, runner
-from benchmarks.simulation.generate import generate
+from benchmarks.simulation.generate import NEW_SETTINGS, generate
 from benchmarks.simulation.limits import CALLS, KINDS
 from benchmarks.simulation.product import FaultyStore, missing_features
 from benchmarks.simulation.run import run
-from statusbar import Quota, StatusBar, StoreError
+from statusbar import StatusBar, StoreError
 from statusbar.stores import Store, open_store
 
 pytestmark = pytest.mark.usefixtures("quiet_log")
@@ -69,6 +70,9 @@ def test_the_seeds_mix_everything():
     assert {step.edit for step in steps} == {None, *get_args(Edit)}
     assert {call for step in steps for call in step.calls} == set(CALLS)
     assert {limit for case in cases for limit in case.limits} == set(KINDS)
+    assert {case.budget[0] for case in cases if case.budget} == set(get_args(BudgetKind))
+    assert len({(case.mode, case.names, case.budget is None) for case in cases}) == 3 * 2 * 2
+    assert {user.tenant for user in users} == {None, "north", "south"}
     assert len({(user.kind, user.ids) for user in users}) == len(get_args(Kind)) * len(get_args(Ids))
     assert len({(user.kind, user.threads) for user in users}) == len(get_args(Kind)) * len(get_args(Threads))
     assert {user.kind for user in users if user.parent} == set(get_args(Kind)) - {"unnamed"}
@@ -91,7 +95,7 @@ def test_the_faulty_store_is_a_store_that_fails_only_while_down():
 
 def shifted(by):
     def make(quotas, store, **settings):
-        return StatusBar([Quota(q.tool, max(q.limit + by, 0), q.per, q.scope) for q in quotas], store, **settings)
+        return StatusBar([replace(q, limit=max(q.limit + by, 0)) for q in quotas], store, **settings)
 
     return make
 
@@ -200,7 +204,7 @@ def test_each_check_catches_a_broken_bar(make_bar, invariant):
 
 @pytest.mark.parametrize(("make_bar", "invariant"), BROKEN)
 def test_the_seeds_find_each_broken_bar(make_bar, invariant):
-    cases = (generate(seed, ["bound", "private", "events"]) for seed in range(100))
+    cases = (generate(seed, ["bound", "private", "events", *NEW_SETTINGS]) for seed in range(100))
     assert any(invariant in broken(case, make_bar) and not broken(case) for case in cases)
 
 

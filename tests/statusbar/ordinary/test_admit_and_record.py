@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from statusbar import LoopRule, Quota, Refusal, StatusBar
+from statusbar import Budget, LoopRule, Quota, Refusal, StatusBar
 from statusbar.stores import open_store
 from tests.support.apis import bars_in
 from tests.support.chat import body, step, user
@@ -235,3 +235,13 @@ def test_a_real_process_for_each_call_gives_counts_errors_loops_and_todos(url):
     assert not hook("admit", *ACME)
     for fact in ('dial "Acme": 3/3', "error timeout, 3 in a row", "loop: dial", "refund from Acme"):
         assert fact in shown
+
+
+def test_a_reported_reply_is_one_step_even_if_it_repeats_a_call():
+    chat = StatusBar(budget=Budget(steps=5)).conversation()
+    chat.spend("scripted", input_tokens=10)
+    for _ in range(3):
+        assert chat.admit("dial", {"merchant": "Acme"})
+        chat.record("dial", {"merchant": "Acme"}, "busy")
+    chat.next_bar()
+    assert chat.state().spent.steps == 1
