@@ -241,7 +241,7 @@ def test_a_warning_with_its_event_excuses_users_who_cannot_be_told_apart(limit_w
         (interleaved(User(kind="named", threads="shared", twin=True, ids="missing")), OnlyWarns),
         (interleaved(User(kind="bound", threads="shared", twin=True, ids="missing")), BoundOnlyWarns),
         (interleaved(User(kind="unnamed")), OnlyWarns),
-        (interleaved(User(kind="unnamed", results_as_text=True, rebuilds=True)), OnlyWarns),
+        (interleaved(User(kind="unnamed", results_as_text=True)), OnlyWarns),
         (interleaved(CONFUSABLE, "shared dial"), OnlyWarns),
     ],
 )
