@@ -13,7 +13,7 @@ from statusbar import Quota, Refusal, StatusBar, StoreError, time_row
 from statusbar.journal import format as journal
 from statusbar.stores.protocol import Cursor, Entry
 from tests.statusbar.stores.saved.record import QUOTAS
-from tests.support.chat import Scripted, body, dials, extends, last_bar, phone, run_rounds, user
+from tests.support.chat import Scripted, asks, body, call, extends, last_bar, phone, result, run_rounds, user
 
 SAVED = Path(__file__).with_name("saved")
 VERSIONS = sorted(folder.name for folder in SAVED.glob("v*"))
@@ -78,7 +78,8 @@ def test_a_saved_store_keeps_its_bars_counts_and_todos(saved):
         ("email", 2): 2,
     }
     with bar.conversation("summarised"):
-        assert "3/3" in last_bar(bar.project(body([user("Another summary."), *dials("Bolt")])))
+        made = call("dial", "call_new", merchant="Bolt")  # a numbered id may be that of a saved call
+        assert "3/3" in last_bar(bar.project(body([user("Another summary."), asks(made), result(made, "busy")])))
     with bar.conversation("cut short"):
         assert bar.state(body([user()])).calls == {"dial": 1}
     with bar.conversation("held"):
