@@ -71,6 +71,10 @@ def _read(source: Source, api: str | None) -> tuple[str, list[Log], list[Recordi
     if known := recognise(nodes):
         reader, keys = known
         logs = _logs(path, reader, keys, chain(nodes, (Node(record.value, record.place) for record in records)))
+        if not logs:
+            # Only a part of the file may have been of that format.
+            empty = NotATranscript(f"{path}: a log of {reader.title} with no message in it")
+            raise (_unknown(path, nodes) if keys else None) or empty
         logs[-1].notes += notes
         return reader.name, logs, []
     try:
@@ -93,12 +97,9 @@ def _records(source: Source, notes: list[str]) -> Iterator[Record]:
 
 def _logs(path: Path, reader: Reader, keys: tuple[str, ...], nodes: Iterator[Node]) -> list[Log]:
     try:
-        logs = [log for log in read_logs(reader, keys, nodes) if log.entries or log.unread]
+        return [log for log in read_logs(reader, keys, nodes) if log.entries or log.unread]
     except Mismatch as error:
         raise NotUnderstood(f"{path}, {error}. Not understood; the nearest format is {reader.title}.") from error
-    if not logs:
-        raise NotATranscript(f"{path}: a log of {reader.title} with no message in it")
-    return logs
 
 
 def _unknown(path: Path, nodes: list[Node]) -> UnknownFormat | None:

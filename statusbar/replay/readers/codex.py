@@ -16,7 +16,7 @@ _ENDINGS = ("exec_command_end", "patch_apply_end")
 
 
 def _recognises(record: Node) -> bool:
-    early_header = {"id", "timestamp", "instructions"} <= record.fields.keys()
+    early_header = all(key in (record["session"] or record) for key in ("id", "timestamp", "instructions"))
     return (
         (record["type"].value in _KINDS and "payload" in record)
         or early_header
@@ -28,7 +28,10 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
     rollout = _Rollout()
     for record in records:
         kind, payload, time = record["type"].text, record["payload"], record["timestamp"].time
-        if kind == "response_item" or (kind and "payload" not in record):
+        if "session" in record:  # the first release wrote one document
+            for item in record["items"]:
+                rollout.item(item, None)
+        elif kind == "response_item" or (kind and "payload" not in record):
             rollout.item(payload if kind == "response_item" else record, time)
         elif kind == "event_msg":
             rollout.event(payload, time)
@@ -49,7 +52,7 @@ class _Rollout:
         self._script = ""  # the open call of the JavaScript tool, from inside which other tools are called
 
     def item(self, payload: Node, time: float | None) -> None:
-        kind, log = payload["type"].name, self.log
+        kind, log = payload["type"].text or "message", self.log
         if kind in ("function_call", "custom_tool_call") and payload["name"].name == "exec":
             self._script = payload["call_id"].id
         output = payload["output"]

@@ -250,6 +250,7 @@ FORMS = {
     "Codex": ("codex", lines(codex())),
     "Codex, usage before its turn": ("codex", lines(codex(usage_first=True))),
     "Codex, bare items": ("codex", lines(earliest_codex())),
+    "Codex, one document": ("codex", {"session": earliest_codex()[0], "items": earliest_codex()[2:]}),
     "Gemini CLI, one document": ("gemini-cli", gemini()),
     "Gemini CLI, lines": ("gemini-cli", lines(gemini_lines())),
     "Gemini CLI, printed": ("gemini-stream", lines(gemini_stream())),

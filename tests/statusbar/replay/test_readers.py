@@ -12,7 +12,7 @@ from tests.statusbar.replay.logs import CALLS, FORMS, TURNS
 from tests.support.chat import answer, body, completion, step, user
 from tests.support.replay import THREE_DIALS, lines
 
-WITHOUT_USAGE = ("Codex, bare items", "OpenHands 0", "OpenHands 0, an evaluation's output")
+WITHOUT_USAGE = ("Codex, bare items", "Codex, one document", "OpenHands 0", "OpenHands 0, an evaluation's output")
 
 
 def used(run):
@@ -98,6 +98,10 @@ UNKNOWN = {
     "Gemini CLI with a renamed key": (
         json.dumps(logs.gemini()).replace("toolCalls", "tool_calls"),
         "messages[1]: this",
+    ),
+    "a known header before unknown records": (
+        {"about": {"sessionId": "a", "projectHash": "b"}, "log": [{"tool": "dial", "args": {}}]},
+        "log[0]: this looks like a tool call",
     ),
     "a later ATIF": ({**logs.atif(), "schema_version": "ATIF-v2.0"}, "this release reads version 1"),
 }
