@@ -49,6 +49,7 @@ def places_in(value):
         yield from places_in(value[key])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_a_value_of_the_wrong_type_anywhere_is_never_a_crash(replay, form):
     rng = random.Random(form)
