@@ -69,15 +69,13 @@ def _measure(dialect: Dialect, folder: Path, number: int, samples: int) -> Itera
             bare_cpu, bare_clock, _ = _run(_BARE)
             cpu, clock, output = _run(shlex.split(command_for(dialect, "project")), sent)
             label = f"{name}, failed call" if fails and output else name
-            times.setdefault(label, []).append((cpu, bare_cpu, clock, bare_clock))
+            times.setdefault(label, []).append((cpu, cpu / bare_cpu, clock / bare_clock))
         if f"{number}/100000" not in output.replace(",", ""):
             raise RuntimeError(f"the bar does not show call {number}: {output}")
     for label, rows in times.items():
-        cpu, bare_cpu, clock, bare_clock = map(median, zip(*rows, strict=True))
-        measured = f"{cpu * 1e3:.0f} / {bare_cpu * 1e3:.0f} ms = {cpu / bare_cpu:.2f} (clock {clock / bare_clock:.2f})"
-        yield Check(
-            f"{dialect.agent.name} {label}, call {number:,}", measured, f"<= {TARGET}", cpu <= TARGET * bare_cpu
-        )
+        cpu, ratio, by_clock = map(median, zip(*rows, strict=True))
+        measured = f"{ratio:.2f} ({cpu * 1e3:.0f} ms; {by_clock:.2f} by the clock)"
+        yield Check(f"{dialect.agent.name} {label}, call {number:,}", measured, f"<= {TARGET}", ratio <= TARGET)
 
 
 def hooks(
