@@ -56,8 +56,13 @@ def _is_call(node: Node) -> bool:
             value and isinstance(value, str | list | dict) and _CALL_KEY.fullmatch(key) for key, value in fields.items()
         )
         or any(isinstance(kind := fields.get(key), str) and _CALL_TYPE.fullmatch(kind[:60]) for key in _TYPE_KEYS)
-        or any(fields.get(first) and second in fields for first, second in _PAIRS)
+        or any(_is_name(fields.get(first)) and second in fields for first, second in _PAIRS)
     )
+
+
+def _is_name(value: object) -> bool:
+    """Counts of tokens also have keys such as "tool" and "input"."""
+    return bool(value) and isinstance(value, str | dict) and not str(value)[:1].isdigit()
 
 
 def _objects(node: Node) -> Iterator[Node]:

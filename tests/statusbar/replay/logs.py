@@ -80,7 +80,7 @@ def gemini(session=SESSION, **extra):
             | {"result": [{"functionResponse": {"response": {"output": result}}}]}
             for id, tool, arguments, result, failed in turn
         ]
-        tokens = {"input": 1000, "cached": 900, "output": 15, "thoughts": 5}
+        tokens = {"input": 990, "tool": 10, "cached": 900, "output": 15, "thoughts": 5}
         message = {"id": f"m{number}", "timestamp": at(number), "type": "gemini", "content": "", "model": MODEL}
         messages.append({**message, "tokens": tokens, "toolCalls": calls})
     return {"sessionId": session, "projectHash": "a1", "messages": messages, **extra}
