@@ -231,7 +231,7 @@ class _Simulation:
 
     def _must_keep_bars(self, name: str, last: _Sent, now: _Sent, proven: bool, edited: bool) -> bool:
         if self.case.users[name].kind != "unnamed":  # bars reach another process only through the store
-            return last.bar is now.bar or not (last.in_outage or now.in_outage)
+            return (last.bar is now.bar and not edited) or not (last.in_outage or now.in_outage)
         if edited:
             return False
         can_be_rebuilt = not (

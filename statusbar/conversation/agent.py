@@ -64,6 +64,7 @@ class Requests:
     tools: set[str] = field(default_factory=set)  # offered, asked for or shown
     unplaced: list[Any] = field(default_factory=list)  # executions that may have been its own
     guessed: set[str] = field(default_factory=set)  # tickets that it was given only for being the thread's latest
+    given_away: list[CallSummary] = field(default_factory=list)  # calls that such a guess gave to another
     overtaken: bool = False  # its thread has since taken another conversation through a whole step
     passed_over: bool = False  # and a call that it had open went to that one
 

@@ -14,7 +14,7 @@ from statusbar.conversation.agent import Agent
 from statusbar.conversation.context import BLOCKS, Block, innermost_block
 from statusbar.conversation.directory import Directory
 from statusbar.conversation.gate import Gate, running_call
-from statusbar.conversation.routing import Trail
+from statusbar.conversation.trail import Trail
 from statusbar.stores import StoreError
 from statusbar.tracker.matching import looks_unique
 from statusbar.tracker.refusals import Refusal

@@ -14,7 +14,7 @@ from statusbar.journal.journal import Journal, stored_name
 from statusbar.runtime import Runtime
 
 if TYPE_CHECKING:
-    from statusbar.history.finder import Proofs
+    from statusbar.history.proofs import Proofs
 
 MOST_CONVERSATIONS = 1000
 MOST_CHARACTERS = 200_000_000
@@ -37,7 +37,7 @@ class Directory:
     @property
     def proofs(self) -> "Proofs":
         if self._proofs is None:
-            from statusbar.history.finder import Proofs
+            from statusbar.history.proofs import Proofs
 
             with self._lock:
                 self._proofs = self._proofs or Proofs()
@@ -89,7 +89,7 @@ class Directory:
                 self._size -= self._recent.pop(agent, 0)
 
     def _let_go(self, agent: Agent, successor: Agent | None = None) -> None:
-        self.router.close(agent, agent.histories)
+        self.router.open_calls.close(agent, agent.histories)
         self.proofs.drop(agent, successor)
 
     def forget(self, id: str, tenant: str | None) -> None:
@@ -100,12 +100,12 @@ class Directory:
             with agent.journal.lock:
                 agent.journal.clear()
                 for one in _family(agent):
-                    self.router.close(one, one.histories)
+                    self.router.open_calls.close(one, one.histories)
                     one.histories, one.held = [], {}
 
     def after_fork(self) -> None:
         """The threads that held these locks do not exist in the child."""
-        self._lock, self.router.lock = Lock(), RLock()
+        self._lock, self.router.open_calls.lock = Lock(), RLock()
         if self._proofs:
             self._proofs.lock = Lock()
         agents = {*self._recent, *self._named.values(), self.router.default}

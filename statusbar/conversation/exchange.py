@@ -9,7 +9,7 @@ from statusbar.apis.base import Api, Json, StreamReader
 from statusbar.conversation import metering
 from statusbar.conversation.agent import Agent, History
 from statusbar.conversation.directory import Directory
-from statusbar.conversation.routing import current_requester
+from statusbar.conversation.trail import current_requester
 from statusbar.history.held import Held, earlier_messages
 from statusbar.history.origin import callers_messages
 from statusbar.history.sync import Sync
@@ -60,7 +60,7 @@ class Exchange:
         if calls and self._history.open_calls is self._open:
             agent.runtime.saw_tools([call.tool for call in calls])
             summaries = [(agent.runtime.rules.summarize(*call), call.arguments) for call in calls]
-            directory.router.open(agent, self._history, summaries)
+            directory.router.open_calls.open(agent, self._history, summaries)
         if calls and agent.follows_history:
             directory.proofs.given(agent, [call.id for call in calls])
 
@@ -214,10 +214,10 @@ class Requester:
             transcript = history.transcript
             if sees_replies or not found.unchanged:
                 if history.open_calls:
-                    router.close(agent, [history])
+                    router.open_calls.close(agent, [history])
                 history.open_calls = []
                 if transcript.items and transcript.items[-1].role not in ("user", "result"):
-                    router.open(agent, history, _unanswered(agent, history))
+                    router.open_calls.open(agent, history, _unanswered(agent, history))
                 router.asked(agent, requester, sees_replies=sees_replies)
             agent.requests.tools.update(agent.offered)
             agent.requests.answer = "".join([item.text for item in transcript.items[-1:] if item.role == "model"])
@@ -313,7 +313,7 @@ class Requester:
         if not agent.histories or agent.histories[0] is not best:
             histories = [best, *[history for history in agent.histories if history is not best]]
             if not looking:
-                self.directory.router.close(agent, histories[_KEPT_HISTORIES:])
+                self.directory.router.open_calls.close(agent, histories[_KEPT_HISTORIES:])
             agent.histories = histories[:_KEPT_HISTORIES]
         return best, most
 

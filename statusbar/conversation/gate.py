@@ -14,8 +14,11 @@ from statusbar.conversation.admission import Admission, Decision, Ticket, finish
 from statusbar.conversation.agent import Agent, OpenCall
 from statusbar.conversation.context import Block, innermost_block
 from statusbar.conversation.directory import Directory
-from statusbar.conversation.routing import BIND, Route, Trail, current_requester, extends
+from statusbar.conversation.open_calls import extends
+from statusbar.conversation.routing import Route
+from statusbar.conversation.trail import Trail, current_requester
 from statusbar.plain import plain_arguments
+from statusbar.reporting import BIND
 from statusbar.tracker import refusals
 from statusbar.tracker.events import CallSummary, Key
 from statusbar.tracker.refusals import Refusal
@@ -198,7 +201,7 @@ class Gate:
                 ),
                 None,
             )
-        with self.directory.router.lock:
+        with self.directory.router.open_calls.lock:
             fitting = [
                 one
                 for one in list(dispatching)

@@ -40,7 +40,9 @@ def enter_turns(agent: "Agent", transcript: Transcript, turns: list[ReadTurn], *
     new = [read for read in turns if not read.counted]
     latest = turn_of_executions(new, {one.call.id for one in tally.attempts.values() if not one.old} if new[1:] else ())
     # Earlier turns may not take the executions that the latest one shows.
-    reserved = set(find_attempts(latest, tally).values() if latest and latest is not new[0] else ())
+    found = find_attempts(latest, tally).values() if latest and latest is not new[0] else ()
+    reserved = {ticket for ticket in found if tally.attempts[ticket].ran}
+    matched: list[CallSummary] = []
     for read in turns:
         if not read.counted:
             if read is latest:
@@ -51,7 +53,10 @@ def enter_turns(agent: "Agent", transcript: Transcript, turns: list[ReadTurn], *
                 agent.add(event)
             ends_all = latest is None or bool(read.executions)
             tickets = find_attempts(read, tally, reserved)
-            _enter_turn(agent, transcript, read, tickets, latest=ends_all, live=live and latest is None)
+            matched += [tally.attempts[ticket].call for ticket in tickets.values()]
+            retries = _retries(tally, matched, tickets.values()) if ends_all else []
+            matched = [] if ends_all else matched
+            _enter_turn(agent, transcript, read, tickets, retries, latest=ends_all, live=live and latest is None)
         yield read
 
 
@@ -102,7 +107,14 @@ def _has_target(call: CallSummary) -> bool:
 
 
 def _enter_turn(
-    agent: "Agent", transcript: Transcript, read: ReadTurn, tickets: dict[int, str], *, latest: bool, live: bool
+    agent: "Agent",
+    transcript: Transcript,
+    read: ReadTurn,
+    tickets: dict[int, str],
+    retries: list[str],
+    *,
+    latest: bool,
+    live: bool,
 ) -> None:
     """`latest` takes in every execution so far. A `live` turn has only just happened."""
     turn, tally = read.turn, agent.tally
@@ -130,8 +142,8 @@ def _enter_turn(
             claims += [(call, claim)] if claim and claim.limit is not None and not attempt else []
         else:
             _enter_call(agent, asked, call, result, ticket, live, succeeded)
-    if tickets:
-        agent.add(Matched((*tickets.values(), *_retries(agent, tickets.values()))))
+    if tickets or retries:
+        agent.add(Matched((*tickets.values(), *retries)))
     for call, claim in claims:
         _honour(agent, call, claim)
     agent.end_turn(TurnEnded(turn.model, latest), live=live)
@@ -183,14 +195,13 @@ def _may_be_queued(agent: "Agent", call: CallSummary, result: Result | None) -> 
     return bool(result and isinstance(result.value, str) and len(result.value) < 300 and _QUEUED.search(result.value))
 
 
-def _retries(agent: "Agent", tickets: Collection[str]) -> list[str]:
-    """The other tries of these calls, which no later call may take for its own."""
-    attempts, alone = agent.tally.attempts, not agent.tally.branches
-    if len(attempts) == len(tickets):
+def _retries(tally: Tally, matched: list[CallSummary], shown: Collection[str]) -> list[str]:
+    """The other tries of the calls that a history has shown, which no later call may take for its own."""
+    if len(tally.attempts) == len(shown):
         return []
     # With another history under way, a call that has no id may be that one's.
-    tried = {(call.id, call.signature) for ticket in tickets if (call := attempts[ticket].call).id or alone}
-    return [t for t, one in attempts.items() if t not in tickets and (one.call.id, one.call.signature) in tried]
+    tried = {(call.id, call.signature) for call in matched if call.id or not tally.branches}
+    return [t for t, one in tally.attempts.items() if t not in shown and (one.call.id, one.call.signature) in tried]
 
 
 def _enter_late_results(agent: "Agent", transcript: Transcript, read: ReadTurn) -> None:

@@ -206,7 +206,8 @@ def _by_id(
             earlier.add(id)
         if read.counted_calls or not read.calls:
             continue
-        trusted = not (repeat or tally.ids_repeat)
+        # A history that only grows has no old calls at its end, unless their ids leave no doubt.
+        trusted = not (repeat or tally.ids_repeat) and (not grows or all(looks_unique(call.id) for call in read.calls))
         stored = [signatures.get(call.id) for call in read.calls]
         if index <= last_old:
             # Ahead of an old turn, a call is new only if its id says so, as when a subagent's calls are merged in.

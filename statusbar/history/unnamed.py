@@ -1,6 +1,5 @@
 """A request with no name: it continues a conversation, departs from one, or starts one."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -9,16 +8,18 @@ from typing import Any
 from statusbar.apis.base import Api
 from statusbar.conversation.agent import Agent, History
 from statusbar.conversation.directory import Directory
-from statusbar.conversation.routing import BIND
-from statusbar.history.finder import End, Proof, ids_of, take_over
+from statusbar.history.forks import ids_of, keep_budget, pending_events, take_over
+from statusbar.history.losses import has_hidden_use, has_less
+from statusbar.history.proofs import End, Proof
 from statusbar.history.recognition import ReadTurn, read_turns, turn_of_executions
 from statusbar.history.sync import Sync
 from statusbar.history.transcript import Transcript, copy_message, read_message
 from statusbar.journal.journal import Journal
+from statusbar.reporting import BIND
 from statusbar.runtime import Runtime
-from statusbar.tracker.events import Adjusted, Answered, CallSummary, Ran, Refused, TodosWritten, TrackerEvent
-from statusbar.tracker.limits import Limit
-from statusbar.tracker.tally import Tally, Totals
+from statusbar.tracker.events import Answered, CallSummary, Ran, Refused
+
+_INTERLEAVED = f"One thread has run a tool between the requests of two conversations. {BIND}"
 
 
 def new_transcript(runtime: Runtime, api: Api) -> Transcript:
@@ -91,16 +92,26 @@ class UnnamedRequest:
             return not following.results or following.role == "model"  # one more result moves its batch's bar
         return True
 
-    def _strangers(self, agent: Agent, common: int) -> set[str]:
-        """The executions that it was given by a guess, and that the model's latest turn gives no sign of."""
+    def _latest_turn(self, agent: Agent, common: int) -> tuple[list[CallSummary], str]:
+        """The calls and the words of what the request adds to this conversation."""
         items = [read_message(self._api, copy_message(message))[0] for message in self._messages[common:]]
         if common < len(agent.histories[0].transcript.seen):
-            ends = [index + 1 for index, item in enumerate(items[:-1]) if items[index + 1].role == "model" != item.role]
-            items = items[ends[-1] if ends else 0 :]
+            starts = [index for index in range(1, len(items)) if items[index].role == "model" != items[index - 1].role]
+            items = items[starts[-1] if starts else 0 :]
         asked = [agent.runtime.rules.summarize(*call) for item in items for call in item.calls]
-        text = " ".join(item.text for item in items)
-        guessed = {ticket: one.call for ticket, one in agent.tally.attempts.items() if ticket in agent.requests.guessed}
-        return {ticket for ticket, call in guessed.items() if not _explains(asked, text, call)}
+        return asked, " ".join(item.text for item in items)
+
+    def _strangers(self, agent: Agent, common: int) -> set[str]:
+        """The executions that it was given by a guess, and that the model's latest turn gives no sign of."""
+        shown, attempts = self._latest_turn(agent, common), agent.tally.attempts
+        guessed = agent.requests.guessed & attempts.keys()
+        return {ticket for ticket in guessed if not _explains(*shown, attempts[ticket].call)}
+
+    def _settle(self, agent: Agent, common: int) -> None:
+        self._directory.router.settle(agent)
+        given_away, agent.requests.given_away = agent.requests.given_away, []
+        if given_away and any(_explains(*self._latest_turn(agent, common), call) for call in given_away):
+            agent.warn("bind", _INTERLEAVED)
 
     def _go_on(self, agent: Agent, common: int) -> Agent:
         transcript = agent.histories[0].transcript
@@ -109,12 +120,12 @@ class UnnamedRequest:
             agent, transcript = agent.scratch(), transcript.copy()
             agent.histories = [History(transcript, agent.histories[0].open_calls)]
         elif not self.unchanged:
-            self._directory.router.settle(agent)
+            self._settle(agent, common)
         before = agent.tally.end
         transcript.follow(self._messages, common)
         start = transcript.turns[-1].end + 1 if transcript.turns else 0
         turns = read_turns(transcript, agent.runtime.rules, start, unanswered=self.looking)
-        pending = _executions(agent)
+        pending = pending_events(agent)
         self.carried = bool(pending) or any(read.calls for read in turns)
         self._sync(agent, turns).run()
         if not self.looking and (ran_in := turn_of_executions(turns, ids_of(pending))):
@@ -144,11 +155,11 @@ class UnnamedRequest:
         agent.journal.unsaved = []
         self.carried |= bool(turns and turns[-1].calls)
         if parent:
-            if _has_less(agent, parent.journal.totals):
+            if has_less(agent, parent.journal.totals):
                 agent.warn(
                     "bind", f"A history with no id has lost some of its calls, which refills their quota. {BIND}"
                 )
-        elif lookalike and lookalike[1] and _has_hidden_use(agent, lookalike[0].tally, turns):
+        elif lookalike and lookalike[1] and has_hidden_use(agent, lookalike[0].tally, turns):
             agent.warn(
                 "bind",
                 "A request looks like the next of a conversation whose history does not show all that it has used, but "
@@ -162,12 +173,12 @@ class UnnamedRequest:
             old = parent.histories[0].transcript
             common = old.common(self._messages)
             if not self.looking:
-                self._directory.router.settle(parent)
-            pending = _executions(parent)
+                self._settle(parent, common)
+            pending = pending_events(parent)
             if parent.requests.guessed and (strangers := self._strangers(parent, common)):
                 pending = [event for event in pending if getattr(event, "ticket", "") not in strangers]
                 pending = [event for event in pending if isinstance(event, Ran | Refused | Answered)]
-                agent.warn("bind", f"One thread has run a tool between the requests of two conversations. {BIND}")
+                agent.warn("bind", _INTERLEAVED)
             keeps_latest = take_over(parent, common, turns, pending, by_id=proof.by_id)
             is_own = parent.requests.requester == self._requester
             is_retry = common == len(self._messages) == len(old.seen) and is_own and not pending
@@ -187,7 +198,7 @@ class UnnamedRequest:
             sync.first_bar = min(old.bars, default=None)
             sync.edited = any(read.bar is not None and read.turn.end >= common for read in turns[:-1])
             if agent.runtime.settings.budget:
-                _keep_budget(parent, agent, turns)
+                keep_budget(parent, agent, turns)
             self.carried = True
             if keeps_latest and not self.looking and (is_own or common < len(old.seen)):
                 self._directory.retire(parent, agent)
@@ -225,52 +236,3 @@ def _explains(asked: list[CallSummary], text: str, execution: CallSummary) -> bo
         and all(use.key in ("", execution.uses.get(id, use).key) for id, use in call.uses.items())
         for call in asked
     )
-
-
-def _executions(agent: Agent) -> list[TrackerEvent]:
-    """What the guard has done since the latest request."""
-    return [
-        event
-        for _, event in agent.journal.unsaved
-        if isinstance(event, Ran | Refused | Answered | Adjusted | TodosWritten)
-    ]
-
-
-def _keep_budget(parent: Agent, agent: Agent, turns: list[ReadTurn]) -> None:
-    """What was spent on the model stays spent. The turns that are about to be folded will add their own steps."""
-    spent, steps = parent.journal.totals.spending, sum(read.turn.model for read in turns)
-    unpaid = bool(turns) and turns[-1].turn.model and turns[-1].bar is None and not parent.tally.step_paid
-    agent.journal.totals.spending = spent._replace(steps=max(spent.steps + unpaid - steps, 0))
-    if parent.tally.last_turn is not None:
-        agent.tally.last_turn = parent.tally.last_turn + unpaid - steps
-
-
-def _held_here(agent: Agent, id: str) -> Limit | None:
-    """The limit, if it refuses calls and each conversation has a count of its own."""
-    limit = agent.runtime.limits.get(id)
-    return limit if limit and limit.refuses and limit.scope == "conversation" else None
-
-
-def _has_less(agent: Agent, earlier: Totals) -> bool:
-    """Whether a limit has more room in this conversation than it had in the earlier one."""
-    return any(
-        count.used > agent.tally.count(key).used and (limit := _held_here(agent, key[0])) and not limit.window
-        for key, count in list(earlier.counts.items())
-    )
-
-
-def _has_hidden_use(agent: Agent, earlier: Tally, turns: list[ReadTurn]) -> bool:
-    """Whether the earlier conversation has used something that this history cannot show."""
-    totals = earlier.totals
-    if (agent.runtime.settings.budget and (totals.spending.tokens or totals.spending.usd)) or _has_less(agent, totals):
-        return True
-    for key, count in list(totals.counts.items()):
-        if (limit := _held_here(agent, key[0])) and limit.window and count.used > count.uncharged:
-            return True
-    ran = [
-        one.call
-        for one in list(earlier.attempts.values())
-        if one.ran and any(_held_here(agent, id) for id in one.call.uses)
-    ]
-    shown = Counter(call.signature for read in turns[-2:] for call in read.calls)
-    return any(times > max(shown[signature], 1) for signature, times in Counter(call.signature for call in ran).items())

@@ -13,11 +13,9 @@ from typing import Any, NamedTuple
 
 from statusbar.apis.base import Api
 from statusbar.conversation.agent import Agent
-from statusbar.history.alignment import align, counterparts
-from statusbar.history.recognition import ReadTurn, turn_of_executions
+from statusbar.history.recognition import ReadTurn
 from statusbar.history.transcript import copy_message, read_message
-from statusbar.tracker.events import Ran, Refused, TrackerEvent
-from statusbar.tracker.matching import LOOSELY, looks_unique, match
+from statusbar.tracker.matching import looks_unique
 from statusbar.tracker.tally import KEPT_TURNS, Tally
 
 _KEPT_VOID = 20_000
@@ -152,48 +150,3 @@ class Proofs:
 
 def _address(value: object) -> int:
     return id(value)
-
-
-def ids_of(events: Iterable[TrackerEvent]) -> set[str]:
-    return {event.call.id for event in events if isinstance(event, Ran | Refused)}
-
-
-def take_over(
-    parent: Agent, common: int, turns: list[ReadTurn], pending: list[TrackerEvent], *, by_id: bool
-) -> bool | None:
-    """Give the turns that a departing history keeps their bars and their executions.
-
-    Returns whether it keeps the parent's latest turn, or None if it has nothing of the parent's own.
-    """
-    old = parent.histories[0].transcript.turns
-    same = sum(turn.end < common for turn in old)
-    pairs = {index: index for index in range(min(same, len(turns))) if turns[index].mark == old[index].mark}
-    waiting = {event.ticket: event.call for event in pending if isinstance(event, Ran | Refused)}
-    ran_in = turn_of_executions(turns[len(pairs) :], ids_of(pending))
-    batch = turns.index(ran_in) if ran_in and ran_in.calls else None
-    calls = dict(enumerate(turns[batch].calls)) if batch is not None else {}
-    ids = {"", *[call.id for call in calls.values()]}
-    answers = bool(match(calls, {ticket: call for ticket, call in waiting.items() if call.id in ids}, LOOSELY))
-    marks, old_marks = [read.mark for read in turns], [turn.mark for turn in old]
-    repeat = len(parent.histories[0].transcript.call_ids) < sum(len(mark.ids) for mark in old_marks)
-    before = batch if answers and batch is not None and not all(looks_unique(id) for id in ids - {""}) else len(turns)
-    before = batch if answers and batch is not None and ids == {""} else before
-    aligned = align(old_marks, marks, ids_repeat=repeat, before=before) if len(pairs) < before else None
-    if aligned and aligned.anchor >= len(pairs):
-        pairs = counterparts(old_marks, marks, aligned) | pairs
-    own = [other for other in pairs.values() if old[other].end >= parent.opening]
-    keeps_latest = len(old) - 1 in pairs.values()
-    has_new = max(pairs, default=-1) < len(turns) - 1
-    if not (own or by_id or answers or (has_new and (keeps_latest or common >= parent.opening))):
-        return None
-    for index, other in pairs.items():
-        turns[index].bar, turns[index].full = old[other].bar, old[other].full
-        turns[index].executions = old[other].executions
-        for position, (asked, known) in enumerate(zip(turns[index].turn.calls, old[other].calls, strict=False)):
-            if not asked.arguments:  # they have been cleared
-                turns[index].calls[position] = known._replace(id=asked.id)
-    if answers and batch is not None:
-        turns[batch].executions += tuple(pending)
-    elif keeps_latest and turns:
-        turns[-1].executions += tuple(pending)
-    return keeps_latest
