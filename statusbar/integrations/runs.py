@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from statusbar import BudgetExceeded, Conversation, QuotaExceeded, StatusBar
 from statusbar.integrations.recast import recast
+from statusbar.integrations.sources import Source
 
 _Object = TypeVar("_Object")
 
 
-def checked(bar: object) -> StatusBar | Conversation:
-    if not isinstance(bar, StatusBar | Conversation):
-        raise TypeError(f"expected a StatusBar or one of its conversations, not {type(bar).__name__}")
-    return bar
+def checked(bar: Any) -> StatusBar | Conversation:
+    return Source(bar, None).bar
 
 
 class Bound:

@@ -7,6 +7,7 @@ import pytest
 from statusbar import Budget, StatusBar
 from tests.contract.endpoint import MODEL
 from tests.contract.test_contract import ACME, TOKENS, last_bar, phone, three_dials
+from tests.support.providers import ResponsesProvider
 
 litellm = pytest.importorskip("litellm")
 
@@ -101,3 +102,19 @@ def test_a_stream_that_is_left_at_its_finish_reason_is_paid_for(model):
 def test_a_function_of_litellm_cannot_be_wrapped():
     with pytest.raises(TypeError, match="litellm"):
         StatusBar().wrap(litellm.completion)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_responses_history_that_the_provider_holds_stops_at_three(stream):
+    from tests.support.proxy import on_loopback  # it needs SDKs that an environment without LiteLLM may lack
+
+    provider, (dial, dialled), chat = ResponsesProvider(*[[ACME]] * 5), phone(), three_dials().conversation()
+    client, dial, request = chat.wrap(litellm), chat.guard(dial), {"input": "Phone Acme."}
+    with on_loopback(provider.handle) as url:
+        for _ in range(5):
+            options = {"model": f"openai/{MODEL}", "api_base": f"{url}/v1", "api_key": "k", "stream": stream}
+            response = await client.aresponses(**request, **options)
+            response = [event async for event in response][-1].response if stream else response
+            result = {"type": "function_call_output", "call_id": response.output[-1].call_id, "output": dial("Acme")}
+            request = {"input": [result], "previous_response_id": response.id}
+    assert len(dialled) == 3 and all(f"{n}/3" in str(provider.requests[n]) for n in (1, 2, 3))
