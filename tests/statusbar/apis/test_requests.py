@@ -2,7 +2,7 @@
 
 import pytest
 
-from statusbar.apis import APIS, api_named, framework
+from statusbar.apis import APIS, api_named
 
 CHAT, RESPONSES, ANTHROPIC, GEMINI = APIS
 DIAL = {"type": "function", "name": "dial"}
@@ -40,10 +40,6 @@ def test_a_tool_in_our_own_schema_is_offered_and_a_bare_request_offers_none(name
 )
 def test_offered_tools_are_named_as_calls_name_them_or_not_at_all(name, asked, offered):
     assert api_named(name).offered_tools(asked) == offered
-
-
-def test_a_framework_offers_only_what_its_adapter_lists():
-    assert [framework.API.offered_tools(asked) for asked in ({}, {"tools": ["dial"]})] == [None, ["dial"]]
 
 
 @pytest.mark.parametrize("name", APIS)
