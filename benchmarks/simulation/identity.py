@@ -46,7 +46,9 @@ class Identities:
             self._left_open += [call for call in self._replies[name] if not call.attempted]
         self._history[name], self._latest[thread] = messages, name
         self._replies[name] = reply if user.wrapped else []
-        if not proven:  # the ids in an opening may be a worked example's, unless they end it
+        if not proven:
+            self._opening[name] = len(messages)
+            # The ids in an opening may be a worked example's, unless they end it
             last = takewhile(lambda message: message["role"] == "tool", reversed(messages))
             ids = {message.get("tool_call_id") for message in last} - {None}
         elif user.kind == "unnamed":

@@ -20,7 +20,7 @@ from statusbar.journal.index import HeldReply, held_key
 from statusbar.plain import plain
 from statusbar.stores import StoreError
 from statusbar.tracker.digests import digest
-from statusbar.tracker.events import Spent
+from statusbar.tracker.events import Asked, CallSummary, Spent
 
 if TYPE_CHECKING:
     from statusbar.state import State
@@ -61,8 +61,20 @@ class Exchange:
             agent.runtime.saw_tools([call.tool for call in calls])
             summaries = [(agent.runtime.rules.summarize(*call), call.arguments) for call in calls]
             directory.router.open_calls.open(agent, self._history, summaries)
+            if agent.tally.queued and agent.journal.name is not None:
+                self._tell_other_workers([call for call, _ in summaries])
         if calls and agent.follows_history:
             directory.proofs.given(agent, [call.id for call in calls])
+
+    def _tell_other_workers(self, calls: list[CallSummary]) -> None:
+        """One that has not seen the reply would take these calls for queued ones, which are already counted."""
+        agent = self.agent
+        with agent.journal.lock:
+            queued = {call.tool for call in agent.tally.queued}
+            if alike := tuple([call for call in calls if call.tool in queued]):
+                agent.add(Asked(alike))
+                agent.journal.owes = True
+                self._save()
 
     def finish(self, body: Json) -> None:
         """The reply so far. A stream may call this a few times."""
@@ -141,7 +153,7 @@ class Exchange:
     def _save(self) -> None:
         journal = self.agent.journal
         try:
-            if journal.values or (journal.unsaved and self.agent.runtime.settings.budget):
+            if journal.values or journal.owes or (journal.unsaved and self.agent.runtime.settings.budget):
                 journal.save()
         except StoreError as error:
             self.agent.runtime.store_failed(error, journal.id)

@@ -102,6 +102,7 @@ def _failed(stored: list[Any]) -> Failed:
 
 
 _EVENTS: dict[str, tuple[type, Callable[..., TrackerEvent] | None]] = {
+    "asked": (event.Asked, lambda calls: event.Asked(tuple(map(read_call, calls)))),
     "ran": (event.Ran, lambda ticket, call, *rest: event.Ran(ticket, read_call(call), *rest)),
     "refused": (event.Refused, lambda ticket, call: event.Refused(ticket, read_call(call))),
     "answered": (Answered, _answered),
@@ -137,6 +138,7 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "attempts": lambda attempts: {ticket: Attempt(read_call(call), *rest) for ticket, (call, *rest) in attempts},
     "batch": lambda batch: {ticket: _answered(*answer) for ticket, answer in batch.items()},
     "queued": lambda calls: list(map(read_call, calls)),
+    "asked": lambda calls: list(map(read_call, calls)),
     "unfinished": lambda calls: {ticket: read_call(call) for ticket, call in calls.items()},
     "turns": _marks,
     "branches": lambda branches: list(map(_branch, branches)),

@@ -71,6 +71,12 @@ class TurnMark(NamedTuple):
     end: str  # of its results, or of the user's text
 
 
+class Asked(NamedTuple):
+    """A reply has asked for these calls, so their executions are not those of like calls that are still queued."""
+
+    calls: tuple[CallSummary, ...]
+
+
 class Ran(NamedTuple):
     """An execution that was admitted, or a call that only a history shows, which has no ticket."""
 
@@ -181,7 +187,8 @@ class SentBack(NamedTuple):
 
 
 TrackerEvent = (
-    Ran
+    Asked
+    | Ran
     | Refused
     | Answered
     | Matched

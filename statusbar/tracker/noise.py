@@ -23,7 +23,7 @@ _NOISE = (
     r"(?!media_)[a-z]{2,10}[_-](?=[a-z]*\d)(?=\d*[a-z])[a-z0-9]{12,}\b",  # such as req_011CSHoEeq
     rf"(?:\d+m\s?)?{_NUMBER}\s?(?:[mnuµ]?s|secs?|(?:milli)?seconds?)\b(?! (?:left|remaining|to go))",
     rf"\w{{0,20}}(?:duration|elapsed|latency|took|time|timestamp|_ms|_at)\w{{0,12}}(?<!remaining)(?<!left){_LABEL_END}{_NUMBER}",
-    rf"(?:pid|process(?:[ _]?id)?){_LABEL_END}\d+",
+    rf"(?:pg?id|ppid|process(?:[ _]?id)?){_LABEL_END}\d+",
     rf"(?:request|req|trace|span|chunk|correlation|session|call|execution|run)[ _-]?id{_LABEL_END}[\w-]+",
 )
 _TAGGED_REMINDER = lazy(

@@ -15,6 +15,7 @@ from statusbar.tracker.budget import Spending
 from statusbar.tracker.events import (
     Adjusted,
     Answered,
+    Asked,
     BarSent,
     Branched,
     CallSummary,
@@ -141,6 +142,7 @@ class Tally(_Copyable):
         self.attempts: dict[str, Attempt] = {}
         self.batch: dict[str, Answered] = {}
         self.queued: list[CallSummary] = []  # answered in a history, but not yet run
+        self.asked: list[CallSummary] = []  # like a queued call, but asked for anew by the latest reply
         self.unfinished: dict[str, CallSummary] = {}  # answered in a history, but still running
         self.step_paid = False  # the budget has this turn already
         self.ended: list[Answered] = []  # for whoever reports them; not part of the state
@@ -195,6 +197,9 @@ class Tally(_Copyable):
         answers = self.batch.values()
         return len(answers) >= _WIDEST_UNMARKED_TURN or call.likeness in [one.call.likeness for one in answers]
 
+    def _asked(self, event: Asked) -> None:
+        self.asked = [*self.asked, *event.calls]
+
     def _ran(self, event: Ran) -> None:
         call, totals = event.call, self.totals
         new = 1
@@ -220,11 +225,7 @@ class Tally(_Copyable):
             totals.examined[limit] = totals.examined.get(limit, 0) + new
 
     def queued_like(self, call: CallSummary) -> CallSummary | None:
-        if not self.queued:
-            return None
-        fitting = {index: one for index, one in enumerate(self.queued) if not call.id or one.id == call.id}
-        found = match({0: call}, fitting, BY_TARGET)
-        return self.queued[found[0]] if found else None
+        return None if _like(call, self.asked) else _like(call, self.queued)
 
     def _refused(self, event: Refused) -> None:
         self.refused += 1
@@ -234,6 +235,8 @@ class Tally(_Copyable):
     def _attempted(self, ticket: str, attempt: Attempt) -> None:
         if self.starts_turn(attempt.call):
             self._end_turn(TurnEnded(model=not self.step_paid))  # reported replies are the steps, and no guess is
+        if asked := _like(attempt.call, self.asked):
+            self.asked.remove(asked)
         self.attempts[ticket] = attempt
         if len(self.attempts) > 2 * _KEPT_ATTEMPTS:
             self.attempts = dict(list(self.attempts.items())[-_KEPT_ATTEMPTS:])
@@ -379,6 +382,7 @@ class Tally(_Copyable):
         self.todos_changed = self.needs_full_bar = False
 
     def _history_seen(self, event: HistorySeen) -> None:
+        self.asked = [] if event.end != self.end else self.asked
         self.end, self.turns = event.end, (self.turns[: event.keep] + event.turns)[-KEPT_TURNS:]
         self.ids_repeat |= event.ids_repeat
         self.asked_before, self.asked_at = self.asked_at, event.end if event.offers_tools else self.asked_at
@@ -412,6 +416,14 @@ class Tally(_Copyable):
         self.sent_back = event.times
 
 
+def _like(call: CallSummary, calls: list[CallSummary]) -> CallSummary | None:
+    if not calls:
+        return None
+    fitting = {index: one for index, one in enumerate(calls) if not call.id or one.id == call.id}
+    found = match({0: call}, fitting, BY_TARGET)
+    return calls[found[0]] if found else None
+
+
 def _mark(changed: dict[Any, bool], key: Any, shown: bool) -> None:
     """Threads finish in any order, so rows take theirs from the history, as in a process that saw no executions."""
     if not changed.get(key):
@@ -420,6 +432,7 @@ def _mark(changed: dict[Any, bool], key: Any, shown: bool) -> None:
 
 
 _FOLD: dict[type, Callable[[Tally, Any], None]] = {
+    Asked: Tally._asked,
     Ran: Tally._ran,
     Refused: Tally._refused,
     Answered: Tally._answered,
