@@ -153,7 +153,7 @@ class Admission:
             if journal.owes:
                 journal.save()
             if agent.tally.starts_turn(call):
-                agent.add(TurnEnded(model=not agent.tally.step_paid))
+                agent.add(TurnEnded(model=not agent.tally.steps_paid))
             queued = agent.tally.queued_like(call) if self._may_be_queued else None
             obstacles = self._own_obstacles(unstored + pinned, queued)
             if any(map(self._stops, obstacles)):
@@ -224,7 +224,7 @@ class Admission:
         ):
             obstacles.append(_obstacle("loop", refusals.LOOP, self._action))
         # The turn that asked for this call counts, even if no reply or history has shown it yet.
-        if agent.runtime.settings.budget and any(one.spent for one in agent.allowances(not tally.step_paid)):
+        if agent.runtime.settings.budget and any(one.spent for one in agent.allowances(not tally.steps_paid)):
             obstacles.append(_obstacle("budget", refusals.NO_BUDGET, self._action))
         for limit, use, _ in self._demands:
             if not use.valid:

@@ -188,7 +188,7 @@ class Agent:
 
     def end_turn(self, event: TurnEnded, *, live: bool = True) -> None:
         budget = self.runtime.settings.budget
-        if live and event.model and budget and (budget.tokens or budget.usd) and not self.tally.step_paid:
+        if live and event.model and budget and (budget.tokens or budget.usd) and not self.tally.steps_paid:
             self.warn(
                 "no usage",
                 "The usage of a turn of the model was not reported, so a budget of tokens or dollars cannot hold. "

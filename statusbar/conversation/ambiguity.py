@@ -30,7 +30,7 @@ def matters(runtime: Runtime, call: CallSummary) -> bool:
     """Whether it makes a difference which conversation a call is charged to."""
     if runtime.settings.budget is not None or runtime.rules.loop_rule(call.tool).block:
         return True
-    return any(runtime.limits[id].refuses and runtime.limits[id].scope != "shared" for id in call.uses)
+    return any(runtime.limits[id].cap is not None and runtime.limits[id].scope != "shared" for id in call.uses)
 
 
 def not_abandoned(fits: dict[Agent, OpenCall], call: CallSummary) -> list[Agent]:

@@ -323,9 +323,9 @@ def _note_unshown(agent: Agent, call: CallSummary, unshown: Counter[Key]) -> Non
     """A loop that builds each request afresh starts a new conversation each time, and none reaches its limit."""
     for id, use in call.uses.items():
         limit = agent.runtime.limits[id]
-        if limit.refuses and limit.scope == "conversation" and not limit.refunds:
+        if limit.cap is not None and limit.scope == "conversation" and not limit.refunds:
             unshown[id, use.key] += use.amount
-            if unshown[id, use.key] > max(limit.cap or 0, agent.tally.count((id, use.key)).used):
+            if unshown[id, use.key] > max(limit.cap, agent.tally.count((id, use.key)).used):
                 agent.warn(
                     "bind",
                     f"Calls to {call.tool!r} have passed the quota {id!r} over requests that could not be told to "

@@ -107,9 +107,9 @@ def next_bar(agent: Agent, *, full: bool, excerpts: bool) -> str:
 def end_turn(agent: Agent) -> None:
     tally = agent.tally
     called = any(not attempt.old for attempt in tally.attempts.values())
-    if called or tally.batch or tally.step_paid:
+    if called or tally.batch or tally.steps_paid:
         # Where requests pass as well, their histories count the steps.
-        agent.end_turn(TurnEnded(model=not tally.end and (called or tally.step_paid)))
+        agent.end_turn(TurnEnded(model=not tally.end and bool(called or tally.steps_paid)))
 
 
 def user_spoke(agent: Agent) -> None:

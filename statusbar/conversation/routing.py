@@ -129,6 +129,9 @@ class Router:
         agents = ambiguity.not_abandoned(fits, call)
         newest, free = agents[0], [agent for agent in agents if not fits[agent].taken]
         if not free:
+            # What looks like a retry may be the first try of a conversation whose replies are not seen.
+            if others := [one for one in self._projectors(call.tool) if not are_mine and one not in fits]:
+                return self._unplaced(call, [*agents, *others])
             retried = next((agent for agent in agents if fits[agent] is self._takers.get(me)), None)
             if retried or are_mine or len(agents) == 1:
                 return _taking(retried or newest, fits[retried or newest])

@@ -75,7 +75,7 @@ def _keep(read: ReadTurn, old: EnteredTurn) -> None:
 def keep_budget(parent: Agent, agent: Agent, turns: list[ReadTurn]) -> None:
     """What was spent on the model stays spent. The turns that are about to be folded will add their own steps."""
     spent, steps = parent.journal.totals.spending, sum(read.turn.model for read in turns)
-    unpaid = bool(turns) and turns[-1].turn.model and turns[-1].bar is None and not parent.tally.step_paid
+    unpaid = bool(turns) and turns[-1].turn.model and turns[-1].bar is None and not parent.tally.steps_paid
     agent.journal.totals.spending = spent._replace(steps=max(spent.steps + unpaid - steps, 0))
     if parent.tally.last_turn is not None:
         agent.tally.last_turn = parent.tally.last_turn + unpaid - steps

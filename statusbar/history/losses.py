@@ -9,9 +9,9 @@ from statusbar.tracker.tally import Tally, Totals
 
 
 def _held_here(agent: Agent, id: str) -> Limit | None:
-    """The limit, if it refuses calls and each conversation has a count of its own."""
+    """The limit, if it has a cap and each conversation has a count of its own."""
     limit = agent.runtime.limits.get(id)
-    return limit if limit and limit.refuses and limit.scope == "conversation" else None
+    return limit if limit and limit.cap is not None and limit.scope == "conversation" else None
 
 
 def has_less(agent: Agent, earlier: Totals) -> bool:

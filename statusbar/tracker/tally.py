@@ -144,7 +144,7 @@ class Tally(_Copyable):
         self.queued: list[CallSummary] = []  # answered in a history, but not yet run
         self.asked: list[CallSummary] = []  # like a queued call, but asked for anew by the latest reply
         self.unfinished: dict[str, CallSummary] = {}  # answered in a history, but still running
-        self.step_paid = False  # the budget has this turn already
+        self.steps_paid = 0  # the replies that the budget has already, and whose turns have not ended
         self.ended: list[Answered] = []  # for whoever reports them; not part of the state
         # The histories that requests have shown.
         self.end = ""
@@ -234,7 +234,7 @@ class Tally(_Copyable):
 
     def _attempted(self, ticket: str, attempt: Attempt) -> None:
         if self.starts_turn(attempt.call):
-            self._end_turn(TurnEnded(model=not self.step_paid))  # reported replies are the steps, and no guess is
+            self._end_turn(TurnEnded(model=not self.steps_paid))  # reported replies are the steps, and no guess is
         if asked := _like(attempt.call, self.asked):
             self.asked.remove(asked)
         self.attempts[ticket] = attempt
@@ -307,9 +307,9 @@ class Tally(_Copyable):
     def _end_turn(self, event: TurnEnded) -> None:
         if event.model:
             self.steps += 1
-            if not self.step_paid:
+            if not self.steps_paid:
                 self._spent(Spent(steps=1))
-            self.step_paid = False
+            self.steps_paid = 0 if event.latest else self.steps_paid - 1
         answers = [answer for answer in self.batch.values() if event.latest or answer.shown]
         self.batch = {} if event.latest else {ticket: one for ticket, one in self.batch.items() if not one.shown}
         if event.latest:
@@ -405,7 +405,7 @@ class Tally(_Copyable):
 
     def _spent(self, event: Spent) -> None:
         self.totals.spending = self.totals.spending.after(event)
-        self.step_paid |= event.steps > 0
+        self.steps_paid += event.steps
         if self.last_turn is not None:
             self.last_turn += event.steps
 
