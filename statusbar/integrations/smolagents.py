@@ -8,7 +8,16 @@ from typing import Any, TypeVar
 from statusbar import Conversation, ModelCall, Refusal, StatusBar, write_todos
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.runs import Bound, Run, bound
-from statusbar.integrations.views import OTHER, Json, changes, model_view, request_view, response_view, user_view
+from statusbar.integrations.views import (
+    OTHER,
+    Json,
+    changes,
+    model_view,
+    request_view,
+    response_view,
+    result_view,
+    user_view,
+)
 
 with needing_extra("smolagents"):
     from smolagents import ActionStep, ChatMessage, CodeAgent, MessageRole, MultiStepAgent, Tool
@@ -112,7 +121,9 @@ def _with_views(messages: list[Any]) -> Iterator[tuple[Any, Json]]:
         else:
             if role == MessageRole.TOOL_RESPONSE and before in (MessageRole.USER, MessageRole.TOOL_RESPONSE):
                 yield None, model_view("", ())
-            yield message, user_view(_text(message)) if _text(message) else OTHER
+            # An observation is sent as the user's, but is no turn of theirs.
+            view = partial(result_view, "", "") if role == MessageRole.TOOL_RESPONSE else user_view
+            yield message, view(_text(message)) if _text(message) else OTHER
         before = role if _text(message) else before
 
 

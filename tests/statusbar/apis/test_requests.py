@@ -70,7 +70,7 @@ COMPACTED = [{"type": "compaction", "input_tokens": 4, "output_tokens": 2}, {"ty
     ],
 )
 def test_cache_reads_and_writes_are_parts_of_the_input(name, usage):
-    assert api_named(name).usage({"usage": usage}) == (100, 60, 7, None, 30, True)
+    assert api_named(name).usage({"usage": usage}) == (100, 60, 7, None, 30, True, 0)
 
 
 def test_geminis_input_and_output_add_up_to_its_total():
