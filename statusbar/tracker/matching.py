@@ -11,11 +11,16 @@ _Name = TypeVar("_Name")
 Likeness = Callable[[CallSummary], Hashable]
 
 _COUNT = re.compile(r"\D*(?:\d{1,6}\D?)?|.*[:_.-]\d{1,3}")
+_SEPARATOR = re.compile(r"[\W_]")
+_WORD_OR_COUNT = re.compile(r"[A-Za-z]{0,19}0*\d{0,6}")  # as in "call_3_transfer" or "call_00000003"
 
 
 def looks_unique(call_id: str) -> bool:
     """Whether an id is random, and not a count that any conversation could reach."""
-    return len(call_id) >= 9 and (not _COUNT.fullmatch(call_id) or (call_id[-20:].isalpha() and len(call_id) >= 20))
+    if len(call_id) >= 20 and call_id[-20:].isalpha():
+        return True
+    is_spelt_out = all(len(part) < 8 or _WORD_OR_COUNT.fullmatch(part) for part in _SEPARATOR.split(call_id))
+    return len(call_id) >= 9 and not is_spelt_out and not _COUNT.fullmatch(call_id)
 
 
 def _same_id_and_arguments(call: CallSummary) -> Hashable:

@@ -1,0 +1,60 @@
+"""What counts as progress in a result, as a client's reminder, and as an id that no other conversation has."""
+
+import pytest
+
+from statusbar.tracker.matching import looks_unique
+from statusbar.tracker.noise import is_reminder, steady_digest
+
+PROGRESS = [
+    "ETA: %ds",
+    "ETA 00:00:%d",
+    "remaining: %d seconds",
+    "%d seconds left",
+    "00:00:%d remaining",
+    '{"remaining_time": %d}',
+    '{"time_left_ms":%d}',
+    "downloaded 15234567%d bytes",
+    '{"bytes_done":15234567%d}',
+    '{"sentiment":0.%d}',
+    '{"files_attached":%d}',
+    '{"runtime_errors":%d}',
+    '{"timeouts":%d}',
+    "retried times: %d",
+    "process %d of 90",
+]
+NOISE = [
+    '{"elapsedMs":%d}',
+    '{"duration_api_ms":%d}',
+    '{"time_taken": 0.%d}',
+    '{"execution_time_seconds": %d}',
+    '{"created_at":17000000%d}',
+    "ETA: 30s, took %dms",
+    "process %d exited",
+]
+
+
+@pytest.mark.parametrize("result", PROGRESS + NOISE)
+def test_a_figure_that_only_looks_like_a_clock_or_an_id_is_progress(result):
+    assert (steady_digest(result % 11) != steady_digest(result % 22)) == (result in PROGRESS)
+
+
+@pytest.mark.parametrize("text", ["System is back: try again", "Automatic payments: are they on?"])
+def test_a_persons_sentence_is_no_reminder(text):
+    assert not is_reminder(text)
+    assert is_reminder("[System message] Go on.")
+
+
+def test_a_long_tag_that_never_closes_is_read_without_backtracking():
+    assert not is_reminder("<" + "system" * 20_000)
+
+
+@pytest.mark.parametrize(
+    "id", ["call_1_dial", "call_00000001", "turn_12_call_1000", "s3_get_object", "call_0_transfer"]
+)
+def test_an_id_made_of_words_and_counts_proves_nothing(id):
+    assert not looks_unique(id)
+
+
+@pytest.mark.parametrize("id", ["D681PevKs", "call_a1b2c3d4", "toolu_01A09q90qw90lq917835lq9", "call_" + "aB" * 12])
+def test_a_random_id_is_unique(id):
+    assert looks_unique(id)
