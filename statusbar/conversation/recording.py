@@ -11,7 +11,7 @@ from statusbar.plain import plain_arguments
 from statusbar.stores import StoreError
 from statusbar.tracker.amounts import read_amount
 from statusbar.tracker.events import CallSummary, SentBack, Spent, TrackerEvent, TurnEnded, UserSpoke
-from statusbar.tracker.matching import EXACTLY, LOOSELY, looks_unique, match
+from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, looks_unique, match
 from statusbar.tracker.refusals import QuotaExceeded, read_refusal
 
 _Result = TypeVar("_Result")
@@ -72,8 +72,15 @@ def _admitted(agent: Agent, call: CallSummary, is_refusal: bool) -> Ticket | boo
     # This turn's calls in their order, then earlier turns'.
     running = dict(sorted(running.items(), key=lambda item: attempts[item[0]].old))
     running |= {ticket: one for ticket, one in tally.unfinished.items() if call.id in ("", one.id)}
-    for how in (EXACTLY, LOOSELY):
-        if found := match({0: call}, running, how):
+    # A call that was left open in an earlier turn may have been abandoned, so it takes no result for another target.
+    names_target = any(use.key for use in call.uses.values())
+    recent = {
+        ticket: one
+        for ticket, one in running.items()
+        if not (names_target and ticket in attempts and attempts[ticket].old)
+    }
+    for candidates, how in ((running, EXACTLY), (running, BY_TARGET), (recent, LOOSELY)):
+        if found := match({0: call}, candidates, how):
             ticket = found[0]
             return Ticket(agent, ticket, running[ticket], ticket not in attempts or attempts[ticket].charged)
         if match({0: call}, refused, EXACTLY):

@@ -164,12 +164,14 @@ def _tables(totals: Totals, tallies: Iterable[Tally]) -> list[Table[Any]]:
 def _fields(tally: Tally) -> dict[str, Any]:
     attempts = list(tally.attempts.items())
     old = sum(attempt.old for _, attempt in attempts) if tally.end else len(attempts)
+    cut = max(old - _STORED_OLD_ATTEMPTS, 0)
+    running = [(ticket, attempt) for ticket, attempt in attempts[:cut] if not attempt.answered]
     return {name: value for name, value in vars(tally).items() if name not in _NOT_STATE} | {
         "streaks": list(tally.streaks.items()),
         "changed_counts": list(tally.changed_counts.items())[-_RECENT_ROWS:],
         "needs_full_bar": tally.needs_full_bar or len(tally.changed_counts) > _RECENT_ROWS,
         "errors": tally.errors[-_STORED_ERRORS:],
-        "attempts": attempts[max(old - _STORED_OLD_ATTEMPTS, 0) :],
+        "attempts": running + attempts[cut:],  # a result that finds no call would be counted as another
     }
 
 

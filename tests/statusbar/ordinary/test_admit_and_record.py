@@ -245,3 +245,19 @@ def test_a_reported_reply_is_one_step_even_if_it_repeats_a_call():
         chat.record("dial", {"merchant": "Acme"}, "busy")
     chat.next_bar()
     assert chat.state().spent.steps == 1
+
+
+def test_open_calls_outlast_a_checkpoint_however_many_they_are(worker):
+    admitting, recording = (worker().conversation("wide") for _ in range(2))
+    for number in range(140):
+        admitting.admit("dial", {"merchant": number}, call_id=f"c{number}")
+    recording.record("dial", {"merchant": 0}, "on hold", call_id="c0")
+    assert recording.state().tools["dial"].calls == 140
+
+
+def test_an_abandoned_call_takes_no_later_result_for_another_target(worker):
+    chat = worker(THREE_DIALS).conversation("ticket-42")
+    chat.admit("dial", {"merchant": "Acme"})
+    chat.next_bar()
+    chat.record("dial", {"merchant": "Globex"}, "on hold")
+    assert 'dial "Globex": 1/3' in chat.next_bar()
