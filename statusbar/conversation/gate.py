@@ -24,6 +24,7 @@ from statusbar.tracker.events import CallSummary, Key
 from statusbar.tracker.refusals import Refusal
 
 _Result = TypeVar("_Result")
+_Defaults = Mapping[str, Any] | None  # those of a guarded function
 
 _LONGEST_WAIT = 0.5  # seconds for which a call lets the earlier ones of its batch go first
 _POLL = 0.002
@@ -101,7 +102,6 @@ class Gate:
     def __init__(self, directory: Directory, agent: Agent | None = None, tool: str | None = None) -> None:
         """With no `tool`, it is for every tool."""
         self.directory, self._agent = directory, agent
-        self.defaults: Mapping[str, Any] | None = None
         self.dispatches = tool is None
         self.inner: list[Gate] = []  # those of the functions that its own function wraps
         self.pauses: tuple[type[Exception], ...] = ()  # a call that raises one will be entered again, and is one call
@@ -115,37 +115,33 @@ class Gate:
         limits = self.directory.runtime.limits
         self.directory.runtime.guarded.update(limits if tool is None else [limit.id for limit in limits.for_tool(tool)])
 
-    def call(self, tool: str, arguments: Any, run: Callable[[], _Result], call_id: str = "") -> _Result | Refusal:
-        execution = self.enter(tool, arguments, call_id)
-        if not isinstance(execution, Execution):
-            return run() if execution is None else execution
-        try:
-            with execution.running():
-                result = run()
-        except Exception as error:
-            execution.finish(error)
-            raise
-        execution.finish(result)
-        return result
-
     async def acall(
-        self, tool: str, arguments: Any, run: Callable[[], Awaitable[_Result]], call_id: str = ""
+        self,
+        tool: str,
+        arguments: Any,
+        run: Callable[[], Awaitable[_Result]],
+        call_id: str = "",
+        defaults: _Defaults = None,
     ) -> _Result | Refusal:
-        execution = await self.aenter(tool, arguments, call_id)
+        execution = await self.aenter(tool, arguments, call_id, defaults)
         if not isinstance(execution, Execution):
             return await run() if execution is None else execution
         return await awaited(execution, run)
 
-    def enter(self, tool: str, arguments: Any, call_id: str = "") -> Execution | Refusal | None:
+    def enter(
+        self, tool: str, arguments: Any, call_id: str = "", defaults: _Defaults = None
+    ) -> Execution | Refusal | None:
         """None if a gate further out has charged this call."""
-        arguments, call = self._read(tool, arguments, call_id)
+        arguments, call = self._read(tool, arguments, call_id, defaults)
         if self._already_charged(call):
             return None
         entry = self._entry(call, arguments)
         return self._execution(entry, entry.resumed() or entry.decide(may_block=entry.is_on_another_thread), arguments)
 
-    async def aenter(self, tool: str, arguments: Any, call_id: str = "") -> Execution | Refusal | None:
-        arguments, call = self._read(tool, arguments, call_id)
+    async def aenter(
+        self, tool: str, arguments: Any, call_id: str = "", defaults: _Defaults = None
+    ) -> Execution | Refusal | None:
+        arguments, call = self._read(tool, arguments, call_id, defaults)
         if self._already_charged(call):
             return None
         entry = self._entry(call, arguments)
@@ -159,11 +155,11 @@ class Gate:
     async def aadmit(self, tool: str, arguments: Any, call_id: str = "") -> Refusal | None:
         return (await self.directory.runtime.off_loop(partial(self.admit, tool, arguments, call_id))).refusal
 
-    def _read(self, tool: str, arguments: Any, call_id: str) -> tuple[Any, CallSummary]:
+    def _read(self, tool: str, arguments: Any, call_id: str, defaults: _Defaults = None) -> tuple[Any, CallSummary]:
         runtime = self.directory.runtime
         arguments = plain_arguments(parse_arguments(arguments))
         runtime.saw_tools((tool,), by_model=False)
-        return arguments, runtime.rules.summarize(call_id, tool, arguments, self.defaults)
+        return arguments, runtime.rules.summarize(call_id, tool, arguments, defaults)
 
     def _entry(self, call: CallSummary, arguments: Any) -> "_Entry":
         agent, router = self._agent or self.directory.in_context(), self.directory.router
@@ -215,10 +211,13 @@ class Gate:
             return False
         if call.id and outer.call.id and call.id != outer.call.id:  # a subagent's call to the same tool
             return False
-        if outer.call.tool != call.tool or (
-            self._agent and self._agent.journal is not outer.ticket.agent.journal and outer.gate._agent
-        ):
+        if outer.call.tool != call.tool:
             return False
+        # A bound guard keeps its own conversation's counts, wherever an unbound one further out has put the call.
+        if self._agent and self._agent.journal is not outer.ticket.agent.journal:
+            scopes = {self.directory.runtime.limits[id].scope for id in call.uses}
+            if outer.gate._agent or scopes != {"shared"}:
+                return False
         # The inner function's defaults may fill in a target that the outer gate saw as missing.
         for id, use in call.uses.items():
             seen = outer.call.uses.get(id)

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -221,3 +222,48 @@ def test_a_real_dispatcher_charges_the_tool_that_it_runs(form, name):
         for tool, allowed in (("dial", 3), ("send_email", 5)):
             outputs = [talk.step(lambda tool=tool: run(tool, {}), (tool, {})) for _ in range(7)]
             assert outputs.count(["done"]) == allowed
+
+
+@pytest.mark.parametrize("chunk", [bytes, lambda size: "x" * size], ids=["bytes", "text"])
+def test_a_guard_does_not_hold_on_to_a_long_stream(chunk):
+    @StatusBar().conversation().guard
+    def download():
+        while True:
+            yield chunk(100_000)
+
+    stream = download()
+    next(stream)
+    tracemalloc.start()
+    for _ in range(200):
+        next(stream)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    stream.close()
+    assert held < 2_000_000
+
+
+@pytest.mark.parametrize("scope", ["conversation", "shared"])
+def test_a_bound_tool_inside_an_unbound_dispatcher_is_charged_once_to_its_own_limit(scope):
+    bar = StatusBar([Quota("dial", 3, scope=scope)])
+    chat = bar.conversation("ticket-42")
+    dial, dialled = phone(chat)
+    bar.guard(lambda name, arguments: dial(**arguments), dispatcher=True)("dial", {"merchant": "Acme"})
+    for _ in range(5):
+        dial("Acme")
+    assert len(dialled) == 3
+
+
+def test_a_tools_defaults_hold_while_the_same_function_dispatches_another_call():
+    chat = StatusBar([Quota("*", 1, per="merchant"), Quota("search", 9)]).conversation()
+
+    def relay(topic, options, merchant="Acme", note=None):
+        return "ok"
+
+    class Interrupting:
+        def __str__(self):  # runs between reading a call and admitting it, as another thread may
+            run("search", {"merchant": "Globex"})
+            return ""
+
+    run = chat.guard(relay)
+    assert run("news", 1, note=Interrupting()) == "ok"
+    assert isinstance(run("news", 1, merchant="Acme"), Refusal)

@@ -151,3 +151,15 @@ def test_a_failure_that_the_guard_and_the_history_both_show_counts_once(form):
         talk.ask("They are busy.")
         state = state_of(bar, form, talk.request)
     assert (state.tools["dial"].failures, state.tools["dial"].streak, len(state.errors), state.loops) == (2, 2, 2, ())
+
+
+def test_calls_that_differ_only_in_unnamed_arguments_are_no_loop():
+    run = StatusBar(loops=[LoopRule(block=True)]).conversation().guard(lambda *words: "ok", name="run")
+    assert [run("touch", number) for number in range(5)] == ["ok"] * 5
+
+
+@pytest.mark.parametrize("make", [lambda number: object(), lambda number: {(0, 1): number}], ids=["object", "no JSON"])
+def test_results_whose_content_cannot_be_seen_are_no_loop(make):
+    numbers = iter(range(5))
+    poll = StatusBar(loops=[LoopRule(block=True)]).conversation().guard(lambda: make(next(numbers)), name="poll")
+    assert not any(isinstance(poll(), Refusal) for _ in range(5))
