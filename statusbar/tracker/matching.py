@@ -12,7 +12,7 @@ Likeness = Callable[[CallSummary], Hashable]
 
 _COUNT = re.compile(r"\D*(?:\d{1,6}\D?)?|.*[:_.-]\d{1,3}")
 _SEPARATOR = re.compile(r"[\W_]")
-_WORD_OR_COUNT = re.compile(r"[A-Za-z]{0,19}0*\d{0,6}")  # as in "call_3_transfer" or "call_00000003"
+_WORD_OR_COUNT = re.compile(r"[A-Za-z]{0,19}0{0,8}\d{0,6}")  # as in "call_3_transfer" or "call_00000003"
 
 
 def looks_unique(call_id: str) -> bool:

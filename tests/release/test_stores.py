@@ -184,3 +184,15 @@ def test_the_quota_commands_read_and_forget_it(url, store):
     loop = Loop(new_bar(store))
     with loop.bar.conversation("refused"):
         assert (runs(loop.dial), runs(lambda: loop.step("refund"))) == (3, 3)
+
+
+def test_its_bars_and_counts_outlast_a_checkpoint(store):
+    for name, (api, _, spent) in list(CONVERSATIONS.items())[:6]:
+        chat = new_bar(store).conversation(name).child("other work")
+        for number in range(40):
+            chat.admit("look", {"page": number})
+        assert store.lookup(name, ["checkpoint"]) != [None]
+        loop, saved = resumed(store, name, language="zh")
+        with loop.bar.conversation(name):
+            assert extends(loop.send(), saved["sent"], api), name
+            assert runs(loop.dial) == 3 - spent, name
