@@ -70,17 +70,19 @@ def find_attempts(read: ReadTurn, tally: Tally, reserved: Collection[str] = ()) 
         if position not in read.counted_calls:
             (turned_down if result and (result.skipped or read_refusal(result.value)) else answered)[position] = call
     asked = {call.signature for call in read.calls}
-    groups = _by_origin(tally, reserved)
-    old = groups[-1]
+    own, others, old = groups = _by_origin(tally, reserved)
     found: dict[int, str] = {}
     # A call may have run, and then been refused on a retry. A loop may also have put a refusal in its own words.
     pairings = ((answered, True), (turned_down, False), (answered, False), (turned_down, True))
     for exactly, group, (calls, ran) in product((True, False), groups, pairings):
         if len(found) == len(answered) + len(turned_down):
             break
+        is_straight = ran == (calls is answered)
+        if group is others and not is_straight:
+            continue
         taken = set(found.values())
         pool = {ticket: one.call for ticket, one in group.items() if one.ran == ran and ticket not in taken}
-        how = EXACTLY if exactly else LOOSELY if group is not old and ran == (calls is answered) else BY_TARGET
+        how = EXACTLY if exactly else LOOSELY if group is own and is_straight else BY_TARGET
         if not exactly:  # what is left over of one call's tries is not another call
             pool = {
                 t: one

@@ -74,22 +74,33 @@ def turn_of_executions(turns: Sequence[ReadTurn], ids: Collection[str]) -> ReadT
     return batches[-1] if batches else turns[-1] if turns else None
 
 
-def first_unanswerable(turns: list[ReadTurn], tally: Tally) -> int:
-    """Where the turns are surely new: an execution that no history has shown proves it, whatever the ids say."""
+def first_unanswerable(turns: list[ReadTurn], tally: Tally, asked: Collection[str]) -> int:
+    """Where the turns are surely new: a reply or an execution that no history has shown proves it, whatever ids say."""
     last = max((index for index, read in enumerate(turns) if read.calls), default=None)
     if last is not None:
         calls = turns[last].calls
         ids = {"", *[call.id for call in calls]}
         waiting = {ticket: one.call for ticket, one in tally.attempts.items() if not one.old and one.call.id in ids}
-        if not all(looks_unique(call.id) for call in calls) and match(dict(enumerate(calls)), waiting, EXACTLY):
+        if not all(looks_unique(call.id) for call in calls) and (
+            sorted(asked) == sorted([call.signature for call in calls])
+            or match(dict(enumerate(calls)), waiting, EXACTLY)
+        ):
             return last
     return len(turns)
 
 
 def recognize(
-    journal: Journal, agent: str, transcript: Transcript, turns: list[ReadTurn], offers_tools: bool
+    journal: Journal,
+    agent: str,
+    transcript: Transcript,
+    turns: list[ReadTurn],
+    offers_tools: bool,
+    asked: Collection[str],
 ) -> Recognition:
-    """Marks what is known of each turn. These follow the turns that the transcript has already entered."""
+    """Marks what is known of each turn. These follow the turns that the transcript has already entered.
+
+    `asked` holds the signatures of the calls in the latest reply, if that was seen.
+    """
     tally = journal.tally(agent)
     entered = transcript.turns
     with_ids = [call.id for read in turns for call in read.calls if call.id]
@@ -99,7 +110,7 @@ def recognize(
     known = _by_place(turns, values)
     found = Recognition(previous_version=entered[-1].version if entered else 0)
     base = turns[known - 1].mark.place if known else entered[-1].mark.place if entered else _held_end(transcript, tally)
-    surely_new = first_unanswerable(turns, tally)
+    surely_new = first_unanswerable(turns, tally, asked)
     found.grows = base == tally.end
     keep, marks, anchor = len(tally.turns), [read.mark for read in turns[known:]], None
     if not found.grows:

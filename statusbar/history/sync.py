@@ -106,7 +106,8 @@ class Sync:
         agent = self._agent
         if agent.follows_history:  # its history only ever grows
             return Recognition(events=[HistorySeen(turns[-1].mark.place, 0, ())])
-        return recognize(agent.journal, agent.path, self._transcript, turns, self.offers_tools)
+        asked = [one.call.signature for one in agent.open_calls()] if agent.requests.sees_replies else []
+        return recognize(agent.journal, agent.path, self._transcript, turns, self.offers_tools, asked)
 
     def _repeat(self) -> list[EnteredTurn]:
         """The same history again, in a conversation with no id."""

@@ -12,7 +12,7 @@ from statusbar.journal.format import CHECKPOINT, AgentEvent
 from statusbar.runtime import Runtime
 from statusbar.stores import StoreError
 from statusbar.stores.protocol import Admission, Charge, Cursor, Entry
-from statusbar.tracker.events import HistorySeen, Ran, Refused, TrackerEvent
+from statusbar.tracker.events import HistorySeen, Ran, Refused, Spent, TrackerEvent
 from statusbar.tracker.tally import Tally, Totals
 
 ATTEMPTS = 50
@@ -138,9 +138,13 @@ class Journal:
         return bool(entries)
 
     def _apply_unsaved(self) -> None:
-        """A call that ran while the store was down has been counted by its history, if that has moved on since."""
+        """A call or step made while the store was down has been counted by its history, if that has moved on since."""
         moved_on = {agent for agent, tally in self.tallies.items() if tally.end != self._ends.get(agent, "")}
-        self.unsaved = [one for one in self.unsaved if one[0] not in moved_on or not isinstance(one[1], Ran | Refused)]
+        self.unsaved = [
+            (agent, event._replace(steps=0) if agent in moved_on and isinstance(event, Spent) else event)
+            for agent, event in self.unsaved
+            if agent not in moved_on or not isinstance(event, Ran | Refused)
+        ]
         for agent, event in self.unsaved:
             self.tally(agent).apply(event)
 

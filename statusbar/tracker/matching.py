@@ -36,7 +36,7 @@ def _same_arguments(call: CallSummary) -> Hashable:
 
 
 def _same_targets(call: CallSummary) -> Hashable:
-    return call.tool, *[use.key for use in call.uses.values()]
+    return call.tool, *[(use.key, use.amount) for use in call.uses.values()]
 
 
 def _same_tool(call: CallSummary) -> Hashable:

@@ -16,6 +16,7 @@ class Table(dict[Key, _Row], Generic[_Row]):
     def __init__(self, row: Callable[..., _Row]) -> None:
         self._row, self._empty = row, row()
         self.archive = ""
+        self._absent: Key | None = None  # one call asks after its new target several times
 
     def __missing__(self, key: Key) -> _Row:
         return self._archived(key) or self._empty
@@ -37,12 +38,13 @@ class Table(dict[Key, _Row], Generic[_Row]):
         """Move the older rows to the archive, but for those of a whole tool or limit, which have an empty key part."""
         old = [key for key in list(self)[:-recent] if all(key)]
         if old:
+            self._absent = None
             lines = dict(line.split("\t") for line in self.archive.splitlines())
             lines.update({json.dumps(key): json.dumps(self.pop(key)) for key in old})
             self.archive = "".join([f"{key}\t{lines[key]}\n" for key in sorted(lines)])
 
     def _archived(self, key: Key) -> _Row | None:
-        if not (archive := self.archive):
+        if not (archive := self.archive) or key == self._absent:
             return None
 
         def line_at(offset: int) -> list[str]:
@@ -50,4 +52,7 @@ class Table(dict[Key, _Row], Generic[_Row]):
 
         wanted = json.dumps(key)
         found, row = line_at(bisect_left(range(len(archive) - 1), wanted, key=lambda offset: line_at(offset)[0]))
-        return self._row(*json.loads(row)) if found == wanted else None
+        if found == wanted:
+            return self._row(*json.loads(row))
+        self._absent = key
+        return None

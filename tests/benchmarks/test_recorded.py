@@ -1,6 +1,10 @@
+import math
+
 import pytest
 
+from benchmarks.overhead.opening import opening_checks
 from benchmarks.overhead.steps import bytes_per_step, project_checks, short_steps
+from benchmarks.overhead.streams import stream_checks
 from benchmarks.recorded import measures
 from benchmarks.recorded.runs import Run, load_labelled_results, load_runs
 from tests.support.chat import dials, user
@@ -24,3 +28,10 @@ def test_a_wrong_count_is_a_missed_target():
 def test_the_overhead_measures_run():
     assert [check.name for check in project_checks("steps", short_steps(), [30], named=True)] == ["project, 30 steps"]
     assert bytes_per_step(short_steps(), 30) > 0
+
+
+@pytest.mark.slow
+def test_the_stream_and_opening_measures_run():
+    ratios = [float(check.measured.partition("x")[0]) for check in (*stream_checks(), *opening_checks(200))]
+    assert len(ratios) == 4
+    assert all(map(math.isfinite, ratios))
