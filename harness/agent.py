@@ -28,7 +28,8 @@ class Agent:
 
     `bar` is a StatusBar, True for a default one, or False for no bar, guard or TODO list. The step limit is the
     bar's `max_steps`, else `max_steps`. `request_options` go to every `chat.completions.create` call. `on_record`
-    receives each line of the trace, as a dict, when it happens.
+    receives each line of the trace, as a dict, when it happens. Set `max_steps` on a bar that you pass: a limit given
+    only here is enforced, but that bar cannot show it.
     """
 
     def __init__(
@@ -57,7 +58,10 @@ class Agent:
         self._on_record = on_record
 
     def run(self, task: str, *, conversation: str | None = None) -> Result:
-        """Work on `task` until it ends. Runs that name one `conversation` share its counts, steps and TODO list."""
+        """Work on `task` until it ends. Runs that name one `conversation` share its counts, steps and TODO list.
+
+        Every run starts a new history. One that names no conversation starts at zero, even inside `bar.conversation`.
+        """
         if not task.strip():
             raise ValueError("the task is empty")
         with open_trace(self._trace) as write, self._conversation(conversation) as chat:
@@ -106,6 +110,10 @@ class _Run:
         self._toolbox = toolbox.bound(chat) if chat else toolbox
 
     def loop(self) -> Ending:
+        """The last step allows no tools, so that the model can still answer; calls that it makes anyway are not run.
+
+        Before that, the model is sent back if its reply is empty, is a call in plain text, or leaves TODO items open.
+        """
         transcript, idle_replies = self._transcript, 0
         for steps_left in range(self._steps_left(), 0, -1):
             last = steps_left == 1

@@ -21,6 +21,7 @@ class ScriptedModel:
 
     A turn is an answer's text, a `(tool, arguments)` call, a list of calls, a whole assistant message, or an HTTP
     response. `requests` holds the bodies as they went over the wire. As a context manager, it fails if turns are left.
+    It always fails on a request that it has no turn for.
     """
 
     def __init__(self, script: Iterable[Turn] | Callable[[Request], Turn]) -> None:

@@ -18,7 +18,12 @@ When = Mapping[str, Any] | Callable[[Any], object]
 @rule
 @dataclass(frozen=True)
 class Quota:
-    """At most `limit` calls to `tool`: a name, a pattern such as "search_*" or "*", or a list that shares one count."""
+    """At most `limit` calls to `tool`: a name, a pattern such as "search_*" or "*", or a list that shares one count.
+
+    Functions given as `per`, `amount` or `when` get the arguments as JSON values, and `normalize` gets the target as
+    text. One `LimitWarning` reports a function that raises, a named tool's call that lacks a `when` argument, or a
+    pattern that matches no offered tool. Under `when` or `command`, a call with broken JSON is refused.
+    """
 
     tool: str | Sequence[str]
     limit: int | float | Decimal

@@ -11,7 +11,13 @@ from statusbar.tracker.errors.rules import ErrorRule
 
 
 class ToolError(BaseModel):
-    """A failed tool call. `message` and `frames` are outside text; `hint` holds none but a tool's plain name."""
+    """A failed tool call. `message` and `frames` are outside text; `hint` holds none but a tool's plain name.
+
+    `kind` is a built-in kind or a rule's own word, and `message` the telling line, of at most 300 characters.
+    `retryable` says whether the same call can succeed if repeated. `frames` has up to three Python, Node, Java or Go
+    frames such as "app.py:12 in main", innermost last, preferring the user's code. `tool`, `arguments` and `streak`,
+    the call and its run of failures, are filled in for `bar.state(request).errors`.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -40,6 +46,8 @@ def classify(
 
     `failed=True` is the client's own error flag; if it `flags_all` failures, an unflagged result is a success.
     `repeats` counts the failures in a row, this one included. `offered` names the tools on offer.
+    If `tool` has a word such as "read", "search" or "log" in its name, a traceback or log in the result is data.
+    `rules` decide first. `language`, "en" or "zh", is the hint's; results are read in both.
     """
     if language not in hints.LANGUAGES:
         raise ValueError(f"language must be one of {', '.join(hints.LANGUAGES)}, not {language!r}")
