@@ -1,4 +1,8 @@
-"""Each provider's prompt cache, as its documentation describes it. No entry expires during a run."""
+"""Each provider's prompt cache, as its documentation describes it. A run starts empty, and no entry expires.
+
+Google promises no hit, so Gemini's rule is the best case. Anthropic's smallest hit is 512 to 4,096 tokens, by model.
+DeepSeek's units at fixed intervals are left out, which overstates the cost of the arms that send only one bar.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple

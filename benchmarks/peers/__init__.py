@@ -1,1 +1,21 @@
-"""Our quotas beside two other limiters, in their own frameworks, with a scripted model."""
+"""Our limits beside other limiters, in their own frameworks, with a scripted model. docs/peers.md has the figures.
+
+Hard cases:
+
+- Ours has `Quota("dial", 3, per="merchant")`. For the crash and the rebuilt agent it has a SQLite store, and each
+  resumption makes a new `StatusBar`.
+- LangChain's is `ToolCallLimitMiddleware(tool_name="dial", thread_limit=3)` with `TodoListMiddleware`, and a
+  checkpointer that outlives each rebuilt agent. It claims no limits per target or across threads.
+- The budget package is `budgeted(dial, limit=3, on_exhaust=...)` on one agent, as in its README. An agent for each
+  user would get "a second user" right and the shared quota wrong. It claims no limits per target, store or TODO list.
+- The scripted summary mentions neither the list nor the counts.
+
+Budgets count the requests that reach a scripted server behind the real OpenAI SDK. Ours is `Budget` on a wrapped
+client, and AgentGuard is `BudgetGuard` with `patch_openai`. `UsageLimits` counts ahead on the Responses API. For the
+restarts, the application saves Pydantic AI's `RunUsage`; the others have stores.
+
+Each time is the median over 200 steps of the difference from the bare agent, with which the others take turns.
+`ChatOpenAI` talks to a mock transport, and the stub only converts the tools' schemas. The checkpointer and our store
+are in memory. The command does not run the stub with a checkpointer. It fails if ours gets a case wrong, or adds more
+time with a checkpointer.
+"""
