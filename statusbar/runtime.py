@@ -29,6 +29,7 @@ class Runtime:
         self.projector = Projector(settings)
         self.changes_with_time = bool(settings.rows or settings.budget) or any(one.live for one in self.limits.values())
         self.alone = False  # there is one conversation, as in a replay, so its counts are all that there is
+        self.has_made_a_bar = False  # for a request or for `next_bar`, even if it had nothing to say
         self.guarded: set[str] = set()  # the limits that some guard charges
         self.tools: set[str] = set()  # all that a request has offered or a model has asked for
         self.dispatching: dict[Any, None] = {}  # the executions that may hand their call to a guard on another thread

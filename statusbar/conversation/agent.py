@@ -198,6 +198,7 @@ class Agent:
 
     def begin_turn(self) -> None:
         """The model is about to be asked."""
+        self.runtime.has_made_a_bar = True
         if self._budget_has_turned():
             self.add(LastTurn(self.tally.last_turn is None))
 

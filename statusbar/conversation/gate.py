@@ -14,6 +14,7 @@ from statusbar.conversation.admission import Admission, Decision, Ticket, finish
 from statusbar.conversation.agent import Agent, OpenCall
 from statusbar.conversation.context import Block, innermost_block
 from statusbar.conversation.directory import Directory
+from statusbar.conversation.halves import check_for_a_bar
 from statusbar.conversation.open_calls import extends
 from statusbar.conversation.routing import Route
 from statusbar.conversation.trail import Trail, current_requester
@@ -169,6 +170,7 @@ class Gate:
         self, entry: "_Entry", verdict: tuple[Decision, Ticket | None], arguments: Any
     ) -> Execution | Refusal:
         decision, ticket = verdict
+        check_for_a_bar(entry.route.agent, entry.call.tool, refused=ticket is None)
         if ticket is None:
             assert decision.refusal is not None
             return decision.refusal

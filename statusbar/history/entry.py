@@ -6,6 +6,7 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 from statusbar.conversation.admission import report_unguarded
+from statusbar.conversation.halves import check_for_a_guard
 from statusbar.history.recognition import ReadTurn, turn_of_executions
 from statusbar.history.transcript import Transcript
 from statusbar.history.turns import Call, Result
@@ -177,7 +178,10 @@ def _enter_call(
             succeeded.add(streak)
     failed = bool(answer and answer.failure)
     if not ticket:
-        agent.add(Ran("", call, queued=live and not failed and _may_be_queued(agent, call, result)))
+        queued = live and not failed and _may_be_queued(agent, call, result)
+        agent.add(Ran("", call, queued=queued))
+        if live and result and not (failed or queued):  # a framework may fail a call before it reaches the guard
+            check_for_a_guard(agent, call)
         for id, use in call.each_use():
             limit = agent.runtime.limits.get(id)
             if limit and failed and limit.refunds:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from inspect import signature
 from typing import Any
 
 from langchain.agents.middleware.types import ToolCallRequest
@@ -17,12 +18,24 @@ from statusbar.integrations.langchain_messages import CUSTOM_OUTPUT
 from statusbar.integrations.recast import recast
 
 
-def _execute(name: str, arguments: Any, call_id: str | None, run: Callable[[], Any]) -> object:
-    return run()
+def _execute(name: str, arguments: Any, call_id: str | None, run: Callable[[], Any], kept: list[Any]) -> Any:
+    kept.append(run())
+    return _as_read(kept[0])
 
 
-async def _aexecute(name: str, arguments: Any, call_id: str | None, run: Callable[[], Awaitable[Any]]) -> object:
-    return await run()
+async def _aexecute(name: str, arguments: Any, call_id: str | None, run: Callable[[], Any], kept: list[Any]) -> Any:
+    kept.append(await run())
+    return _as_read(kept[0])
+
+
+def _as_read(outcome: Any) -> Any:
+    """The guard judges what the model will read, and not the fields around it."""
+    return outcome.content if isinstance(outcome, ToolMessage) and outcome.status != "error" else outcome
+
+
+# A guard is made for each call, and reading a signature would be most of that work.
+for _function in (_execute, _aexecute):
+    vars(_function)["__signature__"] = signature(_function)
 
 
 @dataclass(slots=True)
@@ -33,12 +46,16 @@ class Guard:
     asked: ToolCall
 
     def call(self, call: ToolCall, run: Callable[[], Any], tool: BaseTool | None = None) -> Any:
-        execute = self.chat.guard(_execute, dispatcher=True, pauses=(GraphInterrupt,))
-        return _as_result(call, tool, execute(call["name"], call["args"], call["id"], run))
+        execute: Any = self.chat.guard(_execute, dispatcher=True, pauses=(GraphInterrupt,))
+        kept: list[Any] = []
+        refusal = execute(call["name"], call["args"], call["id"], run, kept)
+        return kept[0] if kept else _as_result(call, tool, refusal)
 
     async def acall(self, call: ToolCall, run: Callable[[], Awaitable[Any]], tool: BaseTool | None = None) -> Any:
         execute: Any = self.chat.guard(_aexecute, dispatcher=True, pauses=(GraphInterrupt,))
-        return _as_result(call, tool, await execute(call["name"], call["args"], call["id"], run))
+        kept: list[Any] = []
+        refusal = await execute(call["name"], call["args"], call["id"], run, kept)
+        return kept[0] if kept else _as_result(call, tool, refusal)
 
     def describe(self, tool: BaseTool, given: Any) -> ToolCall:
         """The call that a tool is really given, without the arguments that LangGraph injects."""
@@ -87,12 +104,10 @@ def _guarded_class(base: type[BaseTool]) -> type[BaseTool]:
     return type(base.__name__, (base,), {"invoke": invoke, "ainvoke": ainvoke, "__module__": __name__})
 
 
-def _as_result(call: ToolCall, tool: BaseTool | None, outcome: Any) -> Any:
-    if not isinstance(outcome, Refusal):
-        return outcome
-    content: Any = str(outcome)
+def _as_result(call: ToolCall, tool: BaseTool | None, refusal: Refusal) -> Any:
+    content: Any = str(refusal)
     if tool and (tool.metadata or {}).get("type") == "custom_tool":  # OpenAI takes only this in answer to its call
         content = [{"type": CUSTOM_OUTPUT, "output": content}]
     if call["id"] is None:
-        return outcome
+        return refusal
     return ToolMessage(content, tool_call_id=call["id"], name=call["name"], status="error")

@@ -1,4 +1,4 @@
-"""The programs in examples/frameworks run, and the recipes of the more-frameworks page are lines of theirs."""
+"""The programs in examples/frameworks run, and the recipes of the frameworks page are lines of theirs."""
 
 import runpy
 
@@ -24,6 +24,6 @@ def test_an_example_stops_at_three_dials(name, model, capsys):
 
 def test_each_recipe_is_from_an_example():
     programs = [set(path.read_text(encoding="utf-8").splitlines()) for path in EXAMPLES.values()]
-    recipes = [code for test, code in marked_blocks("docs/more-frameworks.md") if test.endswith("test_examples.py")]
+    recipes = [code for test, code in marked_blocks("docs/frameworks.md") if test.endswith("test_examples.py")]
     assert len(recipes) == len(programs)
     assert [code for code in recipes if not any(set(code.splitlines()) <= lines for lines in programs)] == []

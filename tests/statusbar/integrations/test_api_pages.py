@@ -26,6 +26,7 @@ def test_the_openai_examples_stop_at_the_limit():
     assert "Not run" in chat.requests[-1]["messages"][-1]["content"]
     for code in others:
         provider = ResponsesProvider(*[[DIAL]] * 4)
-        namespace["client"] = namespace["bar"].wrap(provider.client())
+        namespace["bar"].forget("ticket-42")
+        namespace["client"] = namespace["chat"].wrap(provider.client())
         exec(code, namespace)
         assert "3/3" in bars_in(provider.contexts[-1])[-1] and "Not run" in provider.contexts[-1][-1]["output"]

@@ -1,0 +1,39 @@
+"""Telling a user who has set up only half: a guard with no bar, or a bar with no guard."""
+
+from statusbar.conversation.agent import Agent
+from statusbar.tracker.events import CallSummary
+
+# A loop that asks `next_bar` after each batch runs its first batch before any bar.
+_FIRST_BATCH = 10
+
+
+def check_for_a_bar(agent: Agent, tool: str, *, refused: bool) -> None:
+    """After a guard's decision. The journal also shows the bars that another process has sent."""
+    runtime, root = agent.runtime, agent.root
+    if runtime.settings.mode == "observe" or agent.journal.failing or agent.follows_history or agent.requests.at:
+        return
+    if agent.keeps_outcomes:
+        with agent.journal.lock:
+            has_bar = any(one.tally.end or one.tally.bar is not None for one in (agent, root))
+            is_early = not refused and sum(agent.tally.tools.values()) <= _FIRST_BATCH
+        if has_bar or is_early:
+            return
+    elif runtime.has_made_a_bar:  # the call belongs to no known conversation
+        return
+    agent.warn(
+        "no bar",
+        f"Calls to {tool!r} are guarded, but no request has carried their bar, so the model cannot see its counts. "
+        "Send its requests through chat.wrap(client) or your framework's adapter, or add chat.next_bar() to them.",
+    )
+
+
+def check_for_a_guard(agent: Agent, call: CallSummary) -> None:
+    """For a call that has just run, and that only a history shows."""
+    runtime = agent.runtime
+    for id in call.uses.keys() - runtime.guarded:
+        if id in runtime.limits and runtime.limits[id].refuses:
+            agent.warn(
+                (id, "unguarded"),
+                f"A call to {call.tool!r} ran with no guard, so the quota {id!r} cannot stop it. Guard the tool with "
+                "chat.guard(tool) or ask chat.admit. If the bar need only inform, set on_limit='show'.",
+            )
