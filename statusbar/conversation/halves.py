@@ -27,9 +27,11 @@ def check_for_a_bar(agent: Agent, tool: str, *, refused: bool) -> None:
     )
 
 
-def check_for_a_guard(agent: Agent, call: CallSummary) -> None:
+def check_for_a_guard(agent: Agent, call: CallSummary, *, failed: bool) -> None:
     """For a call that has just run, and that only a history shows."""
     runtime = agent.runtime
+    if failed and agent.tally.tools.get(call.tool, 0) < 3:  # a framework may fail a call before it reaches the guard
+        return
     for id in call.uses.keys() - runtime.guarded:
         if id in runtime.limits and runtime.limits[id].refuses:
             agent.warn(

@@ -180,8 +180,8 @@ def _enter_call(
     if not ticket:
         queued = live and not failed and _may_be_queued(agent, call, result)
         agent.add(Ran("", call, queued=queued))
-        if live and result and not (failed or queued):  # a framework may fail a call before it reaches the guard
-            check_for_a_guard(agent, call)
+        if live and result and not queued:
+            check_for_a_guard(agent, call, failed=failed)
         for id, use in call.each_use():
             limit = agent.runtime.limits.get(id)
             if limit and failed and limit.refunds:

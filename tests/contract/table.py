@@ -13,7 +13,7 @@ _TABLE = re.compile(r"(?<=<!-- contract -->\n).*?(?=<!-- /contract -->)", re.DOT
 def table():
     """A case that a stack lacks must fail, and every other must pass, so the suite keeps this true."""
     cases = {name[5:]: test.__doc__ for name, test in vars(test_contract).items() if name.startswith("test_")}
-    listed = "; ".join(title[0].lower() + title[1:] if title[1].islower() else title for title in cases.values())
+    listed = "; ".join(title if title[1].isupper() else title[0].lower() + title[1:] for title in cases.values())
     lines = [f"The cases are: {listed}.", "", "| Stack | Passes | Lacks |", "|---|---|---|"]
     for stack in map(stack_named, NAMES):
         lacks = " ".join(f"{cases[case]}: {reason}" for case, reason in stack.LACKS.items())

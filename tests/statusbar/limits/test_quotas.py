@@ -78,6 +78,7 @@ def test_workers_and_children_never_go_a_cent_over(worker, reach):
 def test_a_failed_refund_gives_its_amount_back(worker, reach):
     quota = Quota("refund", 100, amount=lambda call: call["cents"] / 100, refund_failures=True, **reach)
     chat = worker(quota).conversation("c", tenant="t")
+    chat.next_bar()
 
     @chat.guard
     def refund(cents, works=True):
