@@ -60,8 +60,7 @@ def _times(console: Console, lengths: list[int], samples: int) -> list[Check]:
     for setup, steps in product(SETUPS, lengths):
         time = step_time(steps, samples, setup)
         table.add_row(setup.name, str(steps), *(f"{value:.2f}" for value in time))
-        if setup.saved:
-            name, target = f"Time added with a checkpointer, {steps} steps", f"under {time.langchain:.2f} ms"
-            checks.append(Check(name, f"{time.ours:.2f} ms", target, time.ours < time.langchain))
+        name, target = f"Time added: {setup.name}, {steps} steps", f"at most {time.langchain:.2f} ms"
+        checks.append(Check(name, f"{time.ours:.2f} ms", target, time.ours <= time.langchain))
     console.print(table, "")
     return checks
