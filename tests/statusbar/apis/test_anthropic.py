@@ -79,7 +79,8 @@ def test_a_moving_cache_marker_is_kept_and_changes_no_earlier_bar(inside, name):
         return messages
 
     ticks = iter(range(100))  # a bar that was made again would differ
-    bar = StatusBar([Quota("dial", 9)], rows=[lambda: ("tick", str(next(ticks)))])
+    # A copy of an unnamed history may be another user's, so it is not given the earlier request's own rows.
+    bar = StatusBar([Quota("dial", 9)], rows=[lambda: ("tick", str(next(ticks)))] if name else [])
     history, before = [USER], []
     for id, content in enumerate(["one", [IMAGE], [text("two")], "three", "four"]):
         with bar.conversation(name) if name else nullcontext():
