@@ -181,7 +181,7 @@ def test_a_stream_keeps_thinking_signatures_citations_and_usage():
         reader.feed(event)
     thinking = {"type": "thinking", "thinking": "Hm", "signature": "s"}
     assert reader.body()["content"] == [thinking, {**text("Yes"), "citations": [{"url": "u"}]}, use("a")]
-    assert api_named(API).usage(reader.body()) == (100, 90, 9, 4, 5, True)
+    assert api_named(API).usage(reader.body()) == (100, 90, 9, 4, 5, True, 0)
 
 
 def test_a_tag_in_a_browser_tab_is_defused():
