@@ -79,7 +79,7 @@ def _result(answer: Json) -> Result:
         if failed and isinstance(value, str) and value.startswith("Failed to invoke function "):
             value = value.partition(" because of error ")[2] or value  # the SDK's preamble repeats the arguments
     if answer.get("parts"):  # three different screenshots are not a loop
-        value = {"result": value, "media": digest_value(answer["parts"])}
+        value = {"result": value, "media": f"media_{digest_value(answer['parts'])}"}  # bare, it would pass for an id
     skipped = answer.get("skipped") is True  # the API has no such flag; an adapter adds it
     return Result(str(answer.get("id") or ""), value, str(answer.get("name") or ""), failed, skipped)
 
