@@ -109,6 +109,10 @@ class UnnamedRequest:
 
     def _settle(self, agent: Agent, common: int) -> None:
         self._directory.router.settle(agent)
+        self._check_given_away(agent, common)
+
+    def _check_given_away(self, agent: Agent, common: int) -> None:
+        """Warn if its history shows a call that its thread's other conversation was charged for."""
         given_away, agent.requests.given_away = agent.requests.given_away, []
         if given_away and any(_explains(*self._latest_turn(agent, common), call) for call in given_away):
             agent.warn("bind", _INTERLEAVED)
@@ -151,6 +155,10 @@ class UnnamedRequest:
         lookalike = None if parent else directory.proofs.lookalike(self.caller, turns)
         if lookalike:
             sync.first_bar = lookalike[0].first_bar
+            trail = directory.router.trail.get()
+            for earlier in trail.agents if trail and lookalike[1] and not self.looking else ():
+                if earlier.tally is lookalike[0].tally:
+                    self._check_given_away(earlier, earlier.histories[0].transcript.common(self._messages))
         sync.run()
         agent.journal.unsaved = []
         self.carried |= bool(turns and turns[-1].calls)
