@@ -77,7 +77,10 @@ def _read_signature(function: Callable[..., Any], name: str) -> tuple[TypeAdapte
     collect.__annotations__ = {each.name: each.annotation for each in parameters if each.annotation is not each.empty}
     try:
         validator: TypeAdapter[dict[str, Any]] = TypeAdapter(collect)  # type: ignore[arg-type]
-        return validator, validator.json_schema(schema_generator=_WithoutTitles)
+        schema = validator.json_schema(schema_generator=_WithoutTitles)
+        for argument in schema.get("properties", {}).values():  # pydantic 2.11 titles arguments without asking
+            argument.pop("title", None)
+        return validator, schema
     except PydanticUserError as error:
         raise TypeError(f"tool {name}: its parameters must have types that JSON can carry") from error
 
