@@ -312,7 +312,7 @@ class Tally(_Copyable):
             self.steps_paid = 0 if event.latest else self.steps_paid - 1
         answers = [answer for answer in self.batch.values() if event.latest or answer.shown]
         self.batch = {} if event.latest else {ticket: one for ticket, one in self.batch.items() if not one.shown}
-        if event.latest and (self.end or self.bar is not None):  # before any request or bar, a turn is only a guess
+        if event.latest:
             for ticket in reversed(self.attempts):
                 if (attempt := self.attempts[ticket]).old:
                     break

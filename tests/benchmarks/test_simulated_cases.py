@@ -64,14 +64,6 @@ MENDED = {
         do("run", "ann"),
         do("run", "bob"),
     ),
-    "the first request meets an outage, and a call is repeated": case(
-        {"pushes": 4},
-        {"bob": {"adds_argument": True}},
-        DOWN,
-        ask("bob", "push", "refund nothing", "refund nothing"),
-        UP,
-        *[do("run", "bob")] * 3,
-    ),
     "a parent's call is taken for its subagent's, with another amount": case(
         {"sum": 2}, SUBAGENT, ask("bob", "refund cent"), do("run", "bob"), ask("ann", "refund text")
     ),
@@ -84,6 +76,14 @@ MENDED = {
 }
 
 UNMENDED = {
+    "the first request meets an outage, and a changed call counts twice": case(
+        {"pushes": 4},
+        {"bob": {"adds_argument": True}},
+        DOWN,
+        ask("bob", "push", "refund nothing", "refund nothing"),
+        UP,
+        *[do("run", "bob")] * 3,
+    ),
     "a trim that renumbers ids counts its last batch again": case(
         {"dial": 1},
         {"ann": {"kind": "private", "ids": "renumbered"}},

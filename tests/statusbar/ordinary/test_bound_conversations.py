@@ -174,6 +174,7 @@ def test_with_gives_the_object_and_names_it_for_unbound_guards(bar, id):
 @named_or_private
 async def test_async_with_may_be_entered_by_several_tasks_at_once(bar, id):
     chat, (dial, dialled) = bar.conversation(id), phone(bar)
+    chat.next_bar()  # a guard with no bar has a warning of its own
 
     async def work(pauses):
         async with chat as entered:
@@ -223,6 +224,7 @@ def assert_told_once_of_the_bound_form(warned, events):
 
 def test_with_in_a_streaming_response_ends_cleanly_and_the_user_is_told_once(bar, events):
     dial, _ = phone(bar)
+    bar.conversation().next_bar()  # a guard with no bar has a warning of its own
 
     def chunks(user):
         with bar.conversation(user):
