@@ -12,13 +12,12 @@ def check_for_a_bar(agent: Agent, tool: str, *, refused: bool) -> None:
     runtime, root = agent.runtime, agent.root
     if runtime.settings.mode == "observe" or agent.journal.failing or agent.follows_history or agent.requests.at:
         return
-    if agent.keeps_outcomes:
-        with agent.journal.lock:
-            has_bar = any(one.tally.end or one.tally.bar is not None for one in (agent, root))
-            is_early = not refused and sum(agent.tally.tools.values()) <= _FIRST_BATCH
-        if has_bar or is_early:
-            return
-    elif runtime.has_made_a_bar:  # the call belongs to no known conversation
+    with agent.journal.lock:
+        has_bar = any(one.tally.end or one.tally.bar is not None for one in (agent, root))
+        is_early = not refused and sum(agent.tally.tools.values()) <= _FIRST_BATCH
+    if not agent.keeps_outcomes:  # the call belongs to no known conversation, so no `next_bar` will show it
+        has_bar, is_early = runtime.has_made_a_bar, is_early and not runtime.limits.for_tool(tool)
+    if has_bar or is_early:
         return
     agent.warn(
         "no bar",
