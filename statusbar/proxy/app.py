@@ -19,6 +19,7 @@ from statusbar.apis.base import Json
 from statusbar.apis.rewrite import Rewriter
 from statusbar.apis.sse import encode
 from statusbar.proxy.callers import CONVERSATION_HEADER, Caller, identify, keys_in
+from statusbar.proxy.coding_agents import with_subagent
 from statusbar.proxy.compression import decompress
 from statusbar.proxy.downstream import Downstream
 from statusbar.proxy.errors import ProxyError
@@ -123,7 +124,7 @@ class Proxy:
             await agent.copy(response)
 
     async def _ask(self, rewriter: Rewriter, request: Request, url: httpx2.URL, body: bytes, agent: Downstream) -> None:
-        caller, asked = identify(request), self._parse(rewriter, request, body)
+        caller, asked = self._read(rewriter, request, body)
         if self._enforcing and (problem := rewriter.unenforceable(asked)):
             raise ProxyError(400, "cannot_enforce", f"{problem}; leave it out, or run the proxy with --mode show")
         if self._enforcing and not caller.conversation and rewriter.hides_calls(asked):
@@ -137,7 +138,7 @@ class Proxy:
         self, rewriter: Rewriter, request: Request, url: httpx2.URL, body: bytes, agent: Downstream
     ) -> None:
         try:
-            caller, asked = identify(request), self._parse(rewriter, request, body)
+            caller, asked = self._read(rewriter, request, body)
         except ProxyError as error:
             log.warning("%s, so the request passes unobserved", error)
             return await self._pass(request, url, body, agent)
@@ -149,6 +150,10 @@ class Proxy:
                 await observe(response, agent, caller.reply_headers, rewriter, judge, bool(asked.get("stream")))
             else:
                 await agent.copy(response)
+
+    def _read(self, rewriter: Rewriter, request: Request, body: bytes) -> tuple[Caller, Json]:
+        caller, asked = identify(request), self._parse(rewriter, request, body)
+        return with_subagent(caller, rewriter.api, asked), asked
 
     def _judge(self, rewriter: Rewriter, request: Request, caller: Caller) -> Judge:
         recorder = Recorder(self._recordings, rewriter, caller, keys_in(request)) if self._recordings else None

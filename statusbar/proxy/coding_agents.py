@@ -1,12 +1,15 @@
 """What the proxy does differently for a coding agent that it knows."""
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 from statusbar import agents
-from statusbar.apis.base import Api
+from statusbar.apis.base import Api, Json
 from statusbar.history.turns import Call, Result
+from statusbar.proxy.callers import Caller
+from statusbar.tracker.digests import digest_value
 
 _SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _SUBMISSION = re.compile(rf"{_SUBMIT}(?: && cat [\w./-]+)?")
@@ -30,6 +33,23 @@ class _AsTheClientMeans:
 
     def is_reminder(self, text: str) -> bool:
         return self.client.is_reminder(text)
+
+    def offered_tools(self, request: Mapping[str, Any]) -> list[str] | None:
+        offered: list[str] | None = super().offered_tools(request)  # type: ignore[misc]
+        return None if script_tool(self.client, offered) else offered
+
+
+def script_tool(client: agents.Agent | None, offered: list[str] | None) -> str | None:
+    """The tool, if one is on offer, from inside which the model runs the others out of the proxy's sight."""
+    return next((tool for tool in client.script_tools if tool in (offered or ())), None) if client else None
+
+
+def with_subagent(caller: Caller, api: Api, request: Json) -> Caller:
+    """Gemini CLI names no subagent, but only those have the tool `complete_task`, and each has its own prompt."""
+    if caller.client is None or caller.client.name != "gemini" or not caller.conversation:
+        return caller
+    is_subagent = "complete_task" in (api.offered_tools(request) or ())
+    return caller._replace(subagent=digest_value(api.messages(request)[:1])) if is_subagent else caller
 
 
 def api_for(api: Api, client: agents.Agent | None) -> Api:

@@ -78,17 +78,18 @@ class Judge:
 
     async def begin(self, request: Json) -> Json:
         """The request with its bars. Raises BudgetExceeded."""
-        self._request, offered = request, self._api.offered_tools(request)
+        self._request, offered = request, self._rewriter.api.offered_tools(request)
         if offered == [] and self._is_aside(request):
             agent = self._named or self._directory.private(self._caller.tenant)
             self._exchange = _Aside(agent, request, self._api)
             if self._runtime.settings.budget:
                 await self._runtime.off_loop(self._stop_if_spent)
-        else:
-            self._warn_of_gaps(offered or [])
-            self._exchange = await self._requester.abegin(request, self._api, ())
-            self._requester.agent = self._exchange.agent  # a further turn is the same conversation's
-        return self._exchange.request
+            return request
+        script = coding_agents.script_tool(self._caller.client, offered)
+        self._warn_of_gaps(script)
+        self._exchange = await self._requester.abegin(request, self._api, ())
+        self._requester.agent = self._exchange.agent  # a further turn is the same conversation's
+        return request if script else self._exchange.request  # a bar that misses calls is worse than none
 
     def _is_aside(self, request: Json) -> bool:
         """A request with no tools is the loop's own if it shows calls, or if the loop is not known to have tools."""
@@ -102,13 +103,13 @@ class Judge:
             reason = agent.out_of_budget()
         agent.stop_if(reason)
 
-    def _warn_of_gaps(self, offered: list[str]) -> None:
+    def _warn_of_gaps(self, script: str | None) -> None:
         client, settings, warn = self._caller.client, self._runtime.settings, self._runtime.reporter.warn
-        if client and (scripts := set(client.script_tools).intersection(offered)):
+        if client and script:
             warn(
                 "out of sight",
-                f"{client.title} runs its tools from inside {min(scripts)!r} with this model, so the proxy can neither "
-                f"count nor limit them. Use hooks, which see each call: statusbar hooks install {client.name}",
+                f"{client.title} runs its tools from inside {script!r} with this model, so the proxy cannot limit "
+                f"them, and sends no bar. Use hooks, which see each call: statusbar hooks install {client.name}",
             )
         if self._named:
             return
@@ -116,7 +117,8 @@ class Judge:
             warn(
                 ("unnamed", client.name),
                 f"{client.title} does not name its conversations, so a subagent or a compaction refills its limits. "
-                f"Have it send the header {CONVERSATION_HEADER}, or use hooks.",
+                f"Have it send the header {CONVERSATION_HEADER}, or use hooks. "
+                "Gemini CLI takes headers from the variable GEMINI_CLI_CUSTOM_HEADERS.",
             )
         elif settings.budget:
             warn(

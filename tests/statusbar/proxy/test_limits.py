@@ -7,8 +7,9 @@ import re
 import httpx2
 import openai
 import pytest
+from typer.testing import CliRunner
 
-from statusbar import StatusBar
+from statusbar.cli import app
 from tests.support import chat
 from tests.support.events import Script, message, quota
 from tests.support.proxy import (
@@ -94,7 +95,9 @@ def test_the_log_and_the_response_name_a_conversation_for_a_grant(proxy, config_
     http = proxy(Chat([ACME], [ACME], "Sorry.", [ACME], [ACME]).handle, config, store=store)
     agent = ChatAgent(http, headers=headers).run()
     name, tenant = re.search(r"refused conversation='(.*?)' tenant='(.*?)'", caplog.text).groups()
-    StatusBar.from_toml(config_file(config), store=store).conversation(name, tenant=tenant).grant("dials", "Acme")
+    whose = ["--tenant", tenant, *["--conversation", name] * (config != PER_TENANT)]
+    flags = ["--target", "Acme", *whose, "--store", store, "--config", config_file(config)]
+    assert "Granted 1 more" in CliRunner().invoke(app, ["quota", "grant", "dials", *flags]).output
     assert agent.say("Again.").dialled == {"Acme": 2}
     response = http.post(ROUTE, json=chat.body([]), headers={**headers, "authorization": "Bearer sk-ann"})
     assert response.headers["x-statusbar-stored-as"] == name
