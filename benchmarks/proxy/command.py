@@ -1,5 +1,6 @@
 """`python -m benchmarks proxy`."""
 
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -39,6 +40,8 @@ def proxy(
         stubborn = converse(ours.port, conversations, "stubborn", words, spread)
         polite: list[Conversation] = []
         added: list[tuple[float, float]] = []
+        metered = (bare, ours) if sys.platform == "linux" else ()
+        before = [server.processor_seconds() for server in metered]
         typer.echo("Mean milliseconds from a request to the end of its stream (scripted model)")
         for index in range(rounds):
             order = arms[index % 3 :] + arms[: index % 3]
@@ -47,6 +50,9 @@ def proxy(
             typer.echo(f"round {index + 1}: " + ", ".join(f"{arm} {value:.0f}" for arm, value in took.items()))
             polite += runs["proxy"]
             added.append((took["bare"] - took["direct"], took["proxy"] - took["direct"]))
+        if used := [server.processor_seconds() - start for server, start in zip(metered, before, strict=True)]:
+            each = (1000 * seconds / sum(len(one.seconds) for one in polite) for seconds in used)
+            typer.echo("Milliseconds of processor time for a request: bare {:.2f}, proxy {:.2f}".format(*each))
     print_checks([*integrity(stubborn, polite), latency(added)])
 
 

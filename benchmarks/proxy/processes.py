@@ -1,5 +1,6 @@
 """A server in a process of its own."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -22,6 +23,11 @@ class Server(NamedTuple):
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
+
+    def processor_seconds(self) -> float:
+        """Linux only."""
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 @contextmanager

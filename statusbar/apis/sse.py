@@ -1,10 +1,13 @@
 """Server-sent events, pushed in as they arrive. The libraries' decoders pull, and so cannot sit beside a reader."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
 from pydantic_core import from_json, to_json
+
+_ONE_EVENT = re.compile(rb"data: (\{[^\r\n]*+)\n\n")  # as most chunks are
 
 
 def _parse(data: bytes) -> Any:
@@ -23,6 +26,11 @@ class EventDecoder:
 
     def feed(self, chunk: bytes) -> list[dict[str, Any]]:
         """The JSON objects of the events that this chunk completes."""
+        if (whole := _ONE_EVENT.fullmatch(chunk)) and not (self._partial or self._data or self._name or self._after_cr):
+            try:
+                return [from_json(whole[1])]
+            except ValueError:
+                pass
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
         self._after_cr = chunk.endswith(b"\r")

@@ -37,7 +37,7 @@ class Downstream:
             queued, self._queued = self._queued, []
             await self.write(b"".join([*queued, data]), last=True)
 
-    async def _flush(self) -> None:
+    async def flush(self) -> None:
         async with self._sending:
             while self._queued:
                 queued, self._queued = self._queued, []
@@ -50,16 +50,15 @@ class Downstream:
     async def json(self, status: int, body: Json) -> None:
         await self.whole(status, [(b"content-type", b"application/json")], encode(body))
 
-    async def events(self, frames: Sequence[bytes]) -> None:
-        """They go out as soon as the caller waits for more, so events that came together take one write."""
-        self.queue(frames)
-        if len(self._queued) > _MOST_QUEUED:
-            await self._flush()
+    @property
+    def is_behind(self) -> bool:
+        return len(self._queued) > _MOST_QUEUED
 
     def queue(self, frames: Sequence[bytes]) -> None:
+        """They go out as soon as the caller waits for more, so events that came together take one write."""
         self._queued += frames
         if frames and (self._flusher is None or self._flusher.done()):
-            self._flusher = asyncio.create_task(self._flush())
+            self._flusher = asyncio.create_task(self.flush())
 
     async def copy(self, response: httpx2.Response) -> None:
         """Byte for byte, still encoded."""

@@ -78,7 +78,7 @@ class Model:
         self._hides_usage = request.get("stream_options") != self._asked.get("stream_options")
         if self._events:
             frames, self._frames = self._frames, []
-            await self._agent.events(frames)
+            self._agent.queue(frames)
             self._keep_alive(again=True)
         async with self._upstream.open("POST", self._url, self._headers, encode(request)) as response:
             # The upstream would answer a second turn under the same key with the first.
@@ -110,30 +110,32 @@ class Model:
         if self._events is None:
             self._events = self.rewriter.stream_rewriter(request, self.enforcing)
             await self._agent.start(self._status, self._reply_headers)
-        stream_rewriter, decoder, tail = self._events, EventDecoder(), b""
+        stream_rewriter, decoder, earlier, latest = self._events, EventDecoder(), b"", b""
         stream_rewriter.begin_turn()
         # Plain bytes need none of the decoding layers, which would run for every event.
         encoded = "content-encoding" in response.headers
         async for chunk in response.aiter_bytes() if encoded else cast(httpx2.AsyncByteStream, response.stream):
-            tail = (tail + chunk)[-32:]
-            await self._forward(stream_rewriter, decoder, chunk)
+            earlier, latest = (earlier + latest)[-32:] if len(chunk) < 32 else b"", chunk
+            self._forward(stream_rewriter, decoder.feed(chunk))
             if stream_rewriter.failed:
                 break
+            if self._agent.is_behind:
+                await self._agent.flush()
         else:
-            await self._forward(stream_rewriter, decoder, b"\n\n")
+            self._forward(stream_rewriter, decoder.feed(b"\n\n"))
         if stream_rewriter.failed:
             await self._agent.end_events(b"")
             return None
         with reading_reply():
-            body = stream_rewriter.body(said_done=tail.rstrip().endswith(b"[DONE]"))
+            body = stream_rewriter.body(said_done=(earlier + latest).rstrip().endswith(b"[DONE]"))
         if body is None:
             raise ProxyError(502, "upstream_failed", "the upstream's stream ended before the reply did")
         return body
 
-    async def _forward(self, stream_rewriter: StreamRewriter, decoder: EventDecoder, chunk: bytes) -> None:
+    def _forward(self, stream_rewriter: StreamRewriter, events: list[Json]) -> None:
         frames = []
         try:
-            for event in decoder.feed(chunk):
+            for event in events:
                 frames += stream_rewriter.feed(event)
                 if stream_rewriter.failed:
                     break
@@ -141,7 +143,7 @@ class Model:
             raise _bad_reply(error) from None
         if frames:
             self.stop_keeping_alive()
-            await self._agent.events(frames)
+            self._agent.queue(frames)
         elif self._beat is None:
             self._keep_alive()
 

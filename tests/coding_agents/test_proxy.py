@@ -48,8 +48,8 @@ def bars(request):
 def test_the_limit_holds_across_parallel_calls_a_subagent_a_compaction_and_a_resume(kind, proxied, model, tmp_path):
     client = proxied(kind)
     delegate = client.delegate("SUBTASK") if kind is not Codex else []
-    opening = [*client.todos("wash up"), client.shell("cat missing.txt")]
-    full = Turn([client.shell("seq 3000")], input_tokens=990_000)  # so the client compacts
+    opening = [client.shell("seq 3000"), *client.todos("wash up"), client.shell("cat missing.txt")]
+    full = Turn([client.shell("ls")], input_tokens=900_000)  # so the client compacts
     model.script(*opening, [client.push(name) for name in "abc"], *delegate, full, client.push("e"))
     model.script(client.push("d"), client.hand_back, prompt="SUBTASK")
     client.run("Do the chores")
@@ -68,7 +68,7 @@ def test_the_limit_holds_across_parallel_calls_a_subagent_a_compaction_and_a_res
 
     runs = Replayer(tmp_path).json(tmp_path / "logs")["runs"]
     assert (runs[0]["calls"][client.shell("").name], [run["refused"] for run in runs]) == (
-        4,
+        5,
         [3, *[1] * bool(delegate)],
     )
 
@@ -78,10 +78,9 @@ def test_a_spent_budget_is_shown_and_not_retried(kind, proxied, model):
     client = proxied(kind, "[budget]\nsteps = 3")
     model.script(*[client.push(name) for name in "abcdef"])
     assert "the budget is spent" in client.run("Do the chores").stdout
-    asked = client.log().count(" 400")
     ended = client.run("Go on", resume=True, check=False)
     assert "the budget of steps is spent" in ended.stdout + ended.stderr
-    assert (client.pushes(), len(model.requests), client.log().count(" 400\n") - asked) == (["a"], 3, 1)
+    assert (client.pushes(), len(model.requests), client.log().count(" 400\n")) == (["a"], 3, 1)
 
 
 def test_codex_shows_the_reason_of_a_quota_that_raises_and_asks_no_more(proxied, model):

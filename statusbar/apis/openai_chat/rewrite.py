@@ -14,10 +14,15 @@ def _has_calls(message: Json | None) -> bool:
     return bool(message and (message.get("tool_calls") or message.get("function_call")))
 
 
-def _is_plain_text(choices: list[Json]) -> bool:
-    """Nearly every chunk is, and needs no change."""
-    delta = choices[0].get("delta") or {}
-    return len(choices) == len(delta) == 1 and bool(delta.get("content")) and not choices[0].get("finish_reason")
+def _plain_text(event: Json) -> str | None:
+    """The text of a chunk that holds nothing else. Nearly every chunk is one, and needs no change."""
+    try:
+        (choice,) = event["choices"]
+        ((field, text),) = choice["delta"].items()
+    except (LookupError, ValueError, TypeError, AttributeError):
+        return None
+    more = choice.get("finish_reason") or choice.get("index") or event.get("usage") or event.get("error")
+    return text if field == "content" and type(text) is str and not more else None
 
 
 def _without_calls(choice: Json, field: str) -> Json:
@@ -94,6 +99,7 @@ class _ChatStreamRewriter(StreamRewriter):
         self._api, self._enforcing = api, enforcing
         self._identity: Json = {}  # the first turn's id and time, which every chunk repeats
         self._latest: Json = {}
+        self._unread: list[str] = []  # text that has gone out, and that the reader will get in one piece
         self._turns = 0
         self._said = False
 
@@ -106,6 +112,11 @@ class _ChatStreamRewriter(StreamRewriter):
         self._after: list[Json] = []  # chunks with no choices that follow the finish, such as usage
 
     def feed(self, event: Json) -> list[bytes]:
+        if self._turns == 1 and self._identity and (text := _plain_text(event)):
+            self._said, self._latest = True, event
+            self._unread.append(text)
+            return [b"data: %b\n\n" % encode(event)]
+        self._read_text()
         if event.get("error"):
             self.failed = True
             return [frame({**event, "choices": []} if "choices" in event else event, named=False)]
@@ -118,11 +129,13 @@ class _ChatStreamRewriter(StreamRewriter):
         if not self._identity and event.get("id"):
             self._identity = {key: event[key] for key in ("id", "created") if key in event}
         self._latest = event
-        if self._turns == 1 and _is_plain_text(event["choices"]):
-            self._said = True
-            return [b"data: %b\n\n" % encode(event)]
         choices = [passed for choice in event["choices"] if (passed := self._pass(event, choice))]
         return [frame({**event, **self._identity, "choices": choices}, named=False)] if choices else []
+
+    def _read_text(self) -> None:
+        if self._unread:
+            self._reader.feed(self._chunk({"content": "".join(self._unread)}))
+            self._unread = []
 
     def _pass(self, event: Json, choice: Json) -> Json | None:
         if choice.get("index"):
@@ -151,6 +164,7 @@ class _ChatStreamRewriter(StreamRewriter):
     def body(self, said_done: bool) -> Json | None:
         if not (self._finish or said_done):
             return None
+        self._read_text()
         body = self._reader.body()
         message = body["choices"][0]["message"]
         if self._legacy and message.get("tool_calls"):

@@ -1,6 +1,7 @@
 """Requests shaped like the coding agents'. tests/coding_agents runs the real ones."""
 
 import json
+from secrets import token_hex
 
 import pytest
 
@@ -16,7 +17,7 @@ TOOLS = [{"name": "dial", "input_schema": {}}]
 
 def test_a_forked_subagent_does_not_count_its_parents_calls_again(proxy):
     model = AnthropicAgent.provider([ACME], [ACME], "Done.", [ACME], [ACME])
-    model.id = lambda prefix, count=iter(range(99)): f"{prefix}_01A9zXq7Lm3Kp8Rt5Vw2Yb{next(count)}"
+    model.id = lambda prefix: f"{prefix}_{token_hex(12)}"
     http = proxy(model.handle)
     parent, fork = AnthropicAgent(http, headers=CLAUDE).run(), AnthropicAgent(http, headers=SUBAGENT)
     fork.messages = list(parent.messages)

@@ -234,7 +234,9 @@ async def test_a_slow_agent_gets_every_event_in_order_and_holds_the_reader_back(
 
     agent = downstream.Downstream(slow)
     for number, frame in enumerate(frames):
-        await agent.events([frame])
+        agent.queue([frame])
+        if agent.is_behind:
+            await agent.flush()
         if number % 700 == 0:
             await asyncio.sleep(0)
     await agent.end_events(b"end")
