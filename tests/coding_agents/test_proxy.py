@@ -50,17 +50,20 @@ def test_the_limit_holds_across_parallel_calls_a_subagent_a_compaction_and_a_res
     delegate = client.delegate("SUBTASK") if kind is not Codex else []
     opening = [client.shell("seq 3000"), *client.todos("wash up"), client.shell("cat missing.txt")]
     full = Turn([client.shell("ls")], input_tokens=900_000)  # so the client compacts
-    model.script(*opening, [client.push(name) for name in "abc"], *delegate, full, client.push("e"))
+    model.script(*opening, [client.push(name) for name in "abc"], *delegate)
     model.script(client.push("d"), client.hand_back, prompt="SUBTASK")
     client.run("Do the chores")
+    model.script(full, client.push("e"))
+    client.run("Look around", resume=True)
     model.script(client.push("f"))
     client.run("Go on", resume=True)
     assert client.pushes() == ["a", "b"] and "limit of 2" in model.requests[-1].news
 
     after_the_error = bars(model.requests[len(opening)])[-1]
     assert "error not_found: the path may be wrong" in after_the_error and "wash up" in after_the_error
-    compacted = [each for each in model.requests if "Some chores are done" in "".join(strings(each.messages))]
-    assert "2/2" in bars(compacted[0])[-1] and "wash up" in bars(compacted[0])[-1]
+    compacted = model.requests[-4]  # the one that the push of e answers
+    assert "seq 3000" not in "".join(strings(compacted.messages))
+    assert "2/2" in bars(compacted)[-1] and "wash up" in bars(compacted)[-1]
     subagents = [each for each in model.requests if "SUBTASK" in each.said_by("user")]
     assert len(subagents) == 2 * bool(delegate)
     assert all("2/2" in bars(each)[-1] and "wash up" not in "".join(bars(each)) for each in subagents)
