@@ -1,6 +1,7 @@
 """One request from the agent: ask the model until it says something that the agent may have."""
 
 from statusbar.apis.base import Json
+from statusbar.proxy.callers import Caller
 from statusbar.proxy.errors import ProxyError
 from statusbar.proxy.hidden import HiddenTurns
 from statusbar.proxy.judge import Judge
@@ -22,7 +23,7 @@ async def relay(request: Json, model: Model, hidden: HiddenTurns, judge: Judge, 
 
 
 async def _converse(request: Json, model: Model, hidden: HiddenTurns, judge: Judge, max_reasks: int) -> None:
-    sent = await _with_bars(judge, request)
+    sent = await _with_bars(judge, request, model.caller)
     for reasks_left in range(max_reasks, -1, -1):
         body = await model.turn(sent)
         if body is None:
@@ -43,7 +44,7 @@ async def _converse(request: Json, model: Model, hidden: HiddenTurns, judge: Jud
             if raises:
                 raise ProxyError(403, "quota_exceeded", reasons)
             if reasks_left and len(answers) == len(refused):
-                sent = await _with_bars(judge, request)
+                sent = await _with_bars(judge, request, model.caller)
                 model.release(refused)
                 continue
         except ProxyError:
@@ -58,9 +59,10 @@ async def _converse(request: Json, model: Model, hidden: HiddenTurns, judge: Jud
     await model.finish()
 
 
-async def _with_bars(judge: Judge, request: Json) -> Json:
+async def _with_bars(judge: Judge, request: Json, caller: Caller) -> Json:
     try:
         return await judge.begin(request)
     except BudgetExceeded as error:
-        # 400 is the one status that no client retries or takes for a failed login.
-        raise ProxyError(400, "budget_exceeded", f"{error}; start a new conversation, or raise the budget") from None
+        # Codex retries any status but 400. Claude Code sends a request twelve times on 400, and three on 402.
+        status = 402 if caller.client and caller.client.name == "claude-code" else 400
+        raise ProxyError(status, "budget_exceeded", f"{error}; start a new conversation, or raise the budget") from None

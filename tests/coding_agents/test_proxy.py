@@ -77,13 +77,15 @@ def test_the_limit_holds_across_parallel_calls_a_subagent_a_compaction_and_a_res
 
 
 @pytest.mark.parametrize("kind", [ClaudeCode, Codex, Gemini, OpenCode])
-def test_a_spent_budget_is_shown_and_not_retried(kind, proxied, model):
+def test_a_spent_budget_is_shown_and_ends_the_run(kind, proxied, model):
     client = proxied(kind, "[budget]\nsteps = 3")
     model.script(*[client.push(name) for name in "abcdef"])
     assert "the budget is spent" in client.run("Do the chores").stdout
     ended = client.run("Go on", resume=True, check=False)
     assert "the budget of steps is spent" in ended.stdout + ended.stderr
-    assert (client.pushes(), len(model.requests), client.log().count(" 400\n")) == (["a"], 3, 1)
+    assert (client.pushes(), len(model.requests)) == (["a"], 3)
+    # Claude Code tries twice more at once, on each status that was tried.
+    assert client.log().count("start a new conversation") == (3 if kind is ClaudeCode else 1)
 
 
 def test_codex_shows_the_reason_of_a_quota_that_raises_and_asks_no_more(proxied, model):
