@@ -13,7 +13,7 @@ from statusbar.history.turns import Call
 
 _SIGNATURE = "thoughtSignature"
 _NO_SIGNATURE = ("skip_thought_signature_validator", "context_engineering_is_the_way_to_go")  # Google's stand-ins
-_URL_SAFE = str.maketrans("+/", "-_", "=")  # the Python SDK sends a signature back in this alphabet
+_STANDARD = str.maketrans("-_", "+/", "=")  # the Python SDK sends a signature back in the URL-safe alphabet
 _WITH_IDS = ("functionCall", "function_call", "functionResponse", "function_response")
 
 
@@ -92,7 +92,7 @@ class GeminiRewriter(Rewriter):
 
     def marks(self, message: Json) -> list[str]:
         found = (part.get(_SIGNATURE) or part.get("thought_signature") for part in _parts(message))
-        return [str(mark).translate(_URL_SAFE) for mark in found if mark and mark not in _NO_SIGNATURE]
+        return [str(mark).translate(_STANDARD) for mark in found if mark and mark not in _NO_SIGNATURE]
 
     def as_references(self, reply: list[Json]) -> list[Json]:
         """Some clients send calls back without their ids."""
