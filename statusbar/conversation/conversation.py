@@ -22,7 +22,8 @@ from statusbar.tracker.refusals import Refusal
 if TYPE_CHECKING:
     from uuid import UUID
 
-    from statusbar.conversation.exchange import Exchange, Requester
+    from statusbar.conversation.exchange import Exchange
+    from statusbar.conversation.requester import Requester
     from statusbar.state import State
 
 _Client = TypeVar("_Client")
@@ -66,7 +67,7 @@ class Middleware:
 
     @cached_property
     def _requester(self) -> "Requester":
-        from statusbar.conversation.exchange import Requester
+        from statusbar.conversation.requester import Requester
 
         return Requester(self._directory, self._agent)
 

@@ -7,7 +7,7 @@ from anthropic import APIRequest, APIResponse, AsyncAPIResponse, AsyncCallNext, 
 
 from statusbar.apis import api_named
 from statusbar.apis.base import Json
-from statusbar.conversation.exchange import Requester
+from statusbar.conversation.requester import Requester
 from statusbar.integrations.clients import rewrapping_copies
 from statusbar.integrations.replies import awatch, watch
 

@@ -5,7 +5,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from statusbar.conversation.exchange import Requester
+from statusbar.conversation.requester import Requester
 
 # The package that a client's class comes from, and our module with its `wrap(client, requester)`.
 _MODULES = {"openai": "openai", "anthropic": "anthropic", "google.genai": "gemini", "mcp": "mcp"}

@@ -12,7 +12,8 @@ from google.genai.client import AsyncClient, Client
 
 from statusbar.apis import api_named
 from statusbar.apis.base import Json
-from statusbar.conversation.exchange import Exchange, Requester
+from statusbar.conversation.exchange import Exchange
+from statusbar.conversation.requester import Requester
 from statusbar.integrations.replies import ReplyTap, aconclude, afinish, conclude, finish
 
 _API = api_named("gemini")

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from statusbar.apis.base import Api, Json
-from statusbar.conversation.exchange import Requester
+from statusbar.conversation.requester import Requester
 from statusbar.integrations.replies import Listener, awatch, watch
 
 # The request extension that holds a function to sign a request again, since an AWS signature covers the body.

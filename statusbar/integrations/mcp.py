@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
-from statusbar.conversation.exchange import Requester
 from statusbar.conversation.gate import Gate
+from statusbar.conversation.requester import Requester
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.recast import mixed
 from statusbar.tracker.refusals import Refusal

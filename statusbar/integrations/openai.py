@@ -11,7 +11,7 @@ from openai import AsyncOpenAI, OpenAI
 
 from statusbar.apis import APIS, api_named
 from statusbar.apis.base import Json
-from statusbar.conversation.exchange import Requester
+from statusbar.conversation.requester import Requester
 from statusbar.history.turns import Call
 from statusbar.integrations.clients import rewrapping_copies
 from statusbar.integrations.http import SIGNER, carrying_bar

@@ -10,8 +10,9 @@ from statusbar.apis.rewrite import Rewriter
 from statusbar.conversation import metering
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.directory import Directory
-from statusbar.conversation.exchange import Exchange, Requester
+from statusbar.conversation.exchange import Exchange
 from statusbar.conversation.gate import Gate
+from statusbar.conversation.requester import Requester
 from statusbar.history.transcript import Unseen
 from statusbar.history.turns import Call
 from statusbar.proxy import coding_agents

@@ -2,8 +2,8 @@
 
 from statusbar import Quota, StatusBar
 from statusbar.apis import api_named
-from statusbar.conversation.exchange import Requester
 from statusbar.conversation.gate import Gate
+from statusbar.conversation.requester import Requester
 from tests.support.chat import arguments_of, asks, body, call, completion, dials, result, user
 
 CHAT, RESPONSES = api_named("openai_chat"), api_named("openai_responses")
