@@ -12,7 +12,7 @@ from harness.scripted import ScriptedModel
 from statusbar import Quota, StatusBar
 
 _STATUS = Path("/proc/self/status")
-_WARM_UP = 1500  # more than the bar keeps in its cache
+_WARM_UP = 2500  # more than the bar keeps in its cache
 
 
 def _held() -> tuple[int, float]:

@@ -92,6 +92,7 @@ class Router:
         with self.open_calls.lock:
             route = self._by_open_call(call, arguments, recent, me) or self._by_thread(call, recent)
             if route.open_call:
+                self._note_rivals(route.agent, call, recent)
                 if len(self._takers) > _MOST_TAKERS:
                     self._takers.clear()
                 self._takers[me] = route.open_call
@@ -162,10 +163,14 @@ class Router:
             agent = next(
                 (one for one in recent if call.tool in (one.requests.tools if is_known else one.offered)), agent
             )
+        return Route(agent, guessed=self._note_rivals(agent, call, recent))
+
+    def _note_rivals(self, agent: Agent, call: CallSummary, recent: list[Agent]) -> bool:
+        """This thread's other conversations may have asked unseen. They keep the call, to check their next history."""
         rivals = [one for one in recent if one is not agent and one.requests.may_ask_unseen(call.tool)]
         for rival in rivals if ambiguity.matters(self._runtime, call) else ():
             rival.requests.given_away = [*rival.requests.given_away[-_RECENT:], call]
-        return Route(agent, guessed=bool(rivals))
+        return bool(rivals)
 
     def _projectors(self, tool: str) -> list[Agent]:
         """The conversations that may be waiting for this call although no reply of theirs is seen."""

@@ -49,6 +49,7 @@ _WITH_VALUES = "-C -c -f -n --git-dir --namespace --context --prefix"
 _LEFT_OUT = frozenset(
     ["bash", "cd", "env", "exec", "export", "nice", "nohup", "set", "sh", "sudo", "time", "timeout", "xargs", "zsh"]
 )
+_KEYWORDS = frozenset(["done", "esac", "fi"])  # the parser takes these for commands
 
 
 def commands_of(tool: str, arguments: Any) -> list[str]:
@@ -69,7 +70,7 @@ def _is_shell(tool: str) -> bool:
 def _name(words: Sequence[str]) -> str:
     program = program_name(words[0])
     runs_a_module = program.startswith("python") and "-m" in words[1:2]
-    if runs_a_module or program in _LEFT_OUT or not _WORD.fullmatch(program):
+    if runs_a_module or program in _LEFT_OUT | _KEYWORDS or not _WORD.fullmatch(program):
         return ""
     rest = skip_options(words[1:], _WITH_VALUES)[1] if program in _WITH_SUBCOMMANDS else ()
     return f"{program} {rest[0]}" if rest and _WORD.fullmatch(rest[0]) else program

@@ -61,6 +61,7 @@ def test_many_files_show_progress(replay):
         ("Bash", {"command": "cd repo && git -C sub push origin | tail -3"}, ["git push", "tail"]),
         ("shell", {"command": ["bash", "-lc", "FOO=1 python3 -m pytest -q"]}, ["pytest"]),
         ("exec_command", {"cmd": "sudo /usr/bin/npm test; npm test"}, ["npm test"]),
+        ("Bash", {"command": "for f in a b; do ln x; done"}, ["ln"]),
         ("str_replace_editor", {"command": "view"}, []),
         ("Bash", {"command": 7}, []),
     ],
