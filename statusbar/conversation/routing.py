@@ -122,6 +122,9 @@ class Router:
                         fits = {agent: one for agent, one in fits.items() if agent is latest}
                     elif fits and not only_mine and (others := self._projectors(call.tool)):
                         return self._unplaced(call, [*fits, *others])
+                if fits and latest and latest not in fits and latest.requests.may_ask_unseen(call.tool):
+                    # The thread has moved on, so this is no retry of an earlier conversation's call.
+                    fits = {agent: one for agent, one in fits.items() if not one.taken}
                 if fits:
                     return self._choose(call, fits, me, only_mine)
         return None

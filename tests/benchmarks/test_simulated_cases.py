@@ -56,6 +56,14 @@ MENDED = {
         ask("ann", "search web"),
         do("run", "ann"),
     ),
+    "one user's call is taken for the retry of the thread's previous user": case(
+        {"search": 1},
+        {"ann": {"wrapped": True, "threads": "shared"}, "bob": UNNAMED | {"threads": "shared"}},
+        ask("ann", "search web"),
+        do("run", "ann"),
+        ask("bob", "search web"),
+        do("run", "bob"),
+    ),
     "two users share a thread, and one's history is rebuilt": case(
         {"source": 1},
         {"ann": UNNAMED | {"threads": "shared", "rebuilds": True}, "bob": UNNAMED | {"threads": "shared"}},
