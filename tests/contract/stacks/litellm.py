@@ -1,11 +1,7 @@
 """A loop of the user's own on LiteLLM, with a provider for which LiteLLM uses no SDK."""
 
-import json
-
-from pydantic import TypeAdapter
-
-from statusbar import write_todos
 from tests.contract.endpoint import MODEL
+from tests.contract.stacks.own_loop import offer
 
 TITLE = "LiteLLM"
 NEEDS = "litellm"
@@ -17,24 +13,7 @@ def run(run):
 
     chat = run.bar.current(run.name, tenant=run.tenant) or run.bar.conversation()
     client = chat.wrap(litellm)
-    tools = {tool.__name__: tool for tool in run.tools}
-    schemas = [
-        {"type": "function", "function": {"name": name, "parameters": TypeAdapter(tool).json_schema()}}
-        for name, tool in tools.items()
-    ]
-    tools["write_todos"] = write_todos
-    schemas.append(chat.todo_schema())
-
-    @chat.guard(dispatcher=True)
-    def execute(name, arguments, call_id):
-        return tools[name](**json.loads(arguments))
-
-    def result_of(call):
-        try:
-            return execute(call.function.name, call.function.arguments, call.id)
-        except OSError as error:
-            return f"{type(error).__name__}: {error}"
-
+    schemas, result_of = offer(chat, run.tools)
     options = {"api_base": run.url, "api_key": "scripted"}
     if run.stream:
         options.update(stream=True, stream_options={"include_usage": True})

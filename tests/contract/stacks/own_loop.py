@@ -13,10 +13,9 @@ NEEDS = "openai"
 LACKS = {}
 
 
-def run(run):
-    chat = run.bar.current(run.name, tenant=run.tenant) or run.bar.conversation()
-    client = chat.wrap(OpenAI(base_url=run.url, api_key="scripted"))
-    tools = {tool.__name__: tool for tool in run.tools}
+def offer(chat, functions, retries=0):
+    """The tools' schemas, and a guarded function that gives a call's result."""
+    tools = {tool.__name__: tool for tool in functions}
     schemas = [
         {"type": "function", "function": {"name": name, "parameters": TypeAdapter(tool).json_schema()}}
         for name, tool in tools.items()
@@ -30,12 +29,20 @@ def run(run):
         return tools[name](**json.loads(arguments))
 
     def result_of(call):
-        for _ in range(run.retries + 1):
+        for _ in range(retries + 1):
             try:
                 return execute(call.function.name, call.function.arguments, call.id)
             except OSError as error:
                 fault = f"{type(error).__name__}: {error}"
         return fault
+
+    return schemas, result_of
+
+
+def run(run):
+    chat = run.bar.current(run.name, tenant=run.tenant) or run.bar.conversation()
+    client = chat.wrap(OpenAI(base_url=run.url, api_key="scripted"))
+    schemas, result_of = offer(chat, run.tools, run.retries)
 
     def ask():
         request = {"model": MODEL, "messages": messages, "tools": schemas}
