@@ -70,7 +70,7 @@ def _is_shell(tool: str) -> bool:
 def _name(words: Sequence[str]) -> str:
     program = program_name(words[0])
     runs_a_module = program.startswith("python") and "-m" in words[1:2]
-    if runs_a_module or program in _LEFT_OUT | _KEYWORDS or not _WORD.fullmatch(program):
+    if runs_a_module or program in _LEFT_OUT or program in _KEYWORDS or not _WORD.fullmatch(program):
         return ""
     rest = skip_options(words[1:], _WITH_VALUES)[1] if program in _WITH_SUBCOMMANDS else ()
     return f"{program} {rest[0]}" if rest and _WORD.fullmatch(rest[0]) else program
