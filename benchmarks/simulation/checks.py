@@ -62,7 +62,9 @@ def admitted(reference: Reference, call: Call, counts: Mapping[Key, Count]) -> I
 def refused(reference: Reference, call: Call, counts: Mapping[Key, Count], refusal: str) -> Iterator[Violation]:
     if not may_be_full(reference, call, counts):
         used = ", ".join(f"{key} at {count} of {reference.ceiling(call.user, key)}" for key, count in counts.items())
-        per_conversation = any(KINDS[key.limit].scope == "conversation" for key in counts)
+        # Whose call it is also decides whose tenant pays.
+        scopes = ("conversation", "tenant") if "open in several conversations" in refusal else ("conversation",)
+        per_conversation = any(KINDS[key.limit].scope in scopes for key in counts)
         yield Violation(Invariant.REFUSAL, f"{call.tool} with {used or 'no limit'} got {refusal!r}", per_conversation)
 
 

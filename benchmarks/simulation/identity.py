@@ -20,6 +20,7 @@ class Identities:
         self._opened_twice: set[str] = set()
         self._left_open: list[Call] = []
         self._latest: dict[str, str] = {}  # for each thread, who last offered tools on it
+        self._order: dict[str, list[str]] = defaultdict(list)  # and all who have
 
     def restart(self) -> None:
         for name in self._unnamed:
@@ -45,6 +46,7 @@ class Identities:
         if messages == before or not _starts(messages, before) or not proven:
             self._left_open += [call for call in self._replies[name] if not call.attempted]
         self._history[name], self._latest[thread] = messages, name
+        self._order[thread].append(name)
         self._replies[name] = reply if user.wrapped else []
         if not proven:
             self._opening[name] = len(messages)
@@ -63,10 +65,12 @@ class Identities:
             return set()
         replies = [other for name, reply in self._replies.items() if name != call.user for other in reply]
         alike = [other for other in (*replies, *self._left_open) if other.same_as(call)]
-        rivals = {other.user for other in alike if not other.attempted or other.user in self.confused}
+        rivals = {other.user for other in alike if _may_yet_run(other) or other.user in self.confused}
         is_open, is_latest = user.wrapped and first_attempt, self._latest.get(thread) == call.user
-        if is_open and is_latest:
-            return set()
+        if is_open and is_latest:  # only one who has asked between this user's requests is clearly still there
+            order = self._order[thread]
+            since = set(takewhile(lambda name: name != call.user, reversed(order[:-1])))
+            rivals &= since if call.user in order[:-1] else set()
         if is_open or is_latest:
             return rivals and {call.user, *rivals}
         return {*self._unnamed, *(other.user for other in alike), self._latest.get(thread, call.user)}
@@ -82,6 +86,10 @@ class Identities:
             fits_as_well = other != name and len(theirs) >= max(own, 1) and _starts(messages, theirs)
             if fits_as_well and any(call.user in (name, other) for call in guarded):
                 self.confused |= {name, other}
+
+
+def _may_yet_run(call: Call) -> bool:
+    return not call.attempted or call.refused or str(call.result).startswith("Error")
 
 
 def _starts(messages: list[Message], prefix: list[Message]) -> bool:

@@ -70,6 +70,8 @@ class _Simulation:
         self.identities = Identities(case, self.reference)
         self.transcripts = {name: Transcript(name, user) for name, user in case.users.items()}
         self._last: dict[str, _Sent] = {}
+        self._last_stored: dict[str, _Sent] = {}  # the latest with no outage
+        self._asked_at: dict[str, int] = {}  # the step of each user's latest request
         self._told: dict[str, list[str]] = defaultdict(list)  # the bars of a conversation that has no history
         self._edited: set[str] = set()
         self._retried: set[str] = set()  # since the user's last request
@@ -129,6 +131,7 @@ class _Simulation:
         for call in transcript.open_calls():
             call.result = transcript.words("Declined by the operator.")
         self._retried.discard(name)
+        self._asked_at[name] = self._position
         calls = transcript.new_calls(step.calls)
         if user.kind == "events":
             self._next_bar(name, step.worker)
@@ -154,7 +157,8 @@ class _Simulation:
         name, product = transcript.name, self.product
         edited = transcript.prepare(step.edit, step.keep)
         messages, faults = transcript.messages(), product.store.faults
-        shown = {call: turn.cleared for turn in transcript.turns for call in turn.calls if not call.hidden}
+        turns = () if transcript.user.results_as_text else transcript.turns
+        shown = {call: turn.cleared for turn in turns for call in turn.calls}
         proven = self.identities.request(name, product.thread(name), messages, calls)
         request = {"model": MODEL, "messages": messages, "tools": OFFERED}
         send = partial(
@@ -177,10 +181,15 @@ class _Simulation:
         if last and self._must_keep_bars(name, last, now, proven, edited):
             kept = _kept_bars(last, now, transcript.user.ids == "unique")
             # No turn of the model follows the last message, so its bar may change once it is no longer true.
-            kept = [one for one in kept if one[1] or not last.in_outage]  # a bar that could not be read comes back
+            if last.in_outage:  # a bar that could not be read comes back
+                stored = self._last_stored.get(name, now)
+                back = {at for at, old, new in _kept_bars(stored, now, False) if old == new and stored is not now}
+                kept = [one for one in kept if one[1] and one[0] not in back]
             stale = edited or self._acted[name] != self._actions
             self._note(name, checks.same_bars([one for one in kept if one[0] < len(messages) - 1 or not stale]))
         self._acted[name] = self._actions
+        if not in_outage:
+            self._last_stored[name] = now
         if is_new:  # a request that is sent again keeps its old bar
             self._note(name, checks.numbers(self.reference, name, now.bars, complete=not in_outage))
 
@@ -224,9 +233,9 @@ class _Simulation:
             call.before_break |= unnamed and edited
             if call.visible:
                 call.blurred |= not call.shown and edited and not unnamed and transcript.user.ids != "unique"
-                call.sent = True
+                call.sent, call.hidden = True, False
                 call.shown |= unnamed or not in_outage
-            elif not call.sent:
+            elif not call.shown:
                 call.hidden = True
 
     def _must_keep_bars(self, name: str, last: _Sent, now: _Sent, proven: bool, edited: bool) -> bool:
@@ -236,6 +245,7 @@ class _Simulation:
             return False
         can_be_rebuilt = not (
             self.case.own_row
+            or (self.case.names and last.bar is not now.bar)  # a restart has edited the settings
             or name in self._edited | self.identities.confused
             or any(KINDS[limit].scope != "conversation" for limit in self.case.limits)
             or any(call.hidden and call.attempted for call in self._calls_of(name))
@@ -374,6 +384,10 @@ class _Simulation:
         if worker != 0:
             return
         self.identities.restart()
+        # A mix-up shows only in the users' next requests, and the process has not lived to see those.
+        heard = min((self._asked_at.get(name, 0) for name in self.identities.confused), default=0)
+        self.outcome.tally["excused by a restart"] += sum(one.step >= heard for one in self.unless_warned)
+        self.unless_warned = [one for one in self.unless_warned if one.step < heard]
         for transcript in self.transcripts.values():
             if transcript.user.kind == "unnamed":
                 if transcript.open_calls():  # the loop died with its process, and starts again from its last request

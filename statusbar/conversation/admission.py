@@ -49,6 +49,10 @@ class Obstacle(NamedTuple):
     action: str  # "refuse", "raise" or "show"
     outcome: str = ""  # what its refusal is to the watch for loops; a blocked loop must stay blocked
 
+    @property
+    def refuses(self) -> bool:
+        return self.action != "show"
+
 
 class Demand(NamedTuple):
     """What a call asks of one limit, for one target."""
@@ -91,7 +95,9 @@ class Admission:
             if stopped:
                 agent.add(Refused(self.ticket, call))
                 agent.add(Answered(self.ticket, call, stopped.outcome, refused=True))
-                if not fault:
+                if fault:
+                    agent.journal.owes = agent.journal.name is not None
+                else:
                     with suppress(StoreError):  # it goes with the next entry
                         agent.journal.save()
             news = agent.take_news()
@@ -122,7 +128,7 @@ class Admission:
         return Decision(True, None, passed), Ticket(agent, self.ticket, call, charged)
 
     def _stops(self, obstacle: Obstacle) -> bool:
-        return obstacle.action != "show" and not self.has_run
+        return obstacle.refuses and not self.has_run
 
     def _in_store(self, limit: Limit) -> bool:
         return limit.live or self._agent.journal.name is not None
@@ -197,19 +203,19 @@ class Admission:
             agent.journal.owes = named
         return obstacles
 
-    def would_allow(self, extra: dict[Key, int], *, with_store: bool = False) -> bool:
-        """Whether the call would fit if `extra` were spent first. It changes nothing."""
+    def would_meet(self, extra: dict[Key, int]) -> list[Obstacle]:
+        """What would stand in the call's way if `extra` were spent first. It changes nothing."""
         agent, journal = self._agent, self._agent.journal
         with journal.lock:
             obstacles = self._own_obstacles([one for one in self._demands if not one.limit.live], None, extra)
-        live = [one for one in self._demands if one.limit.live] if with_store else []
+        live = [one for one in self._demands if one.limit.live]
         with suppress(StoreError):  # admission itself will say so
             usage = agent.runtime.store.usage([self._charge(one, 0) for one in live]) if live else ()
             before = [amount_of(used) + extra.get(one.key, 0) for one, (used, _) in zip(live, usage, strict=True)]
             if any(map(self._over, live, before)):
                 self._read_grants(live)
                 obstacles += filter(None, map(self._over, live, before))
-        return not any(map(self._stops, obstacles))
+        return obstacles
 
     def _own_obstacles(
         self, demands: list[Demand], queued: CallSummary | None, extra: dict[Key, int] | None = None

@@ -48,7 +48,13 @@ class History:
 
     transcript: "Transcript"
     open_calls: list[OpenCall] = field(default_factory=list)
+    offers_tools: bool = False  # or no request of its agent names any
+    sees_replies: bool = True
     unfinished: Any = None  # the latest exchange, while its reply may still grow
+
+    @property
+    def asked(self) -> list[CallSummary]:
+        return [one.call for one in self.open_calls]
 
 
 @dataclass(slots=True)
@@ -67,6 +73,7 @@ class Requests:
     given_away: list[CallSummary] = field(default_factory=list)  # calls that such a guess gave to another
     overtaken: bool = False  # its thread has since taken another conversation through a whole step
     passed_over: bool = False  # and a call that it had open went to that one
+    outgrown: bool = False  # a request that could not be proven to be its next has gone on from it
 
     def may_ask_unseen(self, tool: str) -> bool:
         return (self.awaits_reply or not self.sees_replies) and (tool in self.tools or not self.tools)

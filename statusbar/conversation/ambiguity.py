@@ -7,7 +7,6 @@ Until then it counts against every one of them.
 from collections import Counter
 from dataclasses import dataclass
 
-from statusbar.conversation.admission import Admission
 from statusbar.conversation.agent import Agent, OpenCall
 from statusbar.conversation.open_calls import find_open
 from statusbar.journal.journal import new_id
@@ -56,10 +55,6 @@ def worst_case(agent: Agent, call: CallSummary) -> dict[Key, int]:
     for other in unplaced:
         extra.update({(id, use.key): use.amount for id, use in other.uses.items() if not agent.runtime.limits[id].live})
     return extra
-
-
-def verdicts(call: CallSummary, extras: dict[Agent, dict[Key, int]]) -> list[bool]:
-    return [Admission(agent, call).would_allow(extra, with_store=True) for agent, extra in extras.items()]
 
 
 def warn(runtime: Runtime, call: CallSummary) -> None:

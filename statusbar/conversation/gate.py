@@ -276,7 +276,7 @@ class _Entry:
         extra: Counter[Key] = Counter()
         for one in earlier:
             extra.update({(id, use.key): use.amount for id, use in one.call.uses.items()})
-        return not self._admission.would_allow(extra, with_store=True)
+        return any(one.refuses for one in self._admission.would_meet(extra))
 
     def decide(self, *, may_block: bool) -> tuple[Decision, Ticket | None]:
         if may_block and (earlier := self._earlier()) and self._would_displace(earlier):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from statusbar.apis.base import Api
@@ -15,11 +16,12 @@ from statusbar.history.origin import callers_messages
 from statusbar.history.sync import Sync
 from statusbar.history.transcript import Unseen
 from statusbar.history.unnamed import UnnamedRequest, new_transcript, new_unnamed
+from statusbar.tracker.matching import is_same_batch
 
 if TYPE_CHECKING:
     from statusbar.state import State
 
-_KEPT_HISTORIES = 3
+_KEPT_HISTORIES = 5
 
 
 class Requester:
@@ -88,9 +90,10 @@ class Requester:
         with self._synced(request, api, objects, requester, looking=False) as (agent, history, messages, found):
             transcript = history.transcript
             if sees_replies or not found.unchanged:
-                if history.open_calls:
-                    router.open_calls.close(agent, [history])
+                if answered := _answered_by(agent, history):
+                    router.open_calls.close(agent, answered)
                 history.open_calls = []
+                history.offers_tools, history.sees_replies = bool(found.offered) or not agent.offered, sees_replies
                 if transcript.items and transcript.items[-1].role not in ("user", "result"):
                     router.open_calls.open(agent, history, _unanswered(agent, history))
                 router.asked(agent, requester, sees_replies=sees_replies)
@@ -175,7 +178,7 @@ class Requester:
         for history in agent.histories:
             transcript = history.transcript
             common = transcript.common(messages) if transcript.api is api else 0
-            if common > most and transcript.turns and transcript.turns[0].end < common:
+            if common > most and any(item.role in ("user", "result") for item in islice(transcript.items, common)):
                 best, most = history, common
         if best and most < len(best.transcript.seen) and not looking:
             agent.held = {}  # they would keep every old history in memory, and the journal can stand in for them
@@ -187,9 +190,11 @@ class Requester:
         best = best or History(new_transcript(self.runtime, api))
         if not agent.histories or agent.histories[0] is not best:
             histories = [best, *[history for history in agent.histories if history is not best]]
-            if not looking:
-                self.directory.router.open_calls.close(agent, histories[_KEPT_HISTORIES:])
-            agent.histories = histories[:_KEPT_HISTORIES]
+            if len(histories) > _KEPT_HISTORIES:  # a side request is the likeliest never to come back
+                dropped = next((one for one in histories[:0:-1] if not one.offers_tools), histories[-1])
+                histories.remove(dropped)
+                self.directory.router.open_calls.close(agent, [] if looking else [dropped])
+            agent.histories = histories
         return best, most
 
 
@@ -198,6 +203,14 @@ def _end_earlier(agent: Agent) -> None:
     for history in agent.histories if agent.runtime.settings.budget else ():
         if history.unfinished:
             history.unfinished.end()
+
+
+def _answered_by(agent: Agent, history: History) -> list[History]:
+    """The histories whose open calls this one's latest request ends: itself, or the one that it was cut from."""
+    if history.open_calls or len(agent.histories) == 1:
+        return [history] if history.open_calls else []
+    shown = next((turn.calls for turn in reversed(history.transcript.turns) if turn.calls), ())
+    return [other for other in agent.histories if shown and is_same_batch(other.asked, shown)][:1]
 
 
 def _unanswered(agent: Agent, history: History) -> list[tuple[Any, Any]]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from statusbar.conversation import ambiguity
+from statusbar.conversation.admission import Admission
 from statusbar.conversation.agent import Agent, OpenCall
 from statusbar.conversation.ambiguity import Unplaced
 from statusbar.conversation.context import TRAILS, Local
@@ -51,7 +52,7 @@ class Router:
         requests = agent.requests
         requests.requester, requests.sees_replies, requests.awaits_reply = requester, sees_replies, sees_replies
         requests.previous_at, requests.at = requests.at, time.monotonic()
-        requests.overtaken = requests.passed_over = False
+        requests.overtaken = requests.passed_over = requests.outgrown = False
         if not sees_replies and (requester not in self._projecting or self._projecting[requester]() is not agent):
             with self.open_calls.lock:
                 others = {who: one for who, one in self._projecting.items() if one() is not agent and is_alive(who)}
@@ -66,8 +67,10 @@ class Router:
                 trail.unshown.clear()
             return
         others = [one for one in recent if one.journal.owner != agent.journal.owner]
+        if len(others) >= _RECENT:
+            others.remove(next((one for one in reversed(others) if one.requests.outgrown), others[-1]))
         goes_on = bool(recent) and recent[0].requests.requester == agent.requests.requester and not carried
-        self.trail.set(Trail((agent, *others[: _RECENT - 1]), trail.unshown if trail and goes_on else None))
+        self.trail.set(Trail((agent, *others), trail.unshown if trail and goes_on else None))
 
     def settle(self, agent: Agent) -> None:
         """Its next request has come."""
@@ -81,8 +84,9 @@ class Router:
         """For a call whose conversation is known."""
         with self.open_calls.lock:
             asked = find_open(agent, call)
-            # With no reply in hand for the latest request, a call that looks like a retry may be that one's own.
-            return _taking(agent, None if asked and asked.taken and not agent.requests.sees_replies else asked)
+            # With no reply in hand for one of its histories, a call that looks like a retry may be that one's own.
+            may_be_new = asked and asked.taken and any(one.offers_tools and not one.sees_replies for one in agent.histories)
+            return _taking(agent, None if may_be_new else asked)
 
     def route(self, call: CallSummary, arguments: Any) -> Route:
         trail, me = self.current_trail(), current_requester()
@@ -130,6 +134,8 @@ class Router:
         return None
 
     def _choose(self, call: CallSummary, fits: dict[Agent, OpenCall], me: object, are_mine: bool) -> Route:
+        if are_mine and len(fits) > 1:
+            fits = self._without_finished(call, fits)
         agents = ambiguity.not_abandoned(fits, call)
         newest, free = agents[0], [agent for agent in agents if not fits[agent].taken]
         if not free:
@@ -150,6 +156,15 @@ class Router:
             route.unplaced = Unplaced(call, free)
             return route
         return self._unplaced(call, [newest, *free] if fits[newest].refused else free, retry_of=newest)
+
+    def _without_finished(self, call: CallSummary, fits: dict[Agent, OpenCall]) -> dict[Agent, OpenCall]:
+        """A loop tries again what has failed, so a call that has worked gives way to one that has not run."""
+        left = {agent: one for agent, one in fits.items() if not (one.taken and _has_succeeded(agent, one.call))}
+        if all(one.taken for one in left.values()):
+            return fits
+        if max(fits, key=lambda agent: agent.requests.at) not in left and ambiguity.matters(self._runtime, call):
+            ambiguity.warn(self._runtime, call)  # the other may have been dropped, and this be a repeat after all
+        return left
 
     def _by_thread(self, call: CallSummary, recent: list[Agent]) -> Route:
         if not recent:
@@ -189,9 +204,10 @@ class Router:
                 unplaced.agents += [retry_of] if retry_of and retry_of not in extras else []
                 for agent in unplaced.agents:
                     agent.requests.unplaced.append(unplaced)
-        verdicts = ambiguity.verdicts(call, extras)
-        if not route.open_call or len(set(verdicts)) > 1:
+        obstacles = [Admission(agent, call).would_meet(extra) for agent, extra in extras.items()]
+        if not route.open_call or len({frozenset(one.passed.name for one in met) for met in obstacles}) > 1:
             ambiguity.warn(self._runtime, call)
+        verdicts = [not any(one.refuses for one in met) for met in obstacles]
         route.refuse = not all(verdicts)
         if route.open_call:
             # It has its own reasons to refuse. One that has only just begun does not pay for another that was dropped.
@@ -204,6 +220,11 @@ class Router:
         agent = Agent(Journal(self._runtime))
         agent.keeps_outcomes = False
         return agent
+
+
+def _has_succeeded(agent: Agent, call: CallSummary) -> bool:
+    answers = list(agent.tally.batch.values())
+    return any(one.call.signature == call.signature and not (one.failure or one.refused) for one in answers)
 
 
 def _taking(agent: Agent, asked: OpenCall | None) -> Route:

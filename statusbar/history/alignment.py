@@ -36,18 +36,20 @@ def likeness(new: TurnMark, old: TurnMark) -> int:
 
 def align(old: Sequence[TurnMark], new: Sequence[TurnMark], *, ids_repeat: bool, before: int) -> Alignment | None:
     """The shift under which most turns agree. Only a turn ahead of `before` can be an old one."""
-    old_ids = {id for mark in old for id in mark.ids}
-    ids_kept = not ids_repeat and any(id in old_ids for mark in new for id in mark.ids)
-    last_batch = max((index for index, mark in enumerate(new) if mark.ids), default=len(new))
+    old_ids = {_bare(id) for mark in old for id in mark.ids}
+    kept = {(mark.ids, mark.end) for mark in old if mark.ids}
+    ids_kept = not ids_repeat and any((mark.ids, mark.end) in kept for mark in new)
+    # A request adds one turn of the model, as a rule, so only the last is likely to be new.
+    last_reply = max((index for index, mark in enumerate(new) if mark.said), default=len(new))
 
     def level(index: int, other: TurnMark) -> int:
         mark = new[index]
         found = likeness(mark, other)
-        if found == _SAME_CONTENT and mark.ids and not old_ids.issuperset(mark.ids):
+        if found == _SAME_CONTENT and not old_ids.issuperset(map(_bare, mark.ids)):
             # A new id is a new call, unless the client makes all its ids afresh.
-            return 0 if ids_kept or index == last_batch else found
-        if found < _SAME_CONTENT and index == last_batch and (ids_repeat or found < _SAME_CALLS):
-            return 0 if ids_repeat or not all(looks_unique(id.partition(" ")[2]) for id in mark.ids) else found
+            return 0 if ids_kept or index == last_reply else found
+        if found < _SAME_CONTENT and index == last_reply and (ids_repeat or found < _SAME_CALLS):
+            return 0 if ids_repeat or not all(looks_unique(_bare(id)) for id in mark.ids) else found
         return found
 
     for first in dict.fromkeys((max(before - _NEAREST, 0), 0)):
@@ -66,6 +68,11 @@ def align(old: Sequence[TurnMark], new: Sequence[TurnMark], *, ids_repeat: bool,
         if best:
             return best
     return None
+
+
+def _bare(id: str) -> str:
+    """Without its tool's name."""
+    return id.rpartition(" ")[2]
 
 
 def _starts_alike(old: Sequence[TurnMark], new: Sequence[TurnMark], shift: int) -> bool:

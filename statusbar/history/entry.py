@@ -23,7 +23,7 @@ from statusbar.tracker.events import (
     TurnEnded,
     UserSpoke,
 )
-from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, match
+from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, match, may_be_among
 from statusbar.tracker.noise import is_reminder, steady_digest
 from statusbar.tracker.refusals import Claim, read_refusal, subject_of
 from statusbar.tracker.tally import Attempt, Tally
@@ -41,8 +41,7 @@ def enter_turns(agent: "Agent", transcript: Transcript, turns: list[ReadTurn], *
     new = [read for read in turns if not read.counted]
     latest = turn_of_executions(new, {one.call.id for one in tally.attempts.values() if not one.old} if new[1:] else ())
     # Earlier turns may not take the executions that the latest one shows.
-    found = find_attempts(latest, tally).values() if latest and latest is not new[0] else ()
-    reserved = {ticket for ticket in found if tally.attempts[ticket].ran}
+    reserved = _shown_by(latest, tally) if latest and latest is not new[0] else set()
     matched: list[CallSummary] = []
     for read in turns:
         if not read.counted:
@@ -61,6 +60,16 @@ def enter_turns(agent: "Agent", transcript: Transcript, turns: list[ReadTurn], *
         yield read
 
 
+def _shown_by(read: ReadTurn, tally: Tally) -> set[str]:
+    """The executions that it shows, and the refusals that it has in our own words."""
+    found = find_attempts(read, tally).items()
+    return {ticket for position, ticket in found if tally.attempts[ticket].ran or _was_not_run(read.results[position])}
+
+
+def _was_not_run(result: Result | None) -> bool:
+    return bool(result and (result.skipped or read_refusal(result.value)))
+
+
 def find_attempts(read: ReadTurn, tally: Tally, reserved: Collection[str] = ()) -> dict[int, str]:
     """The ticket of each call that the guard has seen."""
     if not tally.attempts:
@@ -69,8 +78,8 @@ def find_attempts(read: ReadTurn, tally: Tally, reserved: Collection[str] = ()) 
     turned_down: dict[int, CallSummary] = {}
     for position, (call, result) in enumerate(zip(read.calls, read.results, strict=True)):
         if position not in read.counted_calls:
-            (turned_down if result and (result.skipped or read_refusal(result.value)) else answered)[position] = call
-    asked = {call.signature for call in read.calls}
+            (turned_down if _was_not_run(result) else answered)[position] = call
+    asked, ids = {call.signature for call in read.calls}, {call.id for call in read.calls}
     own, others, old = groups = _by_origin(tally, reserved)
     found: dict[int, str] = {}
     # A call may have run, and then been refused on a retry. A loop may also have put a refusal in its own words.
@@ -84,6 +93,8 @@ def find_attempts(read: ReadTurn, tally: Tally, reserved: Collection[str] = ()) 
         taken = set(found.values())
         pool = {ticket: one.call for ticket, one in group.items() if one.ran == ran and ticket not in taken}
         how = EXACTLY if exactly else LOOSELY if group is own and is_straight else BY_TARGET
+        if not is_straight:
+            pool = {ticket: one for ticket, one in pool.items() if may_be_among(one.id, ids)}
         if not exactly:  # what is left over of one call's tries is not another call
             pool = {
                 t: one

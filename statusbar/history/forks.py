@@ -11,7 +11,7 @@ from statusbar.history.alignment import align, counterparts
 from statusbar.history.recognition import ReadTurn, turn_of_executions
 from statusbar.history.transcript import EnteredTurn, Transcript
 from statusbar.tracker.events import Adjusted, Answered, Ran, Refused, TodosWritten, TrackerEvent
-from statusbar.tracker.matching import LOOSELY, looks_unique, match
+from statusbar.tracker.matching import LOOSELY, looks_unique, match, may_be_among
 
 
 def pending_events(agent: Agent) -> list[TrackerEvent]:
@@ -51,8 +51,9 @@ def _answering(turns: list[ReadTurn], pending: list[TrackerEvent]) -> ReadTurn |
     """The turn that shows some of the latest executions."""
     read = turn_of_executions(turns, ids_of(pending))
     calls = dict(enumerate(read.calls if read else ()))
-    ids = {"", *[call.id for call in calls.values()]}
-    waiting = {one.ticket: one.call for one in pending if isinstance(one, Ran | Refused) and one.call.id in ids}
+    ids = {call.id for call in calls.values()}
+    attempts = [one for one in pending if isinstance(one, Ran | Refused)]
+    waiting = {one.ticket: one.call for one in attempts if may_be_among(one.call.id, ids)}
     return read if match(calls, waiting, LOOSELY) else None
 
 

@@ -10,7 +10,7 @@ from statusbar.journal.index import SentBars, bars_key, call_key
 from statusbar.journal.journal import SEPARATOR, Journal
 from statusbar.tracker.digests import digest, digest_value
 from statusbar.tracker.events import Branched, CallSummary, HistorySeen, TrackerEvent, TurnMark
-from statusbar.tracker.matching import EXACTLY, looks_unique, match
+from statusbar.tracker.matching import BY_ARGUMENTS, BY_TARGET, is_same_batch, looks_unique, match, may_be_among
 from statusbar.tracker.rules import Rules
 from statusbar.tracker.tally import KEPT_TURNS, Tally
 
@@ -34,6 +34,7 @@ class ReadTurn:
 @dataclass(slots=True)
 class Recognition:
     grows: bool = True  # the history is the latest request's, with or without more turns
+    was_awaited: bool = False  # its last batch is the one that a reply or an execution has announced
     events: list[TrackerEvent] = field(default_factory=list)
     previous_version: int = 0  # of the bar ahead of the turns that were read
 
@@ -74,19 +75,18 @@ def turn_of_executions(turns: Sequence[ReadTurn], ids: Collection[str]) -> ReadT
     return batches[-1] if batches else turns[-1] if turns else None
 
 
-def first_unanswerable(turns: list[ReadTurn], tally: Tally, asked: Collection[str]) -> int:
-    """Where the turns are surely new: a reply or an execution that no history has shown proves it, whatever ids say."""
+def awaited_turn(turns: list[ReadTurn], tally: Tally, asked: Sequence[Sequence[CallSummary]]) -> int | None:
+    """The last batch, if it is that of a reply or an execution which no history has shown."""
     last = max((index for index, read in enumerate(turns) if read.calls), default=None)
-    if last is not None:
-        calls = turns[last].calls
-        ids = {"", *[call.id for call in calls]}
-        waiting = {ticket: one.call for ticket, one in tally.attempts.items() if not one.old and one.call.id in ids}
-        if not all(looks_unique(call.id) for call in calls) and (
-            sorted(asked) == sorted([call.signature for call in calls])
-            or match(dict(enumerate(calls)), waiting, EXACTLY)
-        ):
-            return last
-    return len(turns)
+    if last is None:
+        return None
+    calls = turns[last].calls
+    ids = {call.id for call in calls}
+    waiting = {t: one.call for t, one in tally.attempts.items() if not one.old and may_be_among(one.call.id, ids)}
+    # With no arguments it may be an old batch that was cleared, so an id or a tool in common says nothing.
+    how = BY_ARGUMENTS if turns[last].mark.said.startswith(NO_ARGUMENTS) else BY_TARGET
+    was_asked = any(is_same_batch(batch, calls) for batch in asked)
+    return last if was_asked or match(dict(enumerate(calls)), waiting, how) else None
 
 
 def recognize(
@@ -95,11 +95,11 @@ def recognize(
     transcript: Transcript,
     turns: list[ReadTurn],
     offers_tools: bool,
-    asked: Collection[str],
+    asked: Sequence[Sequence[CallSummary]],
 ) -> Recognition:
     """Marks what is known of each turn. These follow the turns that the transcript has already entered.
 
-    `asked` holds the signatures of the calls in the latest reply, if that was seen.
+    `asked` holds the calls of each reply that was seen, and that no history has shown yet.
     """
     tally = journal.tally(agent)
     entered = transcript.turns
@@ -114,7 +114,11 @@ def recognize(
     known = _by_place(turns, values)
     found = Recognition(previous_version=entered[-1].version if entered else 0)
     base = turns[known - 1].mark.place if known else entered[-1].mark.place if entered else _held_end(transcript, tally)
-    surely_new = first_unanswerable(turns, tally, asked)
+    awaited = awaited_turn(turns, tally, asked)
+    found.was_awaited = awaited is not None
+    # Such a batch is new, unless its ids say otherwise.
+    is_new = awaited is not None and not all(looks_unique(call.id) for call in turns[awaited].calls)
+    surely_new = awaited if awaited is not None and is_new else len(turns)
     found.grows = base == tally.end
     keep, marks, anchor = len(tally.turns), [read.mark for read in turns[known:]], None
     if not found.grows:

@@ -73,7 +73,7 @@ class Sync:
         first_bar = self.first_bar if joins_late else 0 if found.grows else None
         after_outage = bool(agent.outage_bars) and any(read.mark.place in agent.outage_bars for read in turns)
         full = not found.grows or self.edited or after_outage or first_bar is None
-        is_live = not is_first and (found.grows or any(read.counted for read in turns))
+        is_live = not is_first and (found.grows or found.was_awaited or any(read.counted for read in turns))
         for read in enter_turns(agent, transcript, turns, live=is_live):
             if answered and read is answered[-1]:
                 self._count_late_limits()
@@ -106,7 +106,7 @@ class Sync:
         agent = self._agent
         if agent.follows_history:  # its history only ever grows
             return Recognition(events=[HistorySeen(turns[-1].mark.place, 0, ())])
-        asked = [one.call.signature for one in agent.open_calls()] if agent.requests.sees_replies else []
+        asked = [history.asked for history in agent.histories] if agent.requests.sees_replies else []
         return recognize(agent.journal, agent.path, self._transcript, turns, self.offers_tools, asked)
 
     def _repeat(self) -> list[EnteredTurn]:

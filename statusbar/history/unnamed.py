@@ -158,6 +158,7 @@ class UnnamedRequest:
             trail = directory.router.trail.get()
             for earlier in trail.agents if trail and lookalike[1] and not self.looking else ():
                 if earlier.tally is lookalike[0].tally:
+                    earlier.requests.outgrown = True
                     self._check_given_away(earlier, earlier.histories[0].transcript.common(self._messages))
         sync.run()
         agent.journal.unsaved = []

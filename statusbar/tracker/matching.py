@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import TypeVar
 
 from statusbar.tracker.events import CallSummary
@@ -21,6 +21,17 @@ def looks_unique(call_id: str) -> bool:
         return True
     is_spelt_out = all(len(part) < 8 or _WORD_OR_COUNT.fullmatch(part) for part in _SEPARATOR.split(call_id))
     return len(call_id) >= 9 and not is_spelt_out and not _COUNT.fullmatch(call_id)
+
+
+def may_be_among(call_id: str, ids: Collection[str]) -> bool:
+    """Whether an execution with this id may be one of the calls with those. A loop may number its calls afresh."""
+    return not call_id or call_id in ids or (looks_unique(call_id) and not any(map(looks_unique, ids)))
+
+
+def is_same_batch(asked: Sequence[CallSummary], shown: Sequence[CallSummary]) -> bool:
+    ids = {call.id for call in shown}
+    is_alike = sorted([call.signature for call in asked]) == sorted([call.signature for call in shown])
+    return is_alike and all(may_be_among(call.id, ids) for call in asked)
 
 
 def _same_id_and_arguments(call: CallSummary) -> Hashable:
@@ -45,6 +56,7 @@ def _same_tool(call: CallSummary) -> Hashable:
 
 # A loop may change a call's id, or add to its arguments, before it runs it. So the search grows ever looser.
 EXACTLY: tuple[Likeness, ...] = (_same_id_and_arguments, _same_id, _same_arguments)
+BY_ARGUMENTS: tuple[Likeness, ...] = (_same_arguments,)
 BY_TARGET = (*EXACTLY, _same_targets)
 LOOSELY = (*BY_TARGET, _same_tool)
 

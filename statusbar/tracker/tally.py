@@ -382,6 +382,8 @@ class Tally(_Copyable):
         self.todos_changed = self.needs_full_bar = False
 
     def _history_seen(self, event: HistorySeen) -> None:
+        if not self.end and self.bar is None:  # any turn that has ended so far was only guessed
+            self.attempts = {ticket: one._replace(old=False) for ticket, one in self.attempts.items()}
         self.asked = [] if event.end != self.end else self.asked
         self.end, self.turns = event.end, (self.turns[: event.keep] + event.turns)[-KEPT_TURNS:]
         self.ids_repeat |= event.ids_repeat
