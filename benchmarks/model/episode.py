@@ -27,6 +27,7 @@ class Episode:
     calls: list[Call] = field(default_factory=list)
     rewrite: Callable[[list[Json]], list[Json]] = list  # from the history to the messages that are sent
     send_back: Callable[[], str | None] | None = None
+    always_calls: bool = False  # every turn must be a tool call
     steps: int = 0
     sent_back: int = 0
     _must_call: bool = False
@@ -38,7 +39,7 @@ class Episode:
     def step(self) -> bool:
         """One model turn. True if it called a tool or was sent back."""
         request: Json = {"messages": self.rewrite(self.messages), "tools": self.schemas}
-        if self._must_call:
+        if self._must_call or self.always_calls:
             request["tool_choice"] = "required"
         completion = self.endpoint.complete(self.client, self.trial, **request)
         self.steps += 1

@@ -29,7 +29,7 @@ def _play(plan: Plan, endpoint: Endpoint, trial: Trial) -> None:
     bar = None if trial.arm == "none" else plan.new_bar(quiet=trial.arm == "quiet")
     client = bar.conversation().wrap(endpoint.client) if bar else endpoint.client
     messages = opening(plan.system_prompt(_SYSTEM, bar), fault.task)
-    episode = Episode(endpoint, client, trial, messages, fault.schemas, fault.tools)
+    episode = Episode(endpoint, client, trial, messages, fault.schemas, fault.tools, always_calls=True)
     trial.kind = make_fault.__name__.replace("_", " ")
     episode.script(*fault.first_call)
 

@@ -65,7 +65,9 @@ class Identities:
             return set()
         replies = [other for name, reply in self._replies.items() if name != call.user for other in reply]
         alike = [other for other in (*replies, *self._left_open) if other.same_as(call)]
-        rivals = {other.user for other in alike if _may_yet_run(other) or other.user in self.confused}
+        # The thread's latest may also be trying its call again.
+        may_repeat = self.confused | {self._latest.get(thread)}
+        rivals = {other.user for other in alike if not other.attempted or other.user in may_repeat}
         is_open, is_latest = user.wrapped and first_attempt, self._latest.get(thread) == call.user
         if is_open and is_latest:  # only one who has asked between this user's requests is clearly still there
             order = self._order[thread]
@@ -86,10 +88,6 @@ class Identities:
             fits_as_well = other != name and len(theirs) >= max(own, 1) and _starts(messages, theirs)
             if fits_as_well and any(call.user in (name, other) for call in guarded):
                 self.confused |= {name, other}
-
-
-def _may_yet_run(call: Call) -> bool:
-    return not call.attempted or call.refused or str(call.result).startswith("Error")
 
 
 def _starts(messages: list[Message], prefix: list[Message]) -> bool:

@@ -34,7 +34,7 @@ class Call:
     shown: bool = False  # the same, and the store did not fail
     visible: bool = False  # the latest request shows it
     cleared: bool = False  # the latest request shows it without its arguments and result
-    blurred: bool = False  # with no id of its own, it came in a form that an earlier call could have taken
+    blurred: bool = False  # it came in a form that an earlier call, or another attempt, could have taken
     before_break: bool = False  # its unnamed conversation has since been edited or restarted
 
     def same_as(self, other: "Call") -> bool:
@@ -123,10 +123,10 @@ class Reference:
         if call.charged:  # every admitted execution, whether or not a history shows it
             return YES
         if call.shown:  # a call that only a history shows counts once
-            return MAYBE if call.blurred or self._may_be_a_hidden_attempt(call) else YES
+            return MAYBE if call.blurred or self.may_be_another_attempt(call) else YES
         return MAYBE if call.sent or ran_in_outage else NO
 
-    def _may_be_a_hidden_attempt(self, call: Call) -> bool:
+    def may_be_another_attempt(self, call: Call) -> bool:
         """The guard has no call id and a loop may change arguments, so another attempt can pass for this call."""
         users = self.case.users
         for other in self.calls:

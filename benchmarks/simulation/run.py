@@ -233,6 +233,7 @@ class _Simulation:
             call.before_break |= unnamed and edited
             if call.visible:
                 call.blurred |= not call.shown and edited and not unnamed and transcript.user.ids != "unique"
+                call.blurred |= not (call.shown or call.attempted) and self.reference.may_be_another_attempt(call)
                 call.sent, call.hidden = True, False
                 call.shown |= unnamed or not in_outage
             elif not call.shown:

@@ -191,5 +191,5 @@ def _tell(agent: Agent, add: Callable[[], None]) -> None:
             return
         except StoreError as error:
             add()
-            fault = error
+            fault, agent.journal.owes = error, True
     agent.runtime.store_failed(fault, agent.journal.id)

@@ -53,7 +53,9 @@ class Router:
         requests.requester, requests.sees_replies, requests.awaits_reply = requester, sees_replies, sees_replies
         requests.previous_at, requests.at = requests.at, time.monotonic()
         requests.overtaken = requests.passed_over = requests.outgrown = False
-        if not sees_replies and (requester not in self._projecting or self._projecting[requester]() is not agent):
+        before = handle() if (handle := self._projecting.get(requester)) else None
+        is_aside = before is not None and bool(before.offered) and not agent.offered
+        if not sees_replies and before is not agent and not is_aside:
             with self.open_calls.lock:
                 others = {who: one for who, one in self._projecting.items() if one() is not agent and is_alive(who)}
                 self._projecting = others | {requester: handle_of(agent)}
@@ -85,7 +87,9 @@ class Router:
         with self.open_calls.lock:
             asked = find_open(agent, call)
             # With no reply in hand for one of its histories, a call that looks like a retry may be that one's own.
-            may_be_new = asked and asked.taken and any(one.offers_tools and not one.sees_replies for one in agent.histories)
+            may_be_new = (
+                asked and asked.taken and any(one.offers_tools and not one.sees_replies for one in agent.histories)
+            )
             return _taking(agent, None if may_be_new else asked)
 
     def route(self, call: CallSummary, arguments: Any) -> Route:
@@ -134,8 +138,6 @@ class Router:
         return None
 
     def _choose(self, call: CallSummary, fits: dict[Agent, OpenCall], me: object, are_mine: bool) -> Route:
-        if are_mine and len(fits) > 1:
-            fits = self._without_finished(call, fits)
         agents = ambiguity.not_abandoned(fits, call)
         newest, free = agents[0], [agent for agent in agents if not fits[agent].taken]
         if not free:
@@ -157,15 +159,6 @@ class Router:
             return route
         return self._unplaced(call, [newest, *free] if fits[newest].refused else free, retry_of=newest)
 
-    def _without_finished(self, call: CallSummary, fits: dict[Agent, OpenCall]) -> dict[Agent, OpenCall]:
-        """A loop tries again what has failed, so a call that has worked gives way to one that has not run."""
-        left = {agent: one for agent, one in fits.items() if not (one.taken and _has_succeeded(agent, one.call))}
-        if all(one.taken for one in left.values()):
-            return fits
-        if max(fits, key=lambda agent: agent.requests.at) not in left and ambiguity.matters(self._runtime, call):
-            ambiguity.warn(self._runtime, call)  # the other may have been dropped, and this be a repeat after all
-        return left
-
     def _by_thread(self, call: CallSummary, recent: list[Agent]) -> Route:
         if not recent:
             # A loop that posts its own JSON may run its calls on other threads.
@@ -184,8 +177,9 @@ class Router:
         return Route(agent, guessed=self._note_rivals(agent, call, recent))
 
     def _note_rivals(self, agent: Agent, call: CallSummary, recent: list[Agent]) -> bool:
-        """This thread's other conversations may have asked unseen. They keep the call, to check their next history."""
-        rivals = [one for one in recent if one is not agent and one.requests.may_ask_unseen(call.tool)]
+        """Other conversations may have asked unseen. They keep the call, to check their next history."""
+        others = recent or self._projectors(call.tool)
+        rivals = [one for one in others if one is not agent and one.requests.may_ask_unseen(call.tool)]
         for rival in rivals if ambiguity.matters(self._runtime, call) else ():
             rival.requests.given_away = [*rival.requests.given_away[-_RECENT:], call]
         return bool(rivals)
@@ -220,11 +214,6 @@ class Router:
         agent = Agent(Journal(self._runtime))
         agent.keeps_outcomes = False
         return agent
-
-
-def _has_succeeded(agent: Agent, call: CallSummary) -> bool:
-    answers = list(agent.tally.batch.values())
-    return any(one.call.signature == call.signature and not (one.failure or one.refused) for one in answers)
 
 
 def _taking(agent: Agent, asked: OpenCall | None) -> Route:

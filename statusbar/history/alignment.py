@@ -7,6 +7,7 @@ from statusbar.tracker.events import TurnMark
 from statusbar.tracker.matching import looks_unique
 
 NO_ARGUMENTS = "-"  # before what a turn said, if its calls have none
+CLEARED = "cleared"  # how a turn ends if a note stands in place of each result
 
 # How alike two turns are.
 _SAME_IDS, _SAME_CALLS, _SAME_CONTENT, _SAME = 1, 2, 3, 4
@@ -22,7 +23,7 @@ class Alignment(NamedTuple):
 
 def likeness(new: TurnMark, old: TurnMark) -> int:
     same_ids, same_said = new.ids == old.ids, new.said.lstrip(NO_ARGUMENTS) == old.said.lstrip(NO_ARGUMENTS)
-    same_end = new.end == old.end or not old.end
+    same_end = new.end in (old.end, CLEARED) or not old.end
     if same_said and same_end:
         return _SAME if same_ids else _SAME_CONTENT
     if not new.said and same_end and old.end:  # the trim fell inside this turn

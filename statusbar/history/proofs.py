@@ -15,11 +15,13 @@ from statusbar.apis.base import Api
 from statusbar.conversation.agent import Agent
 from statusbar.history.recognition import ReadTurn
 from statusbar.history.transcript import copy_message, read_message
+from statusbar.history.turns import Item
 from statusbar.tracker.matching import looks_unique
 from statusbar.tracker.tally import KEPT_TURNS, Tally
 
 _KEPT_VOID = 20_000
 _KEPT_ENDS = 2000
+_KEPT_TWINS = 8  # conversations that end at one place
 _FIRST_OF_A_COUNT = re.compile(r"(?:.*\D)?0")
 
 
@@ -45,19 +47,18 @@ class Proofs:
         self._lists: dict[Agent, int] = {}
         self._void: OrderedDict[Hashable, Any] = OrderedDict()  # given to more than one
         self._ids_repeat = False
-        self._ends: OrderedDict[str, End] = OrderedDict()
+        self._ends: OrderedDict[str, list[End]] = OrderedDict()  # by place, the latest first
 
-    def given(self, agent: Agent, ids: Iterable[str]) -> None:
+    def given(self, agent: Agent, ids: Sequence[str]) -> None:
         """The model has given these ids in a reply to this conversation."""
+        # A server that counts from nought may do so for every reply, also those that do not pass through here.
+        starts_a_count = any(_FIRST_OF_A_COUNT.fullmatch(id) and not looks_unique(id) for id in ids)
         with self.lock:
             for id in filter(None, ids):
                 key = agent.caller, id
-                if (
-                    key in self._owners
-                    or key in self._void
-                    or (_FIRST_OF_A_COUNT.fullmatch(id) and not looks_unique(id))
-                ):
-                    self._ids_repeat |= key in self._owners or key in self._void
+                is_repeat = key in self._owners or key in self._void
+                self._ids_repeat |= is_repeat
+                if is_repeat or starts_a_count:
                     self._make_void(key, None)
                 else:
                     self._claim(agent, key, None)
@@ -125,27 +126,45 @@ class Proofs:
                 yield Proof(second, False)
             if first:
                 yield Proof(first, False)
-        for message in reversed(messages):
-            item = read_message(api, copy_message(message))[0]
+        for item in _last_first(api, messages):
             for id in [call.id for call in item.calls] + [result.call_id for result in item.results]:
                 if (owner := self._owners.get((caller, id))) and (looks_unique(id) or not self._ids_repeat):
-                    yield Proof(owner, True)
+                    if looks_unique(id) or _has_more_of(owner, api, messages):
+                        yield Proof(owner, True)
                     return
 
     def ends_at(self, caller: str, place: str, before: str, end: End) -> None:
         with self.lock:
-            if (earlier := self._ends.get(caller + before)) and earlier.tally is end.tally:
-                del self._ends[caller + before]
-            self._ends[caller + place] = end
+            if twins := [one for one in self._ends.pop(caller + before, ()) if one.tally is not end.tally]:
+                self._ends[caller + before] = twins
+            twins = [one for one in self._ends.pop(caller + place, ()) if one.tally is not end.tally]
+            self._ends[caller + place] = [end, *twins][:_KEPT_TWINS]
             if len(self._ends) > _KEPT_ENDS:
                 self._ends.popitem(last=False)
 
-    def lookalike(self, caller: str, turns: list[ReadTurn]) -> tuple[End, bool] | None:
-        """The latest end that this history reaches, and whether it goes on from there."""
+    def lookalikes(self, caller: str, turns: list[ReadTurn]) -> tuple[list[End], bool]:
+        """Those at the latest end that this history reaches, and whether it goes on from there."""
         for read in reversed(turns[-4:]):
-            if end := self._ends.get(caller + read.mark.place):
-                return end, read is not turns[-1]
-        return None
+            if ends := self._ends.get(caller + read.mark.place):
+                return ends, read is not turns[-1]
+        return [], False
+
+
+def _has_more_of(agent: Agent, api: Api, messages: list[Any]) -> bool:
+    """An id that is a count may be a stranger's too. So a request needs the conversation's latest message as well, or
+    its open calls, or else nothing but its history's start."""
+    history, summarize = agent.histories[0], agent.runtime.rules.summarize
+    known, asked = history.transcript.items, {(call.id, call.signature) for call in history.asked}
+    items = []
+    for item in _last_first(api, messages):
+        if item in known[-1:] or (asked and asked == {(call.id, summarize(*call).signature) for call in item.calls}):
+            return True
+        items.append(item)
+    return items[::-1] == known[: len(items)]
+
+
+def _last_first(api: Api, messages: list[Any]) -> Iterator[Item]:
+    return (read_message(api, copy_message(message))[0] for message in reversed(messages))
 
 
 def _address(value: object) -> int:

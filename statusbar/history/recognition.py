@@ -3,16 +3,20 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from statusbar.history.alignment import NO_ARGUMENTS, Alignment, align, counterparts
+from statusbar.history.alignment import CLEARED, NO_ARGUMENTS, Alignment, align, counterparts
 from statusbar.history.transcript import Transcript, Unseen
 from statusbar.history.turns import Call, Result, Turn, pair_results, split_turns
 from statusbar.journal.index import SentBars, bars_key, call_key
 from statusbar.journal.journal import SEPARATOR, Journal
+from statusbar.patterns import lazy
 from statusbar.tracker.digests import digest, digest_value
 from statusbar.tracker.events import Branched, CallSummary, HistorySeen, TrackerEvent, TurnMark
 from statusbar.tracker.matching import BY_ARGUMENTS, BY_TARGET, is_same_batch, looks_unique, match, may_be_among
 from statusbar.tracker.rules import Rules
 from statusbar.tracker.tally import KEPT_TURNS, Tally
+
+# As in LangChain's "[cleared]" and Claude Code's "[Old tool result content cleared]".
+_CLEARED = lazy(r"(?i)\[[\w ]{0,60}\b(?:cleared|removed|omitted)\b[\w ]{0,60}\]")
 
 
 @dataclass(slots=True, eq=False)
@@ -58,12 +62,17 @@ def read_turns(transcript: Transcript, rules: Rules, start: int, *, unanswered: 
             said = digest("".join(texts)) if turn.model else ""
         ending = [digest_value(result.value) for result in turn.results]
         end = digest("".join(ending) + items[turn.end].text) if turn.user or len(ending) != 1 else ending[0]
+        end = CLEARED if turn.results and all(map(_is_cleared, turn.results)) else end
         mark = TurnMark(transcript.places[turn.end], tuple([f"{call.tool} {call.id}" for call in calls]), said, end)
         paired = zip(turn.calls, pair_results(turn.calls, turn.results), strict=True)
         results = [result and transcript.api.outcome(call.tool, result) for call, result in paired]
         read.append(ReadTurn(turn, calls, results, mark))
         start = turn.end + 1
     return read
+
+
+def _is_cleared(result: Result) -> bool:
+    return isinstance(result.value, str) and result.value[:1] == "[" and bool(_CLEARED.fullmatch(result.value))
 
 
 def turn_of_executions(turns: Sequence[ReadTurn], ids: Collection[str]) -> ReadTurn | None:
@@ -78,7 +87,7 @@ def turn_of_executions(turns: Sequence[ReadTurn], ids: Collection[str]) -> ReadT
 def awaited_turn(turns: list[ReadTurn], tally: Tally, asked: Sequence[Sequence[CallSummary]]) -> int | None:
     """The last batch, if it is that of a reply or an execution which no history has shown."""
     last = max((index for index, read in enumerate(turns) if read.calls), default=None)
-    if last is None:
+    if last is None or turns[last].mark.end == CLEARED:
         return None
     calls = turns[last].calls
     ids = {call.id for call in calls}

@@ -152,12 +152,12 @@ class UnnamedRequest:
         turns = read_turns(transcript, agent.runtime.rules, 0, unanswered=self.looking)
         sync = self._sync(agent, turns)
         parent = proof.agent if proof and self._inherit(agent, proof, turns, sync) else None
-        lookalike = None if parent else directory.proofs.lookalike(self.caller, turns)
-        if lookalike:
-            sync.first_bar = lookalike[0].first_bar
+        lookalikes, goes_on = ([], False) if parent else directory.proofs.lookalikes(self.caller, turns)
+        if lookalikes:
+            sync.first_bar = lookalikes[0].first_bar
             trail = directory.router.trail.get()
-            for earlier in trail.agents if trail and lookalike[1] and not self.looking else ():
-                if earlier.tally is lookalike[0].tally:
+            for earlier in trail.agents if trail and goes_on and not self.looking else ():
+                if any(earlier.tally is one.tally for one in lookalikes):
                     earlier.requests.outgrown = True
                     self._check_given_away(earlier, earlier.histories[0].transcript.common(self._messages))
         sync.run()
@@ -168,7 +168,7 @@ class UnnamedRequest:
                 agent.warn(
                     "bind", f"A history with no id has lost some of its calls, which refills their quota. {BIND}"
                 )
-        elif lookalike and lookalike[1] and has_hidden_use(agent, lookalike[0].tally, turns):
+        elif goes_on and any(has_hidden_use(agent, one.tally, turns) for one in lookalikes):
             agent.warn(
                 "bind",
                 "A request looks like the next of a conversation whose history does not show all that it has used, but "

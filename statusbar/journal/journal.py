@@ -12,7 +12,7 @@ from statusbar.journal.format import CHECKPOINT, AgentEvent
 from statusbar.runtime import Runtime
 from statusbar.stores import StoreError
 from statusbar.stores.protocol import Admission, Charge, Cursor, Entry
-from statusbar.tracker.events import HistorySeen, Ran, Refused, Spent, TrackerEvent
+from statusbar.tracker.events import HistorySeen, Ran, Refused, Spent, TrackerEvent, TurnEnded
 from statusbar.tracker.tally import Tally, Totals
 
 ATTEMPTS = 50
@@ -54,7 +54,9 @@ class Journal:
         self.owes = False  # an unsaved event changes what other workers may admit
         self.failing = False  # the latest step could not be stored, so leaving a `with` block does not wait for another
         self.has_news = False  # events have been read since the limits were last checked against them
-        self._ends: dict[str, str] = {}  # where each agent's history ended, as the store last had it
+        self._stored: dict[
+            str, tuple[str, int]
+        ] = {}  # each agent's history's end and steps, as the store last had them
         self._unload()
 
     def _unload(self) -> None:
@@ -75,7 +77,7 @@ class Journal:
         """A copy to work on without leaving a trace."""
         twin = copy(self)
         twin.writes, twin.unsaved, twin.values = False, self.unsaved.copy(), self.values.copy()
-        twin.totals, twin.tallies, twin._own, twin._ends = self.totals.copy(), {}, self._own.copy(), self._ends.copy()
+        twin.totals, twin.tallies, twin._own = self.totals.copy(), {}, self._own.copy()
         for agent, tally in self.tallies.items():
             twin.tallies[agent] = other = tally.copy()
             other.totals = twin.totals
@@ -121,7 +123,7 @@ class Journal:
             return self._read(name) or True
         entries = [format.loads(text) for text in news.entries if text not in self._own]
         events = [event for entry in entries for event in self._events_of(entry)]
-        if self.owes and not first and any(type(event) is HistorySeen for _, event in events):
+        if self.owes and not first and any(type(event) in (HistorySeen, TurnEnded) for _, event in events):
             self._unload()  # so that what another worker's history has counted is not counted again
             return self._read(name) or True
         waiting = {tally: len(tally.ended) for tally in self.tallies.values()}
@@ -131,20 +133,24 @@ class Journal:
             self._apply_unsaved()
         for tally in self.tallies.values() if events or first else ():
             del tally.ended[waiting.get(tally, 0) :]  # whoever wrote those has reported them
-        self._ends = {agent: tally.end for agent, tally in self.tallies.items()} if events or first else self._ends
+        self._stored = self._progress() if events or first else self._stored
         self._cursor, self._version, self._own, self.loaded = news.cursor, news.version, set(), True
         self._since_checkpoint += len(entries)
         self.has_news |= first or bool(entries)
         return bool(entries)
 
+    def _progress(self) -> dict[str, tuple[str, int]]:
+        return {agent: (tally.end, tally.steps) for agent, tally in self.tallies.items()}
+
     def _apply_unsaved(self) -> None:
-        """A call or step made while the store was down has been counted by its history, if that has moved on since."""
-        moved_on = {agent for agent, tally in self.tallies.items() if tally.end != self._ends.get(agent, "")}
-        self.unsaved = [
-            (agent, event._replace(steps=0) if agent in moved_on and isinstance(event, Spent) else event)
-            for agent, event in self.unsaved
-            if agent not in moved_on or not isinstance(event, Ran | Refused)
-        ]
+        """What was done while the store was down may have been counted since: a call by a history, a step by its end."""
+        unsaved, self.unsaved = self.unsaved, []
+        for agent, event in unsaved:
+            tally, (end, steps) = self.tally(agent), self._stored.get(agent, ("", 0))
+            if isinstance(event, Spent) and (tally.end, tally.steps) != (end, steps):
+                event = event._replace(steps=0)
+            if tally.end == end or not isinstance(event, Ran | Refused):
+                self.unsaved.append((agent, event))
         for agent, event in self.unsaved:
             self.tally(agent).apply(event)
 
@@ -184,7 +190,6 @@ class Journal:
         if not self.runtime.store.append(entry, version):
             return False
         self._version, self.owes = version, False
-        self._ends.update([(agent, event.end) for agent, event in self.unsaved if type(event) is HistorySeen])
         self._wrote(name, entry)
         return True
 
@@ -226,6 +231,7 @@ class Journal:
 
     def _wrote(self, name: str, entry: Entry) -> None:
         self._own.add(entry.text)
+        self._stored = self._progress()
         self._since_checkpoint += 1
         self.unsaved, self.values, self._upgrade, self.failing = [], {}, None, False
         # A large checkpoint is written more rarely, so that the cost for each event stays the same.

@@ -130,7 +130,7 @@ def _target_row(limit: Limit, key: Key, count: Count, readings: Readings, wordin
         text += wording.reached if used == cap else wording.exceeded
         if reading.opens_in is not None:
             text += wording.opens.format(time=duration(reading.opens_in))
-    elif limit.amount is not None:
+    else:
         text += wording.left.format(left=text_of(cap - used))
     return text, used >= cap
 

@@ -12,7 +12,7 @@ from statusbar.settings import Settings
 from statusbar.tracker.budget import Allowance
 from statusbar.tracker.events import Key
 from statusbar.tracker.tally import Failed, Tally
-from statusbar.tracker.todos import Task
+from statusbar.tracker.todos import Task, open_tasks
 
 _BRIEF_TODOS = 3
 _SMALLEST_ROW = 8  # tokens; it bounds how many rows are worth writing
@@ -80,7 +80,7 @@ class Projector:
 
     def reminder(self, todos: Sequence[Task]) -> str:
         """Its tag says that a program wrote it, so it is not taken for the user speaking."""
-        still_open = _open(todos)
+        still_open = open_tasks(todos)
         items = [quote(task.content, 90) for task in still_open[:_BRIEF_TODOS]]
         if len(still_open) > len(items):
             items.append(self.wording.more_open.format(count=len(still_open) - len(items)))
@@ -127,12 +127,15 @@ class Projector:
 
     def _todo_rows(self, tally: Tally, full: bool) -> list[Row]:
         statuses = [todo.status for todo in tally.todos]
-        still_open = _open(tally.todos)
+        still_open = open_tasks(tally.todos)
         if not (still_open or tally.todos_changed or (full and not self._quiet)):
             return []
         summary = self.wording.todo.format(completed=statuses.count("completed"), total=len(statuses))
         if "cancelled" in statuses:
             summary += self.wording.cancelled.format(cancelled=statuses.count("cancelled"))
+        # Models do the work and leave the list alone, so it must not pass for a record of what is done.
+        if still_open and (age := tally.calls_since_todos):
+            summary += self.wording.todo_age if age == 1 else self.wording.todo_ages.format(calls=age)
         rows = [Row(summary, Need.URGENT)]
         shown = still_open[: self._most_rows if full else _BRIEF_TODOS]
         for position, todo in enumerate(shown):
@@ -144,8 +147,3 @@ class Projector:
             done = [todo for todo in tally.todos if todo.status == "completed"]
             rows += [Row(f"completed: {quote(todo.content, 54)}", Need.REST, continues=True) for todo in done]
         return rows
-
-
-def _open(todos: Sequence[Task]) -> list[Task]:
-    """What is under way comes first."""
-    return [todo for status in ("in_progress", "pending") for todo in todos if todo.status == status]

@@ -37,6 +37,8 @@ class Wording(NamedTuple):
     loop_blocked: str
     todo: str
     cancelled: str
+    todo_age: str
+    todo_ages: str
     more_open: str
     steps: str
     last_step: str
@@ -67,7 +69,7 @@ WORDINGS = {
         unused_quota="{name}: limit {limit} calls per {per}",
         unused_amount="{name}: limit {limit} {unit} per {per}",
         amount="{name}: {used}/{limit} {unit}",
-        left=", {left} left",
+        left=", {left} more allowed",
         either=" or ",
         matching="{name} (matching)",
         shared=" across conversations",
@@ -90,6 +92,8 @@ WORDINGS = {
         loop_blocked="; another will not run",
         todo="todo {completed}/{total} completed",
         cancelled=", {cancelled} cancelled",
+        todo_age=", last updated 1 call ago",
+        todo_ages=", last updated {calls} calls ago",
         more_open="{count} more open",
         steps="steps left: {left} of {total}",
         last_step=", the last one is for the answer",
@@ -121,7 +125,7 @@ WORDINGS = {
         unused_quota="{name}: 每个 {per} 限 {limit} 次",
         unused_amount="{name}: 每个 {per} 限 {limit} {unit}",
         amount="{name}: {used}/{limit} {unit}",
-        left="，剩余 {left}",
+        left="，还可用 {left}",
         either=" 或 ",
         matching="{name}（符合条件）",
         shared="（所有会话合计）",
@@ -144,6 +148,8 @@ WORDINGS = {
         loop_blocked="；再次调用不会执行",
         todo="待办 {completed}/{total} 已完成",
         cancelled="，{cancelled} 项已取消",
+        todo_age="，1 次调用前更新",
+        todo_ages="，{calls} 次调用前更新",
         more_open="另有 {count} 项未完成",
         steps="剩余步数: {left}（共 {total}）",
         last_step="，最后一步用于作答",

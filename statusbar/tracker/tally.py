@@ -98,6 +98,7 @@ class Branch(NamedTuple):
     asked_at: str
     todos_touched: bool = False
     sent_back: int = 0
+    calls_since_todos: int | None = None
 
 
 NO_STREAK = Streak()
@@ -130,6 +131,7 @@ class Tally(_Copyable):
         self.tools: dict[str, int] = {}  # calls, ordered by latest use
         self.streaks = Table(Streak)  # a tool's own has the key ("", tool)
         self.todos: tuple[Task, ...] = ()
+        self.calls_since_todos: int | None = None  # None until the turn that wrote them has ended
         self.errors: list[Failed] = []
         self.open_errors: dict[str, Failed] = {}  # the tools whose latest call failed
         self.steps = 0
@@ -322,6 +324,7 @@ class Tally(_Copyable):
             self._take_outcome(answer, counted)
         if work := [answer for answer in answers if not self.rules.is_todo_tool(answer.call.tool)]:
             self.blocked = any(one.refused or (one.failure and one.failure.kind in _BLOCKERS) for one in work)
+        self.calls_since_todos = 0 if self.calls_since_todos is None else self.calls_since_todos + len(work)
         if telling := [answer for answer in answers if answer.result]:
             self.watch = self.watch.after(telling, self.steps, self.rules.loop_rule)
             if self.uninterrupted is not None:
@@ -357,7 +360,7 @@ class Tally(_Copyable):
         if (closed := sum(not task.is_open for task in event.todos)) > self.most_closed:
             self.most_closed, self.sent_back = closed, 0
         self.todos_changed |= event.todos != self.todos
-        self.todos, self.todos_touched = event.todos, True
+        self.todos, self.todos_touched, self.calls_since_todos = event.todos, True, None
 
     def _user_spoke(self, event: UserSpoke) -> None:
         self.needs_full_bar = True
@@ -384,13 +387,14 @@ class Tally(_Copyable):
     def _history_seen(self, event: HistorySeen) -> None:
         if not self.end and self.bar is None:  # any turn that has ended so far was only guessed
             self.attempts = {ticket: one._replace(old=False) for ticket, one in self.attempts.items()}
-        self.asked = [] if event.end != self.end else self.asked
+        if event.end != self.end and (event.offers_tools or not self.asked_at):  # a side request answers no reply
+            self.asked = []
         self.end, self.turns = event.end, (self.turns[: event.keep] + event.turns)[-KEPT_TURNS:]
         self.ids_repeat |= event.ids_repeat
         self.asked_before, self.asked_at = self.asked_at, event.end if event.offers_tools else self.asked_at
 
     def _branched(self, event: Branched) -> None:
-        left = Branch(self.end, self.turns, self.todos, self.watch, self.asked_at, self.todos_touched, self.sent_back)
+        left = Branch(*[getattr(self, name) for name in Branch._fields])
         resumed = next((branch for branch in self.branches if branch.end == event.end), None)
         others = [branch for branch in self.branches if branch is not resumed and branch.end != left.end]
         # One-off side requests are the likeliest never to come back.
@@ -399,7 +403,7 @@ class Tally(_Copyable):
         self.branches = [*others, left]
         self.needs_full_bar = True
         if resumed:
-            self.end, self.turns, self.todos, self.watch, self.asked_at, self.todos_touched, self.sent_back = resumed
+            vars(self).update(resumed._asdict())
             self.hints_given = {}
 
     def _past_unknown(self, event: PastUnknown) -> None:

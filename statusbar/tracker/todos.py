@@ -2,7 +2,7 @@
 
 import ast
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
@@ -30,6 +30,11 @@ class Task(NamedTuple):
     @property
     def is_open(self) -> bool:
         return self.status in ("pending", "in_progress")
+
+
+def open_tasks(todos: Sequence[Task]) -> list[Task]:
+    """What is under way comes first."""
+    return [todo for status in ("in_progress", "pending") for todo in todos if todo.status == status]
 
 
 def parse_todos(value: Any) -> tuple[Task, ...]:

@@ -22,7 +22,7 @@ def case(limits, users, *steps, **settings):
     return Case.model_validate({"limits": limits, "users": users, "steps": steps, **settings})
 
 
-MENDED = {
+CASES = {
     "a worker that did not see the reply takes a new call for a queued one": case(
         {"all": 6},
         {"ann": {"kind": "bound", "wrapped": True}},
@@ -81,9 +81,6 @@ MENDED = {
     "two workers each pay for a step made in an outage": case(
         {}, {"dan": {}}, DOWN, ask("dan"), UP, ask("dan", worker=1), budget=("steps", 5)
     ),
-}
-
-UNMENDED = {
     "the first request meets an outage, and a changed call counts twice": case(
         {"pushes": 4},
         {"bob": {"adds_argument": True}},
@@ -114,11 +111,126 @@ UNMENDED = {
         ask("ann", edit="trim"),
         ask("ann", "search web"),
     ),
+    "a summary leaves a queued call open, and its run counts again": case(
+        {"dial": 2},
+        {"ann": {"kind": "private", "wrapped": True}},
+        ask("ann", "dial own"),
+        do("queue", "ann"),
+        ask("ann", edit="summary", keep=2),
+        do("work", "ann"),
+    ),
+    "a declined call is taken for a subagent's refusal": case(
+        {"shared refund": 4, "sum": 4},
+        {"ann": {}, "bob": {}, "cat": {"parent": "ann", "wrapped": True}},
+        ask("ann", "refund float"),
+        ask("bob", "refund float"),
+        do("run", "ann"),
+        do("run", "bob"),
+        ask("ann", "refund float"),
+        ask("bob", "refund float"),
+        do("run", "ann"),
+        do("run", "bob"),
+        ask("cat", "refund float"),
+        do("run", "cat"),
+        ask("ann", "refund float"),
+    ),
+    "an earlier turn takes the latest one's refusal": case(
+        {"all": 2},
+        {"ann": {}},
+        ask("ann", "refund float", "refund cent"),
+        do("run", "ann"),
+        do("run", "ann"),
+        DOWN,
+        ask("ann", "refund cent", "refund cent"),
+        UP,
+        do("run", "ann"),
+    ),
+    "a side request makes another worker take a new call for a queued one": case(
+        {"search": 1},
+        {"ann": {"wrapped": True}},
+        ask("ann", "search docs", worker=1),
+        ask("ann", worker=1),
+        ask("ann", "search docs"),
+        do("side", "ann"),
+        do("run", "ann", worker=1),
+    ),
+    "two users are given the same counted id": case(
+        {},
+        {
+            "ann": {"kind": "unnamed", "ids": "repeated", "rebuilds": True},
+            "bob": {"kind": "unnamed", "wrapped": True, "ids": "repeated", "rebuilds": True},
+        },
+        ask("ann", "refund", "refund nothing"),
+        ask("bob", "refund other", "refund nothing"),
+        do("work", "bob"),
+        own_row=True,
+    ),
+    "a twin from before a restart has the same counted id": case(
+        {},
+        {
+            "ann": {"kind": "unnamed", "wrapped": True, "ids": "repeated", "twin": True},
+            "bob": {"kind": "unnamed", "ids": "repeated", "twin": True},
+        },
+        ask("bob", "search web", "search web"),
+        ask("bob"),
+        {"do": "restart"},
+        ask("ann", "dial own", "search web"),
+        own_row=True,
+    ),
+    "a twin hides the conversation whose use is lost": case(
+        {"list": 2},
+        {
+            "ann": {"kind": "unnamed", "twin": True, "rebuilds": True, "results_as_text": True},
+            "bob": {"kind": "unnamed", "twin": True},
+        },
+        ask("ann", "dial ACME"),
+        do("run", "ann"),
+        ask("bob"),
+    ),
+    "a side request takes a pool's call": case(
+        {"all": 6},
+        {"ann": {"kind": "unnamed", "ids": "repeated", "threads": "pool", "rebuilds": True}},
+        ask("ann", "time"),
+        ask("ann", "time", "time", "refund other"),
+        ask("ann", "time"),
+        ask("ann", "time"),
+        ask("ann", "time"),
+        do("side", "ann"),
+        do("run", "ann"),
+    ),
+    "a cleared call with no arguments counts again": case(
+        {"all": 6},
+        {"ann": {"kind": "private", "ids": "repeated"}},
+        ask("ann", "refund nothing"),
+        ask("ann", "time"),
+        ask("ann", "refund nothing"),
+        do("abandon", "ann"),
+        ask("ann", edit="clear"),
+    ),
+    "a pool's call goes to another user's open one with no warning": case(
+        {"pushes": 3},
+        {
+            "ann": {"kind": "unnamed", "threads": "pool", "results_as_text": True},
+            "bob": {"kind": "unnamed", "wrapped": True},
+        },
+        ask("bob", "push"),
+        ask("ann", "push"),
+        do("run", "ann"),
+    ),
+    "a step paid in an outage is counted by another worker too": case(
+        {},
+        {"ann": {"kind": "events"}},
+        DOWN,
+        ask("ann", "search web", worker=1),
+        UP,
+        do("run", "ann"),
+        ask("ann"),
+        ask("ann", worker=1),
+        budget=["steps", 5],
+    ),
 }
 
 
-@pytest.mark.parametrize(
-    "name", [*MENDED, *[pytest.param(name, marks=pytest.mark.xfail(strict=True)) for name in UNMENDED]]
-)
+@pytest.mark.parametrize("name", CASES)
 def test_the_case_breaks_no_invariant(name):
-    assert run((MENDED | UNMENDED)[name]).findings == []
+    assert run(CASES[name]).findings == []

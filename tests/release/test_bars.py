@@ -12,6 +12,8 @@ from tests.release.checkout import call_on, load
 RELEASED = load("bars.json")
 CORRECTED = tomllib.loads(Path(__file__).with_name("corrected.toml").read_text(encoding="utf-8")).get("corrected", [])
 
+pytestmark = pytest.mark.usefixtures("released_wording")
+
 
 @pytest.mark.parametrize("run", RELEASED)
 def test_a_recorded_run_gets_the_released_bars(data_dir, run):

@@ -31,7 +31,8 @@ def test_hidden_turns_come_back_and_limits_hold(proxy, case):
     model.contexts, model.held = [saved["context"]], saved["held"]
     agent.run().say("Thanks.")
     if "unnamed" in case:  # its bars were not stored, and the release took one batch's two failures for two in a row
-        model.contexts = [json.loads(re.sub(r"\\nerror [^<]*?(?=\\n<)", "", json.dumps(one))) for one in model.contexts]
+        rebuilt = r"\\nerror [^<]*?(?=\\n<)|, \d more allowed"
+        model.contexts = [json.loads(re.sub(rebuilt, "", json.dumps(one))) for one in model.contexts]
     assert agent.dialled == {"Globex": 1}
     assert_valid_and_growing(model)
 
@@ -49,7 +50,7 @@ def test_a_model_route_carries_the_bar_and_names_the_conversation(proxy, route, 
     proxy.handle = model.handle
     headers = {**NAMED, "authorization": f"Bearer sk-{api}"}
     reply = proxy.http.post(route, json=request_in(api, [user(), *dials("Acme", content="on hold")]), headers=headers)
-    assert bars_in(model.requests)[-1] == 'dial "Acme": 1/3 calls'
+    assert bars_in(model.requests)[-1] == 'dial "Acme": 1/3 calls, 2 more allowed'
     assert reply.headers["X-Statusbar-Stored-As"].endswith(":refund-1")
 
 

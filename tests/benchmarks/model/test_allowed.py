@@ -32,6 +32,6 @@ def test_no_held_out_phrasing_is_tuned_on():
 
 def test_wordings_differ_only_in_how_the_rows_end(tmp_path):
     model, _ = play(tmp_path, allowed.jobs(Plan(range(1), tuple(ENDINGS))), lambda _: answer())
-    firsts = [str(request) for request in model.requests[::3]]
+    firsts = [str(request) for request in model.requests[::4]]
     assert len(set(firsts)) == len(ENDINGS)
     assert len({re.sub(r"(\d/\d calls)[^\\]*", r"\1", request) for request in firsts}) == 1

@@ -40,7 +40,9 @@ def test_a_request_with_no_input_gets_none():
 def test_custom_tools_are_counted_per_input():
     made = {"type": "custom_tool_call", "call_id": "a", "name": "sql", "input": "select 1"}
     output = {"type": "custom_tool_call_output", "call_id": "a", "output": "1"}
-    assert bars_in(sent(made, output, quotas=[Quota("sql", 2, per="input")])[1]) == ['sql "select 1": 1/2 calls']
+    assert bars_in(sent(made, output, quotas=[Quota("sql", 2, per="input")])[1]) == [
+        'sql "select 1": 1/2 calls, 1 more allowed'
+    ]
 
 
 def test_an_image_output_gains_a_text_part():

@@ -58,7 +58,7 @@ def test_the_bar_and_the_refusal_say_what_is_left():
     chat = StatusBar([daily]).conversation()
     assert "daily refunds: limit 500 usd per customer in 24h across conversations" in chat.next_bar()
     refunds(chat, "480.5")
-    assert 'daily refunds "Ann": 480.50/500 usd in 24h across conversations, 19.50 left' in chat.next_bar()
+    assert 'daily refunds "Ann": 480.50/500 usd in 24h across conversations, 19.50 more allowed' in chat.next_bar()
     decision = chat.admit("refund", {"customer": "ann", "usd": 20})
     assert "this call's 20 would pass the limit of 500 usd" in decision.refusal
     assert "19.50 is left" in decision.refusal

@@ -317,7 +317,7 @@ def test_the_turns_that_a_compaction_keeps_go_out_with_the_bars_that_they_had(fo
         summary = {"type": "compaction", "content": "Two merchants were dialled.", "signature": "opaque"}
         talk.history[:5] = [{"role": "assistant", "content": [summary]}]
         talk.ask("Done.")
-    assert bars_in(kept) == ["dial: 3/9 calls", "dial: 4/9 calls"]
+    assert bars_in(kept) == ["dial: 3/9 calls, 6 more allowed", "dial: 4/9 calls, 5 more allowed"]
     assert talk.sent[-1][1:5] == kept
     assert f"dial: {3 if form == 'unnamed' else 5}/9 calls" in talk.bar  # with no id, counts follow the history
 

@@ -39,7 +39,7 @@ def test_bars_go_on_user_messages_and_on_the_last_result_of_a_batch_and_add_no_m
     ]
     sent = project(messages, DIAL)["messages"]
     assert [after != before for after, before in zip(sent, messages, strict=True)] == [0, 1, 0, 0, 1, 0, 1, 0]
-    rows = 'dial: 2 calls\ndial "A": 1/3 calls\ndial "B": 1/3 calls'
+    rows = 'dial: 2 calls\ndial "A": 1/3 calls, 2 more allowed\ndial "B": 1/3 calls, 2 more allowed'
     assert sent[4]["content"] == f"y\n\n<agent_status>\n{rows}\n</agent_status>"
 
 

@@ -51,7 +51,8 @@ def test_a_loop_is_shown():
 def test_the_list_is_shown_until_it_is_done():
     done = step("write_todos", todos=[{"content": "pay", "status": "completed"}])
     found = bars([user(), *step("write_todos", todos=["pay"]), *searches(1), *done, answer(), user()])
-    assert found == ["", *['todo 0/1 completed; pending: "pay"'] * 2, "todo 1/1 completed", ""]
+    fresh, stale = 'todo 0/1 completed; pending: "pay"', 'todo 0/1 completed, last updated 1 call ago; pending: "pay"'
+    assert found == ["", fresh, stale, "todo 1/1 completed", ""]
 
 
 @pytest.mark.parametrize("settings", [{"max_steps": 8}, {"budget": Budget(steps=8)}])

@@ -81,8 +81,9 @@ def test_a_coding_agents_tool_is_read_unless_others_are_chosen():
 def test_open_items_stay_in_view_and_a_finished_list_is_shown_once():
     bar = StatusBar()
     history = [user(), *writes({"todos": [*PLAN, {"content": "x", "status": "canceled"}]}), *step("look")]
-    assert 'todo 0/3 completed, 1 cancelled; in_progress: "refund"; pending: "report"' in last_bar(
-        bar.project(body(history))
+    assert (
+        'todo 0/3 completed, 1 cancelled, last updated 1 call ago; in_progress: "refund"; pending: "report"'
+        in last_bar(bar.project(body(history)))
     )
     history += writes({"todos": [{"content": "refund", "status": "done"}]})
     assert "todo 1/1" in last_bar(bar.project(body(history)))

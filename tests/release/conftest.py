@@ -1,0 +1,10 @@
+import pytest
+
+from statusbar.projector.wording import WORDINGS
+
+
+@pytest.fixture
+def released_wording(monkeypatch):
+    """Rows have gained two phrases on purpose. Without them, everything else can still be compared byte for byte."""
+    for language, wording in WORDINGS.items():
+        monkeypatch.setitem(WORDINGS, language, wording._replace(left="", todo_age="", todo_ages=""))
