@@ -13,7 +13,7 @@ from benchmarks.local.server import LocalModelError, find_program
 
 # Name: whether it reasons. All are published by HuggingFaceTB under Apache 2.0.
 MODELS = {"SmolLM3-3B": True, "SmolLM2-1.7B-Instruct": False, "SmolLM2-135M-Instruct": False}
-_QUANTISATION = "Q4_0"
+_QUANTISATION = "Q4_K"  # for every tensor, since llama.cpp has fast AVX2 code for it and not for the usual mix
 
 
 def fetch(model: str, cache: Path, llama_server: Path) -> Path:
@@ -33,7 +33,8 @@ def fetch(model: str, cache: Path, llama_server: Path) -> Path:
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         full, small = Path(scratch, "bf16.gguf"), Path(scratch, target.name)
         write_gguf(Path(snapshot), full)
-        done = subprocess.run([quantize, full, small, _QUANTISATION], capture_output=True, text=True, errors="replace")
+        command = [str(quantize), "--pure", str(full), str(small), _QUANTISATION]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise LocalModelError(f"llama-quantize failed:\n{done.stderr[-2000:]}")
         small.replace(target)

@@ -165,7 +165,7 @@ def _enter_turn(
         text = transcript.items[turn.end].text
         if results_as_text or is_reminder(text) or transcript.api.is_reminder(text):
             agent.add(UserSpoke("reminder"))
-        elif turn.calls or (not turn.model and transcript.items[turn.end - 1].results):
+        elif turn.calls or (not turn.model and turn.end > 0 and transcript.items[turn.end - 1].results):
             agent.add(UserSpoke("interruption", steady_digest(text)))
         else:
             agent.add(UserSpoke())

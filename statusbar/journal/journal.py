@@ -143,7 +143,7 @@ class Journal:
         return {agent: (tally.end, tally.steps) for agent, tally in self.tallies.items()}
 
     def _apply_unsaved(self) -> None:
-        """What was done while the store was down may have been counted since: a call by a history, a step by its end."""
+        """What was done in an outage may have been counted since: a call by a history, a step by its end."""
         unsaved, self.unsaved = self.unsaved, []
         for agent, event in unsaved:
             tally, (end, steps) = self.tally(agent), self._stored.get(agent, ("", 0))
