@@ -129,6 +129,20 @@ def test_one_user_never_gets_anothers_stored_bar():
     assert "1/3" in last_bar(on_a_new_thread(lambda: bar.project(body(deepcopy(first)))))
 
 
+@pytest.mark.parametrize("ids", [("call_0", "call_1"), ("call_1",)])
+def test_a_counted_id_from_another_process_does_not_lead_to_a_strangers_rows(ids):
+    serving = "ann"
+    bar = StatusBar(rows=[lambda: ("user", serving)])
+    client = bar.wrap(Scripted(lambda request: asks(*[call("dial", id, merchant="Acme") for id in ids])).client())
+    ann = [user()]
+    ann += [result(made, "busy") for made in ask(client, ann)]
+    assert "user: ann" in last_bar(bar.project(body(ann)))
+
+    serving = "bob"
+    bob = [user(), *step("dial", "connected", "call_1", merchant="Globex")]
+    assert "user: ann" not in str(on_a_new_thread(lambda: bar.project(body(bob))))
+
+
 def test_a_loop_that_posts_its_own_json_with_some_calls_on_a_pool():
     bar, messages = StatusBar([DIAL]), [user()]
     dial, dialled = phone(bar)

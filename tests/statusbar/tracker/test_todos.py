@@ -90,5 +90,20 @@ def test_open_items_stay_in_view_and_a_finished_list_is_shown_once():
     assert "todo" not in last_bar(bar.project(body([*history, *step("look")])))
 
 
+def test_the_tools_reply_names_the_next_item_while_there_is_one():
+    todos = [{"content": "report", "status": "pending"}, {"content": 'pay "Acme"', "status": "in_progress"}]
+    assert write_todos(todos) == 'TODO list saved: 0/2 completed. Now do the next item: "pay \\"Acme\\"".'
+    assert write_todos([{"content": "pay", "status": "completed"}]) == "TODO list saved: 1/1 completed."
+
+
+def test_the_lists_age_counts_the_other_calls_since_it_was_written():
+    bar, history = StatusBar(), [user(), *writes({"todos": PLAN})]
+    assert "last updated" not in last_bar(bar.project(body(history)))
+    history += [*step("look"), *step("pay")]
+    assert "last updated 2 calls ago" in last_bar(bar.project(body(history)))
+    history += writes({"todos": PLAN[::-1]})
+    assert "last updated" not in last_bar(bar.project(body(history)))
+
+
 def test_the_schema_is_under_200_tokens(count_tokens):
     assert count_tokens(json.dumps(StatusBar().todo_schema())) < 200
