@@ -318,8 +318,12 @@ def finish(ticket: Ticket, arguments: Any, result: Any, failed: bool | None = No
     agent, journal, call = ticket.agent, ticket.agent.journal, ticket.call
     with journal.lock:
         answer = agent.answer(ticket.id, call, arguments, result, failed)
+        # The call may be a stranger's, so its words wait until this conversation's history shows them.
+        is_guess = ticket.id in agent.requests.guessed
+        if is_guess and answer.failure:
+            answer = answer._replace(failure=answer.failure._replace(excerpt="", hint="", frame="", detail=None))
         agent.add(answer)
-        wrote_todos = not answer.failure and agent.write_todos(call.tool, arguments, result)
+        wrote_todos = not (answer.failure or is_guess) and agent.write_todos(call.tool, arguments, result)
         try:
             if answer.failure and refundable(ticket):
                 refund(ticket)

@@ -50,6 +50,7 @@ class History:
     open_calls: list[OpenCall] = field(default_factory=list)
     offers_tools: bool = False  # or no request of its agent names any
     sees_replies: bool = True
+    end: str = ""  # where the conversation stood once its latest request was counted
     unfinished: Any = None  # the latest exchange, while its reply may still grow
 
     @property

@@ -92,7 +92,7 @@ class Requester:
             if sees_replies or not found.unchanged:
                 if answered := _answered_by(agent, history):
                     router.open_calls.close(agent, answered)
-                history.open_calls = []
+                history.open_calls, history.end = [], agent.tally.end
                 history.offers_tools, history.sees_replies = bool(found.offered) or not agent.offered, sees_replies
                 if transcript.items and transcript.items[-1].role not in ("user", "result"):
                     router.open_calls.open(agent, history, _unanswered(agent, history))

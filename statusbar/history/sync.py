@@ -106,7 +106,9 @@ class Sync:
         agent = self._agent
         if agent.follows_history:  # its history only ever grows
             return Recognition(events=[HistorySeen(turns[-1].mark.place, 0, ())])
-        asked = [history.asked for history in agent.histories] if agent.requests.sees_replies else []
+        # Where another worker has taken a history further, its reply has been answered.
+        ends = {agent.tally.end, *[branch.end for branch in agent.tally.branches]}
+        asked = [one.asked for one in agent.histories if one.end in ends] if agent.requests.sees_replies else []
         return recognize(agent.journal, agent.path, self._transcript, turns, self.offers_tools, asked)
 
     def _repeat(self) -> list[EnteredTurn]:

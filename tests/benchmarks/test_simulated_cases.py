@@ -228,6 +228,23 @@ CASES = {
         ask("ann", worker=1),
         budget=["steps", 5],
     ),
+    "a worker awaits a reply that another has already had answered": case(
+        {"list": 2},
+        {"ann": {"kind": "bound", "wrapped": True, "ids": "missing"}},
+        ask("ann", "todo"),
+        do("work", "ann"),
+        ask("ann", "dial Globex", edit="clear", worker=1),
+        do("work", "ann"),
+        ask("ann", edit="restore", worker=1),
+    ),
+    "a list that was written on a shared thread is taken for the latest user's": case(
+        {},
+        {"ann": {"kind": "unnamed", "threads": "shared"}, "bob": {"kind": "unnamed", "threads": "shared"}},
+        ask("ann", "todo"),
+        ask("bob", "todo"),
+        do("run", "ann"),
+        do("fail", "bob"),
+    ),
 }
 
 

@@ -143,6 +143,20 @@ def test_a_counted_id_from_another_process_does_not_lead_to_a_strangers_rows(ids
     assert "user: ann" not in str(on_a_new_thread(lambda: bar.project(body(bob))))
 
 
+def test_the_error_of_a_call_that_was_placed_by_a_guess_reaches_no_stranger():
+    bar = StatusBar()
+
+    @bar.guard
+    def fetch(page):
+        return "Traceback (most recent call last):\n" + '  File "app.py", line 1\n' * 40 + f"KeyError: '{page}'"
+
+    ann, bob = [user("Ann here.")], [user("Bob here.")]
+    bar.project(body(ann)), bar.project(body(bob))
+    fetch("secret-of-ann")
+    bob += [answer("I will fetch it."), user("fetch gave nothing.")]
+    assert "secret-of-ann" not in str(bar.project(body(bob)))
+
+
 def test_a_loop_that_posts_its_own_json_with_some_calls_on_a_pool():
     bar, messages = StatusBar([DIAL]), [user()]
     dial, dialled = phone(bar)
