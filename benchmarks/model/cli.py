@@ -40,6 +40,7 @@ class LiveSuite:
     concurrency: Annotated[int, Option(min=1, help="Requests in flight.")] = 1
     max_reply_tokens: Annotated[int, Option(min=1, help="A longer reply is cut off.")] = 4096
     body: Annotated[str, Option(help='JSON fields for every request, such as {"temperature": 0}.')] = "{}"
+    call_body: Annotated[str, Option(help="More JSON fields, for a request that requires a tool call.")] = "{}"
     timeout: Annotated[float, Option(min=1, help="Seconds for one request.")] = 1800
     max_total_tokens: Annotated[int | None, Option(min=1, help="Stop once the folder has used this many.")] = None
     max_usd: Annotated[float | None, Option(min=0, help="Stop once the folder has cost this much.")] = None
@@ -67,10 +68,12 @@ class LiveSuite:
             base_url=self.base_url, api_key=os.environ.get("OPENAI_API_KEY") or "none", timeout=self.timeout
         )
         budget = Budget(self.max_total_tokens, self.max_usd)
-        endpoint = Endpoint(client, self.model, self.max_reply_tokens, _read_body(self.body), self.price_as, budget)
+        body, call_body = _read_body(self.body, "--body"), _read_body(self.call_body, "--call-body")
+        endpoint = Endpoint(client, self.model, self.max_reply_tokens, body, self.price_as, budget, call_body)
         setup = {
             "max_reply_tokens": self.max_reply_tokens,
-            "body": endpoint.body,
+            "body": body,
+            "call_body": call_body or None,
             "price_as": self.price_as,
             "refresh_every": self.refresh_every,
             "system_note": self.system_note,
@@ -154,11 +157,11 @@ def _require_vocabulary() -> None:
         raise BenchmarkError(str(error)) from error
 
 
-def _read_body(text: str) -> Json:
+def _read_body(text: str, option: str) -> Json:
     try:
         body = json.loads(text)
     except ValueError as error:
-        raise BenchmarkError(f"--body is not JSON: {error}") from error
+        raise BenchmarkError(f"{option} is not JSON: {error}") from error
     if not isinstance(body, dict):
-        raise BenchmarkError("--body must be a JSON object.")
+        raise BenchmarkError(f"{option} must be a JSON object.")
     return body

@@ -60,6 +60,7 @@ class Endpoint:
     body: Json = field(default_factory=dict)
     price_as: str | None = None
     budget: Budget = field(default_factory=Budget)
+    call_body: Json = field(default_factory=dict)  # llama.cpp lets a model write any text before a required call
 
     def __post_init__(self) -> None:
         if (self.price_as or self.budget.max_usd is not None) and self.price(0, 0, 0) is None:
@@ -79,6 +80,7 @@ class Endpoint:
         """Send one request through `client`, bare or wrapped, and add what it used to `trial`."""
         self.budget.check()
         fields = {"max_completion_tokens": self.reply_tokens, "seed": trial.seed} | self.body
+        fields |= self.call_body if request.get("tool_choice") == "required" else {}
         extra = {name: value for name, value in fields.items() if value is not None}
         started = time.perf_counter()
         try:

@@ -32,7 +32,8 @@ class Identities:
         """Note a request, and say whether it proves that it continues the user's last."""
         user, before = self._users[name], self._history.get(name, [])
         ids = {message.get("tool_call_id") for message in messages} - {None}
-        same_objects = bool(before) and not user.rebuilds and any(one is old for one in messages[1:] for old in before)
+        own = before[max(self._opening.get(name, 0) - 1, 1) :]  # all but the end of an opening may be every user's
+        same_objects = not user.rebuilds and any(one is old for one in messages for old in own)
         # An opening that is sent twice could be a constant that two users share, so it proves nothing afterwards.
         same_objects &= name not in self._opened_twice
         self._opened_twice.discard(name)

@@ -49,6 +49,8 @@ def align(old: Sequence[TurnMark], new: Sequence[TurnMark], *, ids_repeat: bool,
         if found == _SAME_CONTENT and not old_ids.issuperset(map(_bare, mark.ids)):
             # A new id is a new call, unless the client makes all its ids afresh.
             return 0 if ids_kept or index == last_reply else found
+        if found == _SAME_CONTENT and mark.ids != other.ids and any(looks_unique(_bare(id)) for id in mark.ids):
+            return 0  # its id is that of another old turn
         if found < _SAME_CONTENT and index == last_reply and (ids_repeat or found < _SAME_CALLS):
             return 0 if ids_repeat or not all(looks_unique(_bare(id)) for id in mark.ids) else found
         return found

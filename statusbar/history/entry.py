@@ -39,7 +39,7 @@ def enter_turns(agent: "Agent", transcript: Transcript, turns: list[ReadTurn], *
     """Yields each turn once it is in the counts. `live` says that the new ones have only just happened."""
     tally = agent.tally
     new = [read for read in turns if not read.counted]
-    latest = turn_of_executions(new, {one.call.id for one in tally.attempts.values() if not one.old} if new[1:] else ())
+    latest = turn_of_executions(new, [one.call for one in tally.attempts.values() if not one.old] if new[1:] else ())
     # Earlier turns may not take the executions that the latest one shows.
     reserved = _shown_by(latest, tally) if latest and latest is not new[0] else set()
     matched: list[CallSummary] = []

@@ -10,7 +10,7 @@ from statusbar.conversation.agent import Agent
 from statusbar.history.alignment import align, counterparts
 from statusbar.history.recognition import ReadTurn, turn_of_executions
 from statusbar.history.transcript import EnteredTurn, Transcript
-from statusbar.tracker.events import Adjusted, Answered, Ran, Refused, TodosWritten, TrackerEvent
+from statusbar.tracker.events import Adjusted, Answered, CallSummary, Ran, Refused, TodosWritten, TrackerEvent
 from statusbar.tracker.matching import LOOSELY, looks_unique, match, may_be_among
 
 
@@ -20,8 +20,8 @@ def pending_events(agent: Agent) -> list[TrackerEvent]:
     return [event for _, event in agent.journal.unsaved if isinstance(event, kinds)]
 
 
-def ids_of(events: Iterable[TrackerEvent]) -> set[str]:
-    return {event.call.id for event in events if isinstance(event, Ran | Refused)}
+def calls_of(events: Iterable[TrackerEvent]) -> list[CallSummary]:
+    return [event.call for event in events if isinstance(event, Ran | Refused)]
 
 
 def take_over(
@@ -49,7 +49,7 @@ def take_over(
 
 def _answering(turns: list[ReadTurn], pending: list[TrackerEvent]) -> ReadTurn | None:
     """The turn that shows some of the latest executions."""
-    read = turn_of_executions(turns, ids_of(pending))
+    read = turn_of_executions(turns, calls_of(pending))
     calls = dict(enumerate(read.calls if read else ()))
     ids = {call.id for call in calls.values()}
     attempts = [one for one in pending if isinstance(one, Ran | Refused)]

@@ -1,6 +1,6 @@
 """Reading a history's turns, and telling which of them a conversation has already counted."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from statusbar.history.alignment import CLEARED, NO_ARGUMENTS, Alignment, align, counterparts
@@ -10,7 +10,7 @@ from statusbar.journal.index import SentBars, bars_key, call_key
 from statusbar.journal.journal import SEPARATOR, Journal
 from statusbar.patterns import lazy
 from statusbar.tracker.digests import digest, digest_value
-from statusbar.tracker.events import Branched, CallSummary, HistorySeen, TrackerEvent, TurnMark
+from statusbar.tracker.events import Branched, CallSummary, HistorySeen, Matched, TrackerEvent, TurnMark
 from statusbar.tracker.matching import BY_ARGUMENTS, BY_TARGET, is_same_batch, looks_unique, match, may_be_among
 from statusbar.tracker.rules import Rules
 from statusbar.tracker.tally import KEPT_TURNS, Tally
@@ -75,12 +75,14 @@ def _is_cleared(result: Result) -> bool:
     return isinstance(result.value, str) and result.value[:1] == "[" and bool(_CLEARED.fullmatch(result.value))
 
 
-def turn_of_executions(turns: Sequence[ReadTurn], ids: Collection[str]) -> ReadTurn | None:
-    """The turn in which the latest executions ran: the last batch, unless their call ids name an earlier one."""
+def turn_of_executions(turns: Sequence[ReadTurn], executions: Sequence[CallSummary]) -> ReadTurn | None:
+    """The turn in which they ran: the last batch, unless their ids, or else their arguments, name an earlier one."""
     batches = [read for read in turns if read.calls]
-    for read in reversed(batches):
-        if len(batches) == 1 or any(call.id and call.id in ids for call in read.calls):
-            return read
+    for field_name in ("id", "signature") if batches[1:] else ():
+        known = {getattr(call, field_name) for call in executions} - {""}
+        for read in reversed(batches):
+            if any(getattr(call, field_name) in known for call in read.calls):
+                return read
     return batches[-1] if batches else turns[-1] if turns else None
 
 
@@ -196,6 +198,11 @@ def _by_alignment(
         turns[index].bar = SentBars.read(value).texts[-1] if value else None
     for index in range(known, anchor + 1):
         turns[index].counted = True
+    # A turn that was trimmed before any request showed it may come back. Its executions are then no later call's.
+    unseen = [call for index in range(known, anchor + 1) if index not in kept for call in turns[index].calls]
+    left_over = {ticket: one.call for ticket, one in tally.attempts.items() if one.old}
+    if tickets := match(dict(enumerate(unseen)), left_over, BY_ARGUMENTS):
+        found.events.append(Matched(tuple(tickets.values())))
     found.events += [Branched(end)] if end != tally.end else []
     found.events += [Branched()] if aligned.anchor + aligned.shift < len(old) - 1 else []
     # Only the marks that have changed are written again.

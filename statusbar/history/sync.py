@@ -82,6 +82,8 @@ class Sync:
                 if read.counted:
                     agent.add(TurnEnded(model=False))
                 self._write_bar(read, newest=True, full=full or read.counted)
+            elif not read.stored and read.mark.place in agent.outage_bars:
+                read.bar = agent.outage_bars[read.mark.place]
             elif not read.counted and read.turn.end >= 0:
                 self._restore_or_write_bar(read, write=first_bar is not None and read.turn.end >= first_bar)
         if not agent.follows_history:

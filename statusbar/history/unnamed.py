@@ -8,7 +8,7 @@ from typing import Any
 from statusbar.apis.base import Api
 from statusbar.conversation.agent import Agent, History
 from statusbar.conversation.directory import Directory
-from statusbar.history.forks import ids_of, keep_budget, pending_events, take_over
+from statusbar.history.forks import calls_of, keep_budget, pending_events, take_over
 from statusbar.history.losses import has_hidden_use, has_less
 from statusbar.history.proofs import End, Proof
 from statusbar.history.recognition import ReadTurn, read_turns, turn_of_executions
@@ -132,7 +132,7 @@ class UnnamedRequest:
         pending = pending_events(agent)
         self.carried = bool(pending) or any(read.calls for read in turns)
         self._sync(agent, turns).run()
-        if not self.looking and (ran_in := turn_of_executions(turns, ids_of(pending))):
+        if not self.looking and (ran_in := turn_of_executions(turns, calls_of(pending))):
             index = len(transcript.turns) - len(turns) + turns.index(ran_in)
             transcript.turns[index] = transcript.turns[index]._replace(executions=tuple(pending))
             agent.journal.unsaved, agent.requests.guessed = [], set()
