@@ -40,6 +40,7 @@ class OpenCall:
     taken: bool = False  # a guard has picked it
     decided: bool = False  # and has admitted or refused it
     refused: bool = False
+    passed_over: bool = False  # an execution that may have been this call went to another conversation
 
 
 @dataclass(slots=True, eq=False)
@@ -73,7 +74,6 @@ class Requests:
     guessed: set[str] = field(default_factory=set)  # tickets that it was given only for being the thread's latest
     given_away: list[CallSummary] = field(default_factory=list)  # calls that such a guess gave to another
     overtaken: bool = False  # its thread has since taken another conversation through a whole step
-    passed_over: bool = False  # and a call that it had open went to that one
     outgrown: bool = False  # a request that could not be proven to be its next has gone on from it
 
     def may_ask_unseen(self, tool: str) -> bool:

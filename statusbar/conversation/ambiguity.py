@@ -40,7 +40,7 @@ def not_abandoned(fits: dict[Agent, OpenCall], call: CallSummary) -> list[Agent]
         requests = agent.requests
         left_behind = requests.requester == newest.requester and requests.at < newest.previous_at
         requests.overtaken |= left_behind or requests.at < newest.at - OPEN_FOR
-        requests.passed_over |= requests.overtaken and not fits[agent].taken and matters(agent.runtime, call)
+        fits[agent].passed_over |= matters(agent.runtime, call) and requests.overtaken
     return [agent for agent in agents if not agent.requests.overtaken] or agents
 
 

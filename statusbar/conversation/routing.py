@@ -52,7 +52,7 @@ class Router:
         requests = agent.requests
         requests.requester, requests.sees_replies, requests.awaits_reply = requester, sees_replies, sees_replies
         requests.previous_at, requests.at = requests.at, time.monotonic()
-        requests.overtaken = requests.passed_over = requests.outgrown = False
+        requests.overtaken = requests.outgrown = False
         before = handle() if (handle := self._projecting.get(requester)) else None
         is_aside = before is not None and bool(before.offered) and not agent.offered
         if not sees_replies and before is not agent and not is_aside:
@@ -76,7 +76,7 @@ class Router:
 
     def settle(self, agent: Agent) -> None:
         """Its next request has come."""
-        if agent.requests.passed_over:
+        if any(one.passed_over and not one.taken for one in agent.open_calls()):
             agent.warn("bind", f"A call was open in several conversations, and may count in the wrong one. {BIND}")
         if agent.requests.unplaced:
             with self.open_calls.lock:
@@ -154,6 +154,8 @@ class Router:
             return self._unplaced(call, free)
         # One thread has the call open twice: it serves its users in turn, or has dropped one.
         if newest in free and fits[newest].call.uses == call.uses:
+            for agent in free if ambiguity.matters(self._runtime, call) else ():
+                fits[agent].passed_over = True
             route = _taking(newest, fits[newest])
             route.unplaced = Unplaced(call, free)
             return route

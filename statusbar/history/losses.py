@@ -30,10 +30,9 @@ def has_hidden_use(agent: Agent, earlier: Tally, turns: list[ReadTurn]) -> bool:
     for key, count in list(totals.counts.items()):
         if (limit := _held_here(agent, key[0])) and limit.window and count.used > count.uncharged:
             return True
-    ran = [
-        one.call
-        for one in list(earlier.attempts.values())
-        if one.ran and any(_held_here(agent, id) for id in one.call.uses)
-    ]
+    attempts = [one for one in list(earlier.attempts.values()) if any(_held_here(agent, id) for id in one.call.uses)]
+    if not all(one.ran for one in attempts) and agent.tally.refused < earlier.refused:
+        return True  # the history gives no reason for a refusal, so it counts as a call
+    ran = [one.call for one in attempts if one.ran]
     shown = Counter(call.signature for read in turns[-2:] for call in read.calls)
     return any(times > max(shown[signature], 1) for signature, times in Counter(call.signature for call in ran).items())

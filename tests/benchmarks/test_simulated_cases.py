@@ -309,6 +309,25 @@ CASES = {
         ask("bob", "dial own"),
         UP,
     ),
+    "one thread has the same call open twice, and runs the older first": case(
+        {"all": 2},
+        {
+            "ann": {"kind": "unnamed", "wrapped": True, "threads": "shared"},
+            "bob": {"kind": "unnamed", "wrapped": True, "threads": "shared"},
+        },
+        ask("ann", "edit detour"),
+        ask("bob", "edit detour"),
+        do("run", "ann"),
+        ask("ann"),
+        do("run", "bob"),
+    ),
+    "a rebuilt history hides the retry that a refusal was for": case(
+        {"sum": 1},
+        {"ann": {"kind": "unnamed", "rebuilds": True}},
+        ask("ann", "refund text", "refund float", "refund text"),
+        do("retry", "ann"),
+        do("run", "ann"),
+    ),
 }
 
 
