@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, model_validator
 
-from statusbar.projector.text import quote
-from statusbar.tracker.todos import Status, open_tasks, parse_item, parse_todos
+from statusbar.tracker.todos import Status, parse_item, parse_todos
 
 NAME = "write_todos"
 DESCRIPTION = (
@@ -61,9 +60,8 @@ def write_todos(todos: _Todos = None, **other) -> str:  # type: ignore[no-untype
     except ValueError as problem:
         return f"Error: invalid arguments: {problem}. The old list is kept. Expected {_SHAPE}"
     saved = f"TODO list saved: {sum(item.status == 'completed' for item in items)}/{len(items)} completed."
-    # A small model takes a bare acknowledgement for the end of its task, and stops.
-    left = open_tasks(items)
-    return f"{saved} Now do the next item: {quote(left[0].content, 90)}." if left else saved
+    # A small model takes a bare acknowledgement for the end of its task. If an item is named, it may do it twice.
+    return f"{saved} Go on with what is not done yet." if any(item.is_open for item in items) else saved
 
 
 write_todos.__signature__ = Signature(  # type: ignore[attr-defined]

@@ -165,7 +165,7 @@ def unfinished(agent: Agent, answer: str | None) -> str | None:
         if not (tally.todos_touched and any(task.is_open for task in tally.todos) and _can_go_on(agent)):
             return None
         agent.add(SentBack(tally.sent_back + 1))
-        return agent.runtime.projector.reminder(tally.todos)
+        return agent.runtime.projector.reminder(tally)
 
     try:
         with agent.journal.lock:

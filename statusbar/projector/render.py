@@ -12,7 +12,7 @@ from statusbar.settings import Settings
 from statusbar.tracker.budget import Allowance
 from statusbar.tracker.events import Key
 from statusbar.tracker.tally import Failed, Tally
-from statusbar.tracker.todos import Task, open_tasks
+from statusbar.tracker.todos import open_tasks
 
 _BRIEF_TODOS = 3
 _SMALLEST_ROW = 8  # tokens; it bounds how many rows are worth writing
@@ -78,13 +78,15 @@ class Projector:
     def store_down(self) -> Bar:
         return Bar(lay_out([Row(self.wording.store_down, Need.ALWAYS)], 0, self._max_tokens, self.wording), False)
 
-    def reminder(self, todos: Sequence[Task]) -> str:
+    def reminder(self, tally: Tally) -> str:
         """Its tag says that a program wrote it, so it is not taken for the user speaking."""
-        still_open = open_tasks(todos)
+        still_open = open_tasks(tally.todos)
         items = [quote(task.content, 90) for task in still_open[:_BRIEF_TODOS]]
         if len(still_open) > len(items):
             items.append(self.wording.more_open.format(count=len(still_open) - len(items)))
-        return f"<todo_reminder>{self.wording.reminder.format(items='; '.join(items))}</todo_reminder>"
+        # Told to do an item that it has done but not ticked off, a model does it again.
+        text = self.wording.stale_reminder if tally.calls_since_todos else self.wording.reminder
+        return f"<todo_reminder>{text.format(items='; '.join(items))}</todo_reminder>"
 
     def _error_rows(self, tally: Tally, excerpts: bool) -> list[Row]:
         # A failure is news once. After that the count of failures keeps it.

@@ -51,6 +51,7 @@ class Wording(NamedTuple):
     budget_spent: str
     last_turn: str
     reminder: str
+    stale_reminder: str
     omitted: str
 
 
@@ -109,6 +110,10 @@ WORDINGS = {
             "These TODO items are still open: {items}. "
             "Do the next one, mark it done or cancelled, or say what blocks it."
         ),
+        stale_reminder=(
+            "The TODO list may be out of date: it still has {items} open. "
+            "Update it: mark as completed what you have done. Then do the rest, or say what blocks it."
+        ),
         omitted="not shown: {count} more",
     ),
     "zh": Wording(
@@ -162,6 +167,7 @@ WORDINGS = {
         budget_spent="预算: 已用完，该作答了",
         last_turn="预算: 已用完；工具不再执行，最后一步用于作答",
         reminder="以下待办尚未完成：{items}。请继续下一项，将其标为已完成或已取消，或说明受阻的原因。",
+        stale_reminder="待办清单可能已过时，仍列着：{items}。请先把做完的标为已完成，再做其余的，或说明受阻的原因。",
         omitted="未显示: 另有 {count} 项",
     ),
 }

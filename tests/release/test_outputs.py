@@ -1,7 +1,6 @@
 """A trace and replay's JSON may gain keys. They may not change or drop any."""
 
 import json
-import re
 import shutil
 
 import pytest
@@ -14,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("released_wording")
 
 def without_clocks(lines):
     # The TODO tool's reply to the model has gained a sentence.
-    records = [json.loads(re.sub(rb' Now do the next item: .*?"\.', b"", line)) for line in lines.splitlines()]
+    records = [json.loads(line.replace(b" Go on with what is not done yet.", b"")) for line in lines.splitlines()]
     return [
         {key: type(value) if key in ("started", "seconds") else value for key, value in record.items()}
         for record in records

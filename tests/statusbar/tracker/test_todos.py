@@ -90,9 +90,8 @@ def test_open_items_stay_in_view_and_a_finished_list_is_shown_once():
     assert "todo" not in last_bar(bar.project(body([*history, *step("look")])))
 
 
-def test_the_tools_reply_names_the_next_item_while_there_is_one():
-    todos = [{"content": "report", "status": "pending"}, {"content": 'pay "Acme"', "status": "in_progress"}]
-    assert write_todos(todos) == 'TODO list saved: 0/2 completed. Now do the next item: "pay \\"Acme\\"".'
+def test_the_tools_reply_says_to_go_on_while_an_item_is_open():
+    assert write_todos(PLAN) == "TODO list saved: 0/2 completed. Go on with what is not done yet."
     assert write_todos([{"content": "pay", "status": "completed"}]) == "TODO list saved: 1/1 completed."
 
 
@@ -103,6 +102,14 @@ def test_the_lists_age_counts_the_other_calls_since_it_was_written():
     assert "last updated 2 calls ago" in last_bar(bar.project(body(history)))
     history += writes({"todos": PLAN[::-1]})
     assert "last updated" not in last_bar(bar.project(body(history)))
+
+
+def test_a_model_that_has_worked_since_it_wrote_the_list_is_asked_to_update_it_first():
+    chat = StatusBar().conversation()
+    chat.record("write_todos", {"todos": PLAN}, "saved")
+    assert "Do the next one" in chat.unfinished("Done.")
+    chat.record("refund", {}, "ok")
+    assert 'may be out of date: it still has "refund"; "report" open' in chat.unfinished("Done.")
 
 
 def test_the_schema_is_under_200_tokens(count_tokens):
