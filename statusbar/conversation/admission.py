@@ -313,13 +313,20 @@ def refundable(ticket: Ticket) -> list[Demand]:
     return [one for one in _demands_of(ticket.agent, ticket.call) if one.limit.refunds]
 
 
-def finish(ticket: Ticket, arguments: Any, result: Any, failed: bool | None = None, *, may_wait: bool = False) -> None:
+def finish(
+    ticket: Ticket,
+    arguments: Any,
+    result: Any,
+    failed: bool | None = None,
+    *,
+    may_wait: bool = False,
+    is_guess: bool = False,
+) -> None:
     """Take in a call's result or exception. One that `may_wait` is written with the conversation's next entry."""
     agent, journal, call = ticket.agent, ticket.agent.journal, ticket.call
     with journal.lock:
         answer = agent.answer(ticket.id, call, arguments, result, failed)
         # The call may be a stranger's, so its words wait until this conversation's history shows them.
-        is_guess = ticket.id in agent.requests.guessed
         if is_guess and answer.failure:
             answer = answer._replace(failure=answer.failure._replace(excerpt="", hint="", frame="", detail=None))
         agent.add(answer)

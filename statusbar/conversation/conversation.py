@@ -1,5 +1,6 @@
 """The object that is told what happens in one conversation."""
 
+import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -11,7 +12,7 @@ from statusbar.apis import api_for_request
 from statusbar.conversation import recording
 from statusbar.conversation.admission import Decision
 from statusbar.conversation.agent import Agent
-from statusbar.conversation.context import BLOCKS, Block, innermost_block
+from statusbar.conversation.context import BLOCKS, Block, enter_block, innermost_block
 from statusbar.conversation.directory import Directory
 from statusbar.conversation.gate import Gate, running_call
 from statusbar.conversation.trail import Trail
@@ -249,8 +250,7 @@ class Conversation(Middleware):
 
     def __enter__(self) -> Self:
         """Inside the block, the bar's own clients and guards use this conversation."""
-        self._blocks.append(block := Block(self._agent, BLOCKS.get()))
-        BLOCKS.set(block)
+        self._blocks.append(enter_block(self._agent, sys._getframe(1)))
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -258,7 +258,8 @@ class Conversation(Middleware):
         self._save()
 
     async def __aenter__(self) -> Self:
-        return self.__enter__()
+        self._blocks.append(enter_block(self._agent, sys._getframe(1)))
+        return self
 
     async def __aexit__(self, *exception: object) -> None:
         self._leave()
@@ -282,7 +283,7 @@ class Conversation(Middleware):
                     "generator, so calls inside it may have missed its limits. Bind instead: "
                     "chat = bar.conversation(id), then chat.wrap(client) and chat.guard(tool).",
                 )
-        block.left = True
+        block.left, block.frame = True, None
         self._blocks.remove(block)
 
     def _save(self) -> None:

@@ -73,7 +73,8 @@ class Exchange:
         messages = plain(reply.messages) if reply.held_as else reply.messages
         items = [api.read(message) for message in messages]
         calls = [call for item in items for call in item.calls]
-        agent.requests.answer = "\n".join([item.text for item in items])
+        if self._history.offers_tools:  # the reply to a side request is not the agent's answer
+            agent.requests.answer = "\n".join([item.text for item in items])
         self.saw(calls[len(self._open) :] if self._history.open_calls is self._open else ())
         held = self._held._replace(reply=messages)
         with agent.journal.lock:

@@ -42,6 +42,8 @@ class Execution:
     arguments: Any
     may_wait: Callable[[], bool]  # whether its outcome may be written with a later entry
     block: Block | None  # the `with` block that it began in
+    is_guess: bool  # it may be another agent's call
+    has_asked: bool = False  # a model was sent a request inside it
     passed: list["Gate"] = field(default_factory=list)  # the gates inside it that have let this call through once
 
     @contextmanager
@@ -76,7 +78,7 @@ class Execution:
             if len(paused) > _MOST_PAUSED:
                 paused.pop(next(iter(paused)), None)
         elif self.matters:
-            finish(self.ticket, self.arguments, outcome, may_wait=self.may_wait())
+            finish(self.ticket, self.arguments, outcome, may_wait=self.may_wait(), is_guess=self.is_guess)
 
     async def afinish(self, outcome: Any) -> None:
         agent = self.ticket.agent
@@ -91,6 +93,11 @@ _RUNNING: ContextVar[Execution | None] = ContextVar("statusbar_running", default
 
 def running_call() -> Execution | None:
     return _RUNNING.get()
+
+
+def note_request() -> None:
+    if execution := _RUNNING.get():
+        execution.has_asked = True
 
 
 class Gate:
@@ -180,7 +187,7 @@ class Gate:
             # A history will show it, or else the end of the `with` block will write it.
             return bool(entry.route.open_call) or (block is not None and block.agent is agent and not block.left)
 
-        return Execution(self, ticket, entry.call, arguments, may_wait, block)
+        return Execution(self, ticket, entry.call, arguments, may_wait, block, entry.route.guessed or entry.route.lent)
 
     def _already_charged(self, call: CallSummary) -> bool:
         outer = _RUNNING.get()
@@ -214,6 +221,11 @@ class Gate:
         if call.id and outer.call.id and call.id != outer.call.id:  # a subagent's call to the same tool
             return False
         if outer.call.tool != call.tool:
+            return False
+        # A dispatcher may do any one of these on its way to the tool. Two of them show a subagent.
+        own = self._agent or self.directory.in_context()
+        is_relative = own is not None and own is not outer.ticket.agent and own.journal is outer.ticket.agent.journal
+        if is_relative + outer.has_asked + (call.signature != outer.call.signature) > 1:
             return False
         # A bound guard keeps its own conversation's counts, wherever an unbound one further out has put the call.
         if self._agent and self._agent.journal is not outer.ticket.agent.journal:

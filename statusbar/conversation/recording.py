@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 from statusbar.apis.base import TokenUsage, parse_arguments
 from statusbar.conversation.admission import Admission, Ticket, finish, refund, refundable
 from statusbar.conversation.agent import Agent
+from statusbar.journal.index import call_key
 from statusbar.plain import plain_arguments
 from statusbar.stores import StoreError
 from statusbar.tracker.amounts import read_amount
-from statusbar.tracker.events import CallSummary, SentBack, Spent, TrackerEvent, TurnEnded, UserSpoke
+from statusbar.tracker.events import Branched, CallSummary, SentBack, Spent, TrackerEvent, TurnEnded, UserSpoke
 from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, looks_unique, match
 from statusbar.tracker.refusals import QuotaExceeded, read_refusal
 
@@ -85,7 +86,10 @@ def _admitted(agent: Agent, call: CallSummary, is_refusal: bool) -> Ticket | boo
             return Ticket(agent, ticket, running[ticket], ticket not in attempts or attempts[ticket].charged)
         if match({0: call}, refused, EXACTLY):
             return True
-    return looks_unique(call.id) and any(one.call.id == call.id for one in attempts.values())
+    if not looks_unique(call.id):
+        return False
+    was_shown = tally.end and not tally.queued_like(call) and agent.journal.lookup([call_key(agent.path, call.id)])[0]
+    return bool(was_shown) or any(one.call.id == call.id for one in attempts.values())
 
 
 def next_bar(agent: Agent, *, full: bool, excerpts: bool) -> str:
@@ -162,6 +166,8 @@ def unfinished(agent: Agent, answer: str | None) -> str | None:
         if not agent.tally.end:  # no history marks the turns
             end_turn(agent)
         tally = agent.tally
+        if tally.end != tally.asked_at and any(branch.end == tally.asked_at for branch in tally.branches):
+            agent.add(Branched(tally.asked_at))  # a side request has come since the answer
         if not (tally.todos_touched and any(task.is_open for task in tally.todos) and _can_go_on(agent)):
             return None
         agent.add(SentBack(tally.sent_back + 1))

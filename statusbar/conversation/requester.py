@@ -10,8 +10,10 @@ from statusbar.apis.base import Api
 from statusbar.conversation.agent import Agent, History
 from statusbar.conversation.directory import Directory
 from statusbar.conversation.exchange import Exchange
+from statusbar.conversation.gate import note_request
 from statusbar.conversation.trail import current_requester
 from statusbar.history.held import Held, earlier_messages
+from statusbar.history.misplaced import drop_strangers
 from statusbar.history.origin import callers_messages
 from statusbar.history.sync import Sync
 from statusbar.history.transcript import Unseen
@@ -38,11 +40,13 @@ class Requester:
         self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None = None, *, sees_replies: bool = True
     ) -> Exchange:
         """`objects` are the caller's own messages, where the request holds copies of them."""
+        note_request()
         exchange, carried = self._begin(request, api, objects, current_requester(), sees_replies)
         self.directory.router.follow(exchange.agent, carried=carried)
         return exchange
 
     async def abegin(self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None = None) -> Exchange:
+        note_request()
         exchange, carried = await self.runtime.off_loop(
             partial(self._begin, request, api, objects, current_requester(), True)
         )
@@ -98,7 +102,8 @@ class Requester:
                     router.open_calls.open(agent, history, _unanswered(agent, history))
                 router.asked(agent, requester, sees_replies=sees_replies)
             agent.requests.tools.update(agent.offered)
-            agent.requests.answer = "".join([item.text for item in transcript.items[-1:] if item.role == "model"])
+            if history.offers_tools:
+                agent.requests.answer = "".join([item.text for item in transcript.items[-1:] if item.role == "model"])
             agent.caller = self._caller
             if settings.mode == "observe":
                 sent = dict(request)
@@ -166,6 +171,8 @@ class Requester:
             history, common = self._history_of(agent, api, messages, looking)
             unnamed.unchanged = common == len(messages) == len(history.transcript.seen)
             history.transcript.follow(messages, common)
+            if agent.requests.guessed and not looking:
+                drop_strangers(agent, history.transcript.items[common:])
             sync = Sync(agent, history.transcript, looking=looking, compacts=unnamed.compacts)
             sync.offers_tools = bool(offered)
             sync.run()

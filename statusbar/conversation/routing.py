@@ -32,6 +32,7 @@ class Route:
     unplaced: Unplaced | None = None  # others may have asked for it too
     refuse: bool = False  # and one of them would not allow it
     guessed: bool = False  # the conversation's next history has to bear it out
+    lent: bool = False  # a child has asked for it, and may be using this agent's guard
     unshown: Counter[Key] | None = None  # the thread's, to which this call adds
 
 
@@ -90,7 +91,10 @@ class Router:
             may_be_new = (
                 asked and asked.taken and any(one.offers_tools and not one.sees_replies for one in agent.histories)
             )
-            return _taking(agent, None if may_be_new else asked)
+            route = _taking(agent, None if may_be_new else asked)
+            if agent.children and not (route.open_call and route.open_call.call.signature == call.signature):
+                route.lent = any(one.descends_from(agent) for one in self.open_calls.agents_with(call.signature))
+            return route
 
     def route(self, call: CallSummary, arguments: Any) -> Route:
         trail, me = self.current_trail(), current_requester()

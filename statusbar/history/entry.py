@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from statusbar.conversation.admission import report_unguarded
 from statusbar.conversation.halves import check_for_a_guard
+from statusbar.history.misplaced import take_from_relatives
 from statusbar.history.recognition import ReadTurn, turn_of_executions
 from statusbar.history.transcript import Transcript
 from statusbar.history.turns import Call, Result
@@ -53,6 +54,8 @@ def enter_turns(agent: "Agent", transcript: Transcript, turns: list[ReadTurn], *
                 agent.add(event)
             ends_all = latest is None or bool(read.executions)
             tickets = find_attempts(read, tally, reserved)
+            if len(tickets) < len(read.calls):
+                take_from_relatives(agent, read, tickets)
             matched += [tally.attempts[ticket].call for ticket in tickets.values()]
             retries = _retries(tally, matched, tickets.values()) if ends_all else []
             matched = [] if ends_all else matched

@@ -7,7 +7,7 @@ from statusbar.history.alignment import CLEARED, NO_ARGUMENTS, Alignment, align,
 from statusbar.history.transcript import Transcript, Unseen
 from statusbar.history.turns import Call, Result, Turn, pair_results, split_turns
 from statusbar.journal.index import SentBars, bars_key, call_key
-from statusbar.journal.journal import SEPARATOR, Journal
+from statusbar.journal.journal import Journal
 from statusbar.patterns import lazy
 from statusbar.tracker.digests import digest, digest_value
 from statusbar.tracker.events import Branched, CallSummary, HistorySeen, Matched, TrackerEvent, TurnMark
@@ -118,18 +118,16 @@ def recognize(
     keys = [bars_key(agent, read.mark.place) for read in turns] + [call_key(agent, id) for id in with_ids]
     values = journal.lookup(keys)
     signatures = dict(zip(with_ids, values[len(turns) :], strict=True))
-    if agent and (unknown := [id for id, signature in signatures.items() if not signature and looks_unique(id)]):
-        # A child that was forked begins with its parent's history.
-        parent = agent.rpartition(SEPARATOR)[0]
-        signatures.update(zip(unknown, journal.lookup([call_key(parent, id) for id in unknown]), strict=True))
-    known = _by_place(turns, values)
     found = Recognition(previous_version=entered[-1].version if entered else 0)
-    base = turns[known - 1].mark.place if known else entered[-1].mark.place if entered else _held_end(transcript, tally)
     awaited = awaited_turn(turns, tally, asked)
     found.was_awaited = awaited is not None
     # Such a batch is new, unless its ids say otherwise.
     is_new = awaited is not None and not all(looks_unique(call.id) for call in turns[awaited].calls)
     surely_new = awaited if awaited is not None and is_new else len(turns)
+    places = [entered[-1].mark.place if entered else _held_end(transcript, tally), *[one.mark.place for one in turns]]
+    # A job that is run twice can come to the very same places again.
+    known = _by_place(turns[:surely_new] if places[surely_new] == tally.end else turns, values)
+    base = places[known]
     found.grows = base == tally.end
     keep, marks, anchor = len(tally.turns), [read.mark for read in turns[known:]], None
     if not found.grows:

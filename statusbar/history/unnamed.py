@@ -10,16 +10,16 @@ from statusbar.conversation.agent import Agent, History
 from statusbar.conversation.directory import Directory
 from statusbar.history.forks import calls_of, keep_budget, pending_events, take_over
 from statusbar.history.losses import has_hidden_use, has_less
+from statusbar.history.misplaced import INTERLEAVED, explains, strangers
 from statusbar.history.proofs import End, Proof
 from statusbar.history.recognition import ReadTurn, read_turns, turn_of_executions
 from statusbar.history.sync import Sync
 from statusbar.history.transcript import Transcript, copy_message, read_message
+from statusbar.history.turns import Item, last_reply_on
 from statusbar.journal.journal import Journal
 from statusbar.reporting import BIND
 from statusbar.runtime import Runtime
-from statusbar.tracker.events import Answered, CallSummary, Ran, Refused
-
-_INTERLEAVED = f"One thread has run a tool between the requests of two conversations. {BIND}"
+from statusbar.tracker.events import Answered, Ran, Refused
 
 
 def new_transcript(runtime: Runtime, api: Api) -> Transcript:
@@ -81,7 +81,7 @@ class UnnamedRequest:
         transcript, messages = agent.histories[0].transcript, self._messages
         if common < len(transcript.seen):
             return False
-        if agent.requests.guessed and self._strangers(agent, common):
+        if agent.requests.guessed and strangers(agent, self._latest_turn(agent, common)):
             return False
         if common == len(messages):
             # Any number of users may open with one and the same message object.
@@ -92,20 +92,10 @@ class UnnamedRequest:
             return not following.results or following.role == "model"  # one more result moves its batch's bar
         return True
 
-    def _latest_turn(self, agent: Agent, common: int) -> tuple[list[CallSummary], str]:
-        """The calls and the words of what the request adds to this conversation."""
+    def _latest_turn(self, agent: Agent, common: int) -> list[Item]:
+        """What the request adds to this conversation."""
         items = [read_message(self._api, copy_message(message))[0] for message in self._messages[common:]]
-        if common < len(agent.histories[0].transcript.seen):
-            starts = [index for index in range(1, len(items)) if items[index].role == "model" != items[index - 1].role]
-            items = items[starts[-1] if starts else 0 :]
-        asked = [agent.runtime.rules.summarize(*call) for item in items for call in item.calls]
-        return asked, " ".join(item.text for item in items)
-
-    def _strangers(self, agent: Agent, common: int) -> set[str]:
-        """The executions that it was given by a guess, and that the model's latest turn gives no sign of."""
-        shown, attempts = self._latest_turn(agent, common), agent.tally.attempts
-        guessed = agent.requests.guessed & attempts.keys()
-        return {ticket for ticket in guessed if not _explains(*shown, attempts[ticket].call)}
+        return last_reply_on(items) if common < len(agent.histories[0].transcript.seen) else items
 
     def _settle(self, agent: Agent, common: int) -> None:
         self._directory.router.settle(agent)
@@ -114,8 +104,8 @@ class UnnamedRequest:
     def _check_given_away(self, agent: Agent, common: int) -> None:
         """Warn if its history shows a call that its thread's other conversation was charged for."""
         given_away, agent.requests.given_away = agent.requests.given_away, []
-        if given_away and any(_explains(*self._latest_turn(agent, common), call) for call in given_away):
-            agent.warn("bind", _INTERLEAVED)
+        if given_away and any(explains(agent, self._latest_turn(agent, common), call) for call in given_away):
+            agent.warn("bind", INTERLEAVED)
 
     def _go_on(self, agent: Agent, common: int) -> Agent:
         transcript = agent.histories[0].transcript
@@ -184,10 +174,10 @@ class UnnamedRequest:
             if not self.looking:
                 self._settle(parent, common)
             pending = pending_events(parent)
-            if parent.requests.guessed and (strangers := self._strangers(parent, common)):
-                pending = [event for event in pending if getattr(event, "ticket", "") not in strangers]
+            if parent.requests.guessed and (foreign := strangers(parent, self._latest_turn(parent, common))):
+                pending = [event for event in pending if getattr(event, "ticket", "") not in foreign]
                 pending = [event for event in pending if isinstance(event, Ran | Refused | Answered)]
-                agent.warn("bind", _INTERLEAVED)
+                agent.warn("bind", INTERLEAVED)
             keeps_latest = take_over(parent, common, turns, pending, by_id=proof.by_id)
             is_own = parent.requests.requester == self._requester
             is_retry = common == len(self._messages) == len(old.seen) and is_own and not pending
@@ -233,15 +223,3 @@ class UnnamedRequest:
         if turns:
             first_bar = None if agent.runtime.settings.backfill else min(transcript.bars, default=turns[-1].turn.end)
             proofs.ends_at(self.caller, agent.tally.end, before, End(agent.tally, first_bar))
-
-
-def _explains(asked: list[CallSummary], text: str, execution: CallSummary) -> bool:
-    """Whether a history shows this execution, as a call or in words. A target that it lacks was added by the loop."""
-    if not asked:
-        labels = [use.label for use in execution.uses.values() if use.label]
-        return all(label in text for label in labels or [execution.tool])
-    return any(
-        call.tool == execution.tool
-        and all(use.key in ("", execution.uses.get(id, use).key) for id, use in call.uses.items())
-        for call in asked
-    )

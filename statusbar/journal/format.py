@@ -107,6 +107,7 @@ _EVENTS: dict[str, tuple[type, Callable[..., TrackerEvent] | None]] = {
     "refused": (event.Refused, lambda ticket, call: event.Refused(ticket, read_call(call))),
     "answered": (Answered, _answered),
     "matched": (event.Matched, lambda tickets: event.Matched(tuple(tickets))),
+    "withdrawn": (event.Withdrawn, None),
     "adjusted": (event.Adjusted, None),
     "examined": (event.Examined, None),
     "todos": (event.TodosWritten, lambda todos: event.TodosWritten(_tasks(todos))),

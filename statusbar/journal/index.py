@@ -6,6 +6,7 @@ from typing import NamedTuple
 from statusbar.journal.format import dumps, read_call
 from statusbar.tracker.digests import digest
 from statusbar.tracker.events import CallSummary
+from statusbar.tracker.matching import looks_unique
 
 
 class SentBars(NamedTuple):
@@ -45,8 +46,8 @@ def bars_key(agent: str, place: str) -> str:
 
 
 def call_key(agent: str, call_id: str) -> str:
-    """Its value is the call's signature."""
-    return f"call {digest(call_id)}{agent}"
+    """Its value is the call's signature. A random id is known to every agent, since a history may be handed on."""
+    return f"call {digest(call_id)}{'' if looks_unique(call_id) else agent}"
 
 
 def held_key(agent: str, parent_digest: str) -> str:

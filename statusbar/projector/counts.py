@@ -29,7 +29,8 @@ def keys_to_show(tally: Tally, full: bool, most: int, *, quiet: bool) -> tuple[l
     limits, counts = tally.rules.limits, tally.totals.counts
 
     def is_shown(key: Key) -> bool:  # other settings may have had other limits
-        return key[0] in limits and not (quiet and limits[key[0]].cap is None)
+        has_name = not key[1] or bool(counts[key].label)
+        return has_name and key[0] in limits and not (quiet and limits[key[0]].cap is None)
 
     if not full:
         keys = list(filter(is_shown, tally.changed_keys()))

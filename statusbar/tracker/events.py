@@ -108,6 +108,12 @@ class Matched(NamedTuple):
     tickets: tuple[str, ...]
 
 
+class Withdrawn(NamedTuple):
+    """An execution or a refusal has turned out to be another agent's, whose history counts it."""
+
+    ticket: str
+
+
 class Adjusted(NamedTuple):
     """A change to a count that is no call: a refund, a grant, or use that is known without its calls."""
 
@@ -192,6 +198,7 @@ TrackerEvent = (
     | Refused
     | Answered
     | Matched
+    | Withdrawn
     | Adjusted
     | Examined
     | TodosWritten

@@ -35,6 +35,7 @@ from statusbar.tracker.events import (
     TurnEnded,
     TurnMark,
     UserSpoke,
+    Withdrawn,
 )
 from statusbar.tracker.loops import LoopWatch
 from statusbar.tracker.matching import BY_TARGET, match
@@ -54,7 +55,7 @@ _WIDEST_UNMARKED_TURN = 100
 class Count(NamedTuple):
     """Of one target under one limit."""
 
-    label: str = ""
+    label: str = ""  # empty for a target whose calls were all withdrawn
     calls: int = 0
     used: int = 0  # differs from `calls` by amounts and refunds
     uncharged: int = 0  # the part of `used` that the store's counter does not hold
@@ -266,6 +267,23 @@ class Tally(_Copyable):
             if ticket in self.batch and not self.batch[ticket].shown:  # a try before the one that the model saw
                 del self.batch[ticket]
 
+    def _withdrawn(self, event: Withdrawn) -> None:
+        if (attempt := self.attempts.pop(event.ticket, None)) is None:
+            return
+        call, totals, ran = attempt.call, self.totals, int(attempt.ran)
+        failed = (answer := self.batch.pop(event.ticket, None)) and answer.failure
+        self.refused -= not ran
+        self.tools[call.tool] = self.tools.get(call.tool, 0) - ran
+        totals.calls[call.tool] = totals.calls.get(call.tool, 0) - ran
+        for id in (*call.uses, *call.exempt) if ran else ():
+            totals.examined[id] -= 1
+        for id, use in call.each_use():
+            limit, key = self.rules.limits.get(id), (id, use.key)
+            amount = 0 if failed and limit and limit.refunds else ran * use.amount
+            self._touch(key, use.label, False, -ran, -amount, -amount)
+            if not ((count := totals.counts[key]).calls or count.granted):
+                totals.counts[key] = count._replace(label="")
+
     def _still_running(self, ticket: str, call: CallSummary) -> None:
         self.unfinished[ticket] = call
         if len(self.unfinished) > _KEPT_QUEUED:
@@ -293,7 +311,7 @@ class Tally(_Copyable):
             count, totals.targets[key[0]] = Count(label), totals.targets.get(key[0], 0) + 1
         totals.clock += 1
         totals.counts[key] = count = Count(
-            count.label,
+            count.label or label,
             count.calls + calls,
             max(count.used + used, 0),  # a refund may come after a reset
             count.uncharged + uncharged,
@@ -324,7 +342,9 @@ class Tally(_Copyable):
             self._take_outcome(answer, counted)
         if work := [answer for answer in answers if not self.rules.is_todo_tool(answer.call.tool)]:
             self.blocked = any(one.refused or (one.failure and one.failure.kind in _BLOCKERS) for one in work)
-        self.calls_since_todos = 0 if self.calls_since_todos is None else self.calls_since_todos + len(work)
+        if self.calls_since_todos is None:  # this turn wrote the list
+            work = list(takewhile(lambda one: not self.rules.is_todo_tool(one.call.tool), reversed(answers)))
+        self.calls_since_todos = (self.calls_since_todos or 0) + len(work)
         if telling := [answer for answer in answers if answer.result]:
             self.watch = self.watch.after(telling, self.steps, self.rules.loop_rule)
             if self.uninterrupted is not None:
@@ -443,6 +463,7 @@ _FOLD: dict[type, Callable[[Tally, Any], None]] = {
     Refused: Tally._refused,
     Answered: Tally._answered,
     Matched: Tally._matched,
+    Withdrawn: Tally._withdrawn,
     Adjusted: Tally._adjusted,
     Examined: Tally._examined,
     TodosWritten: Tally._todos_written,

@@ -70,6 +70,14 @@ def test_histories_beyond_the_context_are_named_and_the_rest_reported(model, tmp
     assert len(model.requests) == 12 + 6
 
 
+@pytest.mark.parametrize(("suite", "bias"), [("recovery", {"7": 5}), ("allowed", None)])
+def test_the_call_body_goes_only_with_a_request_that_requires_a_call(model, tmp_path, monkeypatch, suite, bias):
+    monkeypatch.setattr("benchmarks.model.report.draw_chart", lambda *_: None)
+    assert run(suite, tmp_path, "--arms", "none", "--call-body", '{"logit_bias": {"7": 5}}').exit_code == 0
+    assert model.requests
+    assert [request.get("logit_bias") for request in model.requests] == [bias] * len(model.requests)
+
+
 def test_a_capped_run_says_why_it_stopped(model, tmp_path):
     result = run("recovery", tmp_path, "--max-total-tokens", "30", "--arms", "none,bar")
     assert result.exit_code == 1

@@ -261,3 +261,12 @@ def test_an_abandoned_call_takes_no_later_result_for_another_target(worker):
     chat.next_bar()
     chat.record("dial", {"merchant": "Globex"}, "on hold")
     assert 'dial "Globex": 1/3' in chat.next_bar()
+
+
+def test_a_result_that_is_delivered_again_after_a_request_has_shown_it_counts_once():
+    chat, id = StatusBar().conversation("ticket-42"), "call_9f47b82d695d28988c7e"
+    chat.admit("dial", {"merchant": "Acme"}, call_id=id)
+    for _ in range(2):
+        chat.record("dial", {"merchant": "Acme"}, "busy", call_id=id)
+        chat.project(body([user(), *step("dial", "busy", id, merchant="Acme")]))
+    assert chat.state().calls == {"dial": 1}

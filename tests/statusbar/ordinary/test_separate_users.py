@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from statusbar import Quota, Refusal, StatusBar
+from statusbar import LimitWarning, Quota, Refusal, StatusBar
+from tests.support.chat import body, step
 from tests.support.talk import ACME, THREE_DIALS, Talk, entered, every_api, every_form, phone
 
 BALANCES = {"ann": "ann has 40 EUR", "bob": "bob has 9000 EUR"}
@@ -114,3 +115,34 @@ async def test_twins_in_tasks_of_their_own_get_three_dials_each(form):
         return len(dialled)
 
     assert await asyncio.gather(*map(serve, range(1, 6))) == [3] * 5
+
+
+def test_a_call_that_an_unbound_guard_gave_to_the_wrong_name_is_taken_back():
+    bar = StatusBar([THREE_DIALS])
+    dial, histories = phone(bar)[0], {name: [{"role": "user", "content": name}] for name in ("ann", "bob")}
+    for name, history in histories.items():
+        bar.conversation(name).project(body(history))
+    for name, history in histories.items():
+        history += step("dial", dial(f"{name}'s clinic"), merchant=f"{name}'s clinic")
+    with pytest.warns(LimitWarning, match="between the requests of two conversations"):
+        sent = bar.conversation("bob").project(body(histories["bob"]))
+    assert "ann's" not in str(sent) + repr(bar.conversation("bob").state())
+    assert bar.conversation("bob").state().calls == {"dial": 1}
+    dialled = [bar.conversation("bob").admit("dial", {"merchant": "ann's clinic"}).allowed for _ in range(4)]
+    assert dialled == [True, True, True, False]
+
+
+@pytest.mark.filterwarnings("ignore::statusbar.LimitWarning")
+def test_generators_that_take_turns_on_one_thread_each_stay_in_their_own_block():
+    bar = StatusBar([THREE_DIALS])
+    dial = phone(bar)[0]
+
+    def serve(name):
+        with bar.conversation(name):
+            for _ in range(4):
+                yield dial(f"{name}'s clinic")
+
+    turns = list(zip(serve("ann"), serve("bob"), serve("cat"), strict=True))
+    assert all(isinstance(outcome, Refusal) for outcome in turns[3])
+    for name in ("ann", "bob", "cat"):
+        assert [(use.target, use.used) for use in bar.conversation(name).state().quotas] == [(f"{name}'s clinic", 3)]

@@ -1,6 +1,8 @@
 """A subagent spends its parent's quotas, and has its own history, TODO list, errors and loops."""
 
-from statusbar import LoopRule, Refusal, StatusBar
+import pytest
+
+from statusbar import LoopRule, Quota, Refusal, StatusBar
 from tests.support.talk import ACME, THREE_DIALS, Talk, entered, every_api, phone, state_of, with_an_id
 
 
@@ -86,3 +88,58 @@ def test_a_child_is_found_again_by_its_name_on_another_worker_until_its_parent_i
     worker(THREE_DIALS).forget("ticket-42")
     assert listed(child().state()) == []
     assert child().admit(*ACME).allowed
+
+
+@pytest.mark.parametrize("task", [str, lambda depth: "the same each time"])
+def test_subagents_that_each_delegate_again_share_one_limit(task):
+    depths = []
+
+    def run(chat, depth):
+        def delegate(brief):
+            depths.append(depth)
+            return run(chat.child("helper"), depth + 1) if depth < 9 else "done"
+
+        return Talk(chat).step(chat.guard(delegate), ("delegate", {"brief": task(depth)}))[0]
+
+    assert isinstance(run(StatusBar([Quota("delegate", 3)]).conversation(), 1), Refusal)
+    assert depths == [1, 2, 3]
+
+
+@every_api
+@pytest.mark.filterwarnings("error::statusbar.LimitWarning")
+def test_a_child_may_use_tools_that_its_parent_has_guarded(api):
+    chat = StatusBar([THREE_DIALS]).conversation("ticket-42")
+    (dial, dialled), write = phone(chat), chat.guard(StatusBar.write_todos)
+    Talk(chat, api).step(write, writes("the parent's plan"))
+    child = Talk(chat.child("researcher"), api)
+    child.step(write, writes("the child's plan"))
+    for _ in range(4):
+        child.step(dial, ACME)
+    child.ask("They put me on hold.")
+    assert len(dialled) == 3
+    assert "3/3" in child.bar
+    assert listed(chat.state()) == ["the parent's plan"]
+    assert listed(chat.child("researcher").state()) == ["the child's plan"]
+
+
+@pytest.mark.parametrize("holders", ["a a b b", "- - a a", "- a a -"])
+@pytest.mark.filterwarnings("error::statusbar.LimitWarning")
+def test_a_history_that_is_handed_between_agents_counts_each_call_once(holders):
+    chat = StatusBar([Quota("dial", 4)]).conversation("ticket-42")
+    talk = Talk(chat)
+    for holder in holders.split():
+        agent = chat if holder == "-" else chat.child(holder)
+        assert talk.served_by(agent).step(phone(agent)[0], ACME) == ["on hold"]
+    talk.ask("Done.")
+    assert "4/4" in talk.bar
+
+
+def test_a_job_that_a_child_does_twice_keeps_its_prefix_where_ids_repeat():
+    child = StatusBar([Quota("dial", 9)]).conversation("ticket-42").child("researcher")
+    for _ in range(2):
+        talk = Talk(child)
+        talk.model.id = lambda prefix: "call_0"
+        for _ in range(3):
+            talk.step(phone(child)[0], ACME)
+        assert talk.each_request_extends_the_last()
+    assert "5/9" in talk.bar

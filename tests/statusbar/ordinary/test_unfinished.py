@@ -239,3 +239,12 @@ def test_a_child_has_its_own_list():
 def test_a_message_in_place_of_its_text_is_a_mistake():
     with pytest.raises(TypeError, match="text of the model's reply"):
         StatusBar().conversation().unfinished(answer())
+
+
+def test_a_side_request_after_the_answer_leaves_the_model_to_be_sent_back():
+    chat = StatusBar().conversation("ticket-42")
+    client = chat.wrap(Scripted(lambda request: answer("Done." if "tools" in request else "Is it safe?")).client())
+    history = [user(), *step("write_todos", **OPEN)]
+    client.chat.completions.create(**body(history), tools=[chat.todo_schema()])
+    client.chat.completions.create(**body([user("Give this chat a title.")]))
+    assert '"part 1"' in chat.unfinished()

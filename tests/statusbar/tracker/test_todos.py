@@ -104,6 +104,12 @@ def test_the_lists_age_counts_the_other_calls_since_it_was_written():
     assert "last updated" not in last_bar(bar.project(body(history)))
 
 
+def test_the_lists_age_includes_the_calls_after_it_in_its_own_batch():
+    batch = [call("look"), call("write_todos", todos=PLAN), call("pay"), call("pay")]
+    history = [user(), asks(*batch), *[result(made, "ok") for made in batch]]
+    assert "last updated 2 calls ago" in last_bar(StatusBar().project(body(history)))
+
+
 def test_a_model_that_has_worked_since_it_wrote_the_list_is_asked_to_update_it_first():
     chat = StatusBar().conversation()
     chat.record("write_todos", {"todos": PLAN}, "saved")
