@@ -233,7 +233,11 @@ class Product:
         def make() -> Any:
             if user.parent:
                 parent = self._bound(user.parent, bar)
-                return parent if user.kind == "named" else parent.child(name)
+                if user.kind == "named":
+                    return parent
+                child = parent.child(name)
+                child.guard(self._tool(), name="get_time")  # a child with no guard is taken to use its parent's
+                return child
             return self._conversation(name, bar)
 
         return make() if user.rebuilds and user.kind != "private" else self._keep(bar, name, make)

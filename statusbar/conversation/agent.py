@@ -72,6 +72,7 @@ class Requests:
     tools: set[str] = field(default_factory=set)  # offered, asked for or shown
     unplaced: list[Any] = field(default_factory=list)  # executions that may have been its own
     guessed: set[str] = field(default_factory=set)  # tickets that it was given only for being the thread's latest
+    lent: set[str] = field(default_factory=set)  # tickets that may be those of a child
     given_away: list[CallSummary] = field(default_factory=list)  # calls that such a guess gave to another
     overtaken: bool = False  # its thread has since taken another conversation through a whole step
     outgrown: bool = False  # a request that could not be proven to be its next has gone on from it
@@ -97,6 +98,7 @@ class Agent:
         self.late_limits = False
         self.requests = Requests()
         self.keeps_outcomes = True  # False where nothing will ever read them
+        self.has_guard = False  # of its own
         self.caller = ""  # whose it is, where one bar serves strangers
         self.opening = 0  # the length of its first request
         self._generation = journal.generation

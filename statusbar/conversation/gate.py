@@ -110,6 +110,8 @@ class Gate:
     def __init__(self, directory: Directory, agent: Agent | None = None, tool: str | None = None) -> None:
         """With no `tool`, it is for every tool."""
         self.directory, self._agent = directory, agent
+        if agent:
+            agent.has_guard = True
         self.dispatches = tool is None
         self.inner: list[Gate] = []  # those of the functions that its own function wraps
         self.pauses: tuple[type[Exception], ...] = ()  # a call that raises one will be entered again, and is one call
@@ -327,6 +329,10 @@ class _Entry:
                 route.unplaced.agents.clear()
             if route.guessed:
                 route.agent.requests.guessed.add(self._admission.ticket)
+            if route.lent:
+                with route.agent.journal.lock:
+                    requests = route.agent.requests
+                    requests.lent = {*requests.lent, self._admission.ticket} & route.agent.tally.attempts.keys()
         if ticket and route.unshown is not None:
             _note_unshown(route.agent, self.call, route.unshown)
         return decision, ticket

@@ -9,11 +9,11 @@ _FIRST_BATCH = 10
 
 def check_for_a_bar(agent: Agent, tool: str, *, refused: bool) -> None:
     """After a guard's decision. The journal also shows the bars that another process has sent."""
-    runtime, root = agent.runtime, agent.root
+    runtime = agent.runtime
     if runtime.settings.mode == "observe" or agent.journal.failing or agent.follows_history or agent.requests.at:
         return
     with agent.journal.lock:
-        has_bar = any(one.tally.end or one.tally.bar is not None for one in (agent, root))
+        has_bar = any(tally.end or tally.bar is not None for tally in agent.journal.tallies.values())
         is_early = not refused and sum(agent.tally.tools.values()) <= _FIRST_BATCH
     if not agent.keeps_outcomes:  # the call belongs to no known conversation, so no `next_bar` will show it
         has_bar, is_early = runtime.has_made_a_bar, is_early and not runtime.limits.for_tool(tool)

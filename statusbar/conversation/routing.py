@@ -32,7 +32,7 @@ class Route:
     unplaced: Unplaced | None = None  # others may have asked for it too
     refuse: bool = False  # and one of them would not allow it
     guessed: bool = False  # the conversation's next history has to bear it out
-    lent: bool = False  # a child has asked for it, and may be using this agent's guard
+    lent: bool = False  # a child that has no guard of its own may have asked for it
     unshown: Counter[Key] | None = None  # the thread's, to which this call adds
 
 
@@ -93,7 +93,9 @@ class Router:
             )
             route = _taking(agent, None if may_be_new else asked)
             if agent.children and not (route.open_call and route.open_call.call.signature == call.signature):
-                route.lent = any(one.descends_from(agent) for one in self.open_calls.agents_with(call.signature))
+                unseen = [one for one in self._projectors(call.tool) if one.requests.at > agent.requests.at]
+                askers = [*self.open_calls.agents_with(call.signature), *unseen]
+                route.lent = any(one.descends_from(agent) and not one.has_guard for one in askers)
             return route
 
     def route(self, call: CallSummary, arguments: Any) -> Route:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from statusbar.conversation.agent import Agent
 from statusbar.history.recognition import ReadTurn
 from statusbar.history.turns import Item
-from statusbar.journal.journal import SEPARATOR
 from statusbar.reporting import BIND
 from statusbar.tracker.events import CallSummary, Withdrawn
 from statusbar.tracker.matching import EXACTLY, looks_unique, match
@@ -46,16 +45,15 @@ def take_from_relatives(agent: Agent, read: ReadTurn, matched: Collection[int]) 
     """A child's calls may have passed its parent's guard, and a history may be handed from one agent to the next."""
     calls = {at: call for at, call in enumerate(read.calls) if at not in matched and at not in read.counted_calls}
     ids = {call.id for call in calls.values() if looks_unique(call.id)}
-    for path, tally in list(agent.journal.tallies.items()) if calls else ():
+    lent, parent = set[str](), agent.parent
+    while parent:
+        # If the call was the parent's after all, its history counts it. So a parent with no history keeps it.
+        lent |= parent.requests.lent if parent.tally.end or parent.tally.bar is None else set()
+        parent = parent.parent
+    for path, tally in list(agent.journal.tallies.items()) if ids or (calls and lent) else ():
         if path == agent.path or not tally.attempts:
             continue
-        # If the call was the parent's after all, its history counts it. So a parent with no history keeps it.
-        may_lend = agent.path.startswith(path + SEPARATOR) and (tally.end or tally.bar is None)
-        attempts = {
-            ticket: one.call
-            for ticket, one in tally.attempts.items()
-            if one.call.id in ids or (may_lend and not (one.call.id or one.old))
-        }
+        attempts = {t: one.call for t, one in tally.attempts.items() if one.call.id in ids or t in lent}
         for position, ticket in match(calls, attempts, EXACTLY).items():
             agent.journal.add(path, Withdrawn(ticket))
             del calls[position]

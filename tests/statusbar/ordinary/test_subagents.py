@@ -3,6 +3,7 @@
 import pytest
 
 from statusbar import LoopRule, Quota, Refusal, StatusBar
+from tests.support.chat import body, last_bar, step, user
 from tests.support.talk import ACME, THREE_DIALS, Talk, entered, every_api, phone, state_of, with_an_id
 
 
@@ -120,6 +121,17 @@ def test_a_child_may_use_tools_that_its_parent_has_guarded(api):
     assert "3/3" in child.bar
     assert listed(chat.state()) == ["the parent's plan"]
     assert listed(chat.child("researcher").state()) == ["the child's plan"]
+
+
+@pytest.mark.filterwarnings("error::statusbar.LimitWarning")
+def test_a_child_that_posts_its_own_json_may_use_its_parents_guard_too():
+    chat = StatusBar([THREE_DIALS]).conversation("ticket-42")
+    (dial, dialled), history = phone(chat), [user()]
+    for _ in range(4):
+        sent = chat.child("researcher").project(body(history))
+        history += step("dial", dial("Acme"), merchant="Acme")
+    assert len(dialled) == 3
+    assert "3/3" in last_bar(sent)
 
 
 @pytest.mark.parametrize("holders", ["a a b b", "- - a a", "- a a -"])
