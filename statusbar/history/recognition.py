@@ -11,7 +11,15 @@ from statusbar.journal.journal import Journal
 from statusbar.patterns import lazy
 from statusbar.tracker.digests import digest, digest_value
 from statusbar.tracker.events import Branched, CallSummary, HistorySeen, Matched, TrackerEvent, TurnMark
-from statusbar.tracker.matching import BY_ARGUMENTS, BY_TARGET, is_same_batch, looks_unique, match, may_be_among
+from statusbar.tracker.matching import (
+    BY_ARGUMENTS,
+    BY_TARGET,
+    EXACTLY,
+    is_same_batch,
+    looks_unique,
+    match,
+    may_be_among,
+)
 from statusbar.tracker.rules import Rules
 from statusbar.tracker.tally import KEPT_TURNS, Tally
 
@@ -78,10 +86,10 @@ def _is_cleared(result: Result) -> bool:
 def turn_of_executions(turns: Sequence[ReadTurn], executions: Sequence[CallSummary]) -> ReadTurn | None:
     """The turn in which they ran: the last batch, unless their ids, or else their arguments, name an earlier one."""
     batches = [read for read in turns if read.calls]
-    for field_name in ("id", "signature") if batches[1:] else ():
-        known = {getattr(call, field_name) for call in executions} - {""}
+    for likeness in EXACTLY if batches[1:] else ():
+        known = {likeness(call) for call in executions if call.id or likeness in BY_ARGUMENTS}
         for read in reversed(batches):
-            if any(getattr(call, field_name) in known for call in read.calls):
+            if not known.isdisjoint(map(likeness, read.calls)):
                 return read
     return batches[-1] if batches else turns[-1] if turns else None
 
@@ -199,7 +207,7 @@ def _by_alignment(
     # A turn that was trimmed before any request showed it may come back. Its executions are then no later call's.
     unseen = [call for index in range(known, anchor + 1) if index not in kept for call in turns[index].calls]
     left_over = {ticket: one.call for ticket, one in tally.attempts.items() if one.old}
-    if tickets := match(dict(enumerate(unseen)), left_over, BY_ARGUMENTS):
+    if tickets := match(dict(enumerate(unseen)), left_over, BY_TARGET):
         found.events.append(Matched(tuple(tickets.values())))
     found.events += [Branched(end)] if end != tally.end else []
     found.events += [Branched()] if aligned.anchor + aligned.shift < len(old) - 1 else []

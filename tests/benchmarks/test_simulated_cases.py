@@ -328,6 +328,23 @@ CASES = {
         do("retry", "ann"),
         do("run", "ann"),
     ),
+    "a trimmed turn comes back, and the loop had added an argument": case(
+        {"all": 6},
+        {"bob": {"kind": "private", "ids": "missing", "adds_argument": True}},
+        ask("bob", "todo"),
+        do("run", "bob"),
+        ask("bob", edit="slide"),
+        ask("bob", "todo", edit="restore"),
+    ),
+    "an outage hides the turn in which a call ran, and ids repeat": case(
+        {"dial": 1},
+        {"dan": {"wrapped": True, "ids": "repeated"}},
+        ask("dan", "dial own"),
+        do("run", "dan"),
+        DOWN,
+        ask("dan", "dial ACME"),
+        UP,
+    ),
 }
 
 
