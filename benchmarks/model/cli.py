@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -120,6 +121,7 @@ class ThinkingSuite(LiveSuite):
 
     lengths: Annotated[str | None, Option(help="Calls in a history.", show_default="5,25,50,100,200")] = None
     records: Annotated[int | None, Option(min=0, help="Seeds that get the 100-record case.", show_default="all")] = None
+    kinds: Annotated[str | None, Option(help="Kinds of question, such as count,limit.", show_default="all")] = None
     mid_run: Annotated[bool, Option(help="Ask in a tool's result, where the bar is brief, not on a user's turn.")] = (
         False
     )
@@ -130,9 +132,10 @@ class ThinkingSuite(LiveSuite):
         except ValueError:
             raise typer.BadParameter("expected whole numbers, such as 5,25,100", param_hint="--lengths") from None
         records = self.records if self.records is not None else 0 if self.quick else sys.maxsize
+        kinds = [kind.strip() for kind in self.kinds.split(",")] if self.kinds else thinking.KINDS
+        make_jobs = partial(thinking.jobs, lengths=lengths, records=records, kinds=kinds)
         with _explained():
-            seeds = 1 if self.quick else 10
-            self._run(thinking.ARMS, lambda plan: thinking.jobs(plan, lengths, records), seeds, mid_run=self.mid_run)
+            self._run(thinking.ARMS, make_jobs, 1 if self.quick else 10, mid_run=self.mid_run)
 
 
 def report(folder: Annotated[Path, typer.Argument(exists=True, file_okay=False)]) -> None:

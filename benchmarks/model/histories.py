@@ -60,6 +60,7 @@ def refund_history(length: int, seed: int) -> History:
     number, price = order.arguments["order"], order.result.split()[0].strip("$.")
     left, total = str(len(_CHORES) - progress[-1]), str(len(dials))
     cost, made = f"Order {number} cost ${price}.", f"You have made {total} dial calls in total."
+    looked_up = f"You have made {len(lookups)} lookup calls."
     questions = [
         _count_question(*ranked[1]),
         _limit_question(ranked[0][0], allowed=bool(seed % 2)),
@@ -67,6 +68,8 @@ def refund_history(length: int, seed: int) -> History:
         _count_question(*ranked[-1 if len(ranked) > 2 else 0]),
         Question("todo", "todo", "How many TODO items are not completed yet?", left, f"{left} TODO items are open."),
         Question("count all", "count", "How many dial calls have you made in total?", total, made),
+        # No limit covers this tool, so a quiet bar leaves it out.
+        Question("lookups", "unlimited", "How many lookup calls have you made?", str(len(lookups)), looked_up),
     ]
     return History(messages, questions, {"quotas": [Quota("dial", limit, per="merchant")]})
 

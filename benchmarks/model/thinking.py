@@ -13,21 +13,24 @@ from benchmarks.model.trials import BenchmarkError, Trial
 
 # `floor` has the fact that answers the question, and no history: its thinking is not ours to remove.
 ARMS = ("none", "bar", "quiet", "floor")
+KINDS = ("count", "unlimited", "limit", "todo", "retrieval", "records: find", "records: count")
 _FORMAT = 'Reply only with "Answer: " and one word or number.'
 
 
-def jobs(plan: Plan, lengths: Sequence[int], records: int) -> list[Job]:
+def jobs(plan: Plan, lengths: Sequence[int], records: int, kinds: Sequence[str] = KINDS) -> list[Job]:
     """Seed by seed, so that an interrupted run still has every length in every arm."""
     plan.require_arms(ARMS)
     if min(lengths) < SHORTEST:
         raise BenchmarkError(f"A history needs at least {SHORTEST} calls, not {min(lengths)}.")
+    if unknown := [kind for kind in kinds if kind not in KINDS]:
+        raise BenchmarkError(f"Unknown kind of question {unknown[0]!r}. This suite has: {', '.join(KINDS)}.")
     found = []
     for index, seed in enumerate(plan.seeds):
         histories = {f"{length} calls": refund_history(length, seed) for length in sorted(lengths, reverse=True)}
         if index < records:
             histories["100 records"] = records_history(seed)
         for name, history in histories.items():
-            items = [question.name for question in history.questions]
+            items = [question.name for question in history.questions if question.kind in kinds]
             found += [Job(f"{name}, seed {seed}", seed, arm, items, partial(_ask, plan, history)) for arm in plan.arms]
     return found
 

@@ -53,7 +53,13 @@ def test_the_report_recovers_the_scripted_slopes_from_the_trials_alone(model, tm
     assert CliRunner().invoke(build_app("report"), ["report", str(tmp_path)]).exit_code == 0
     report = (tmp_path / "report.md").read_text()
     assert "| Thinking tokens | +3.00 | +0.00 |" in report
-    assert "reasoning text (o200k_base), 24 trials" in report
+    assert "reasoning text (o200k_base), 28 trials" in report
+
+
+def test_only_the_kinds_of_question_named_are_asked(model, tmp_path):
+    assert run("thinking", tmp_path, "--kinds", "unlimited, limit").exit_code == 0
+    assert {trial.kind for trial in read_trials(tmp_path)} == {"unlimited", "limit"}
+    assert "Unknown kind of question 'counts'" in run("thinking", tmp_path, "--kinds", "counts").output
 
 
 def test_histories_beyond_the_context_are_named_and_the_rest_reported(model, tmp_path):
@@ -66,8 +72,8 @@ def test_histories_beyond_the_context_are_named_and_the_rest_reported(model, tmp
     result = run("thinking", tmp_path, "--lengths", "5,50,100,200", "--arms", "none,bar")
     assert result.exit_code == 1
     assert "context: 100 calls, seed 0; 200 calls, seed 0; 50 calls, seed 0." in result.output
-    assert "Paired trials: 6; scenarios: 1." in result.output
-    assert len(model.requests) == 12 + 6
+    assert "Paired trials: 7; scenarios: 1." in result.output
+    assert len(model.requests) == 14 + 6
 
 
 @pytest.mark.parametrize(("suite", "bias"), [("recovery", {"7": 5}), ("allowed", None)])

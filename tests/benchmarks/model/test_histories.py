@@ -27,11 +27,13 @@ def test_every_answer_can_be_read_from_the_messages(length):
         orders = {arguments["order"]: result for tool, arguments, result in calls if tool == "lookup"}
         assert len(calls) == length
         assert max(dials.values()) <= limit
-        assert len({question.name for question in history.questions}) == 6
+        assert len({question.name for question in history.questions}) == 7
         for question in history.questions:
             last_word = question.text.partition("?")[0].split()[-1]
             if question.kind == "count":
                 assert int(question.answer) == (dials.total() if last_word == "total" else dials[last_word])
+            elif question.kind == "unlimited":
+                assert int(question.answer) == len(orders)
             elif question.kind == "limit":
                 assert question.answer == ("yes" if dials[last_word] < limit else "no")
             elif question.kind == "todo":
