@@ -272,6 +272,8 @@ def _honour(agent: "Agent", call: CallSummary, claim: Claim) -> None:
     exact = [limit for limit in named if limit.cap == (claim.limit or 0) * ONE]
     if not exact and any(limit.live for limit in named):
         return  # a shared limit that has been raised since, or by a grant
+    if not exact and any(use.valid and (id, use.key) in agent.tally.totals.spent for id, use in call.each_use()):
+        return  # the quota has been edited since, and still explains the refusal
     for limit in exact[:1] or limits:
         use = call.uses.get(limit.id)
         if limit.live or use is None or limit.amount is not None:

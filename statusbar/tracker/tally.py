@@ -424,6 +424,7 @@ class Tally(_Copyable):
         self.needs_full_bar = True
         if resumed:
             vars(self).update(resumed._asdict())
+            self.asked_at = resumed.asked_at or left.asked_at  # a side request has asked for no call
             self.hints_given = {}
 
     def _past_unknown(self, event: PastUnknown) -> None:

@@ -345,6 +345,22 @@ CASES = {
         ask("dan", "dial ACME"),
         UP,
     ),
+    "a side request is repeated while a call runs, and the loop had added an argument": case(
+        {"all": 8},
+        {"bob": {"kind": "private", "twin": True, "adds_argument": True}},
+        do("side", "bob"),
+        ask("bob", "refund negative"),
+        do("side", "bob"),
+        do("run", "bob"),
+    ),
+    "a quota is edited after its refusal, and another covers the call": case(
+        {"dial": 0, "list": 3},
+        {"bob": {"kind": "unnamed"}},
+        ask("bob", "dial own"),
+        do("run", "bob"),
+        {"do": "restart"},
+        names=True,
+    ),
 }
 
 
