@@ -24,7 +24,7 @@ def _held() -> tuple[int, float]:
 
 def _serve(conversations: int) -> list[Figure]:
     bar = StatusBar([Quota("dial", 3, per="merchant")])
-    model = ScriptedModel(lambda request: ("dial", {"merchant": request["messages"][0]["content"]}))
+    model = ScriptedModel(lambda request: ("dial", {"merchant": request["messages"][0]["content"].splitlines()[0]}))
     client, dial = bar.wrap(model.client()), bar.guard(lambda merchant: "busy", name="dial")
     counted, early, warm = 0, _held(), max(conversations // 10, _WARM_UP)
     for number in range(1, conversations + 1):
