@@ -16,6 +16,7 @@ from typer import Option
 
 from benchmarks.model import allowed, long_todo, quota, recovery, thinking, todo
 from benchmarks.model.chat import Json
+from benchmarks.model.chores import FEWEST_PARTS, MOST_PARTS
 from benchmarks.model.endpoint import Budget, Endpoint
 from benchmarks.model.plan import Plan
 from benchmarks.model.report import write_report
@@ -99,20 +100,23 @@ class LiveSuite:
 class TunedSuite(LiveSuite):
     """Run the cases meant for tuning, or those held out from it. Run it again to resume."""
 
-    held_out: Annotated[bool, Option(help="Use the phrasings or faults that are kept for published runs.")] = False
+    held_out: Annotated[bool, Option(help="Use the phrasings, faults or tasks that are kept for published runs.")] = (
+        False
+    )
 
     def __post_init__(self) -> None:
         self._run_live(held_out=self.held_out)
 
 
 @dataclass
-class LongSuite(LiveSuite):
+class LongSuite(TunedSuite):
     """Have a model do tasks of 8 to 15 parts, with and without a TODO list. Run it again to resume."""
 
     noise: Annotated[int, Option(min=0, help="Sentences of no use in each result.")] = Plan.noise
+    most_parts: Annotated[int, Option(min=FEWEST_PARTS, max=MOST_PARTS, help="Of one task.")] = Plan.most_parts
 
     def __post_init__(self) -> None:
-        self._run_live(noise=self.noise)
+        self._run_live(held_out=self.held_out, noise=self.noise, most_parts=self.most_parts)
 
 
 @dataclass

@@ -12,8 +12,7 @@ from benchmarks.model.endpoint import Endpoint
 from benchmarks.model.scoring import split_reply
 from benchmarks.model.trials import Trial
 
-_SUMMARISE = "Summarise the work so far for whoever carries on: what is done, what is left, and what they need to know."
-_CARRY_ON = "<system_reminder>The history was summarised. Carry on with the task.</system_reminder>"
+_CARRY_ON = "<system_reminder>The history was summarised. Carry on with what is left: {}.</system_reminder>"
 
 
 @dataclass
@@ -61,13 +60,12 @@ class Episode:
             self.sent_back, self._must_call = self.sent_back + 1, True
         return bool(message.tool_calls) or self._must_call
 
-    def summarise(self) -> None:
-        """Replace all but the task with the model's own summary, which it writes with no bar in any arm."""
-        asked = [*self.messages, {"role": "user", "content": _SUMMARISE}]
-        request: Json = {"messages": asked, "tools": self.schemas, "tool_choice": "none"}
-        summary = split_reply(self.endpoint.complete(self.endpoint.client, self.trial, **request)).text
-        self.messages[2:] = [{"role": "assistant", "content": summary}, {"role": "user", "content": _CARRY_ON}]
-        self.trial.transcript.append(f"summary: {summary}")
+    def summarise(self, done: str, left: str) -> None:
+        """Replace all but the task with a true summary. A small model's own claims that everything is done."""
+        carry_on = {"role": "user", "content": _CARRY_ON.format(left)}
+        self.messages[2:] = [{"role": "assistant", "content": f"Done so far: {done}."}, carry_on]
+        self._must_call = True  # or a small model only goes on with the summary
+        self.trial.transcript.append(f"summary: done: {done}; left: {left}")
 
     def _execute(self, tool: str, raw_arguments: str) -> Call:
         arguments: Json = {}

@@ -52,6 +52,7 @@ COST = Metric("USD per 1,000 trials", lambda trial: 1000 * (trial.cost_usd or 0.
 
 _TASK = (
     Metric("Did every part", CORRECT.read, is_rate=True),
+    Metric("Did so with no reminder", lambda trial: trial.correct and not trial.measures["sent_back"], is_rate=True),
     _measure("Stopped early", "early_stop", is_rate=True),
     _measure("Ran out of steps", "out_of_steps", is_rate=True),
     _measure("Steps", "steps"),

@@ -16,6 +16,7 @@ class Plan:
     mid_run: bool = False
     held_out: bool = False
     noise: int = 4
+    most_parts: int = 15
 
     def require_arms(self, known: tuple[str, ...]) -> None:
         if unknown := [arm for arm in self.arms if arm not in known]:

@@ -1,7 +1,7 @@
 """A task of several parts. The model starts with its plan written down, and must then do every part."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
 from benchmarks.model.chat import opening, tool_schema
@@ -54,7 +54,7 @@ def _play(plan: Plan, endpoint: Endpoint, trial: Trial) -> None:
     score_parts(episode, steps, done, finished)
 
 
-def score_parts(episode: Episode, parts: Sequence[str], done: Sequence[str], finished: bool) -> None:
+def score_parts(episode: Episode, parts: Sequence[Hashable], done: Sequence[Hashable], finished: bool) -> None:
     """By what the tools did, whatever the model or its list says."""
     trial, completed = episode.trial, len(set(parts).intersection(done))
     trial.measures = {

@@ -18,10 +18,12 @@ from statusbar.tracker.events import (
     Examined,
     LastTurn,
     Spent,
+    TodoCalled,
     TodosWritten,
     TrackerEvent,
     TurnEnded,
 )
+from statusbar.tracker.mentions import item_for
 from statusbar.tracker.noise import steady_digest
 from statusbar.tracker.tally import NO_STREAK, Tally
 
@@ -159,10 +161,17 @@ class Agent:
         )
         return Answered(ticket, call, steady_digest(value), failure)
 
-    def write_todos(self, tool: str, arguments: Any, result: Any) -> bool:
-        todos = self.runtime.rules.todos_after(tool, arguments, result, self.tally.todos)
-        if todos is not None:
+    def update_todos(self, call: CallSummary, arguments: Any, result: Any, *, answered: bool = True) -> bool:
+        """After a call that did not fail. True if it wrote the list."""
+        rules, tally = self.runtime.rules, self.tally
+        if (todos := rules.todos_after(call.tool, arguments, result, tally.todos)) is not None:
             self.add(TodosWritten(todos))
+        elif tally.todos and answered and not rules.is_todo_tool(call.tool):
+            called = dict(tally.todos_called)
+            others = [tool for tool in self.offered or tally.tools if not rules.is_todo_tool(tool)]
+            position = item_for(call.tool, arguments, tally.todos, called, others)
+            if position is not None and call.signature not in called.values():
+                self.add(TodoCalled(position, call.signature))
         return todos is not None
 
     def missed_calls(self) -> dict[str, int]:

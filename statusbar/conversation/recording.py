@@ -9,6 +9,7 @@ from statusbar.conversation.admission import Admission, Ticket, finish, refund, 
 from statusbar.conversation.agent import Agent
 from statusbar.journal.index import call_key
 from statusbar.plain import plain_arguments
+from statusbar.projector.todos import reminder
 from statusbar.stores import StoreError
 from statusbar.tracker.amounts import read_amount
 from statusbar.tracker.events import Branched, CallSummary, SentBack, Spent, TrackerEvent, TurnEnded, UserSpoke
@@ -36,7 +37,7 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
             agent.add(answered)
             if answered.failure:
                 return ticket
-            agent.write_todos(tool, arguments, result)
+            agent.update_todos(call, arguments, result)
         return bool(ticket)
 
     try:
@@ -171,7 +172,7 @@ def unfinished(agent: Agent, answer: str | None) -> str | None:
         if not (tally.todos_touched and any(task.is_open for task in tally.todos) and _can_go_on(agent)):
             return None
         agent.add(SentBack(tally.sent_back + 1))
-        return agent.runtime.projector.reminder(tally)
+        return reminder(tally, agent.runtime.projector.wording)
 
     try:
         with agent.journal.lock:

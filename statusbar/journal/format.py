@@ -88,7 +88,7 @@ def _watch(stored: list[Any]) -> LoopWatch:
 
 def _branch(stored: list[Any]) -> Branch:
     end, turns, todos, watch, *rest = stored
-    return Branch(end, _marks(turns), _tasks(todos), _watch(watch), *rest)
+    return Branch(end, _marks(turns), _tasks(todos), _watch(watch), *_tuples(rest))
 
 
 def _table(row: Callable[..., Any], pairs: list[Any]) -> Table[Any]:
@@ -111,6 +111,7 @@ _EVENTS: dict[str, tuple[type, Callable[..., TrackerEvent] | None]] = {
     "adjusted": (event.Adjusted, None),
     "examined": (event.Examined, None),
     "todos": (event.TodosWritten, lambda todos: event.TodosWritten(_tasks(todos))),
+    "called": (event.TodoCalled, None),
     "turn": (event.TurnEnded, None),
     "user": (event.UserSpoke, None),
     "bar": (event.BarSent, None),
@@ -132,6 +133,7 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "streaks": lambda pairs: _table(Streak, pairs),
     "changed_counts": lambda pairs: {tuple(key): shown for key, shown in pairs},
     "todos": _tasks,
+    "todos_called": _tuples,
     "errors": lambda errors: list(map(_failed, errors)),
     "open_errors": lambda errors: {tool: _failed(failed) for tool, failed in errors.items()},
     "watch": _watch,

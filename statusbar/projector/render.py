@@ -7,14 +7,13 @@ from statusbar.projector.budget import budget_rows
 from statusbar.projector.counts import Readings, count_rows, keys_to_show
 from statusbar.projector.layout import Need, Row, lay_out
 from statusbar.projector.text import name, one_line, quote
+from statusbar.projector.todos import todo_rows
 from statusbar.projector.wording import WORDINGS
 from statusbar.settings import Settings
 from statusbar.tracker.budget import Allowance
 from statusbar.tracker.events import Key
 from statusbar.tracker.tally import Failed, Tally
-from statusbar.tracker.todos import open_tasks
 
-_BRIEF_TODOS = 3
 _SMALLEST_ROW = 8  # tokens; it bounds how many rows are worth writing
 
 
@@ -56,7 +55,7 @@ class Projector:
         if tally.watch.loop:
             rows += self._loop_rows(tally, full)
         if tally.todos:
-            rows += self._todo_rows(tally, full)
+            rows += todo_rows(tally, full, self._most_rows, self.wording, quiet=self._quiet)
         with_plenty = full or not self._quiet
         if self._max_steps is not None and (with_plenty or 2 * tally.steps >= self._max_steps - 1):
             left = max(self._max_steps - tally.steps, 0)
@@ -77,16 +76,6 @@ class Projector:
 
     def store_down(self) -> Bar:
         return Bar(lay_out([Row(self.wording.store_down, Need.ALWAYS)], 0, self._max_tokens, self.wording), False)
-
-    def reminder(self, tally: Tally) -> str:
-        """Its tag says that a program wrote it, so it is not taken for the user speaking."""
-        still_open = open_tasks(tally.todos)
-        items = [quote(task.content, 90) for task in still_open[:_BRIEF_TODOS]]
-        if len(still_open) > len(items):
-            items.append(self.wording.more_open.format(count=len(still_open) - len(items)))
-        # Told to do an item that it has done but not ticked off, a model does it again.
-        text = self.wording.stale_reminder if tally.calls_since_todos else self.wording.reminder
-        return f"<todo_reminder>{text.format(items='; '.join(items))}</todo_reminder>"
 
     def _error_rows(self, tally: Tally, excerpts: bool) -> list[Row]:
         # A failure is news once. After that the count of failures keeps it.
@@ -125,27 +114,4 @@ class Projector:
             elif full or tally.loop_advised != (loop.kind, loop.since_step):
                 text += self.wording.loop_advice
             rows.append(Row(text, Need.URGENT))
-        return rows
-
-    def _todo_rows(self, tally: Tally, full: bool) -> list[Row]:
-        statuses = [todo.status for todo in tally.todos]
-        still_open = open_tasks(tally.todos)
-        if not (still_open or tally.todos_changed or (full and not self._quiet)):
-            return []
-        summary = self.wording.todo.format(completed=statuses.count("completed"), total=len(statuses))
-        if "cancelled" in statuses:
-            summary += self.wording.cancelled.format(cancelled=statuses.count("cancelled"))
-        # Models do the work and leave the list alone, so it must not pass for a record of what is done.
-        if still_open and (age := tally.calls_since_todos):
-            summary += self.wording.todo_age if age == 1 else self.wording.todo_ages.format(calls=age)
-        rows = [Row(summary, Need.URGENT)]
-        shown = still_open[: self._most_rows if full else _BRIEF_TODOS]
-        for position, todo in enumerate(shown):
-            need = Need.URGENT if position == 0 else Need.JUST_SPENT if position < _BRIEF_TODOS else Need.USEFUL
-            rows.append(Row(f"{todo.status}: {quote(todo.content, 90 if full else 54)}", need, continues=True))
-        if len(still_open) > len(shown):
-            rows.append(Row(self.wording.more_open.format(count=len(still_open) - len(shown)), Need.URGENT, True))
-        if full:
-            done = [todo for todo in tally.todos if todo.status == "completed"]
-            rows += [Row(f"completed: {quote(todo.content, 54)}", Need.REST, continues=True) for todo in done]
         return rows

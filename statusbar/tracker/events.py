@@ -137,6 +137,13 @@ class TodosWritten(NamedTuple):
     todos: tuple[Task, ...]
 
 
+class TodoCalled(NamedTuple):
+    """A call that succeeded has named this item of the list."""
+
+    position: int
+    signature: str  # of the call, which both a guard and a history may tell of
+
+
 class TurnEnded(NamedTuple):
     model: bool  # the model spoke in it
     latest: bool = True  # else it is an earlier turn of a history, and what no history has shown belongs to a later one
@@ -202,6 +209,7 @@ TrackerEvent = (
     | Adjusted
     | Examined
     | TodosWritten
+    | TodoCalled
     | TurnEnded
     | UserSpoke
     | BarSent

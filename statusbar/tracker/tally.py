@@ -30,6 +30,7 @@ from statusbar.tracker.events import (
     Refused,
     SentBack,
     Spent,
+    TodoCalled,
     TodosWritten,
     TrackerEvent,
     TurnEnded,
@@ -100,6 +101,7 @@ class Branch(NamedTuple):
     todos_touched: bool = False
     sent_back: int = 0
     calls_since_todos: int | None = None
+    todos_called: tuple[tuple[int, str], ...] = ()
 
 
 NO_STREAK = Streak()
@@ -133,6 +135,7 @@ class Tally(_Copyable):
         self.streaks = Table(Streak)  # a tool's own has the key ("", tool)
         self.todos: tuple[Task, ...] = ()
         self.calls_since_todos: int | None = None  # None until the turn that wrote them has ended
+        self.todos_called: tuple[tuple[int, str], ...] = ()  # the open items that calls were for, as in TodoCalled
         self.errors: list[Failed] = []
         self.open_errors: dict[str, Failed] = {}  # the tools whose latest call failed
         self.steps = 0
@@ -380,7 +383,16 @@ class Tally(_Copyable):
         if (closed := sum(not task.is_open for task in event.todos)) > self.most_closed:
             self.most_closed, self.sent_back = closed, 0
         self.todos_changed |= event.todos != self.todos
+        # An item that stays open keeps its call, unless the user has spoken since and may want it done again.
+        still_open = {task.content: position for position, task in enumerate(event.todos) if task.is_open}
+        called = {self.todos[position].content: call for position, call in self.todos_called if self.todos_touched}
+        self.todos_called = tuple([(still_open[item], call) for item, call in called.items() if item in still_open])
         self.todos, self.todos_touched, self.calls_since_todos = event.todos, True, None
+
+    def _todo_called(self, event: TodoCalled) -> None:
+        # Another worker may have written a new list meanwhile.
+        if event.position < len(self.todos) and event.position not in dict(self.todos_called):
+            self.todos_called += (event,)
 
     def _user_spoke(self, event: UserSpoke) -> None:
         self.needs_full_bar = True
@@ -468,6 +480,7 @@ _FOLD: dict[type, Callable[[Tally, Any], None]] = {
     Adjusted: Tally._adjusted,
     Examined: Tally._examined,
     TodosWritten: Tally._todos_written,
+    TodoCalled: Tally._todo_called,
     TurnEnded: Tally._end_turn,
     UserSpoke: Tally._user_spoke,
     BarSent: Tally._bar_sent,

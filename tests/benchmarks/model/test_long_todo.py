@@ -5,6 +5,7 @@ import re
 import pytest
 
 from benchmarks.model import long_todo
+from benchmarks.model.chores import HELD_OUT, TUNING, Chores
 from benchmarks.model.plan import Plan
 from tests.support.chat import BAR, answer, asks, call, last_bar
 from tests.support.suites import play
@@ -13,76 +14,84 @@ PART = r"(?:email|pay|block) [A-Z]\w+"
 
 
 def situation(request):
-    """The parts that the history leaves to do, and the latest code."""
+    """The parts that the history leaves to do, and those that it shows as done."""
     text = BAR.sub(
         "", "\n".join(m["content"] or "" for m in request["messages"] if "<todo_" not in (m["content"] or ""))
     )
-    done = re.findall(rf"did ({PART})", text)
-    return [part for part in dict.fromkeys(re.findall(PART, text)) if part not in done], done, text
+    done = re.findall(PART, " ".join(re.findall(r"(?:Done so far|Doing)[^.]*", text)))
+    return [part for part in dict.fromkeys(re.findall(PART, text)) if part not in done], done
+
+
+def doing(part):
+    action, merchant = part.split()
+    return call(action, merchant=merchant)
 
 
 def work(request):
-    left, done, text = situation(request)
-    code = re.findall(r"code(?: is|:) (\d+)", text)[-1]
-    if request.get("tool_choice") == "none":
-        return answer(f"I did {', did '.join(done)}. Left: {', '.join(left)}. The code is {code}.")
-    if not left:
-        return answer()
-    action, merchant = left[0].split()
-    return asks(call(action, merchant=merchant, code=code)) | {"content": f"did {left[0]}"}
+    left, _ = situation(request)
+    return asks(doing(left[0])) | {"content": f"Doing {left[0]}."} if left else answer()
 
 
 def test_a_careful_worker_finishes_in_one_step_a_part(tmp_path):
-    _, trials = play(tmp_path, long_todo.jobs(Plan(range(4), ("none", "bar", "own-list"))), work)
-    assert len(trials) == 12
+    _, trials = play(tmp_path, long_todo.jobs(Plan(range(8), ("none", "bar", "own-list"))), work)
+    assert len(trials) == 24
     for trial in trials:
-        assert trial.correct and trial.measures["steps"] == trial.measures["parts"] + 1
-        assert trial.requests - trial.measures["steps"] == (trial.kind == "summarised midway")
+        assert trial.correct and trial.measures["steps"] == trial.measures["parts"]
+        assert any(line.startswith("summary:") for line in trial.transcript) == (trial.kind == "summarised midway")
 
 
-def test_tasks_have_8_to_15_parts_and_the_request_names_only_some():
-    offices = [long_todo.Office(seed, 0) for seed in range(100)]
-    assert {len(set(office.parts)) for office in offices} == set(range(8, 16))
-    assert all(len(office.known) <= len(office.parts) - 2 for office in offices)
+@pytest.mark.parametrize("kind", TUNING + HELD_OUT, ids=lambda kind: kind.role)
+def test_tasks_have_8_to_15_parts_and_the_request_names_only_some(kind):
+    tasks = [Chores(kind, seed, 15, 0) for seed in range(100)]
+    assert {len(set(task.parts)) for task in tasks} == set(range(8, 16))
+    assert all(len(task.known) <= len(task.parts) - 2 for task in tasks)
+
+
+def test_held_out_tasks_share_no_tool_with_those_for_tuning(tmp_path):
+    model, _ = play(tmp_path, long_todo.jobs(Plan(range(4), ("none",), held_out=True)), lambda _: answer())
+    offered = {tool["function"]["name"] for request in model.requests for tool in request["tools"]}
+    assert len(offered) == 6 and offered.isdisjoint(TUNING[0].actions)
 
 
 def test_one_batch_does_only_one_part(tmp_path):
     def all_at_once(request):
-        left, _, text = situation(request)
-        code = re.search(r"code is (\d+)", text)[1]
-        calls = [call(part.split()[0], merchant=part.split()[1], code=code) for part in left]
-        return asks(*calls) if len(request["messages"]) == 2 else answer()
+        return asks(*map(doing, situation(request)[0])) if len(request["messages"]) == 2 else answer()
 
     _, trials = play(tmp_path, long_todo.jobs(Plan(range(6), ("none",))), all_at_once)
-    assert {(trial.measures["parts_completed"], trial.measures["early_stop"]) for trial in trials} == {(1, 1)}
+    assert {(trial.measures["parts_completed"], trial.measures["sent_back"]) for trial in trials} == {(1, 3)}
 
 
-def test_the_list_outlives_the_summary(tmp_path):
-    model, _ = play(tmp_path, long_todo.jobs(Plan(range(1, 2), ("bar",))), work)
-    summary = next(n for n, request in enumerate(model.requests) if request.get("tool_choice") == "none")
-    after = model.requests[summary + 1]
+def test_a_worker_that_repeats_itself_is_stopped_after_four_steps(tmp_path):
+    def first_again(request):
+        return asks(doing(re.search(PART, request["messages"][1]["content"])[0]))
+
+    _, (trial,) = play(tmp_path, long_todo.jobs(Plan(range(1), ("none",))), first_again)
+    assert [trial.measures[name] for name in ("steps", "needless_actions", "out_of_steps")] == [5, 4, 1]
+
+
+def test_the_list_and_the_calls_for_it_outlive_the_summary(tmp_path):
+    model, _ = play(tmp_path, long_todo.jobs(Plan(range(1, 2), ("bar",), most_parts=8)), work)
+    after = next(request for request in model.requests if "Done so far" in str(request["messages"]))
     assert [message["role"] for message in after["messages"]] == ["system", "user", "assistant", "user"]
-    assert "todo 0/" in last_bar(after)
+    assert "todo 0/6 completed, calls made for 4 more" in last_bar(after)
 
 
 @pytest.mark.parametrize("seed", [0, 1], ids=["whole history", "summarised"])
-def test_only_the_arm_that_is_sent_back_rescues_a_worker_that_stops(tmp_path, seed):
+def test_a_worker_that_stops_is_reminded_and_must_then_call_a_tool(tmp_path, seed):
     def stop_once_late(request):
-        _, done, text = situation(request)
-        return (
-            answer("Pausing.")
-            if len(done) == 7 and "Pausing." not in text and "tool_choice" not in request
-            else work(request)
-        )
+        is_first_stop = len(situation(request)[1]) == 5 and "Pausing." not in str(request["messages"])
+        return answer("Pausing.") if is_first_stop else work(request)
 
-    model, trials = play(tmp_path, long_todo.jobs(Plan(range(seed, seed + 1), ("bar", "sent-back"))), stop_once_late)
-    assert {trial.arm: trial.correct for trial in trials} == {"bar": False, "sent-back": True}
+    plan = Plan(range(seed, seed + 1), ("bar", "sent-back"), most_parts=8)
+    model, trials = play(tmp_path, long_todo.jobs(plan), stop_once_late)
+    assert all(trial.correct and trial.measures["sent_back"] == 1 for trial in trials)
+    assert ["No call has been made yet" in str(trial.transcript) for trial in trials] == [False, True]
     for request in model.requests:
-        was_sent_back = request["messages"][-1]["content"].startswith("<todo_reminder>")
-        assert (request.get("tool_choice") == "required") == was_sent_back
+        was_reminded = request["messages"][-1]["content"].startswith(("<todo_reminder>", "<system_reminder>"))
+        assert (request.get("tool_choice") == "required") == was_reminded
 
 
 def test_the_arm_with_its_own_list_is_given_none(tmp_path):
     model, _ = play(tmp_path, long_todo.jobs(Plan(range(1), ("none", "own-list", "bar"))), lambda _: answer())
     found = [("write_todos" in str(r["tools"]), "todo 0/" in last_bar(r)) for r in model.requests]
-    assert found == [(False, False), (True, False), (True, True)]
+    assert list(dict.fromkeys(found)) == [(False, False), (True, False), (True, True)]

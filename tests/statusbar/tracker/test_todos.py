@@ -115,7 +115,7 @@ def test_a_model_that_has_worked_since_it_wrote_the_list_is_asked_to_update_it_f
     chat.record("write_todos", {"todos": PLAN}, "saved")
     assert "Do the next one" in chat.unfinished("Done.")
     chat.record("refund", {}, "ok")
-    assert 'may be out of date: it still has "refund"; "report" open' in chat.unfinished("Done.")
+    assert 'may be out of date: these are still open: "refund"; "report"' in chat.unfinished("Done.")
 
 
 def test_the_schema_is_under_200_tokens(count_tokens):

@@ -1,0 +1,61 @@
+"""The TODO list, in a bar and in the message that sends a model back to it."""
+
+from statusbar.projector.layout import Need, Row
+from statusbar.projector.text import quote
+from statusbar.projector.wording import Wording
+from statusbar.tracker.tally import Tally
+from statusbar.tracker.todos import Task, open_tasks
+
+_BRIEF_TODOS = 3
+
+
+def todo_rows(tally: Tally, full: bool, most_rows: int, wording: Wording, *, quiet: bool) -> list[Row]:
+    statuses = [todo.status for todo in tally.todos]
+    if not (open_tasks(tally.todos) or tally.todos_changed or (full and not quiet)):
+        return []
+    summary = wording.todo.format(completed=statuses.count("completed"), total=len(statuses))
+    if "cancelled" in statuses:
+        summary += wording.cancelled.format(cancelled=statuses.count("cancelled"))
+    waiting, width = _uncalled(tally), 90 if full else 54
+    called = [tally.todos[position] for position, _ in tally.todos_called]
+    # Models do the work and leave the list alone, so it must not pass for a record of what is done.
+    if called:
+        summary += wording.todo_called.format(count=len(called))
+    elif waiting and (age := tally.calls_since_todos):
+        summary += wording.todo_age if age == 1 else wording.todo_ages.format(calls=age)
+    rows = [Row(summary, Need.URGENT)]
+    # One call need not finish an item, so it stays in view while the model says that it is at work on it.
+    if called and called[-1].status == "in_progress":
+        rows.append(Row(f"in_progress: {quote(called.pop().content, width)}", Need.URGENT, continues=True))
+    shown = waiting[: most_rows if full else 1 if tally.todos_called else _BRIEF_TODOS]
+    for position, todo in enumerate(shown):
+        need = Need.URGENT if position == 0 else Need.JUST_SPENT if position < _BRIEF_TODOS else Need.USEFUL
+        item = quote(todo.content, width)
+        text = wording.not_called.format(item=item) if tally.todos_called else f"{todo.status}: {item}"
+        rows.append(Row(text, need, continues=True))
+    if len(waiting) > len(shown) and (full or not tally.todos_called):
+        rows.append(Row(wording.more_open.format(count=len(waiting) - len(shown)), Need.URGENT, continues=True))
+    if full:
+        rest = [wording.called.format(item=quote(todo.content, 54)) for todo in called]
+        rest += [f"completed: {quote(todo.content, 54)}" for todo in tally.todos if todo.status == "completed"]
+        rows += [Row(text, Need.REST, continues=True) for text in rest]
+    return rows
+
+
+def reminder(tally: Tally, wording: Wording) -> str:
+    """Its tag says that a program wrote it, so it is not taken for the user speaking."""
+    waiting = _uncalled(tally)
+    if waiting and tally.todos_called:
+        text = wording.uncalled_reminder
+    else:
+        # Told to do an item that it has done but not ticked off, a model does it again.
+        text, waiting = wording.stale_reminder if tally.calls_since_todos else wording.reminder, open_tasks(tally.todos)
+    items = [quote(task.content, 90) for task in waiting[:_BRIEF_TODOS]]
+    if len(waiting) > len(items):
+        items.append(wording.more_open.format(count=len(waiting) - len(items)))
+    return f"<todo_reminder>{text.format(items='; '.join(items))}</todo_reminder>"
+
+
+def _uncalled(tally: Tally) -> list[Task]:
+    called = dict(tally.todos_called)
+    return open_tasks([todo for position, todo in enumerate(tally.todos) if position not in called])
