@@ -8,6 +8,8 @@ from benchmarks.model.chat import Json, tool_schema
 from benchmarks.model.histories import MERCHANTS
 
 FEWEST_PARTS, MOST_PARTS = 8, 15
+_HOSTS = "oak elm pine birch cedar maple willow ash fir palm beech alder spruce poplar hazel"
+_PATIENTS = "Alice Bruno Carla David Elena Felix Grace Hugo Irene Jonas Karen Leo Maria Noah Olga"
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,14 @@ HELD_OUT = (
         "a system administrator",
         "host",
         {"restart_host": "restart {}", "create_snapshot": "back up {}", "apply_patches": "patch {}"},
-        tuple("oak elm pine birch cedar maple willow ash fir palm beech alder spruce poplar hazel".split()),
+        tuple(_HOSTS.split()),
         ("The load is normal.", "Its logs were rotated.", "It is in the second rack."),
     ),
     Kind(
         "a clinic's receptionist",
         "patient",
         {"book_visit": "book a visit for {}", "send_invoice": "send {} an invoice", "dial": "phone {}"},
-        tuple("Alice Bruno Carla David Elena Felix Grace Hugo Irene Jonas Karen Leo Maria Noah Olga".split()),
+        tuple(_PATIENTS.split()),
         ("The address has changed.", "The file is up to date.", "Mornings are preferred."),
     ),
 )

@@ -22,6 +22,7 @@ from statusbar.plain import plain_arguments
 from statusbar.reporting import BIND
 from statusbar.tracker import refusals
 from statusbar.tracker.events import CallSummary, Key
+from statusbar.tracker.matching import looks_unique
 from statusbar.tracker.refusals import Refusal
 
 _Result = TypeVar("_Result")
@@ -263,7 +264,8 @@ class _Entry:
         # It takes the identity that the history will show, whatever the loop has added to its arguments.
         if slot and (slot.call.signature == call.signature or extends(arguments, slot.arguments)):
             call = call._replace(id=slot.call.id, signature=slot.call.signature, likeness=slot.call.likeness)
-        self._admission = Admission(agent, call, may_be_queued=slot is None)
+        # Another worker's request may have shown this very call as queued, and so counted it.
+        self._admission = Admission(agent, call, may_be_queued=slot is None or looks_unique(call.id))
         self._error_before = agent.runtime.latest_store_error
 
     @property

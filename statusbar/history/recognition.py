@@ -49,6 +49,7 @@ class Recognition:
     was_awaited: bool = False  # its last batch is the one that a reply or an execution has announced
     events: list[TrackerEvent] = field(default_factory=list)
     previous_version: int = 0  # of the bar ahead of the turns that were read
+    never_shown: list[ReadTurn] = field(default_factory=list)  # trimmed before any request had them, and now back
 
 
 def read_turns(transcript: Transcript, rules: Rules, start: int, *, unanswered: bool = False) -> list[ReadTurn]:
@@ -141,6 +142,11 @@ def recognize(
     if not found.grows:
         keep, marks, anchor = _by_alignment(journal, agent, transcript, turns, known, base, surely_new, found)
     ids_repeat = _by_id(turns, known, anchor, signatures, surely_new, transcript, tally, found.grows)
+    # The executions of a turn that is taken for counted are no later call's.
+    if unseen := [call for read in found.never_shown if read.counted for call in read.calls]:
+        left_over = {ticket: one.call for ticket, one in tally.attempts.items() if one.old}
+        if tickets := match(dict(enumerate(unseen)), left_over, BY_TARGET):
+            found.events.append(Matched(tuple(tickets.values())))
     end = next((read.mark.place for read in reversed(turns) if read.turn.end >= 0), base)
     if end != tally.end or found.events or marks:
         found.events.append(HistorySeen(end, keep, tuple(marks[-KEPT_TURNS:]), ids_repeat, offers_tools))
@@ -204,11 +210,7 @@ def _by_alignment(
         turns[index].bar = SentBars.read(value).texts[-1] if value else None
     for index in range(known, anchor + 1):
         turns[index].counted = True
-    # A turn that was trimmed before any request showed it may come back. Its executions are then no later call's.
-    unseen = [call for index in range(known, anchor + 1) if index not in kept for call in turns[index].calls]
-    left_over = {ticket: one.call for ticket, one in tally.attempts.items() if one.old}
-    if tickets := match(dict(enumerate(unseen)), left_over, BY_TARGET):
-        found.events.append(Matched(tuple(tickets.values())))
+    found.never_shown = [turns[index] for index in range(known, anchor + 1) if index not in kept]
     found.events += [Branched(end)] if end != tally.end else []
     found.events += [Branched()] if aligned.anchor + aligned.shift < len(old) - 1 else []
     # Only the marks that have changed are written again.

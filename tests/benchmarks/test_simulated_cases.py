@@ -361,6 +361,22 @@ CASES = {
         {"do": "restart"},
         names=True,
     ),
+    "a summary drops a call before any request has shown it, and is then undone": case(
+        {"search": 2},
+        {"ann": {"kind": "bound", "twin": True}},
+        ask("ann", "search web"),
+        do("run", "ann"),
+        {"do": "ask", "user": "ann", "edit": "summary"},
+        {"do": "ask", "user": "ann", "edit": "restore"},
+    ),
+    "the worker that saw a call asked for runs it, after another has counted it as queued": case(
+        {"search": 2},
+        {"bob": {"kind": "bound", "wrapped": True}},
+        {"do": "ask", "user": "bob", "calls": ["search docs"], "worker": 1},
+        do("queue", "bob"),
+        ask("bob", "search web"),
+        {"do": "work", "user": "bob", "worker": 1},
+    ),
 }
 
 
