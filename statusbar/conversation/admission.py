@@ -330,7 +330,7 @@ def finish(
         if is_guess and answer.failure:
             answer = answer._replace(failure=answer.failure._replace(excerpt="", hint="", frame="", detail=None))
         agent.add(answer)
-        wrote_todos = not (answer.failure or is_guess) and agent.update_todos(call, arguments, result)
+        wrote_todos = not (answer.failure or is_guess) and agent.update_todos(ticket.id, call.tool, arguments, result)
         try:
             if answer.failure and refundable(ticket):
                 refund(ticket)

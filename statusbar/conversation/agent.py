@@ -161,17 +161,17 @@ class Agent:
         )
         return Answered(ticket, call, steady_digest(value), failure)
 
-    def update_todos(self, call: CallSummary, arguments: Any, result: Any, *, answered: bool = True) -> bool:
+    def update_todos(self, ticket: str, tool: str, arguments: Any, result: Any, *, answered: bool = True) -> bool:
         """After a call that did not fail. True if it wrote the list."""
         rules, tally = self.runtime.rules, self.tally
-        if (todos := rules.todos_after(call.tool, arguments, result, tally.todos)) is not None:
+        if (todos := rules.todos_after(tool, arguments, result, tally.todos)) is not None:
             self.add(TodosWritten(todos))
-        elif tally.todos and answered and not rules.is_todo_tool(call.tool):
-            called = dict(tally.todos_called)
-            others = [tool for tool in self.offered or tally.tools if not rules.is_todo_tool(tool)]
-            position = item_for(call.tool, arguments, tally.todos, called, others)
-            if position is not None and call.signature not in called.values():
-                self.add(TodoCalled(position, call.signature))
+        # Without the other tools' names, looking an order up cannot be told from refunding it.
+        elif tally.todos and answered and self.offered and not rules.is_todo_tool(tool):
+            others = frozenset(other for other in self.offered if not rules.is_todo_tool(other))
+            position, attempt = item_for(tool, arguments, tally.todos, others), tally.attempts.get(ticket)
+            if position is not None and position not in tally.todos_called and not (attempt and attempt.has_todo):
+                self.add(TodoCalled(position, ticket))
         return todos is not None
 
     def missed_calls(self) -> dict[str, int]:

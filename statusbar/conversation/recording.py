@@ -37,7 +37,7 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
             agent.add(answered)
             if answered.failure:
                 return ticket
-            agent.update_todos(call, arguments, result)
+            agent.update_todos(ticket.id, tool, arguments, result)
         return bool(ticket)
 
     try:

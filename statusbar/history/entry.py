@@ -205,7 +205,7 @@ def _enter_call(
     if answer:
         agent.add(answer._replace(shown=True))
     if not failed:
-        agent.update_todos(call, asked.arguments, result.value if result else None, answered=bool(result))
+        agent.update_todos(ticket, call.tool, asked.arguments, result.value if result else None, answered=bool(result))
 
 
 def _may_be_queued(agent: "Agent", call: CallSummary, result: Result | None) -> bool:

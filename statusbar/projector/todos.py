@@ -17,16 +17,18 @@ def todo_rows(tally: Tally, full: bool, most_rows: int, wording: Wording, *, qui
     if "cancelled" in statuses:
         summary += wording.cancelled.format(cancelled=statuses.count("cancelled"))
     waiting, width = _uncalled(tally), 90 if full else 54
-    called = [tally.todos[position] for position, _ in tally.todos_called]
+    called = [tally.todos[position] for position in tally.todos_called]
     # Models do the work and leave the list alone, so it must not pass for a record of what is done.
     if called:
         summary += wording.todo_called.format(count=len(called))
     elif waiting and (age := tally.calls_since_todos):
         summary += wording.todo_age if age == 1 else wording.todo_ages.format(calls=age)
     rows = [Row(summary, Need.URGENT)]
-    # One call need not finish an item, so it stays in view while the model says that it is at work on it.
+    # One call need not finish an item, so the latest stays in view while it is in progress or no other is waiting.
     if called and called[-1].status == "in_progress":
         rows.append(Row(f"in_progress: {quote(called.pop().content, width)}", Need.URGENT, continues=True))
+    elif called and not waiting:
+        rows.append(Row(wording.called.format(item=quote(called.pop().content, width)), Need.URGENT, continues=True))
     shown = waiting[: most_rows if full else 1 if tally.todos_called else _BRIEF_TODOS]
     for position, todo in enumerate(shown):
         need = Need.URGENT if position == 0 else Need.JUST_SPENT if position < _BRIEF_TODOS else Need.USEFUL
@@ -57,5 +59,5 @@ def reminder(tally: Tally, wording: Wording) -> str:
 
 
 def _uncalled(tally: Tally) -> list[Task]:
-    called = dict(tally.todos_called)
+    called = set(tally.todos_called)
     return open_tasks([todo for position, todo in enumerate(tally.todos) if position not in called])

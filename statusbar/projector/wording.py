@@ -99,9 +99,9 @@ WORDINGS = {
         cancelled=", {cancelled} cancelled",
         todo_age=", last updated 1 call ago",
         todo_ages=", last updated {calls} calls ago",
-        todo_called=", calls made for {count} more",
-        called="call made: {item}",
-        not_called="no call yet: {item}",
+        todo_called=", matching calls for {count} more",
+        called="matching call made: {item}",
+        not_called="no matching call yet: {item}",
         more_open="{count} more open",
         steps="steps left: {left} of {total}",
         last_step=", the last one is for the answer",
@@ -121,7 +121,10 @@ WORDINGS = {
             "The TODO list may be out of date: these are still open: {items}. "
             "Update it: mark as completed what you have done. Then do the rest, or say what blocks it."
         ),
-        uncalled_reminder="No call has been made yet for {items}. Do the next one, or say what blocks it.",
+        uncalled_reminder=(
+            "No call has matched these open items yet: {items}. "
+            "Do the next one that is not done, or say what blocks it."
+        ),
         omitted="not shown: {count} more",
     ),
     "zh": Wording(
@@ -163,9 +166,9 @@ WORDINGS = {
         cancelled="，{cancelled} 项已取消",
         todo_age="，1 次调用前更新",
         todo_ages="，{calls} 次调用前更新",
-        todo_called="，另有 {count} 项已有调用",
-        called="已有调用: {item}",
-        not_called="尚无调用: {item}",
+        todo_called="，另有 {count} 项已有对应调用",
+        called="已有对应调用: {item}",
+        not_called="未见对应调用: {item}",
         more_open="另有 {count} 项未完成",
         steps="剩余步数: {left}（共 {total}）",
         last_step="，最后一步用于作答",
@@ -179,7 +182,7 @@ WORDINGS = {
         last_turn="预算: 已用完；工具不再执行，最后一步用于作答",
         reminder="以下待办尚未完成：{items}。请继续下一项，将其标为已完成或已取消，或说明受阻的原因。",
         stale_reminder="待办清单可能已过时，仍列着：{items}。请先把做完的标为已完成，再做其余的，或说明受阻的原因。",
-        uncalled_reminder="以下待办尚无调用：{items}。请继续下一项，或说明受阻的原因。",
+        uncalled_reminder="以下待办未见对应调用：{items}。请继续其中尚未做的一项，或说明受阻的原因。",
         omitted="未显示: 另有 {count} 项",
     ),
 }

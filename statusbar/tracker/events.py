@@ -141,7 +141,7 @@ class TodoCalled(NamedTuple):
     """A call that succeeded has named this item of the list."""
 
     position: int
-    signature: str  # of the call, which both a guard and a history may tell of
+    ticket: str  # of the execution, which a history may tell of again
 
 
 class TurnEnded(NamedTuple):

@@ -1,7 +1,8 @@
 """Which open TODO item a call was for. Models do the work and leave the list alone, but their calls name the items."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -15,10 +16,11 @@ _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
-def item_for(
-    tool: str, arguments: Any, todos: Sequence[Task], called: Collection[int], tools: Iterable[str]
-) -> int | None:
-    """The position of the item that has one of the call's arguments in it, and fits no other of `tools` better."""
+def item_for(tool: str, arguments: Any, todos: Sequence[Task], tools: frozenset[str]) -> int | None:
+    """The position of the item that has most of the call's arguments in it, and fits no other of `tools` better.
+
+    A wrong match hides work that is still to do, so a call that fits two items equally matches neither.
+    """
     values = [_spaced(value) for value in _values(arguments)]
     fits: dict[int, tuple[int, int]] = {}
     for position, todo in [entry for entry in enumerate(todos) if entry[1].is_open][:_MOST_COMPARED]:
@@ -26,10 +28,20 @@ def item_for(
         if named := sum(len(value) for value in values if len(value) > len(" x ") and value in text):
             stems = _stems(todo.content)
             shared = len(stems & _stems(tool))
-            if all(len(stems & _stems(other)) <= shared for other in tools):
+            if all(len(stems & other) <= shared for other in _stems_of_each(tools)):
                 fits[position] = named, shared
-    best = max(fits.values(), default=None)
-    return next((position for position, fit in fits.items() if fit == best and position not in called), None)
+    most = max(fits.values(), default=None)
+    best = [position for position, fit in fits.items() if fit == most]
+    return best[0] if len(best) == 1 else None
+
+
+def open_positions(items: Sequence[str], todos: Sequence[Task]) -> tuple[int, ...]:
+    """Where these items are open in a new list. One that it has twice, such as "run the tests", may be new work."""
+    if not items:
+        return ()
+    times = Counter(todo.content for todo in todos)
+    found = {todo.content: position for position, todo in enumerate(todos) if todo.is_open}
+    return tuple([found[item] for item in items if item in found and times[item] == 1])
 
 
 def _values(arguments: Any) -> list[str]:
@@ -47,3 +59,8 @@ def _spaced(text: str) -> str:
 @lru_cache(maxsize=256)
 def _stems(text: str) -> frozenset[str]:
     return frozenset(word[:_STEM] for word in _spaced(_CAMEL_CASE.sub(" ", text)).split())
+
+
+@lru_cache(maxsize=16)
+def _stems_of_each(tools: frozenset[str]) -> list[frozenset[str]]:
+    return list(map(_stems, tools))

@@ -40,6 +40,7 @@ from statusbar.tracker.events import (
 )
 from statusbar.tracker.loops import LoopWatch
 from statusbar.tracker.matching import BY_TARGET, match
+from statusbar.tracker.mentions import open_positions
 from statusbar.tracker.rules import Rules
 from statusbar.tracker.table import Table
 from statusbar.tracker.todos import Task
@@ -82,6 +83,7 @@ class Attempt(NamedTuple):
     asked_at: str = ""  # where the latest request that offered tools had ended
     answered: bool = False
     old: bool = False  # its turn has ended
+    has_todo: bool = False  # it was matched with a TODO item
 
 
 class Failed(NamedTuple):
@@ -101,7 +103,7 @@ class Branch(NamedTuple):
     todos_touched: bool = False
     sent_back: int = 0
     calls_since_todos: int | None = None
-    todos_called: tuple[tuple[int, str], ...] = ()
+    todos_called: tuple[int, ...] = ()
 
 
 NO_STREAK = Streak()
@@ -135,7 +137,7 @@ class Tally(_Copyable):
         self.streaks = Table(Streak)  # a tool's own has the key ("", tool)
         self.todos: tuple[Task, ...] = ()
         self.calls_since_todos: int | None = None  # None until the turn that wrote them has ended
-        self.todos_called: tuple[tuple[int, str], ...] = ()  # the open items that calls were for, as in TodoCalled
+        self.todos_called: tuple[int, ...] = ()  # the positions of the open items that a call has matched
         self.errors: list[Failed] = []
         self.open_errors: dict[str, Failed] = {}  # the tools whose latest call failed
         self.steps = 0
@@ -259,7 +261,7 @@ class Tally(_Copyable):
             if self.batch.pop(ticket, None) or not attempt.answered:
                 self.batch[ticket] = answer
             if not answer.shown:
-                self.attempts[ticket] = Attempt(*attempt[:4], True, attempt.old)
+                self.attempts[ticket] = Attempt(*attempt[:4], True, *attempt[5:])
         else:
             self.unfinished.pop(ticket, None)
 
@@ -339,7 +341,7 @@ class Tally(_Copyable):
             for ticket in reversed(self.attempts):
                 if (attempt := self.attempts[ticket]).old:
                     break
-                self.attempts[ticket] = Attempt(*attempt[:5], True)
+                self.attempts[ticket] = Attempt(*attempt[:5], True, attempt.has_todo)
         counted: set[Key] = set()
         for answer in answers:
             self._take_outcome(answer, counted)
@@ -384,15 +386,16 @@ class Tally(_Copyable):
             self.most_closed, self.sent_back = closed, 0
         self.todos_changed |= event.todos != self.todos
         # An item that stays open keeps its call, unless the user has spoken since and may want it done again.
-        still_open = {task.content: position for position, task in enumerate(event.todos) if task.is_open}
-        called = {self.todos[position].content: call for position, call in self.todos_called if self.todos_touched}
-        self.todos_called = tuple([(still_open[item], call) for item, call in called.items() if item in still_open])
+        called = [self.todos[position].content for position in self.todos_called if self.todos_touched]
+        self.todos_called = open_positions(called, event.todos)
         self.todos, self.todos_touched, self.calls_since_todos = event.todos, True, None
 
     def _todo_called(self, event: TodoCalled) -> None:
         # Another worker may have written a new list meanwhile.
-        if event.position < len(self.todos) and event.position not in dict(self.todos_called):
-            self.todos_called += (event,)
+        if event.position < len(self.todos) and event.position not in self.todos_called:
+            self.todos_called += (event.position,)
+        if attempt := self.attempts.get(event.ticket):
+            self.attempts[event.ticket] = attempt._replace(has_todo=True)
 
     def _user_spoke(self, event: UserSpoke) -> None:
         self.needs_full_bar = True

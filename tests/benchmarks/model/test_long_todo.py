@@ -73,7 +73,7 @@ def test_the_list_and_the_calls_for_it_outlive_the_summary(tmp_path):
     model, _ = play(tmp_path, long_todo.jobs(Plan(range(1, 2), ("bar",), most_parts=8)), work)
     after = next(request for request in model.requests if "Done so far" in str(request["messages"]))
     assert [message["role"] for message in after["messages"]] == ["system", "user", "assistant", "user"]
-    assert "todo 0/6 completed, calls made for 4 more" in last_bar(after)
+    assert "todo 0/6 completed, matching calls for 4 more" in last_bar(after)
 
 
 @pytest.mark.parametrize("seed", [0, 1], ids=["whole history", "summarised"])
@@ -85,7 +85,7 @@ def test_a_worker_that_stops_is_reminded_and_must_then_call_a_tool(tmp_path, see
     plan = Plan(range(seed, seed + 1), ("bar", "sent-back"), most_parts=8)
     model, trials = play(tmp_path, long_todo.jobs(plan), stop_once_late)
     assert all(trial.correct and trial.measures["sent_back"] == 1 for trial in trials)
-    assert ["No call has been made yet" in str(trial.transcript) for trial in trials] == [False, True]
+    assert ["No call has matched" in str(trial.transcript) for trial in trials] == [False, True]
     for request in model.requests:
         was_reminded = request["messages"][-1]["content"].startswith(("<todo_reminder>", "<system_reminder>"))
         assert (request.get("tool_choice") == "required") == was_reminded
