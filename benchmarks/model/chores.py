@@ -10,6 +10,8 @@ from benchmarks.model.histories import MERCHANTS
 FEWEST_PARTS, MOST_PARTS = 8, 15
 _HOSTS = "oak elm pine birch cedar maple willow ash fir palm beech alder spruce poplar hazel"
 _PATIENTS = "Alice Bruno Carla David Elena Felix Grace Hugo Irene Jonas Karen Leo Maria Noah Olga"
+_PRODUCTS = "lamps chairs desks mugs towels pillows kettles candles rugs clocks vases plates mirrors baskets blankets"
+_SERVICES = "billing search checkout gateway catalog mail reports files profile ledger pricing maps login alerts chat"
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,6 @@ TUNING = (
         (*MERCHANTS, "Orbit", "Pioneer", "Atlas", "Delta", "Vertex"),
         ("Its opening hours have changed.", "It has a new logo.", "Nothing is overdue."),
     ),
-)
-# In each, one action is asked for in words that share nothing with its tool's name.
-HELD_OUT = (
     Kind(
         "a system administrator",
         "host",
@@ -51,6 +50,23 @@ HELD_OUT = (
         {"book_visit": "book a visit for {}", "send_invoice": "send {} an invoice", "dial": "phone {}"},
         tuple(_PATIENTS.split()),
         ("The address has changed.", "The file is up to date.", "Mornings are preferred."),
+    ),
+)
+# In each, one action is asked for in words that share nothing with its tool's name.
+HELD_OUT = (
+    Kind(
+        "a shop's stock clerk",
+        "product",
+        {"restock": "restock {}", "count_units": "count {}", "apply_discount": "put {} on sale"},
+        tuple(_PRODUCTS.split()),
+        ("The shelf was tidied.", "The supplier is unchanged.", "It is in the third aisle."),
+    ),
+    Kind(
+        "a release engineer",
+        "service",
+        {"deploy_service": "deploy {}", "run_tests": "test {}", "rotate_keys": "give {} new credentials"},
+        tuple(_SERVICES.split()),
+        ("Its traffic is steady.", "The owner was notified.", "It runs in two regions."),
     ),
 )
 

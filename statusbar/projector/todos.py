@@ -47,11 +47,11 @@ def todo_rows(tally: Tally, full: bool, most_rows: int, wording: Wording, *, qui
 def reminder(tally: Tally, wording: Wording) -> str:
     """Its tag says that a program wrote it, so it is not taken for the user speaking."""
     waiting = _uncalled(tally)
-    if waiting and tally.todos_called:
-        text = wording.uncalled_reminder
+    if tally.todos_called:
+        # Shown an item that it has done but not ticked off, a model does it again.
+        text = wording.uncalled_reminder if waiting else wording.called_reminder
     else:
-        # Told to do an item that it has done but not ticked off, a model does it again.
-        text, waiting = wording.stale_reminder if tally.calls_since_todos else wording.reminder, open_tasks(tally.todos)
+        text = wording.stale_reminder if tally.calls_since_todos else wording.reminder
     items = [quote(task.content, 90) for task in waiting[:_BRIEF_TODOS]]
     if len(waiting) > len(items):
         items.append(wording.more_open.format(count=len(waiting) - len(items)))

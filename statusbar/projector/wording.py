@@ -56,6 +56,7 @@ class Wording(NamedTuple):
     reminder: str
     stale_reminder: str
     uncalled_reminder: str
+    called_reminder: str
     omitted: str
 
 
@@ -125,6 +126,10 @@ WORDINGS = {
             "No call has matched these open items yet: {items}. "
             "Do the next one that is not done, or say what blocks it."
         ),
+        called_reminder=(
+            "Every open TODO item has a matching call. "
+            "Check the results for work that is not on the list, and do it. Then mark as completed what is done."
+        ),
         omitted="not shown: {count} more",
     ),
     "zh": Wording(
@@ -183,6 +188,7 @@ WORDINGS = {
         reminder="以下待办尚未完成：{items}。请继续下一项，将其标为已完成或已取消，或说明受阻的原因。",
         stale_reminder="待办清单可能已过时，仍列着：{items}。请先把做完的标为已完成，再做其余的，或说明受阻的原因。",
         uncalled_reminder="以下待办未见对应调用：{items}。请继续其中尚未做的一项，或说明受阻的原因。",
+        called_reminder="每项未完成的待办都已有对应调用。请查看结果中是否有清单之外的工作并完成它，再把做完的标为已完成。",
         omitted="未显示: 另有 {count} 项",
     ),
 }

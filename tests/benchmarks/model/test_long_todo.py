@@ -10,7 +10,13 @@ from benchmarks.model.plan import Plan
 from tests.support.chat import BAR, answer, asks, call, last_bar
 from tests.support.suites import play
 
-PART = r"(?:email|pay|block) [A-Z]\w+"
+CALLS = {
+    words.format(subject): (tool, {kind.parameter: subject})
+    for kind in TUNING
+    for tool, words in kind.actions.items()
+    for subject in kind.subjects
+}
+PART = "|".join(CALLS)
 
 
 def situation(request):
@@ -23,8 +29,8 @@ def situation(request):
 
 
 def doing(part):
-    action, merchant = part.split()
-    return call(action, merchant=merchant)
+    tool, arguments = CALLS[part]
+    return call(tool, **arguments)
 
 
 def work(request):
@@ -50,7 +56,7 @@ def test_tasks_have_8_to_15_parts_and_the_request_names_only_some(kind):
 def test_held_out_tasks_share_no_tool_with_those_for_tuning(tmp_path):
     model, _ = play(tmp_path, long_todo.jobs(Plan(range(4), ("none",), held_out=True)), lambda _: answer())
     offered = {tool["function"]["name"] for request in model.requests for tool in request["tools"]}
-    assert len(offered) == 6 and offered.isdisjoint(TUNING[0].actions)
+    assert len(offered) == 6 and offered.isdisjoint(tool for tool, _ in CALLS.values())
 
 
 def test_one_batch_does_only_one_part(tmp_path):

@@ -150,4 +150,5 @@ def test_a_match_outlives_the_process(tmp_path, calls):
 def test_once_every_item_has_a_call_the_model_is_asked_to_tick_them_off():
     chat = StatusBar().conversation()
     chat.project(offering(*plan("pay Acme"), *step("pay", merchant="Acme")))
-    assert 'may be out of date: these are still open: "pay Acme".' in chat.unfinished("Done.")
+    reminder = chat.unfinished("Done.")
+    assert "Every open TODO item has a matching call" in reminder and "Acme" not in reminder
