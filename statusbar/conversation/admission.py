@@ -65,8 +65,9 @@ class Demand(NamedTuple):
 class Admission:
     """The decision on one call. `check` and `decide` need the journal's lock."""
 
-    def __init__(self, agent: Agent, call: CallSummary, *, may_be_queued: bool = False) -> None:
-        self._agent, self._call, self._may_be_queued = agent, call, may_be_queued
+    def __init__(self, agent: Agent, call: CallSummary, *, given: CallSummary | None = None) -> None:
+        """`given` is the call as the loop gave it, if it may be one that a history has counted as queued."""
+        self._agent, self._call, self._given = agent, call, given
         self.ticket = new_id()
         self._demands = [one for one in _demands_of(agent, call) if one.limit.cap is not None]
         self._action = "refuse" if agent.runtime.settings.mode == "enforce" else "show"  # of all but quotas
@@ -136,6 +137,11 @@ class Admission:
     def _uses_store(self) -> bool:
         return self._agent.journal.name is not None or any(one.limit.live for one in self._demands)
 
+    def _queued(self) -> CallSummary | None:
+        """An id that we inferred may be out of date, so it cannot rule out a like call that was asked for since."""
+        tally = self._agent.tally
+        return tally.queued_like(self._call) if self._given and tally.queued_like(self._given) else None
+
     def _decide(self) -> list[Obstacle]:
         agent, journal, call = self._agent, self._agent.journal, self._call
         if not journal.loaded or agent.runtime.settings.budget or agent.runtime.rules.loop_rule(call.tool).block:
@@ -160,7 +166,7 @@ class Admission:
                 journal.save()
             if agent.tally.starts_turn(call):
                 agent.add(TurnEnded(model=not agent.tally.steps_paid))
-            queued = agent.tally.queued_like(call) if self._may_be_queued else None
+            queued = self._queued()
             obstacles = self._own_obstacles(unstored + pinned, queued)
             if any(map(self._stops, obstacles)):
                 if pinned and journal.catch_up():
@@ -196,7 +202,7 @@ class Admission:
             unchecked |= settings.budget is not None or runtime.rules.loop_rule(self._call.tool).block
         if unchecked and settings.on_store_error == "refuse" and not self.has_run:
             return [_obstacle("store", f"{refusals.OUTAGE}: {error}")]
-        queued = agent.tally.queued_like(self._call) if self._may_be_queued else None
+        queued = self._queued()
         obstacles = self._own_obstacles([one for one in self._demands if not one.limit.live], queued)
         if not any(map(self._stops, obstacles)):
             agent.add(Ran(self.ticket, self._call, False, bool(queued)))

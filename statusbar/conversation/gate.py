@@ -265,7 +265,7 @@ class _Entry:
         if slot and (slot.call.signature == call.signature or extends(arguments, slot.arguments)):
             call = call._replace(id=slot.call.id, signature=slot.call.signature, likeness=slot.call.likeness)
         # Another worker's request may have shown this very call as queued, and so counted it.
-        self._admission = Admission(agent, call, may_be_queued=slot is None or looks_unique(call.id))
+        self._admission = Admission(agent, call, given=self.call if slot is None or looks_unique(call.id) else None)
         self._error_before = agent.runtime.latest_store_error
 
     @property

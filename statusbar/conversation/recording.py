@@ -54,7 +54,7 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
         agent.runtime.store_failed(error, journal.id, tool)
         return
     if not found and not is_refusal:
-        admission = Admission(agent, call, may_be_queued=True)
+        admission = Admission(agent, call, given=call)
         admission.has_run = True
         if ticket := admission.admit(agent.runtime.latest_store_error)[1]:
             finish(ticket, arguments, result, failed)

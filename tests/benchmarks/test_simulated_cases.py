@@ -377,6 +377,15 @@ CASES = {
         ask("bob", "search web"),
         {"do": "work", "user": "bob", "worker": 1},
     ),
+    "a worker runs a call that another saw asked for, while its own like call is still queued": case(
+        {"dial": 1},
+        {"bob": {"wrapped": True}},
+        ask("bob", "refund cent", "dial own"),
+        do("run", "bob"),
+        do("queue", "bob"),
+        {"do": "ask", "user": "bob", "calls": ["dial own"], "worker": 1},
+        do("run", "bob"),
+    ),
 }
 
 
