@@ -5,8 +5,9 @@ import stat
 import pytest
 
 from tests.support.proxy import ACME, AGENTS, GLOBEX, NAMED, ONE_DIAL, Chat, ChatAgent, GeminiAgent
-from tests.support.replay import Replayer
+from tests.support.replay import Replayer, byte_tokens  # noqa: F401
 
+pytestmark = pytest.mark.usefixtures("byte_tokens")
 named_or_not = pytest.mark.parametrize("headers", [None, NAMED], ids=["unnamed", "named"])
 
 
