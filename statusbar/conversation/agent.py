@@ -168,9 +168,11 @@ class Agent:
             self.add(TodosWritten(todos))
         # Without the other tools' names, looking an order up cannot be told from refunding it.
         elif tally.todos and answered and self.offered and not rules.is_todo_tool(tool):
+            if (attempt := tally.attempts.get(ticket)) and attempt.has_todo:
+                return False  # its guard has matched it already
             others = frozenset(other for other in self.offered if not rules.is_todo_tool(other))
-            position, attempt = item_for(tool, arguments, tally.todos, others), tally.attempts.get(ticket)
-            if position is not None and position not in tally.todos_called and not (attempt and attempt.has_todo):
+            position = item_for(tool, arguments, tally.todos, others)
+            if position is not None and position not in tally.todos_called:
                 self.add(TodoCalled(position, ticket))
         return todos is not None
 
