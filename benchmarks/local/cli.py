@@ -41,7 +41,7 @@ def local(
         program = find_program(llama_server)
         switches = {"enable_thinking": thinking}
         if model in MODELS:
-            name, switches["reasons"] = model, MODELS[model]
+            name, switches["reasons"] = model, MODELS[model].reasons
             options = [
                 "--model",
                 str(fetch(model, cache.expanduser(), program)),

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError
@@ -11,13 +12,25 @@ from huggingface_hub.errors import HfHubHTTPError
 from benchmarks.local.convert import write_gguf
 from benchmarks.local.server import LocalModelError, find_program
 
-# Name: whether it reasons. All are published by HuggingFaceTB under Apache 2.0.
-MODELS = {"SmolLM3-3B": True, "SmolLM2-1.7B-Instruct": False, "SmolLM2-135M-Instruct": False}
-_QUANTISATION = "Q4_K"  # for every tensor, since llama.cpp has fast AVX2 code for it and not for the usual mix
+
+class Model(NamedTuple):
+    reasons: bool
+    # One type for every tensor, since llama.cpp has fast AVX2 code for these and not for the usual mix.
+    # Q4_K needs a model whose width is a multiple of 256.
+    quantisation: str
+
+
+# All are published by HuggingFaceTB under Apache 2.0.
+MODELS = {
+    "SmolLM3-3B": Model(reasons=True, quantisation="Q4_K"),
+    "SmolLM2-1.7B-Instruct": Model(reasons=False, quantisation="Q4_K"),
+    "SmolLM2-135M-Instruct": Model(reasons=False, quantisation="Q4_0"),
+}
 
 
 def fetch(model: str, cache: Path, llama_server: Path) -> Path:
-    target = cache / f"{model}-{_QUANTISATION}.gguf"
+    quantisation = MODELS[model].quantisation
+    target = cache / f"{model}-{quantisation}.gguf"
     if target.exists():
         return target
     quantize = find_program("llama-quantize", beside=llama_server)
@@ -33,7 +46,7 @@ def fetch(model: str, cache: Path, llama_server: Path) -> Path:
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         full, small = Path(scratch, "bf16.gguf"), Path(scratch, target.name)
         write_gguf(Path(snapshot), full)
-        command = [str(quantize), "--pure", str(full), str(small), _QUANTISATION]
+        command = [str(quantize), "--pure", str(full), str(small), quantisation]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise LocalModelError(f"llama-quantize failed:\n{done.stderr[-2000:]}")
