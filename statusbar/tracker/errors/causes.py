@@ -76,8 +76,9 @@ TABLE = (
           zh=("引号或括号可能不配对；重试无效", "写成脚本可避开转义；重试无效")),
     Cause("invalid_arguments.json", codes="rpc:-32700",
           phrases="invalid|malformed json, not valid json, arguments ~ valid json, parse ~ arguments, json invalid",
-          en=("the input is not valid JSON; a retry won't help", "shorter, simpler JSON may parse; retries won't"),
-          zh=("输入不是合法 JSON；重试无效", "更简短的 JSON 或可解析；重试无效")),
+          en=("the input is not valid JSON; a retry with valid JSON may work",
+              "shorter, simpler JSON may parse; retries won't"),
+          zh=("输入不是合法 JSON；改正后重试或可成功", "更简短的 JSON 或可解析；重试无效")),
     Cause("syntax", codes="SyntaxError",
           phrases="syntax error|errors, invalid syntax, parse error, unexpected token|character, "
           "unexpected end of file, unterminated|unmatched|unbalanced, not terminated, never closed, "
@@ -275,11 +276,16 @@ TABLE = (
           phrases="unavailable|offline, not available"),
     # Bugs, whatever their message says: an AttributeError about `timeout` is no timeout.
     Cause("other.code",
-          codes="AssertionError AttributeError IndexError JSONDecodeError KeyError NameError NullPointerException "
+          codes="AssertionError AttributeError IndexError KeyError NameError NullPointerException "
           "RecursionError ReferenceError UnboundLocalError ZeroDivisionError",
           en=("the code raised an exception; a retry won't help",
               "the values at that line may show why; retries won't"),
           zh=("代码抛出异常；重试无效", "该行的变量值或有原因；重试无效")),
+    # Raised for a call's own arguments as well as for a service's reply, and the message does not say which.
+    Cause("other.json", codes="JSONDecodeError",
+          en=("some JSON was broken or cut off; if it was the call's, a retry with valid JSON may work",
+              "if the call's JSON is broken, a shorter call may work; unchanged retries won't"),
+          zh=("JSON 有误或被截断；若是调用参数，改正后重试或可成功", "若是调用参数有误，可缩短参数；原样重试无效")),
     Cause("other", codes="http:501",
           en=("an unchanged retry is unlikely to help", "a smaller step may show the cause; retries rarely do"),
           zh=("原样重试多半无效", "拆小步骤或可找到原因；重试多半无效")),

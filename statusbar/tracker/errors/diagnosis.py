@@ -29,7 +29,7 @@ _BAD_NEWS = lazy(
 _QUOTED_LINES = lazy(r"(?s)\A([^`]{0,200})`[^`\n]*\n.*`")
 _NAMES = lazy(r"""(?<!\w)(?:'[^']{1,80}'|"[^"]{1,80}"|`[^`]{1,300}`|`[^`']{1,80}')(?!\w)|(?<!\S)[^\s/]{0,60}/[!-~]*""")
 # Causes that everyday words suggest. In a program's crash such words are about its own affairs, not about the call.
-_LOOSE = ("invalid_arguments", "rejected", "unknown_tool")
+_LOOSE = ("invalid_arguments", "rejected", "unknown_tool", "other.json")
 
 
 class Diagnosis(NamedTuple):
@@ -82,7 +82,7 @@ def diagnose_exception(error: BaseException) -> Diagnosis:
     cause = _cause_of_exception(first)
     for each in () if cause else behind:
         # A bug behind a deliberate error, as in `except KeyError: raise Refused`, is not its cause.
-        if (deeper := _cause_of_exception(each)) and deeper != "other.code":
+        if (deeper := _cause_of_exception(each)) and deeper not in ("other.code", "other.json"):
             return Diagnosis(deeper, f"{line_of(first)[:150]} (from {line_of(each)})", frames)
     return Diagnosis(cause or "other", line_of(first), frames)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import json
 import re
 import tomllib
 from datetime import date, datetime
@@ -45,6 +46,21 @@ def test_a_date_wanted_in_another_form_is_not_pointed_to_iso():
     with pytest.raises(ValueError) as caught:
         datetime.strptime("2027-10-13", "%d/%m/%Y")
     assert "ISO" not in classify(caught.value).hint
+
+
+def test_broken_json_in_a_call_is_not_called_hopeless():
+    with pytest.raises(ValueError, match="Unterminated") as caught:
+        json.loads('{"merchant": "Ac')
+    as_text = f"JSONDecodeError: {caught.value}"
+    for result in (caught.value, as_text, f"Error: {as_text}", "Error: the arguments are not valid JSON"):
+        assert "a retry with valid JSON may work" in classify(result).hint
+
+
+def test_broken_json_in_a_program_that_was_run_is_that_programs_bug():
+    crash = (
+        'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nJSONDecodeError: Extra data: line 1'
+    )
+    assert classify({"exit_code": 1, "output": crash}).hint.startswith("the code raised an exception")
 
 
 def test_retryable():
