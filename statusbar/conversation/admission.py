@@ -63,7 +63,7 @@ class Demand(NamedTuple):
 
 
 class Admission:
-    """The decision on one call. `check` and `decide` need the journal's lock."""
+    """The decision on one call."""
 
     def __init__(self, agent: Agent, call: CallSummary, *, given: CallSummary | None = None) -> None:
         """`given` is the call as the loop gave it, if it may be one that a history has counted as queued."""

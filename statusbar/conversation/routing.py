@@ -69,6 +69,9 @@ class Router:
             if carried:
                 trail.unshown.clear()
             return
+        # A side request runs no tool, so it does not put its conversation before one that has asked since.
+        if agent in recent and not (trail and trail.certain) and not agent.histories[0].offers_tools:
+            return
         others = [one for one in recent if one.journal.owner != agent.journal.owner]
         if len(others) >= _RECENT:
             others.remove(next((one for one in reversed(others) if one.requests.outgrown), others[-1]))
@@ -132,8 +135,8 @@ class Router:
                     if narrowed := {agent: one for agent, one in fits.items() if extends(arguments, one.arguments)}:
                         fits = narrowed
                     # A call with other arguments is no evidence against another conversation that may have asked.
-                    elif latest and call.tool in latest.requests.tools:
-                        fits = {agent: one for agent, one in fits.items() if agent is latest}
+                    elif asker := next((one for one in recent if call.tool in one.requests.tools), None):
+                        fits = {agent: one for agent, one in fits.items() if agent in (latest, asker)}
                     elif fits and not only_mine and (others := self._projectors(call.tool)):
                         return self._unplaced(call, [*fits, *others])
                 if fits and latest and latest not in fits and latest.requests.may_ask_unseen(call.tool):

@@ -57,7 +57,7 @@ def enter_turns(agent: "Agent", transcript: Transcript, turns: list[ReadTurn], *
             if len(tickets) < len(read.calls):
                 take_from_relatives(agent, read, tickets)
             matched += [tally.attempts[ticket].call for ticket in tickets.values()]
-            retries = _retries(tally, matched, tickets.values()) if ends_all else []
+            retries = _retries(agent, matched, tickets.values()) if ends_all else []
             matched = [] if ends_all else matched
             _enter_turn(agent, transcript, read, tickets, retries, latest=ends_all, live=live and latest is None)
         yield read
@@ -215,12 +215,14 @@ def _may_be_queued(agent: "Agent", call: CallSummary, result: Result | None) -> 
     return bool(result and isinstance(result.value, str) and len(result.value) < 300 and _QUEUED.search(result.value))
 
 
-def _retries(tally: Tally, matched: list[CallSummary], shown: Collection[str]) -> list[str]:
+def _retries(agent: "Agent", matched: list[CallSummary], shown: Collection[str]) -> list[str]:
     """The other tries of the calls that a history has shown, which no later call may take for its own."""
+    tally = agent.tally
     if len(tally.attempts) == len(shown):
         return []
     # With another history under way, a call that has no id may be that one's.
-    tried = {(call.id, call.signature) for call in matched if call.id or not tally.branches}
+    is_alone = not tally.branches and sum(one.offers_tools for one in agent.histories) <= 1
+    tried = {(call.id, call.signature) for call in matched if call.id or is_alone}
     return [t for t, one in tally.attempts.items() if t not in shown and (one.call.id, one.call.signature) in tried]
 
 

@@ -7,6 +7,7 @@ from benchmarks.simulation.run import run
 
 DOWN, UP = {"do": "down"}, {"do": "up"}
 UNNAMED = {"kind": "unnamed"}
+SHARED = {"threads": "shared"}
 SUBAGENT = {"ann": {}, "bob": {"parent": "ann"}}
 
 
@@ -385,6 +386,34 @@ CASES = {
         do("queue", "bob"),
         {"do": "ask", "user": "bob", "calls": ["dial own"], "worker": 1},
         do("run", "bob"),
+    ),
+    "a side request takes the call of another user on its thread": case(
+        {"all": 8},
+        {"cat": {"kind": "private", **SHARED}, "dan": {**UNNAMED, **SHARED}},
+        ask("cat", "dial ACME"),
+        do("run", "cat"),
+        ask("dan", "dial ACME"),
+        do("side", "cat"),
+        do("run", "dan"),
+    ),
+    "after a side request, a call is taken for another user's with other arguments": case(
+        {"pushes": 2},
+        {"ann": {**UNNAMED, **SHARED}, "bob": {"kind": "private", "wrapped": True, **SHARED}},
+        ask("bob", "push twice"),
+        ask("ann", "push"),
+        do("side", "ann"),
+        do("run", "ann"),
+    ),
+    "a subagent's call in an outage is taken for a retry of its parent's": case(
+        {"sum": 4},
+        SUBAGENT,
+        ask("ann", "refund text"),
+        DOWN,
+        do("run", "ann"),
+        ask("bob", "refund text"),
+        do("run", "bob"),
+        UP,
+        mode="show",
     ),
 }
 
