@@ -85,6 +85,18 @@ def count_rows(
     return [*unused, *reversed(totals), *rows], max(len(tools) - most, 0)
 
 
+def is_at_limit(tally: Tally) -> bool:
+    """Whether the calls since the latest bar were all for one tool and target, whose limit allows no more."""
+    if len(tally.changed_tools) != 1:
+        return False
+    for limit in tally.rules.limits.for_tool(next(iter(tally.changed_tools))):
+        keys = [key for key in tally.changed_counts if key[0] == limit.id]
+        # What only the store counts may have room again, and a condition may not cover the latest call.
+        if len(keys) == 1 and keys[0] in tally.totals.spent and limit.counts_every_call and not limit.live:
+            return True
+    return False
+
+
 def _calls(subject: str, calls: int, wording: Wording) -> str:
     return (wording.call if calls == 1 else wording.calls).format(name=subject, calls=calls)
 

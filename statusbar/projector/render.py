@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from statusbar.projector.budget import budget_rows
-from statusbar.projector.counts import Readings, count_rows, keys_to_show
+from statusbar.projector.counts import Readings, count_rows, is_at_limit, keys_to_show
 from statusbar.projector.layout import Need, Row, lay_out
 from statusbar.projector.text import name, one_line, quote
 from statusbar.projector.todos import todo_rows
@@ -102,6 +102,8 @@ class Projector:
             details.append(quote(failure.excerpt, 90) + where)
         if failure.hint and failure.hint != tally.hints_given.get(failed.tool):
             details.append(one_line(failure.hint, 160))
+        if failure.retryable and not tally.watch.loop and is_at_limit(tally):
+            details.append(self.wording.no_retry)  # or the last word would be that a retry may work
         return f"{text}: {'; '.join(details)}" if details else text
 
     def _loop_rows(self, tally: Tally, full: bool) -> list[Row]:
@@ -111,6 +113,8 @@ class Projector:
             text = template.format(tools=", ".join(map(name, dict.fromkeys(loop.tools))), count=loop.times)
             if self._enforcing and tally.rules.loop_rule(loop.tools[0]).block:
                 text += self.wording.loop_blocked
+            elif len(loop.calls) == 1 and loop.tools[0] in tally.changed_tools and is_at_limit(tally):
+                text += f"; {self.wording.no_retry}"  # told to try another way, a small model makes the same call
             elif full or tally.loop_advised != (loop.kind, loop.since_step):
                 text += self.wording.loop_advice
             rows.append(Row(text, Need.URGENT))

@@ -35,6 +35,7 @@ class Wording(NamedTuple):
     same_call: str
     loop_advice: str
     loop_blocked: str
+    no_retry: str
     todo: str
     cancelled: str
     todo_age: str
@@ -96,6 +97,7 @@ WORDINGS = {
         same_call="loop: {tools}, same call {count} times",
         loop_advice="; a different approach may work",
         loop_blocked="; another will not run",
+        no_retry="no more retries are allowed",
         todo="todo {completed}/{total} completed",
         cancelled=", {cancelled} cancelled",
         todo_age=", last updated 1 call ago",
@@ -167,6 +169,7 @@ WORDINGS = {
         same_call="循环: {tools}，相同调用 {count} 次",
         loop_advice="；换一种方法可能有效",
         loop_blocked="；再次调用不会执行",
+        no_retry="不允许再重试",
         todo="待办 {completed}/{total} 已完成",
         cancelled="，{cancelled} 项已取消",
         todo_age="，1 次调用前更新",

@@ -5,6 +5,7 @@ from statusbar.projector.wording import WORDINGS
 
 @pytest.fixture
 def released_wording(monkeypatch):
-    """Rows have gained two phrases on purpose. Without them, everything else can still be compared byte for byte."""
+    """Rows have gained a few phrases on purpose. Without them, everything else can still be compared byte for byte."""
     for language, wording in WORDINGS.items():
         monkeypatch.setitem(WORDINGS, language, wording._replace(left="", todo_age="", todo_ages=""))
+    monkeypatch.setattr("statusbar.projector.render.is_at_limit", lambda _: False)
