@@ -55,7 +55,8 @@ def reminder(tally: Tally, wording: Wording) -> str:
     items = [quote(task.content, 90) for task in waiting[:_BRIEF_TODOS]]
     if len(waiting) > len(items):
         items.append(wording.more_open.format(count=len(waiting) - len(items)))
-    return f"<todo_reminder>{text.format(items='; '.join(items))}</todo_reminder>"
+    # A model that has only written that an item is done skips it, unless it is told which one to call a tool for.
+    return f"<todo_reminder>{text.format(items='; '.join(items), first=''.join(items[:1]))}</todo_reminder>"
 
 
 def _uncalled(tally: Tally) -> list[Task]:

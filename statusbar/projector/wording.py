@@ -125,8 +125,8 @@ WORDINGS = {
             "Update it: mark as completed what you have done. Then do the rest, or say what blocks it."
         ),
         uncalled_reminder=(
-            "No call has matched these open items yet: {items}. "
-            "Do the next one that is not done, or say what blocks it."
+            "Your last reply ran no tool. No call has matched these open items yet: {items}. "
+            "Call the tool for {first} now, unless a real result shows it done, or say what blocks it."
         ),
         called_reminder=(
             "Every open TODO item has a matching call. "
@@ -190,7 +190,10 @@ WORDINGS = {
         last_turn="预算: 已用完；工具不再执行，最后一步用于作答",
         reminder="以下待办尚未完成：{items}。请继续下一项，将其标为已完成或已取消，或说明受阻的原因。",
         stale_reminder="待办清单可能已过时，仍列着：{items}。请先把做完的标为已完成，再做其余的，或说明受阻的原因。",
-        uncalled_reminder="以下待办未见对应调用：{items}。请继续其中尚未做的一项，或说明受阻的原因。",
+        uncalled_reminder=(
+            "你的上一条回复没有调用工具。以下待办项尚未见对应调用: {items}。"
+            "除非真实结果表明 {first} 已完成，否则请现在为它调用工具，或说明受阻原因。"
+        ),
         called_reminder="每项未完成的待办都已有对应调用。请查看结果中是否有清单之外的工作并完成它，再把做完的标为已完成。",
         omitted="未显示: 另有 {count} 项",
     ),

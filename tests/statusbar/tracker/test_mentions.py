@@ -144,7 +144,10 @@ def test_a_match_outlives_the_process(tmp_path, calls):
     for page in range(calls):
         reader.record("read", {"page": page}, f"text {page}")
     assert 'matching calls for 1 more; no matching call yet: "pay Nova"' in chat().next_bar()
-    assert 'No call has matched these open items yet: "pay Nova". ' in chat().unfinished("Done.")
+    assert (
+        'No call has matched these open items yet: "pay Nova". Call the tool for "pay Nova" now'
+        in chat().unfinished("Done.")
+    )
 
 
 def test_once_every_item_has_a_call_the_model_is_asked_to_tick_them_off():
