@@ -283,15 +283,19 @@ class _Entry:
         slot = self.route.open_call
         if slot is None or slot.decided or slot is slot.batch[0]:
             return []
-        keys = {(id, use.key) for id, use in self.call.uses.items()}
-        waiting = [one for one in slot.batch[: slot.batch.index(slot)] if not one.decided]
-        return [one for one in waiting if any((id, use.key) in keys for id, use in one.call.uses.items())]
+        return [one for one in slot.batch[: slot.batch.index(slot)] if not one.decided and self._contested(one)]
+
+    def _contested(self, other: OpenCall) -> dict[Key, int]:
+        """What it asks of this call's counts. With no target, its tool's default may turn out to be this one."""
+        own = self.call.uses
+        uses = other.call.uses.items()
+        return {(id, own[id].key): use.amount for id, use in uses if id in own and use.key in ("", own[id].key)}
 
     def _would_displace(self, earlier: list[OpenCall]) -> bool:
         """Whether there may be no room for this call after the earlier ones of its batch."""
         extra: Counter[Key] = Counter()
         for one in earlier:
-            extra.update({(id, use.key): use.amount for id, use in one.call.uses.items()})
+            extra.update(self._contested(one))
         return any(one.refuses for one in self._admission.would_meet(extra))
 
     def decide(self, *, may_block: bool) -> tuple[Decision, Ticket | None]:
