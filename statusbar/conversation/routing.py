@@ -65,13 +65,12 @@ class Router:
         """Call it in the requester's own context. `carried` says that the request accounts for the calls before it."""
         trail = self.trail.get()
         recent = trail.agents if trail else []
-        if trail and recent and recent[0] is agent and not trail.certain:
-            if carried:
+        if trail and not trail.certain and agent in recent:
+            if recent[0] is agent and carried:
                 trail.unshown.clear()
-            return
-        # A side request runs no tool, so it does not put its conversation before one that has asked since.
-        if agent in recent and not (trail and trail.certain) and not agent.histories[0].offers_tools:
-            return
+            # A side request runs no tool, so it does not put its conversation before one that has asked since.
+            if recent[0] is agent or not agent.histories[0].offers_tools:
+                return
         others = [one for one in recent if one.journal.owner != agent.journal.owner]
         if len(others) >= _RECENT:
             others.remove(next((one for one in reversed(others) if one.requests.outgrown), others[-1]))

@@ -28,8 +28,10 @@ _BAD_NEWS = lazy(
 # What a reply quotes says nothing about the cause: 'timeout.py' can be missing.
 _QUOTED_LINES = lazy(r"(?s)\A([^`]{0,200})`[^`\n]*\n.*`")
 _NAMES = lazy(r"""(?<!\w)(?:'[^']{1,80}'|"[^"]{1,80}"|`[^`]{1,300}`|`[^`']{1,80}')(?!\w)|(?<!\S)[^\s/]{0,60}/[!-~]*""")
-# Causes that everyday words suggest. In a program's crash such words are about its own affairs, not about the call.
-_LOOSE = ("invalid_arguments", "rejected", "unknown_tool", "other.json")
+# Causes that say only how some code broke, and nothing of the world that it works on.
+_INTERNAL = ("other.code", "other.json")
+# With those that everyday words suggest: in a program's crash they are about its own affairs, not about the call.
+_LOOSE = (*_INTERNAL, "invalid_arguments", "rejected", "unknown_tool")
 
 
 class Diagnosis(NamedTuple):
@@ -82,7 +84,7 @@ def diagnose_exception(error: BaseException) -> Diagnosis:
     cause = _cause_of_exception(first)
     for each in () if cause else behind:
         # A bug behind a deliberate error, as in `except KeyError: raise Refused`, is not its cause.
-        if (deeper := _cause_of_exception(each)) and deeper not in ("other.code", "other.json"):
+        if (deeper := _cause_of_exception(each)) and deeper not in _INTERNAL:
             return Diagnosis(deeper, f"{line_of(first)[:150]} (from {line_of(each)})", frames)
     return Diagnosis(cause or "other", line_of(first), frames)
 
