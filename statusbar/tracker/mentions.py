@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import chain, islice
 from typing import Any
 
 from statusbar.tracker.todos import Task
@@ -45,7 +46,8 @@ def open_positions(items: Sequence[str], todos: Sequence[Task]) -> tuple[int, ..
 
 
 def _values(arguments: Any) -> list[str]:
-    values = list(arguments.values())[:_MOST_COMPARED] if isinstance(arguments, Mapping) else ()
+    given = arguments.values() if isinstance(arguments, Mapping) else ()
+    values = islice(chain.from_iterable(value if type(value) is list else [value] for value in given), _MOST_COMPARED)
     texts = [str(value) for value in values if type(value) is str or (type(value) is int and value.bit_length() < 64)]
     return [text for text in texts if len(text) <= _LONGEST_VALUE]
 

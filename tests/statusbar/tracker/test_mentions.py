@@ -30,6 +30,7 @@ def row_after(*messages, **tools):
         ("phone Acme Corp.", "dial", {"merchant": "Acme Corp", "note": "about the refund"}),
         ("Refund order #1234", "refundOrder", {"id": 1234}),
         ("Email ann@example.com", "send_email", {"to": "ann@example.com", "body": "Hello " * 100}),
+        ("Email ann@example.com", "send_email", {"to": ["ann@example.com", "bo@example.com"]}),
         ("给张三打电话", "dial", {"name": "张三"}),
     ],
 )
