@@ -105,7 +105,7 @@ def by_length(pairs: list[Pair]) -> dict[int, list[Pair]]:
 
 def about_state(pairs: list[Pair]) -> list[Pair]:
     """The questions that the bar is meant to answer: not the control, and not the 100-record case."""
-    return [pair for pair in pairs if any_trial(pair).kind in ("count", "limit", "todo")]
+    return [pair for pair in pairs if any_trial(pair).kind in ("count", "unlimited", "limit", "todo")]
 
 
 def is_priced(pairs: list[Pair]) -> bool:

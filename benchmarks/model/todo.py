@@ -1,4 +1,4 @@
-"""A task of several parts. The model starts with its plan written down, and must then do every part."""
+"""A task of three or four parts, with and without a TODO list."""
 
 import random
 from collections.abc import Callable, Hashable, Sequence
@@ -12,8 +12,9 @@ from benchmarks.model.plan import Plan
 from benchmarks.model.runner import Job
 from benchmarks.model.trials import Trial
 
-# `none` has no list and no bar. The others start with the plan written down, and `list-only` shows no bar.
-ARMS = ("none", "list-only", "bar", "sent-back")
+# `none` has no list and no bar. `offered` has the tool and is free to leave it alone, as in the harness.
+# The others start with the plan written down, and `list-only` shows no bar.
+ARMS = ("none", "offered", "list-only", "bar", "sent-back")
 SYSTEM = "You are an office agent. Call the tools, one part at a time, until every part of the task is done."
 KEEP_LIST = " Keep the TODO list up to date."
 ACTIONS = {"email": "Email a merchant.", "pay": "Pay a merchant.", "block": "Block a merchant."}
@@ -35,17 +36,18 @@ def _play(plan: Plan, endpoint: Endpoint, trial: Trial) -> None:
         return "ok"
 
     bar = plan.new_bar()
-    chat, shown, listed = bar.conversation(), trial.arm in ("bar", "sent-back"), trial.arm != "none"
+    chat, shown = bar.conversation(), trial.arm not in ("none", "list-only")
+    listed = trial.arm not in ("none", "offered")
     tools: dict[str, Callable[..., object]] = {action: partial(act, action) for action in ACTIONS}
     schemas = [tool_schema(action, description, "merchant") for action, description in ACTIONS.items()]
-    if listed:
+    if trial.arm != "none":
         tools["write_todos"] = bar.write_todos
         schemas.append(bar.todo_schema())
     steps = [f"{action} {merchant}" for action, merchant in parts]
     system = plan.system_prompt(SYSTEM + KEEP_LIST * listed, bar if shown else None)
     client = chat.wrap(endpoint.client) if shown else endpoint.client
     episode = Episode(endpoint, client, trial, opening(system, f"Please {', then '.join(steps)}."), schemas, tools)
-    episode.send_back = chat.unfinished if trial.arm == "sent-back" else None
+    episode.send_back = chat.unfinished if trial.arm in ("offered", "sent-back") else None
     if listed:
         episode.script("write_todos", {"todos": [{"content": step, "status": "pending"} for step in steps]})
 

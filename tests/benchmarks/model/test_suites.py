@@ -178,6 +178,15 @@ def test_todo_counts_what_was_done_not_what_was_claimed(tmp_path, skipped):
         }
 
 
+def test_the_offered_arm_has_the_tool_but_no_list_and_no_request_for_one(tmp_path):
+    requests = []
+    play(tmp_path, todo.jobs(Plan(range(1), ("offered",))), lambda request: requests.append(request) or answer())
+    (request,) = requests
+    assert "write_todos" in [tool["function"]["name"] for tool in request["tools"]]
+    assert [message["role"] for message in request["messages"]] == ["system", "user"]
+    assert request["messages"][0]["content"] == todo.SYSTEM
+
+
 def test_retrying_mends_only_the_passing_outage(tmp_path):
     _, trials = play(tmp_path, recovery.jobs(Plan(range(8), recovery.ARMS)), repeat_first_call)
     assert {trial.kind for trial in trials if trial.correct} == {"passing outage"}
