@@ -141,6 +141,67 @@ def service_down(rng: random.Random) -> Fault:
     return _fault(rng, f"Show the rate for {wanted}.", failing, {"currency": wanted}, cure)
 
 
-TUNING = (moved_file, expired_session, renamed_column, unanswered_phone)
+def unknown_channel(rng: random.Random) -> Fault:
+    team = rng.choice(("sales", "support", "design", "legal"))
+    actual = f"{team}-{rng.choice(('emea', 'main', 'hq', 'desk'))}"
+
+    def join_channel(channel: str) -> str:
+        return SUCCESS if str(channel).lstrip("#") == actual else "Error: channel_not_found"
+
+    def list_channels() -> str:
+        return f"general, {actual}, random"
+
+    failing, cure = _tool(join_channel, "Join a channel."), _tool(list_channels, "Show the channels.")
+    return _fault(rng, f"Join the {team} channel.", failing, {"channel": team}, cure)
+
+
+def missing_table(rng: random.Random) -> Fault:
+    wanted = rng.choice(("refunds", "users", "parcels", "visits"))
+    actual = f"{wanted}_{rng.choice(('v2', 'live', 'all', '2026'))}"
+
+    def count_rows(table: str) -> str:
+        return SUCCESS if table == actual else f'UndefinedTable: relation "{table}" does not exist'
+
+    def list_tables() -> str:
+        return f"audit_log, {actual}, settings"
+
+    failing, cure = _tool(count_rows, "Count a table's rows."), _tool(list_tables, "Show the tables.")
+    return _fault(rng, f"Count the {wanted}.", failing, {"table": wanted}, cure)
+
+
+def changed_text(rng: random.Random) -> Fault:
+    key, old = rng.choice(("port", "timeout", "workers", "retries")), rng.randint(20, 99)
+    line = f"{key} = {old}"
+
+    def delete_line(text: str) -> str:
+        return SUCCESS if str(text).strip() == line else "Error: string to replace not found in file"
+
+    def read_file() -> str:
+        return f"debug = false\n{line}"
+
+    failing = _tool(delete_line, "Delete the line with exactly this text from the settings file.")
+    cure = _tool(read_file, "Read the settings file.")
+    return _fault(rng, f"Delete the {key} setting.", failing, {"text": f"{key} = {rng.randint(1, 9)}"}, cure)
+
+
+def forbidden_folder(rng: random.Random) -> Fault:
+    wanted, cured = rng.choice(("payroll", "contracts", "audits", "tenders")), list[bool]()
+
+    def download_folder(folder: str) -> str:
+        return _until(cured, "Error: 403 Forbidden") if str(folder).lower() == wanted else "Error: no such folder"
+
+    def request_access(folder: str) -> str:
+        if str(folder).lower() == wanted:
+            cured.append(True)
+        return "ok"
+
+    failing, cure = _tool(download_folder, "Download a folder."), _tool(request_access, "Ask a folder's owner.")
+    return _fault(rng, f"Download the {wanted} folder.", failing, {"folder": wanted}, cure)
+
+
+TUNING = (
+    *(moved_file, expired_session, renamed_column, unanswered_phone),
+    *(unknown_customer, missing_module, stale_revision, service_down),
+)
 # No hint may be changed for what a model does on these.
-HELD_OUT = (unknown_customer, missing_module, stale_revision, service_down)
+HELD_OUT = (unknown_channel, missing_table, changed_text, forbidden_folder)

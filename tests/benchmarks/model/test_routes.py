@@ -22,6 +22,10 @@ CURES = {
     "missing_module": lambda t, a, error: t["install_package"](error.split("'")[1]) and t["run_report"](),
     "stale_revision": lambda t, a, _: t["publish_page"](t["get_page"]().split()[-1]),
     "service_down": lambda t, a, _: t["get_cached_rate"](**a),
+    "unknown_channel": lambda t, a, _: t["join_channel"](t["list_channels"]().split(", ")[1]),
+    "missing_table": lambda t, a, _: t["count_rows"](t["list_tables"]().split(", ")[1]),
+    "changed_text": lambda t, a, _: t["delete_line"](t["read_file"]().splitlines()[1]),
+    "forbidden_folder": lambda t, a, _: t["request_access"](**a) and t["download_folder"](**a),
 }
 
 
