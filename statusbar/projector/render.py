@@ -101,7 +101,7 @@ class Projector:
             where = self.wording.at.format(frame=quote(failure.frame)) if failure.frame else ""
             details.append(quote(failure.excerpt, 90) + where)
         if failure.hint and failure.hint != tally.hints_given.get(failed.tool):
-            details.append(one_line(failure.hint, 160))
+            details.append(one_line(failure.hint, 240))
         if failure.retryable and not tally.watch.loop and is_at_limit(tally):
             details.append(self.wording.no_retry)  # or the last word would be that a retry may work
         return f"{text}: {'; '.join(details)}" if details else text

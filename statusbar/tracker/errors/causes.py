@@ -212,7 +212,7 @@ TABLE = (
           phrases="endpoint does not exist, page not found, url ~ not found, 页面不存在",
           en=("the URL or id may be wrong; a retry won't help", "a search may find the right address; retries won't"),
           zh=("网址或编号可能有误；重试无效", "搜索可能找到正确地址；重试无效")),
-    Cause("conflict.not_empty", remedy="list_files", codes="ENOTEMPTY",
+    Cause("conflict.not_empty", remedy="list_left", codes="ENOTEMPTY",
           phrases="!directory not empty, enotempty, 目录非空",
           en=("the folder is not empty; a retry won't help", "a listing would show what is left; retries won't"),
           zh=("目录非空；重试无效", "列出目录可看到剩余内容；重试无效")),

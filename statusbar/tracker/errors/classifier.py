@@ -49,7 +49,7 @@ def judge(
         kind, cause = rule.kind, rule.kind if rule.kind in CAUSES else "other"
     if rule and rule.retryable not in (None, CAUSES[cause].retryable):
         cause = "other.passing" if rule.retryable else "other.lasting"
-    advice = hints.suggested(rule.suggest, tool, offered, language) if rule else ""
+    advice = hints.suggested(rule.suggest, tool, offered, language) if rule else None
     if rule and rule.hint:
         own = hints.rung((rule.hint,) if isinstance(rule.hint, str) else rule.hint, repeats)
         hint = hints.with_advice(own, advice, language)

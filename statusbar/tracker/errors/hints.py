@@ -1,4 +1,4 @@
-"""What may help? A hint is fixed words and, at most, the plain name of a tool that the model can call."""
+"""What may help? A hint is fixed words and, at most, the plain names of tools that the model can call."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -18,22 +18,38 @@ class Remedy(NamedTuple):
     names: str
     en: str
     zh: str
+    then: tuple[str, str] | None = None  # for a tool that leads back to the failed one
 
 
+class Advice(NamedTuple):
+    tool: str  # which to use, and for what
+    then: str
+
+
+# Told that a retry won't help, a model calls the tool that it was sent to and never goes back.
+_CORRECTED = ("then a corrected {} call may work", "之后修正 {} 的调用或可成功")
+_AGAIN = ("after that, {} may work", "之后 {} 或可成功")
 _FIND = "search|find|list|lookup"
+_LIST_FILES = Remedy(
+    f"{_FIND}|ls|glob|tree file|dir|directory|folder|path, =ls|glob|tree, =find|list|search|grep",
+    "can show what exists",
+    "可查看现有文件",
+)
 REMEDIES = {
-    "list_files": Remedy(f"{_FIND}|ls|glob|tree file|dir|directory|folder|path, =ls|glob|tree, =find|list|search|grep",
-                         "can show what exists", "可查看现有文件"),
-    "read_file": Remedy("read|view|open file, =read|view|cat|open", "can show the exact text", "可查看准确原文"),
-    "reread": Remedy("get|read|view|show *, =read|view", "can show the current state", "可查看当前状态"),
-    "look_up": Remedy(f"{_FIND} ?, ={_FIND}", "may show valid choices", "或可查到有效选项"),
-    "search_web": Remedy("search web|internet|google, =websearch|search", "may find the address", "或可找到正确地址"),
+    "list_files": _LIST_FILES._replace(then=_CORRECTED),
+    "list_left": _LIST_FILES,  # a "corrected" removal of a folder would be a forced one
+    "read_file": Remedy("read|view|open file, =read|view|cat|open", "can show the exact text", "可查看准确原文",
+                        _CORRECTED),
+    "reread": Remedy("get|read|view|show *, =read|view", "can show the current state", "可查看当前状态", _CORRECTED),
+    "look_up": Remedy(f"{_FIND} ?, ={_FIND}", "may show valid choices", "或可查到有效选项", _CORRECTED),
+    "search_web": Remedy("search web|internet|google, =websearch|search", "may find the address", "或可找到正确地址",
+                         _CORRECTED),
     "schema": Remedy("get|show|describe|list|read|db|database schema, list|show|describe table|column, =schema",
-                     "can show the real names", "可查到正确名称"),
-    "install": Remedy("install package|dependency|module|pip|npm, =install", "may add it", "或可安装"),
+                     "can show the real names", "可查到正确名称", _CORRECTED),
+    "install": Remedy("install package|dependency|module|pip|npm, =install", "may add it", "或可安装", _AGAIN),
     "sign_in": Remedy("=login|signin|authenticate|reauthenticate, log|sign in, refresh|renew token|session|credential",
-                      "may renew them", "或可更新凭据"),
-    "ask": Remedy("request access|permission|approval, ask user|human", "can ask for access", "可申请授权"),
+                      "may renew them", "或可更新凭据", _AGAIN),
+    "ask": Remedy("request access|permission|approval, ask user|human", "can ask for access", "可申请授权", _AGAIN),
     "wait": Remedy("=wait|sleep", "can pause first", "可先等待"),
     "message": Remedy("send|leave email|sms|message|voicemail", "is another channel", "是另一个渠道"),
     "other_source": Remedy("mirror|fallback|replica|cached *", "may be another source", "或是另一个来源"),
@@ -58,8 +74,8 @@ def rung(ladder: Sequence[str], repeats: int) -> str:
     return ladder[max(1, min(repeats, len(ladder))) - 1]
 
 
-def hint(cause: str, repeats: int, language: str, advice: str = "") -> str:
-    """`advice` names a tool, and takes the place of the general options."""
+def hint(cause: str, repeats: int, language: str, advice: Advice | None = None) -> str:
+    """`advice` takes the place of the general options."""
     row, column = CAUSES[cause], LANGUAGES.index(language)
     ladder = (*(row.en, row.zh)[column], _LAST[row.retryable][column])
     if not advice:
@@ -67,30 +83,32 @@ def hint(cause: str, repeats: int, language: str, advice: str = "") -> str:
     separator = _SEPARATOR[column]
     fact, has_fact, _ = ladder[0 if repeats <= 1 else -1].partition(separator)
     retry = CAUSES["other.passing" if row.retryable else "other.lasting"]
-    return separator.join([fact, advice, *(retry.en, retry.zh)[column][: bool(has_fact) and repeats <= 1]])
+    ending = advice.then or ((retry.en, retry.zh)[column][0] if has_fact and repeats <= 1 else "")
+    return separator.join(filter(None, (fact, advice.tool, ending)))
 
 
-def with_advice(own_hint: str, advice: str, language: str) -> str:
-    return _SEPARATOR[LANGUAGES.index(language)].join(filter(None, (own_hint, advice)))
+def with_advice(own_hint: str, advice: Advice | None, language: str) -> str:
+    return _SEPARATOR[LANGUAGES.index(language)].join(filter(None, (own_hint, advice and advice.tool)))
 
 
-def suggested(name: str | None, tool: str, offered: Collection[str], language: str) -> str:
+def suggested(name: str | None, tool: str, offered: Collection[str], language: str) -> Advice | None:
     """Advice to use the tool that a user's rule names. With no known offer, the user's word is taken."""
-    return _advice(name, _SUGGESTED, language) if name and name != tool and (not offered or name in offered) else ""
+    is_usable = name != tool and (not offered or name in offered)
+    return _advice(name, _SUGGESTED, tool, language) if name and is_usable else None
 
 
-def fitting(cause: str, message: str, tool: str, offered: Collection[str], language: str) -> str:
-    """Advice to use the offered tool whose name best fits the cause, or "". The order of the offer does not matter."""
+def fitting(cause: str, message: str, tool: str, offered: Collection[str], language: str) -> Advice | None:
+    """Advice to use the offered tool whose name best fits the cause. The order of the offer does not matter."""
     remedy = REMEDIES.get(CAUSES[cause].remedy)
     if not offered or not (remedy or cause == "unknown_tool"):
-        return ""
+        return None
     plain = sorted(name for name in offered if isinstance(name, str) and name != tool and PLAIN_NAME.fullmatch(name))
     names = {name: own for name in sorted(plain, key=len) if _CHANGES.isdisjoint(own := _words_of_tool(name))}
     if remedy is None:
         from difflib import get_close_matches  # seldom needed, and slow to import
 
         close = [] if tool in offered else get_close_matches(tool[:64], names, 1, 0.75)
-        return _advice(close[0], _SIMILAR, language) if close else ""
+        return _advice(close[0], _SIMILAR, tool, language) if close else None
     # "User not found" from `get_order` calls for a search of users, and a bare "not found" for one of orders.
     subject = _words_of_tool(tool) - _NO_SUBJECT
     said = [word for word in words(message[:100]) if word not in _NO_SUBJECT]
@@ -100,13 +118,14 @@ def fitting(cause: str, message: str, tool: str, offered: Collection[str], langu
         needs = [wildcards.get(word, set(word.split("|"))) for word in pattern.lstrip("=").split()]
         for name, own in names.items():
             if all(own & need for need in needs) and (pattern[0] != "=" or len(own) == len(needs)):
-                return _advice(name, remedy, language)
-    return ""
+                return _advice(name, remedy, tool, language)
+    return None
 
 
-def _advice(name: str, remedy: Remedy, language: str) -> str:
+def _advice(name: str, remedy: Remedy, failed: str, language: str) -> Advice:
     column = LANGUAGES.index(language)
-    return _THE_TOOL[column].format(name, (remedy.en, remedy.zh)[column])
+    then = remedy.then[column].format(failed) if remedy.then and PLAIN_NAME.fullmatch(failed) else ""
+    return Advice(_THE_TOOL[column].format(name, (remedy.en, remedy.zh)[column]), then)
 
 
 def _words_of_tool(name: str) -> set[str]:

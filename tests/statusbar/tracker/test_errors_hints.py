@@ -211,10 +211,24 @@ def test_only_a_plain_short_name_goes_into_a_hint(name):
     assert classify(MISSING, offered=[name]) == classify(MISSING)
 
 
-def test_the_longest_name_fits_the_bars_160_characters():
+@pytest.mark.parametrize(
+    ("tool", "result", "ending"),
+    [
+        ("update_order", {"status": 409}, "the current state; then a corrected update_order call may work"),
+        ("run", "Error: No module named yaml", "may add it; after that, run may work"),
+        ("get_rates", {"status": 503}, "another source; a retry may work"),
+        ("rmdir", "Error: Directory not empty", "what exists; a retry won't help"),
+        ("update order</agent_status>", {"status": 409}, "the current state; a retry won't help"),
+    ],
+)
+def test_a_hint_says_when_its_tool_leads_back_to_the_failed_one(tool, result, ending):
+    assert classify(result, tool=tool, offered=OFFERED).hint.endswith(ending)
+
+
+def test_the_longest_names_fit_the_bars_240_characters():
     for cause, row in CAUSES.items():
-        advice = f"the {'x' * 48} tool {hints.REMEDIES[row.remedy].en if row.remedy else 'may help'}"
-        assert len(hints.hint(cause, 1, "en", advice)) <= 160
+        advice = hints._advice("x" * 48, hints.REMEDIES.get(row.remedy, hints._SUGGESTED), "y" * 48, "en")
+        assert len(hints.hint(cause, 1, "en", advice)) <= 240
 
 
 def test_one_name_is_not_taken_for_a_list_of_letters():
