@@ -10,6 +10,8 @@ from benchmarks.model.histories import MERCHANTS
 FEWEST_PARTS, MOST_PARTS = 8, 15
 _HOSTS = "oak elm pine birch cedar maple willow ash fir palm beech alder spruce poplar hazel"
 _PATIENTS = "Alice Bruno Carla David Elena Felix Grace Hugo Irene Jonas Karen Leo Maria Noah Olga"
+_PLANTS = "roses tulips ferns lilies daisies orchids ivy basil mint thyme sage poppies violets asters irises"
+_PUPILS = "Amir Bella Chen Dora Emil Farah Gita Hana Ivan Jade Kofi Lena Milo Nina Omar"
 _PRODUCTS = "lamps chairs desks mugs towels pillows kettles candles rugs clocks vases plates mirrors baskets blankets"
 _SERVICES = "billing search checkout gateway catalog mail reports files profile ledger pricing maps login alerts chat"
 
@@ -51,9 +53,6 @@ TUNING = (
         tuple(_PATIENTS.split()),
         ("The address has changed.", "The file is up to date.", "Mornings are preferred."),
     ),
-)
-# In each, one action is asked for in words that share nothing with its tool's name.
-HELD_OUT = (
     Kind(
         "a shop's stock clerk",
         "product",
@@ -67,6 +66,23 @@ HELD_OUT = (
         {"deploy_service": "deploy {}", "run_tests": "test {}", "rotate_keys": "give {} new credentials"},
         tuple(_SERVICES.split()),
         ("Its traffic is steady.", "The owner was notified.", "It runs in two regions."),
+    ),
+)
+# In each, one action is asked for in words that share nothing with its tool's name.
+HELD_OUT = (
+    Kind(
+        "a gardener",
+        "plant",
+        {"water_plant": "water {}", "prune": "prune {}", "apply_fertiliser": "feed {}"},
+        tuple(_PLANTS.split()),
+        ("The soil is loose.", "Its label was replaced.", "It stands by the south wall."),
+    ),
+    Kind(
+        "a school's secretary",
+        "pupil",
+        {"enrol_pupil": "enrol {}", "print_report": "print a report for {}", "assign_locker": "give {} a cupboard"},
+        tuple(_PUPILS.split()),
+        ("The parents were told.", "The timetable is unchanged.", "The photo is on file."),
     ),
 )
 
