@@ -24,12 +24,14 @@ def item_for(tool: str, arguments: Any, todos: Sequence[Task], tools: frozenset[
     """
     values = [_spaced(value) for value in _values(arguments)]
     fits: dict[int, tuple[int, int]] = {}
+    # Where the list has a word for this tool's work, an item without that word is other work.
+    is_in_list = any(_stems(tool) & _stems(todo.content) for todo in todos[:_MOST_COMPARED])
     for position, todo in [entry for entry in enumerate(todos) if entry[1].is_open][:_MOST_COMPARED]:
         text = _spaced(todo.content)
         if named := sum(len(value) for value in values if len(value) > len(" x ") and value in text):
             stems = _stems(todo.content)
             shared = len(stems & _stems(tool))
-            if all(len(stems & other) <= shared for other in _stems_of_each(tools)):
+            if (shared or not is_in_list) and all(len(stems & other) <= shared for other in _stems_of_each(tools)):
                 fits[position] = named, shared
     most = max(fits.values(), default=None)
     best = [position for position, fit in fits.items() if fit == most]

@@ -60,6 +60,13 @@ def test_of_two_items_on_one_name_a_call_takes_its_own_however_often_it_is_made(
     assert row_after(*plan("pay Nova", "block Nova"), *work).endswith('for 1 more; no matching call yet: "pay Nova"')
 
 
+def test_a_tool_that_the_list_has_a_word_for_does_no_item_without_that_word():
+    start = plan("restock rugs", "put chairs on sale")
+    work = [*step("restock", product="rugs"), *step("restock", product="chairs")]
+    assert row_after(*start, *work).endswith('for 1 more; no matching call yet: "put chairs on sale"')
+    assert "matching calls for 2 more" in row_after(*start, *work, *step("apply_discount", product="chairs"))
+
+
 def test_an_item_in_progress_stays_in_view_until_a_call_is_for_another():
     start = [*plan({"content": "Fix parser.py", "status": "in_progress"}, "Fix lexer.py", "report")]
     start += step("read", path="parser.py")
