@@ -200,8 +200,14 @@ def forbidden_folder(rng: random.Random) -> Fault:
 
 
 TUNING = (
-    *(moved_file, expired_session, renamed_column, unanswered_phone),
-    *(unknown_customer, missing_module, stale_revision, service_down),
+    moved_file,
+    expired_session,
+    renamed_column,
+    unanswered_phone,
+    unknown_customer,
+    missing_module,
+    stale_revision,
+    service_down,
 )
 # No hint may be changed for what a model does on these.
 HELD_OUT = (unknown_channel, missing_table, changed_text, forbidden_folder)

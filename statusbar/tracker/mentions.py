@@ -24,15 +24,17 @@ def item_for(tool: str, arguments: Any, todos: Sequence[Task], tools: frozenset[
     """
     values = [_spaced(value) for value in _values(arguments)]
     fits: dict[int, tuple[int, int]] = {}
-    # Where the list has a word for this tool's work, an item without that word is other work.
-    is_in_list = any(_stems(tool) & _stems(todo.content) for todo in todos[:_MOST_COMPARED])
+    own = _stems(tool)
     for position, todo in [entry for entry in enumerate(todos) if entry[1].is_open][:_MOST_COMPARED]:
         text = _spaced(todo.content)
         if named := sum(len(value) for value in values if len(value) > len(" x ") and value in text):
             stems = _stems(todo.content)
-            shared = len(stems & _stems(tool))
-            if (shared or not is_in_list) and all(len(stems & other) <= shared for other in _stems_of_each(tools)):
+            shared = len(stems & own)
+            if all(len(stems & other) <= shared for other in _stems_of_each(tools)):
                 fits[position] = named, shared
+    # Where the list has a word for this tool's work, an item without that word is other work.
+    if fits and any(own & _stems(todo.content) for todo in todos[:_MOST_COMPARED]):
+        fits = {position: (named, shared) for position, (named, shared) in fits.items() if shared}
     most = max(fits.values(), default=None)
     best = [position for position, fit in fits.items() if fit == most]
     return best[0] if len(best) == 1 else None
