@@ -126,6 +126,7 @@ class ThinkingSuite(LiveSuite):
     lengths: Annotated[str | None, Option(help="Calls in a history.", show_default="5,25,50,100,200")] = None
     records: Annotated[int | None, Option(min=0, help="Seeds that get the 100-record case.", show_default="all")] = None
     kinds: Annotated[str | None, Option(help="Kinds of question, such as count,limit.", show_default="all")] = None
+    questions: Annotated[int | None, Option(min=1, help="At most, on one history.", show_default="all")] = None
     mid_run: Annotated[bool, Option(help="Ask in a tool's result, where the bar is brief, not on a user's turn.")] = (
         False
     )
@@ -137,7 +138,7 @@ class ThinkingSuite(LiveSuite):
             raise typer.BadParameter("expected whole numbers, such as 5,25,100", param_hint="--lengths") from None
         records = self.records if self.records is not None else 0 if self.quick else sys.maxsize
         kinds = [kind.strip() for kind in self.kinds.split(",")] if self.kinds else thinking.KINDS
-        make_jobs = partial(thinking.jobs, lengths=lengths, records=records, kinds=kinds)
+        make_jobs = partial(thinking.jobs, lengths=lengths, records=records, kinds=kinds, questions=self.questions)
         with _explained():
             self._run(thinking.ARMS, make_jobs, 1 if self.quick else 10, mid_run=self.mid_run)
 

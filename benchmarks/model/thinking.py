@@ -17,7 +17,9 @@ KINDS = ("count", "unlimited", "limit", "todo", "retrieval", "records: find", "r
 _FORMAT = 'Reply only with "Answer: " and one word or number.'
 
 
-def jobs(plan: Plan, lengths: Sequence[int], records: int, kinds: Sequence[str] = KINDS) -> list[Job]:
+def jobs(
+    plan: Plan, lengths: Sequence[int], records: int, kinds: Sequence[str] = KINDS, questions: int | None = None
+) -> list[Job]:
     """Seed by seed, so that an interrupted run still has every length in every arm."""
     plan.require_arms(ARMS)
     if min(lengths) < SHORTEST:
@@ -30,7 +32,7 @@ def jobs(plan: Plan, lengths: Sequence[int], records: int, kinds: Sequence[str] 
         if index < records:
             histories["100 records"] = records_history(seed)
         for name, history in histories.items():
-            items = [question.name for question in history.questions if question.kind in kinds]
+            items = [question.name for question in history.questions if question.kind in kinds][:questions]
             found += [Job(f"{name}, seed {seed}", seed, arm, items, partial(_ask, plan, history)) for arm in plan.arms]
     return found
 

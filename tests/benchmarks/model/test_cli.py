@@ -62,6 +62,15 @@ def test_only_the_kinds_of_question_named_are_asked(model, tmp_path):
     assert "Unknown kind of question 'counts'" in run("thinking", tmp_path, "--kinds", "counts").output
 
 
+def test_a_run_of_one_question_on_each_history_resumes_with_more(model, tmp_path):
+    options = ("--arms", "bar", "--kinds", "todo,limit")
+    assert run("thinking", tmp_path, *options, "--questions", "1").exit_code == 0
+    assert [trial.kind for trial in read_trials(tmp_path)] == ["limit", "limit"]
+    assert run("thinking", tmp_path, *options).exit_code == 0
+    assert [trial.kind for trial in read_trials(tmp_path)] == ["limit", "limit", "todo", "todo"]
+    assert len(model.requests) == 4
+
+
 def test_histories_beyond_the_context_are_named_and_the_rest_reported(model, tmp_path):
     def small_context(request):
         if len(request["messages"]) > 20:
