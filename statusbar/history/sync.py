@@ -120,7 +120,12 @@ class Sync:
             return []
         rows = agent.runtime.own_rows()
         agent.add(TurnEnded(model=False))
-        return [tail._replace(bar=agent.write_bar(rows, full=True).text, full=True)]
+        bar = agent.write_bar(rows, full=True, follows=self._user_text(tail.end))
+        return [tail._replace(bar=bar.text, full=True)]
+
+    def _user_text(self, index: int) -> str:
+        item = self._transcript.items[index]
+        return item.text if item.role == "user" else ""
 
     def _is_stale(self, tail: ReadTurn, found: Recognition) -> bool:
         return (not found.grows or self._agent.has_news) and self._may_change(tail.turn.end)
@@ -140,7 +145,8 @@ class Sync:
         if self._compacts and read.bar is not None:
             self._restore_or_write_bar(read, write=False)
         elif self._transcript.can_carry(read.turn.end):
-            text, read.full = self._agent.write_bar(self._rows if newest else None, full=full)
+            rows = self._rows if newest else None
+            text, read.full = self._agent.write_bar(rows, full=full, follows=self._user_text(read.turn.end))
             if read.stored and text != read.bar:
                 read.version = len(read.stored.texts)
             read.bar = text

@@ -21,6 +21,8 @@ class Need(IntEnum):
     CHANGED = auto()
     SPENT = auto()
     USEFUL = auto()
+    QUESTION = auto()
+    LATER_TODO = auto()
     REST = auto()
 
 

@@ -13,11 +13,12 @@ _PIECE = lazy(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]{1,3}| (?=[^A-Za-z\"(])|[^ ]")
 _UNPRONOUNCEABLE = lazy(r"[^aeiouy]{4}|^[^aeiouy]+$|[jqxz]", re.IGNORECASE)
 # Words of our own that are one token each. A longer list would change which rows fit, and so the bars that are rebuilt.
 _OWN_WORDS = (
-    "TODO The across adds agent all an and another answer application approach at block call calls cancelled "
-    "completed conversations count counts cycle different earlier end error errors exact exceeded failed failures "
-    "figures for frame in is kind last left limit limits list loop may messages more name newest next no not of "
-    "older one ones open per reached replace result row run same shown some status steps store streak the these "
-    "time times to todo tools total unavailable unknown used will with work "
+    "TODO The across adds agent ago all allowed an and another answer application approach at block call calls "
+    "cancelled completed conversations count counts cycle different earlier end error errors exact exceeded "
+    "failed failures figures for frame in is kind last left limit limits list loop made matching may messages "
+    "more name newest next no not of older one ones open pending per progress question reached replace result row "
+    "run same shown some status steps store streak the these time times to todo tools total unavailable unknown "
+    "updated used user will with work yet "
 )
 _OWN_CHARACTERS = (
     "、。一上不个为于以会位余作储入全共具内再准出分列剩办加单取另可合同后和在块失字存完少尾工已序应待循息成所"

@@ -31,7 +31,7 @@ def todo_rows(tally: Tally, full: bool, most_rows: int, wording: Wording, *, qui
         rows.append(Row(wording.called.format(item=quote(called.pop().content, width)), Need.URGENT, continues=True))
     shown = waiting[: most_rows if full else 1 if tally.todos_called else _BRIEF_TODOS]
     for position, todo in enumerate(shown):
-        need = Need.URGENT if position == 0 else Need.JUST_SPENT if position < _BRIEF_TODOS else Need.USEFUL
+        need = Need.URGENT if position == 0 else Need.JUST_SPENT if position < _BRIEF_TODOS else Need.LATER_TODO
         item = quote(todo.content, width)
         text = wording.not_called.format(item=item) if tally.todos_called else f"{todo.status}: {item}"
         rows.append(Row(text, need, continues=True))
