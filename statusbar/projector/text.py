@@ -18,7 +18,7 @@ _OWN_WORDS = (
     "failed failures figures for frame in is kind last left limit limits list loop made matching may messages "
     "more name newest next no not of older one ones open pending per progress question reached replace result row "
     "run same shown some status steps store streak the these time times to todo tools total unavailable unknown "
-    "updated used user will with work yet "
+    "updated used will with work yet "
 )
 _OWN_CHARACTERS = (
     "、。一上不个为于以会位余作储入全共具内再准出分列剩办加单取另可合同后和在块失字存完少尾工已序应待循息成所"

@@ -9,3 +9,4 @@ def released_wording(monkeypatch):
     for language, wording in WORDINGS.items():
         monkeypatch.setitem(WORDINGS, language, wording._replace(left="", todo_age="", todo_ages=""))
     monkeypatch.setattr("statusbar.projector.render.is_at_limit", lambda _: False)
+    monkeypatch.setattr("statusbar.projector.render.question_rows", lambda *_: [])
