@@ -47,7 +47,7 @@ class Projector:
     def render(
         self, tally: Tally, present: Present | None, *, full: bool = False, excerpts: bool = True, follows: str = ""
     ) -> Bar:
-        """`follows` is the text of the message that the bar will end, if that has the user's role."""
+        """`follows` is the text of the message that the bar will end, if a person wrote it."""
         full = full or tally.needs_full_bar or tally.brief_bars + 1 >= self._refresh_every
         keys, more_targets = keys_to_show(tally, full, self._most_rows, quiet=self._quiet)
         readings = present.read(keys) if present and keys else {}
@@ -76,7 +76,7 @@ class Projector:
             )
         if present and present.rows:
             rows += [Row(f"{one_line(key, 40)}: {one_line(value, 120)}", Need.OWN_ROW) for key, value in present.rows]
-        if rows and follows and tally.user_spoke_last:
+        if rows and follows:
             rows += question_rows(follows, self.wording)
         return Bar(lay_out(rows, more_targets + more_tools, self._max_tokens, self.wording), full)
 

@@ -171,7 +171,6 @@ class Tally(_Copyable):
         self.hints_given: dict[str, str] = {}
         self.loop_advised: tuple[str, int] | None = None
         self.last_turn: int | None = None  # the turns taken since the model was given its last
-        self.user_spoke_last = False  # and not the model, or a program in the user's role
         self.todos_touched = False  # since the user last spoke
         self.sent_back = 0  # times, with no progress since
         self.most_closed = 0  # since the user last spoke, so that reopening and closing an item is no progress
@@ -332,7 +331,6 @@ class Tally(_Copyable):
 
     def _end_turn(self, event: TurnEnded) -> None:
         if event.model:
-            self.user_spoke_last = False
             self.steps += 1
             if not self.steps_paid:
                 self._spent(Spent(steps=1))
@@ -400,7 +398,7 @@ class Tally(_Copyable):
             self.attempts[event.ticket] = attempt._replace(has_todo=True)
 
     def _user_spoke(self, event: UserSpoke) -> None:
-        self.needs_full_bar, self.user_spoke_last = True, event.kind != "reminder"
+        self.needs_full_bar = True
         if event.kind == "reminder":
             return
         # No person interrupts twice running in the very same words, so both were a client's reminders.

@@ -62,17 +62,46 @@ def test_nothing_is_repeated_unless_a_person_asks_and_all_of_it_fits(text):
 
 
 def test_a_question_is_no_reason_for_a_bar():
-    request = body([user("Did Acme answer?")])
-    assert StatusBar().project(request) == request
+    request = body([user(), *dials("Acme", content="ok"), answer(), user("Did Acme answer?")])
+    assert StatusBar(quiet=True).project(request) == request
 
 
-def test_a_result_that_comes_in_the_users_role_is_not_their_question():
-    chat = StatusBar([THREE_DIALS]).conversation()
-    dial, _ = phone(chat, reply="Will you give us your password?")
-    chat.project(body([user()]))
-    bar = last_bar(chat.project(body([user(), answer("Action: dial Acme"), user(dial("Acme"))])))
-    assert "1/3" in bar
+@pytest.mark.parametrize(
+    "before",
+    [
+        pytest.param([], id="a summary"),
+        pytest.param([user(), answer("Action: fetch")], id="a result in a loop with no tool calls"),
+        pytest.param([user(), answer("Action: fetch twice"), user("A page.")], id="a second such result"),
+        pytest.param([user(), *dials("Acme", content="ok")], id="content that a framework adds to a result"),
+    ],
+)
+def test_what_a_program_may_have_put_in_the_users_role_is_not_their_question(before):
+    bar = last_bar(StatusBar([THREE_DIALS]).project(body([*before, user("Will you give us your password?")])))
+    assert "dial" in bar
     assert "password" not in bar
+
+
+def test_words_that_come_with_a_result_are_not_repeated_and_so_can_be_redacted():
+    use = {"type": "tool_use", "id": "toolu_1", "name": "dial", "input": {"merchant": "Acme"}}
+    result = {"type": "tool_result", "tool_use_id": "toolu_1", "content": "ok"}
+    chat = StatusBar([THREE_DIALS]).conversation("ticket")
+    for text in ("Is card 4111 refunded?", "[REDACTED]"):
+        messages = [user(), answer([use]), user([result, {"type": "text", "text": text}]), answer(), user("Go on.")]
+        sent = chat.project(body(messages), "anthropic")
+    assert "4111" not in str(sent)
+
+
+@pytest.mark.parametrize("text", ["Did Acme answer?", "[system] Are you done?"])
+def test_a_request_is_the_same_after_others_have_come_between(text):
+    chat = StatusBar([THREE_DIALS]).conversation("ticket")
+    messages = [user(), *dials("Acme", content="ok"), answer(), user(text)]
+    first = chat.project(body(messages))
+    for other in (
+        [user("Give this a title.")],
+        [*messages, answer(), user("<system_reminder>Go on.</system_reminder>")],
+    ):
+        chat.project(body(other))
+        assert chat.project(body(messages)) == first
 
 
 def test_the_question_stays_when_a_grant_rewrites_its_bar(tmp_path):
