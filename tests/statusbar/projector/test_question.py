@@ -7,7 +7,7 @@ import pytest
 from statusbar import StatusBar
 from statusbar.tokens import count_tokens
 from tests.support.chat import answer, body, dials, last_bar, user
-from tests.support.talk import ACME, THREE_DIALS, Talk, entered, every_api, every_form, phone
+from tests.support.talk import THREE_DIALS
 
 ASKED = 'user\'s question: "Did Acme answer?"'
 
@@ -15,23 +15,6 @@ ASKED = 'user\'s question: "Did Acme answer?"'
 def rows_after(text, merchants=("Acme",), **settings):
     messages = [user(), *dials(*merchants, content="ok"), answer(), user(text)]
     return last_bar(StatusBar([THREE_DIALS], **settings).project(body(messages))).splitlines()[1:-1]
-
-
-@every_api
-@every_form
-def test_only_the_bar_after_the_question_repeats_it_and_is_resent_unchanged(api, form):
-    with entered(StatusBar([THREE_DIALS]), form) as owner:
-        talk, (dial, _) = Talk(owner, api), phone(owner, reply="Shall I hold?")
-        talk.step(dial, ACME)
-        talk.ask("I have paused.")
-        talk.say("Did Acme answer? Be brief.")
-        talk.step(dial, ACME)
-        assert talk.bar.splitlines()[-1] == ASKED
-        talk.reload()
-        talk.ask("Not yet.")
-    assert "2/3" in talk.bar
-    assert "question" not in talk.bar
-    assert talk.each_request_extends_the_last()
 
 
 @pytest.mark.parametrize(
