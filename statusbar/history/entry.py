@@ -25,7 +25,7 @@ from statusbar.tracker.events import (
     UserSpoke,
 )
 from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, match, may_be_among
-from statusbar.tracker.noise import is_reminder, steady_digest
+from statusbar.tracker.noise import steady_digest
 from statusbar.tracker.refusals import Claim, read_refusal, subject_of
 from statusbar.tracker.tally import Attempt, Tally
 
@@ -165,11 +165,10 @@ def _enter_turn(
         _honour(agent, call, claim)
     agent.end_turn(TurnEnded(turn.model, latest), live=live)
     if turn.user:
-        text = transcript.items[turn.end].text
-        if results_as_text or is_reminder(text) or transcript.api.is_reminder(text):
+        if results_as_text or transcript.is_reminder(turn.end):
             agent.add(UserSpoke("reminder"))
         elif turn.calls or (not turn.model and turn.end > 0 and transcript.items[turn.end - 1].results):
-            agent.add(UserSpoke("interruption", steady_digest(text)))
+            agent.add(UserSpoke("interruption", steady_digest(transcript.items[turn.end].text)))
         else:
             agent.add(UserSpoke())
 

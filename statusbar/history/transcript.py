@@ -11,6 +11,7 @@ from statusbar.plain import Snapshots, is_flat, plain
 from statusbar.projector.tags import defuse
 from statusbar.tracker.digests import canonical, digest, digest_value
 from statusbar.tracker.events import CallSummary, TrackerEvent, TurnMark
+from statusbar.tracker.noise import is_reminder
 
 _BYTES_A_MESSAGE = 1000  # what is kept of one beside its text
 
@@ -213,6 +214,11 @@ class Transcript:
                 return False
             index -= 1
         return True
+
+    def is_reminder(self, index: int) -> bool:
+        """Whether the user message there is marked as a program's, in a common way or in this client's own."""
+        text = self.items[index].text
+        return is_reminder(text) or self.api.is_reminder(text)
 
     def newest_bar(self) -> str:
         return self.bars[max(self.bars)] if self.bars else ""
