@@ -74,6 +74,8 @@ def count_rows(
     for tool in islice(reversed(tools), most):
         if tool not in with_a_total and (calls := tally.tools[tool]):
             text = _calls(name(tool), calls, wording)
+            if tool in with_a_row:  # or a model takes the total for one more target, and adds it to the others
+                text += wording.in_total
             if full and (failures := tally.streaks["", tool].failures):
                 text += wording.failed.format(failures=failures)
             if tool not in tally.changed_tools or (tool in with_a_row and not full):

@@ -7,6 +7,7 @@ class Wording(NamedTuple):
     system_note: str
     call: str
     calls: str
+    in_total: str
     failed: str
     all_tools: str
     no_target: str
@@ -70,6 +71,7 @@ WORDINGS = {
         ),
         call="{name}: 1 call",
         calls="{name}: {calls} calls",
+        in_total=" in total",
         failed=", {failures} failed",
         all_tools="all tools",
         no_target="(no {per})",
@@ -143,6 +145,7 @@ WORDINGS = {
         ),
         call="{name}: 1 次调用",
         calls="{name}: {calls} 次调用",
+        in_total="（合计）",
         failed="，{failures} 次失败",
         all_tools="全部工具",
         no_target="(缺少 {per})",
