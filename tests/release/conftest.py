@@ -8,7 +8,7 @@ from statusbar.projector.wording import WORDINGS
 def released_wording(monkeypatch):
     """Rows have gained a few phrases on purpose. Without them, everything else can still be compared byte for byte."""
     for language, wording in WORDINGS.items():
-        monkeypatch.setitem(WORDINGS, language, wording._replace(left="", todo_age="", todo_ages=""))
+        monkeypatch.setitem(WORDINGS, language, wording._replace(left="", in_total="", todo_age="", todo_ages=""))
     monkeypatch.setattr("statusbar.projector.render.is_at_limit", lambda _: False)
     monkeypatch.setattr("statusbar.projector.render.question_rows", lambda *_: [])
     # This word now counts as the one token that it is, which can make room for another row.

@@ -31,7 +31,7 @@ def test_hidden_turns_come_back_and_limits_hold(proxy, case):
     model.contexts, model.held = [saved["context"]], saved["held"]
     agent.run().say("Thanks.")
     if "unnamed" in case:  # its bars were not stored, and the release took one batch's two failures for two in a row
-        rebuilt = r"\\nerror [^<]*?(?=\\n<)|, \d more allowed"
+        rebuilt = r"\\nerror [^<]*?(?=\\n<)|, \d more allowed| in total"
         model.contexts = [json.loads(re.sub(rebuilt, "", json.dumps(one))) for one in model.contexts]
     assert agent.dialled == {"Globex": 1}
     assert_valid_and_growing(model)

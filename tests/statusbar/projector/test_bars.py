@@ -39,7 +39,7 @@ def test_bars_go_on_user_messages_and_on_the_last_result_of_a_batch_and_add_no_m
     ]
     sent = project(messages, DIAL)["messages"]
     assert [after != before for after, before in zip(sent, messages, strict=True)] == [0, 1, 0, 0, 1, 0, 1, 0]
-    rows = 'dial: 2 calls\ndial "A": 1/3 calls, 2 more allowed\ndial "B": 1/3 calls, 2 more allowed'
+    rows = 'dial: 2 calls in total\ndial "A": 1/3 calls, 2 more allowed\ndial "B": 1/3 calls, 2 more allowed'
     assert sent[4]["content"] == f"y\n\n<agent_status>\n{rows}\n</agent_status>"
 
 
@@ -161,7 +161,19 @@ def test_a_brief_bar_has_what_changed_and_a_user_turn_or_a_refresh_has_everythin
 
 def test_a_brief_bar_gives_the_total_once_a_tool_has_a_second_target():
     assert "dial: " not in last_bar(project([user(), *dials("A", "A")], DIAL))
-    assert 'dial: 3 calls\ndial "B": 1/3 calls' in last_bar(project([user(), *dials("A", "A", "B")], DIAL))
+    assert 'dial: 3 calls in total\ndial "B": 1/3' in last_bar(project([user(), *dials("A", "A", "B")], DIAL))
+
+
+@pytest.mark.parametrize(
+    ("language", "dialled", "looked_up"),
+    [
+        ("en", "dial: 2 calls in total, 2 failed", "lookup: 1 call"),
+        ("zh", "dial: 2 次调用（合计），2 次失败", "lookup: 1 次调用"),
+    ],
+)
+def test_a_count_is_called_a_total_only_beside_rows_for_its_targets(language, dialled, looked_up):
+    messages = [user(), *dials("A", "B", content="Error: busy"), *step("lookup", order=1), answer(), user("Go on.")]
+    assert {dialled, looked_up} <= set(last_bar(project(messages, DIAL, language=language)).splitlines())
 
 
 def test_in_a_tight_brief_bar_the_total_gives_way_to_the_todo_list():
