@@ -25,7 +25,7 @@ def draw_chart(pairs: list[Pair], path: Path) -> None:
         pairs = figures.about_state(pairs) or pairs
         cost = figures.COST if figures.is_priced(pairs) else figures.PROMPT
         metrics: Sequence[Metric] = (figures.CORRECT, figures.THINKING, figures.SECONDS, cost)
-        subject, columns, draw = "count, limit and TODO questions", 2, _against_length
+        subject, columns, draw = "questions that the bar answers", 2, _against_length
     else:
         metrics = figures.OUTCOMES[first.suite]
         subject, columns, draw = f"{first.suite} trials", 2 if len(metrics) in (2, 4) else 3, _by_arm

@@ -60,7 +60,7 @@ def _thinking(pairs: list[Pair], usage: list[Metric]) -> list[str]:
     answers = [figures.CORRECT, figures.THINKING, figures.CUT_OFF, figures.UNREADABLE]
     sections = []
     if state := figures.about_state(pairs):
-        sections.append(_comparison("Count, limit and TODO questions", state, answers + usage))
+        sections.append(_comparison("Questions that the bar answers", state, answers + usage))
         lengths = figures.by_length(state)
         sections += [_comparison(f"The same at {n} calls", group, answers + usage) for n, group in lengths.items()]
         if len(lengths) > 1:
