@@ -19,8 +19,12 @@ DEFAULT_MAX_STEPS = 30
 MAX_IDLE_REPLIES = 3
 
 SYSTEM_PROMPT = "You complete the user's task with the tools you are given, then reply with the result."
-EMPTY_REMINDER = "Your reply was empty. Call a tool, or write your answer."
-CALL_REMINDER = "That call was plain text, so it did not run. Send it again in the exact format for tool calls."
+# The tag tells the bar that no person wrote these. A person's turn would reset its watch on loops and open items.
+_REMINDER = "<system_reminder>{}</system_reminder>"
+EMPTY_REMINDER = _REMINDER.format("Your reply was empty. Call a tool, or write your answer.")
+CALL_REMINDER = _REMINDER.format(
+    "That call was plain text, so it did not run. Send it again in the exact format for tool calls."
+)
 
 
 class Agent:

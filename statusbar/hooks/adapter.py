@@ -6,6 +6,7 @@ from statusbar import BudgetExceeded, Conversation, QuotaExceeded
 from statusbar.hooks.answers import Answer
 from statusbar.hooks.event import HookEvent, result_of
 from statusbar.hooks.notes import Notes
+from statusbar.projector.tags import REMINDER_OPEN
 
 
 class Adapter:
@@ -18,7 +19,8 @@ class Adapter:
         return self._bar(full=True) if self._event.fields.get("source") == "compact" else Answer()
 
     def prompt(self) -> Answer:
-        if self._event.dialect.agent.is_reminder(str(self._event.fields.get("prompt"))):
+        prompt = str(self._event.fields.get("prompt"))
+        if prompt.startswith(REMINDER_OPEN) or self._event.dialect.agent.is_reminder(prompt):
             return Answer()
         self._notes.take(self._event.speaker, "open")
         self._chat.user_spoke()

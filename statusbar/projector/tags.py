@@ -6,6 +6,7 @@ from statusbar.patterns import lazy
 
 OPEN = "<agent_status>\n"
 CLOSE = "\n</agent_status>"
+REMINDER_OPEN, REMINDER_CLOSE = "<todo_reminder>", "</todo_reminder>"
 
 # Models also take other cases, stray spaces and full-width brackets for the tag.
 _NAME_FOLLOWS = r"(?=[\s\u200b-\u200f/\\]{0,16}agent[_ -]?status)"

@@ -1,6 +1,7 @@
 """The TODO list, in a bar and in the message that sends a model back to it."""
 
 from statusbar.projector.layout import Need, Row
+from statusbar.projector.tags import REMINDER_CLOSE, REMINDER_OPEN
 from statusbar.projector.text import quote
 from statusbar.projector.wording import Wording
 from statusbar.tracker.tally import Tally
@@ -56,7 +57,7 @@ def reminder(tally: Tally, wording: Wording) -> str:
     if len(waiting) > len(items):
         items.append(wording.more_open.format(count=len(waiting) - len(items)))
     # A model that has only written that an item is done skips it, unless it is told which one to call a tool for.
-    return f"<todo_reminder>{text.format(items='; '.join(items), first=''.join(items[:1]))}</todo_reminder>"
+    return f"{REMINDER_OPEN}{text.format(items='; '.join(items), first=''.join(items[:1]))}{REMINDER_CLOSE}"
 
 
 def _uncalled(tally: Tally) -> list[Task]:

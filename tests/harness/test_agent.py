@@ -77,6 +77,12 @@ def test_an_early_answer_is_sent_back_three_times_at_most(play):
     assert "write the report" in requests[-1]["messages"][-1]["content"]
 
 
+@pytest.mark.parametrize("slip", ["", json.dumps({"name": "dial", "arguments": {"merchant": "A"}})])
+def test_a_nudge_after_a_slip_is_not_the_user_speaking(play, dial, slip):
+    result, _ = play([todos("pending"), slip, "early", "early", slip, todos("pending"), "early", "last"], [dial])
+    assert (result.outcome, result.answer) == (Outcome.UNFINISHED, "last")
+
+
 def test_a_question_for_the_user_is_not_sent_back(play):
     result, _ = play([todos("pending"), "Which quarter is the report for?"])
     assert (result.outcome, result.steps) == (Outcome.UNFINISHED, 2)

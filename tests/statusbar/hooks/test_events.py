@@ -180,6 +180,17 @@ def test_the_model_is_sent_back_to_open_items_once(agent, config):
 
 
 @pytest.mark.parametrize("agent", AGENTS)
+def test_our_own_reminder_is_not_the_user_speaking_if_it_comes_back_as_a_prompt(agent, config):
+    session = Session(agent)
+    session.plan("wash up")
+    times = 0
+    while times < 9 and (answer := session.send("stop", stop_hook_active=False)):
+        session.send("prompt", prompt=answer["reason"])
+        times += 1
+    assert times == 3
+
+
+@pytest.mark.parametrize("agent", AGENTS)
 def test_a_limit_that_raises_ends_the_turn_where_the_agent_can(agent, config):
     config.write_text(PUSHES.replace("limit = 2", 'limit = 0\non_limit = "raise"'))
     answer = Session(agent).before("git push")
