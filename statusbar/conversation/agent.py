@@ -157,9 +157,16 @@ class Agent:
         """`fresh` says that a success has just ended the streak."""
         streak = NO_STREAK if fresh else self.tally.streak(call)
         failure = self.runtime.rules.failure(
-            call.tool, arguments, value, failed, (streak.kind, streak.kind_turns), self.offered
+            call.tool, arguments, value, failed, (streak.kind, streak.kind_turns), self._tools_to_suggest(call.tool)
         )
         return Answered(ticket, call, steady_digest(value), failure)
+
+    def _tools_to_suggest(self, called: str) -> Sequence[str]:
+        """The offer without the tools whose limit is reached. `called` stays, as an empty offer means unknown."""
+        if not (used_up := self.tally.used_up):
+            return self.offered
+        limits = self.runtime.limits.for_tool
+        return [tool for tool in self.offered if tool == called or all(one.id not in used_up for one in limits(tool))]
 
     def update_todos(self, ticket: str, tool: str, arguments: Any, result: Any, *, answered: bool = True) -> bool:
         """After a call that did not fail. True if it wrote the list."""

@@ -135,7 +135,7 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "todos": _tasks,
     "todos_called": _tuples,
     "errors": lambda errors: list(map(_failed, errors)),
-    "open_errors": lambda errors: {tool: _failed(failed) for tool, failed in errors.items()},
+    "open_errors": lambda errors: {key: _failed(failed) for key, failed in errors.items()},
     "watch": _watch,
     "uninterrupted": lambda watch: watch and _watch(watch),
     "attempts": lambda attempts: {ticket: Attempt(read_call(call), *rest) for ticket, (call, *rest) in attempts},

@@ -10,7 +10,7 @@ from statusbar.projector.wording import Wording
 from statusbar.tracker.amounts import text_of
 from statusbar.tracker.events import Key
 from statusbar.tracker.limits import Limit, condition_of
-from statusbar.tracker.tally import Count, Tally
+from statusbar.tracker.tally import Tally
 from statusbar.tracker.targets import name_of
 
 
@@ -56,7 +56,7 @@ def count_rows(
     with_a_row, with_a_total = set(), set()
     for key in keys:
         limit, count = limits[key[0]], tally.count(key)
-        text, spent = _target_row(limit, key, count, readings, wording)
+        text, spent = _target_row(tally, key, readings, wording)
         if count.touched <= tally.bar_clock:
             need = Need.SPENT if spent else Need.USEFUL if limit.cap is not None else Need.REST
         elif key[0] in latest_limits and latest[key[0]] == key:
@@ -67,15 +67,13 @@ def count_rows(
         if (not limit.live or key not in readings) and len(limit.tools) == 1 and limit.counts_every_call:
             with_a_row.add(tool := limit.tools[0])
             # A model may not add rows up, so a brief bar omits a total only where one target has every call.
-            if limit.per is None or (not full and count.calls == tally.tools.get(tool, count.calls)):
+            if limit.per is None or (not full and count.calls == tally.totals.calls.get(tool)):
                 with_a_total.add(tool)
     tools: dict[str, Any] = {} if quiet else tally.tools if full else tally.changed_tools
     totals = []
     for tool in islice(reversed(tools), most):
-        if tool not in with_a_total and (calls := tally.tools[tool]):
-            text = _calls(name(tool), calls, wording)
-            if tool in with_a_row:  # or a model takes the total for one more target, and adds it to the others
-                text += wording.in_total
+        if tool not in with_a_total and tally.tools[tool]:
+            text = _tool_row(tally, tool, wording)
             if full and (failures := tally.streaks["", tool].failures):
                 text += wording.failed.format(failures=failures)
             if tool not in tally.changed_tools or (tool in with_a_row and not full):
@@ -103,6 +101,17 @@ def _calls(subject: str, calls: int, wording: Wording) -> str:
     return (wording.call if calls == 1 else wording.calls).format(name=subject, calls=calls)
 
 
+def _tool_row(tally: Tally, tool: str, wording: Wording) -> str:
+    """Beside rows for its targets, a model takes a bare count for one more of them, and adds it to the others."""
+    own, limits = tally.tools[tool], tally.rules.limits.for_tool(tool)
+    # A row that counts other conversations too is no part of this total.
+    if all(limit.per is None for limit in limits) or any(limit.scope != "conversation" for limit in limits):
+        return _calls(name(tool), own, wording)
+    total = tally.totals.calls[tool]  # with the other agents' calls, as the targets' rows have them
+    text = _calls(name(tool), total, wording) + wording.in_total
+    return text if own == total else text + wording.own_calls.format(calls=own)
+
+
 def _subject(limit: Limit, wording: Wording) -> str:
     if limit.name:
         return one_line(limit.name, 64)
@@ -127,7 +136,8 @@ def _reach(limit: Limit, wording: Wording) -> str:
     return window + {"shared": wording.shared, "tenant": wording.tenant}.get(limit.scope, "")
 
 
-def _target_row(limit: Limit, key: Key, count: Count, readings: Readings, wording: Wording) -> tuple[str, bool]:
+def _target_row(tally: Tally, key: Key, readings: Readings, wording: Wording) -> tuple[str, bool]:
+    limit, count = tally.rules.limits[key[0]], tally.count(key)
     subject = _subject(limit, wording)
     if limit.per is not None:
         subject += " " + (quote(count.label) if key[1] else wording.no_target.format(per=_per(limit)))
@@ -146,8 +156,24 @@ def _target_row(limit: Limit, key: Key, count: Count, readings: Readings, wordin
         if reading.opens_in is not None:
             text += wording.opens.format(time=duration(reading.opens_in))
     else:
-        text += wording.left.format(left=text_of(cap - used))
+        text += wording.left.format(left=text_of(_allowed(tally, key, cap - used, readings)))
     return text, used >= cap
+
+
+def _allowed(tally: Tally, key: Key, left: int, readings: Readings) -> int:
+    """What is `left` of one limit, unless another that counts all the same calls will stop them sooner."""
+    limit = tally.rules.limits[key[0]]
+    for other in tally.rules.limits.for_tool(limit.tools[0]):
+        if other is limit or other.cap is None or not other.counts_every_call:
+            continue
+        has_same_targets = (other.per, other.normalize) == (limit.per, limit.normalize)
+        if (other.per is None or has_same_targets) and all(map(other.covers, limit.tools)):
+            other_key = other.id, "" if other.per is None else key[1]
+            if reading := readings.get(other_key) if other.live else tally.count(other_key):
+                calls_left = max(other.cap + reading.granted - reading.used, 0)
+                if limit.amount is None or not calls_left:  # one call may take any amount
+                    left = min(left, calls_left)
+    return left
 
 
 def _unused_quota_rows(tally: Tally, shown: set[str], wording: Wording) -> list[Row]:

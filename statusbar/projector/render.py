@@ -85,7 +85,7 @@ class Projector:
 
     def _error_rows(self, tally: Tally, excerpts: bool) -> list[Row]:
         # A failure is news once. After that the count of failures keeps it.
-        recent = [failed for tool, failed in tally.open_errors.items() if tool in tally.changed_tools]
+        recent = [failed for failed in tally.open_errors.values() if failed.tool in tally.changed_tools]
         several_tools = len(tally.changed_tools) > 1 or self._quiet
         return [
             Row(

@@ -8,6 +8,7 @@ class Wording(NamedTuple):
     call: str
     calls: str
     in_total: str
+    own_calls: str
     failed: str
     all_tools: str
     no_target: str
@@ -72,6 +73,7 @@ WORDINGS = {
         call="{name}: 1 call",
         calls="{name}: {calls} calls",
         in_total=" in total",
+        own_calls=", {calls} by this agent",
         failed=", {failures} failed",
         all_tools="all tools",
         no_target="(no {per})",
@@ -146,6 +148,7 @@ WORDINGS = {
         call="{name}: 1 次调用",
         calls="{name}: {calls} 次调用",
         in_total="（合计）",
+        own_calls="，其中本代理 {calls} 次",
         failed="，{failures} 次失败",
         all_tools="全部工具",
         no_target="(缺少 {per})",

@@ -38,6 +38,7 @@ from statusbar.tracker.events import (
     UserSpoke,
     Withdrawn,
 )
+from statusbar.tracker.limits import Limit
 from statusbar.tracker.loops import LoopWatch
 from statusbar.tracker.matching import BY_TARGET, match
 from statusbar.tracker.mentions import open_positions
@@ -139,7 +140,7 @@ class Tally(_Copyable):
         self.calls_since_todos: int | None = None  # None until the turn that wrote them has ended
         self.todos_called: tuple[int, ...] = ()  # the positions of the open items that a call has matched
         self.errors: list[Failed] = []
-        self.open_errors: dict[str, Failed] = {}  # the tools whose latest call failed
+        self.open_errors: dict[str, Failed] = {}  # the latest of each kind, in each tool's latest batch
         self.steps = 0
         self.refused = 0
         self.complete = True
@@ -169,6 +170,7 @@ class Tally(_Copyable):
         self.bar: str | None = None  # the latest
         self.brief_bars = 0
         self.hints_given: dict[str, str] = {}
+        self.used_up: list[str] = []  # the limits that allowed no call at all, as of the latest bar
         self.loop_advised: tuple[str, int] | None = None
         self.last_turn: int | None = None  # the turns taken since the model was given its last
         self.todos_touched = False  # since the user last spoke
@@ -342,6 +344,9 @@ class Tally(_Copyable):
                 if (attempt := self.attempts[ticket]).old:
                     break
                 self.attempts[ticket] = Attempt(*attempt[:5], True, attempt.has_todo)
+        if self.open_errors:
+            tools = {answer.call.tool for answer in answers}
+            self.open_errors = {key: one for key, one in self.open_errors.items() if one.tool not in tools}
         counted: set[Key] = set()
         for answer in answers:
             self._take_outcome(answer, counted)
@@ -359,7 +364,6 @@ class Tally(_Copyable):
     def _take_outcome(self, answer: Answered, counted: set[Key]) -> None:
         """`counted` holds the streaks that this turn has already added to."""
         call, failure = answer.call, answer.failure
-        self.open_errors.pop(call.tool, None)
         if answer.refused:
             return
         for key in (("", call.tool), *[(limit, use.key) for limit, use in call.each_use()]):
@@ -373,7 +377,8 @@ class Tally(_Copyable):
                 self.streaks[key] = Streak(before.failures)
                 counted.discard(key)
         if failure:
-            self.open_errors[call.tool] = failed = Failed(call.tool, failure, self.streak(call).kind_turns)
+            self.open_errors.pop(cause := f"{failure.kind} {call.tool}", None)  # the latest comes last
+            self.open_errors[cause] = failed = Failed(call.tool, failure, self.streak(call).kind_turns)
             self.errors.append(failed)
             del self.errors[:-KEPT_ERRORS]
         else:
@@ -412,12 +417,19 @@ class Tally(_Copyable):
     def _bar_sent(self, event: BarSent) -> None:
         self.bar = event.text
         self.brief_bars = 0 if event.full else self.brief_bars + 1
-        for tool in self.changed_tools:
-            if tool in self.open_errors:
-                self.hints_given[tool] = self.open_errors[tool].failure.hint
+        for failed in self.open_errors.values():
+            if failed.tool in self.changed_tools:
+                self.hints_given[failed.tool] = failed.failure.hint
+        self.used_up = [id for id, limit in self.rules.limits.items() if self._is_used_up(limit)]
         self.loop_advised = (loop.kind, loop.since_step) if (loop := self.watch.loop) else None
         self.changed_tools, self.changed_counts, self.bar_clock = {}, {}, self.totals.clock
         self.todos_changed = self.needs_full_bar = False
+
+    def _is_used_up(self, limit: Limit) -> bool:
+        if limit.cap is None or limit.per is not None or limit.live or not limit.counts_every_call:
+            return False
+        count = self.count((limit.id, ""))
+        return count.used >= limit.cap + count.granted
 
     def _history_seen(self, event: HistorySeen) -> None:
         if not self.end and self.bar is None:  # any turn that has ended so far was only guessed

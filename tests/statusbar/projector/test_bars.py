@@ -176,6 +176,33 @@ def test_a_count_is_called_a_total_only_beside_rows_for_its_targets(language, di
     assert {dialled, looked_up} <= set(last_bar(project(messages, DIAL, language=language)).splitlines())
 
 
+@pytest.mark.parametrize(
+    ("quota", "row"),
+    [
+        (Quota("dial", 3, per="merchant", window=3600), "dial: 3 calls in total"),
+        (Quota("di*", 3, per="merchant"), "dial: 3 calls in total"),
+        (Quota(["dial", "email"], 3, per="merchant"), "dial: 3 calls in total"),
+        (Quota("dial", 3, per="merchant", when={"merchant": "A"}), "dial: 3 calls in total"),
+        (Quota("dial", 3, per="merchant", scope="shared"), "dial: 3 calls"),
+    ],
+)
+def test_a_count_is_a_total_under_any_quota_whose_rows_count_only_this_conversation(quota, row):
+    chat = StatusBar([quota]).conversation()
+    for merchant in "AAB":
+        chat.guard(lambda merchant: "on hold", name="dial")(merchant)
+    assert row in chat.next_bar().splitlines()
+
+
+@pytest.mark.parametrize("merchant", ["Acme", "Globex"])
+def test_a_total_includes_the_calls_of_subagents_as_its_targets_rows_do(merchant):
+    chat = StatusBar([DIAL]).conversation()
+    for agent, target in [(chat.child("helper"), "Acme")] * 2 + [(chat, merchant)]:
+        agent.guard(lambda merchant: "on hold", name="dial")(target)
+    row = "dial: 3 calls in total, 1 by this agent"
+    assert (row in chat.next_bar().splitlines()) == (merchant == "Globex")
+    assert row in chat.next_bar(full=True).splitlines()
+
+
 def test_in_a_tight_brief_bar_the_total_gives_way_to_the_todo_list():
     todos = [{"content": "Refund from the first merchant", "status": "in_progress"}]
     request = body([user(), *step("write_todos", todos=todos), *dials("A", "B")])

@@ -1,5 +1,8 @@
 """`quiet=True`: a bar only when there is something to act on."""
 
+import re
+from itertools import permutations
+
 import pytest
 
 from statusbar import Budget, Quota, StatusBar
@@ -72,3 +75,13 @@ def test_it_can_be_set_in_a_file(tmp_path):
     path.write_text('quiet = "yes"\n')
     with pytest.raises(ValueError, match="line 1: quiet"):
         StatusBar.from_toml(path)
+
+
+@pytest.mark.parametrize("quiet", [True, False])
+@pytest.mark.parametrize("outputs", permutations(["Error: 403 Forbidden", "Error: connection timed out", "ok"]))
+def test_no_call_hides_another_calls_failure_in_the_same_batch(outputs, quiet):
+    calls = [call("read", path=path) for path in "abc"]
+    messages = [user(), asks(*calls), *map(result, calls, outputs), *step("read", path="d")]
+    *_, failed, _, later = map(bar_of, StatusBar(quiet=quiet).conversation().project(body(messages))["messages"])
+    assert sorted(re.findall(r"^error (\w+)", failed, re.MULTILINE)) == ["permission", "timeout"]
+    assert "error" not in later
