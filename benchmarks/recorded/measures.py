@@ -2,7 +2,6 @@
 
 import json
 import multiprocessing
-import re
 from concurrent.futures import ProcessPoolExecutor
 from copy import deepcopy
 from statistics import median
@@ -12,6 +11,7 @@ from benchmarks.recorded.runs import Json, Run
 from statusbar import StatusBar, classify
 from statusbar.apis.content import text_of
 from statusbar.projector.tags import split_bar
+from statusbar.projector.text import name
 from statusbar.tokens import count_tokens
 
 
@@ -96,22 +96,34 @@ def quiet(runs: list[Run]) -> list[Check]:
             if sent:
                 prefixes.append(json.dumps(projected[: len(sent)]) == json.dumps(sent))
             sent = projected
-        usual = StatusBar().project({"messages": run.messages})["messages"]
-        for before, with_usual, after in zip(run.messages, usual, sent, strict=True):
+        shown += _errors_shown(run.messages, sent)
+        for before, after in zip(run.messages, sent, strict=True):
             original += (tokens := _tokens(before))
             added += _tokens(after) - tokens if after != before else 0
-            if kinds := _error_kinds(with_usual):
-                shown.append(_error_kinds(after) == kinds)
     share = added / original
     return [
         Check("Quiet bars' share of the histories", f"{share:.2%}", "at most 2%", share <= 0.02),
-        _all_of("Bars with errors whose quiet form shows them all", shown),
+        _all_of("Failed calls that the next quiet bar shows", shown),
         _all_of("Quiet requests that extend the one before", prefixes),
     ]
 
 
-def _error_kinds(message: Json) -> list[str]:
-    return re.findall(r"^error (\w+)", split_bar(text_of(message.get("content")))[1], re.MULTILINE)
+def _errors_shown(messages: list[Json], sent: list[Json]) -> list[bool]:
+    """Failures are read from the results and not from the usual bars, which could miss the same ones."""
+    tools: dict[str, str] = {}
+    shown, rows = [], []
+    for message, following, with_bar in zip(messages, [*messages[1:], {}], sent, strict=True):
+        tools |= {call["id"]: call["function"]["name"] for call in message.get("tool_calls") or ()}
+        if message["role"] != "tool":
+            continue
+        tool = tools[message["tool_call_id"]]
+        if error := classify(message["content"], tool=tool):
+            rows.append(f"\nerror {error.kind} ({name(tool)})")
+        if following.get("role") != "tool":
+            bar = split_bar(text_of(with_bar["content"]))[1]
+            shown += [row in bar for row in rows]
+            rows = []
+    return shown
 
 
 def errors(labelled: list[Json]) -> list[Check]:
