@@ -65,6 +65,9 @@ class Count(NamedTuple):
     granted: int = 0
     touched: int = 0  # by the clock of its totals
 
+    def has_reached(self, limit: Limit) -> bool:
+        return limit.cap is not None and self.used >= limit.cap + self.granted
+
 
 class Streak(NamedTuple):
     """Of one tool or target that has failed."""
@@ -327,7 +330,7 @@ class Tally(_Copyable):
         )
         totals.spent.pop(key, None)
         limit = self.rules.limits.get(key[0])
-        if limit and limit.cap is not None and count.used >= limit.cap + count.granted:
+        if limit and count.has_reached(limit):
             totals.spent[key] = None
         _mark(self.changed_counts, key, shown)
 
@@ -426,10 +429,8 @@ class Tally(_Copyable):
         self.todos_changed = self.needs_full_bar = False
 
     def _is_used_up(self, limit: Limit) -> bool:
-        if limit.cap is None or limit.per is not None or limit.live or not limit.counts_every_call:
-            return False
-        count = self.count((limit.id, ""))
-        return count.used >= limit.cap + count.granted
+        covers_all_calls = limit.per is None and limit.counts_every_call
+        return covers_all_calls and not limit.live and self.count((limit.id, "")).has_reached(limit)
 
     def _history_seen(self, event: HistorySeen) -> None:
         if not self.end and self.bar is None:  # any turn that has ended so far was only guessed

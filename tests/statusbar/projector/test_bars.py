@@ -161,7 +161,7 @@ def test_a_brief_bar_has_what_changed_and_a_user_turn_or_a_refresh_has_everythin
 
 def test_a_brief_bar_gives_the_total_once_a_tool_has_a_second_target():
     assert "dial: " not in last_bar(project([user(), *dials("A", "A")], DIAL))
-    assert 'dial: 3 calls in total\ndial "B": 1/3' in last_bar(project([user(), *dials("A", "A", "B")], DIAL))
+    assert 'dial: 3 calls in total\ndial "B": 1/3 calls' in last_bar(project([user(), *dials("A", "A", "B")], DIAL))
 
 
 @pytest.mark.parametrize(
