@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from statusbar.history.turns import Call, Item, Result
 from statusbar.nesting import deeper_than
+from statusbar.turns import Call, Item, Result
 
 Json = dict[str, Any]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from statusbar.apis.base import Api, Json
 from statusbar.apis.sse import encode
-from statusbar.history.turns import Call
+from statusbar.turns import Call
 
 Withheld = Mapping[int, str]  # refusals by position
 Answers = list[tuple[int, Json]]  # the same as the API's results, in order

@@ -10,12 +10,12 @@ from statusbar.conversation import metering
 from statusbar.conversation.agent import Agent, History
 from statusbar.conversation.directory import Directory
 from statusbar.history.held import Held
-from statusbar.history.turns import Call
 from statusbar.journal.index import HeldReply, held_key
 from statusbar.plain import plain
 from statusbar.stores import StoreError
 from statusbar.tracker.digests import digest
 from statusbar.tracker.events import Asked, CallSummary, Spent
+from statusbar.turns import Call
 
 
 class Exchange:

@@ -10,7 +10,6 @@ from statusbar.conversation.halves import check_for_a_guard
 from statusbar.history.misplaced import take_from_relatives
 from statusbar.history.recognition import ReadTurn, turn_of_executions
 from statusbar.history.transcript import Transcript
-from statusbar.history.turns import Call, Result
 from statusbar.tracker import refusals
 from statusbar.tracker.amounts import ONE
 from statusbar.tracker.digests import digest_value
@@ -28,6 +27,7 @@ from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, match, may_b
 from statusbar.tracker.noise import steady_digest
 from statusbar.tracker.refusals import Claim, read_refusal, subject_of
 from statusbar.tracker.tally import Attempt, Tally
+from statusbar.turns import Call, Result
 
 if TYPE_CHECKING:
     from statusbar.conversation.agent import Agent

@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 
 from statusbar.conversation.agent import Agent
 from statusbar.history.recognition import ReadTurn
-from statusbar.history.turns import Item
 from statusbar.reporting import BIND
 from statusbar.tracker.events import CallSummary, Withdrawn
 from statusbar.tracker.matching import EXACTLY, looks_unique, match
+from statusbar.turns import Item
 
 INTERLEAVED = f"One thread has run a tool between the requests of two conversations. {BIND}"
 

@@ -15,9 +15,9 @@ from statusbar.apis.base import Api
 from statusbar.conversation.agent import Agent
 from statusbar.history.recognition import ReadTurn
 from statusbar.history.transcript import copy_message, read_message
-from statusbar.history.turns import Item
 from statusbar.tracker.matching import looks_unique
 from statusbar.tracker.tally import KEPT_TURNS, Tally
+from statusbar.turns import Item
 
 _KEPT_VOID = 20_000
 _KEPT_ENDS = 2000

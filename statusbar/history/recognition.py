@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from statusbar.history.alignment import CLEARED, NO_ARGUMENTS, Alignment, align, counterparts
 from statusbar.history.transcript import Transcript, Unseen
-from statusbar.history.turns import Call, Result, Turn, pair_results, split_turns
 from statusbar.journal.index import SentBars, bars_key, call_key
 from statusbar.journal.journal import Journal
 from statusbar.patterns import lazy
@@ -22,6 +21,7 @@ from statusbar.tracker.matching import (
 )
 from statusbar.tracker.rules import Rules
 from statusbar.tracker.tally import KEPT_TURNS, Tally
+from statusbar.turns import Call, Result, Turn, pair_results, split_turns
 
 # As in LangChain's "[cleared]" and Claude Code's "[Old tool result content cleared]".
 _CLEARED = lazy(r"(?i)\[[\w ]{0,60}\b(?:cleared|removed|omitted)\b[\w ]{0,60}\]")

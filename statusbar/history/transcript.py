@@ -5,13 +5,13 @@ from copy import copy
 from typing import Any, NamedTuple
 
 from statusbar.apis.base import Api, Json
-from statusbar.history.turns import Item
 from statusbar.journal.index import HeldReply
 from statusbar.plain import Snapshots, is_flat, plain
 from statusbar.projector.tags import defuse
 from statusbar.tracker.digests import canonical, digest, digest_value
 from statusbar.tracker.events import CallSummary, TrackerEvent, TurnMark
 from statusbar.tracker.noise import is_reminder
+from statusbar.turns import Item
 
 _BYTES_A_MESSAGE = 1000  # what is kept of one beside its text
 

@@ -15,11 +15,11 @@ from statusbar.history.proofs import End, Proof
 from statusbar.history.recognition import ReadTurn, read_turns, turn_of_executions
 from statusbar.history.sync import Sync
 from statusbar.history.transcript import Transcript, copy_message, read_message
-from statusbar.history.turns import Item, last_reply_on
 from statusbar.journal.journal import Journal
 from statusbar.reporting import BIND
 from statusbar.runtime import Runtime
 from statusbar.tracker.events import Answered, Ran, Refused
+from statusbar.turns import Item, last_reply_on
 
 
 def new_transcript(runtime: Runtime, api: Api) -> Transcript:

@@ -12,12 +12,12 @@ from openai import AsyncOpenAI, OpenAI
 from statusbar.apis import APIS, api_named
 from statusbar.apis.base import Json
 from statusbar.conversation.requester import Requester
-from statusbar.history.turns import Call
 from statusbar.integrations.clients import rewrapping_copies
 from statusbar.integrations.http import SIGNER, carrying_bar
 from statusbar.integrations.openai_errors import letting_errors_out
 from statusbar.integrations.recast import mixed
 from statusbar.integrations.replies import Listener
+from statusbar.turns import Call
 
 _RESPONSE = re.compile(r"/responses/([^/]+)$")
 _CONVERSATION = re.compile(r"/conversations(?:/([^/]+)/items)?$")

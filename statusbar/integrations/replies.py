@@ -9,8 +9,8 @@ from statusbar.apis.base import Api, Json
 from statusbar.apis.openai_chat.usage_chunk import UsageChunkFilter
 from statusbar.apis.sse import EventDecoder
 from statusbar.conversation.exchange import Exchange
-from statusbar.history.turns import Call
 from statusbar.reporting import logger
+from statusbar.turns import Call
 
 _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError)
 

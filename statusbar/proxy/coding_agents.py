@@ -7,9 +7,9 @@ from typing import Any
 
 from statusbar import agents
 from statusbar.apis.base import Api, Json
-from statusbar.history.turns import Call, Result
 from statusbar.proxy.callers import Caller
 from statusbar.tracker.digests import digest_value
+from statusbar.turns import Call, Result
 
 _SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _SUBMISSION = re.compile(rf"{_SUBMIT}(?: && cat [\w./-]+)?")

@@ -5,7 +5,6 @@ from typing import Any
 
 from statusbar.apis.base import Json
 from statusbar.apis.rewrite import Answers, Rewriter
-from statusbar.history.turns import Call
 from statusbar.proxy.call_ids import looks_random, tag_of, without_tag
 from statusbar.proxy.callers import Caller
 from statusbar.proxy.errors import ProxyError
@@ -14,6 +13,7 @@ from statusbar.proxy.proof import Proof
 from statusbar.proxy.records import Record, RecordStore
 from statusbar.stores import StoreError
 from statusbar.tracker.digests import canonical, digest, digest_value
+from statusbar.turns import Call
 
 
 class HiddenTurns:

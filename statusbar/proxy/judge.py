@@ -14,13 +14,13 @@ from statusbar.conversation.exchange import Exchange
 from statusbar.conversation.gate import Gate
 from statusbar.conversation.requester import Requester
 from statusbar.history.transcript import Unseen
-from statusbar.history.turns import Call
 from statusbar.proxy import coding_agents
 from statusbar.proxy.callers import CONVERSATION_HEADER, Caller
 from statusbar.proxy.log import NAME_IT
 from statusbar.proxy.recording import Recorder
 from statusbar.stores import StoreError
 from statusbar.tracker.refusals import QuotaExceeded
+from statusbar.turns import Call
 
 _TAGGED: WeakValueDictionary[str, Agent] = WeakValueDictionary()  # conversations with no id, by caller and tag
 

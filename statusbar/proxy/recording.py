@@ -18,13 +18,13 @@ from typing import Any
 from statusbar.apis.base import Api, Json
 from statusbar.apis.rewrite import Rewriter
 from statusbar.history.transcript import read_message
-from statusbar.history.turns import Item
 from statusbar.proxy.callers import Caller
 from statusbar.proxy.coding_agents import api_for
 from statusbar.proxy.model_turns import model_turns
 from statusbar.reporting import Reporter
 from statusbar.tracker.digests import digest
 from statusbar.tracker.refusals import read_refusal
+from statusbar.turns import Item
 
 FORMAT, VERSION = "statusbar-proxy-log", 1
 _SHORTEST_KEY = 8  # a shorter one is a stand-in, such as "dummy", and may be an ordinary word

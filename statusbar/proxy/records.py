@@ -14,12 +14,12 @@ from threading import Lock
 from typing import TypeVar
 
 from statusbar.apis.base import Json
-from statusbar.history.turns import Call
 from statusbar.journal.format import hidden_journal
 from statusbar.proxy.call_ids import IssuedIds
 from statusbar.runtime import Runtime
 from statusbar.stores import MemoryStore, StoreError
 from statusbar.stores.protocol import Cursor, Entry
+from statusbar.turns import Call
 
 VERSION = 2  # version 1 lacks a record's `ids` and `prompt`
 SLOTS = 256

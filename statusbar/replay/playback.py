@@ -8,7 +8,6 @@ from statusbar.apis import APIS
 from statusbar.conversation.readings import counter_of
 from statusbar.history.sync import Sync
 from statusbar.history.transcript import read_message
-from statusbar.history.turns import Turn, pair_results, split_turns
 from statusbar.history.unnamed import new_unnamed
 from statusbar.journal.journal import new_id
 from statusbar.replay.commands import commands_of
@@ -25,6 +24,7 @@ from statusbar.stores.protocol import Charge
 from statusbar.tracker.amounts import number_of
 from statusbar.tracker.events import Answered, CallSummary, Failure, Ran, TodosWritten, TrackerEvent, UserSpoke
 from statusbar.tracker.refusals import read_refusal
+from statusbar.turns import Turn, pair_results, split_turns
 
 Outcomes = list[tuple[CallSummary, Answered | None]]
 

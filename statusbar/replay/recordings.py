@@ -8,11 +8,11 @@ from statusbar.agents import AGENTS, Agent
 from statusbar.apis.base import Api, Json
 from statusbar.apis.openai_chat.messages import OpenAIChat
 from statusbar.history.transcript import Unseen
-from statusbar.history.turns import Call, Item
 from statusbar.integrations.views import model_view, result_view, user_view
 from statusbar.projector.tags import split_bar
 from statusbar.replay.readers.log import Log, Outcome, Prompt, Reply, Usage
 from statusbar.replay.text import counted, excerpt
+from statusbar.turns import Call, Item
 
 
 class _Logged(OpenAIChat):

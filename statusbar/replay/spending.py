@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from statusbar.history.turns import Item
 from statusbar.prices import PriceUnavailable, UnknownModel
 from statusbar.replay.rates import Rates, rates_of
 from statusbar.replay.readers.log import Usage
@@ -12,6 +11,7 @@ from statusbar.replay.recordings import Recording
 from statusbar.replay.report import Bill, ModelUse, Money, RunReport, Step, Stretch, Tokens
 from statusbar.replay.text import counted
 from statusbar.tracker.digests import canonical
+from statusbar.turns import Item
 
 _INSTRUCTION_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 

@@ -18,7 +18,7 @@ from statusbar.apis.content import (
     text_of,
     with_field,
 )
-from statusbar.history.turns import Call, Item, Result
+from statusbar.turns import Call, Item, Result
 
 _PATH = re.compile(r"/v1/messages/?$")
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")

@@ -9,7 +9,7 @@ from statusbar.apis.base import Api, Json
 from statusbar.apis.blocks import Blocks, is_cut_off
 from statusbar.apis.content import field_of, parts_of
 from statusbar.apis.rewrite import BILLED, Answers, Rewriter, StreamRewriter, Withheld, frame, interleave, with_tag
-from statusbar.history.turns import Call
+from statusbar.turns import Call
 
 _ENDING = ("stop_reason", "stop_sequence", "stop_details", "container")
 _CACHE_COUNTS = ("cache_creation_input_tokens", "cache_read_input_tokens")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from statusbar.apis.base import Json, StreamReader, parse_arguments
-from statusbar.history.turns import Call, Item
+from statusbar.turns import Call, Item
 
 
 class MessageStream(StreamReader):

@@ -17,9 +17,9 @@ from statusbar.apis.content import (
     with_field,
 )
 from statusbar.apis.gemini.stream import ContentStream
-from statusbar.history.turns import Call, Item, Result
 from statusbar.projector.tags import append_bar, split_bar
 from statusbar.tracker.digests import digest_value
+from statusbar.turns import Call, Item, Result
 
 _BAR_KEY = "agent_status"
 _SERVER_TOOLS = {

@@ -9,7 +9,7 @@ from statusbar.apis.content import field_of, parts_of
 from statusbar.apis.gemini.messages import API
 from statusbar.apis.rewrite import Answers, Rewriter, StreamRewriter, Withheld, frame, interleave
 from statusbar.apis.sse import encode
-from statusbar.history.turns import Call
+from statusbar.turns import Call
 
 _SIGNATURE = "thoughtSignature"
 _NO_SIGNATURE = ("skip_thought_signature_validator", "context_engineering_is_the_way_to_go")  # Google's stand-ins

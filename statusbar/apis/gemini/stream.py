@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from statusbar.apis.base import Json, StreamReader
-from statusbar.history.turns import Call, Item
+from statusbar.turns import Call, Item
 
 _PATH_STEP = re.compile(r"\.([^.\[]+)|\[(\d+)\]|\[['\"](.*?)['\"]\]")
 _PARTIAL = ("partialArgs", "willContinue")

@@ -15,7 +15,7 @@ from statusbar.apis.content import (
     text_of,
 )
 from statusbar.apis.openai_chat.stream import ChatStream
-from statusbar.history.turns import Call, Item, Result
+from statusbar.turns import Call, Item, Result
 
 _OUTSIDE_ROLES = ("user", "tool", "function")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from statusbar.apis.base import Json, StreamReader, parse_arguments
-from statusbar.history.turns import Call, Item
+from statusbar.turns import Call, Item
 
 _JSON_MARKS = re.compile(r'\\.?|["{}]', re.DOTALL)
 _PROSE_FIELDS = re.compile("content|refusal|reason|think|thought")  # servers have many names for reasoning

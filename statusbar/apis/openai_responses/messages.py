@@ -18,7 +18,7 @@ from statusbar.apis.content import (
     with_field,
 )
 from statusbar.apis.openai_responses.stream import ResponsesStream
-from statusbar.history.turns import Call, Item, Result
+from statusbar.turns import Call, Item, Result
 
 _TEXT = "input_text"
 _TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output", "apply_patch_call_output")

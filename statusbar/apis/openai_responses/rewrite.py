@@ -10,7 +10,7 @@ from statusbar.apis.blocks import Blocks
 from statusbar.apis.content import parts_of
 from statusbar.apis.openai_responses.messages import ANSWERED_BY_AN_ITEM, API
 from statusbar.apis.rewrite import Answers, Rewriter, StreamRewriter, Withheld, frame, with_tag
-from statusbar.history.turns import Call
+from statusbar.turns import Call
 
 _AGENTS_CALLS = frozenset(f"{tool}_call" for tool in ANSWERED_BY_AN_ITEM)
 _ENDINGS = ("response.completed", "response.incomplete")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from statusbar.apis.base import Json, StreamReader
-from statusbar.history.turns import Call, Item
+from statusbar.turns import Call, Item
 
 
 class ResponsesStream(StreamReader):

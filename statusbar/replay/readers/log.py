@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from statusbar.apis.base import parse_arguments
 from statusbar.apis.content import result_of
-from statusbar.history.turns import Item
 from statusbar.replay.readers.node import Node
 from statusbar.replay.readers.signs import calls_in
 from statusbar.tracker.digests import digest_value
+from statusbar.turns import Item
 
 
 class Usage(NamedTuple):

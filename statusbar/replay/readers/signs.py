@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from statusbar.history.turns import Item
 from statusbar.replay.readers.node import Node
+from statusbar.turns import Item
 
 _CALL = r"(tool|function)[-_. ]?(call|use|invocation|request|execution|result)s?"
 _CALL_KEY = re.compile(rf"{_CALL}|(tool|function)[-_.]?(name|input|args|arguments)|tool_call_id", re.IGNORECASE)

@@ -10,6 +10,15 @@ class Call(NamedTuple):
     arguments: Any  # parsed JSON, or the raw text when it is not JSON
 
 
+class ProviderCall(Call):
+    """A call that the provider runs itself, so that no guard can see it.
+
+    It is a subclass and not a field, because stored digests of a history cover the fields of its calls.
+    """
+
+    __slots__ = ()
+
+
 class Result(NamedTuple):
     call_id: str
     value: Any  # text, or a JSON value
