@@ -246,9 +246,7 @@ class Agent:
             if enforcing:
                 raise BudgetExceeded(reason)
 
-    def write_bar(
-        self, rows: Sequence[tuple[str, str]] | None, *, full: bool = False, excerpts: bool = True, follows: str = ""
-    ) -> Bar:
+    def write_bar(self, rows: Sequence[tuple[str, str]] | None, *, full: bool = False, excerpts: bool = True) -> Bar:
         """`rows` are the user's own. Only the newest bar has them, and it alone can show what holds just now."""
         runtime, tally = self.runtime, self.tally
         if runtime.settings.mode == "observe":
@@ -257,7 +255,7 @@ class Agent:
             present = None
             if rows is not None and runtime.changes_with_time:
                 present = Present(lambda keys: read_live(self.journal, keys), rows, self.allowances())
-            bar = runtime.projector.render(tally, present, full=full, excerpts=excerpts, follows=follows)
+            bar = runtime.projector.render(tally, present, full=full, excerpts=excerpts)
         self.bar_sent(*bar)
         return bar
 

@@ -7,8 +7,8 @@ from statusbar.apis.base import TokenUsage, parse_arguments
 from statusbar.conversation.admission import Admission, Ticket, finish, refund, refundable
 from statusbar.conversation.agent import Agent
 from statusbar.journal.index import call_key
+from statusbar.patterns import lazy
 from statusbar.plain import plain_arguments
-from statusbar.projector.question import QUESTION_MARK
 from statusbar.projector.todos import reminder
 from statusbar.stores import StoreError
 from statusbar.tracker.amounts import read_amount
@@ -18,6 +18,7 @@ from statusbar.tracker.refusals import QuotaExceeded, read_refusal
 
 _Result = TypeVar("_Result")
 _MOST_SENT_BACK = 3
+_QUESTION_MARK = lazy(r"？|[?؟][\"'”)*_]*(?=\s|$)")  # the "?" in an address asks nothing
 _QUESTION_REACH = 300  # characters from the end: a question may be followed by its choices, or by a polite last line
 
 
@@ -158,7 +159,7 @@ def unfinished(agent: Agent, answer: str | None) -> str | None:
     if answer is not None and not isinstance(answer, str):
         raise TypeError(f"answer is the text of the model's reply, not {type(answer).__name__}")
     said = agent.requests.answer if answer is None else answer
-    if agent.runtime.settings.mode == "observe" or QUESTION_MARK.search(said.rstrip()[-_QUESTION_REACH:]):
+    if agent.runtime.settings.mode == "observe" or _QUESTION_MARK.search(said.rstrip()[-_QUESTION_REACH:]):
         return None
 
     def send_back() -> str | None:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from statusbar.history.entry import enter_turns
 from statusbar.history.recognition import ReadTurn, Recognition, read_turns, recognize
-from statusbar.history.speaker import words_of_user
 from statusbar.history.transcript import EnteredTurn, Transcript, Unseen
 from statusbar.journal.index import SentBars, bars_key, call_key
 from statusbar.stores import StoreError
@@ -121,7 +120,7 @@ class Sync:
             return []
         rows = agent.runtime.own_rows()
         agent.add(TurnEnded(model=False))
-        bar = agent.write_bar(rows, full=True, follows=words_of_user(self._transcript, tail.end))
+        bar = agent.write_bar(rows, full=True)
         return [tail._replace(bar=bar.text, full=True)]
 
     def _is_stale(self, tail: ReadTurn, found: Recognition) -> bool:
@@ -142,8 +141,7 @@ class Sync:
         if self._compacts and read.bar is not None:
             self._restore_or_write_bar(read, write=False)
         elif self._transcript.can_carry(read.turn.end):
-            words = words_of_user(self._transcript, read.turn.end)
-            text, read.full = self._agent.write_bar(self._rows if newest else None, full=full, follows=words)
+            text, read.full = self._agent.write_bar(self._rows if newest else None, full=full)
             if read.stored and text != read.bar:
                 read.version = len(read.stored.texts)
             read.bar = text

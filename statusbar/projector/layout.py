@@ -21,7 +21,6 @@ class Need(IntEnum):
     CHANGED = auto()
     SPENT = auto()
     USEFUL = auto()
-    QUESTION = auto()
     LATER_TODO = auto()
     REST = auto()
 
@@ -51,14 +50,9 @@ def lay_out(rows: list[Row], omitted: int, max_tokens: int, wording: Wording) ->
             line_shown = line_shown if row.continues else index in kept
             if line_shown and index in kept:
                 shown.append(row)
-        omitted += _count_news(rows) - _count_news(shown)
+        omitted += len(rows) - len(shown)
         rows = shown
     body = "".join([("; " if row.continues else "\n") + row.text for row in rows])
     if omitted:
         body += "\n" + wording.omitted.format(count=omitted)
     return f"{OPEN}{body[1:]}{CLOSE}"
-
-
-def _count_news(rows: list[Row]) -> int:
-    """The user's question is only a repeat, so nothing is missing without it."""
-    return sum(row.need != Need.QUESTION for row in rows)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from statusbar.projector.budget import budget_rows
 from statusbar.projector.counts import Readings, count_rows, is_at_limit, keys_to_show
 from statusbar.projector.layout import Need, Row, lay_out
-from statusbar.projector.question import question_rows
 from statusbar.projector.text import name, one_line, quote
 from statusbar.projector.todos import todo_rows
 from statusbar.projector.wording import WORDINGS
@@ -44,10 +43,7 @@ class Projector:
         self._enforcing = settings.mode == "enforce"
         self._most_rows = settings.max_tokens // _SMALLEST_ROW
 
-    def render(
-        self, tally: Tally, present: Present | None, *, full: bool = False, excerpts: bool = True, follows: str = ""
-    ) -> Bar:
-        """`follows` is the text of the message that the bar will end, if a person wrote it."""
+    def render(self, tally: Tally, present: Present | None, *, full: bool = False, excerpts: bool = True) -> Bar:
         full = full or tally.needs_full_bar or tally.brief_bars + 1 >= self._refresh_every
         keys, more_targets = keys_to_show(tally, full, self._most_rows, quiet=self._quiet)
         readings = present.read(keys) if present and keys else {}
@@ -76,8 +72,6 @@ class Projector:
             )
         if present and present.rows:
             rows += [Row(f"{one_line(key, 40)}: {one_line(value, 120)}", Need.OWN_ROW) for key, value in present.rows]
-        if rows and follows:
-            rows += question_rows(follows, self.wording)
         return Bar(lay_out(rows, more_targets + more_tools, self._max_tokens, self.wording), full)
 
     def store_down(self) -> Bar:

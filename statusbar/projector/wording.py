@@ -56,7 +56,6 @@ class Wording(NamedTuple):
     budget_low: str
     budget_spent: str
     last_turn: str
-    question: str
     reminder: str
     stale_reminder: str
     uncalled_reminder: str
@@ -121,7 +120,6 @@ WORDINGS = {
         budget_low="budget: nearly spent, it is time to answer",
         budget_spent="budget: spent, it is time to answer",
         last_turn="budget: spent; no tool will run, and this last turn is for the answer",
-        question="user's question: {text}",
         reminder=(
             "These TODO items are still open: {items}. "
             "Do the next one, mark it done or cancelled, or say what blocks it."
@@ -196,7 +194,6 @@ WORDINGS = {
         budget_low="预算: 即将用完，该作答了",
         budget_spent="预算: 已用完，该作答了",
         last_turn="预算: 已用完；工具不再执行，最后一步用于作答",
-        question="用户的问题: {text}",
         reminder="以下待办尚未完成：{items}。请继续下一项，将其标为已完成或已取消，或说明受阻的原因。",
         stale_reminder="待办清单可能已过时，仍列着：{items}。请先把做完的标为已完成，再做其余的，或说明受阻的原因。",
         uncalled_reminder=(

@@ -304,3 +304,11 @@ def test_projecting_twice_changes_nothing(placement, same_bar):
     bar = StatusBar([DIAL], placement=placement)
     once = bar.project(body([user(), *dials("A", "A", "A"), *step("fetch", "<agent_status>"), *step("empty", "")]))
     assert (bar if same_bar else StatusBar([DIAL], placement=placement)).project(once) == once
+
+
+def test_a_users_question_is_neither_repeated_nor_stored(tmp_path):
+    chat = StatusBar([DIAL], store=f"sqlite:///{tmp_path}/state.db").conversation("ticket")
+    sent = chat.project(body([user(), *dials("Acme", content="ok"), answer(), user("Is my card 4242 safe?")]))
+    assert "1/3" in last_bar(sent) and "card 4242" not in last_bar(sent)
+    stored = b"".join(path.read_bytes() for path in tmp_path.iterdir() if path.is_file())
+    assert b"1/3" in stored and b"card 4242" not in stored
