@@ -18,7 +18,7 @@ from statusbar.apis.content import (
     text_of,
     with_field,
 )
-from statusbar.turns import Call, Item, Result
+from statusbar.turns import Call, Item, ProviderCall, Result
 
 _PATH = re.compile(r"/v1/messages/?$")
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
@@ -48,12 +48,15 @@ def _result(block: Json) -> Result:
     return Result(str(block.get("tool_use_id") or ""), result_of(content), failed=failed or None)
 
 
+def _call(block: Json) -> Call:
+    kind = Call if block["type"] == "tool_use" else ProviderCall
+    return kind(str(block.get("id") or ""), str(block.get("name") or ""), parse_arguments(block.get("input")))
+
+
 def _read_assistant(content: Any) -> Item:
     blocks = parts_of(content)
     uses = [block for block in blocks if block.get("type") in _CALLS]
-    calls = [
-        Call(str(use.get("id") or ""), str(use.get("name") or ""), parse_arguments(use.get("input"))) for use in uses
-    ]
+    calls = [_call(use) for use in uses]
     results = [_result(block) for block in blocks if str(block.get("type")).endswith("_tool_result")]
     callers = parts_of([use.get("caller") for use in uses if use["type"] == "tool_use"])
     direct = all(caller.get("type") == "direct" for caller in callers)

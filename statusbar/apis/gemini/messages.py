@@ -19,7 +19,7 @@ from statusbar.apis.content import (
 from statusbar.apis.gemini.stream import ContentStream
 from statusbar.projector.tags import append_bar, split_bar
 from statusbar.tracker.digests import digest_value
-from statusbar.turns import Call, Item, Result
+from statusbar.turns import Call, Item, ProviderCall, Result
 
 _BAR_KEY = "agent_status"
 _SERVER_TOOLS = {
@@ -93,12 +93,12 @@ def _read_model(parts: list[Json]) -> Item:
             )
         elif call := _field(part, "toolCall", "tool_call"):
             tool = str(call.get("toolType") or call.get("tool_type") or "server_tool").lower()
-            calls.append(Call(str(call.get("id") or tool), tool, call.get("args") or {}))
+            calls.append(ProviderCall(str(call.get("id") or tool), tool, call.get("args") or {}))
         elif answer := _field(part, "toolResponse", "tool_response"):
             tool = str(answer.get("toolType") or answer.get("tool_type") or "server_tool").lower()
             results.append(Result(str(answer.get("id") or tool), answer.get("response"), tool))
         elif code := _field(part, "executableCode", "executable_code"):
-            calls.append(Call("code_execution", "code_execution", {"code": code.get("code")}))
+            calls.append(ProviderCall("code_execution", "code_execution", {"code": code.get("code")}))
         elif outcome := _field(part, "codeExecutionResult", "code_execution_result"):
             failed = outcome.get("outcome") in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
             results.append(Result("code_execution", outcome.get("output") or "", "code_execution", failed or None))

@@ -18,13 +18,14 @@ from statusbar.apis.content import (
     with_field,
 )
 from statusbar.apis.openai_responses.stream import ResponsesStream
-from statusbar.turns import Call, Item, Result
+from statusbar.turns import Call, Item, ProviderCall, Result
 
 _TEXT = "input_text"
 _TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output", "apply_patch_call_output")
 _STRUCTURED_TOOLS = ("computer", "shell", "local_shell", "video_metadata", "video_read")
 _STRUCTURED_OUTPUTS = (*(f"{tool}_call_output" for tool in _STRUCTURED_TOOLS), "tool_search_output")
-ANSWERED_BY_AN_ITEM = ("function", "custom_tool", "apply_patch", "tool_search", *_STRUCTURED_TOOLS)
+_ANSWERED_BY_AN_ITEM = ("function", "custom_tool", "apply_patch", "tool_search", *_STRUCTURED_TOOLS)
+_ANSWERED_CALLS = tuple(f"{tool}_call" for tool in _ANSWERED_BY_AN_ITEM)
 _ARGUMENT_FIELDS = ("input", "actions", "queries", "code", "revised_prompt")
 _VIDEO_FIELDS = ("video_id", "file_id", "start_seconds", "end_seconds")
 _OTHER_ITEMS = ("message", "reasoning", "item_reference", "compaction")
@@ -52,9 +53,16 @@ def _arguments(item: Json) -> Any:
     return item.get("action") or item.get("operation") or {key: item[key] for key in fields if item.get(key)}
 
 
+def is_agents_call(item: Json) -> bool:
+    """Whether the item is a call that the agent runs. A shell, a tool search or a video read may be the provider's."""
+    hosted = str(field_of(item.get("environment"), "type")).startswith("container")
+    return _kind(item) in _ANSWERED_CALLS and item.get("execution") != "server" and not hosted
+
+
 def _read_call(item: Json, tool_type: str) -> Item:
-    call = Call(_call_id(item), str(item.get("name") or tool_type), _arguments(item))
-    if tool_type in ANSWERED_BY_AN_ITEM:
+    kind = Call if is_agents_call(item) else ProviderCall
+    call = kind(_call_id(item), str(item.get("name") or tool_type), _arguments(item))
+    if tool_type in _ANSWERED_BY_AN_ITEM:
         return Item("model", calls=(call,), carries=not _for_a_program(item))
     # A hosted tool's call holds its own outcome. Where that is hidden, the id keeps two calls from looking alike.
     failed = item.get("status") == "failed" or bool(item.get("error"))

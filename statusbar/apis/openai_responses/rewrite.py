@@ -8,23 +8,15 @@ from typing import Any
 from statusbar.apis.base import Api, Json
 from statusbar.apis.blocks import Blocks
 from statusbar.apis.content import parts_of
-from statusbar.apis.openai_responses.messages import ANSWERED_BY_AN_ITEM, API
+from statusbar.apis.openai_responses.messages import API, is_agents_call
 from statusbar.apis.rewrite import Answers, Rewriter, StreamRewriter, Withheld, frame, with_tag
 from statusbar.turns import Call
 
-_AGENTS_CALLS = frozenset(f"{tool}_call" for tool in ANSWERED_BY_AN_ITEM)
 _ENDINGS = ("response.completed", "response.incomplete")
 
 
-def _is_call(item: Json) -> bool:
-    """Whether the agent, not the provider, runs it."""
-    environment = item.get("environment")
-    hosted = isinstance(environment, dict) and str(environment.get("type")).startswith("container")
-    return str(item.get("type")) in _AGENTS_CALLS and item.get("execution") != "server" and not hosted
-
-
 def _calls(body: Json) -> list[Json]:
-    return list(filter(_is_call, parts_of(body.get("output"))))
+    return list(filter(is_agents_call, parts_of(body.get("output"))))
 
 
 def _refusal(call: Json, why: str) -> Json | None:
@@ -47,14 +39,17 @@ def _refusal(call: Json, why: str) -> Json | None:
 
 
 def _tagged(item: Any, tag: str) -> Any:
-    return with_tag(item, "call_id", tag) if isinstance(item, dict) and _is_call(item) else item
+    return with_tag(item, "call_id", tag) if isinstance(item, dict) and is_agents_call(item) else item
 
 
 def _without_calls(event: Json) -> Json:
     response = event.get("response")
     if not (isinstance(response, dict) and _calls(response)):
         return event
-    return {**event, "response": {**response, "output": [item for item in response["output"] if not _is_call(item)]}}
+    return {
+        **event,
+        "response": {**response, "output": [item for item in response["output"] if not is_agents_call(item)]},
+    }
 
 
 class ResponsesRewriter(Rewriter):
@@ -96,7 +91,7 @@ class ResponsesRewriter(Rewriter):
         for index, item in enumerate(messages):
             kind = item.get("type") if isinstance(item, dict) else None
             if kind == "shell_call":
-                hosted[str(item.get("call_id"))] = not _is_call(item)
+                hosted[str(item.get("call_id"))] = not is_agents_call(item)
             elif kind == "shell_call_output" and hosted.get(str(item.get("call_id"))):
                 found.add(index)
         return found
@@ -109,7 +104,7 @@ class ResponsesRewriter(Rewriter):
         return [{"type": "item_reference", "id": item["id"]} for item in reply if item.get("id")]
 
     def calls_in(self, message: Json) -> list[Call]:
-        return super().calls_in(message) if _is_call(message) else []
+        return super().calls_in(message) if is_agents_call(message) else []
 
     def refusals(self, body: Json, withheld: Withheld) -> Answers:
         calls = _calls(body)
@@ -117,7 +112,9 @@ class ResponsesRewriter(Rewriter):
 
     def without(self, body: Json, withheld: Withheld, closing: str) -> Json:
         position = count()
-        output = [item for item in parts_of(body["output"]) if not _is_call(item) or next(position) not in withheld]
+        output = [
+            item for item in parts_of(body["output"]) if not is_agents_call(item) or next(position) not in withheld
+        ]
         if closing:
             content = [{"type": "output_text", "text": closing, "annotations": [], "logprobs": []}]
             message = {"type": "message", "id": f"msg_{token_hex(24)}", "role": "assistant", "status": "completed"}
@@ -223,8 +220,8 @@ class _ResponseStreamRewriter(StreamRewriter):
     def _pass_item(self, kind: str, event: Json) -> list[Json]:
         item = event.get("item") or {}
         if not self._blocks.knows(event):
-            self._blocks.open(event, is_call=_is_call(item) or (not item and "_call_" in kind))
-        elif _is_call(item) and not self._blocks.is_call(event):
+            self._blocks.open(event, is_call=is_agents_call(item) or (not item and "_call_" in kind))
+        elif is_agents_call(item) and not self._blocks.is_call(event):
             raise ValueError("a call under the number of another item")
         return self._blocks.feed(event)
 
