@@ -40,6 +40,11 @@ class Item(NamedTuple):
     results: tuple[Result, ...] = ()
     carries: bool = True  # whether a bar can safely go on it; for the model's turn, on its results
     withdrawn: tuple[str, ...] = ()  # the ids of calls that the provider took back, which count only with a result
+    waits: bool = False  # a call that the provider runs is still open, and it takes nothing but results until then
+
+    def lets_bar_follow(self, own_message: bool) -> bool:
+        """Whether the answer to this item of the model's turn may have a bar."""
+        return self.carries and not (own_message and self.waits)
 
 
 class Turn(NamedTuple):

@@ -84,7 +84,8 @@ class Exchange:
                 self._meter(body, in_background=bool(reply.unfinished and self._original.get("background")))
             if reply.held_as and agent.journal.name is not None:
                 summaries = [agent.runtime.rules.summarize(*call) for call in calls]
-                stored = HeldReply(summaries, held.place, held.end(api), all(api.read(one).carries for one in messages))
+                carries = all(item.lets_bar_follow(agent.runtime.settings.placement == "message") for item in items)
+                stored = HeldReply(summaries, held.place, held.end(api), carries)
                 agent.journal.values.update(
                     {held_key(agent.path, digest(one)): stored.write() for one in reply.held_as}
                 )

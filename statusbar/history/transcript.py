@@ -210,7 +210,7 @@ class Transcript:
         while index > 0 and items[index].role != "model" and (items[index].role != "user" or items[index].results):
             index -= 1
         while index >= 0 and items[index].role in ("model", "other"):
-            if not items[index].carries:
+            if not items[index].lets_bar_follow(self._own_message):
                 return False
             index -= 1
         return True

@@ -12,6 +12,7 @@ from statusbar.integrations.views import OTHER, Json, changes, is_bar, model_vie
 CUSTOM_OUTPUT = "custom_tool_call_output"
 # A provider takes no text beside these.
 _STRUCTURED = ("search_result", "tool_reference", "browser_state", "computer_call_output")
+_PROVIDER_CALLS = ("server_tool_use", "mcp_tool_use", "server_tool_call")
 _KEPT = 64
 
 
@@ -20,6 +21,7 @@ def view_of(message: BaseMessage) -> Json:
     if isinstance(message, AIMessage):
         calls = [(call["id"] or "", call["name"], call["args"]) for call in message.tool_calls]
         view = model_view(content if type(content) is str else str(message.text), calls)
+        view["provider_waits"] = _provider_waits(_blocks(content))
         return {**view, "carries_bar": False} if any(map(_is_called_by_code, _blocks(content))) else view
     if not isinstance(content, str) and any(isinstance(part, str) for part in content):
         content = [{"type": "text", "text": part} if isinstance(part, str) else part for part in content]
@@ -59,6 +61,12 @@ def _is_called_by_code(block: Json) -> bool:
     """Such a call's result goes to the model's own program, which may parse it."""
     caller = block.get("caller") or (block.get("extras") or {}).get("caller")
     return isinstance(caller, dict) and caller.get("type") != "direct"
+
+
+def _provider_waits(blocks: list[Json]) -> bool:
+    """Whether a call that the provider runs has no result yet, in Anthropic's blocks or in LangChain's own."""
+    answered = {block.get("tool_use_id") or block.get("tool_call_id") for block in blocks}
+    return any(block.get("type") in _PROVIDER_CALLS and block.get("id") not in answered for block in blocks)
 
 
 def _custom_output(message: BaseMessage) -> Json | None:

@@ -41,7 +41,8 @@ def _views(message: ModelMessage) -> list[Json]:
     """One for a response, and one for each part of a request."""
     if isinstance(message, ModelResponse):
         calls = [(call.tool_call_id, call.tool_name, call.args) for call in message.tool_calls]
-        return [model_view(message.text or "", calls)]
+        waits = sum(part.part_kind == "builtin-tool-call" for part in message.parts) > len(message.native_tool_calls)
+        return [{**model_view(message.text or "", calls), "provider_waits": waits}]
     return [_view(part) for part in message.parts]
 
 

@@ -62,7 +62,9 @@ def _read_assistant(content: Any) -> Item:
     direct = all(caller.get("type") == "direct" for caller in callers)
     fallback = max((at for at, block in enumerate(blocks) if block.get("type") == "fallback"), default=0)
     withdrawn = [str(block.get("id") or "") for block in blocks[:fallback] if block.get("type") == "tool_use"]
-    return Item("model", text_of(content), tuple(calls), tuple(results), direct, tuple(withdrawn))
+    answered = {result.call_id for result in results}
+    waits = any(isinstance(call, ProviderCall) and call.id not in answered for call in calls)
+    return Item("model", text_of(content), tuple(calls), tuple(results), direct, tuple(withdrawn), waits)
 
 
 def _read_user(content: Any) -> Item:

@@ -56,14 +56,15 @@ class OpenAIChat(Api):
         return request.get("compaction") is True
 
     def read(self, message: Json) -> Item:
+        """The API has none of the flags that are read here. An adapter adds them from what its framework knows."""
         role, content = message.get("role"), message.get("content")
         if role == "assistant":
-            return Item("model", text_of(content), _calls(message), (), message.get("carries_bar") is not False)
+            carries, waits = message.get("carries_bar") is not False, message.get("provider_waits") is True
+            return Item("model", text_of(content), _calls(message), carries=carries, waits=waits)
         if role == "user":
             return Item("user", text_of(content), carries=carries_text(content))
         if role in ("tool", "function"):
             call_id, tool = str(message.get("tool_call_id") or ""), str(message.get("name") or "")
-            # The API has none of these flags. An adapter adds them from what its framework knows.
             failed, skipped = message.get("failed") is True or None, message.get("skipped") is True
             result = Result(call_id, result_of(content), tool, failed, skipped)
             return Item("result", "", (), (result,), carries_text(content) and message.get("carries_bar") is not False)

@@ -201,3 +201,36 @@ def test_a_call_before_a_fallback_counts_only_if_it_has_a_result(answered, calls
         {"role": "user", "content": [{"type": "tool_result", "tool_use_id": id, "content": "ok"} for id in answered]},
     ]
     assert StatusBar().state({"messages": messages}, api="anthropic").calls == {"dial": calls}
+
+
+@pytest.mark.parametrize("kind", ["server_tool_use", "mcp_tool_use"])
+def test_only_results_follow_a_turn_whose_server_tool_waits(kind):
+    waiting = turn([use("s", "web_search", type=kind), use("a")], [outcome("a", content="busy")])
+    found = {"type": "web_search_tool_result", "tool_use_id": "s", "content": []}
+    resumed = turn([found, use("b")], [outcome("b", content="busy")])
+    bar = StatusBar(placement="message")
+    assert bar.project({"messages": [USER, *waiting]}, API)["messages"] == [USER, *waiting]
+    *history, last = bar.project({"messages": [USER, *waiting, *resumed]}, API)["messages"]
+    assert history == [USER, *waiting, *resumed] and "dial: 2 calls" in last["content"]
+    assert "dial: 1 call" in sent(*waiting)[-1]["content"][0]["content"]
+
+
+def test_a_server_tool_that_has_its_result_holds_no_bar_back():
+    found = {"type": "web_search_tool_result", "tool_use_id": "s", "content": []}
+    messages = turn([use("s", "web_search", type="server_tool_use"), found, use("a")], [outcome("a", content="busy")])
+    last = StatusBar(placement="message").project({"messages": [USER, *messages]}, API)["messages"][-1]
+    assert "dial: 1 call" in last["content"]
+
+
+@pytest.mark.parametrize("placement", ["tail", "message"])
+def test_another_worker_knows_that_a_server_tool_waits_in_a_thread(tmp_path, placement):
+    def chat():
+        return StatusBar(store=f"sqlite:///{tmp_path}/state.db", placement=placement).conversation("ticket")
+
+    content = [use("s", "web_search", type="server_tool_use"), use("a")]
+    exchange = chat().begin({"messages": [USER], "thread": {"type": "create"}}, API)
+    exchange.complete({"id": "msg_1", "content": content, "stop_reason": "tool_use"})
+    answer = {"role": "user", "content": [outcome("a", content="busy")]}
+    thread = {"type": "continue", "previous_message_id": "msg_1"}
+    [message] = chat().project({"messages": [answer], "thread": thread}, API)["messages"]
+    assert bool(bars_in(message)) == (placement == "tail")

@@ -400,6 +400,19 @@ def test_a_result_for_the_models_own_code_is_unchanged(placement):
     assert [block["content"] for block in server.requests[-1]["messages"][-1]["content"]] == ['[{"n": 1}]']
 
 
+def test_no_message_follows_the_results_while_a_server_tool_waits():
+    class Searching(AnthropicProvider):
+        def reply(self, body, turn):
+            reply = super().reply(body, turn)
+            if reply["stop_reason"] == "tool_use":
+                reply["content"].insert(0, {"type": "server_tool_use", "id": "srv", "name": "web_search", "input": {}})
+            return reply
+
+    server = Searching([ACME])
+    create_agent(claude(server), [bare_phone()[0]], middleware=[ours(placement="message")]).invoke(ASK)
+    assert [block["type"] for block in server.requests[-1]["messages"][-1]["content"]] == ["tool_result"]
+
+
 def test_a_subagent_that_pauses_is_charged_once_and_stays_a_child():
     bar = StatusBar([Quota("task", 1)])
 

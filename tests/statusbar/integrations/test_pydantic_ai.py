@@ -26,7 +26,7 @@ from pydantic_ai.capabilities import (
     NativeCompaction,
     ProcessHistory,
 )
-from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart, ToolCallPart
+from pydantic_ai.messages import ModelResponse, NativeToolCallPart, TextPart, ThinkingPart, ToolCallPart
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
@@ -228,6 +228,18 @@ async def test_media_cache_points_and_thinking_survive():
     assert seen[1].parts[0] == thought
     assert seen[2].parts[0].content[:2] == ["a picture", image]
     assert "1/3" in seen[2].parts[0].content[2]
+
+
+async def test_no_message_follows_the_results_while_a_server_tool_waits():
+    seen = []
+
+    def model(messages, info):
+        seen.append([part.part_kind for part in messages[-1].parts])
+        calls = [NativeToolCallPart("web_search", {}), ToolCallPart("dial", {"merchant": "Acme"})]
+        return ModelResponse(calls if len(seen) == 1 else [TextPart("Done.")])
+
+    await Agent(FunctionModel(model), tools=[bare_phone()[0]], capabilities=[ours(placement="message")]).run(ASK)
+    assert seen[1] == ["tool-return"]
 
 
 async def test_the_bar_can_have_a_message_of_its_own():
