@@ -16,6 +16,11 @@ restarts, the application saves Pydantic AI's `RunUsage`; the others have stores
 
 Each time is the median over 200 steps of the difference from the bare agent, with which the others take turns.
 `ChatOpenAI` talks to a mock transport, and the stub only converts the tools' schemas. The checkpointer and our store
-are in memory. The command does not run the stub with a checkpointer. It fails if ours gets a case wrong, or adds more
-time with a checkpointer.
+are in memory. The command does not run the stub with a checkpointer.
+
+A guarded call is timed over 50 sessions of 100 calls to an async tool that does no work. Ours is `Quota("dial", 100)`
+in a named conversation, and Edictum's is `max_calls_per_tool={"dial": 100}` in a named session, through `Edictum.run`.
+Both keep their defaults: a store in memory, a check of each result for failure, and a record of each call.
+
+The command fails if ours gets a case wrong, adds more time in any set-up, or takes longer over a call.
 """

@@ -11,24 +11,27 @@ from rich.table import Table
 
 from benchmarks.checks import Check, print_checks
 from benchmarks.peers.budget_cases import BUDGET_CASES, BUDGETS
+from benchmarks.peers.call_timing import call_time
 from benchmarks.peers.cases import CASES, OURS, PEERS
 from benchmarks.peers.rig import LIMIT
 from benchmarks.peers.timing import SETUPS, step_time
 
-_PACKAGES = ("langchain", "pydantic-ai-slim", "pydantic-ai-tool-budget", "agentguard47")
+_PACKAGES = ("langchain", "pydantic-ai-slim", "pydantic-ai-tool-budget", "agentguard47", "edictum")
+_SESSIONS = 50
 
 
 def peers(
     steps: Annotated[list[int] | None, typer.Option(min=1, help="Run lengths to time. [default: 10, 50, 200]")] = None,
     samples: Annotated[int, typer.Option(min=1, help="Steps to time for each figure.")] = 200,
 ) -> None:
-    """Hard cases for quotas and budgets, and time per step, beside other limiters."""
+    """Hard cases for quotas and budgets, and time per step and per call, beside other limiters."""
     console = Console(width=160)
     console.print(f"Scripted model, limit of {LIMIT}; " + ", ".join(f"{name} {version(name)}" for name in _PACKAGES))
     with tracing_context(enabled=False):  # nothing is uploaded, whatever the shell says
         checks = _cases(console)
         _budgets(console)
         checks += _times(console, steps or [10, 50, 200], samples)
+        checks.append(_call_time(console))
     print_checks(checks)
 
 
@@ -64,3 +67,12 @@ def _times(console: Console, lengths: list[int], samples: int) -> list[Check]:
         checks.append(Check(name, f"{time.ours:.2f} ms", target, time.ours <= time.langchain))
     console.print(table, "")
     return checks
+
+
+def _call_time(console: Console) -> Check:
+    time = call_time(_SESSIONS)
+    table = Table("CPU µs", "Ours", "Edictum", box=None)
+    table.add_row("A guarded async call in memory", *(f"{value:.0f}" for value in time))
+    console.print(table, "")
+    met = time.ours <= time.edictum
+    return Check("Time of a guarded async call", f"{time.ours:.0f} µs", f"at most {time.edictum:.0f} µs", met)

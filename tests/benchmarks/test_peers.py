@@ -1,6 +1,7 @@
 import pytest
 
 from benchmarks.peers.budget_cases import BUDGET_CASES, BUDGETS
+from benchmarks.peers.call_timing import ARMS, call_time
 from benchmarks.peers.cases import CASES, OURS
 from benchmarks.peers.langchain_rig import LangChainRig
 from benchmarks.peers.pydantic_rig import PydanticRig
@@ -40,3 +41,14 @@ def test_the_page_gives_what_each_budget_really_does(case):
 @pytest.mark.parametrize("setup", SETUPS, ids=lambda setup: setup.name)
 def test_the_timing_runs(setup):
     assert step_time(2, 2, setup).bare > 0
+
+
+def test_a_guarded_call_is_timed_beside_edictums():
+    assert min(call_time(1)) > 0
+
+
+@pytest.mark.parametrize("arm", ARMS)
+def test_a_call_is_not_timed_without_its_limit(arm, monkeypatch):
+    monkeypatch.setitem(ARMS, arm, lambda dial, limit: dial)
+    with pytest.raises(RuntimeError, match="101 calls ran under a limit of 100"):
+        call_time(1)
