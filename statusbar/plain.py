@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any
 
 _ATOMS = frozenset({str, int, float, bool, type(None)})
+_TEXT = frozenset({str})
 _DEEPEST = 50
 
 
@@ -76,14 +77,20 @@ def plain(value: Any) -> Any:
 
 
 def plain_arguments(value: Any, within: tuple[int, ...] = ()) -> Any:
-    """A function's arguments as the model would have written them. Loops pass any object, so none may raise."""
+    """A function's arguments as the model would have written them. What cannot be read is None."""
     if type(value) in _ATOMS:
         return value
-    if type(value) is dict and not within and all(type(item) in _ATOMS for item in value.values()):
-        return {str(key): item for key, item in value.items()}  # nearly every call's arguments
+    if type(value) is dict and _TEXT.issuperset(map(type, value)) and _ATOMS.issuperset(map(type, value.values())):
+        return value.copy()  # nearly every call's arguments
     if id(value) in within or len(within) > _DEEPEST:
         return None
-    within = (*within, id(value))
+    try:
+        return _plain_object(value, (*within, id(value)))
+    except Exception:  # a loop may pass any object, and the tool must still get it
+        return None
+
+
+def _plain_object(value: Any, within: tuple[int, ...]) -> Any:
     if isinstance(value, Enum):
         return plain_arguments(value.value, within)
     if _is_model(value):
@@ -95,7 +102,6 @@ def plain_arguments(value: Any, within: tuple[int, ...] = ()) -> Any:
         return {str(key): plain_arguments(item, within) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain_arguments(item, within) for item in value]
-    try:
-        return value.isoformat() if isinstance(value, date | time) else str(value)
-    except Exception:
-        return None
+    if isinstance(value, set | frozenset):  # its own order differs from one process to the next
+        return sorted([plain_arguments(item, within) for item in value], key=repr)
+    return value.isoformat() if isinstance(value, date | time) else str(value)

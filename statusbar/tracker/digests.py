@@ -14,7 +14,7 @@ _encode = json.JSONEncoder(sort_keys=True, ensure_ascii=False, separators=(",", 
 def canonical(value: Any) -> str:
     try:
         return _encode(value)
-    except (TypeError, ValueError, RecursionError):
+    except Exception:  # an object's own repr may raise anything
         return f"<{type(value).__name__}>"
 
 
