@@ -1,6 +1,6 @@
 """Checking settings. A validation library would take longer to import than a hook has for its whole event."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from functools import wraps
 from math import isfinite
 from typing import Any, TypeVar
@@ -74,11 +74,38 @@ class Checker:
         self.set(field, tuple(getattr(self._owner, field)))
         self.that(field, lambda items: all(map(holds, items)), f"a list of {expected}")
 
+    def functions(self, field: str, given: str | None, values: Iterable[Any]) -> None:
+        """Those of the values that are functions must answer when called with what is `given`, or with nothing."""
+        for function in filter(callable, values):
+            import inspect
+
+            name = getattr(function, "__name__", type(function).__name__)
+            deferring = (inspect.iscoroutinefunction, inspect.isasyncgenfunction, inspect.isgeneratorfunction)
+            if any(defers(one) for defers in deferring for one in (function, type(function).__call__)):
+                raise self.fail(field, f"expected a plain function; {name} would never be awaited or iterated")
+            try:
+                # A decorator may supply arguments, so the signature of what it wraps says nothing.
+                inspect.signature(function, follow_wrapped=False).bind(*[given] if given else [])
+            except ValueError:
+                continue  # some built-in functions have no signature
+            except TypeError as error:
+                raise self.fail(field, f"{name} is called with {given or 'no arguments'}: {error}") from None
+
     def rules(self, field: str, kind: type[_Rule]) -> None:
         """Each may also be given as a mapping of its fields."""
         self.items(field, lambda item: isinstance(item, kind | Mapping), f"{kind.__name__} objects")
         given = getattr(self._owner, field)
         self.set(field, tuple(kind(**item) if isinstance(item, Mapping) else item for item in given))
+
+
+def answer_of(function: Callable[[Any], Any], given: Any) -> Any:
+    """Work that is still to be done is no answer, although it would pass for true and for a new target."""
+    answer = function(given)
+    if isinstance(answer, Coroutine):
+        answer.close()
+    if isinstance(answer, Awaitable | Iterator | AsyncIterator):
+        raise TypeError(f"it returned a {type(answer).__name__}, which is never awaited or iterated")
+    return answer
 
 
 def is_text(value: Any) -> bool:

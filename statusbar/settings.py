@@ -1,6 +1,5 @@
 """A bar's settings, checked once."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
@@ -60,6 +59,7 @@ class Settings:
             lambda targets: all(is_text(tool) and is_per(per) for tool, per in targets.items()),
             "for each tool an argument's name, a dotted path, a list of those, or a function",
         )
+        check.functions("targets", "a call's arguments, as one mapping", self.targets.values())
         check.integer("max_steps", 1, optional=True)
         check.rules("loops", LoopRule)
         if self.error_rules != ():
@@ -68,6 +68,7 @@ class Settings:
             check.rules("error_rules", ErrorRule)
         check.items("todo_tools", lambda tool: isinstance(tool, str), "tool names")
         check.items("rows", lambda row: callable(row) or row in tuple(_NAMED_ROWS), "functions, 'time' or 'cwd'")
+        check.functions("rows", None, self.rows)
         check.set("rows", tuple(_NAMED_ROWS[row] if isinstance(row, str) else row for row in self.rows))
         check.choice("language", "en", "zh")
         check.choice("placement", "tail", "message")
@@ -79,8 +80,7 @@ class Settings:
         check.that("on_event", lambda _: set(by_kind) <= set(KINDS), f"only the kinds {', '.join(KINDS)}")
         callbacks: list[object] = [*by_kind.values()] or [self.on_event]
         check.that("on_event", lambda _: all(map(callable, callbacks)), "a function", optional=True)
-        if any(map(inspect.iscoroutinefunction, callbacks)):
-            raise check.fail("on_event", "expected a plain function; it would never be awaited")
+        check.functions("on_event", "the event", callbacks)
 
     @property
     def enforces(self) -> bool:

@@ -12,7 +12,7 @@ LIST_TOOLS = frozenset(tool for agent in AGENTS.values() for tool in agent.list_
 TODO_TOOLS = LIST_TOOLS | {tool for agent in AGENTS.values() for tool in agent.task_tools}
 
 _SHELL_TOOLS = {tool: argument for agent in AGENTS.values() for tool, argument in agent.shell_tools.items()}
-_PATCH_TOOLS = frozenset(tool for agent in AGENTS.values() for tool in agent.patch_tools)
+PATCH_TOOLS = frozenset(tool for agent in AGENTS.values() for tool in agent.patch_tools)
 _USUAL_ARGUMENTS = ("command", "cmd", "command_line", "commandLine", "CommandLine", "argv")
 _PATCHED_FILE = r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.*\S)"
 
@@ -20,7 +20,7 @@ _PATCHED_FILE = r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.*\S)"
 def command_of(tool: str, arguments: Any) -> str | Sequence[str] | None:
     """A shell call's line, or its words."""
     # Codex's hooks carry a patch in an argument named "command".
-    if tool in _PATCH_TOOLS or not isinstance(arguments, Mapping):
+    if tool in PATCH_TOOLS or not isinstance(arguments, Mapping):
         return None
     for name in (_SHELL_TOOLS.get(tool), *_USUAL_ARGUMENTS):
         value = arguments.get(name)
@@ -31,7 +31,7 @@ def command_of(tool: str, arguments: Any) -> str | Sequence[str] | None:
 
 def paths_of(tool: str, arguments: Any) -> tuple[str, ...] | None:
     """The files that a patch adds, changes, moves or deletes, in its own order."""
-    if tool not in _PATCH_TOOLS:
+    if tool not in PATCH_TOOLS:
         return None
     texts = arguments.values() if isinstance(arguments, Mapping) else [arguments]
     paths = (path.strip() for text in texts if isinstance(text, str) for path in re.findall(_PATCHED_FILE, text))

@@ -19,6 +19,7 @@ class Use(NamedTuple):
     amount: int = ONE
     valid: bool = True  # False when the amount is missing or no number, or the arguments cannot be read
     others: tuple[tuple[str, str], ...] = ()  # the key and label of each further target, as in a patch of many files
+    unchecked: bool = False  # it is not valid because a function of the user's failed
 
 
 class CallSummary(NamedTuple):

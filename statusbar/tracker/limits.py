@@ -21,8 +21,9 @@ class Quota:
     """At most `limit` calls to `tool`: a name, a pattern such as "search_*" or "*", or a list that shares one count.
 
     Functions given as `per`, `amount` or `when` get the arguments as JSON values, and `normalize` gets the target as
-    text. One `LimitWarning` reports a function that raises, a named tool's call that lacks a `when` argument, or a
-    pattern that matches no offered tool. Under `when` or `command`, a call with broken JSON is refused.
+    text. A call is refused if one of them raises, or if its JSON is broken under `when` or `command`. One
+    `LimitWarning` reports a function that raises, a named tool's call that lacks a `when` argument, or a pattern that
+    looks like a misspelling of an offered tool.
     """
 
     tool: str | Sequence[str]
@@ -59,6 +60,9 @@ class Quota:
         check.that("name", _is_name, "one line of at most 200 characters, with no '~' in front", optional=True)
         check.that("when", _is_when, "a mapping such as {'path': 'src/*'}, or a function", optional=True)
         check.that("amount", lambda how: is_text(how) or callable(how), "an argument or a function", optional=True)
+        for name in ("per", "when", "amount"):
+            check.functions(name, "a call's arguments, as one mapping", [getattr(self, name)])
+        check.functions("normalize", "the target, as text", [self.normalize])
         check.that("command", is_text, "a command such as 'git push'", optional=True)
         if self.command is not None:
             from statusbar.tracker.commands import check_command

@@ -53,6 +53,8 @@ def subject_of(limit: Limit) -> str:
 
 def over_limit(limit: Limit, cap: int, used: int, use: Use) -> str:
     """Why a call does not fit. `cap` includes what has been granted."""
+    if use.unchecked:  # what was raised may hold a host, a path or another customer's data
+        return f"{OUTAGE}; correct the arguments if they are wrong, or else try again later"
     if limit.amount is None and not use.valid:
         return "the arguments are not valid JSON, so a limit on this tool could not be checked; call again"
     if limit.amount is None and used >= cap:

@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, TypeGuard
 
+from statusbar.checks import answer_of
 from statusbar.tracker.digests import canonical, digest
 
 Per = str | tuple[str, ...] | Callable[[Any], Any]
@@ -41,7 +42,7 @@ def find_target(per: Per, normalize: Normalize, arguments: Any) -> Target:
     """Whatever the user's own functions raise is passed on."""
     if type(per) is str and type(arguments) is dict and _is_plain(text := arguments.get(per)) and normalize == "fold":
         return Target(text.lower(), text)  # nearly every target, and what the rest would make of it
-    values = [per(arguments)] if callable(per) else [follow(path, arguments) for path in paths_of(per)]
+    values = [answer_of(per, arguments)] if callable(per) else [follow(path, arguments) for path in paths_of(per)]
     return target_of(values, normalize)
 
 
@@ -51,7 +52,7 @@ def _is_plain(text: Any) -> TypeGuard[str]:
 
 
 def target_of(values: list[Any], normalize: Normalize) -> Target:
-    texts = [as_text(value) for value in values]
+    texts = [_text_of(value) for value in values]
     keys = [_normalized(text, normalize) for text in texts]
     if not any(keys):
         return NO_TARGET
@@ -85,9 +86,15 @@ def as_text(value: Any) -> str:
     return "" if value is None else canonical(value)
 
 
+def _text_of(target: Any) -> str:
+    if type(target).__repr__ is object.__repr__:  # its text is its address, which would be new for every call
+        raise TypeError(f"a target must be text, a number or a list of those, not a {type(target).__name__}")
+    return as_text(target)
+
+
 def _normalized(text: str, normalize: Normalize) -> str:
     if normalize == "fold":
         if not text.isascii():
             text = "".join(c for c in unicodedata.normalize("NFKC", text) if unicodedata.category(c) != "Cf")
         return " ".join(text.split()).casefold()
-    return as_text(normalize(text)) if callable(normalize) and text else text
+    return _text_of(answer_of(normalize, text)) if callable(normalize) and text else text

@@ -7,7 +7,9 @@ from posixpath import normpath
 from typing import Any
 
 from statusbar import agents
+from statusbar.checks import answer_of
 from statusbar.tracker.amounts import ONE, read_amount
+from statusbar.tracker.digests import canonical
 from statusbar.tracker.events import Use
 from statusbar.tracker.limits import Limit
 from statusbar.tracker.targets import NO_TARGET, Target, as_text, find_target, follow
@@ -16,10 +18,28 @@ from statusbar.tracker.targets import NO_TARGET, Target, as_text, find_target, f
 Warn = Callable[[Limit, str, str], None]
 
 
+class _FunctionFailed(Exception):
+    """A function of the user's has failed. Its argument is the quota's field, and its cause is what was raised."""
+
+
 def use_of(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
     """None if the call does not meet the limit's conditions."""
-    if limit.counts_every_call and (limit.per is None or not agents.paths_of(tool, arguments)):
-        return Use(*_target(limit, arguments, warn))
+    try:
+        return _use(limit, tool, arguments, warn)
+    except _FunctionFailed as failed:
+        field, outcome = failed.args[0], "is refused" if limit.refuses else "is counted with no target"
+        warn(
+            limit,
+            field,
+            f"The {field}= function of the quota {limit.id!r} raised {canonical(failed.__cause__):.200}, so the call "
+            f"{outcome}. Make it accept any arguments that a model may send.",
+        )
+        return Use(*NO_TARGET, ONE if limit.amount is None else 0, valid=False, unchecked=True)
+
+
+def _use(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
+    if limit.counts_every_call and tool not in agents.PATCH_TOOLS:
+        return Use(*_target(limit, arguments))
     if (limit.command is not None or isinstance(limit.when, Mapping)) and _is_broken_json(arguments):
         return Use(*NO_TARGET, 0, valid=False)
     parts = _by_file(tool, arguments)
@@ -28,8 +48,8 @@ def use_of(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
     times = 1 if limit.command is None else _times_run(limit, limit.command, tool, arguments, warn)
     if not times:
         return None
-    amount = times * ONE if limit.amount is None else _amount(limit, limit.amount, arguments, warn)
-    first, *others = dict([_target(limit, part, warn) for part in parts]).items()
+    amount = times * ONE if limit.amount is None else _amount(limit.amount, arguments)
+    first, *others = dict([_target(limit, part) for part in parts]).items()
     return Use(*first, amount or 0, amount is not None, tuple(others))
 
 
@@ -48,10 +68,9 @@ def _by_file(tool: str, arguments: Any) -> list[Any]:
 def _meets(limit: Limit, tool: str, arguments: Any, warn: Warn) -> bool:
     if callable(limit.when):
         try:
-            return bool(limit.when(arguments))
+            return bool(answer_of(limit.when, arguments))
         except Exception as error:
-            _raised(limit, "when", error, "the call counts", warn)
-            return True
+            raise _FunctionFailed("when") from error
     missing = []
     for path, wanted in (limit.when or {}).items():
         value = follow(path, arguments)
@@ -108,26 +127,15 @@ def _times_run(limit: Limit, command: str, tool: str, arguments: Any, warn: Warn
     return times
 
 
-def _amount(limit: Limit, how: str | Callable[[Any], Any], arguments: Any, warn: Warn) -> int | None:
+def _amount(how: str | Callable[[Any], Any], arguments: Any) -> int | None:
     try:
-        return read_amount(how(arguments) if callable(how) else follow(how, arguments))
+        return read_amount(answer_of(how, arguments) if callable(how) else follow(how, arguments))
     except Exception as error:
-        _raised(limit, "amount", error, "the call has no valid amount", warn)
-        return None
+        raise _FunctionFailed("amount") from error
 
 
-def _target(limit: Limit, arguments: Any, warn: Warn) -> Target:
+def _target(limit: Limit, arguments: Any) -> Target:
     try:
         return NO_TARGET if limit.per is None else find_target(limit.per, limit.normalize, arguments)
     except Exception as error:
-        _raised(limit, "per" if callable(limit.per) else "normalize", error, "all such calls share one count", warn)
-        return NO_TARGET
-
-
-def _raised(limit: Limit, field: str, error: Exception, result: str, warn: Warn) -> None:
-    warn(
-        limit,
-        field,
-        f"The {field}= function of the quota {limit.id!r} raised {error!r:.200}, so {result}. "
-        "Make it accept any arguments that a model may send.",
-    )
+        raise _FunctionFailed("per" if callable(limit.per) else "normalize") from error

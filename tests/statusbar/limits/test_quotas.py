@@ -312,14 +312,6 @@ def test_a_pattern_that_matches_no_offered_tool_is_reported_once(pattern, cure):
     assert (len(said), [event.kind for event in events]) == (1, ["warning"])
 
 
-@pytest.mark.parametrize("field", ["per", "when", "amount"])
-def test_a_function_that_raises_is_logged_once_and_lets_no_call_off(field, caplog):
-    chat = StatusBar([Quota("dial", 1, **{field: lambda call: call["number"]})]).conversation()
-    with pytest.warns(LimitWarning):
-        assert allowed(chat, "dial", {"to": 1}, {"to": 2}) == [field != "amount", False]
-    assert sum("KeyError" in message for message in caplog.messages) == 1
-
-
 @pytest.mark.parametrize(
     "fields",
     [
