@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Mapping
+from math import inf
 from typing import Any, Literal, NamedTuple, TypeGuard
 
 from statusbar.checks import answer_of
@@ -53,7 +54,9 @@ def _is_plain(text: Any) -> TypeGuard[str]:
 
 def target_of(values: list[Any], normalize: Normalize) -> Target:
     texts = [_text_of(value) for value in values]
-    keys = [_normalized(text, normalize) for text in texts]
+    # The same recipients in another order are the same target. A function can keep an order by returning a tuple.
+    ordered = [sorted(value, key=_rank) if isinstance(value, list | set | frozenset) else value for value in values]
+    keys = [_normalized(as_text(value), normalize) for value in ordered]
     if not any(keys):
         return NO_TARGET
     key = keys[0] if len(keys) == 1 else canonical(keys)
@@ -84,6 +87,11 @@ def as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return "" if value is None else canonical(value)
+
+
+def _rank(item: Any) -> tuple[float, str, str]:
+    text = as_text(item)
+    return item if isinstance(item, int | float) else inf, _normalized(text, "fold"), text
 
 
 def _text_of(target: Any) -> str:

@@ -9,6 +9,7 @@ from decimal import Decimal
 import pytest
 
 from statusbar import LimitWarning, Quota, QuotaExceeded, Refusal, StatusBar
+from statusbar.tracker.targets import target_of
 from tests.support.chat import body, step, user
 from tests.support.docs import ROOT
 
@@ -264,6 +265,31 @@ def test_an_amount_may_be_granted_ahead_of_any_call(worker):
     chat = worker(Quota("refund", 500, "customer", "shared", amount="usd")).conversation()
     chat.grant("refund", "Ann", "20.05")
     assert refunds(chat, "520.06", "520.05", "0.01") == [False, True, False]
+
+
+@pytest.mark.parametrize("fields", [{"per": "to"}, {"per": "to", "normalize": "exact"}, {"per": ("to", "subject")}])
+@pytest.mark.parametrize("to", [["b@x", "a@x"], [10, 9], [{"id": 2}, None, "a", 1.5]])
+def test_a_list_in_another_order_is_the_same_target(worker, fields, to):
+    chat = worker(Quota("email", 1, scope="shared", **fields)).conversation()
+    assert allowed(chat, "email", {"to": to}, {"to": to[::-1]}, {"to": to[:1]}) == [True, False, True]
+
+
+def test_a_list_is_folded_before_it_is_put_in_order_and_shown_as_first_written():
+    chat = StatusBar([Quota("email", 1, per=lambda arguments: arguments["to"])]).conversation()
+    assert allowed(chat, "email", {"to": ["b", "A"]}, {"to": ["a", "B"]}, {"to": {"a", "b"}}) == [True, False, False]
+    chat.grant("email", ["B", "a"])
+    assert used(chat) == {'["b","A"]': (1, 2)}
+
+
+@pytest.mark.parametrize(("to", "key"), [(["a@x"], '["a@x"]'), (["a", "B"], '["a","b"]'), ([9, 10], "[9,10]")])
+def test_a_list_in_ascending_order_has_the_key_that_releases_stored(to, key):
+    assert target_of([to], "fold").key == key
+
+
+def test_a_tuple_from_a_function_keeps_its_order():
+    chat = StatusBar([Quota("fly", 1, per=lambda arguments: tuple(arguments["route"]))]).conversation()
+    there, back = {"route": ["LHR", "JFK"]}, {"route": ["JFK", "LHR"]}
+    assert allowed(chat, "fly", there, back, there) == [True, True, False]
 
 
 def test_a_grant_in_a_window_lasts_as_long_as_a_call(monkeypatch):
