@@ -43,11 +43,6 @@ _TAGGED_REMINDER = lazy(
     r"(?:\s*+<(?=[\w-]*(?:reminder|system|context|notification|hook))([\w-]++)[^<>]*+>(?:(?!</\1>).)*+</\1>)++\s*",
     re.I | re.S,
 )
-_LABELLED_REMINDER = lazy(
-    r"\s*+[\[(]?(?:system|automated|automatic|reminder)"
-    r"(?:[ _-](?:system|reminder|message|note|notice|notification|warning|nudge|prompt|hint))*[\]):]",
-    re.I,
-)
 
 
 @cache
@@ -76,5 +71,5 @@ def steady_digest(value: Any) -> str:
 
 
 def is_reminder(text: str) -> bool:
-    """Whether a program wrote this user message, by its own account."""
-    return bool(_LABELLED_REMINDER.match(text) or (text.lstrip()[:1] == "<" and _TAGGED_REMINDER.fullmatch(text)))
+    """Whether the user message is nothing but a program's tags. A label such as "Reminder:" may be a person's."""
+    return text.lstrip().startswith("<") and _TAGGED_REMINDER.fullmatch(text) is not None

@@ -38,10 +38,12 @@ def test_a_figure_that_only_looks_like_a_clock_or_an_id_is_progress(result):
     assert (steady_digest(result % 11) != steady_digest(result % 22)) == (result in PROGRESS)
 
 
-@pytest.mark.parametrize("text", ["System is back: try again", "Automatic payments: are they on?"])
+@pytest.mark.parametrize(
+    "text", ["System is back: try again", "Reminder: try again", "[System] is back", "<context>a</context> Try it"]
+)
 def test_a_persons_sentence_is_no_reminder(text):
     assert not is_reminder(text)
-    assert is_reminder("[System message] Go on.")
+    assert is_reminder(f"<system-reminder>{text}</system-reminder>")
 
 
 def test_a_long_tag_that_never_closes_is_read_without_backtracking():
