@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, model_validator
 
-from statusbar.tracker.todos import Status, parse_item, parse_todos
+from statusbar.tracker.todos import Status, is_merge, parse_item, parse_todos
 
 NAME = "write_todos"
 DESCRIPTION = (
@@ -56,9 +56,11 @@ def write_todos(todos: _Todos = None, **other) -> str:  # type: ignore[no-untype
     """Keep a TODO list for a task with several parts. Send the whole list each time; it replaces the last."""
     # The list itself is read from the call, so this only has to answer the model.
     try:
-        items = parse_todos(other if todos is None else todos)
+        items = parse_todos(other if todos is None else {**other, "todos": todos})
     except ValueError as problem:
         return f"Error: invalid arguments: {problem}. The old list is kept. Expected {_SHAPE}"
+    if is_merge(other):
+        return "TODO list updated."  # only the bar knows the rest of the list
     saved = f"TODO list saved: {sum(item.status == 'completed' for item in items)}/{len(items)} completed."
     # A small model takes a bare acknowledgement for the end of its task. If an item is named, it may do it twice.
     return f"{saved} Go on with what is not done yet." if any(item.is_open for item in items) else saved

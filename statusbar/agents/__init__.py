@@ -1,6 +1,6 @@
 """What we know of coding agents, for the tracker, the hooks, the proxy and replay. Not public."""
 
-from statusbar.agents.calls import LIST_TOOLS, PATCH_TOOLS, TODO_TOOLS, command_of, paths_of, todo_update
+from statusbar.agents.calls import LIST_TOOLS, PATCH_TOOLS, TASK_TOOLS, TODO_TOOLS, command_of, paths_of, todo_update
 from statusbar.agents.headers import Sender, sender_of
 from statusbar.agents.known import AGENTS
 from statusbar.agents.table import Agent
@@ -9,6 +9,7 @@ __all__ = [
     "AGENTS",
     "LIST_TOOLS",
     "PATCH_TOOLS",
+    "TASK_TOOLS",
     "TODO_TOOLS",
     "Agent",
     "Sender",

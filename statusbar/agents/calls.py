@@ -9,7 +9,8 @@ from statusbar.agents.known import AGENTS
 Item = tuple[str, str, str]  # content, status, and the agent's id for the item or ""
 
 LIST_TOOLS = frozenset(tool for agent in AGENTS.values() for tool in agent.list_tools)
-TODO_TOOLS = LIST_TOOLS | {tool for agent in AGENTS.values() for tool in agent.task_tools}
+TASK_TOOLS = frozenset(tool for agent in AGENTS.values() for tool in agent.task_tools)
+TODO_TOOLS = LIST_TOOLS | TASK_TOOLS
 
 _SHELL_TOOLS = {tool: argument for agent in AGENTS.values() for tool, argument in agent.shell_tools.items()}
 PATCH_TOOLS = frozenset(tool for agent in AGENTS.values() for tool in agent.patch_tools)
@@ -39,15 +40,8 @@ def paths_of(tool: str, arguments: Any) -> tuple[str, ...] | None:
 
 
 def todo_update(tool: str, arguments: Any, result: Any, todos: Sequence[Item]) -> tuple[Item, ...] | None:
-    """The TODO list after a call that succeeded, or None if the call wrote no list."""
-    if tool in LIST_TOOLS:
-        from statusbar.tracker.todos import parse_todos  # not at the top: the tracker imports this module
-
-        try:
-            return tuple((todo.content, todo.status, "") for todo in parse_todos(arguments))
-        except ValueError:
-            return None
-    if tool not in TODO_TOOLS or not isinstance(arguments, Mapping) or (task := _task_id(result)) is None:
+    """The TODO list after a call to one of `TASK_TOOLS` that succeeded, or None if the call changed no task."""
+    if tool not in TASK_TOOLS or not isinstance(arguments, Mapping) or (task := _task_id(result)) is None:
         return None
     subject, status = arguments.get("subject"), arguments.get("status")
     subject = subject.strip().encode("utf-8", "replace").decode() if isinstance(subject, str) else ""

@@ -102,9 +102,9 @@ class Rules:
 
     def todos_after(self, tool: str, arguments: Any, result: Any, before: tuple[Task, ...]) -> tuple[Task, ...] | None:
         """The list after a call that did not fail, or None if the call leaves it alone."""
-        if tool in self._settings.todo_tools and (tool in agents.LIST_TOOLS or tool not in agents.TODO_TOOLS):
+        if self.is_todo_tool(tool) and tool not in agents.TASK_TOOLS:
             with suppress(ValueError):
-                return parse_todos(arguments)
+                return parse_todos(arguments, before)
         elif self.is_todo_tool(tool) and (after := agents.todo_update(tool, arguments, result, before)) is not None:
             return tuple(Task(content, cast(Status, status), id) for content, status, id in after)
         return None

@@ -2,7 +2,7 @@
 
 import pytest
 
-from statusbar import classify
+from statusbar import StatusBar, classify
 from statusbar.agents import AGENTS, LIST_TOOLS, TODO_TOOLS, command_of, paths_of, sender_of, todo_update
 
 PATCH = """*** Begin Patch
@@ -29,8 +29,10 @@ PATCH = """*** Begin Patch
 )
 def test_a_whole_list_replaces_the_last(tool, arguments):
     assert tool in LIST_TOOLS
-    assert todo_update(tool, arguments, "ok", [("old", "pending", "")]) == (("a", "in_progress", ""),)
-    assert todo_update(tool, {"todos": 3}, "ok", [("old", "pending", "")]) is None
+    chat = StatusBar().conversation()
+    for written in ({"todos": ["old"]}, arguments, {"todos": 3}):
+        chat.record(tool, written, "ok")
+    assert [(todo.content, todo.status) for todo in chat.state().todos] == [("a", "in_progress")]
 
 
 @pytest.mark.parametrize(

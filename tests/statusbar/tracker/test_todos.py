@@ -120,3 +120,41 @@ def test_a_model_that_has_worked_since_it_wrote_the_list_is_asked_to_update_it_f
 
 def test_the_schema_is_under_200_tokens(count_tokens):
     assert count_tokens(json.dumps(StatusBar().todo_schema())) < 200
+
+
+NUMBERED = [{"id": "1", **PLAN[0]}, {"id": "2", **PLAN[1]}]
+REFUND, REPORT = ("refund", "in_progress"), ("report", "pending")
+
+
+@pytest.mark.parametrize(
+    ("tool", "settings"), [("write_todos", {}), ("todo_write", {}), ("todo", {"todo_tools": ["todo"]})]
+)
+@pytest.mark.parametrize(
+    ("patch", "expected"),
+    [
+        ([{"id": "1", "content": "refund", "status": "completed"}], [("refund", "completed"), REPORT]),
+        ([{"id": 2, "status": "cancelled"}], [REFUND, ("report", "cancelled")]),
+        ([{"id": "1", "content": "refund Acme"}], [("refund Acme", "in_progress"), REPORT]),
+        ([{"content": "report", "done": True}], [REFUND, ("report", "completed")]),
+        ([{"id": "3", "content": "report"}], [REFUND, REPORT, REPORT]),
+        ([{"id": "9", "status": "completed"}], [REFUND, REPORT]),
+        ([{"id": "1", "status": "completed"}, {"id": "2", "status": "soon"}], [REFUND, REPORT]),
+        ([], [REFUND, REPORT]),
+    ],
+)
+def test_a_merge_changes_only_what_it_names(tool, settings, patch, expected):
+    messages = [*writes({"todos": NUMBERED, "merge": False}, tool), *writes({"todos": patch, "merge": True}, tool)]
+    assert todos_after(messages, **settings) == expected
+
+
+def test_another_worker_merges_into_the_stored_list(tmp_path):
+    def chat():
+        return StatusBar(store=f"sqlite:///{tmp_path}/state.db").conversation("ticket")
+
+    chat().record("write_todos", {"todos": NUMBERED}, "saved")
+    chat().record("write_todos", '{"merge": true, "todos": [{"id": "1", "status": "completed"}]}', "saved")
+    assert [todo.status for todo in chat().state().todos] == ["completed", "pending"]
+
+
+def test_the_reply_to_a_merge_gives_no_figure_for_the_whole_list():
+    assert write_todos(todos=[{"content": "refund", "status": "completed"}], merge=True) == "TODO list updated."
