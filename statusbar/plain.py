@@ -59,6 +59,8 @@ class Snapshots:
 def plain(value: Any) -> Any:
     """A deep copy that shares strings, with SDK objects in the form their SDK would send."""
     kind = type(value)
+    if kind is dict and _ATOMS.issuperset(map(type, value.values())):
+        return value.copy()
     if kind is dict:
         return {key: item if type(item) in _ATOMS else plain(item) for key, item in value.items()}
     if kind in _ATOMS:

@@ -117,18 +117,13 @@ class Limit(NamedTuple):
     command: str | None = None
     amount: str | Callable[[Any], Any] | None = None
     live: bool = False  # only the store knows the number
+    refuses: bool = False
+    counts_every_call: bool = True  # it has no condition, and a call takes one of it
 
     @property
-    def refuses(self) -> bool:
-        return self.action != "show"
-
-    @property
-    def counts_every_call(self) -> bool:
-        return self.when is None and self.command is None and self.amount is None
-
-    @property
-    def has_function(self) -> bool:
-        return any(map(callable, (self.per, self.normalize, self.when, self.amount)))
+    def functions(self) -> list[str]:
+        """The fields that hold a function of the user's."""
+        return [name for name in ("per", "normalize", "when", "amount") if callable(getattr(self, name))]
 
     def covers(self, tool: str) -> bool:
         return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in self.tools)
@@ -168,6 +163,8 @@ def _limit_of(quota: Quota, enforcing: bool) -> Limit:
         command=quota.command,
         amount=quota.amount,
         live=quota.scope != "conversation" or window is not None,
+        refuses=enforcing and quota.on_limit != "show",
+        counts_every_call=quota.when is None and quota.command is None and quota.amount is None,
     )
 
 
@@ -185,7 +182,7 @@ class Limits(dict[str, Limit]):
                 copies += 1
                 unique = f"{limit.id} #{copies}"
             self[unique] = limit._replace(id=unique)
-            if limit.id in self and unique != limit.id and limit.has_function and limit.id not in pinned:
+            if limit.id in self and unique != limit.id and limit.functions and limit.id not in pinned:
                 self.by_order += [self[limit.id], self[unique]]
         self.for_tool = lru_cache(maxsize=1024)(self._for_tool)
 

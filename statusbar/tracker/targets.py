@@ -12,6 +12,7 @@ Per = str | tuple[str, ...] | Callable[[Any], Any]
 Normalize = Literal["fold", "exact"] | Callable[[str], Any]
 
 _LONGEST_KEY = 200
+_BY_ADDRESS: Any = object.__repr__
 
 
 class Target(NamedTuple):
@@ -39,8 +40,10 @@ def is_per(per: Any) -> bool:
     return callable(per) or (bool(paths) and all(isinstance(path, str) and path for path in paths))
 
 
-def find_target(per: Per, normalize: Normalize, arguments: Any) -> Target:
+def find_target(per: Per | None, normalize: Normalize, arguments: Any) -> Target:
     """Whatever the user's own functions raise is passed on."""
+    if per is None:
+        return NO_TARGET
     if type(per) is str and type(arguments) is dict and _is_plain(text := arguments.get(per)) and normalize == "fold":
         return Target(text.lower(), text)  # nearly every target, and what the rest would make of it
     values = [answer_of(per, arguments)] if callable(per) else [follow(path, arguments) for path in paths_of(per)]
@@ -95,7 +98,7 @@ def _rank(item: Any) -> tuple[float, str, str]:
 
 
 def _text_of(target: Any) -> str:
-    if type(target).__repr__ is object.__repr__:  # its text is its address, which would be new for every call
+    if type(target).__repr__ is _BY_ADDRESS:  # such a text would be new for every call
         raise TypeError(f"a target must be text, a number or a list of those, not a {type(target).__name__}")
     return as_text(target)
 

@@ -12,34 +12,32 @@ from statusbar.tracker.amounts import ONE, read_amount
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.events import Use
 from statusbar.tracker.limits import Limit
-from statusbar.tracker.targets import NO_TARGET, Target, as_text, find_target, follow
+from statusbar.tracker.targets import NO_TARGET, as_text, find_target, follow
 
 # Takes the limit, the field that is in doubt, and the message.
 Warn = Callable[[Limit, str, str], None]
 
 
-class _FunctionFailed(Exception):
-    """A function of the user's has failed. Its argument is the quota's field, and its cause is what was raised."""
-
-
 def use_of(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
     """None if the call does not meet the limit's conditions."""
     try:
+        if limit.counts_every_call and tool not in agents.PATCH_TOOLS:
+            return Use(*find_target(limit.per, limit.normalize, arguments))
         return _use(limit, tool, arguments, warn)
-    except _FunctionFailed as failed:
-        field, outcome = failed.args[0], "is refused" if limit.refuses else "is counted with no target"
+    except Warning:  # the program has asked for warnings to be errors
+        raise
+    except Exception as error:
         warn(
             limit,
-            field,
-            f"The {field}= function of the quota {limit.id!r} raised {canonical(failed.__cause__):.200}, so the call "
-            f"{outcome}. Make it accept any arguments that a model may send.",
+            "function",
+            f"The {'= or '.join(limit.functions)}= function of the quota {limit.id!r} raised {canonical(error):.200}, "
+            f"so the call is {'refused' if limit.refuses else 'counted with no target'}. "
+            "Make it accept any arguments that a model may send.",
         )
         return Use(*NO_TARGET, ONE if limit.amount is None else 0, valid=False, unchecked=True)
 
 
 def _use(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
-    if limit.counts_every_call and tool not in agents.PATCH_TOOLS:
-        return Use(*_target(limit, arguments))
     if (limit.command is not None or isinstance(limit.when, Mapping)) and _is_broken_json(arguments):
         return Use(*NO_TARGET, 0, valid=False)
     parts = _by_file(tool, arguments)
@@ -48,9 +46,13 @@ def _use(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
     times = 1 if limit.command is None else _times_run(limit, limit.command, tool, arguments, warn)
     if not times:
         return None
-    amount = times * ONE if limit.amount is None else _amount(limit.amount, arguments)
-    first, *others = dict([_target(limit, part) for part in parts]).items()
+    amount = times * ONE if limit.amount is None else read_amount(_amount(limit.amount, arguments))
+    first, *others = dict([find_target(limit.per, limit.normalize, part) for part in parts]).items()
     return Use(*first, amount or 0, amount is not None, tuple(others))
+
+
+def _amount(how: str | Callable[[Any], Any], arguments: Any) -> Any:
+    return answer_of(how, arguments) if callable(how) else follow(how, arguments)
 
 
 def _is_broken_json(arguments: Any) -> bool:
@@ -67,10 +69,7 @@ def _by_file(tool: str, arguments: Any) -> list[Any]:
 
 def _meets(limit: Limit, tool: str, arguments: Any, warn: Warn) -> bool:
     if callable(limit.when):
-        try:
-            return bool(answer_of(limit.when, arguments))
-        except Exception as error:
-            raise _FunctionFailed("when") from error
+        return bool(answer_of(limit.when, arguments))
     missing = []
     for path, wanted in (limit.when or {}).items():
         value = follow(path, arguments)
@@ -125,17 +124,3 @@ def _times_run(limit: Limit, command: str, tool: str, arguments: Any, warn: Warn
             "text arguments as a shell line. Give the argument one of those names, or use when=.",
         )
     return times
-
-
-def _amount(how: str | Callable[[Any], Any], arguments: Any) -> int | None:
-    try:
-        return read_amount(answer_of(how, arguments) if callable(how) else follow(how, arguments))
-    except Exception as error:
-        raise _FunctionFailed("amount") from error
-
-
-def _target(limit: Limit, arguments: Any) -> Target:
-    try:
-        return NO_TARGET if limit.per is None else find_target(limit.per, limit.normalize, arguments)
-    except Exception as error:
-        raise _FunctionFailed("per" if callable(limit.per) else "normalize") from error

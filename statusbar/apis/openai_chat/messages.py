@@ -60,22 +60,23 @@ class OpenAIChat(Api):
         role, content = message.get("role"), message.get("content")
         if role == "assistant":
             carries, waits = message.get("carries_bar") is not False, message.get("provider_waits") is True
-            return Item("model", text_of(content), _calls(message), carries=carries, waits=waits)
+            return Item("model", text_of(content) if content else "", _calls(message), carries=carries, waits=waits)
         if role == "user":
             return Item("user", text_of(content), carries=carries_text(content))
         if role in ("tool", "function"):
             call_id, tool = str(message.get("tool_call_id") or ""), str(message.get("name") or "")
             failed, skipped = message.get("failed") is True or None, message.get("skipped") is True
-            result = Result(call_id, result_of(content), tool, failed, skipped)
-            return Item("result", "", (), (result,), carries_text(content) and message.get("carries_bar") is not False)
+            value, carries = (content, True) if type(content) is str else (result_of(content), carries_text(content))
+            result = Result(call_id, value, tool, failed, skipped)
+            return Item("result", "", (), (result,), carries and message.get("carries_bar") is not False)
         return Item("other")
 
     def edit_text(self, message: Json, edit: Callable[[str], str]) -> Json:
         if message.get("role") not in _OUTSIDE_ROLES:
             return message
         content = message.get("content")
-        edited = edit_content(content, edit)
-        return message if edited is content else {**message, "content": edited}
+        edited = edit(content) if type(content) is str else edit_content(content, edit)
+        return message if edited == content else {**message, "content": edited}
 
     def attach(self, message: Json, bar: str) -> Json:
         attached = message.copy()
@@ -119,6 +120,8 @@ class OpenAIChat(Api):
         return {**request, "stream_options": {**options, "include_usage": True}}
 
     def offered_tools(self, request: Mapping[str, Any]) -> list[str] | None:
+        if not (request.get("tools") or request.get("functions")):
+            return []
         tools = [field_of(tool, "function") or field_of(tool, "custom") for tool in entries_of(request, "tools")]
         return names_or_none([field_of(tool, "name") for tool in (*tools, *entries_of(request, "functions"))])
 
