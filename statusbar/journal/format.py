@@ -81,9 +81,9 @@ def _tuples(value: Any) -> Any:
 
 
 def _watch(stored: list[Any]) -> LoopWatch:
-    loop, recent, echoes, same_call, errors = _tuples(stored)
-    recent, errors = tuple([Batch(*batch) for batch in recent]), tuple([Recurring(*error) for error in errors])
-    return LoopWatch(loop and Looping(*loop), recent, echoes, same_call, errors)
+    loop, recent, echoes, same_call, *recurring = _tuples(stored)
+    recurring = [tuple([Recurring(*one) for one in failures]) for failures in recurring]
+    return LoopWatch(loop and Looping(*loop), tuple([Batch(*batch) for batch in recent]), echoes, same_call, *recurring)
 
 
 def _branch(stored: list[Any]) -> Branch:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from statusbar.checks import Checker, is_text, rule
@@ -12,6 +13,8 @@ Kind = Literal["repeat", "cycle", "same_error", "same_call"]
 
 _LONGEST_CYCLE = 6
 _ERROR_GAP = 3  # an error still recurs if it comes back within this many turns
+_RERUN_GAP = 10  # the same for one call with the very same failure, which is stronger evidence
+_KEPT_RERUNS = 50
 
 
 @rule
@@ -68,6 +71,7 @@ class LoopWatch(NamedTuple):
     echoes: tuple[tuple[int, int, int], ...] = ()  # the period, the turns that echoed, the step of the first original
     same_call: tuple[int, int] = (0, 0)  # times, and since which step
     errors: tuple[Recurring, ...] = ()
+    reruns: tuple[Recurring, ...] = ()  # each has one call, and its whole result as the error
 
     def after(self, answers: Sequence[Answered], step: int, rule_for: Callable[[str], LoopRule]) -> "LoopWatch":
         batch = _batch(answers, step)
@@ -79,7 +83,9 @@ class LoopWatch(NamedTuple):
         again = bool(self.recent) and {*self.recent[0].calls} == {*batch.calls}
         same_call = (self.same_call[0] + 1, self.same_call[1]) if again else (1, step)
         recent = (batch, *self.recent[: _LONGEST_CYCLE - 1])
-        watch = LoopWatch(None, recent, tuple(echoes), same_call, self._errors_after(answers, step))
+        watch = LoopWatch(None, recent, tuple(echoes), same_call)
+        if self.errors or self.reruns or any(map(attrgetter("failure"), answers)):
+            watch = watch._replace(errors=self._errors_after(answers, step), reruns=self._reruns_after(answers, step))
         loop = watch._judge(answers, rule_for) if echoes or again or watch.errors else None
         return watch._replace(loop=loop) if loop else watch
 
@@ -92,6 +98,15 @@ class LoopWatch(NamedTuple):
                 calls = seen.calls if call in seen.calls else (*seen.calls[-20:], call)
                 errors[key] = Recurring(key, calls, seen.times + (seen.age > 0), seen.since_step, 0)
         return tuple(errors.values())
+
+    def _reruns_after(self, answers: Sequence[Answered], step: int) -> tuple[Recurring, ...]:
+        reruns = {seen.calls[0]: seen._replace(age=seen.age + 1) for seen in self.reruns if seen.age < _RERUN_GAP}
+        for call, answer in {answer.call.likeness: answer for answer in answers}.items():
+            seen = reruns.pop(call, None)
+            if answer.failure:
+                times, since = (seen.times, seen.since_step) if seen and seen.error == answer.result else (0, step)
+                reruns[call] = Recurring(answer.result, (call,), times + 1, since, 0)
+        return tuple(reruns.values())[-_KEPT_RERUNS:]
 
     def _judge(self, answers: Sequence[Answered], rule_for: Callable[[str], LoopRule]) -> Looping | None:
         batch = self.recent[0]
@@ -107,12 +122,15 @@ class LoopWatch(NamedTuple):
             is_shortest = period == 1 or repeated < period - 1
             if len(tools) > 1 and is_shortest and rounds >= max(rule_for(tool).cycles for tool in tools):
                 return Looping("cycle", tools, rounds, since, block[0].calls)
-        errors = {seen.error: seen for seen in self.errors}
+        errors, reruns = {seen.error: seen for seen in self.errors}, {seen.calls[0]: seen for seen in self.reruns}
         for answer in reversed(answers):
             if answer.failure:
-                seen = errors[answer.call.tool + answer.failure.likeness]
-                if seen.times >= rule_for(answer.call.tool).same_error and len(seen.calls) > 1:
-                    return Looping("same_error", (answer.call.tool,), seen.times, seen.since_step, seen.calls)
+                tool, rule = answer.call.tool, rule_for(answer.call.tool)
+                seen, rerun = errors[tool + answer.failure.likeness], reruns.get(answer.call.likeness)
+                if seen.times >= rule.same_error and len(seen.calls) > 1:
+                    return Looping("same_error", (tool,), seen.times, seen.since_step, seen.calls)
+                if rerun and rerun.times >= max(rule.same_error, rule.repeats):
+                    return Looping("repeat", (tool,), rerun.times, rerun.since_step, rerun.calls)
         times, since = self.same_call
         if repeated + 1 < times and times >= max(rule_for(tool).same_call for tool in batch.tools):
             return Looping("same_call", batch.tools, times, since, batch.calls)

@@ -89,3 +89,42 @@ def test_blocking_is_opt_in_holds_and_lets_another_call_through():
     assert [isinstance(output, Refusal) for output in outputs] == [False, False, False, True, True, False]
     assert bar.state(body(messages)).calls == {"poll": 4}
     assert StatusBar(loops=[LoopRule("poll", block=True)]).state(body(messages)).calls == {"poll": 4}
+
+
+def pytest_run(failed, command="pytest -q"):
+    output = f"FAILED tests/test_cart.py::test_total\n{failed} failed, {9 - failed} passed in 0.{failed}s\nExit code: 1"
+    return "bash", output if failed else "9 passed\nExit code: 0", {"command": command}
+
+
+def with_reads(runs, reads=1):
+    calls = []
+    for number, run in enumerate(runs):
+        calls += [*(("bash", f"text {number} {n}", {"command": f"cat {number}_{n}.py"}) for n in range(reads)), run]
+    return history(*calls)
+
+
+@pytest.mark.parametrize("reads", [1, 4, 9])
+def test_one_call_with_one_failure_is_a_loop_whatever_is_read_between(reads):
+    assert loops(with_reads([pytest_run(1)] * 4, reads)) == []
+    assert loops(with_reads([pytest_run(1)] * 8, reads)) == [("repeat", 8)]
+    assert "loop: bash, same call and result 5 times" in last_bar(
+        StatusBar().project(body(with_reads([pytest_run(1)] * 5, reads)))
+    )
+
+
+@pytest.mark.parametrize("failures", [[6, 5, 4, 3, 2, 1], [1, 1, 1, 0, 1, 1, 1], [0] * 8])
+def test_runs_whose_result_changes_or_that_pass_are_no_loop(failures):
+    assert loops(with_reads(map(pytest_run, failures))) == []
+
+
+def test_reruns_far_apart_or_under_a_patient_rule_are_no_loop():
+    assert loops(with_reads([pytest_run(1)] * 8, reads=10)) == []
+    assert loops(with_reads([pytest_run(1)] * 8), LoopRule("bash", repeats=20)) == []
+
+
+def test_reruns_are_followed_across_workers_and_checkpoints(tmp_path):
+    messages = with_reads([pytest_run(1)] * 30, reads=2)
+    for end in range(1, len(messages) + 1, 2):
+        chat = StatusBar(store=f"sqlite:///{tmp_path}/state.db").conversation("ticket")
+        chat.project(body(messages[:end]))
+    assert [(loop.kind, loop.count) for loop in chat.state().loops] == [("repeat", 30)]
