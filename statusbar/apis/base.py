@@ -96,8 +96,8 @@ class Api(ABC):
         return False
 
     @abstractmethod
-    def edit_text(self, message: Json, edit: Callable[[str], str]) -> Json:
-        """Apply `edit` to all text from tools and users. Returns the very same object if nothing changed."""
+    def defused(self, message: Json) -> Json:
+        """With our tags escaped in all text from tools and users. Returns the very same object if nothing changed."""
 
     @abstractmethod
     def attach(self, message: Json, bar: str) -> Json:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from statusbar.apis.base import Api, Json
 from statusbar.journal.index import HeldReply
 from statusbar.plain import Snapshots, is_flat, plain
-from statusbar.projector.tags import defuse
 from statusbar.tracker.digests import canonical, digest, digest_value
 from statusbar.tracker.events import CallSummary, TrackerEvent, TurnMark
 from statusbar.tracker.noise import is_reminder
@@ -43,12 +42,12 @@ def read_message(api: Api, message: Any) -> tuple[Item, bool]:
         return Item("other", message.parent + (reply.place if reply else ""), carries=not reply or reply.carries), False
     if type(message) is not dict:
         return Item("other"), False
-    if api.edit_text(message, defuse) is message:
+    if api.defused(message) is message:
         return api.read(message), False
     bare, bar = api.detach(message)
     if bar and message == api.user_message(bar):
         return Item("bar", bar), True
-    return api.read(api.edit_text(bare, defuse)), True
+    return api.read(api.defused(bare)), True
 
 
 def copy_message(message: Any) -> Any:
@@ -258,7 +257,7 @@ class Transcript:
             bare, trailing = self.api.detach(message)
             if trailing == self.bars[index]:
                 message = bare
-        return self.api.edit_text(message, defuse) if self._defused else message
+        return self.api.defused(message) if self._defused else message
 
 
 def _size(message: Any) -> int:

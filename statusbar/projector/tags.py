@@ -1,6 +1,7 @@
 """The tag round a bar: adding it, finding it, and defusing copies in outside text."""
 
 import re
+from collections.abc import Callable
 
 from statusbar.patterns import lazy
 
@@ -9,17 +10,25 @@ CLOSE = "\n</agent_status>"
 REMINDER_OPEN, REMINDER_CLOSE = "<todo_reminder>", "</todo_reminder>"
 
 # Models also take other cases, stray spaces and full-width brackets for the tag.
-_NAME_FOLLOWS = r"(?=[\s\u200b-\u200f/\\]{0,16}agent[_ -]?status)"
-_BRACKET = lazy(f"<{_NAME_FOLLOWS}", re.IGNORECASE)
-_WIDE_BRACKET = lazy(f"＜{_NAME_FOLLOWS}", re.IGNORECASE)
+_NAME_FOLLOWS = r"(?=[\s\u200b-\u200f/\\]{0,16}(?:%s))"
 
 
-def defuse(text: str) -> str:
-    if "<" in text:
-        text = _BRACKET.sub("&lt;", text)
-    if "＜" in text:
-        text = _WIDE_BRACKET.sub("&lt;", text)
-    return text
+def _defuser(names: str) -> Callable[[str], str]:
+    # A pattern that starts with one fixed character is searched for ten times faster than one with a choice of two.
+    patterns = {bracket: lazy(bracket + _NAME_FOLLOWS % names, re.IGNORECASE) for bracket in "<＜"}
+
+    def defuse(text: str) -> str:
+        for bracket, pattern in patterns.items():
+            if bracket in text:
+                text = pattern.sub("&lt;", text)
+        return text
+
+    return defuse
+
+
+defuse_result = _defuser("agent[_ -]?status|todo[_ -]?reminder")
+# The application sends our reminder as a user's message, so that tag stays there.
+defuse_user = _defuser("agent[_ -]?status")
 
 
 def append_bar(text: str, bar: str) -> str:

@@ -18,6 +18,7 @@ from statusbar.apis.content import (
     text_of,
     with_field,
 )
+from statusbar.projector.tags import defuse_result, defuse_user
 from statusbar.turns import Call, Item, ProviderCall, Result
 
 _PATH = re.compile(r"/v1/messages/?$")
@@ -85,6 +86,8 @@ def _edit_blocks(value: Any, edit: Callable[[str], str]) -> Any:
         return [_edit_blocks(block, edit) for block in value]
     if not isinstance(value, dict):
         return value
+    if value.get("type") == "tool_result":
+        edit = defuse_result
     if value.get("type") == "browser_state":  # its titles and addresses are the pages' own
         return edit_strings(value, edit)
     fields = (*_TEXT_FIELDS, "data") if value.get("type") == "text" else _TEXT_FIELDS
@@ -140,10 +143,10 @@ class Anthropic(Api):
             return _read_assistant(content)
         return _read_user(content) if role == "user" else Item("other")
 
-    def edit_text(self, message: Json, edit: Callable[[str], str]) -> Json:
+    def defused(self, message: Json) -> Json:
         if message.get("role") != "user":
             return message
-        return with_field(message, "content", _edit_blocks(message.get("content"), edit))
+        return with_field(message, "content", _edit_blocks(message.get("content"), defuse_user))
 
     def attach(self, message: Json, bar: str) -> Json:
         content: Any = message.get("content")

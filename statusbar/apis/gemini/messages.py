@@ -1,7 +1,7 @@
 """Gemini `generateContent`, in camelCase or snake_case. A part after a function response is rejected, so the bar
 goes inside the last response."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from statusbar.apis.base import Api, Json, Reply, StreamReader, TokenUsage, names_or_none, parse_arguments
@@ -17,7 +17,7 @@ from statusbar.apis.content import (
     with_field,
 )
 from statusbar.apis.gemini.stream import ContentStream
-from statusbar.projector.tags import append_bar, split_bar
+from statusbar.projector.tags import append_bar, defuse_result, defuse_user, split_bar
 from statusbar.tracker.digests import digest_value
 from statusbar.turns import Call, Item, ProviderCall, Result
 
@@ -142,9 +142,10 @@ def _with_response(message: Json, index: int, key: str, response: Json) -> Json:
     return {**message, "parts": parts}
 
 
-def _edit_part(part: Any, edit: Callable[[str], str]) -> Any:
+def _defused_response(part: Any) -> Any:
     if key := _response_key(part):
-        return with_field(part, key, with_field(part[key], "response", edit_strings(part[key].get("response"), edit)))
+        response = edit_strings(part[key].get("response"), defuse_result)
+        return with_field(part, key, with_field(part[key], "response", response))
     return part
 
 
@@ -192,12 +193,12 @@ class Gemini(Api):
         is_user = role == "user" and isinstance(_parts(message), list)
         return Item("user", text_of(parts)) if is_user else Item("other")
 
-    def edit_text(self, message: Json, edit: Callable[[str], str]) -> Json:
+    def defused(self, message: Json) -> Json:
         parts = _parts(message)
         if not isinstance(parts, list):
             return message
-        edited = parts if _role(message) in ("model", "system") else edit_content(parts, edit)
-        edited = [_edit_part(part, edit) for part in edited]
+        edited = parts if _role(message) in ("model", "system") else edit_content(parts, defuse_user)
+        edited = [_defused_response(part) for part in edited]
         return message if edited == parts else {**message, "parts": edited}
 
     def attach(self, message: Json, bar: str) -> Json:

@@ -1,6 +1,6 @@
 """OpenAI Chat Completions, and the servers that copy it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from statusbar.apis.base import Api, Json, Reply, StreamReader, TokenUsage, names_or_none, parse_arguments
@@ -15,6 +15,7 @@ from statusbar.apis.content import (
     text_of,
 )
 from statusbar.apis.openai_chat.stream import ChatStream
+from statusbar.projector.tags import defuse_result, defuse_user
 from statusbar.turns import Call, Item, Result
 
 _OUTSIDE_ROLES = ("user", "tool", "function")
@@ -71,10 +72,11 @@ class OpenAIChat(Api):
             return Item("result", "", (), (result,), carries and message.get("carries_bar") is not False)
         return Item("other")
 
-    def edit_text(self, message: Json, edit: Callable[[str], str]) -> Json:
-        if message.get("role") not in _OUTSIDE_ROLES:
+    def defused(self, message: Json) -> Json:
+        role, content = message.get("role"), message.get("content")
+        if role not in _OUTSIDE_ROLES:
             return message
-        content = message.get("content")
+        edit = defuse_user if role == "user" else defuse_result
         edited = edit(content) if type(content) is str else edit_content(content, edit)
         return message if edited == content else {**message, "content": edited}
 

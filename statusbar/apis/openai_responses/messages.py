@@ -1,6 +1,6 @@
 """OpenAI Responses. Each input item is one message."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from statusbar.apis.base import Api, Json, Reply, StreamReader, TokenUsage, names_or_none, parse_arguments
@@ -18,6 +18,7 @@ from statusbar.apis.content import (
     with_field,
 )
 from statusbar.apis.openai_responses.stream import ResponsesStream
+from statusbar.projector.tags import defuse_result, defuse_user
 from statusbar.turns import Call, Item, ProviderCall, Result
 
 _TEXT = "input_text"
@@ -169,11 +170,12 @@ class OpenAIResponses(Api):
             return Item("model")
         return Item("result", carries=False) if kind == "mcp_approval_response" else Item("other")
 
-    def edit_text(self, message: Json, edit: Callable[[str], str]) -> Json:
+    def defused(self, message: Json) -> Json:
         if field := _text_field(message):
+            edit = defuse_result if field == "output" else defuse_user
             return with_field(message, field, edit_content(message.get(field), edit))
         if _kind(message) in ("shell_call_output", "local_shell_call_output"):
-            return with_field(message, "output", edit_strings(message.get("output"), edit))
+            return with_field(message, "output", edit_strings(message.get("output"), defuse_result))
         return message
 
     def attach(self, message: Json, bar: str) -> Json:
