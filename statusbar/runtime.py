@@ -1,7 +1,7 @@
 """What all the conversations of one bar share."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from statusbar.projector.render import Projector
@@ -36,7 +36,7 @@ class Runtime:
         self.paused: dict[tuple[str, str, str], Any] = {}  # the tickets of calls that wait for a person
         self.latest_store_error: StoreError | None = None
         self.unchecked_names = {limit.id for limit in self.limits.values() if limit.name}  # against the store's pins
-        self._spelt: set[str] = set()  # the tools that the unmatched patterns have been held against
+        self._spelt: set[tuple[str, bool]] = set()  # the tools that the unmatched patterns have been held against
         self._unmatched = {
             (limit.id, tool) for limit in self.limits.values() if limit.cap is not None for tool in limit.tools
         }
@@ -67,16 +67,16 @@ class Runtime:
                 rows.append((str(row[0]), str(row[1])))
         return rows
 
-    def saw_tools(self, tools: Iterable[str], *, offered: bool = False, by_model: bool = True) -> None:
+    def saw_tools(self, tools: Collection[str], *, offered: bool = False, by_model: bool = True) -> None:
         """`offered` says that these are all the tools of a request, so a quota that fits none may be misspelt."""
         new = [tool for tool in tools if tool not in self.tools]
         if by_model and len(self.tools) < _MOST_TOOLS:
             self.tools.update(new)
-        if self._unmatched and (offered or not self._spelt.issuperset(new)):
+        if self._unmatched and (unspelt := [tool for tool in tools if (tool, offered) not in self._spelt]):
             from statusbar.spelling import report_unmatched
 
-            self._spelt.update(new if len(self._spelt) < _MOST_TOOLS else ())
-            report_unmatched(self._unmatched, self.tools if offered else new, self.reporter, certain=offered)
+            self._spelt.update([(tool, offered) for tool in unspelt if len(self._spelt) < _MOST_TOOLS])
+            report_unmatched(self._unmatched, unspelt, self.reporter, certain=offered)
 
     def _warn_of(self, limit: Limit, field: str, message: str) -> None:
         self.reporter.warn((limit.id, field), message, limit=limit.id)

@@ -1,4 +1,4 @@
-"""Reporting a quota whose tool does not exist, with the name that was most likely meant."""
+"""Reporting a quota whose tool seems to be misspelt, with the name that was most likely meant."""
 
 import re
 import unicodedata
@@ -13,12 +13,13 @@ def report_unmatched(
 ) -> None:
     """Takes from `unmatched` each limit and pattern that a tool fits, or that is reported.
 
-    Unless these are `certain` to be all the tools, only another spelling of one of them is reported.
+    A tool may be offered later, or to another agent, so its absence alone is no mistake. Only a like name is evidence,
+    and unless these are `certain` to be all the tools of a request, only the very same name in another spelling.
     """
     for limit, pattern in list(unmatched):
         if any(tool == pattern or fnmatchcase(tool, pattern) for tool in tools):
             unmatched.discard((limit, pattern))
-        elif tools and (cure := _respelt(pattern, tools) or (certain and _nearest(pattern, tools))):
+        elif cure := _respelt(pattern, tools) or (certain and _nearest(pattern, tools)):
             unmatched.discard((limit, pattern))
             message = f"The quota on {pattern!r} matches no tool that was offered, so it limits nothing. {cure}"
             reporter.warn((limit, pattern), message, limit=limit)
@@ -42,7 +43,25 @@ def _respelt(pattern: str, tools: Collection[str]) -> str:
 
 
 def _nearest(pattern: str, tools: Collection[str]) -> str:
-    from difflib import get_close_matches
+    """The same name with or without a server's prefix, as in `mcp__phone__dial`, or but for one slip of the keys."""
+    for tool in sorted(tools):
+        if _bare(tool) == pattern or tool == _bare(pattern) or _is_slip(_plain(pattern), _plain(tool)):
+            return f"The nearest name is {tool!r}."
+    return ""
 
-    by_plain = {_plain(tool): tool for tool in sorted(tools)}
-    return f"The nearest name is {by_plain[get_close_matches(_plain(pattern), by_plain, 1, 0)[0]]!r}."
+
+def _bare(name: str) -> str:
+    return re.split(r"__|[./:]", name)[-1]
+
+
+def _is_slip(one: str, other: str) -> bool:
+    """One letter is missing, added, wrong or swapped. `get_x` and `set_x`, or `step_a` and `step_b`, are two names."""
+    start = _shared_start(one, other)
+    end = _shared_start(one[start:][::-1], other[start:][::-1])
+    typed, meant = one[start : len(one) - end], other[start : len(other) - end]
+    is_one_letter = len(typed + meant) == 1 or (len(typed) == len(meant) == 1 and end > 0)
+    return start > 0 and (typed + meant).isalpha() and (is_one_letter or (len(typed) == 2 and typed == meant[::-1]))
+
+
+def _shared_start(one: str, other: str) -> int:
+    return next((at for at, letter in enumerate(one) if other[at : at + 1] != letter), len(one))

@@ -324,6 +324,9 @@ def test_a_bad_grant_names_its_cause(arguments, cause):
         ("ｓｅｎｄ_ｓｍｓ", "Did you mean 'send_sms'"),
         ("sendEmail", "Did you mean 'send_email'"),
         (["send_sms", "bash"], "Did you mean 'Bash'"),
+        ("send_mail", "nearest name is 'send_email'"),
+        ("sand_sms", "nearest name is 'send_sms'"),
+        ("shell.Bash", "nearest name is 'Bash'"),
         ("dial", "nearest name is 'mcp__phone__dial'"),
     ],
 )
@@ -336,6 +339,25 @@ def test_a_pattern_that_matches_no_offered_tool_is_reported_once(pattern, cure):
         bar.project(request)
         bar.conversation("c").project(request)
     assert (len(said), [event.kind for event in events]) == (1, ["warning"])
+
+
+def offering(*names):
+    return {**body([user()]), "tools": [{"type": "function", "function": {"name": name}} for name in names]}
+
+
+@pytest.mark.parametrize("later", ["refund", "set_user", "unsubscribe", "step_b", "search_v2", "read_email", "pay_*"])
+def test_a_tool_that_is_only_offered_later_is_no_mistake(later):
+    events = []
+    chat = StatusBar([Quota(later, 1)], on_event=events.append).conversation("c")
+    chat.project(offering("check_refund", "get_user", "subscribe", "step_a", "search_v1", "send_email"))
+    assert events == []
+
+
+def test_a_misspelling_is_reported_when_its_tool_is_offered_later():
+    chat = StatusBar([Quota("refnud", 1)]).conversation("c")
+    chat.project(offering("dial"))
+    with pytest.warns(LimitWarning, match="nearest name is 'refund'"):
+        chat.project(offering("dial", "refund"))
 
 
 @pytest.mark.parametrize(
