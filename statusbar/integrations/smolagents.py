@@ -95,7 +95,8 @@ class _AgentRun(Run):
 
     def todos_are_finished(self, answer: Any, memory: Any, agent: Any) -> bool:
         if reminder := self.chat.unfinished(str(answer)):
-            raise ValueError(reminder)
+            # It reaches the model as an observation, where the tag would be escaped like any tool's.
+            raise ValueError(reminder.removeprefix("<todo_reminder>").removesuffix("</todo_reminder>"))
         return True
 
 

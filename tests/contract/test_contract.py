@@ -106,6 +106,8 @@ def test_finish_todos(run, model):
     stubborn = model.script([writes("refund from Acme")], *["No."] * 9)
     assert "No." in run(three_dials(), stubborn, dial, finish_todos=True)
     assert len(model.requests[stubborn]) == 5
+    last = json.dumps(model.requests[stubborn][-1])
+    assert "still open" in last and "&lt;todo_reminder" not in last
 
 
 def test_budget(run, model):
