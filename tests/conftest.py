@@ -20,7 +20,7 @@ def data_dir():
 @pytest.fixture(scope="session")
 def count_tokens():
     try:
-        tokens.count_tokens("")
+        tokens.load_vocabulary(patience=30)  # a network may drop the download without answering
     except tokens.VocabularyUnavailable as error:
         (pytest.fail if os.environ.get("STATUSBAR_REQUIRE_SERVICES") else pytest.skip)(str(error))
     return tokens.count_tokens
