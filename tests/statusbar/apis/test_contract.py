@@ -9,7 +9,6 @@ import pytest
 from statusbar import Quota, StatusBar
 from statusbar.apis import APIS as REGISTERED
 from statusbar.apis import api_named
-from statusbar.dialects import dialect_for
 from tests.support.apis import APIS, FIELD, bars_in, request_in, strings_in
 from tests.support.chat import answer, asks, call, dials, result, step, user
 
@@ -150,10 +149,6 @@ def test_a_body_with_no_usage_or_reply_is_read_as_empty(api):
     api = api_named(api)
     assert api.usage({}) == (0, 0, 0, None, 0, False, 0)
     assert not any(api.read(message).calls for message in api.reply({}, {}).messages)
-
-
-def test_the_first_releases_name_still_finds_an_api():
-    assert dialect_for("gemini").usage({"usageMetadata": {"promptTokenCount": 17}}).input == 17
 
 
 @every_api

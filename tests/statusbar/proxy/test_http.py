@@ -7,11 +7,9 @@ import socket
 import sys
 import threading
 from http.client import HTTPConnection
-from importlib import import_module
 
 import httpx2
 import pytest
-from starlette.testclient import TestClient
 
 from tests.support import chat
 from tests.support.proxy import ACME, NAMED, ONE_DIAL, Chat, on_loopback
@@ -203,8 +201,3 @@ def test_a_compressed_request_gets_its_bar_and_goes_on_unpacked(proxy, encoding,
     assert proxy(server).post(ROUTE, content=content, headers={"content-encoding": encoding}).is_success
     assert "content-encoding" not in server.requests[0].headers
     assert "1/3" in chat.last_bar(json.loads(server.requests[0].content))
-
-
-def test_the_first_releases_import_path_still_gives_the_app():
-    app, options = (import_module(f"statusbar.integrations.proxy.{name}") for name in ("app", "options"))
-    assert TestClient(app.create_app(options.Options("http://model.test"))).get("/health").is_success

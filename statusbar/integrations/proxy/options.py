@@ -1,3 +1,0 @@
-from statusbar.proxy.options import Options
-
-__all__ = ["Options"]
