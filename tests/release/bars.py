@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from statusbar import Quota, StatusBar
-from tests.release.checkout import save
+from tests.release.checkout import ROOT
 from tests.support.apis import bars_in
 
 QUOTAS = [
@@ -49,10 +49,10 @@ def digest(text):
     return hashlib.sha256(text.encode()).hexdigest()[:4] if text else "-"
 
 
-def record(data):
-    folder = Path(data) / "transcripts"
+def record(release):
+    folder = ROOT.parent / "shared" / "data" / "transcripts"
     digests = {
         Path(name).stem: {case: " ".join(map(digest, texts)) for case, texts in bars_of(folder / name).items()}
         for name in json.loads((folder / "index.json").read_bytes())
     }
-    save("bars.json", digests)
+    release.save("bars.json", digests)

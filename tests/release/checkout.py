@@ -1,15 +1,17 @@
-"""Running these modules on another checkout's `statusbar` and `harness`, and comparing what they give."""
+"""The releases, running these modules on a checkout of one, and comparing what they give."""
 
 import json
 import os
+import pkgutil
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
+from typer.testing import CliRunner
+
 import statusbar
 
-SAVED = Path(__file__).with_name("saved")
 ROOT = Path(__file__).resolve().parents[2]
 PRODUCT = Path(statusbar.__file__).resolve().parents[1]  # the checkout that is under test, or being recorded
 
@@ -24,6 +26,41 @@ print(json.dumps(pkgutil.resolve_name(function)(*arguments)))
 """
 
 
+class Release(str):
+    """A released commit, and the folder that holds what it did."""
+
+    @property
+    def folder(self):
+        return Path(__file__).with_name("saved") / self
+
+    def load(self, name):
+        return json.loads((self.folder / name).read_bytes())
+
+    def save(self, name, entries):
+        """One entry a line, so that a diff shows which changed."""
+        lines = [f"{json.dumps(key)}: {json.dumps(value, separators=(',', ':'))}" for key, value in entries.items()]
+        (self.folder / name).write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+FIRST, SECOND = RELEASES = Release("5bda4a5"), Release("04a349a")
+
+
+def since(release):
+    """For what the earlier releases lacked."""
+    return RELEASES[RELEASES.index(release) :]
+
+
+def each(name, releases=RELEASES):
+    """Every release with every key of one of its saved files."""
+    return [(release, key) for release in releases for key in release.load(name)]
+
+
+def listed(name, release):
+    """The entries of corrected.toml or breaks.toml that concern a release."""
+    entries = tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8"))[name]
+    return [entry for entry in entries if release in entry["releases"]]
+
+
 def call_on(checkout, function, *arguments):
     """What a function of these tests returns when the product comes from that checkout."""
     name = f"{function.__module__}:{function.__name__}"
@@ -31,18 +68,13 @@ def call_on(checkout, function, *arguments):
     return json.loads(subprocess.check_output(command, env={**os.environ, "PYTHONHASHSEED": "0"}))
 
 
+def invoke(*arguments):
+    """Runs the `statusbar` command in this process."""
+    return CliRunner().invoke(pkgutil.resolve_name(entry_points()["statusbar"]), list(map(str, arguments)))
+
+
 def entry_points():
     return tomllib.loads((PRODUCT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["scripts"]
-
-
-def load(name):
-    return json.loads((SAVED / name).read_bytes())
-
-
-def save(name, entries):
-    """One entry a line, so that a diff shows which changed."""
-    lines = [f"{json.dumps(key)}: {json.dumps(value, separators=(',', ':'))}" for key, value in entries.items()]
-    (SAVED / name).write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def losses(released, today, path=""):

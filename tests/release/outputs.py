@@ -1,17 +1,14 @@
 """What programs read from the two commands: the harness's trace and replay's JSON."""
 
 import json
-import pkgutil
 import shutil
 import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-from typer.testing import CliRunner
-
 from harness import Agent, ScriptedModel
 from statusbar import Quota, StatusBar
-from tests.release.checkout import SAVED, entry_points, save
+from tests.release.checkout import invoke
 from tests.support.apis import APIS, request_in
 from tests.support.chat import answer, step, user
 
@@ -34,7 +31,7 @@ def run_harness(trace):
     agent.run("Get my refund from Acme.", conversation="ticket-42")
 
 
-def replay(folder, *flags):
+def replay(release, folder, *flags):
     """Replay's JSON for the saved trace, and for one history in each API's form."""
     history = [user(), *step("write_todos", "Saved.", "call_0", todos=todos("in_progress"))]
     for number in range(1, 5):
@@ -43,11 +40,14 @@ def replay(folder, *flags):
     with chdir(folder):
         Path("runs").mkdir()
         Path("statusbar.toml").write_text(CONFIG)
-        shutil.copy(SAVED / "trace.jsonl", "runs")
+        shutil.copy(release.folder / "trace.jsonl", "runs")
         for api in APIS:
             Path(f"runs/{api}.json").write_text(json.dumps({**request_in(api, history), "model": "gpt-4.1"}))
-        app = pkgutil.resolve_name(entry_points()["statusbar"])
-        done = CliRunner().invoke(app, ["replay", "runs", "--config", "statusbar.toml", "--json", "--check", *flags])
+        return replayed("runs", *flags)
+
+
+def replayed(logs, *flags):
+    done = invoke("replay", logs, "--config", "statusbar.toml", "--json", "--check", *flags)
     return {"exit status": done.exit_code, **json.loads(done.stdout, object_hook=_without_prices_or_notes)}
 
 
@@ -64,8 +64,10 @@ def _types(value):
     return {key: _types(item) for key, item in value.items()} if isinstance(value, dict) else type(value).__name__
 
 
-def record():
-    (SAVED / "trace.jsonl").unlink(missing_ok=True)
-    run_harness(SAVED / "trace.jsonl")
+def record(release):
+    (release.folder / "trace.jsonl").unlink(missing_ok=True)
+    run_harness(release.folder / "trace.jsonl")
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        save("replay.json", {"with tokens": replay(first), "no tokens": replay(second, "--no-tokens")})
+        found = {"with tokens": replay(release, first), "no tokens": replay(release, second, "--no-tokens")}
+    assert all(run["tokens"] for run in found["with tokens"]["runs"]), "tiktoken's vocabulary is needed"
+    release.save("replay.json", found)

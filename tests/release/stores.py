@@ -1,5 +1,6 @@
-"""Named conversations as the first release stored them, each left at a point from which a test goes on."""
+"""Named conversations as a release stored them, each left at a point from which a test goes on."""
 
+import gzip
 import itertools
 import json
 import tempfile
@@ -7,10 +8,9 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-from statusbar import LoopRule, Quota, StatusBar
+from statusbar import LoopRule, Quota, Refusal, StatusBar
 from statusbar.stores import open_store
-from tests.release.checkout import SAVED, save
-from tests.support.apis import APIS, request_in
+from tests.support.apis import APIS, FIELD, request_in
 from tests.support.chat import Scripted, answer, ask, asks, call, result, run_rounds, user
 from tests.support.providers import DIAL, AnthropicProvider, ResponsesProvider
 
@@ -257,13 +257,29 @@ def lasting(state):
     return {**fields, "used": {f"{use.tool} {use.target}": use.used for use in own}}
 
 
-def record():
-    from benchmarks.stress.redis_server import RedisServer
-    from tests.statusbar.stores.saved.record import commands
+def extends(later, earlier, api="openai_chat"):
+    before = earlier[FIELD[api]]
+    return json.dumps(later[FIELD[api]][: len(before)]) == json.dumps(before)
 
-    (SAVED / "state.db").unlink(missing_ok=True)
-    saved = converse(f"sqlite:///{SAVED}/state.db")
+
+def runs(attempt):
+    """How many of five attempts are let through."""
+    return sum(not isinstance(attempt(), Refusal) for _ in range(5))
+
+
+def fill_stores(path, fill):
+    """Calls `fill(url)` on SQLite and on Redis, saves both stores under this path, and returns what it gave."""
+    from benchmarks.stress.redis_server import RedisServer
+    from tests.statusbar.stores.saved.dump import commands
+
     with tempfile.TemporaryDirectory() as scratch, RedisServer(Path(scratch)) as server:
-        assert converse(server.url) == saved
-        (SAVED / "redis.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in commands(server.client())))
-    save("conversations.json", saved)
+        saved = fill(f"sqlite:///{scratch}/state.db")
+        assert fill(server.url) == saved
+        dump = "".join(f"{json.dumps(command)}\n" for command in commands(server.client()))
+        path.with_suffix(".db.gz").write_bytes(gzip.compress(Path(scratch, "state.db").read_bytes(), mtime=0))
+        path.with_suffix(".redis.jsonl.gz").write_bytes(gzip.compress(dump.encode(), mtime=0))
+    return saved
+
+
+def record(release):
+    release.save("conversations.json", fill_stores(release.folder / "state", converse))

@@ -10,23 +10,37 @@ from pydantic import BaseModel
 
 import harness
 import statusbar
-from tests.release.checkout import entry_points, save
+from tests.release.checkout import FIRST, RELEASES, SECOND, entry_points, losses
 from tests.support.chat import body, dials, step, user
 
-DOCUMENTED = [
-    "statusbar.stores:open_store",
-    "statusbar.integrations.langchain:StatusBarMiddleware",
-    "statusbar.integrations.pydantic_ai:StatusBarCapability",
-    "statusbar.integrations.openai_agents:StatusBarRunner",
-]
-METHODS = {
-    "statusbar:StatusBar": "from_toml project state wrap guard conversation forget todo_schema write_todos max_steps "
-    "system_note",
-    "statusbar.integrations.openai_agents:StatusBarRunner": "run run_sync run_streamed",
-    "harness:Agent": "run",
-    "harness:Tool": "from_function",
-    "harness:ScriptedModel": "client",
+# What each release's manual added to the packages' exports: further names, and the members of each.
+DOCUMENTED = {
+    FIRST: {
+        "statusbar:StatusBar": "from_toml project state wrap guard conversation forget todo_schema write_todos "
+        "max_steps system_note",
+        "statusbar.stores:open_store": "",
+        "statusbar.integrations.langchain:StatusBarMiddleware": "",
+        "statusbar.integrations.pydantic_ai:StatusBarCapability": "",
+        "statusbar.integrations.openai_agents:StatusBarRunner": "run run_sync run_streamed",
+        "harness:Agent": "run",
+        "harness:Tool": "from_function",
+        "harness:ScriptedModel": "client",
+    },
+    SECOND: {
+        "statusbar:StatusBar": "begin abegin current needs_todo_tool",
+        "statusbar:Conversation": "wrap guard project state begin abegin current needs_todo_tool todo_schema admit "
+        "record next_bar user_spoke child grant spend unfinished __enter__ __aenter__",
+        "statusbar:ModelCall": "complete acomplete",
+        "statusbar.integrations.langchain:StatusBarMiddleware": "bind_tools tool_node",
+    },
 }
+# These need frameworks that only .ci/stacks installs. CrewAI's agent takes CrewAI's arguments, so its example holds it.
+FRAMEWORKS = {
+    "statusbar.integrations.strands:StatusBarPlugin": "strands",
+    "statusbar.integrations.google_adk:StatusBarPlugin": "google.adk",
+    "statusbar.integrations.smolagents:add_statusbar": "smolagents",
+}
+MADE_BY_A_BAR = ("statusbar:Conversation", "statusbar:ModelCall")  # so their constructors are private
 
 
 def describe(name):
@@ -38,7 +52,7 @@ def describe(name):
     if issubclass(thing, enum.Enum):
         return {"members": {member.name: member.value for member in thing}}
     bases = {base.__name__: True for base in thing.__mro__ if base.__module__ == "builtins" or base is BaseModel}
-    if issubclass(thing, str | Exception):
+    if issubclass(thing, str | Exception) or name in MADE_BY_A_BAR:
         return {"bases": bases}
     return {"bases": bases, "fields": fields_of(thing), "parameters": parameters_of(thing)}
 
@@ -77,13 +91,26 @@ def broken_calls(released, today):
     return faults + [f"{name} is new and required" for name, default in added if default is None]
 
 
-def returned_types():
-    """The types inside a `State`, which users meet without importing them."""
+def changes(released, today):
+    return broken_calls(released.pop("parameters", []), today.pop("parameters", [])) + losses(released, today)
+
+
+def returned_types(release):
+    """The fields of objects that users meet without making them."""
     todos = step("write_todos", todos=[{"content": "refund", "status": "pending"}])
     history = [user(), *todos, *dials("Acme", "Acme", "Acme", content="Error: connection timed out")]
     state = statusbar.StatusBar([statusbar.Quota("dial", 3, per="merchant")]).state(body(history))
     values = {name: getattr(state, name)[0] for name in ("targets", "quotas", "todos", "errors", "loops")}
-    return {name: fields_of(type(value)) for name, value in {**values, "tools": state.tools["dial"]}.items()}
+    values["tools"] = state.tools["dial"]
+    if release != FIRST:
+        chat = statusbar.StatusBar([statusbar.Quota("dial", 0)], budget=statusbar.Budget(steps=9)).conversation()
+        values |= {"call": chat.begin(body([user()])), "spent": chat.state().spent}
+        values["passed"] = chat.admit("dial").passed[0]
+    return {name: fields_of(type(value)) or _attributes(value) for name, value in values.items()}
+
+
+def _attributes(value):
+    return {name: True for name in dir(value) if not name.startswith("_")}
 
 
 def commands():
@@ -107,9 +134,15 @@ def _commands(name, command):
         yield from _commands(f"{name} {word}", inner)
 
 
-def record():
-    exported = [f"{package.__name__}:{name}" for package in (statusbar, harness) for name in package.__all__]
-    methods = [f"{owner}.{name}" for owner, names in METHODS.items() for name in names.split()]
-    save("names.json", {name: describe(name) for name in [*exported, *DOCUMENTED, *methods]})
-    save("returned.json", returned_types())
-    save("commands.json", commands())
+def record(release):
+    names = [f"{package.__name__}:{name}" for package in (statusbar, harness) for name in package.__all__]
+    for earlier in RELEASES[: RELEASES.index(release) + 1]:
+        for owner, members in DOCUMENTED[earlier].items():
+            names += [owner, *[f"{owner}.{member}" for member in members.split()]]
+    release.save("names.json", {name: describe(name) for name in names})
+    release.save("returned.json", returned_types(release))
+    release.save("commands.json", commands())
+
+
+def record_frameworks(release):
+    release.save("frameworks.json", {name: describe(name) for name in FRAMEWORKS})

@@ -5,38 +5,39 @@ import shutil
 
 import pytest
 
-from tests.release.checkout import SAVED, load, losses
+from tests.release.checkout import FIRST, losses
 from tests.release.outputs import replay, run_harness
 
 pytestmark = pytest.mark.usefixtures("released_wording")
 
 
 def without_clocks(lines):
-    # The TODO tool's reply to the model has gained a sentence.
-    records = [json.loads(line.replace(b" Go on with what is not done yet.", b"")) for line in lines.splitlines()]
     return [
         {key: type(value) if key in ("started", "seconds") else value for key, value in record.items()}
-        for record in records
+        for record in map(json.loads, lines.splitlines())
     ]
 
 
-def test_the_same_run_adds_the_same_records_to_a_released_trace(tmp_path):
+def test_the_same_run_adds_the_same_records_to_a_released_trace(release, tmp_path):
     trace = tmp_path / "trace.jsonl"
-    released = shutil.copy(SAVED / "trace.jsonl", trace).read_bytes()
+    released = shutil.copy(release.folder / "trace.jsonl", trace).read_bytes()
     run_harness(trace)
     assert trace.read_bytes().startswith(released)
-    before, today = without_clocks(released), without_clocks(trace.read_bytes().removeprefix(released))
+    added = trace.read_bytes().removeprefix(released)
+    if release == FIRST:  # the TODO tool's reply to the model has gained a sentence since
+        added = added.replace(b" Go on with what is not done yet.", b"")
+    before, today = without_clocks(released), without_clocks(added)
     known = {record["type"] for record in before}  # a reader skips the others
     assert losses(before, [record for record in today if record["type"] in known]) == []
 
 
-def test_replays_json(tmp_path):
-    assert losses(load("replay.json")["no tokens"], replay(tmp_path, "--no-tokens")) == []
+def test_replays_json(release, tmp_path):
+    assert losses(release.load("replay.json")["no tokens"], replay(release, tmp_path, "--no-tokens")) == []
 
 
 @pytest.mark.usefixtures("count_tokens")
-def test_replays_json_with_tokens_and_money(tmp_path):
-    assert losses(load("replay.json")["with tokens"], replay(tmp_path)) == []
+def test_replays_json_with_tokens_and_money(release, tmp_path):
+    assert losses(release.load("replay.json")["with tokens"], replay(release, tmp_path)) == []
 
 
 def test_a_new_key_is_no_loss_but_a_changed_or_dropped_one_is():

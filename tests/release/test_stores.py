@@ -1,17 +1,11 @@
-"""A conversation that the first release stored goes on: with its bars, its counts and its limits."""
+"""A conversation that a release stored goes on: with its bars, its counts and its limits."""
 
 import itertools
 import json
-import pkgutil
-import shutil
-from contextlib import closing
 
 import pytest
-from typer.testing import CliRunner
 
-from statusbar import Refusal
-from statusbar.stores import open_store
-from tests.release.checkout import SAVED, entry_points, load, losses
+from tests.release.checkout import FIRST, invoke, losses
 from tests.release.stores import (
     CONVERSATIONS,
     HELD,
@@ -19,60 +13,36 @@ from tests.release.stores import (
     TIMEOUT,
     TODOS,
     Loop,
+    extends,
     held_step,
     lasting,
     new_bar,
     provider_of,
+    runs,
 )
-from tests.support.apis import APIS, FIELD, bars_in, request_in
+from tests.support.apis import APIS, bars_in, request_in
 from tests.support.chat import user
 
-# Fields that the release had wrong: it took one batch for a loop, and missed a failure that only the guard saw.
-WRONG_IN_THE_RELEASE = {
+STORE = "state"
+
+# Fields that the first release had wrong: it took one batch for a loop, and missed a failure that only the guard saw.
+WRONG_AT_FIRST = {
     "refusal not sent": ["loops"],
     "refund not sent": ["tools", "errors"],
     "never shown": ["tools", "errors"],
 }
 
 
-@pytest.fixture(params=["sqlite", "redis"])
-def url(request, tmp_path):
-    if request.param == "sqlite":
-        return f"sqlite:///{shutil.copy(SAVED / 'state.db', tmp_path)}"
-    server = request.getfixturevalue("start_redis")()
-    with server.client() as client, client.pipeline() as batch:
-        for line in (SAVED / "redis.jsonl").read_text().splitlines():
-            batch.execute_command(*json.loads(line))
-        batch.execute()
-    return server.url
-
-
-@pytest.fixture
-def store(url):
-    with closing(open_store(url)) as opened:
-        yield opened
-
-
-def resumed(store, name, **settings):
-    saved = load("conversations.json")[name]
+def resumed(release, store, name, **settings):
+    saved = release.load("conversations.json")[name]
     return Loop(new_bar(store, **settings), CONVERSATIONS[name][0], saved["history"], ids="new"), saved
 
 
-def extends(later, earlier, api):
-    before = earlier[FIELD[api]]
-    return json.dumps(later[FIELD[api]][: len(before)]) == json.dumps(before)
-
-
-def runs(attempt):
-    """How many of five attempts are let through."""
-    return sum(not isinstance(attempt(), Refusal) for _ in range(5))
-
-
 @pytest.mark.parametrize("name", CONVERSATIONS)
-def test_a_conversation_goes_on(store, name):
-    loop, saved = resumed(store, name)
+def test_a_conversation_goes_on(release, store, name):
+    loop, saved = resumed(release, store, name)
     api, _, spent = CONVERSATIONS[name]
-    for field in WRONG_IN_THE_RELEASE.get(name, ()):
+    for field in WRONG_AT_FIRST.get(name, ()) if release == FIRST else ():
         del saved["state"][field]
     with loop.bar.conversation(name):
         last_request = request_in(api, loop.history[: saved["sent_messages"]])
@@ -84,16 +54,16 @@ def test_a_conversation_goes_on(store, name):
     assert extends(loop.sent, saved["sent"], api)
     assert 'dial "Acme": 3/3' in bars_in(loop.sent)[-1]
 
-    # The store now holds entries of both versions. Other settings show that no bar is merely rebuilt.
+    # The store now holds the release's entries and today's. Other settings show that no bar is merely rebuilt.
     restarted = new_bar(store, language="zh")
     with restarted.conversation(name):
         assert restarted.project(loop.request(), api) == loop.sent
         assert restarted.state(loop.request(), api).calls["dial"] == 3
 
 
-def test_old_bars_are_resent_under_other_settings(store):
+def test_old_bars_are_resent_under_other_settings(release, store):
     for name, (api, *_) in CONVERSATIONS.items():
-        loop, saved = resumed(store, name, language="zh", max_steps=50, refresh_every=2)
+        loop, saved = resumed(release, store, name, language="zh", max_steps=50, refresh_every=2)
         with loop.bar.conversation(name):
             assert extends(loop.send(), saved["sent"], api), name
 
@@ -116,14 +86,14 @@ def test_todos_refunds_and_windows_outlive_a_summary(store, api):
 
 
 @pytest.mark.parametrize("name", ["refund not sent", "never shown"])
-def test_a_refund_that_no_history_had_shown_stands(store, name):
-    loop, _ = resumed(store, name)
+def test_a_refund_that_no_history_had_shown_stands(release, store, name):
+    loop, _ = resumed(release, store, name)
     with loop.bar.conversation(name):
         assert runs(lambda: loop.step("pay")) == 2
 
 
-def test_calls_that_a_trim_hid_are_not_counted_again_when_they_come_back(store):
-    loop, _ = resumed(store, "trimmed")
+def test_calls_that_a_trim_hid_are_not_counted_again_when_they_come_back(release, store):
+    loop, _ = resumed(release, store, "trimmed")
     whole = Loop(new_bar(None))
     whole.step("write_todos", "Saved.", todos=TODOS)
     whole.dial()
@@ -133,14 +103,14 @@ def test_calls_that_a_trim_hid_are_not_counted_again_when_they_come_back(store):
 
 
 @pytest.mark.parametrize(("name", "left"), [("loop", 0), ("nearly a loop", 1)])
-def test_a_loop_carries_on(store, name, left):
-    loop, _ = resumed(store, name)
+def test_a_loop_carries_on(release, store, name, left):
+    loop, _ = resumed(release, store, name)
     with loop.bar.conversation(name):
         assert runs(lambda: loop.step("poll", "pending", job=7)) == left
 
 
-def test_a_streak_of_failures_carries_on(store):
-    loop, _ = resumed(store, "failing")
+def test_a_streak_of_failures_carries_on(release, store):
+    loop, _ = resumed(release, store, "failing")
     with loop.bar.conversation("failing"):
         loop.step("fetch", TIMEOUT, job=7)
         count = loop.bar.state(loop.request()).tools["fetch"]
@@ -156,8 +126,8 @@ def test_shared_counts_carry_on_in_another_conversation(store):
 
 
 @pytest.mark.parametrize("kind", HELD)
-def test_a_history_that_the_provider_holds_goes_on(store, kind):
-    saved, bar, provider = load("conversations.json")[kind], new_bar(store), provider_of(kind)
+def test_a_history_that_the_provider_holds_goes_on(release, store, kind):
+    saved, bar, provider = release.load("conversations.json")[kind], new_bar(store), provider_of(kind)
     provider.held, request = saved["held"], saved["request"]
     numbers = itertools.count()
     provider.id = lambda prefix: f"{prefix}_new_{next(numbers)}"
@@ -172,8 +142,7 @@ def test_a_history_that_the_provider_holds_goes_on(store, kind):
 
 def test_the_quota_commands_read_and_forget_it(url, store):
     def quota(*arguments):
-        app = pkgutil.resolve_name(entry_points()["statusbar"])
-        done = CliRunner().invoke(app, ["quota", *arguments, "--store", url])
+        done = invoke("quota", *arguments, "--store", url)
         assert done.exit_code == 0, done.output
         return done.stdout
 
@@ -186,13 +155,13 @@ def test_the_quota_commands_read_and_forget_it(url, store):
         assert (runs(loop.dial), runs(lambda: loop.step("refund"))) == (3, 3)
 
 
-def test_its_bars_and_counts_outlast_a_checkpoint(store):
+def test_its_bars_and_counts_outlast_a_checkpoint(release, store):
     for name, (api, _, spent) in list(CONVERSATIONS.items())[:6]:
         chat = new_bar(store).conversation(name).child("other work")
         for number in range(40):
             chat.admit("look", {"page": number})
         assert store.lookup(name, ["checkpoint"]) != [None]
-        loop, saved = resumed(store, name, language="zh")
+        loop, saved = resumed(release, store, name, language="zh")
         with loop.bar.conversation(name):
             assert extends(loop.send(), saved["sent"], api), name
             assert runs(loop.dial) == 3 - spent, name

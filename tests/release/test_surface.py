@@ -1,32 +1,31 @@
-"""A program written against the first release keeps working. Later releases may add to all of this."""
+"""A program written against a release keeps working. Later releases may add to all of this."""
 
 import importlib
 
 import pytest
 
-from tests.release.checkout import load, losses
-from tests.release.surface import broken_calls, commands, describe, parameters_of, returned_types
+from tests.release.checkout import each, losses
+from tests.release.surface import broken_calls, changes, commands, describe, parameters_of, returned_types
 
 
-@pytest.mark.parametrize("name", load("names.json"))
-def test_a_public_name_takes_the_calls_that_it_took(name):
-    released, today = load("names.json")[name], describe(name)
-    assert broken_calls(released.pop("parameters", []), today.pop("parameters", [])) == []
-    assert losses(released, today) == []
+@pytest.mark.parametrize(("release", "name"), each("names.json"))
+def test_a_public_name_takes_the_calls_that_it_took(release, name):
+    assert changes(release.load("names.json")[name], describe(name)) == []
 
 
 @pytest.mark.parametrize("package", ["statusbar", "harness"])
-def test_a_package_exports_what_it_did(package):
-    released = {name.split(":")[1].split(".")[0] for name in load("names.json") if name.startswith(f"{package}:")}
+def test_a_package_exports_what_it_did(release, package):
+    names = release.load("names.json")
+    released = {name.split(":")[1].split(".")[0] for name in names if name.startswith(f"{package}:")}
     assert released <= set(importlib.import_module(package).__all__)
 
 
-def test_the_types_inside_a_state_keep_their_fields():
-    assert losses(load("returned.json"), returned_types()) == []
+def test_returned_objects_keep_their_fields(release):
+    assert losses(release.load("returned.json"), returned_types(release)) == []
 
 
-def test_the_commands_keep_their_flags():
-    released, today = load("commands.json"), commands()
+def test_the_commands_keep_their_flags(release):
+    released, today = release.load("commands.json"), commands()
     required = {(name, flag) for name in released for flag, facts in today.get(name, {}).items() if facts["required"]}
     assert [(name, flag) for name, flag in required if not released[name].get(flag, {}).get("required")] == []
     for flags in released.values():
