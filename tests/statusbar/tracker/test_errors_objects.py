@@ -1,5 +1,6 @@
 """Exceptions, library objects, stack frames, and results that are hard to read."""
 
+import asyncio
 import errno
 import io
 import subprocess
@@ -44,7 +45,10 @@ def caused(error, cause):
         (caused(RuntimeError("it broke"), TimeoutError()), "timeout"),
         (ExceptionGroup("tasks", [ExceptionGroup("inner", [PermissionError()])]), "permission"),
         (AttributeError("no attribute timeout"), "other"),
-        (KeyboardInterrupt(), "other"),
+        (KeyboardInterrupt(), "cancelled"),
+        (asyncio.CancelledError(), "cancelled"),
+        (asyncio.CancelledError("the user declined"), "cancelled"),
+        (caused(TimeoutError(), asyncio.CancelledError()), "timeout"),
     ],
     ids=repr,
 )
