@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from statusbar.stores.forks import pause_at_fork
 from statusbar.stores.protocol import Admission, Amount, Charge, Counter, Cursor, Entry, Journal, Usage
-from statusbar.stores.rules import amounts_of, ceiling, conversations_of, first_full, new_epoch, opening, to_amount
+from statusbar.stores.rules import amounts_of, ceiling, first_full, new_epoch, opening, to_amount
 
 
 class _Conversation:
@@ -20,6 +20,9 @@ class _Conversation:
         self.epoch = ""
         self.version = ""
         self.written = 0.0
+
+
+_UNKNOWN = _Conversation()  # stands in for one that was never written
 
 
 class MemoryStore:
@@ -40,14 +43,14 @@ class MemoryStore:
     def admit(self, charges: Sequence[Charge], ticket: str, entry: Entry | None = None) -> Admission:
         with self._lock:
             now = self._expire()
-            if entry is not None and self._version(entry.conversation) != entry.expects:
+            if entry is not None and self._conversations.get(entry.conversation, _UNKNOWN).version != entry.expects:
                 return Admission(stale=True)
             ceilings = list(map(ceiling, charges))
             refused_by = first_full(ceilings, [self._used.get(charge.counter, 0) for charge in charges])
             if refused_by is None:
-                amounts = amounts_of(charges)
-                self._write(amounts, entry, now)
-                for counter, amount in amounts.items():
+                if entry is not None:
+                    self._write(entry, now)
+                for counter, amount in amounts_of(charges).items():
                     self._add(counter, amount, ticket, now)
             return Admission(self._usage(charges, ceilings, now), refused_by)
 
@@ -55,7 +58,7 @@ class MemoryStore:
         with self._lock:
             now = self._expire()
             if entry is not None and (found := self._conversations.get(entry.conversation)) and found.entries:
-                self._write((), entry, now)
+                self._write(entry, now)
             amounts = amounts_of(charges)
             for counter in {charge.counter for charge in charges}:
                 if counter.window:
@@ -70,26 +73,24 @@ class MemoryStore:
 
     def read(self, conversation: str, after: Cursor) -> Journal:
         with self._lock:
-            self._expire()
-            found = self._conversations.get(conversation)
-            if found is None:
-                return Journal([], Cursor(), "")
+            if self._retention is not None:
+                self._expire()
+            found = self._conversations.get(conversation, _UNKNOWN)
             start = after.position if after.epoch == found.epoch else 0
             return Journal(found.entries[start:], Cursor(found.epoch, len(found.entries)), found.version)
 
     def lookup(self, conversation: str, keys: Sequence[str]) -> Sequence[str | None]:
         with self._lock:
-            self._expire()
-            found = self._conversations.get(conversation)
-            return [found.values.get(key) if found else None for key in keys]
+            if self._retention is not None:
+                self._expire()
+            return list(map(self._conversations.get(conversation, _UNKNOWN).values.get, keys))
 
     def append(self, entry: Entry, version: str) -> bool:
         with self._lock:
             now = self._expire()
-            if self._version(entry.conversation) != entry.expects:
+            if self._conversations.get(entry.conversation, _UNKNOWN).version != entry.expects:
                 return False
-            self._write((), entry, now)
-            self._conversations[entry.conversation].version = version
+            self._write(entry, now).version = version
             return True
 
     def forget(self, conversation: str) -> None:
@@ -116,10 +117,6 @@ class MemoryStore:
     def resume(self) -> None:
         self._lock.release()
 
-    def _version(self, conversation: str) -> str:
-        found = self._conversations.get(conversation)
-        return found.version if found else ""
-
     def _usage(self, charges: Sequence[Charge], ceilings: Iterable[int | None], now: float) -> list[Usage]:
         usage = []
         for (counter, _, _), most in zip(charges, ceilings, strict=True):
@@ -129,23 +126,24 @@ class MemoryStore:
             usage.append(Usage(to_amount(used), None if opens is None else opens - now))
         return usage
 
-    def _write(self, counters: Iterable[Counter], entry: Entry | None, now: float) -> None:
-        for name in conversations_of(counters, entry):
-            if name not in self._conversations:
-                self._conversations[name] = _Conversation()
-            self._conversations[name].written = now
-            self._conversations.move_to_end(name)
-        if entry is not None:
-            conversation = self._conversations[entry.conversation]
-            conversation.epoch = conversation.epoch or new_epoch()
-            conversation.entries.append(entry.text)
-            if entry.values:
-                conversation.values.update(entry.values)
+    def _write(self, entry: Entry, now: float) -> _Conversation:
+        conversation = self._touch(entry.conversation, now)
+        conversation.epoch = conversation.epoch or new_epoch()
+        conversation.entries.append(entry.text)
+        if entry.values:
+            conversation.values.update(entry.values)
+        return conversation
+
+    def _touch(self, name: str, now: float) -> _Conversation:
+        conversation = self._conversations.get(name) or self._conversations.setdefault(name, _Conversation())
+        conversation.written = now
+        self._conversations.move_to_end(name)
+        return conversation
 
     def _add(self, counter: Counter, amount: int, ticket: str, now: float) -> None:
         self._used[counter] = self._used.get(counter, 0) + amount
         if counter.conversation:
-            self._conversations[counter.conversation].counters.add(counter)
+            self._touch(counter.conversation, now).counters.add(counter)
         if counter.window:
             calls = self._calls.get(counter) or self._calls.setdefault(counter, OrderedDict())
             queue = self._queues.get(counter.window) or self._queues.setdefault(counter.window, OrderedDict())

@@ -1,7 +1,6 @@
 """Seeing through what changes by itself: a result's ids, clocks and durations, and a client's own reminders."""
 
 import re
-from functools import cache
 from typing import Any
 
 from statusbar.patterns import lazy
@@ -17,13 +16,17 @@ _LABEL_END = r"""\\?["']?\s?[:=#]?\s?\\?["']?"""
 _UNIT = (
     r"(?:_?(?:taken|spent|used|total|api|in|unix|utc|epoch|[mnu]?s(?<!times)|secs?|(?:milli|nano)?seconds|millis)){0,3}"
 )
-_TO_COME = r"(?:eta|remaining|left|to go)"
+_TO_COME = "eta|remaining|left|to go"
+_SIZES = "bytes|size|offset"
+_TIMES = "duration|elapsed|latency|took|time|timestamp|_ms|_at"
+_PROCESSES = "pid|pgid|ppid|process"
+_RUNS = "request|req|trace|span|chunk|correlation|session|call|execution|run"
 # Figures that look like a clock or a duration, but say how far a job has come.
 _PROGRESS = (
-    rf"(?:[a-z]+_){{0,3}}{_TO_COME}(?:[_ ]?(?:time|duration|seconds|secs|m?s))?{_LABEL_END}\d[\d:.hms]*",
+    rf"(?:[a-z]+_){{0,3}}(?:{_TO_COME})(?:[_ ]?(?:time|duration|seconds|secs|m?s))?{_LABEL_END}\d[\d:.hms]*",
     r"\d[\d:.hms]{0,20} ?[a-z]{0,12} (?:remaining|left|to go)\b",
     r"\d+ ?(?:bytes|of \d|/\d)",
-    rf"\w{{0,20}}(?:bytes|size|offset)(?:_[a-z]+)?{_LABEL_END}\d+",
+    rf"\w{{0,20}}(?:{_SIZES})(?:_[a-z]+)?{_LABEL_END}\d+",
 )
 _NOISE = (
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
@@ -34,20 +37,32 @@ _NOISE = (
     r"(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{16,}\b",
     r"(?!media_)[a-z]{2,10}[_-](?=[a-z]*\d)(?=\d*[a-z])[a-z0-9]{12,}\b",  # such as req_011CSHoEeq
     rf"(?:\d+m\s?)?{_NUMBER}\s?(?:[mnuµ]?s|secs?|(?:milli)?seconds?)\b",
-    rf"\w{{0,20}}(?:duration|elapsed|latency|took|time|timestamp|_ms|_at){_UNIT}{_LABEL_END}{_NUMBER}",
-    rf"(?:pg?id|ppid|process(?:[ _]?id)?){_LABEL_END}\d+\b(?! of \d|/\d)",
-    rf"(?:request|req|trace|span|chunk|correlation|session|call|execution|run)[ _-]?id{_LABEL_END}[\w-]+",
+    rf"\w{{0,20}}(?:{_TIMES}){_UNIT}{_LABEL_END}{_NUMBER}",
+    rf"(?:{_PROCESSES})(?:(?<=process)[ _]?id)?{_LABEL_END}\d+\b(?! of \d|/\d)",
+    rf"(?:{_RUNS})[ _-]?id{_LABEL_END}[\w-]+",
 )
+_FIGURE = lazy(rf"\b(?=\w)(?:({'|'.join(_PROGRESS)})|{'|'.join(_NOISE)})", re.IGNORECASE)
+
+# That pattern is slow, so it reads only the phrases that hold a cue. Cues are sought in the text's outline, in which
+# letters are small, digits are "0", white space is " ", all beyond ASCII is "?" and whatever ends a phrase is "|".
+# Each pattern above needs a cue here, and may match no character that ends a phrase.
+_OUTLINE = bytes(
+    ord("0" if c.isdigit() else c.lower() if c.isalpha() or c in "\\\"':=#.,+-/_?" else " " if c.isspace() else "|")
+    if c.isascii() and c != "\n"
+    else ord("|")
+    for c in map(chr, range(256))
+)
+_WORD_CUES = "|".join((_TO_COME, _SIZES, _TIMES, _PROCESSES, _RUNS, "?")).encode().split(b"|")
+_NUMBER_CUE = lazy(rb"0(?:0{9}|0*+(?:x|:00| ?(?:[mnu]?s\b|sec|milli|of 0|/0)))[^|]*+")
+# An id is a long run of letters and digits, which is quickest to find when they are all alike.
+_ALIKE = bytes.maketrans(b"abcdefghijklmnopqrstuvwxyz-", b"0" * 26 + b"_")
+_ID_CUES = (b"_" + b"0" * 12, b"0" * 16)
+
 # The tag's name is read once, with no backtracking: any user can write this text.
 _TAGGED_REMINDER = lazy(
     r"(?:\s*+<(?=[\w-]*(?:reminder|system|context|notification|hook))([\w-]++)[^<>]*+>(?:(?!</\1>).)*+</\1>)++\s*",
     re.I | re.S,
 )
-
-
-@cache
-def _noise() -> re.Pattern[str]:
-    return re.compile(rf"\b(?:({'|'.join(_PROGRESS)})|{'|'.join(_NOISE)})", re.IGNORECASE)
 
 
 def steady_digest(value: Any) -> str:
@@ -58,16 +73,36 @@ def steady_digest(value: Any) -> str:
     text = value if isinstance(value, str) else canonical(value)
     if not isinstance(value, str | BaseException) and (text.startswith("<") or _OPAQUE.search(text)):
         return ""
-    if not _DIGIT.search(text):
-        return digest(text)
     lines = text.split("\n")
-    last = len(lines) - _EDGE
-    for index in (
-        range(len(lines)) if len(text) < _SHORT else {*range(min(_EDGE, len(lines))), *range(max(last, 0), len(lines))}
-    ):
-        if _DIGIT.search(lines[index]):
-            lines[index] = _noise().sub(r"\1~", lines[index])
+    read = range(len(lines))
+    edges = read if len(text) < _SHORT or len(lines) <= 2 * _EDGE else (*read[:_EDGE], *read[-_EDGE:])
+    numbered = [index for index in edges if _DIGIT.search(lines[index])]
+    if numbered:
+        steadied = _without_noise("\n".join(map(lines.__getitem__, numbered)))
+        for index, line in zip(numbered, steadied.split("\n"), strict=True):
+            lines[index] = line
     return digest("\n".join(lines))
+
+
+def _without_noise(text: str) -> str:
+    outline = text.encode("ascii", "replace").translate(_OUTLINE) + b"|"
+    # A comma ends a phrase, unless it may be a decimal point.
+    outline = outline.replace(b",0", b".0").replace(b",?", b".?").replace(b",", b"|")
+    # Where each phrase ends, and where its cue is.
+    phrases = {cued.end(): cued.start() for cued in _NUMBER_CUE.finditer(outline)}
+    for searched, cues in ((outline, _WORD_CUES), (outline.translate(_ALIKE), _ID_CUES)):
+        for cue in cues:
+            end = 0
+            while (at := searched.find(cue, end)) >= 0:
+                end = outline.find(b"|", at)
+                phrases[end] = at
+    parts: list[str] = []
+    done = 0
+    for end, at in sorted(phrases.items()):
+        for found in _FIGURE.finditer(text, outline.rfind(b"|", 0, at) + 1, end):
+            parts += text[done : found.start()], found[1] or "", "~"
+            done = found.end()
+    return "".join(parts) + text[done:]
 
 
 def is_reminder(text: str) -> bool:

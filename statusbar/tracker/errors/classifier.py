@@ -40,7 +40,11 @@ def judge(
         rule, line = first_match(rules, result, tool)
     if rule and rule.kind is None:
         return None
-    found = _examine(result, tool, bool(failed), flags_all)
+    known = failed or issubclass(type(result), BaseException)
+    try:
+        found = examine(result, tool, bool(failed)) if known or not flags_all else None
+    except Exception:  # a result can be any object, and its properties and __str__ can raise
+        found = Diagnosis("other", type(result).__name__) if known else None
     if not found and not rule:
         return None
     cause, message, frames = found or Diagnosis("other", line)
@@ -56,16 +60,6 @@ def judge(
     else:
         hint = hints.hint(cause, repeats, language, advice or hints.fitting(cause, message, tool, offered, language))
     return Judgement(kind, _shorten(message), hint, CAUSES[cause].retryable, tuple(frames))
-
-
-def _examine(result: object, tool: str, failed: bool, flags_all: bool) -> Diagnosis | None:
-    raised = issubclass(type(result), BaseException)
-    if flags_all and not failed and not raised:
-        return None
-    try:
-        return examine(result, tool, failed)
-    except Exception:  # a result can be any object, and its properties and __str__ can raise
-        return Diagnosis("other", type(result).__name__) if failed or raised else None
 
 
 def _shorten(message: str) -> str:

@@ -16,7 +16,7 @@ def clip(text: str) -> str:
 
 def plain(text: str) -> str:
     """The ends of a text, without terminal colours."""
-    text = clip(text)
+    text = clip(text) if len(text) > WINDOW else text
     return (_COLOUR.sub("", text) if "\x1b" in text else text).strip().lstrip("\ufeff")
 
 

@@ -1,7 +1,11 @@
 """What counts as progress in a result, as a client's reminder, and as an id that no other conversation has."""
 
+import random
+
 import pytest
 
+from statusbar.tracker import noise
+from statusbar.tracker.digests import digest
 from statusbar.tracker.matching import looks_unique
 from statusbar.tracker.noise import is_reminder, steady_digest
 
@@ -36,6 +40,26 @@ NOISE = [
 @pytest.mark.parametrize("result", PROGRESS + NOISE)
 def test_a_figure_that_only_looks_like_a_clock_or_an_id_is_progress(result):
     assert (steady_digest(result % 11) != steady_digest(result % 22)) == (result in PROGRESS)
+
+
+WORDS = """
+    eta remaining left bytes size offset duration elapsed latency took time timestamp _ms _at pid pgid ppid
+    process request req trace span chunk correlation session call execution run id ID Time of media_ x
+    s ms ns us µs ſ m sec secs seconds milliseconds 0x 7 42 1.5 ٣ 1700000000 12:30:45 2025-01-31T09:30
+"""
+FRAGMENTS = [
+    *WORDS.split(),
+    *("to go", "abcdef", "a1b2c3d4e5f6", "123e4567-e89b-12d3-a456-426614174000", "请", *" " * 8, *"\t\x1c\xa0\n"),
+    *"\\\"':=#.,+-/_?|{(",
+]
+
+
+def test_the_cues_miss_nothing_that_the_pattern_would_find():
+    choices = random.Random(0).choices
+    for _ in range(30_000):
+        text = "".join(choices(FRAGMENTS, k=6))
+        lines = [noise._FIGURE.sub(r"\1~", line) if noise._DIGIT.search(line) else line for line in text.split("\n")]
+        assert steady_digest(text) == digest("\n".join(lines)), text
 
 
 @pytest.mark.parametrize(
