@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from statusbar.bar import StatusBar
     from statusbar.conversation.admission import Decision
     from statusbar.conversation.conversation import Conversation, ModelCall
+    from statusbar.conversation.gate import NoConversation
     from statusbar.events import Event
     from statusbar.reporting import LimitWarning
     from statusbar.rows import cwd_row, time_row
@@ -29,6 +30,7 @@ __all__ = [
     "LimitWarning",
     "LoopRule",
     "ModelCall",
+    "NoConversation",
     "Quota",
     "QuotaExceeded",
     "Refusal",
@@ -47,6 +49,7 @@ _MODULES = {
     "conversation.admission": "Decision",
     "bar": "StatusBar",
     "conversation.conversation": "Conversation ModelCall",
+    "conversation.gate": "NoConversation",
     "events": "Event",
     "reporting": "LimitWarning",
     "rows": "cwd_row time_row",

@@ -1,6 +1,7 @@
 """The object that users hold."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -19,6 +20,7 @@ from statusbar.tracker.targets import Per
 if TYPE_CHECKING:
     from uuid import UUID
 
+    from statusbar.conversation.requester import Requester
     from statusbar.state import State
     from statusbar.tracker.errors import ErrorRule
 
@@ -47,6 +49,7 @@ class StatusBar(Middleware):
         *,
         budget: Budget | None = None,
         mode: Mode = "enforce",
+        guarded: Sequence[str] = (),
         targets: Mapping[str, Per] | None = None,
         max_steps: int | None = None,
         loops: Sequence[LoopRule] = (),
@@ -67,6 +70,12 @@ class StatusBar(Middleware):
         given = {name: value for name, value in locals().items() if name in Settings.__dataclass_fields__}
         self._runtime = Runtime(Settings(**{**given, "targets": targets or {}}), open_store(store))
         self._directory = Directory(self._runtime)
+
+    @cached_property
+    def _requester(self) -> "Requester":
+        from statusbar.identify.requester import UnnamedRequester
+
+        return UnnamedRequester(self._directory)
 
     @classmethod
     def from_toml(cls, path: str | PathLike[str] = "statusbar.toml", **overrides: Any) -> Self:

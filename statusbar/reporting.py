@@ -20,9 +20,6 @@ _DEBUG, _INFO, _WARNING, _ERROR = 10, 20, 30, 40
 _LEVELS = {"admitted": _DEBUG, "error": _INFO, "granted": _INFO, "store_error": _ERROR}
 _MOST_CAUSES = 1000
 
-# The cure for most limits that cannot be held.
-BIND = "Give each conversation an object of its own: chat = bar.conversation(id), then chat.wrap and chat.guard."
-
 
 class LimitWarning(UserWarning):
     """A limit may not hold as things are set up. The message gives the cure."""

@@ -1,14 +1,15 @@
 """What all the conversations of one bar share."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 from statusbar.projector.render import Projector
 from statusbar.reporting import Reporter
 from statusbar.settings import Settings
 from statusbar.stores import Store, StoreError
-from statusbar.tracker.limits import Limit
+from statusbar.tracker.limits import Limit, Limits
 from statusbar.tracker.rules import Rules
 
 _Result = TypeVar("_Result")
@@ -24,20 +25,29 @@ class Runtime:
         self.settings, self.store, self.clock = settings, store, clock
         self.reporter = Reporter(settings.on_event, settings.event_content)
         self.reporter.silent = silent
-        self.rules = Rules(settings, self._warn_of)
-        self.limits = self.rules.limits
+        self.limits = Limits(settings.quotas, settings.targets, enforcing=settings.mode == "enforce")
+        self.rules = Rules(
+            self.limits, settings.loops, settings.error_rules, settings.todo_tools, settings.language, self._warn_of
+        )
         self.projector = Projector(settings)
         self.changes_with_time = bool(settings.rows or settings.budget) or any(one.live for one in self.limits.values())
         self.alone = False  # there is one conversation, as in a replay, so its counts are all that there is
-        self.has_made_a_bar = False  # for a request or for `next_bar`, even if it had nothing to say
-        self.guarded: set[str] = set()  # the limits that some guard charges
+        self.needs_usage = bool(settings.budget and (settings.budget.tokens or settings.budget.usd))
+        # The limits that some guard charges.
+        self.charged_limits = {
+            id
+            for id, limit in self.limits.items()
+            for tool in settings.guarded
+            if limit.covers(tool) or any(fnmatchcase(own, tool) for own in limit.tools)
+        }
+        self.unbound_guards: set[str] = set()  # their tools, where those cannot run without a conversation
         self.tools: set[str] = set()  # all that a request has offered or a model has asked for
-        self.dispatching: dict[Any, None] = {}  # the executions that may hand their call to a guard on another thread
+        self.handing_on: dict[Any, None] = {}  # the executions that may hand their call to a guard on another thread
         self.paused: dict[tuple[str, str, str], Any] = {}  # the tickets of calls that wait for a person
         self.latest_store_error: StoreError | None = None
         self.unchecked_names = {limit.id for limit in self.limits.values() if limit.name}  # against the store's pins
         self._spelt: set[tuple[str, bool]] = set()  # the tools that the unmatched patterns have been held against
-        self._unmatched = {
+        self.unmatched = {
             (limit.id, tool) for limit in self.limits.values() if limit.cap is not None for tool in limit.tools
         }
         if clashing := list(dict.fromkeys(limit.id for limit in self.limits.by_order)):
@@ -55,8 +65,19 @@ class Runtime:
 
         return await asyncio.to_thread(work)
 
-    def store_failed(self, error: StoreError, conversation: str | None, tool: str | None = None) -> None:
-        self.reporter.report("store_error", tool=tool, conversation=conversation, reason=str(error))
+    def store_failed(
+        self, error: StoreError, conversation: str | None, tenant: str | None, tool: str | None = None
+    ) -> None:
+        self.reporter.report("store_error", tool=tool, conversation=conversation, tenant=tenant, reason=str(error))
+
+    def rule_needing_a_conversation(self, tool: str, limits: Iterable[Limit]) -> str:
+        """The rule, in words, that cannot be enforced on a call of unknown origin. Empty if there is none."""
+        if self.settings.mode != "enforce":
+            return ""
+        for limit in limits:
+            if limit.refuses and limit.scope != "shared":
+                return f"the quota {limit.id!r}"
+        return "the budget" if self.settings.budget else "its loop rule" if self.rules.loop_rule(tool).block else ""
 
     def own_rows(self) -> list[tuple[str, str]]:
         rows = []
@@ -72,11 +93,11 @@ class Runtime:
         new = [tool for tool in tools if tool not in self.tools]
         if by_model and len(self.tools) < _MOST_TOOLS:
             self.tools.update(new)
-        if self._unmatched and (unspelt := [tool for tool in tools if (tool, offered) not in self._spelt]):
+        if self.unmatched and (unspelt := [tool for tool in tools if (tool, offered) not in self._spelt]):
             from statusbar.spelling import report_unmatched
 
             self._spelt.update([(tool, offered) for tool in unspelt if len(self._spelt) < _MOST_TOOLS])
-            report_unmatched(self._unmatched, unspelt, self.reporter, certain=offered)
+            report_unmatched(self.unmatched, unspelt, self.reporter, certain=offered)
 
     def _warn_of(self, limit: Limit, field: str, message: str) -> None:
         self.reporter.warn((limit.id, field), message, limit=limit.id)

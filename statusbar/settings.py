@@ -25,6 +25,7 @@ class Settings:
     quotas: Sequence[Quota] = ()
     budget: Budget | None = None
     mode: Mode = "enforce"
+    guarded: Sequence[str] = ()
     targets: Mapping[str, Per] = field(default_factory=dict)
     max_steps: int | None = None
     loops: Sequence[LoopRule] = ()
@@ -52,6 +53,7 @@ class Settings:
             check.set("budget", Budget(**self.budget))
         check.that("budget", lambda budget: isinstance(budget, Budget), "a Budget", optional=True)
         check.choice("mode", "enforce", "show", "observe")
+        check.items("guarded", is_text, "tool names or patterns")
         check.that("targets", lambda targets: isinstance(targets, Mapping), "a mapping of tool to target")
         check.set("targets", {tool: tuple(per) if isinstance(per, list) else per for tool, per in self.targets.items()})
         check.that(

@@ -112,12 +112,12 @@ def show_conversation(
         {"tokens": spending.tokens, "usd": Decimal(text_of(spending.usd))} if spending.tokens or spending.usd else {}
     )
     if as_json:
-        todos = [{"content": todo.content, "status": todo.status} for todo in tally.todos]
+        todos = [{"content": todo.content, "status": todo.status} for todo in tally.plan.todos]
         typer.echo(_json({"steps": tally.steps, **spent, "calls": calls, "todos": todos, "quotas": rows}))
         return
     lines = [f"steps: {tally.steps}", *(f"{kind} spent: {_number(amount)}" for kind, amount in spent.items())]
     lines += [f"calls to {_quoted(tool)}: {count}" for tool, count in calls.items()]
-    lines += [f"todo {todo.status}: {_quoted(todo.content)}" for todo in tally.todos]
+    lines += [f"todo {todo.status}: {_quoted(todo.content)}" for todo in tally.plan.todos]
     typer.echo("\n".join([*lines, _table(rows)]).rstrip())
 
 

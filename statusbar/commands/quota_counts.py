@@ -142,7 +142,7 @@ class Counts:
         agent, key = self._agent, (counter.quota, counter.target)
 
         def take_back() -> int:
-            count = agent.tally.count(key)
+            count = agent.tally.totals.counts[key]
             agent.add(Adjusted(*key, count.label, used=-count.uncharged, granted=-count.granted))
             return count.used - count.uncharged
 

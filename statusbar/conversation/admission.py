@@ -1,7 +1,8 @@
-"""Deciding whether one call may run, charging every limit that applies or none, and taking in how it came out."""
+"""Deciding whether one call may run, charging every limit that applies or none."""
 
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.pins import check_pins
@@ -11,7 +12,7 @@ from statusbar.stores import StoreError
 from statusbar.stores.protocol import Charge
 from statusbar.tracker import refusals
 from statusbar.tracker.amounts import amount_of, number_of
-from statusbar.tracker.events import Adjusted, Answered, CallSummary, Key, Ran, Refused, TurnEnded, Use
+from statusbar.tracker.events import Answered, CallSummary, Cancelled, Key, Ran, Refused, TrackerEvent, TurnEnded, Use
 from statusbar.tracker.limits import Limit
 from statusbar.tracker.refusals import QuotaExceeded, Refusal, not_run, over_limit
 
@@ -65,34 +66,57 @@ class Demand(NamedTuple):
 class Admission:
     """The decision on one call."""
 
-    def __init__(self, agent: Agent, call: CallSummary, *, given: CallSummary | None = None) -> None:
-        """`given` is the call as the loop gave it, if it may be one that a history has counted as queued."""
-        self._agent, self._call, self._given = agent, call, given
+    def __init__(
+        self, agent: Agent, call: CallSummary, *, replaces: Ticket | None = None, keeps_order: bool = False
+    ) -> None:
+        """`replaces` is an outer guard's charge for this call. `keeps_order` lets a batch's earlier calls go first."""
+        self._agent, self._call, self._replaces = agent, call, replaces
         self.ticket = new_id()
-        self._demands = [one for one in _demands_of(agent, call) if one.limit.cap is not None]
+        self.has_run = False  # it is too late to refuse it
+        self._demands = _demands_of(agent, call)
         self._action = "refuse" if agent.runtime.settings.mode == "enforce" else "show"  # of all but quotas
         self._granted: dict[Key, int] | None = None  # on the limits that only the store counts; read once it matters
         self._obstacles: list[Obstacle] = []
-        self.has_run = False  # it is too late to refuse it
+        self._error_before = agent.runtime.latest_store_error  # from before it began to wait for a thread or a lock
+        batch = agent.batch if keeps_order and self._demands else None
+        self.place = batch.place_of(call) if batch else None
 
-    def admit(self, error_before: StoreError | None = None, refusal: str = "") -> tuple[Decision, Ticket | None]:
-        """`error_before` is the store's latest error from before the call began to wait for a thread or a lock."""
-        agent, call, runtime = self._agent, self._call, self._agent.runtime
+    def must_wait(self) -> bool:
+        """Whether there may be no room for this call after the earlier ones of its batch. It changes nothing."""
+        if not (self.place and (extra := self.place.asked_before)):
+            return False
+        agent, live = self._agent, [one for one in self._demands if one.limit.live]
+        with agent.journal.lock:
+            used = {one.key: agent.journal.totals.counts[one.key].used for one in self._demands}
+        with suppress(StoreError):  # admission itself will say so
+            usage = agent.runtime.store.usage([self._charge(one, 0) for one in live]) if live else ()
+            used |= {one.key: amount_of(found.used) for one, found in zip(live, usage, strict=True)}
+        return any(one.limit.refuses and self._over(one, used[one.key] + extra[one.key]) for one in self._demands)
+
+    def admit(self) -> tuple[Decision, Ticket | None]:
+        try:
+            return self._admit()
+        finally:
+            if self.place:
+                self.place.leave()
+
+    def _admit(self) -> tuple[Decision, Ticket | None]:
+        agent, call, runtime, error_before = self._agent, self._call, self._agent.runtime, self._error_before
         fault = None
         with agent.journal.lock:
             try:
                 # Calls queued behind one that has just timed out would otherwise each wait as long again.
                 if runtime.latest_store_error is not error_before and runtime.latest_store_error and self._uses_store():
                     raise StoreError(str(runtime.latest_store_error))
-                self._obstacles = (
-                    [_obstacle("conversation", refusal)] if refusal and self._action == "refuse" else self._decide()
-                )
+                if outer := self._replaces:
+                    give_back(outer, outer.call.uses, [Cancelled(outer.id, outer.call, outer.charged)])
+                self._obstacles = self._decide()
             except StoreError as error:
                 if runtime.latest_store_error is error_before:
                     runtime.latest_store_error = error
                 fault, agent.journal.failing = error, True
                 self._obstacles = self._decide_without_store(error)
-            stopped = next((one for one in self._obstacles if self._stops(one)), None)
+            stopped = next(filter(self._stops, self._obstacles), None)
             if stopped:
                 agent.add(Refused(self.ticket, call))
                 agent.add(Answered(self.ticket, call, stopped.outcome, refused=True))
@@ -102,9 +126,10 @@ class Admission:
                     with suppress(StoreError):  # it goes with the next entry
                         agent.journal.save()
             news = agent.take_news()
-        agent.report_all(news)
+        if news:
+            agent.conclude(news)
         if fault:
-            runtime.store_failed(fault, agent.journal.id, call.tool)
+            agent.store_failed(fault, call.tool)
         return self._announce(stopped, charged=fault is None)
 
     def _announce(self, stopped: Obstacle | None, *, charged: bool) -> tuple[Decision, Ticket | None]:
@@ -137,11 +162,6 @@ class Admission:
     def _uses_store(self) -> bool:
         return self._agent.journal.name is not None or any(one.limit.live for one in self._demands)
 
-    def _queued(self) -> CallSummary | None:
-        """An id that we inferred may be out of date, so it cannot rule out a like call that was asked for since."""
-        tally = self._agent.tally
-        return tally.queued_like(self._call) if self._given and tally.queued_like(self._given) else None
-
     def _decide(self) -> list[Obstacle]:
         agent, journal, call = self._agent, self._agent.journal, self._call
         if not journal.loaded or agent.runtime.settings.budget or agent.runtime.rules.loop_rule(call.tool).block:
@@ -161,20 +181,20 @@ class Admission:
                 "others that have none. Give it one: bar.conversation(id, tenant=...).",
             )
         for _ in range(ATTEMPTS):
-            agent.catch_up_limits()
+            agent.prepare()
             if journal.owes:
                 journal.save()
             if agent.tally.starts_turn(call):
                 agent.add(TurnEnded(model=not agent.tally.steps_paid))
-            queued = self._queued()
-            obstacles = self._own_obstacles(unstored + pinned, queued)
+            obstacles = self._own_obstacles(unstored + pinned)
             if any(map(self._stops, obstacles)):
                 if pinned and journal.catch_up():
                     continue
                 return obstacles
-            outside = [self._outside_store(one, queued) for one in stored]
+            # The counter of a conversation's own limit does not hold the calls that no guard saw.
+            outside = [0 if one.limit.live else journal.totals.counts[one.key].uncharged for one in stored]
             charges = list(map(self._charge, stored, outside))
-            admission = journal.admit(charges, self.ticket, [(agent.path, Ran(self.ticket, call, True, bool(queued)))])
+            admission = journal.admit(charges, self.ticket, [(agent.path, Ran(self.ticket, call, True))])
             refused = admission.refused_by is not None
             if admission.stale:
                 journal.catch_up()
@@ -187,7 +207,7 @@ class Admission:
             ]
             if not refused and not any(map(self._over, stored, before)):
                 return obstacles
-            # Another worker may have granted more, or run a queued call.
+            # Another worker may have granted more.
             has_grants = self._read_grants(stored)
             if refused and (journal.catch_up() or has_grants):
                 continue
@@ -202,63 +222,40 @@ class Admission:
             unchecked |= settings.budget is not None or runtime.rules.loop_rule(self._call.tool).block
         if unchecked and settings.on_store_error == "refuse" and not self.has_run:
             return [_obstacle("store", f"{refusals.OUTAGE}: {error}")]
-        queued = self._queued()
-        obstacles = self._own_obstacles([one for one in self._demands if not one.limit.live], queued)
+        obstacles = self._own_obstacles([one for one in self._demands if not one.limit.live])
         if not any(map(self._stops, obstacles)):
-            agent.add(Ran(self.ticket, self._call, False, bool(queued)))
+            agent.add(Ran(self.ticket, self._call))
             agent.journal.owes = named
         return obstacles
 
-    def would_meet(self, extra: dict[Key, int]) -> list[Obstacle]:
-        """What would stand in the call's way if `extra` were spent first. It changes nothing."""
-        agent, journal = self._agent, self._agent.journal
-        with journal.lock:
-            obstacles = self._own_obstacles([one for one in self._demands if not one.limit.live], None, extra)
-        live = [one for one in self._demands if one.limit.live]
-        with suppress(StoreError):  # admission itself will say so
-            usage = agent.runtime.store.usage([self._charge(one, 0) for one in live]) if live else ()
-            before = [amount_of(used) + extra.get(one.key, 0) for one, (used, _) in zip(live, usage, strict=True)]
-            if any(map(self._over, live, before)):
-                self._read_grants(live)
-                obstacles += filter(None, map(self._over, live, before))
-        return obstacles
-
-    def _own_obstacles(
-        self, demands: list[Demand], queued: CallSummary | None, extra: dict[Key, int] | None = None
-    ) -> list[Obstacle]:
+    def _own_obstacles(self, demands: list[Demand]) -> list[Obstacle]:
         """All that can be told without the store: a loop, the budget, a bad amount, and these demands."""
         agent, call, tally = self._agent, self._call, self._agent.tally
         obstacles = []
         if (
-            (loop := tally.watch.loop)
+            (loop := tally.outcomes.watch.loop)
             and call.likeness in loop.calls
             and agent.runtime.rules.loop_rule(call.tool).block
         ):
             obstacles.append(_obstacle("loop", refusals.LOOP, self._action))
-        # The turn that asked for this call counts, even if no reply or history has shown it yet.
-        if agent.runtime.settings.budget and any(one.spent for one in agent.allowances(not tally.steps_paid)):
+        # Where no request is seen, the turn that asked for this call counts although it has not ended.
+        unseen = tally.requests is None and not tally.steps_paid
+        if agent.runtime.settings.budget and any(one.spent for one in agent.allowances(unseen)):
             obstacles.append(_obstacle("budget", refusals.NO_BUDGET, self._action))
         for limit, use, _ in self._demands:
             if not use.valid:
                 passed = PassedLimit(limit.id, use.label or None, over_limit(limit, 0, 0, use))
                 obstacles.append(Obstacle(passed, "refuse" if limit.refuses else "show"))
         for one in demands:
-            used = tally.count(one.key).used - _queued_use(queued, one.key) + (extra.get(one.key, 0) if extra else 0)
-            if obstacle := self._over(one, used):
+            if obstacle := self._over(one, tally.totals.counts[one.key].used):
                 obstacles.append(obstacle)
         return obstacles
-
-    def _outside_store(self, demand: Demand, queued: CallSummary | None) -> int:
-        """The use of a conversation's own limit that its counter does not hold, such as calls that no guard saw."""
-        if demand.limit.live:
-            return 0
-        return self._agent.tally.count(demand.key).uncharged - _queued_use(queued, demand.key)
 
     def _cap(self, demand: Demand) -> int:
         limit, _, key = demand
         if limit.live:
             return (limit.cap or 0) + (self._granted.get(key, 0) if self._granted else 0)
-        return (limit.cap or 0) + self._agent.tally.count(key).granted
+        return (limit.cap or 0) + self._agent.journal.totals.counts[key].granted
 
     def _charge(self, demand: Demand, outside: int) -> Charge:
         journal, (limit, use, _) = self._agent.journal, demand
@@ -287,74 +284,23 @@ class Admission:
 
 def _demands_of(agent: Agent, call: CallSummary) -> list[Demand]:
     limits = agent.runtime.limits  # a worker with other settings may have admitted the call
-    return [Demand(limits[id], use, (id, use.key)) for id, use in call.each_use() if id in limits]
+    return [
+        Demand(limits[id], use, (id, use.key))
+        for id, use in call.each_use()
+        if id in limits and limits[id].cap is not None
+    ]
 
 
 def _obstacle(name: str, reason: str, action: str = "refuse") -> Obstacle:
     return Obstacle(PassedLimit(name, None, reason), action)
 
 
-def _queued_use(queued: CallSummary | None, key: Key) -> int:
-    return sum(use.amount for id, use in queued.each_use() if (id, use.key) == key) if queued else 0
-
-
-def report_unguarded(agent: Agent, call: CallSummary, limit: Limit, use: Use) -> None:
-    """A call that only a history shows has just been counted. Say so if it went past the limit."""
-    count = agent.tally.count((limit.id, use.key))
-    cap = (limit.cap or 0) + count.granted
-    if count.used <= cap and use.valid:
-        return
-    if not limit.refuses and agent.journal.writes:
-        reason = over_limit(limit, cap, count.used - use.amount, use)
-        agent.report("would_refuse", tool=call.tool, reason=reason, limit=limit.id, target=use.label)
-    elif use.valid:
-        agent.warn(
-            (limit.id, "unguarded"),
-            f"A call to {call.tool!r} went past the quota {limit.id!r}, and no guard of this conversation saw it. "
-            "The bar only informs: guard the tool with chat.guard(tool), or ask chat.admit before running it.",
-        )
-
-
-def refundable(ticket: Ticket) -> list[Demand]:
-    return [one for one in _demands_of(ticket.agent, ticket.call) if one.limit.refunds]
-
-
-def finish(
-    ticket: Ticket,
-    arguments: Any,
-    result: Any,
-    failed: bool | None = None,
-    *,
-    may_wait: bool = False,
-    is_guess: bool = False,
-) -> None:
-    """Take in a call's result or exception. One that `may_wait` is written with the conversation's next entry."""
-    agent, journal, call = ticket.agent, ticket.agent.journal, ticket.call
-    with journal.lock:
-        answer = agent.answer(ticket.id, call, arguments, result, failed)
-        # The call may be a stranger's, so its words wait until this conversation's history shows them.
-        if is_guess and answer.failure:
-            answer = answer._replace(failure=answer.failure._replace(excerpt="", hint="", frame="", detail=None))
-        agent.add(answer)
-        wrote_todos = not (answer.failure or is_guess) and agent.update_todos(ticket.id, call.tool, arguments, result)
-        try:
-            if answer.failure and refundable(ticket):
-                refund(ticket)
-            elif wrote_todos or not may_wait or agent.runtime.rules.loop_rule(call.tool).block:
-                journal.save()
-            return
-        except StoreError as error:  # the call stays spent, which is the safe side
-            fault = error
-    agent.runtime.store_failed(fault, journal.id, call.tool)
-
-
-def refund(ticket: Ticket) -> None:
+def give_back(ticket: Ticket, limits: Collection[str], events: Sequence[TrackerEvent]) -> None:
+    """Take the call's charges on these limits off the store's counters, in one step with the events."""
     agent, journal = ticket.agent, ticket.agent.journal
-    demands = refundable(ticket)
     charges = [
         Charge(counter_of(limit, use.key, journal.owner, journal.tenant), None, number_of(use.amount))
-        for limit, use, _ in demands
-        if ticket.charged and (limit.live or journal.name is not None)
+        for limit, use, _ in _demands_of(agent, ticket.call)
+        if limit.id in limits and ticket.charged and (limit.live or journal.name is not None)
     ]
-    events = [Adjusted(*key, use.label, used=-use.amount, charged=ticket.charged) for _, use, key in demands]
     journal.refund(charges, ticket.id, [(agent.path, event) for event in events])

@@ -1,13 +1,13 @@
 """One agent of a conversation, the first or a child, as this process knows it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from statusbar.conversation.readings import read_live
 from statusbar.journal.journal import SEPARATOR, Journal
 from statusbar.projector.render import NO_BAR, Bar, Present
+from statusbar.stores import StoreError
 from statusbar.tracker.amounts import ONE
 from statusbar.tracker.budget import Allowance, BudgetExceeded, allowances
 from statusbar.tracker.events import (
@@ -16,6 +16,7 @@ from statusbar.tracker.events import (
     BarSent,
     CallSummary,
     Examined,
+    Guarded,
     LastTurn,
     Spent,
     TodoCalled,
@@ -25,84 +26,37 @@ from statusbar.tracker.events import (
 )
 from statusbar.tracker.mentions import item_for
 from statusbar.tracker.noise import steady_digest
-from statusbar.tracker.tally import NO_STREAK, Tally
+from statusbar.tracker.outcomes import NO_STREAK, streak_key
+from statusbar.tracker.tally import Tally
 
 if TYPE_CHECKING:
+    from statusbar.conversation.batch import Batch
     from statusbar.history.held import Held
     from statusbar.history.transcript import Transcript
 
-
-@dataclass(slots=True, eq=False)
-class OpenCall:
-    """A call that the model has asked for, whose result has not been sent back yet."""
-
-    call: CallSummary
-    arguments: Any
-    batch: list["OpenCall"]
-    taken: bool = False  # a guard has picked it
-    decided: bool = False  # and has admitted or refused it
-    refused: bool = False
-    passed_over: bool = False  # an execution that may have been this call went to another conversation
-
-
-@dataclass(slots=True, eq=False)
-class History:
-    """One history of an agent, and where its latest request stands. Side requests under one name make several."""
-
-    transcript: "Transcript"
-    open_calls: list[OpenCall] = field(default_factory=list)
-    offers_tools: bool = False  # or no request of its agent names any
-    sees_replies: bool = True
-    end: str = ""  # where the conversation stood once its latest request was counted
-    unfinished: Any = None  # the latest exchange, while its reply may still grow
-
-    @property
-    def asked(self) -> list[CallSummary]:
-        return [one.call for one in self.open_calls]
-
-
-@dataclass(slots=True)
-class Requests:
-    """What an agent's requests tell about whose a guarded call may be."""
-
-    requester: object = None  # the thread or task behind the latest
-    sees_replies: bool = False
-    awaits_reply: bool = False
-    answer: str = ""  # the model's words since the latest, where they were seen
-    at: float = 0.0
-    previous_at: float = 0.0
-    tools: set[str] = field(default_factory=set)  # offered, asked for or shown
-    unplaced: list[Any] = field(default_factory=list)  # executions that may have been its own
-    guessed: set[str] = field(default_factory=set)  # tickets that it was given only for being the thread's latest
-    lent: set[str] = field(default_factory=set)  # tickets that may be those of a child
-    given_away: list[CallSummary] = field(default_factory=list)  # calls that such a guess gave to another
-    overtaken: bool = False  # its thread has since taken another conversation through a whole step
-    outgrown: bool = False  # a request that could not be proven to be its next has gone on from it
-
-    def may_ask_unseen(self, tool: str) -> bool:
-        return (self.awaits_reply or not self.sees_replies) and (tool in self.tools or not self.tools)
+News = list[tuple[Any, dict[str, str | None]]]  # the kind and the fields of each event to report
 
 
 class Agent:
     """Use it only while holding its journal's lock."""
 
-    def __init__(
-        self, journal: Journal, path: str = "", parent: "Agent | None" = None, *, follows_history: bool = False
-    ) -> None:
-        """One that `follows_history` has no id. Its history only grows, and one that departs from it is another's."""
+    is_unnamed = False  # its user has no object or id for it, so other processes may serve it unseen
+    shows_present = True  # its newest bar has what only holds just now, such as a shared count or the user's own rows
+
+    def __init__(self, journal: Journal, path: str = "", parent: "Agent | None" = None) -> None:
         self.journal, self.path, self.parent, self.runtime = journal, path, parent, journal.runtime
-        self.follows_history = follows_history
         self.children: dict[str, Agent] = {}
-        self.histories: list[History] = []  # the latest first
-        self.held: dict[str, Held] = {}
+        self.histories: list[Transcript] = []  # the latest first; side requests under one name make several
+        self.held: dict[str, Held] = {}  # the histories that a provider holds, by their ids
         self.offered: Sequence[str] = ()  # the tools of the latest request that named any
+        self.replies: dict[str, Batch] = {}  # those that no history has shown yet, by where their requests ended
+        self.batch: Batch | None = None  # the latest of them, if it has several calls
+        self.unfinished: dict[Any, None] = {}  # the exchanges whose cost is not known yet
+        self.background: object = None  # keeps the exchange of a response that will be fetched later
+        self.answer_text = ""  # the model's words since the latest request, where they were seen
+        self.successes: dict[str, tuple[str, str]] = {}  # by ticket: the text and digest of a result just judged
         self.outage_bars: dict[str, str] = {}  # by place: sent while the store was down
         self.late_limits = False
-        self.requests = Requests()
-        self.keeps_outcomes = True  # False where nothing will ever read them
-        self.has_guard = False  # of its own
-        self.caller = ""  # whose it is, where one bar serves strangers
-        self.opening = 0  # the length of its first request
         self._generation = journal.generation
 
     @property
@@ -110,15 +64,20 @@ class Agent:
         return self.journal.tallies.get(self.path) or self.journal.tally(self.path)
 
     @property
-    def root(self) -> "Agent":
-        return self.parent.root if self.parent else self
-
-    @property
     def has_news(self) -> bool:
         """Whether the latest bar is out of date."""
-        tally = self.tally
-        has_changed = tally.changed_tools or tally.todos_changed or tally.bar_clock < tally.totals.clock
+        news = self.tally.news
+        has_changed = news.changed_tools or news.todos_changed or news.bar_clock < self.journal.totals.clock
         return bool(has_changed) or self._budget_has_turned()
+
+    @property
+    def is_unsettled(self) -> bool:
+        """Whether the latest history has been sent, and has taken a step that no reply has settled."""
+        tally = self.tally
+        return tally.histories.end in (tally.requests or ())
+
+    def replied(self, calls: Sequence[CallSummary], held_as: Sequence[str] = ()) -> None:
+        """A reply has issued these calls and ids. A conversation with no name is known again by them."""
 
     def child(self, name: str) -> "Agent":
         path = f"{self.path}{SEPARATOR}{name.encode('unicode_escape').decode()}"
@@ -139,47 +98,56 @@ class Agent:
 
     def warn(self, cause: object, message: str) -> None:
         if self.journal.writes:
-            self.runtime.reporter.warn(cause, message, conversation=self.journal.name)
+            self.runtime.reporter.warn(cause, message, conversation=self.journal.id, tenant=self.journal.tenant)
 
-    def open_calls(self) -> Iterator[OpenCall]:
-        return (call for history in self.histories for call in history.open_calls)
+    def store_failed(self, error: StoreError, tool: str | None = None) -> None:
+        self.runtime.store_failed(error, self.journal.id, self.journal.tenant, tool)
 
     def check_generation(self) -> None:
         """A conversation that was forgotten counts its history afresh."""
         if self._generation != self.journal.generation:
             self._generation, self.held = self.journal.generation, {}
-            for history in self.histories:
-                history.transcript.keep_turns(0)
+            for transcript in self.histories:
+                transcript.keep_turns(0)
+
+    def prepare(self) -> None:
+        """Before anything is counted, bring the journal up to this process's guards and limits."""
+        journal = self.journal
+        if self._generation != journal.generation:
+            self.check_generation()
+        if new := journal.guards.difference(journal.totals.guarded):
+            self.add(Guarded(tuple(sorted(new))))
+        if journal.has_news:
+            journal.has_news = False
+            self._catch_up_limits()
 
     def answer(
         self, ticket: str, call: CallSummary, arguments: Any, value: Any, failed: bool | None, *, fresh: bool = False
     ) -> Answered:
         """`fresh` says that a success has just ended the streak."""
-        streak = NO_STREAK if fresh else self.tally.streak(call)
-        failure = self.runtime.rules.failure(
-            call.tool, arguments, value, failed, (streak.kind, streak.kind_turns), self._tools_to_suggest(call.tool)
-        )
+        rules, tally = self.runtime.rules, self.tally
+        streak = NO_STREAK if fresh or not tally.outcomes.errors else tally.outcomes.streaks[streak_key(call, rules)]
+        offered = self._tools_to_suggest(call.tool) if tally.news.used_up else self.offered
+        failure = rules.failure(call.tool, arguments, value, failed, (streak.kind, streak.kind_turns), offered)
         return Answered(ticket, call, steady_digest(value), failure)
 
     def _tools_to_suggest(self, called: str) -> Sequence[str]:
         """The offer without the tools whose limit is reached. `called` stays, as an empty offer means unknown."""
-        if not (used_up := self.tally.used_up):
-            return self.offered
-        limits = self.runtime.limits.for_tool
+        used_up, limits = self.tally.news.used_up, self.runtime.limits.for_tool
         return [tool for tool in self.offered if tool == called or all(one.id not in used_up for one in limits(tool))]
 
     def update_todos(self, ticket: str, tool: str, arguments: Any, result: Any, *, answered: bool = True) -> bool:
         """After a call that did not fail. True if it wrote the list."""
         rules, tally = self.runtime.rules, self.tally
-        if (todos := rules.todos_after(tool, arguments, result, tally.todos)) is not None:
+        if (todos := rules.todos_after(tool, arguments, result, tally.plan.todos)) is not None:
             self.add(TodosWritten(todos))
         # Without the other tools' names, looking an order up cannot be told from refunding it.
-        elif tally.todos and answered and self.offered and not rules.is_todo_tool(tool):
-            if (attempt := tally.attempts.get(ticket)) and attempt.has_todo:
+        elif tally.plan.todos and answered and self.offered and not rules.is_todo_tool(tool):
+            if (attempt := tally.outcomes.attempts.get(ticket)) and attempt.has_todo:
                 return False  # its guard has matched it already
             others = frozenset(other for other in self.offered if not rules.is_todo_tool(other))
-            position = item_for(tool, arguments, tally.todos, others)
-            if position is not None and position not in tally.todos_called:
+            position = item_for(tool, arguments, tally.plan.todos, others)
+            if position is not None and position not in tally.plan.called:
                 self.add(TodoCalled(position, ticket))
         return todos is not None
 
@@ -192,18 +160,16 @@ class Agent:
                 missed[limit.id] = covered - totals.examined.get(limit.id, 0)
         return missed
 
-    def catch_up_limits(self) -> None:
+    def _catch_up_limits(self) -> None:
         """A late limit on whole tools needs only their counts. Any other has to wait for a history."""
-        if self.journal.has_news:
-            self.journal.has_news = False
-            for id, missed in self.missed_calls().items():
-                limit = self.runtime.limits[id]
-                if limit.per is None and limit.counts_every_call:
-                    self.add(Adjusted(id, "", "", missed, missed * ONE))
-                    self.add(Examined(id, missed))
-                    self.journal.owes = True
-                else:
-                    self.late_limits = True
+        for id, missed in self.missed_calls().items():
+            limit = self.runtime.limits[id]
+            if limit.per is None and limit.counts_every_call:
+                self.add(Adjusted(id, "", "", missed, missed * ONE))
+                self.add(Examined(id, missed))
+                self.journal.owes = True
+            else:
+                self.late_limits = True
 
     def allowances(self, more_steps: int = 0) -> list[Allowance]:
         runtime, totals = self.runtime, self.journal.totals
@@ -215,36 +181,42 @@ class Agent:
         return list(allowances(budget, spending, runtime.clock()))
 
     def end_turn(self, event: TurnEnded, *, live: bool = True) -> None:
-        budget = self.runtime.settings.budget
-        if live and event.model and budget and (budget.tokens or budget.usd) and not self.tally.steps_paid:
+        if (
+            live
+            and event.model
+            and self.runtime.needs_usage
+            and self.tally.requests is None
+            and not self.tally.steps_paid
+        ):
+            self.warn_of_missing_usage()
+        self.add(event)
+
+    def warn_of_missing_usage(self) -> None:
+        if self.runtime.needs_usage:
             self.warn(
                 "no usage",
                 "The usage of a turn of the model was not reported, so a budget of tokens or dollars cannot hold. "
                 "Send requests through chat.wrap(client), or report each response with chat.spend(...).",
             )
-        self.add(event)
+
+    def before_request(self) -> list[Allowance]:
+        """The budget as the latest request found it. When that request is tried again, its own step is left out."""
+        return self.allowances(-self.is_unsettled)
 
     def begin_turn(self) -> None:
         """The model is about to be asked."""
-        self.runtime.has_made_a_bar = True
-        if self._budget_has_turned():
+        if self.runtime.settings.budget and self._budget_has_turned():
             self.add(LastTurn(self.tally.last_turn is None))
 
     def _budget_has_turned(self) -> bool:
         """Whether it has run out, or been raised, since the model was last asked."""
-        return any(allowance.spent for allowance in self.allowances()) != (self.tally.last_turn is not None)
+        return any(allowance.spent for allowance in self.before_request()) != (self.tally.last_turn is not None)
 
     def out_of_budget(self) -> str:
         """Why the model may not be asked again, if it has had its last turn."""
-        spent = [allowance.kind for allowance in self.allowances() if allowance.spent] if self.tally.last_turn else []
+        had_last_turn = (self.tally.last_turn or 0) > self.is_unsettled
+        spent = [allowance.kind for allowance in self.before_request() if allowance.spent] if had_last_turn else []
         return f"the budget of {' and '.join(spent)} is spent, and the model has had its last turn" if spent else ""
-
-    def stop_if(self, reason: str) -> None:
-        if reason:
-            enforcing = self.runtime.settings.mode == "enforce"
-            self.report("refused" if enforcing else "would_refuse", limit="budget", reason=reason)
-            if enforcing:
-                raise BudgetExceeded(reason)
 
     def write_bar(self, rows: Sequence[tuple[str, str]] | None, *, full: bool = False, excerpts: bool = True) -> Bar:
         """`rows` are the user's own. Only the newest bar has them, and it alone can show what holds just now."""
@@ -254,32 +226,35 @@ class Agent:
         else:
             present = None
             if rows is not None and runtime.changes_with_time:
-                present = Present(lambda keys: read_live(self.journal, keys), rows, self.allowances())
+                present = Present(lambda keys: read_live(self.journal, keys), rows, self.before_request())
             bar = runtime.projector.render(tally, present, full=full, excerpts=excerpts)
-        self.bar_sent(*bar)
+        self.add(BarSent(*bar))
         return bar
 
-    def bar_sent(self, text: str, full: bool) -> None:
-        self.add(BarSent(text, full))
-
-    def take_news(self) -> list[tuple[Any, dict[str, str | None]]]:
+    def take_news(self) -> News:
         """The errors and the loop of the turns that have ended, to report once the lock is let go."""
         tally = self.tally
-        if not tally.ended:
+        if not tally.outcomes.unreported:
             return []
-        ended, tally.ended = tally.ended, []
-        news: list[tuple[Any, dict[str, str | None]]] = [
+        ended, tally.outcomes.unreported = tally.outcomes.unreported, []
+        news: News = [
             ("error", {"tool": answer.call.tool, "reason": answer.failure.kind, "content": answer.failure.excerpt})
             for answer in ended
             if answer.failure
         ]
-        if loop := tally.watch.loop:
+        if loop := tally.outcomes.watch.loop:
             news.append(("loop", {"tool": loop.tools[-1], "reason": f"{loop.kind} x{loop.times}"}))
         return news
 
     def report(self, kind: Any, **fields: str | None) -> None:
         self.runtime.reporter.report(kind, conversation=self.journal.id, tenant=self.journal.tenant, **fields)
 
-    def report_all(self, news: list[tuple[Any, dict[str, str | None]]]) -> None:
+    def conclude(self, news: News, out_of_budget: str = "") -> None:
+        """Once the lock is let go: report the news, and stop a request that the budget does not allow."""
         for kind, fields in news:
             self.report(kind, **fields)
+        if out_of_budget:
+            enforcing = self.runtime.settings.mode == "enforce"
+            self.report("refused" if enforcing else "would_refuse", limit="budget", reason=out_of_budget)
+            if enforcing:
+                raise BudgetExceeded(out_of_budget)

@@ -5,7 +5,9 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import cached_property
+from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar, overload
 
 from statusbar.apis import api_for_request
@@ -14,8 +16,8 @@ from statusbar.conversation.admission import Decision
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.context import BLOCKS, Block, enter_block, innermost_block
 from statusbar.conversation.directory import Directory
-from statusbar.conversation.gate import Gate, running_call
-from statusbar.conversation.trail import Trail
+from statusbar.conversation.execution import RUNNING
+from statusbar.conversation.gate import Gate
 from statusbar.stores import StoreError
 from statusbar.tracker.matching import looks_unique
 from statusbar.tracker.refusals import Refusal
@@ -31,6 +33,18 @@ _Client = TypeVar("_Client")
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
 _Pauses = tuple[type[Exception], ...]
+_Schemas = Mapping[str, Mapping[str, Any] | None] | None
+
+# The package that a client's class comes from, and the module in `integrations/` that wraps it. It is loaded by name,
+# so that no SDK is imported which the caller has not imported.
+_INTEGRATIONS = {
+    "openai": "openai",
+    "anthropic": "anthropic",
+    "google.genai": "gemini",
+    "mcp": "mcp",
+    "litellm": "litellm",
+    "statusbar.integrations.litellm": "litellm",
+}
 
 
 class _Decorator(Protocol):
@@ -49,8 +63,7 @@ class ModelCall:
         self._exchange = exchange
         self.request: dict[str, Any] = exchange.request
         self.conversation = Conversation(directory, exchange.agent)
-        budget = directory.runtime.settings.budget
-        self.needs_usage = bool(budget and (budget.tokens or budget.usd))  # so a stream must be asked for it
+        self.needs_usage = directory.runtime.needs_usage  # so a stream must be asked for it
 
     def complete(self, response: Mapping[str, Any]) -> None:
         """Take in the calls that the model asks for, and its usage. Do not report that usage with `spend` too."""
@@ -74,17 +87,15 @@ class Middleware:
 
     def project(self, request: Mapping[str, Any], api: str = "openai_chat") -> dict[str, Any]:
         """The request body with its bars. The input is not changed, and no quota is spent."""
-        return self._requester.begin(request, api_for_request(request, api), sees_replies=False).request
+        return self._requester.project(request, api_for_request(request, api))
 
     def begin(self, request: Mapping[str, Any], api: str = "openai_chat") -> ModelCall:
         """As `project`, for a caller that will also see the response."""
-        with self._directory.router.trail.bound(Trail(())):  # a framework's threads say nothing of whose it is
-            return ModelCall(self._directory, self._requester.begin(request, api_for_request(request, api), ()))
+        return ModelCall(self._directory, self._requester.begin(request, api_for_request(request, api)))
 
     async def abegin(self, request: Mapping[str, Any], api: str = "openai_chat") -> ModelCall:
         """As `begin`, without blocking the event loop on a store."""
-        with self._directory.router.trail.bound(Trail(())):
-            return ModelCall(self._directory, await self._requester.abegin(request, api_for_request(request, api), ()))
+        return ModelCall(self._directory, await self._requester.abegin(request, api_for_request(request, api)))
 
     def current(
         self, id: "str | int | UUID | None" = None, *, tenant: "str | int | UUID | None" = None
@@ -97,15 +108,15 @@ class Middleware:
         directory = self._directory
         tenant = None if tenant is None else checked_name(tenant, "a tenant")
         id = None if id is None or id == "" else checked_name(id, "a conversation's id")
-        block, outer = innermost_block(directory.runtime), running_call()
+        block, outer = innermost_block(directory.runtime), RUNNING.get()
         agent = self._agent or (block.agent if block else None)
-        if outer and outer.gate.directory is directory and (parent := outer.ticket.agent).keeps_outcomes:
+        if outer and outer.runtime is directory.runtime and (parent := outer.agent):
             if agent:  # a block that the tool has opened, or a child that it has picked, stands
-                is_inside = parent.descends_from(agent) and (agent is self._agent or block is outer.block)
+                is_inside = parent.descends_from(agent) and (agent is self._agent or BLOCKS.get() is outer.block)
             else:
                 is_inside = id in (None, parent.journal.id) and tenant in (None, parent.journal.tenant)
             if is_inside:
-                agent = parent.child(outer.call.id if looks_unique(outer.call.id) else outer.ticket.id)
+                agent = parent.child(outer.call.id if looks_unique(outer.call.id) else outer.name)
         if agent is None and (id or tenant):
             agent = directory.named(id, tenant) if id else directory.private(tenant)
         return Conversation(directory, agent) if agent else None
@@ -125,9 +136,19 @@ class Middleware:
 
     def wrap(self, client: _Client) -> _Client:
         """A client of the same type whose requests carry the bar. It shares the original's connections."""
-        from statusbar.integrations.clients import wrap_client
-
-        wrapped: _Client = wrap_client(client, self._requester, self)
+        module = client.__name__ if isinstance(client, ModuleType) else type(client).__module__
+        origins = [f"{name}." for name in (module, *[cls.__module__ for cls in type(client).__mro__])]
+        found = next(
+            (ours for name in origins for sdk, ours in _INTEGRATIONS.items() if name.startswith(f"{sdk}.")), None
+        )
+        if found is None:
+            raise TypeError(
+                f"cannot wrap {type(client).__name__}; expected a client from openai, anthropic, google.genai, mcp or "
+                "litellm. For anything else, pass each request body through bar.project."
+            )
+        wrapped: _Client = import_module(f"statusbar.integrations.{found}").wrap(
+            client, self if found == "litellm" else self._requester
+        )
         return wrapped
 
     @overload
@@ -137,6 +158,7 @@ class Middleware:
         name: str | None = None,
         *,
         dispatcher: bool | None = None,
+        tools: _Schemas = None,
         pauses: _Pauses = (),
     ) -> Callable[_Arguments, Coroutine[Any, Any, _Result | Refusal]]: ...
     @overload
@@ -146,22 +168,36 @@ class Middleware:
         name: str | None = None,
         *,
         dispatcher: bool | None = None,
+        tools: _Schemas = None,
         pauses: _Pauses = (),
     ) -> Callable[_Arguments, _Result | Refusal]: ...
     @overload
-    def guard(self, *, name: str | None = None, dispatcher: bool | None = None, pauses: _Pauses = ()) -> _Decorator: ...
     def guard(
-        self, fn: Any = None, name: str | None = None, *, dispatcher: bool | None = None, pauses: _Pauses = ()
+        self, *, name: str | None = None, dispatcher: bool | None = None, tools: _Schemas = None, pauses: _Pauses = ()
+    ) -> _Decorator: ...
+    def guard(
+        self,
+        fn: Any = None,
+        name: str | None = None,
+        *,
+        dispatcher: bool | None = None,
+        tools: _Schemas = None,
+        pauses: _Pauses = (),
     ) -> Any:
         """The function, made to return a `Refusal` instead of running when a limit is reached.
 
         `dispatcher` says whether it is a function like `execute_tool(name, args)`, which runs any tool. With
-        True, a further parameter named `call_id` is read as the call's id. `pauses` are the exceptions by which a call
+        True, a further parameter named `call_id` is read as the call's id, and `tools` may map the name of each tool
+        that it runs to the JSON Schema of its parameters, or to None. `pauses` are the exceptions by which a call
         stops to ask a person; entered again with the same arguments, it is not charged again.
         """
         from statusbar.conversation.guard import guarded
 
-        decorate = partial(guarded, self._directory, self._agent, name=name, dispatcher=dispatcher, pauses=pauses)
+        def decorate(function: Any) -> Any:
+            gate = Gate(self._directory.runtime, self._agent)
+            gate.pauses = pauses
+            return guarded(gate, function, name, dispatcher, tools)
+
         return decorate if fn is None else decorate(fn)
 
     def _state(self, request: Mapping[str, Any], api: str) -> "State":
@@ -186,7 +222,7 @@ class Conversation(Middleware):
 
     def admit(self, tool: str, arguments: Any = None, *, call_id: str | None = None) -> Decision:
         """Decide whether a call may run, and charge it if so."""
-        return Gate(self._directory, self._agent, _checked_tool(tool)).admit(tool, arguments, str(call_id or ""))
+        return Gate(self._directory.runtime, self._agent).admit(_checked_tool(tool), arguments, str(call_id or ""))
 
     def record(
         self, tool: str, arguments: Any, result: Any, *, call_id: str | None = None, failed: bool | None = None
@@ -241,12 +277,12 @@ class Conversation(Middleware):
         """Where the conversation stands, with what a `request` would add. Looking changes nothing."""
         if request is not None:
             return self._state(request, api)
-        from statusbar.state import state_of
+        from statusbar.conversation.snapshot import state_of
 
         with self._agent.journal.lock:
             self._agent.journal.catch_up()
             scratch = self._agent.scratch()
-        return state_of(scratch, scratch.tally.bar or "")
+        return state_of(scratch, scratch.tally.news.bar or "")
 
     def __enter__(self) -> Self:
         """Inside the block, the bar's own clients and guards use this conversation."""
@@ -293,7 +329,7 @@ class Conversation(Middleware):
                 with journal.lock:
                     journal.save()
             except StoreError as error:
-                self._agent.runtime.store_failed(error, journal.id)
+                self._agent.store_failed(error)
 
 
 def checked_name(name: object, what: str) -> str:

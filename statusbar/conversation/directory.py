@@ -3,18 +3,13 @@
 import os
 from collections import OrderedDict
 from threading import Lock, RLock
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
 from statusbar.conversation.agent import Agent
-from statusbar.conversation.context import innermost_block
-from statusbar.conversation.routing import Router
 from statusbar.journal.format import hidden_journal
 from statusbar.journal.journal import Journal, stored_name
 from statusbar.runtime import Runtime
-
-if TYPE_CHECKING:
-    from statusbar.history.proofs import Proofs
 
 MOST_CONVERSATIONS = 1000
 MOST_CHARACTERS = 200_000_000
@@ -23,29 +18,14 @@ MOST_CHARACTERS = 200_000_000
 class Directory:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        self.router = Router(runtime)
         self._lock = Lock()
         self._recent: OrderedDict[Agent, int] = OrderedDict()  # with their sizes
         self._size = 0
         self._named: WeakValueDictionary[str, Agent] = WeakValueDictionary()
         self._private: WeakSet[Journal] = WeakSet()
-        self._proofs: Proofs | None = None
         self.by_parent: WeakValueDictionary[str, Agent] = WeakValueDictionary()  # by the id of a provider's history
         self.unfinished: WeakValueDictionary[str, Any] = WeakValueDictionary()  # exchanges, by their response's id
         _DIRECTORIES.add(self)
-
-    @property
-    def proofs(self) -> "Proofs":
-        if self._proofs is None:
-            from statusbar.history.proofs import Proofs
-
-            with self._lock:
-                self._proofs = self._proofs or Proofs()
-        return self._proofs
-
-    def in_context(self) -> Agent | None:
-        block = innermost_block(self.runtime)
-        return block.agent if block else None
 
     def named(self, id: str, tenant: str | None = None) -> Agent:
         name = stored_name(id, tenant)
@@ -64,33 +44,19 @@ class Directory:
         return Agent(journal)
 
     def used(self, agent: Agent) -> None:
-        """Note its present size, and make room."""
-        agent = agent.root
-        if agent.journal.name is None and not agent.follows_history:
+        """Note its present size, and make room. A private conversation is kept by its user alone."""
+        while agent.parent:
+            agent = agent.parent
+        if agent.journal.name is None and not agent.is_unnamed:
             return
-        size = _size(agent)
-        evicted = []
+        size = sum(
+            [one.size for member in (_family(agent) if agent.children else (agent,)) for one in member.histories]
+        )
         with self._lock:
             self._size += size - self._recent.pop(agent, 0)
             self._recent[agent] = size
             while len(self._recent) > MOST_CONVERSATIONS or (self._size > MOST_CHARACTERS and len(self._recent) > 1):
-                old, old_size = self._recent.popitem(last=False)
-                self._size -= old_size
-                evicted.append(old)
-        for old in evicted:
-            if old.follows_history:
-                self._let_go(old)
-
-    def retire(self, agent: Agent, successor: Agent | None) -> None:
-        """Another has taken its place. It stays only if a provider's response id may still lead back to it."""
-        self._let_go(agent, successor)
-        if not agent.held:
-            with self._lock:
-                self._size -= self._recent.pop(agent, 0)
-
-    def _let_go(self, agent: Agent, successor: Agent | None = None) -> None:
-        self.router.open_calls.close(agent, agent.histories)
-        self.proofs.drop(agent, successor)
+                self._size -= self._recent.popitem(last=False)[1]
 
     def forget(self, id: str, tenant: str | None) -> None:
         name = stored_name(id, tenant)
@@ -100,15 +66,12 @@ class Directory:
             with agent.journal.lock:
                 agent.journal.clear()
                 for one in _family(agent):
-                    self.router.open_calls.close(one, one.histories)
-                    one.histories, one.held = [], {}
+                    one.histories, one.held, one.replies = [], {}, {}
 
     def after_fork(self) -> None:
         """The threads that held these locks do not exist in the child."""
-        self._lock, self.router.open_calls.lock = Lock(), RLock()
-        if self._proofs:
-            self._proofs.lock = Lock()
-        agents = {*self._recent, *self._named.values(), self.router.default}
+        self._lock = Lock()
+        agents = {*self._recent, *self._named.values()}
         for agent in agents:
             if agent.journal.name is not None:
                 if not agent.journal.lock.acquire(blocking=False):  # caught in mid-step, so it is read again
@@ -120,11 +83,6 @@ class Directory:
 
 def _family(agent: Agent) -> list[Agent]:
     return [agent, *[one for child in list(agent.children.values()) for one in _family(child)]]
-
-
-def _size(agent: Agent) -> int:
-    family = _family(agent) if agent.children else (agent,)
-    return sum([history.transcript.size for one in family for history in one.histories])
 
 
 _DIRECTORIES: WeakSet[Directory] = WeakSet()

@@ -6,29 +6,40 @@ from functools import partial
 from typing import Any
 
 from statusbar.apis.base import Json, StreamReader
-from statusbar.conversation import metering
-from statusbar.conversation.agent import Agent, History
+from statusbar.conversation import metering, unguarded
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.batch import Batch
 from statusbar.conversation.directory import Directory
 from statusbar.history.held import Held
+from statusbar.history.transcript import Transcript
 from statusbar.journal.index import HeldReply, held_key
+from statusbar.journal.journal import new_id
 from statusbar.plain import plain
 from statusbar.stores import StoreError
 from statusbar.tracker.digests import digest
-from statusbar.tracker.events import Asked, CallSummary, Spent
-from statusbar.turns import Call
+from statusbar.tracker.events import Spent
+from statusbar.turns import Call, Item, ProviderCall
 
 
 class Exchange:
     """Send `request`, and hand the response to `complete`, or a stream to `saw`, `finish` and `end`."""
 
     def __init__(
-        self, directory: Directory, agent: Agent, history: History, original: Mapping[str, Any], request: Json
+        self,
+        directory: Directory,
+        caller: str,
+        agent: Agent,
+        transcript: Transcript,
+        original: Mapping[str, Any],
+        request: Json,
+        worker: int | None,
+        is_aside: bool,
     ) -> None:
-        self.request, self.agent, self.api = request, agent, history.transcript.api
-        self._directory, self._history, self._original = directory, history, original
-        transcript = history.transcript
+        self.request, self.agent, self.api = request, agent, transcript.api
+        self._directory, self._caller, self._original, self._is_aside = directory, caller, original, is_aside
         self._held = Held(transcript.seen, len(transcript.seen), transcript.places[-1] if transcript.places else "", [])
-        self._open = history.open_calls  # another list takes its place when the next request comes
+        self._end, self._batch = transcript.end, Batch(worker or 0)
+        self._provider_calls = 0  # those of the reply that have been counted
         self._paid: Spent | None = None
         self._body: Json | None = None  # the reply so far, until its cost is known or estimated
         self._stream: StreamReader | None = None
@@ -41,30 +52,17 @@ class Exchange:
     def opened(self, stream: StreamReader | None) -> None:
         """The model is answering, so the turn costs something even if the caller reads none of it."""
         if self.agent.runtime.settings.budget and self._paid is None:
-            self._body, self._stream, self._history.unfinished = {}, stream, self
+            self._body, self._stream, self.agent.unfinished[self] = {}, stream, None
 
     def saw(self, calls: Sequence[Call]) -> None:
         """A stream has completed these calls, and the caller may run them before the reply ends."""
-        agent, directory = self.agent, self._directory
-        agent.requests.awaits_reply = False
-        if calls and self._history.open_calls is self._open:
+        agent, batch = self.agent, self._batch
+        if calls:
             agent.runtime.saw_tools([call.tool for call in calls])
-            summaries = [(agent.runtime.rules.summarize(*call), call.arguments) for call in calls]
-            directory.router.open_calls.open(agent, self._history, summaries)
-            if agent.tally.queued and agent.journal.name is not None:
-                self._tell_other_workers([call for call, _ in summaries])
-        if calls and agent.follows_history:
-            directory.proofs.given(agent, [call.id for call in calls])
-
-    def _tell_other_workers(self, calls: list[CallSummary]) -> None:
-        """One that has not seen the reply would take these calls for queued ones, which are already counted."""
-        agent = self.agent
-        with agent.journal.lock:
-            queued = {call.tool for call in agent.tally.queued}
-            if alike := tuple([call for call in calls if call.tool in queued]):
-                agent.add(Asked(alike))
-                agent.journal.owes = True
-                self._save()
+            summaries = [agent.runtime.rules.summarize(*call) for call in calls]
+            batch.calls += summaries
+            agent.replies, agent.batch = {**agent.replies, self._end: batch}, batch
+            agent.replied(summaries)
 
     def finish(self, body: Json) -> None:
         """The reply so far. A stream may call this a few times."""
@@ -72,34 +70,45 @@ class Exchange:
         reply = api.reply(self._original, body)
         messages = plain(reply.messages) if reply.held_as else reply.messages
         items = [api.read(message) for message in messages]
-        calls = [call for item in items for call in item.calls]
-        if self._history.offers_tools:  # the reply to a side request is not the agent's answer
-            agent.requests.answer = "\n".join([item.text for item in items])
-        self.saw(calls[len(self._open) :] if self._history.open_calls is self._open else ())
+        if not self._is_aside:
+            agent.answer_text = "\n".join([item.text for item in items])
+        self.saw([call for item in items for call in item.calls][len(self._batch.calls) :])
         held = self._held._replace(reply=messages)
         with agent.journal.lock:
-            self._history.unfinished = self
+            if len(self._batch.calls) == 1 and agent.batch is self._batch:
+                agent.batch = None
+            self._count_provider_calls(items)
             agent.held.update(dict.fromkeys(reply.held_as, held))
+            agent.replied((), reply.held_as)
             if agent.runtime.settings.budget:
                 self._meter(body, in_background=bool(reply.unfinished and self._original.get("background")))
-            if reply.held_as and agent.journal.name is not None:
-                summaries = [agent.runtime.rules.summarize(*call) for call in calls]
+            if reply.held_as and not agent.is_unnamed:
                 carries = all(item.lets_bar_follow(agent.runtime.settings.placement == "message") for item in items)
-                stored = HeldReply(summaries, held.place, held.end(api), carries)
-                agent.journal.values.update(
-                    {held_key(agent.path, digest(one)): stored.write() for one in reply.held_as}
-                )
+                stored = HeldReply(self._batch.calls, held.place, held.end(api), carries).write()
+                agent.journal.values.update({held_key(agent.path, digest(one)): stored for one in reply.held_as})
             self._save()
         if reply.unfinished:
-            self._directory.unfinished[reply.unfinished] = self
+            self._directory.unfinished[reply.unfinished] = agent.background = self
         for parent in reply.held_as:
-            self._directory.by_parent[agent.caller + parent] = agent
+            self._directory.by_parent[self._caller + parent] = agent
+
+    def _count_provider_calls(self, items: list[Item]) -> None:
+        """The provider has run them by now, and a later history may leave them out."""
+        answered = {result.call_id for item in items for result in item.results}
+        taken_back = {id for item in items for id in item.withdrawn} - answered
+        calls = [
+            one for item in items for one in item.calls if isinstance(one, ProviderCall) and one.id not in taken_back
+        ]
+        for call in calls[self._provider_calls :]:
+            unguarded.count(self.agent, self.agent.runtime.rules.summarize(*call), ticket=new_id())
+            self._provider_calls, self.agent.journal.owes = self._provider_calls + 1, True
 
     def end(self) -> None:
         """No more of the reply will come."""
         api, request = self.api, self._original
         with self.agent.journal.lock:
             body, stream, self._body, self._stream = self._body, self._stream, None, None
+            self.agent.unfinished.pop(self, None)
             if body is None:
                 return
             usage = None
@@ -133,13 +142,14 @@ class Exchange:
         elif not in_background:
             self._pay(self._paid or Spent())
         self._body = None if in_background or (usage.reported and is_whole) else body
+        self.agent.unfinished[self] = None
 
     def _pay(self, total: Spent) -> None:
         """Usage comes as a running total, so only what is new is added."""
         paid = self._paid or Spent()
         more = Spent(int(self._paid is None), total.tokens - paid.tokens, total.usd - paid.usd, total.estimated)
         if any(more[:3]):
-            self.agent.add(more)
+            self.agent.add(more._replace(settles=self._end))
         self._paid = total
 
     def _save(self) -> None:
@@ -148,4 +158,4 @@ class Exchange:
             if journal.values or journal.owes or (journal.unsaved and self.agent.runtime.settings.budget):
                 journal.save()
         except StoreError as error:
-            self.agent.runtime.store_failed(error, journal.id)
+            self.agent.store_failed(error)

@@ -1,12 +1,11 @@
 """Guarding a tool that streams. It is admitted at its first chunk, and all that it yields is its result."""
 
 from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from statusbar.conversation.dispatchers import CallReader
-from statusbar.conversation.gate import Execution
+from statusbar.conversation.execution import Execution
 from statusbar.tracker.refusals import Refusal
 
 _KEPT_CHARACTERS = 100_000  # at each end of a stream of text
@@ -47,7 +46,7 @@ def guarded_generator(function: Callable[..., Any], calls: CallReader) -> Callab
     return guard
 
 
-def followed(execution: Execution | None, start: Callable[[], Generator[Any, Any, Any]]) -> Generator[Any, Any, Any]:
+def followed(execution: Execution, start: Callable[[], Generator[Any, Any, Any]]) -> Generator[Any, Any, Any]:
     """The tool's generator. Its call counts as running only while the generator itself does."""
     output, failure = _Output(), None
     try:
@@ -55,7 +54,7 @@ def followed(execution: Execution | None, start: Callable[[], Generator[Any, Any
         resume: Callable[[], Any] = partial(generator.send, None)
         while True:
             try:
-                with execution.running() if execution else nullcontext():
+                with execution:
                     chunk = resume()
             except StopIteration as stop:
                 return stop.value
@@ -67,12 +66,11 @@ def followed(execution: Execution | None, start: Callable[[], Generator[Any, Any
                 raise
             except BaseException as thrown:
                 resume = partial(generator.throw, thrown)
-    except Exception as error:
-        failure = error
+    except BaseException as error:
+        failure = None if isinstance(error, GeneratorExit) else error  # its reader may stop once it has enough
         raise
     finally:
-        if execution:
-            execution.finish(output.result() if failure is None else failure)
+        execution.finish(output.result() if failure is None else failure)
 
 
 def guarded_async_generator(function: Callable[..., Any], calls: CallReader) -> Callable[..., Any]:
@@ -87,7 +85,7 @@ def guarded_async_generator(function: Callable[..., Any], calls: CallReader) -> 
             resume: Callable[[], Any] = partial(generator.asend, None)
             while True:
                 try:
-                    with execution.running() if execution else nullcontext():
+                    with execution:
                         chunk = await resume()
                 except StopAsyncIteration:
                     return
@@ -99,11 +97,10 @@ def guarded_async_generator(function: Callable[..., Any], calls: CallReader) -> 
                     raise
                 except BaseException as thrown:
                     resume = partial(generator.athrow, thrown)
-        except Exception as error:
-            failure = error
+        except BaseException as error:
+            failure = None if isinstance(error, GeneratorExit) else error
             raise
         finally:
-            if execution:
-                await execution.afinish(output.result() if failure is None else failure)
+            await execution.afinish(output.result() if failure is None else failure)
 
     return guard

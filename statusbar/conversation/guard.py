@@ -5,10 +5,9 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from functools import partial, wraps
 from typing import Any
 
-from statusbar.conversation.agent import Agent
-from statusbar.conversation.directory import Directory
-from statusbar.conversation.dispatchers import CallReader
-from statusbar.conversation.gate import awaited
+from statusbar.conversation.dispatchers import CallReader, Schemas
+from statusbar.conversation.execution import awaited
+from statusbar.conversation.gate import Gate
 from statusbar.conversation.generators import followed, guarded_async_generator, guarded_generator
 from statusbar.tracker.refusals import Refusal
 
@@ -24,12 +23,11 @@ class _AwaitableRefusal(Refusal):
 
 
 def guarded(
-    directory: Directory,
-    agent: Agent | None,
+    gate: Gate,
     function: Callable[..., Any],
     name: str | None,
     dispatcher: bool | None,
-    pauses: tuple[type[Exception], ...] = (),
+    tools: Schemas | None,
 ) -> Callable[..., Any]:
     if not callable(function) and hasattr(function, "call_tool"):
         raise TypeError("guard takes a function; to guard the tools of an MCP client, use bar.wrap(client)")
@@ -37,14 +35,13 @@ def guarded(
         raise TypeError(f"guard takes a function, not {type(function).__name__}; a tool's name goes in name=")
     inner = function.func if isinstance(function, partial) else function
     calls = CallReader(
-        directory,
-        agent,
+        gate,
         function,
         name or getattr(inner, "__name__", "<unnamed>"),
         False if name and not dispatcher else dispatcher,
+        tools,
     )
-    gate, describe = calls.gate, calls.describe
-    gate.pauses = pauses
+    describe = calls.describe
     kinds = (function, type(inner).__call__)
 
     async def guard_async(*args: Any, **kwargs: Any) -> Any:
@@ -58,12 +55,10 @@ def guarded(
         execution = gate.enter(*describe(args, kwargs))
         if isinstance(execution, Refusal):
             return _in_shape(execution, lazy)
-        if execution is None:
-            return function(*args, **kwargs)
         try:
-            with execution.running():
+            with execution:
                 result = function(*args, **kwargs)
-        except Exception as error:
+        except BaseException as error:
             execution.finish(error)
             raise
         # The work of a coroutine or a generator is still to come, and so is its outcome.
@@ -84,9 +79,9 @@ def guarded(
         wrapper = guarded_generator(function, calls)
     elif any(map(inspect.isasyncgenfunction, kinds)):
         wrapper = guarded_async_generator(function, calls)
-    gate.inner = [*getattr(inner, "_statusbar_gates", ())]
+    gate.hands_on |= hasattr(inner, "_statusbar_guarded")
     wrapper = wraps(function)(wrapper)
-    wrapper._statusbar_gates = [gate, *gate.inner]  # `wraps` hands this on through the user's own decorators
+    wrapper._statusbar_guarded = True  # `wraps` hands this on through the user's own decorators
     return wrapper  # type: ignore[no-any-return]
 
 

@@ -9,16 +9,13 @@ _FIRST_BATCH = 10
 
 def check_for_a_bar(agent: Agent, tool: str, *, refused: bool) -> None:
     """After a guard's decision. The journal also shows the bars that another process has sent."""
-    runtime = agent.runtime
-    if runtime.settings.mode == "observe" or agent.journal.failing or agent.follows_history or agent.requests.at:
+    if agent.runtime.settings.mode == "observe" or agent.journal.failing:
         return
     with agent.journal.lock:
-        has_bar = any(tally.end or tally.bar is not None for tally in agent.journal.tallies.values())
-        is_early = not refused and sum(agent.tally.tools.values()) <= _FIRST_BATCH
-    if not agent.keeps_outcomes:  # the call belongs to no known conversation, so no `next_bar` will show it
-        has_bar, is_early = runtime.has_made_a_bar, is_early and not runtime.limits.for_tool(tool)
-    if has_bar or is_early:
-        return
+        if any(tally.histories.end or tally.news.bar is not None for tally in agent.journal.tallies.values()):
+            return
+        if not refused and sum(agent.tally.tools.values()) <= _FIRST_BATCH:
+            return
     agent.warn(
         "no bar",
         f"Calls to {tool!r} are guarded, but no request has carried their bar, so the model cannot see its counts. "
@@ -31,10 +28,11 @@ def check_for_a_guard(agent: Agent, call: CallSummary, *, failed: bool) -> None:
     runtime = agent.runtime
     if failed and agent.tally.tools.get(call.tool, 0) < 3:  # a framework may fail a call before it reaches the guard
         return
-    for id in call.uses.keys() - runtime.guarded:
+    for id in call.uses.keys() - runtime.charged_limits:
         if id in runtime.limits and runtime.limits[id].refuses:
             agent.warn(
                 (id, "unguarded"),
                 f"A call to {call.tool!r} ran with no guard, so the quota {id!r} cannot stop it. Guard the tool with "
-                "chat.guard(tool) or ask chat.admit. If the bar need only inform, set on_limit='show'.",
+                "chat.guard(tool) or ask chat.admit. If another process does that, name the tool in "
+                "StatusBar(guarded=[...]). If the bar need only inform, set on_limit='show'.",
             )

@@ -43,8 +43,7 @@ def cost_of(agent: Agent, model: str, usage: TokenUsage, *, estimated: bool = Fa
 
 def estimate(agent: Agent, model: str, request: Any, reply: Any, known: TokenUsage | None = None) -> Spent:
     """`known` is the usage that a stream gave before it was cut short."""
-    budget = agent.runtime.settings.budget
-    if not (budget and (budget.tokens or budget.usd)):
+    if not agent.runtime.needs_usage:
         return Spent()
     agent.warn(
         "no usage",

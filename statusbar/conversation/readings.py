@@ -36,7 +36,7 @@ def read_live(journal: Journal, keys: Sequence[Key]) -> Readings:
 
     def is_charged(key: Key) -> bool:
         count = counts[key]
-        return key[0] in runtime.guarded or not count.uncharged or count.used > count.uncharged
+        return key[0] in runtime.charged_limits or not count.uncharged or count.used > count.uncharged
 
     # History does not say when a call was made, so a window that no guard charges has no number to show.
     live = {
@@ -56,7 +56,7 @@ def read_live(journal: Journal, keys: Sequence[Key]) -> Readings:
             raised = zip(counters, live.values(), caps, grants, strict=True)
             usage = runtime.store.usage([_smallest(counter, limit, cap + more) for counter, limit, cap, more in raised])
     except StoreError as error:
-        runtime.store_failed(error, journal.id)
+        runtime.store_failed(error, journal.id, journal.tenant)
         return dict.fromkeys(live)
     readings = {}
     for key, (used, opens_in), granted in zip(live, usage, grants, strict=True):

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from statusbar.apis.base import TokenUsage, parse_arguments
-from statusbar.conversation.admission import Admission, Ticket, finish, refund, refundable
+from statusbar.conversation.admission import Admission, Ticket
 from statusbar.conversation.agent import Agent
+from statusbar.conversation.results import finish, is_cancellation, refund, refundable
 from statusbar.journal.index import call_key
 from statusbar.patterns import lazy
 from statusbar.plain import plain_arguments
@@ -30,6 +31,7 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
 
     def answer() -> Ticket | bool:
         """The execution that this result is from, or else whether the call is accounted for."""
+        agent.prepare()
         ticket = _admitted(agent, call, is_refusal)
         if isinstance(ticket, Ticket):
             answered = agent.answer(ticket.id, ticket.call, arguments, result, failed)
@@ -37,7 +39,7 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
             if answered.failure:
                 return ticket
             agent.update_todos(ticket.id, tool, arguments, result)
-        return bool(ticket)
+        return bool(ticket) or journal.totals.has_guard(tool)  # only its guard counts the calls of a guarded tool
 
     try:
         with journal.lock:
@@ -47,22 +49,22 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
             except StoreError:
                 answer()
                 raise
-            if isinstance(found, Ticket) and refundable(found):
+            if isinstance(found, Ticket) and refundable(found) and not is_cancellation(result):
                 refund(found)
     except StoreError as error:
-        agent.runtime.store_failed(error, journal.id, tool)
+        agent.store_failed(error, tool)
         return
     if not found and not is_refusal:
-        admission = Admission(agent, call, given=call)
+        admission = Admission(agent, call)
         admission.has_run = True
-        if ticket := admission.admit(agent.runtime.latest_store_error)[1]:
+        if ticket := admission.admit()[1]:
             finish(ticket, arguments, result, failed)
 
 
 def _admitted(agent: Agent, call: CallSummary, is_refusal: bool) -> Ticket | bool:
     """The admitted call that awaits this result, or True if the call was refused or is recorded already."""
     tally = agent.tally
-    attempts = {ticket: one for ticket, one in tally.attempts.items() if one.call.tool == call.tool}
+    attempts = {ticket: one for ticket, one in tally.outcomes.attempts.items() if one.call.tool == call.tool}
     attempts = {
         ticket: one for ticket, one in attempts.items() if not (call.id and one.call.id) or one.call.id == call.id
     }
@@ -72,7 +74,7 @@ def _admitted(agent: Agent, call: CallSummary, is_refusal: bool) -> Ticket | boo
     running = {ticket: one.call for ticket, one in attempts.items() if not one.answered}
     # This turn's calls in their order, then earlier turns'.
     running = dict(sorted(running.items(), key=lambda item: attempts[item[0]].old))
-    running |= {ticket: one for ticket, one in tally.unfinished.items() if call.id in ("", one.id)}
+    running |= {ticket: one for ticket, one in tally.outcomes.awaited.items() if call.id in ("", one.id)}
     # A call that was left open in an earlier turn may have been abandoned, so it takes no result for another target.
     names_target = any(use.key for use in call.uses.values())
     recent = {
@@ -88,7 +90,7 @@ def _admitted(agent: Agent, call: CallSummary, is_refusal: bool) -> Ticket | boo
             return True
     if not looks_unique(call.id):
         return False
-    was_shown = tally.end and not tally.queued_like(call) and agent.journal.lookup([call_key(agent.path, call.id)])[0]
+    was_shown = tally.histories.end and agent.journal.lookup([call_key(agent.path, call.id)])[0]
     return bool(was_shown) or any(one.call.id == call.id for one in attempts.values())
 
 
@@ -97,8 +99,8 @@ def next_bar(agent: Agent, *, full: bool, excerpts: bool) -> str:
     rows = runtime.own_rows()
 
     def write() -> str:
-        agent.catch_up_limits()
-        is_first = agent.tally.bar is None and not agent.tally.tools
+        agent.prepare()
+        is_first = agent.tally.news.bar is None and not agent.tally.tools
         end_turn(agent)
         agent.begin_turn()
         return agent.write_bar(rows, full=full or is_first, excerpts=excerpts).text
@@ -107,20 +109,19 @@ def next_bar(agent: Agent, *, full: bool, excerpts: bool) -> str:
         try:
             text = agent.journal.transact(write)
         except StoreError as error:
-            runtime.store_failed(error, agent.journal.id)
+            agent.store_failed(error)
             return "" if runtime.settings.mode == "observe" else runtime.projector.store_down().text
         news, exceeded = agent.take_news(), agent.out_of_budget()
-    agent.report_all(news)
-    agent.stop_if(exceeded)
+    agent.conclude(news, exceeded)
     return text
 
 
 def end_turn(agent: Agent) -> None:
     tally = agent.tally
-    called = any(not attempt.old for attempt in tally.attempts.values())
-    if called or tally.batch or tally.steps_paid:
+    called = bool(tally.outcomes.this_turn())
+    if called or tally.outcomes.batch or tally.steps_paid:
         # Where requests pass as well, their histories count the steps.
-        agent.end_turn(TurnEnded(model=not tally.end and bool(called or tally.steps_paid)))
+        agent.end_turn(TurnEnded(model=not tally.histories.end and bool(called or tally.steps_paid)))
 
 
 def user_spoke(agent: Agent) -> None:
@@ -142,8 +143,7 @@ def spend(agent: Agent, model: str, tokens: tuple[int, int, int, int], usd: Any)
     if usd is not None and read_amount(usd) is None:
         raise ValueError(f"usd must be a number, zero or more, not {usd!r:.60}")
     is_turn = bool(model or any(tokens))
-    budget = agent.runtime.settings.budget
-    if usd is None and not any(tokens) and budget and (budget.tokens or budget.usd):
+    if usd is None and not any(tokens) and agent.runtime.needs_usage:
         agent.warn(
             "no usage", "chat.spend was given no tokens and no usd, so the budget cannot count that turn's cost."
         )
@@ -158,26 +158,28 @@ def spend(agent: Agent, model: str, tokens: tuple[int, int, int, int], usd: Any)
 def unfinished(agent: Agent, answer: str | None) -> str | None:
     if answer is not None and not isinstance(answer, str):
         raise TypeError(f"answer is the text of the model's reply, not {type(answer).__name__}")
-    said = agent.requests.answer if answer is None else answer
+    said = agent.answer_text if answer is None else answer
     if agent.runtime.settings.mode == "observe" or _QUESTION_MARK.search(said.rstrip()[-_QUESTION_REACH:]):
         return None
 
     def send_back() -> str | None:
-        if not agent.tally.end:  # no history marks the turns
+        if not agent.tally.histories.end:  # no history marks the turns
             end_turn(agent)
         tally = agent.tally
-        if tally.end != tally.asked_at and any(branch.end == tally.asked_at for branch in tally.branches):
-            agent.add(Branched(tally.asked_at))  # a side request has come since the answer
-        if not (tally.todos_touched and any(task.is_open for task in tally.todos) and _can_go_on(agent)):
+        if tally.histories.end != tally.histories.asked_at and any(
+            branch.end == tally.histories.asked_at for branch in tally.histories.branches
+        ):
+            agent.add(Branched(tally.histories.asked_at))  # a side request has come since the answer
+        if not (tally.plan.touched and any(task.is_open for task in tally.plan.todos) and _can_go_on(agent)):
             return None
-        agent.add(SentBack(tally.sent_back + 1))
+        agent.add(SentBack(tally.plan.sent_back + 1))
         return reminder(tally, agent.runtime.projector.wording)
 
     try:
         with agent.journal.lock:
             return agent.journal.transact(send_back)
     except StoreError as error:
-        agent.runtime.store_failed(error, agent.journal.id)
+        agent.store_failed(error)
         return None
 
 
@@ -185,8 +187,8 @@ def _can_go_on(agent: Agent) -> bool:
     tally, max_steps = agent.tally, agent.runtime.settings.max_steps
     # The answer took a step, which no history has shown yet.
     out_of_steps = max_steps is not None and tally.steps + 1 >= max_steps
-    told_to_answer = any(allowance.low for allowance in agent.allowances())
-    return not (tally.sent_back >= _MOST_SENT_BACK or tally.blocked or out_of_steps or told_to_answer)
+    told_to_answer = any(allowance.low for allowance in agent.before_request())
+    return not (tally.plan.sent_back >= _MOST_SENT_BACK or tally.plan.blocked or out_of_steps or told_to_answer)
 
 
 def _tell(agent: Agent, add: Callable[[], None]) -> None:
@@ -198,4 +200,4 @@ def _tell(agent: Agent, add: Callable[[], None]) -> None:
         except StoreError as error:
             add()
             fault, agent.journal.owes = error, True
-    agent.runtime.store_failed(fault, agent.journal.id)
+    agent.store_failed(fault)

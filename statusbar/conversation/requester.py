@@ -1,227 +1,147 @@
-"""A request's way in: find its conversation, take in what is new, and add the bars."""
+"""A request's way in: take in what is new in its history, add the bars, and give its `Exchange`."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from statusbar.apis.base import Api
-from statusbar.conversation.agent import Agent, History
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.batch import current_worker
+from statusbar.conversation.context import innermost_block
 from statusbar.conversation.directory import Directory
 from statusbar.conversation.exchange import Exchange
-from statusbar.conversation.gate import note_request
-from statusbar.conversation.trail import current_requester
+from statusbar.conversation.execution import RUNNING
+from statusbar.conversation.sync import Sync
 from statusbar.history.held import Held, earlier_messages
-from statusbar.history.misplaced import drop_strangers
-from statusbar.history.origin import callers_messages
-from statusbar.history.sync import Sync
-from statusbar.history.transcript import Unseen
-from statusbar.history.unnamed import UnnamedRequest, new_transcript, new_unnamed
-from statusbar.tracker.matching import is_same_batch
+from statusbar.history.transcript import Transcript
 
 if TYPE_CHECKING:
     from statusbar.state import State
 
 _KEPT_HISTORIES = 5
+_KEPT_HELD = 8
 
 
 class Requester:
-    """Sends the requests of one conversation, or of whichever each turns out to belong to."""
+    """Sends the requests of one agent. `identify/` has the kind that finds an agent for each request."""
 
-    def __init__(
-        self, directory: Directory, agent: Agent | None = None, caller: str = "", tenant: str | None = None
-    ) -> None:
-        """No conversation passes from one `caller` to another. The `tenant` is for conversations with no id."""
-        self.directory, self.runtime, self.agent = directory, directory.runtime, agent
-        self._caller, self._tenant = caller, tenant
+    def __init__(self, directory: Directory, agent: Agent | None, caller: str = "") -> None:
+        """Nothing passes from one `caller` to another, where one bar serves strangers."""
+        self.directory, self.runtime, self.agent, self.caller = directory, directory.runtime, agent, caller
 
-    def begin(
-        self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None = None, *, sees_replies: bool = True
-    ) -> Exchange:
-        """`objects` are the caller's own messages, where the request holds copies of them."""
-        note_request()
-        exchange, carried = self._begin(request, api, objects, current_requester(), sees_replies)
-        self.directory.router.follow(exchange.agent, carried=carried)
-        return exchange
+    def project(self, request: Mapping[str, Any], api: Api) -> dict[str, Any]:
+        return self._begin(request, api, None, None).request
+
+    def begin(self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None = None) -> Exchange:
+        """For a caller that will see the reply. `objects` are its own messages, where the request holds copies."""
+        return self._begin(request, api, objects, current_worker())
 
     async def abegin(self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None = None) -> Exchange:
-        note_request()
-        exchange, carried = await self.runtime.off_loop(
-            partial(self._begin, request, api, objects, current_requester(), True)
-        )
-        self.directory.router.follow(exchange.agent, carried=carried)
-        return exchange
+        return await self.runtime.off_loop(partial(self._begin, request, api, objects, current_worker()))
+
+    def state(self, request: Mapping[str, Any], api: Api) -> "State":
+        assert self.agent is not None
+        return self._look(self.agent, request, api)
 
     def objects(self, package: str) -> Sequence[Any]:
         """The messages that the caller has given this SDK, where nothing else says whose the request is."""
-        return () if self.agent or self.directory.in_context() else callers_messages(package)
-
-    def state(self, request: Mapping[str, Any], api: Api) -> "State":
-        from statusbar.state import state_of
-
-        with self._synced(request, api, None, current_requester(), looking=True) as (agent, history, _, _):
-            return state_of(agent, history.transcript.newest_bar())
+        return ()
 
     def unfinished(self, response_id: str) -> Exchange | None:
         """The exchange of a response that is made in the background, and is now being fetched."""
         return self.directory.unfinished.get(response_id)
 
-    def hold(self, parent: str, messages: list[Any], api: Api, *, new: bool) -> None:
+    def hold(self, parent: str, messages: list[Any], *, new: bool) -> None:
         """The caller has started or added to a provider's history, without asking the model."""
         by_parent = self.directory.by_parent
-        holder = (
-            new_unnamed(self.runtime, api, self._caller, self._tenant) if new else by_parent.get(self._caller + parent)
-        )
-        if holder is None:
-            return
-        with holder.journal.lock:
-            if held := Held([], 0, "", []) if new else holder.held.get(parent):
-                holder.held[parent] = held._replace(reply=held.reply + messages)
-        by_parent[self._caller + parent] = holder
-        self.directory.used(holder)
+        if new:
+            by_parent[self.caller + parent] = holder = self.directory.private()
+            holder.is_unnamed, holder.held[parent] = True, Held([], 0, "", messages)
+            self.directory.used(holder)
+        elif (found := by_parent.get(self.caller + parent)) and (held := found.held.get(parent)):
+            found.held[parent] = held._replace(reply=held.reply + messages)
 
-    def held(self, parent: str) -> list[Any]:
-        """What this process knows of a provider's history."""
-        holder = self.directory.by_parent.get(self._caller + parent)
-        held = holder.held.get(parent) if holder else None
-        return held.messages() if held else []
+    def held(self, parent: str, agent: Agent | None = None) -> Held | None:
+        """What this process knows of a provider's history. An agent may not read that of another conversation."""
+        holder = self.directory.by_parent.get(self.caller + parent)
+        return holder.held.get(parent) if holder and (agent in (None, holder) or holder.is_unnamed) else None
 
     def _begin(
-        self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None, requester: object, sees_replies: bool
-    ) -> tuple[Exchange, bool]:
-        settings, router = self.runtime.settings, self.directory.router
-        with self._synced(request, api, objects, requester, looking=False) as (agent, history, messages, found):
-            transcript = history.transcript
-            if sees_replies or not found.unchanged:
-                if answered := _answered_by(agent, history):
-                    router.open_calls.close(agent, answered)
-                history.open_calls, history.end = [], agent.tally.end
-                history.offers_tools, history.sees_replies = bool(found.offered) or not agent.offered, sees_replies
-                if transcript.items and transcript.items[-1].role not in ("user", "result"):
-                    router.open_calls.open(agent, history, _unanswered(agent, history))
-                router.asked(agent, requester, sees_replies=sees_replies)
-            agent.requests.tools.update(agent.offered)
-            if history.offers_tools:
-                agent.requests.answer = "".join([item.text for item in transcript.items[-1:] if item.role == "model"])
-            agent.caller = self._caller
+        self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None, worker: int | None
+    ) -> Exchange:
+        assert self.agent is not None
+        return self._serve(self.agent, request, api, worker)
+
+    def _serve(self, agent: Agent, request: Mapping[str, Any], api: Api, worker: int | None) -> Exchange:
+        """`worker` is the thread or task that will see the reply, if any will."""
+        runtime, settings, journal = self.runtime, self.runtime.settings, agent.journal
+        own, offered = api.messages(request), api.offered_tools(request)
+        if offered:
+            runtime.saw_tools(offered, offered=True)
+            if running := RUNNING.get():
+                running.has_subagent = True
+        if runtime.unbound_guards and (block := innermost_block(runtime)) and block.agent.journal is journal:
+            journal.guards.update(runtime.unbound_guards)
+        with journal.lock:
+            for exchange in list(agent.unfinished):  # a stream that was dropped half-read is paid for now
+                exchange.end()
+            messages = self._with_held(agent, request, api, own)
+            transcript = self._follow(agent, api, messages)
+            sync = Sync(agent, transcript, offered, compacts=api.compacts(request), awaits_reply=worker is not None)
+            sync.run()
+            if not sync.is_aside:
+                agent.answer_text = "".join([item.text for item in transcript.items[-1:] if item.role == "model"])
             if settings.mode == "observe":
                 sent = dict(request)
             else:
-                sent = api.with_messages(
-                    request, transcript.with_bars(messages, len(messages) - len(api.messages(request)))
-                )
-                sent = (
-                    api.with_usage(sent)
-                    if settings.budget and sees_replies and (settings.budget.tokens or settings.budget.usd)
-                    else sent
-                )
-            exchange = Exchange(self.directory, agent, history, request, sent)
-            news, exceeded = agent.take_news(), agent.out_of_budget()
+                sent = api.with_messages(request, transcript.with_bars(messages, len(messages) - len(own)))
+                if worker is not None and runtime.needs_usage:
+                    sent = api.with_usage(sent)
+            exchange = Exchange(self.directory, self.caller, agent, transcript, request, sent, worker, sync.is_aside)
+            news = agent.take_news()
         self.directory.used(agent)
-        agent.report_all(news)
-        agent.stop_if(exceeded)
-        return exchange, found.carried
+        agent.conclude(news, sync.out_of_budget)
+        return exchange
 
-    @contextmanager
-    def _synced(
-        self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None, requester: object, *, looking: bool
-    ) -> Iterator[tuple[Agent, History, list[Any], UnnamedRequest]]:
-        """The request's conversation, locked and up to date, with its whole history."""
-        if not isinstance(request, Mapping):
-            raise TypeError(f"expected a request body such as {{'messages': [...]}}, not {type(request).__name__}")
-        messages = api.messages(request)
-        objects = (
-            objects if objects is not None and len(objects) == len(messages) else messages if objects is None else None
-        )
-        if (offered := api.offered_tools(request)) and not looking:
-            self.runtime.saw_tools(offered, offered=True)
-        agent = self.agent if self.agent and not self.agent.follows_history else self.directory.in_context()
-        holder, held = self.agent if self.agent and self.agent.follows_history else None, None
-        if parent := api.parent(request):
-            found = self.directory.by_parent.get(self._caller + parent)
-            # Another conversation's history is not this one's to read.
-            if found and (agent is None or found is agent or found.follows_history):
-                holder, held = found, found.held.get(parent)
-                agent = agent or (None if found.follows_history else found)
-            held = held if held and held.leads_to(messages, api) else None
-            objects = None
-        if agent is None:
-            messages = ((held.messages() if held else [Unseen(parent)]) + messages) if parent else messages
-        unnamed = UnnamedRequest(self.directory, api, messages, objects, requester)
-        unnamed.caller, unnamed.tenant, unnamed.offered = self._caller, self._tenant, offered or ()
-        unnamed.looking, unnamed.compacts = looking, api.compacts(request)
-        if agent is None:
-            if holder and not looking:
-                _end_earlier(holder)
-            with unnamed.synced(holder) as agent:
-                yield agent, agent.histories[0], messages, unnamed
-            return
+    def _look(self, agent: Agent, request: Mapping[str, Any], api: Api) -> "State":
+        from statusbar.conversation.snapshot import state_of
+
         with agent.journal.lock:
-            if parent:
-                messages = earlier_messages(agent, parent, held) + messages
-            if looking:
-                agent.journal.catch_up()
-                agent.check_generation()
-                agent = agent.scratch()
-            else:
-                agent.offered = offered or agent.offered
-                _end_earlier(agent)
-                self.directory.router.settle(agent)
-            history, common = self._history_of(agent, api, messages, looking)
-            unnamed.unchanged = common == len(messages) == len(history.transcript.seen)
-            history.transcript.follow(messages, common)
-            if agent.requests.guessed and not looking:
-                drop_strangers(agent, history.transcript.items[common:])
-            sync = Sync(agent, history.transcript, looking=looking, compacts=unnamed.compacts)
-            sync.offers_tools = bool(offered)
-            sync.run()
-            unnamed.carried = True
-            yield agent, history, messages, unnamed
+            messages = self._with_held(agent, request, api, api.messages(request))
+            agent.journal.catch_up()
+            agent.check_generation()
+            agent = agent.scratch()
+        transcript = self._follow(agent, api, messages)
+        Sync(agent, transcript, api.offered_tools(request), compacts=api.compacts(request), looking=True).run()
+        return state_of(agent, transcript.newest_bar())
 
-    def _history_of(self, agent: Agent, api: Api, messages: list[Any], looking: bool) -> tuple[History, int]:
-        """The history that the request has most in common with, and how much."""
+    def _with_held(self, agent: Agent, request: Mapping[str, Any], api: Api, messages: list[Any]) -> list[Any]:
+        """The whole history, of which a request may carry only the part that the provider does not hold."""
+        if not (parent := api.parent(request)):
+            return messages
+        held = self.held(parent, agent)
+        held = held if held and held.leads_to(messages, api) else None
+        return earlier_messages(agent.journal, agent.path, parent, held) + messages
+
+    def _follow(self, agent: Agent, api: Api, messages: list[Any]) -> Transcript:
+        """Makes the agent's history that the request has most in common with into the request's own."""
         best, most = None, 0
-        for history in agent.histories:
-            transcript = history.transcript
+        for transcript in agent.histories:
             common = transcript.common(messages) if transcript.api is api else 0
-            if common > most and any(item.role in ("user", "result") for item in islice(transcript.items, common)):
-                best, most = history, common
-        if best and most < len(best.transcript.seen) and not looking:
-            agent.held = {}  # they would keep every old history in memory, and the journal can stand in for them
-        if best and (
-            looking
-            or (most < len(best.transcript.seen) and best.open_calls and not any(one.taken for one in best.open_calls))
-        ):
-            best = History(best.transcript.copy())
-        best = best or History(new_transcript(self.runtime, api))
+            # A system prompt in common is not enough.
+            if common > most and (transcript.turns and transcript.turns[0].end < common):
+                best, most = transcript, common
+        if best is None:
+            settings = self.runtime.settings
+            best = Transcript(api, own_message=settings.placement == "message", defused=settings.defuse)
+        elif not agent.journal.writes:
+            best = best.copy()
+        elif most < len(best.seen):  # each would keep an old history in memory, and the journal can stand in for them
+            agent.held = dict(islice(agent.held.items(), max(len(agent.held) - _KEPT_HELD, 0), None))
         if not agent.histories or agent.histories[0] is not best:
-            histories = [best, *[history for history in agent.histories if history is not best]]
-            if len(histories) > _KEPT_HISTORIES:  # a side request is the likeliest never to come back
-                dropped = next((one for one in histories[:0:-1] if not one.offers_tools), histories[-1])
-                histories.remove(dropped)
-                self.directory.router.open_calls.close(agent, [] if looking else [dropped])
-            agent.histories = histories
-        return best, most
-
-
-def _end_earlier(agent: Agent) -> None:
-    """A stream that was dropped half-read is paid for when the next request comes."""
-    for history in agent.histories if agent.runtime.settings.budget else ():
-        if history.unfinished:
-            history.unfinished.end()
-
-
-def _answered_by(agent: Agent, history: History) -> list[History]:
-    """The histories whose open calls this one's latest request ends: itself, or the one that it was cut from."""
-    if history.open_calls or len(agent.histories) == 1:
-        return [history] if history.open_calls else []
-    shown = next((turn.calls for turn in reversed(history.transcript.turns) if turn.calls), ())
-    return [other for other in agent.histories if shown and is_same_batch(other.asked, shown)][:1]
-
-
-def _unanswered(agent: Agent, history: History) -> list[tuple[Any, Any]]:
-    """The calls that end a history, as when they wait for a person's approval."""
-    transcript = history.transcript
-    items = transcript.items[transcript.turns[-1].end + 1 if transcript.turns else 0 :]
-    return [(agent.runtime.rules.summarize(*call), call.arguments) for item in items for call in item.calls]
+            agent.histories = [best, *[one for one in agent.histories if one is not best]]
+            if len(agent.histories) > _KEPT_HISTORIES:  # a side request is the likeliest never to come back
+                agent.histories.remove(min(agent.histories[:0:-1], key=lambda one: len(one.turns) > 1))
+        best.follow(messages, most)
+        return best

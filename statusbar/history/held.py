@@ -2,16 +2,14 @@
 
 from contextlib import suppress
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from statusbar.apis.base import Api
 from statusbar.history.transcript import Unseen, copy_message, next_place, read_message
 from statusbar.journal.index import HeldReply, held_key
+from statusbar.journal.journal import Journal
 from statusbar.stores import StoreError
 from statusbar.tracker.digests import digest
-
-if TYPE_CHECKING:
-    from statusbar.conversation.agent import Agent
 
 
 class Held(NamedTuple):
@@ -42,12 +40,12 @@ class Held(NamedTuple):
         return not answered
 
 
-def earlier_messages(agent: "Agent", parent: str, held: Held | None) -> list[Any]:
+def earlier_messages(journal: Journal, agent: str, parent: str, held: Held | None) -> list[Any]:
     """The history that the provider holds under this id, or else a stand-in for it."""
     stored = None
     with suppress(StoreError):  # the request itself reports it
-        agent.journal.catch_up()
-        text = agent.journal.lookup([held_key(agent.path, digest(parent))])[0]
+        journal.catch_up()
+        text = journal.lookup([held_key(agent, digest(parent))])[0]
         stored = HeldReply.read(text) if text else None
     # A provider's conversation keeps its id as it grows, and another worker may have served it since.
     if held and (stored is None or stored.extends == held.place):

@@ -1,6 +1,6 @@
 """Reading a history's turns, and telling which of them a conversation has already counted."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from statusbar.history.alignment import CLEARED, NO_ARGUMENTS, Alignment, align, counterparts
@@ -9,18 +9,18 @@ from statusbar.journal.index import SentBars, bars_key, call_key
 from statusbar.journal.journal import Journal
 from statusbar.patterns import lazy
 from statusbar.tracker.digests import digest, digest_value
-from statusbar.tracker.events import Branched, CallSummary, HistorySeen, Matched, TrackerEvent, TurnMark
+from statusbar.tracker.events import Branched, CallSummary, HistorySeen, TrackerEvent, TurnMark
+from statusbar.tracker.histories import KEPT_TURNS
 from statusbar.tracker.matching import (
     BY_ARGUMENTS,
     BY_TARGET,
-    EXACTLY,
     is_same_batch,
     looks_unique,
     match,
     may_be_among,
 )
 from statusbar.tracker.rules import Rules
-from statusbar.tracker.tally import KEPT_TURNS, Tally
+from statusbar.tracker.tally import Tally
 from statusbar.turns import Call, Result, Turn, pair_results, split_turns
 
 # As in LangChain's "[cleared]" and Claude Code's "[Old tool result content cleared]".
@@ -40,7 +40,7 @@ class ReadTurn:
     bar: str | None = None  # the one that it was sent with
     full: bool = False
     version: int = 0
-    executions: tuple[TrackerEvent, ...] = ()
+    tickets: dict[int, str] = field(default_factory=dict)  # by position: of the calls that a guard has seen
 
 
 @dataclass(slots=True)
@@ -49,17 +49,24 @@ class Recognition:
     was_awaited: bool = False  # its last batch is the one that a reply or an execution has announced
     events: list[TrackerEvent] = field(default_factory=list)
     previous_version: int = 0  # of the bar ahead of the turns that were read
-    never_shown: list[ReadTurn] = field(default_factory=list)  # trimmed before any request had them, and now back
 
 
-def read_turns(transcript: Transcript, rules: Rules, start: int, *, unanswered: bool = False) -> list[ReadTurn]:
+def read_turns(
+    transcript: Transcript,
+    rules: Rules,
+    start: int,
+    known: Mapping[str, CallSummary] | None = None,
+    *,
+    unanswered: bool = False,
+) -> list[ReadTurn]:
+    """`known` holds the calls that have been summarised already, by signature."""
     items, read = transcript.items, []
     first = transcript.seen[0] if transcript.seen and not start else None
     held = first.reply if isinstance(first, Unseen) else None
     for turn in split_turns(items, start):
         if turn.end < 0 and not unanswered:
             break
-        calls = [rules.summarize(*call) for call in turn.calls]
+        calls = [rules.summarize(*call, None, known) for call in turn.calls]
         if held:
             turn = turn._replace(model=True, calls=[Call(call.id, call.tool, None) for call in held.calls] + turn.calls)
             calls, held = held.calls + calls, None
@@ -84,17 +91,6 @@ def _is_cleared(result: Result) -> bool:
     return isinstance(result.value, str) and result.value[:1] == "[" and bool(_CLEARED.fullmatch(result.value))
 
 
-def turn_of_executions(turns: Sequence[ReadTurn], executions: Sequence[CallSummary]) -> ReadTurn | None:
-    """The turn in which they ran: the last batch, unless their ids, or else their arguments, name an earlier one."""
-    batches = [read for read in turns if read.calls]
-    for likeness in EXACTLY if batches[1:] else ():
-        known = {likeness(call) for call in executions if call.id or likeness in BY_ARGUMENTS}
-        for read in reversed(batches):
-            if not known.isdisjoint(map(likeness, read.calls)):
-                return read
-    return batches[-1] if batches else turns[-1] if turns else None
-
-
 def awaited_turn(turns: list[ReadTurn], tally: Tally, asked: Sequence[Sequence[CallSummary]]) -> int | None:
     """The last batch, if it is that of a reply or an execution which no history has shown."""
     last = max((index for index, read in enumerate(turns) if read.calls), default=None)
@@ -102,7 +98,7 @@ def awaited_turn(turns: list[ReadTurn], tally: Tally, asked: Sequence[Sequence[C
         return None
     calls = turns[last].calls
     ids = {call.id for call in calls}
-    waiting = {t: one.call for t, one in tally.attempts.items() if not one.old and may_be_among(one.call.id, ids)}
+    waiting = {t: one.call for t, one in tally.outcomes.this_turn().items() if may_be_among(one.call.id, ids)}
     # With no arguments it may be an old batch that was cleared, so an id or a tool in common says nothing.
     how = BY_ARGUMENTS if turns[last].mark.said.startswith(NO_ARGUMENTS) else BY_TARGET
     was_asked = any(is_same_batch(batch, calls) for batch in asked)
@@ -122,7 +118,15 @@ def recognize(
     `asked` holds the calls of each reply that was seen, and that no history has shown yet.
     """
     tally = journal.tally(agent)
-    entered = transcript.turns
+    entered, histories = transcript.turns, tally.histories
+    if entered and entered[-1].mark.place == histories.end and _only_grows(journal, transcript, turns):
+        new = tuple([read.mark for read in turns[-KEPT_TURNS:]])
+        return Recognition(
+            True,
+            False,
+            [HistorySeen(new[-1].place, len(histories.turns), new, False, offers_tools)],
+            entered[-1].version,
+        )
     with_ids = [call.id for read in turns for call in read.calls if call.id]
     keys = [bars_key(agent, read.mark.place) for read in turns] + [call_key(agent, id) for id in with_ids]
     values = journal.lookup(keys)
@@ -135,22 +139,28 @@ def recognize(
     surely_new = awaited if awaited is not None and is_new else len(turns)
     places = [entered[-1].mark.place if entered else _held_end(transcript, tally), *[one.mark.place for one in turns]]
     # A job that is run twice can come to the very same places again.
-    known = _by_place(turns[:surely_new] if places[surely_new] == tally.end else turns, values)
+    known = _by_place(turns[:surely_new] if places[surely_new] == tally.histories.end else turns, values)
     base = places[known]
-    found.grows = base == tally.end
-    keep, marks, anchor = len(tally.turns), [read.mark for read in turns[known:]], None
+    found.grows = base == tally.histories.end
+    keep, marks, anchor = len(tally.histories.turns), [read.mark for read in turns[known:]], None
     if not found.grows:
         keep, marks, anchor = _by_alignment(journal, agent, transcript, turns, known, base, surely_new, found)
     ids_repeat = _by_id(turns, known, anchor, signatures, surely_new, transcript, tally, found.grows)
-    # The executions of a turn that is taken for counted are no later call's.
-    if unseen := [call for read in found.never_shown if read.counted for call in read.calls]:
-        left_over = {ticket: one.call for ticket, one in tally.attempts.items() if one.old}
-        if tickets := match(dict(enumerate(unseen)), left_over, BY_TARGET):
-            found.events.append(Matched(tuple(tickets.values())))
     end = next((read.mark.place for read in reversed(turns) if read.turn.end >= 0), base)
-    if end != tally.end or found.events or marks:
+    if end != tally.histories.end or found.events or marks:
         found.events.append(HistorySeen(end, keep, tuple(marks[-KEPT_TURNS:]), ids_repeat, offers_tools))
     return found
+
+
+def _only_grows(journal: Journal, transcript: Transcript, turns: list[ReadTurn]) -> bool:
+    """Whether turns that follow the latest history must be new, so that nothing need be looked up.
+
+    They may be old if the conversation has had other histories or has other agents, or if their ids have come before.
+    """
+    if len(journal.tallies) > 1 or turns[-1].turn.end < 0 or next(iter(journal.tallies.values())).histories.branches:
+        return False
+    ids = [id for read in turns for id in read.mark.ids if not id.endswith(" ")]
+    return len({*ids}) == sum([len(read.calls) for read in turns]) and transcript.call_ids.isdisjoint(ids)
 
 
 def _held_end(transcript: Transcript, tally: Tally) -> str:
@@ -188,10 +198,12 @@ def _by_alignment(
     tally = journal.tally(agent)
     ahead = [turn.mark for turn in transcript.turns[-KEPT_TURNS:]]
     visible = ahead + [read.mark for read in turns]
-    branches = {tally.end: tally.turns} | {branch.end: branch.turns for branch in reversed(tally.branches)}
+    branches = {tally.histories.end: tally.histories.turns} | {
+        branch.end: branch.turns for branch in reversed(tally.histories.branches)
+    }
     best: tuple[str, Alignment] | None = None
     for end, old in branches.items() if known < len(turns) else ():
-        aligned = align(old, visible, ids_repeat=tally.ids_repeat, before=len(ahead) + surely_new)
+        aligned = align(old, visible, ids_repeat=tally.histories.ids_repeat, before=len(ahead) + surely_new)
         if aligned and aligned.anchor >= len(ahead) + known and (not best or _rank(aligned) > _rank(best[1])):
             best = end, aligned
     if best is None:
@@ -210,8 +222,7 @@ def _by_alignment(
         turns[index].bar = SentBars.read(value).texts[-1] if value else None
     for index in range(known, anchor + 1):
         turns[index].counted = True
-    found.never_shown = [turns[index] for index in range(known, anchor + 1) if index not in kept]
-    found.events += [Branched(end)] if end != tally.end else []
+    found.events += [Branched(end)] if end != tally.histories.end else []
     found.events += [Branched()] if aligned.anchor + aligned.shift < len(old) - 1 else []
     # Only the marks that have changed are written again.
     first = aligned.anchor + 1
@@ -250,7 +261,9 @@ def _by_id(
         if read.counted_calls or not read.calls:
             continue
         # A history that only grows has no old calls at its end, unless their ids leave no doubt.
-        trusted = not (repeat or tally.ids_repeat) and (not grows or all(looks_unique(call.id) for call in read.calls))
+        trusted = not (repeat or tally.histories.ids_repeat) and (
+            not grows or all(looks_unique(call.id) for call in read.calls)
+        )
         stored = [signatures.get(call.id) for call in read.calls]
         if index <= last_old:
             # Ahead of an old turn, a call is new only if its id says so, as when a subagent's calls are merged in.

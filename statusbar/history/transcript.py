@@ -1,6 +1,5 @@
 """The messages of a history, remembered so that the next request is read only where it is new."""
 
-from collections.abc import Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ from statusbar.apis.base import Api, Json
 from statusbar.journal.index import HeldReply
 from statusbar.plain import Snapshots, is_flat, plain
 from statusbar.tracker.digests import canonical, digest, digest_value
-from statusbar.tracker.events import CallSummary, TrackerEvent, TurnMark
+from statusbar.tracker.events import TurnMark
 from statusbar.tracker.noise import is_reminder
 from statusbar.turns import Item
 
@@ -30,9 +29,6 @@ class EnteredTurn(NamedTuple):
     bar: str | None  # None if it had no place for one
     full: bool = False
     version: int = 0  # which of the bars that its place has had
-    # With no journal in a store, these are what a history that departs from this one takes along.
-    executions: tuple[TrackerEvent, ...] = ()
-    calls: Sequence[CallSummary] = ()
 
 
 def read_message(api: Api, message: Any) -> tuple[Item, bool]:
@@ -77,6 +73,7 @@ class Transcript:
         self.turns: list[EnteredTurn] = []
         self.call_ids: set[str] = set()  # of those turns
         self.bars: dict[int, str] = {}
+        self.was_edited = False
         self.size = 0  # roughly, in characters
         self._tagged: set[int] = set()
         # A message that is not plain JSON is expected to be the very same object again, and to be unchanged.
@@ -86,6 +83,12 @@ class Transcript:
         # Each bar is sent again on every request, so a message with no parts is kept ready.
         self._ready: dict[int, Json] = {}
         self._unready: dict[int, str] = {}
+
+    @property
+    def end(self) -> str:
+        """The place of the last message that the model has to answer."""
+        last = next((at for at in reversed(range(len(self.items))) if self.items[at].role in ("user", "result")), None)
+        return "" if last is None else self.places[last]
 
     def copy(self) -> "Transcript":
         twin = copy(self)
@@ -157,6 +160,7 @@ class Transcript:
         )
 
     def _truncate(self, length: int) -> None:
+        self.was_edited = True
         self.size = max(self.size - sum(map(_size, self.seen[length:])), 0)
         # New lists: a provider-held response may still refer to the old ones.
         self.seen, self.items, self.places = self.seen[:length], self.items[:length], self.places[:length]

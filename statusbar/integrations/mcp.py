@@ -21,7 +21,8 @@ _MOST_WAITING = 10_000
 
 class _Guard:
     def __init__(self, requester: Requester) -> None:
-        self._rules, self._gate = requester.runtime.rules, Gate(requester.directory, requester.agent)
+        self._rules, self._gate = requester.runtime.rules, Gate(requester.runtime, requester.agent)
+        self._gate.hands_on = True
         self._waiting: dict[tuple[str | None, str], bool] = {}  # calls that were charged, and have asked for input
 
     def around(self, original: Any) -> Any:

@@ -35,7 +35,7 @@ class _AddedItems:
 
     def finish(self, body: Json) -> None:
         items = json.loads(self._request.content or "{}").get("items") or []
-        self._requester.hold(self._id or body["id"], items, self.api, new=self._id is None)
+        self._requester.hold(self._id or body["id"], items, new=self._id is None)
 
     async def afinish(self, body: Json) -> None:
         await asyncio.to_thread(self.finish, body)  # the conversation's lock may be held across a store call

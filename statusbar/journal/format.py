@@ -11,13 +11,17 @@ from statusbar.stores import StoreError
 from statusbar.stores.protocol import Cursor
 from statusbar.tracker import events as event
 from statusbar.tracker.budget import Spending
+from statusbar.tracker.counts import Count, Totals
 from statusbar.tracker.events import Answered, CallSummary, Failure, TrackerEvent, TurnMark, Use
+from statusbar.tracker.histories import Branch
 from statusbar.tracker.loops import Batch, Looping, LoopWatch, Recurring
+from statusbar.tracker.outcomes import Attempt, Failed, Streak
+from statusbar.tracker.plan import Plan
 from statusbar.tracker.table import Table
-from statusbar.tracker.tally import Attempt, Branch, Count, Failed, Streak, Tally, Totals
+from statusbar.tracker.tally import Tally
 from statusbar.tracker.todos import Task
 
-VERSION = 2
+VERSION = 3
 CHECKPOINT = "checkpoint"
 
 # A checkpoint keeps less of these than a process does, so that reading it does not follow the conversation's length.
@@ -41,7 +45,7 @@ def loads(text: str) -> list[Any]:
         version, *rest = json.loads(text)
     except (ValueError, TypeError) as error:
         raise damaged() from error
-    if version not in (1, VERSION):
+    if version not in (1, 2, VERSION):
         raise StoreError(f"a conversation is stored in format {version!r}, but this release reads {VERSION}; upgrade")
     return [version, *rest]
 
@@ -54,8 +58,8 @@ def write_entry(id: str, events: Sequence[AgentEvent]) -> str:
     return dumps([VERSION, id, [(agent, _NAMES[type(one)], *one) for agent, one in events]])
 
 
-def read_events(stored: list[Any]) -> list[AgentEvent]:
-    return [(agent, _READERS[name](*fields)) for agent, name, *fields in stored]
+def read_event(name: str, fields: list[Any]) -> TrackerEvent:
+    return _READERS[name](*fields)
 
 
 def read_call(fields: list[Any]) -> CallSummary:
@@ -87,8 +91,9 @@ def _watch(stored: list[Any]) -> LoopWatch:
 
 
 def _branch(stored: list[Any]) -> Branch:
-    end, turns, todos, watch, *rest = stored
-    return Branch(end, _marks(turns), _tasks(todos), _watch(watch), *_tuples(rest))
+    end, turns, asked_at, fields, watch = stored
+    _restore(plan := Plan(), fields)
+    return Branch(end, _marks(turns), asked_at, plan, _watch(watch))
 
 
 def _table(row: Callable[..., Any], pairs: list[Any]) -> Table[Any]:
@@ -102,12 +107,12 @@ def _failed(stored: list[Any]) -> Failed:
 
 
 _EVENTS: dict[str, tuple[type, Callable[..., TrackerEvent] | None]] = {
-    "asked": (event.Asked, lambda calls: event.Asked(tuple(map(read_call, calls)))),
+    "guarded": (event.Guarded, lambda tools: event.Guarded(tuple(tools))),
     "ran": (event.Ran, lambda ticket, call, *rest: event.Ran(ticket, read_call(call), *rest)),
-    "refused": (event.Refused, lambda ticket, call: event.Refused(ticket, read_call(call))),
+    "refused": (event.Refused, lambda ticket, call, *rest: event.Refused(ticket, read_call(call), *rest)),
     "answered": (Answered, _answered),
     "matched": (event.Matched, lambda tickets: event.Matched(tuple(tickets))),
-    "withdrawn": (event.Withdrawn, None),
+    "cancelled": (event.Cancelled, lambda ticket, call, charged: event.Cancelled(ticket, read_call(call), charged)),
     "adjusted": (event.Adjusted, None),
     "examined": (event.Examined, None),
     "todos": (event.TodosWritten, lambda todos: event.TodosWritten(_tasks(todos))),
@@ -118,6 +123,7 @@ _EVENTS: dict[str, tuple[type, Callable[..., TrackerEvent] | None]] = {
     "history": (event.HistorySeen, lambda end, keep, turns, *rest: event.HistorySeen(end, keep, _marks(turns), *rest)),
     "branched": (event.Branched, None),
     "unknown": (event.PastUnknown, None),
+    "requested": (event.Requested, None),
     "spent": (event.Spent, None),
     "last": (event.LastTurn, None),
     "back": (event.SentBack, None),
@@ -125,7 +131,7 @@ _EVENTS: dict[str, tuple[type, Callable[..., TrackerEvent] | None]] = {
 _NAMES = {kind: name for name, (kind, _) in _EVENTS.items()}
 _READERS: dict[str, Callable[..., TrackerEvent]] = {name: read or kind for name, (kind, read) in _EVENTS.items()}
 
-# How the fields of the totals and of a tally are read back. The others are plain JSON.
+# How the fields of the totals and of a tally's parts are read back. The others are plain JSON.
 _FIELDS: dict[str, Callable[[Any], Any]] = {
     "counts": lambda pairs: _table(Count, pairs),
     "spent": lambda keys: dict.fromkeys(map(tuple, keys)),
@@ -133,21 +139,19 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "streaks": lambda pairs: _table(Streak, pairs),
     "changed_counts": lambda pairs: {tuple(key): shown for key, shown in pairs},
     "todos": _tasks,
-    "todos_called": _tuples,
+    "called": _tuples,
     "errors": lambda errors: list(map(_failed, errors)),
     "open_errors": lambda errors: {key: _failed(failed) for key, failed in errors.items()},
     "watch": _watch,
     "uninterrupted": lambda watch: watch and _watch(watch),
     "attempts": lambda attempts: {ticket: Attempt(read_call(call), *rest) for ticket, (call, *rest) in attempts},
     "batch": lambda batch: {ticket: _answered(*answer) for ticket, answer in batch.items()},
-    "queued": lambda calls: list(map(read_call, calls)),
-    "asked": lambda calls: list(map(read_call, calls)),
-    "unfinished": lambda calls: {ticket: read_call(call) for ticket, call in calls.items()},
+    "awaited": lambda calls: {ticket: read_call(call) for ticket, call in calls.items()},
     "turns": _marks,
     "branches": lambda branches: list(map(_branch, branches)),
     "loop_advised": _tuples,
 }
-_NOT_STATE = ("rules", "totals", "ended")
+_PARTS = ("outcomes", "plan", "histories", "news")
 
 
 def write_checkpoint(cursor: Cursor, totals: Totals, tallies: dict[str, Tally]) -> str:
@@ -161,28 +165,51 @@ def write_checkpoint(cursor: Cursor, totals: Totals, tallies: dict[str, Tally]) 
 
 
 def _tables(totals: Totals, tallies: Iterable[Tally]) -> list[Table[Any]]:
-    return [totals.counts, *[tally.streaks for tally in tallies]]
+    return [totals.counts, *[tally.outcomes.streaks for tally in tallies]]
 
 
 def _fields(tally: Tally) -> dict[str, Any]:
-    attempts = list(tally.attempts.items())
-    old = sum(attempt.old for _, attempt in attempts) if tally.end else len(attempts)
-    cut = max(old - _STORED_OLD_ATTEMPTS, 0)
-    running = [(ticket, attempt) for ticket, attempt in attempts[:cut] if not attempt.answered]
-    return {name: value for name, value in vars(tally).items() if name not in _NOT_STATE} | {
-        "streaks": list(tally.streaks.items()),
-        "changed_counts": list(tally.changed_counts.items())[-_RECENT_ROWS:],
-        "needs_full_bar": tally.needs_full_bar or len(tally.changed_counts) > _RECENT_ROWS,
-        "errors": tally.errors[-_STORED_ERRORS:],
-        "attempts": running + attempts[cut:],  # a result that finds no call would be counted as another
+    outcomes, histories, news = tally.outcomes, tally.histories, tally.news
+    attempts = list(outcomes.attempts.items())
+    cut = max(len(attempts) - len(outcomes.this_turn()) - _STORED_OLD_ATTEMPTS, 0)
+    # A recorded result that finds no call would be counted as another, so the calls that still run are all kept.
+    attempts = [(ticket, attempt) for ticket, attempt in attempts[:cut] if not attempt.answered] + attempts[cut:]
+    return {name: value for name, value in vars(tally).items() if name not in ("rules", "totals")} | {
+        "outcomes": vars(outcomes)
+        | {
+            "streaks": list(outcomes.streaks.items()),
+            "errors": outcomes.errors[-_STORED_ERRORS:],
+            "attempts": attempts,
+            "unreported": [],
+        },
+        "plan": vars(tally.plan),
+        "histories": vars(histories)
+        | {"branches": [(*one[:3], vars(one.plan), one.watch) for one in histories.branches]},
+        "news": vars(news)
+        | {
+            "changed_counts": list(news.changed_counts.items())[-_RECENT_ROWS:],
+            "needs_full_bar": news.needs_full_bar or len(news.changed_counts) > _RECENT_ROWS,
+        },
     }
 
 
+def _restore(owner: object, fields: dict[str, Any]) -> None:
+    for name, value in fields.items():
+        if name in _PARTS:
+            _restore(getattr(owner, name), value)
+        else:
+            setattr(owner, name, _FIELDS[name](value) if name in _FIELDS else value)
+
+
 def read_checkpoint(text: str, totals: Totals, tally_of: Callable[[str], Tally]) -> Cursor:
+    """Gives the cursor from which the entries go on. An earlier format's checkpoint is not read: its entries are."""
     head, *archives = text.split("\f")
-    _, cursor, shared, tallies = loads(head)
-    for owner, fields in [(totals, shared), *[(tally_of(agent), fields) for agent, fields in tallies.items()]]:
-        vars(owner).update({name: _FIELDS[name](value) if name in _FIELDS else value for name, value in fields.items()})
+    version, cursor, shared, tallies = loads(head)
+    if version != VERSION:
+        return Cursor()
+    _restore(totals, shared)
+    for agent, fields in tallies.items():
+        _restore(tally_of(agent), fields)
     for table, archive in zip(_tables(totals, map(tally_of, tallies)), archives, strict=True):
         table.archive = archive
     return Cursor(*cursor)

@@ -1,9 +1,10 @@
 """The events of a conversation and its children, folded as they come. With a name, the store's copy is the truth."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
+from itertools import chain
 from threading import RLock
 from typing import Any, TypeVar
 
@@ -12,8 +13,9 @@ from statusbar.journal.format import CHECKPOINT, AgentEvent
 from statusbar.runtime import Runtime
 from statusbar.stores import StoreError
 from statusbar.stores.protocol import Admission, Charge, Cursor, Entry
-from statusbar.tracker.events import HistorySeen, Ran, Refused, Spent, TrackerEvent, TurnEnded
-from statusbar.tracker.tally import Tally, Totals
+from statusbar.tracker.counts import Totals
+from statusbar.tracker.events import TrackerEvent
+from statusbar.tracker.tally import FOLD, Tally, copy_of
 
 ATTEMPTS = 50
 TOO_BUSY = "too many workers are writing to this conversation at once"
@@ -46,7 +48,7 @@ class Journal:
         self.name = name = None if id is None else stored_name(id, tenant)
         self.owner = name or f"~{new_id()}"  # its name among the store's counters
         self.lock = RLock()
-        self.keeps_events = name is not None
+        self.guards = set(runtime.settings.guarded)  # the tools that this process knows to have a guard here
         self.writes = True
         self.generation = 0  # moves on when the conversation is forgotten
         self.unsaved: list[AgentEvent] = []
@@ -54,9 +56,6 @@ class Journal:
         self.owes = False  # an unsaved event changes what other workers may admit
         self.failing = False  # the latest step could not be stored, so leaving a `with` block does not wait for another
         self.has_news = False  # events have been read since the limits were last checked against them
-        self._stored: dict[
-            str, tuple[str, int]
-        ] = {}  # each agent's history's end and steps, as the store last had them
         self._unload()
 
     def _unload(self) -> None:
@@ -76,12 +75,15 @@ class Journal:
     def copy(self) -> "Journal":
         """A copy to work on without leaving a trace."""
         twin = copy(self)
-        twin.writes, twin.unsaved, twin.values = False, self.unsaved.copy(), self.values.copy()
-        twin.totals, twin.tallies, twin._own = self.totals.copy(), {}, self._own.copy()
-        for agent, tally in self.tallies.items():
-            twin.tallies[agent] = other = tally.copy()
-            other.totals = twin.totals
+        twin.writes, twin.unsaved, twin._own = False, self.unsaved.copy(), self._own.copy()
+        twin.take_state_of(self)
         return twin
+
+    def take_state_of(self, other: "Journal") -> None:
+        self.values, self.totals = other.values.copy(), copy_of(other.totals)
+        self.tallies = {agent: copy_of(tally) for agent, tally in other.tallies.items()}
+        for tally in self.tallies.values():
+            tally.totals = self.totals
 
     def tally(self, agent: str) -> Tally:
         if agent not in self.tallies:
@@ -89,8 +91,8 @@ class Journal:
         return self.tallies[agent]
 
     def add(self, agent: str, event: TrackerEvent) -> None:
-        (self.tallies.get(agent) or self.tally(agent)).apply(event)
-        if self.keeps_events:
+        FOLD[type(event)](self.tallies.get(agent) or self.tally(agent), event)
+        if self.name is not None:
             self.unsaved.append((agent, event))
 
     def lookup(self, keys: Sequence[str]) -> list[str | None]:
@@ -121,51 +123,41 @@ class Journal:
         if self._cursor.epoch not in ("", news.cursor.epoch) or not self._own.issubset(news.entries):
             self.clear()  # it was forgotten, or has expired
             return self._read(name) or True
-        entries = [format.loads(text) for text in news.entries if text not in self._own]
-        events = [event for entry in entries for event in self._events_of(entry)]
-        if self.owes and not first and any(type(event) in (HistorySeen, TurnEnded) for _, event in events):
-            self._unload()  # so that what another worker's history has counted is not counted again
-            return self._read(name) or True
-        waiting = {tally: len(tally.ended) for tally in self.tallies.values()}
-        for agent, event in events:
-            self.tally(agent).apply(event)
-        if first and self.unsaved:
-            self._apply_unsaved()
-        for tally in self.tallies.values() if events or first else ():
-            del tally.ended[waiting.get(tally, 0) :]  # whoever wrote those has reported them
-        self._stored = self._progress() if events or first else self._stored
+        entries = [text for text in news.entries if text not in self._own]
+        if entries or first:
+            self._fold(entries, self.unsaved if first else ())
         self._cursor, self._version, self._own, self.loaded = news.cursor, news.version, set(), True
         self._since_checkpoint += len(entries)
         self.has_news |= first or bool(entries)
         return bool(entries)
 
-    def _progress(self) -> dict[str, tuple[str, int]]:
-        return {agent: (tally.end, tally.steps) for agent, tally in self.tallies.items()}
+    def _fold(self, entries: list[str], unsaved: Sequence[AgentEvent]) -> None:
+        waiting = {tally: len(tally.outcomes.unreported) for tally in self.tallies.values()}
+        stored = (event for text in entries for event in self._events_of(format.loads(text)))
+        for agent, event in chain(stored, unsaved):
+            FOLD[type(event)](self.tally(agent), event)
+        for tally in self.tallies.values():
+            del tally.outcomes.unreported[waiting.get(tally, 0) :]  # whoever wrote those has reported them
 
-    def _apply_unsaved(self) -> None:
-        """What was done in an outage may have been counted since: a call by a history, a step by its end."""
-        unsaved, self.unsaved = self.unsaved, []
-        for agent, event in unsaved:
-            tally, (end, steps) = self.tally(agent), self._stored.get(agent, ("", 0))
-            if isinstance(event, Spent) and (tally.end, tally.steps) != (end, steps):
-                event = event._replace(steps=0)
-            if tally.end == end or not isinstance(event, Ran | Refused):
-                self.unsaved.append((agent, event))
-        for agent, event in self.unsaved:
-            self.tally(agent).apply(event)
+    def _events_of(self, entry: list[Any]) -> Iterator[AgentEvent]:
+        if entry[0] == 1:
+            from statusbar.journal.version1 import Upgrade
 
-    def _events_of(self, entry: list[Any]) -> list[AgentEvent]:
-        if entry[0] == format.VERSION:
-            if self._upgrade:  # that writer has stored the upgrade's values
-                self.values = {key: value for key, value in self.values.items() if key not in self._upgrade.values}
-                self._upgrade = None
-            return format.read_events(entry[2])
-        from statusbar.journal.version1 import Upgrade
+            self._upgrade = self._upgrade or Upgrade(self.runtime.limits)
+            events, values = self._upgrade.read(entry[1])
+            self.values.update(values)
+            yield from (("", event) for event in events)
+            return
+        if self._upgrade:  # the writer of this entry has stored the upgrade's values
+            self.values = {key: value for key, value in self.values.items() if key not in self._upgrade.values}
+            self._upgrade = None
+        for agent, name, *fields in entry[2]:
+            if entry[0] == 2:
+                from statusbar.journal.version2 import upgraded
 
-        self._upgrade = self._upgrade or Upgrade(self.runtime.limits)
-        events, values = self._upgrade.read(entry[1])
-        self.values.update(values)
-        return [("", event) for event in events]
+                yield from ((agent, event) for event in upgraded(name, fields, self.tally(agent)))
+            else:
+                yield agent, format.read_event(name, fields)
 
     def transact(self, work: Callable[[], _Result]) -> _Result:
         """Run `work` on the latest state and store what it adds, or else leave no trace of it."""
@@ -231,7 +223,6 @@ class Journal:
 
     def _wrote(self, name: str, entry: Entry) -> None:
         self._own.add(entry.text)
-        self._stored = self._progress()
         self._since_checkpoint += 1
         self.unsaved, self.values, self._upgrade, self.failing = [], {}, None, False
         # A large checkpoint is written more rarely, so that the cost for each event stays the same.

@@ -26,8 +26,8 @@ from statusbar.tracker.events import (
     Use,
     UserSpoke,
 )
+from statusbar.tracker.histories import KEPT_TURNS
 from statusbar.tracker.limits import Limits
-from statusbar.tracker.tally import KEPT_TURNS
 from statusbar.tracker.todos import Task
 
 Json = dict[str, Any]

@@ -33,7 +33,14 @@ def keys_to_show(tally: Tally, full: bool, most: int, *, quiet: bool) -> tuple[l
         return has_name and key[0] in limits and not (quiet and limits[key[0]].cap is None)
 
     if not full:
-        keys = list(filter(is_shown, tally.changed_keys()))
+        # Other agents' changes come first, and then this one's own.
+        news, others = tally.news, []
+        for key in reversed(counts):
+            if counts[key].touched <= news.bar_clock:
+                break
+            if key not in news.changed_counts:
+                others.append(key)
+        keys = list(filter(is_shown, [*reversed(others), *news.changed_counts]))
         return keys[-most:], max(len(keys) - most, 0)
     keys = [(id, "") for id, limit in limits.items() if limit.per is None and (id, "") not in counts]
     if len(counts) <= most and not counts.archive:
@@ -48,16 +55,16 @@ def count_rows(
     tally: Tally, keys: list[Key], readings: Readings, full: bool, most: int, wording: Wording, *, quiet: bool
 ) -> tuple[list[Row], int]:
     limits = tally.rules.limits
-    latest_tool = next(reversed(tally.tools)) if tally.changed_tools else None
+    latest_tool = next(reversed(tally.tools)) if tally.news.changed_tools else None
     # The last key of a limit is that of its latest call.
     latest = {key[0]: key for key in keys}
     latest_limits = [limit.id for limit in limits.for_tool(latest_tool)] if latest_tool is not None else []
     rows = []
     with_a_row, with_a_total = set(), set()
     for key in keys:
-        limit, count = limits[key[0]], tally.count(key)
+        limit, count = limits[key[0]], tally.totals.counts[key]
         text, spent = _target_row(tally, key, readings, wording)
-        if count.touched <= tally.bar_clock:
+        if count.touched <= tally.news.bar_clock:
             need = Need.SPENT if spent else Need.USEFUL if limit.cap is not None else Need.REST
         elif key[0] in latest_limits and latest[key[0]] == key:
             need = Need.LATEST_CALL
@@ -69,14 +76,14 @@ def count_rows(
             # A model may not add rows up, so a brief bar omits a total only where one target has every call.
             if limit.per is None or (not full and count.calls == tally.totals.calls.get(tool)):
                 with_a_total.add(tool)
-    tools: dict[str, Any] = {} if quiet else tally.tools if full else tally.changed_tools
+    tools: dict[str, Any] = {} if quiet else tally.tools if full else tally.news.changed_tools
     totals = []
     for tool in islice(reversed(tools), most):
         if tool not in with_a_total and tally.tools[tool]:
             text = _tool_row(tally, tool, wording)
-            if full and (failures := tally.streaks["", tool].failures):
+            if full and (failures := tally.outcomes.streaks["", tool].failures):
                 text += wording.failed.format(failures=failures)
-            if tool not in tally.changed_tools or (tool in with_a_row and not full):
+            if tool not in tally.news.changed_tools or (tool in with_a_row and not full):
                 need = Need.USEFUL
             else:
                 need = Need.LATEST_CALL if tool == latest_tool else Need.CHANGED
@@ -87,10 +94,10 @@ def count_rows(
 
 def is_at_limit(tally: Tally) -> bool:
     """Whether the calls since the latest bar were all for one tool and target, whose limit allows no more."""
-    if len(tally.changed_tools) != 1:
+    if len(tally.news.changed_tools) != 1:
         return False
-    for limit in tally.rules.limits.for_tool(next(iter(tally.changed_tools))):
-        keys = [key for key in tally.changed_counts if key[0] == limit.id]
+    for limit in tally.rules.limits.for_tool(next(iter(tally.news.changed_tools))):
+        keys = [key for key in tally.news.changed_counts if key[0] == limit.id]
         # What only the store counts may have room again, and a condition may not cover the latest call.
         if len(keys) == 1 and keys[0] in tally.totals.spent and limit.counts_every_call and not limit.live:
             return True
@@ -137,7 +144,7 @@ def _reach(limit: Limit, wording: Wording) -> str:
 
 
 def _target_row(tally: Tally, key: Key, readings: Readings, wording: Wording) -> tuple[str, bool]:
-    limit, count = tally.rules.limits[key[0]], tally.count(key)
+    limit, count = tally.rules.limits[key[0]], tally.totals.counts[key]
     subject = _subject(limit, wording)
     if limit.per is not None:
         subject += " " + (quote(count.label) if key[1] else wording.no_target.format(per=_per(limit)))
@@ -169,7 +176,7 @@ def _allowed(tally: Tally, key: Key, left: int, readings: Readings) -> int:
         has_same_targets = (other.per, other.normalize) == (limit.per, limit.normalize)
         if (other.per is None or has_same_targets) and all(map(other.covers, limit.tools)):
             other_key = other.id, "" if other.per is None else key[1]
-            if reading := readings.get(other_key) if other.live else tally.count(other_key):
+            if reading := readings.get(other_key) if other.live else tally.totals.counts[other_key]:
                 calls_left = max(other.cap + reading.granted - reading.used, 0)
                 if limit.amount is None or not calls_left:  # one call may take any amount
                     left = min(left, calls_left)

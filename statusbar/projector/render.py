@@ -12,7 +12,8 @@ from statusbar.projector.wording import WORDINGS
 from statusbar.settings import Settings
 from statusbar.tracker.budget import Allowance
 from statusbar.tracker.events import Key
-from statusbar.tracker.tally import Failed, Tally
+from statusbar.tracker.outcomes import Failed
+from statusbar.tracker.tally import Tally
 
 _SMALLEST_ROW = 8  # tokens; it bounds how many rows are worth writing
 
@@ -44,17 +45,17 @@ class Projector:
         self._most_rows = settings.max_tokens // _SMALLEST_ROW
 
     def render(self, tally: Tally, present: Present | None, *, full: bool = False, excerpts: bool = True) -> Bar:
-        full = full or tally.needs_full_bar or tally.brief_bars + 1 >= self._refresh_every
+        full = full or tally.news.needs_full_bar or tally.news.brief_bars + 1 >= self._refresh_every
         keys, more_targets = keys_to_show(tally, full, self._most_rows, quiet=self._quiet)
         readings = present.read(keys) if present and keys else {}
         rows, more_tools = count_rows(tally, keys, readings, full, self._most_rows, self.wording, quiet=self._quiet)
-        if not tally.complete and (rows or not self._quiet):
+        if not tally.histories.complete and (rows or not self._quiet):
             rows.insert(0, Row(self.wording.unknown_past, Need.ALWAYS))
-        if tally.open_errors:
+        if tally.outcomes.open_errors:
             rows += self._error_rows(tally, excerpts)
-        if tally.watch.loop:
+        if tally.outcomes.watch.loop:
             rows += self._loop_rows(tally, full)
-        if tally.todos:
+        if tally.plan.todos:
             rows += todo_rows(tally, full, self._most_rows, self.wording, quiet=self._quiet)
         with_plenty = full or not self._quiet
         if self._max_steps is not None and (with_plenty or 2 * tally.steps >= self._max_steps - 1):
@@ -79,8 +80,8 @@ class Projector:
 
     def _error_rows(self, tally: Tally, excerpts: bool) -> list[Row]:
         # A failure is news once. After that the count of failures keeps it.
-        recent = [failed for failed in tally.open_errors.values() if failed.tool in tally.changed_tools]
-        several_tools = len(tally.changed_tools) > 1 or self._quiet
+        recent = [failed for failed in tally.outcomes.open_errors.values() if failed.tool in tally.news.changed_tools]
+        several_tools = len(tally.news.changed_tools) > 1 or self._quiet
         return [
             Row(
                 self._error_text(failed, tally, several_tools, excerpts),
@@ -100,22 +101,22 @@ class Projector:
         if excerpts and failure.buried and failure.excerpt:
             where = self.wording.at.format(frame=quote(failure.frame)) if failure.frame else ""
             details.append(quote(failure.excerpt, 90) + where)
-        if failure.hint and failure.hint != tally.hints_given.get(failed.tool):
+        if failure.hint and failure.hint != tally.news.hints_given.get(failed.tool):
             details.append(one_line(failure.hint, 240))
-        if failure.retryable and not tally.watch.loop and is_at_limit(tally):
+        if failure.retryable and not tally.outcomes.watch.loop and is_at_limit(tally):
             details.append(self.wording.no_retry)  # or the last word would be that a retry may work
         return f"{text}: {'; '.join(details)}" if details else text
 
     def _loop_rows(self, tally: Tally, full: bool) -> list[Row]:
         rows = []
-        if loop := tally.watch.loop:
+        if loop := tally.outcomes.watch.loop:
             template: str = getattr(self.wording, loop.kind)
             text = template.format(tools=", ".join(map(name, dict.fromkeys(loop.tools))), count=loop.times)
             if self._enforcing and tally.rules.loop_rule(loop.tools[0]).block:
                 text += self.wording.loop_blocked
-            elif len(loop.calls) == 1 and loop.tools[0] in tally.changed_tools and is_at_limit(tally):
+            elif len(loop.calls) == 1 and loop.tools[0] in tally.news.changed_tools and is_at_limit(tally):
                 text += f"; {self.wording.no_retry}"  # told to try another way, a small model makes the same call
-            elif full or tally.loop_advised != (loop.kind, loop.since_step):
+            elif full or tally.news.loop_advised != (loop.kind, loop.since_step):
                 text += self.wording.loop_advice
             rows.append(Row(text, Need.URGENT))
         return rows

@@ -11,18 +11,18 @@ _BRIEF_TODOS = 3
 
 
 def todo_rows(tally: Tally, full: bool, most_rows: int, wording: Wording, *, quiet: bool) -> list[Row]:
-    statuses = [todo.status for todo in tally.todos]
-    if not (open_tasks(tally.todos) or tally.todos_changed or (full and not quiet)):
+    statuses = [todo.status for todo in tally.plan.todos]
+    if not (open_tasks(tally.plan.todos) or tally.news.todos_changed or (full and not quiet)):
         return []
     summary = wording.todo.format(completed=statuses.count("completed"), total=len(statuses))
     if "cancelled" in statuses:
         summary += wording.cancelled.format(cancelled=statuses.count("cancelled"))
     waiting, width = _uncalled(tally), 90 if full else 54
-    called = [tally.todos[position] for position in tally.todos_called]
+    called = [tally.plan.todos[position] for position in tally.plan.called]
     # Models do the work and leave the list alone, so it must not pass for a record of what is done.
     if called:
         summary += wording.todo_called.format(count=len(called))
-    elif waiting and (age := tally.calls_since_todos):
+    elif waiting and (age := tally.plan.calls_since):
         summary += wording.todo_age if age == 1 else wording.todo_ages.format(calls=age)
     rows = [Row(summary, Need.URGENT)]
     # One call need not finish an item, so the latest stays in view while it is in progress or no other is waiting.
@@ -30,17 +30,17 @@ def todo_rows(tally: Tally, full: bool, most_rows: int, wording: Wording, *, qui
         rows.append(Row(f"in_progress: {quote(called.pop().content, width)}", Need.URGENT, continues=True))
     elif called and not waiting:
         rows.append(Row(wording.called.format(item=quote(called.pop().content, width)), Need.URGENT, continues=True))
-    shown = waiting[: most_rows if full else 1 if tally.todos_called else _BRIEF_TODOS]
+    shown = waiting[: most_rows if full else 1 if tally.plan.called else _BRIEF_TODOS]
     for position, todo in enumerate(shown):
         need = Need.URGENT if position == 0 else Need.JUST_SPENT if position < _BRIEF_TODOS else Need.LATER_TODO
         item = quote(todo.content, width)
-        text = wording.not_called.format(item=item) if tally.todos_called else f"{todo.status}: {item}"
+        text = wording.not_called.format(item=item) if tally.plan.called else f"{todo.status}: {item}"
         rows.append(Row(text, need, continues=True))
-    if len(waiting) > len(shown) and (full or not tally.todos_called):
+    if len(waiting) > len(shown) and (full or not tally.plan.called):
         rows.append(Row(wording.more_open.format(count=len(waiting) - len(shown)), Need.URGENT, continues=True))
     if full:
         rest = [wording.called.format(item=quote(todo.content, 54)) for todo in called]
-        rest += [f"completed: {quote(todo.content, 54)}" for todo in tally.todos if todo.status == "completed"]
+        rest += [f"completed: {quote(todo.content, 54)}" for todo in tally.plan.todos if todo.status == "completed"]
         rows += [Row(text, Need.REST, continues=True) for text in rest]
     return rows
 
@@ -48,11 +48,11 @@ def todo_rows(tally: Tally, full: bool, most_rows: int, wording: Wording, *, qui
 def reminder(tally: Tally, wording: Wording) -> str:
     """Its tag says that a program wrote it, so it is not taken for the user speaking."""
     waiting = _uncalled(tally)
-    if tally.todos_called:
+    if tally.plan.called:
         # Shown an item that it has done but not ticked off, a model does it again.
         text = wording.uncalled_reminder if waiting else wording.called_reminder
     else:
-        text = wording.stale_reminder if tally.calls_since_todos else wording.reminder
+        text = wording.stale_reminder if tally.plan.calls_since else wording.reminder
     items = [quote(task.content, 90) for task in waiting[:_BRIEF_TODOS]]
     if len(waiting) > len(items):
         items.append(wording.more_open.format(count=len(waiting) - len(items)))
@@ -61,5 +61,5 @@ def reminder(tally: Tally, wording: Wording) -> str:
 
 
 def _uncalled(tally: Tally) -> list[Task]:
-    called = set(tally.todos_called)
-    return open_tasks([todo for position, todo in enumerate(tally.todos) if position not in called])
+    called = set(tally.plan.called)
+    return open_tasks([todo for position, todo in enumerate(tally.plan.todos) if position not in called])

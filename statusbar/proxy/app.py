@@ -1,7 +1,6 @@
 """The ASGI application: routes, limits, and the lifetime of a request."""
 
 import asyncio
-import contextvars
 import json
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
@@ -62,7 +61,6 @@ class Proxy:
         self._bar = options.bar()
         runtime = self._bar._runtime
         runtime.reporter = self._reporter = ProxyReporter(None, runtime.settings.event_content)
-        runtime.guarded.update(runtime.limits)
         self._enforcing, self._observing = runtime.settings.enforces, runtime.settings.mode == "observe"
         self._records = RecordStore(runtime)
         self._recordings = Recordings(Path(options.record), self._reporter) if options.record else None
@@ -189,8 +187,7 @@ def _parse(rewriter: Rewriter, body: bytes) -> Json:
 
 async def _while_connected(work: Coroutine[Any, Any, None], receive: Receive, agent: Downstream) -> None:
     """Cancel the work if the agent goes away."""
-    # An empty context: a connection's own can outlive a request, and the bar remembers a task's latest request.
-    task = asyncio.create_task(work, context=contextvars.Context())
+    task = asyncio.create_task(work)
     gone = asyncio.ensure_future(receive())  # the body has been read, so only a disconnect can come
     try:
         await asyncio.wait((task, gone), return_when=asyncio.FIRST_COMPLETED)

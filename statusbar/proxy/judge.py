@@ -3,7 +3,6 @@
 from collections import Counter
 from functools import partial
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 from statusbar.apis.base import Api, Json
 from statusbar.apis.rewrite import Rewriter
@@ -12,23 +11,27 @@ from statusbar.conversation.agent import Agent
 from statusbar.conversation.directory import Directory
 from statusbar.conversation.exchange import Exchange
 from statusbar.conversation.gate import Gate
-from statusbar.conversation.requester import Requester
 from statusbar.history.transcript import Unseen
+from statusbar.identify.requester import UnnamedRequester
 from statusbar.proxy import coding_agents
 from statusbar.proxy.callers import CONVERSATION_HEADER, Caller
 from statusbar.proxy.log import NAME_IT
 from statusbar.proxy.recording import Recorder
 from statusbar.stores import StoreError
 from statusbar.tracker.refusals import QuotaExceeded
+from statusbar.tracker.rules import signature_of
 from statusbar.turns import Call
-
-_TAGGED: WeakValueDictionary[str, Agent] = WeakValueDictionary()  # conversations with no id, by caller and tag
 
 
 class Verdict(NamedTuple):
     calls: list[Call]
     refused: dict[int, str]  # the refusals, by position
     raises: bool  # one of them is by `on_limit = "raise"`
+
+
+def _token(call: Call) -> str:
+    """A history from before the proxy may hold the same short id, but hardly for the same call."""
+    return f"{call.id} {signature_of(call.tool, call.arguments)}"
 
 
 class _Aside:
@@ -56,26 +59,31 @@ class Judge:
         self._api = coding_agents.api_for(rewriter.api, caller.client)
         named = directory.named(caller.conversation, caller.tenant) if caller.conversation else None
         self._named = named.child(caller.subagent) if named and caller.subagent else named
-        self._requester = Requester(directory, self._named, caller.id, caller.tenant)
+        self._requester = UnnamedRequester(directory, caller.id, caller.tenant)
+        self._requester.agent = self._named
         self._exchange: Exchange | _Aside
 
-    def follow(self, tag: str) -> None:
+    def follow(self, request: Json, tag: str) -> None:
         """A tag is taken off before the bar reads a history, yet may be all that tells whose history it is."""
-        if tag and (agent := _TAGGED.get(self._caller.id + tag)) and agent.runtime is self._runtime:
-            self._requester.agent = self._named or agent
+        if self._runtime.settings.enforces and not self._named:
+            messages = (one for one in reversed(self._api.messages(request)) if isinstance(one, dict))
+            calls = (call for message in messages for call in self._rewriter.calls_in(message))
+            self._requester.token = tag or next(map(_token, calls), "")
 
-    def gave(self, tag: str) -> None:
-        if tag:
-            _TAGGED[self._caller.id + tag] = self._exchange.agent
+    def gave(self, calls: list[Call], tag: str) -> None:
+        """These calls go to the agent. Without a tag, no other conversation has been given their ids."""
+        if self._runtime.settings.enforces:
+            self._requester.vouch(self._exchange.agent, [tag] if tag else list(map(_token, calls)))
 
     def recall(self, request: Json, calls: list[Call]) -> None:
         """Where the provider holds the history, tell the bar of the calls that other workers have released."""
         if not (calls and (parent := self._api.parent(request))):
             return
-        held = [message for message in self._requester.held(parent) if isinstance(message, dict)]
+        found = self._requester.held(parent)
+        held = [message for message in (found.messages() if found else ()) if isinstance(message, dict)]
         known = Counter(call.id for message in held for call in self._api.read(message).calls)
         if not Counter(call.id for call in calls) <= known:
-            self._requester.hold(parent, [Unseen(parent), *self._rewriter.asking(calls)], self._api, new=True)
+            self._requester.hold(parent, [Unseen(parent), *self._rewriter.asking(calls)], new=True)
 
     async def begin(self, request: Json) -> Json:
         """The request with its bars. Raises BudgetExceeded."""
@@ -102,7 +110,7 @@ class Judge:
         agent = self._exchange.agent
         with agent.journal.lock:
             reason = agent.out_of_budget()
-        agent.stop_if(reason)
+        agent.conclude([], reason)
 
     def _warn_of_gaps(self, script: str | None) -> None:
         client, settings, warn = self._caller.client, self._runtime.settings, self._runtime.reporter.warn
@@ -123,7 +131,8 @@ class Judge:
             )
         elif settings.budget:
             warn(
-                "unnamed", f"With no id, a budget starts again after a trim, a restart or on another worker. {NAME_IT}"
+                "unnamed",
+                f"With no id, a budget starts again after a summary, a restart or on another worker. {NAME_IT}",
             )
 
     async def judge(self, body: Json) -> Verdict:
@@ -133,7 +142,7 @@ class Judge:
     def _judge(self, body: Json, calls: list[Call]) -> Verdict:
         self._exchange.complete(body)
         agent = self._exchange.agent
-        gate, refused, raises = Gate(self._directory, agent), {}, False
+        gate, refused, raises = Gate(self._runtime, agent), {}, False
         for position, call in enumerate(calls):
             if coding_agents.submits(call, self._api.messages(self._request)):
                 continue
@@ -155,4 +164,4 @@ class Judge:
                 with journal.lock:
                     journal.save()
             except StoreError as error:
-                self._runtime.store_failed(error, journal.id)
+                agent.store_failed(error)

@@ -33,4 +33,4 @@ class Options:
         quotas = [replace(quota, refund_failures=False) for quota in settings.quotas]
         if settings.mode != "enforce":
             given["on_store_error"] = "allow"
-        return StatusBar(**{**given, "quotas": quotas})
+        return StatusBar(**{**given, "quotas": quotas, "guarded": ["*"]})

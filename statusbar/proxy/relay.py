@@ -12,7 +12,7 @@ from statusbar.tracker.budget import BudgetExceeded
 async def relay(request: Json, model: Model, hidden: HiddenTurns, judge: Judge, max_reasks: int) -> None:
     try:
         request = await hidden.restore(request)
-        judge.follow(hidden.latest_tag)
+        judge.follow(request, hidden.latest_tag)
         judge.recall(request, hidden.earlier_calls)
         await _converse(request, model, hidden, judge, max_reasks)
     except ProxyError as error:
@@ -35,7 +35,7 @@ async def _converse(request: Json, model: Model, hidden: HiddenTurns, judge: Jud
         if released or not refused or hidden.agent_owes_results:
             hidden.last_turn(request, body, answers)
             tag = await hidden.tag_for(released) if model.enforcing else ""
-            judge.gave(tag)
+            judge.gave(calls, tag)
             model.release(refused, tag=tag)
             break
         reasons = " ".join(dict.fromkeys(f"{calls[position].tool}: {why}" for position, why in refused.items()))

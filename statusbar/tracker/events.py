@@ -72,24 +72,32 @@ class TurnMark(NamedTuple):
     end: str  # of its results, or of the user's text
 
 
-class Asked(NamedTuple):
-    """A reply has asked for these calls, so their executions are not those of like calls that are still queued."""
+class Guarded(NamedTuple):
+    """These tools have a guard, so a history does not count their calls."""
 
-    calls: tuple[CallSummary, ...]
+    tools: tuple[str, ...]  # names or patterns
 
 
 class Ran(NamedTuple):
-    """An execution that was admitted, or a call that only a history shows, which has no ticket."""
+    """An execution that was admitted, or a call that a history counts, which has no ticket."""
 
     ticket: str
     call: CallSummary
     charged: bool = False  # the store's counters hold it
-    queued: bool = False  # with no ticket: it may yet be run. With one: it is such a call, so it is already counted.
+
+
+class Cancelled(NamedTuple):
+    """An admitted call has been given back whole, before its tool started."""
+
+    ticket: str
+    call: CallSummary
+    charged: bool
 
 
 class Refused(NamedTuple):
     ticket: str
     call: CallSummary
+    times: int = 1
 
 
 class Answered(NamedTuple):
@@ -100,19 +108,14 @@ class Answered(NamedTuple):
     result: str  # digest; empty if it says nothing about loops
     failure: Failure | None = None
     refused: bool = False
-    shown: bool = False
+    shown: bool = False  # by a history
+    is_counted: bool = True  # False for a call to a guarded tool that never reached its guard
 
 
 class Matched(NamedTuple):
     """A history has shown the calls of these executions and refusals."""
 
     tickets: tuple[str, ...]
-
-
-class Withdrawn(NamedTuple):
-    """An execution or a refusal has turned out to be another agent's, whose history counts it."""
-
-    ticket: str
 
 
 class Adjusted(NamedTuple):
@@ -180,12 +183,20 @@ class PastUnknown(NamedTuple):
     """The history has an earlier part that cannot be read."""
 
 
+class Requested(NamedTuple):
+    """A request has been sent under a budget, and so has taken a step."""
+
+    place: str  # where its history ends
+    awaits_reply: bool  # else nothing may ever settle it, so it is forgotten when the next request is sent
+
+
 class Spent(NamedTuple):
     steps: int = 0
     tokens: int = 0
     usd: int = 0
     estimated: bool = False
     at: float | None = None
+    settles: str = ""  # the place of the request that this is the reply to; by default, the latest
 
 
 class LastTurn(NamedTuple):
@@ -201,12 +212,12 @@ class SentBack(NamedTuple):
 
 
 TrackerEvent = (
-    Asked
+    Guarded
     | Ran
+    | Cancelled
     | Refused
     | Answered
     | Matched
-    | Withdrawn
     | Adjusted
     | Examined
     | TodosWritten
@@ -217,6 +228,7 @@ TrackerEvent = (
     | HistorySeen
     | Branched
     | PastUnknown
+    | Requested
     | Spent
     | LastTurn
     | SentBack

@@ -1,6 +1,6 @@
 """The settings that decide what a call and its result mean."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
@@ -16,7 +16,7 @@ from statusbar.tracker.todos import Status, Task, parse_todos
 from statusbar.tracker.uses import Warn, use_of
 
 if TYPE_CHECKING:
-    from statusbar.settings import Settings
+    from statusbar.tracker.errors import ErrorRule
     from statusbar.tracker.errors.classifier import Judgement
 
 _DEFAULT_LOOP_RULE = LoopRule()
@@ -30,25 +30,45 @@ def signature_of(tool: str, arguments: Any) -> str:
 
 
 class Rules:
-    def __init__(self, settings: "Settings", warn: Warn) -> None:
-        self._settings = settings
-        self._warn = warn
-        self.limits = Limits(settings.quotas, settings.targets, enforcing=settings.mode == "enforce")
+    def __init__(
+        self,
+        limits: Limits,
+        loops: Sequence[LoopRule],
+        error_rules: Sequence["ErrorRule"],
+        todo_tools: Sequence[str],
+        language: str,
+        warn: Warn,
+    ) -> None:
+        self.limits, self._loops, self._error_rules = limits, loops, error_rules
+        self._todo_tools, self._language, self._warn = todo_tools, language, warn
         self.loop_rule = lru_cache(maxsize=1024)(self._loop_rule)
+        # Once one of these is reached, its tools allow no call at all.
+        self.whole_limits = [
+            one for one in limits.values() if one.per is None and one.counts_every_call and not one.live
+        ]
 
     def _loop_rule(self, tool: str) -> LoopRule:
-        return next((rule for rule in self._settings.loops if fnmatchcase(tool, rule.tool)), _DEFAULT_LOOP_RULE)
+        return next((rule for rule in self._loops if fnmatchcase(tool, rule.tool)), _DEFAULT_LOOP_RULE)
 
-    def summarize(self, id: str, tool: str, arguments: Any, defaults: Mapping[str, Any] | None = None) -> CallSummary:
-        """`defaults` are those of a guarded function, which fill in what the model left out."""
+    def summarize(
+        self,
+        id: str,
+        tool: str,
+        arguments: Any,
+        defaults: Mapping[str, Any] | None = None,
+        known: Mapping[str, CallSummary] | None = None,
+    ) -> CallSummary:
+        """`defaults` fill in what the model left out. `known` holds the calls that were just admitted, by signature."""
+        signature = likeness = signature_of(tool, arguments)
+        if known and signature in known:
+            return CallSummary(id, *known[signature][1:])
         uses, exempt = {}, []
-        whole = {**defaults, **arguments} if defaults else arguments
+        whole = {**defaults, **arguments} if defaults and isinstance(arguments, dict) else arguments
         for limit in self.limits.for_tool(tool):
             if use := use_of(limit, tool, whole, self._warn):
                 uses[limit.id] = use
             else:
                 exempt.append(limit.id)
-        signature = likeness = signature_of(tool, arguments)
         if ignored := self.loop_rule(tool).ignore:
             for path in ignored:
                 arguments = _without(arguments, path)
@@ -58,16 +78,15 @@ class Rules:
     def error(
         self, tool: str, value: Any, failed: bool | None = None, repeats: int = 1, offered: Collection[str] = ()
     ) -> "Judgement | None":
-        settings = self._settings
-        if failed is False and isinstance(value, str) and not settings.error_rules:
+        if failed is False and isinstance(value, str) and not self._error_rules:
             return None  # as the classifier would say, but a hook need not load it
         return _judge()(
             value,
             tool=tool,
-            rules=settings.error_rules,
+            rules=self._error_rules,
             failed=failed,
             repeats=repeats,
-            language=settings.language,
+            language=self._language,
             offered=offered,
             flags_all=failed is not None,
         )
@@ -111,7 +130,7 @@ class Rules:
 
     def is_todo_tool(self, tool: str) -> bool:
         """The coding agents' own tools need no setting, unless the user has chosen others."""
-        chosen = self._settings.todo_tools
+        chosen = self._todo_tools
         return tool in chosen or (tool in agents.TODO_TOOLS and "write_todos" in chosen)
 
 

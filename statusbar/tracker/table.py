@@ -19,10 +19,7 @@ class Table(dict[Key, _Row], Generic[_Row]):
         self._absent: Key | None = None  # one call asks after its new target several times
 
     def __missing__(self, key: Key) -> _Row:
-        return self._archived(key) or self._empty
-
-    def take(self, key: Key) -> _Row | None:
-        return self.pop(key, None) or self._archived(key)
+        return self.archived(key) or self._empty
 
     def whole(self) -> dict[Key, _Row]:
         lines = (line.split("\t") for line in self.archive.splitlines())
@@ -43,7 +40,7 @@ class Table(dict[Key, _Row], Generic[_Row]):
             lines.update({json.dumps(key): json.dumps(self.pop(key)) for key in old})
             self.archive = "".join([f"{key}\t{lines[key]}\n" for key in sorted(lines)])
 
-    def _archived(self, key: Key) -> _Row | None:
+    def archived(self, key: Key) -> _Row | None:
         if not (archive := self.archive) or key == self._absent:
             return None
 

@@ -1,0 +1,173 @@
+"""Turning the new turns of a history into events.
+
+A history gives every call its result. It counts a call only if the tool has no guard, or if the history is the
+conversation's first. Pairing a call with its admission decides where its result goes, and so never changes a count.
+"""
+
+from collections.abc import Iterator
+
+from statusbar.conversation import unguarded
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.halves import check_for_a_guard
+from statusbar.history.pairing import pair_with_attempts, was_not_run
+from statusbar.history.recognition import ReadTurn
+from statusbar.history.transcript import Transcript
+from statusbar.tracker.digests import digest_value
+from statusbar.tracker.events import Answered, CallSummary, Key, Matched, Refused, TurnEnded, UserSpoke
+from statusbar.tracker.noise import steady_digest
+from statusbar.tracker.outcomes import streak_key
+from statusbar.tracker.refusals import read_refusal
+from statusbar.turns import Call, ProviderCall, Result
+
+_LONGEST_WAIT = 200  # messages between a call and its late result
+
+
+def enter_turns(
+    agent: Agent, transcript: Transcript, turns: list[ReadTurn], *, opening: bool, live: bool, aside: bool
+) -> Iterator[ReadTurn]:
+    """Yields each turn once it is entered. `live` says that the last batch has only just happened."""
+    new = [read for read in turns if not read.counted]
+    outcomes = agent.tally.outcomes
+    if outcomes.attempts:
+        pair_with_attempts(new, outcomes, loosely=not opening)
+    # The calls that the guard has seen since the latest request belong to the last batch, and not to an earlier turn.
+    last_batch = max([0] + [index for index, read in enumerate(new) if read.calls]) if new[1:] else 0
+    earlier = set(new[:last_batch] if new[1:] and new[last_batch].calls else new[:-1])
+    for read in turns:
+        if not read.counted:
+            if not live:
+                outcomes.unreported.clear()  # of a history that is met for the first time, only the last turn is news
+            latest = read not in earlier and (bool(read.calls) or not aside)
+            _enter_turn(agent, transcript, read, opening, latest, live and latest)
+        yield read
+
+
+def _enter_turn(agent: Agent, transcript: Transcript, read: ReadTurn, opening: bool, latest: bool, live: bool) -> None:
+    turn = read.turn
+    results_as_text = turn.model and not turn.calls and bool(agent.tally.outcomes.batch)
+    if turn.results != read.results:
+        _enter_late_results(agent, transcript, read)
+    succeeded: set[Key] = set()
+    refused = []
+    for position, (asked, call, result) in enumerate(zip(turn.calls, read.calls, read.results, strict=True)):
+        if position in read.counted_calls:
+            continue
+        if ticket := read.tickets.get(position):
+            _answer_attempt(agent, ticket, asked, result, succeeded)
+        elif not (opening or _is_counted_by_history(agent, asked, call)):
+            _answer_uncounted(agent, asked, call, result, succeeded)
+        elif result and (result.skipped or unguarded.is_believable_refusal(agent, call, result.value)):
+            agent.add(Refused("", call))
+            agent.add(_refusal(call, result))
+            refused.append((call, result))
+        else:
+            _count_and_answer(agent, asked, call, result, succeeded, live)
+    if read.tickets:
+        agent.add(Matched(tuple(read.tickets.values())))
+    for call, result in refused:
+        unguarded.honour(agent, call, result.value)
+    agent.end_turn(TurnEnded(turn.model, latest), live=live)
+    if turn.user:
+        if results_as_text or transcript.is_reminder(turn.end):
+            agent.add(UserSpoke("reminder"))
+        elif turn.calls or (not turn.model and turn.end > 0 and transcript.items[turn.end - 1].results):
+            agent.add(UserSpoke("interruption", steady_digest(transcript.items[turn.end].text)))
+        else:
+            agent.add(UserSpoke())
+
+
+def _is_counted_by_history(agent: Agent, asked: Call, call: CallSummary) -> bool:
+    totals = agent.journal.totals
+    if call.tool not in totals.admitted and (isinstance(asked, ProviderCall) or not totals.has_guard(call.tool)):
+        return True
+    # A conversation with no name lives in one process. A call that another process was asked for is one from
+    # before we were there.
+    return agent.is_unnamed and all(
+        call.signature != one.signature for batch in agent.replies.values() for one in batch.calls
+    )
+
+
+def _answer_attempt(agent: Agent, ticket: str, asked: Call, result: Result | None, succeeded: set[Key]) -> None:
+    outcomes = agent.tally.outcomes
+    call, ran = outcomes.attempts[ticket][:2]
+    if not ran:  # a loop may put a refusal in its own words
+        outcome = outcomes.batch[ticket].result if ticket in outcomes.batch else ""
+        agent.add(Answered(ticket, call, outcome, refused=True, shown=True))
+    else:
+        _take_in(agent, ticket, asked, _judge(agent, ticket, asked, call, result, succeeded), result)
+
+
+def _answer_uncounted(agent: Agent, asked: Call, call: CallSummary, result: Result | None, succeeded: set[Key]) -> None:
+    """The call never reached this agent's guard, but the model still needs its error and its hint."""
+    counts = agent.journal.totals.counts
+    call = call._replace(
+        uses={id: use._replace(others=()) for id, use in call.uses.items() if counts[id, use.key].calls}
+    )
+    if result and was_not_run(result):
+        agent.add(_refusal(call, result))
+    else:
+        answer = _judge(agent, "", asked, call, result, succeeded)
+        _take_in(agent, "", asked, answer and answer._replace(is_counted=False), result)
+
+
+def _count_and_answer(
+    agent: Agent, asked: Call, call: CallSummary, result: Result | None, succeeded: set[Key], live: bool
+) -> None:
+    answer = _judge(agent, "", asked, call, result, succeeded)
+    failed = bool(answer and answer.failure)
+    unguarded.count(agent, call, failed=failed, live=live)
+    if live and result and call.uses and not isinstance(asked, ProviderCall):
+        check_for_a_guard(agent, call, failed=failed)
+    _take_in(agent, "", asked, answer, result)
+
+
+def _judge(
+    agent: Agent, ticket: str, asked: Call, call: CallSummary, result: Result | None, succeeded: set[Key]
+) -> Answered | None:
+    """`succeeded` holds the streaks that an earlier call of the batch has ended."""
+    if result is None:
+        return None
+    text, digest = agent.successes.get(ticket, (None, ""))
+    streak = streak_key(call, agent.runtime.rules)
+    if text is not None and result.value == text and not result.failed:  # the guard has judged this very text
+        answer = Answered(ticket, call, digest, shown=True)
+    else:
+        answer = agent.answer(ticket, call, asked.arguments, result.value, result.failed, fresh=streak in succeeded)
+        answer = answer._replace(shown=True)
+    if not answer.failure:
+        succeeded.add(streak)
+    return answer
+
+
+def _take_in(agent: Agent, ticket: str, asked: Call, answer: Answered | None, result: Result | None) -> None:
+    if answer:
+        agent.add(answer)
+    if not (answer and answer.failure):
+        agent.update_todos(ticket, asked.tool, asked.arguments, result and result.value, answered=bool(result))
+
+
+def _refusal(call: CallSummary, result: Result) -> Answered:
+    """A blocked loop must stay blocked, so its refusals do not count as a change."""
+    claim = read_refusal(result.value)
+    outcome = digest_value(result.value) if not claim else "refused" if claim.limit is not None else ""
+    return Answered("", call, outcome, refused=True, shown=True)
+
+
+def _enter_late_results(agent: Agent, transcript: Transcript, read: ReadTurn) -> None:
+    """A call that ran in the background was counted in its own turn, but its outcome comes in a later one."""
+    turn = read.turn
+    for result in turn.results:
+        is_late = result.call_id and all(call.id != result.call_id for call in turn.calls)
+        if is_late and (asked := _waiting_call(transcript, result, turn.end)):
+            call = agent.runtime.rules.summarize(*asked)
+            agent.add(agent.answer("", call, asked.arguments, result.value, result.failed)._replace(shown=True))
+
+
+def _waiting_call(transcript: Transcript, result: Result, end: int) -> Call | None:
+    for item in transcript.items[max(end - _LONGEST_WAIT, 0) : end + 1][::-1]:
+        if any(other.call_id == result.call_id and other is not result for other in item.results):
+            break
+        for call in item.calls:
+            if call.id == result.call_id:
+                return call
+    return None

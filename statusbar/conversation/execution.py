@@ -1,0 +1,134 @@
+"""A guarded call while its tool runs, and telling when a guard further in has met the very same call.
+
+A call may pass several guards on its way to the tool, such as a dispatcher's and then the tool's own. The outermost
+charges it. Each running guard lets one call of its own tool through for free, so a second one, which is a retry, is
+charged again.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar, Token
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from statusbar.conversation.admission import Ticket
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.context import BLOCKS
+from statusbar.conversation.results import finish, is_cancellation, refundable
+from statusbar.runtime import Runtime
+from statusbar.tracker.events import CallSummary
+
+_Result = TypeVar("_Result")
+_MOST_PAUSED = 10_000
+
+RUNNING: "ContextVar[Execution | None]" = ContextVar("statusbar_running", default=None)
+
+
+class Execution:
+    """Run the tool inside `with execution:`, and give its result or exception to `finish`."""
+
+    _token: "Token[Execution | None]"
+
+    def __init__(
+        self,
+        gate: object,
+        runtime: Runtime,
+        agent: Agent | None,
+        call: CallSummary,
+        arguments: Any,
+        hands_on: bool,
+        pauses: tuple[type[Exception], ...],
+    ) -> None:
+        """`agent` is None for a call that belongs to no conversation."""
+        self.runtime, self.agent, self.call, self.block = runtime, agent, call, BLOCKS.get()
+        self.hands_on, self._arguments, self._pauses = hands_on, arguments, pauses
+        self.ticket: Ticket | None = None  # None if another guard answers for this call
+        self.outermost: Execution | None = None  # of the guards that this call has passed, if there is one before this
+        self.gates: tuple[object, ...] = (gate,)  # all of those
+        self.has_subagent = False  # a model was offered tools inside it, so the calls that follow are that model's
+        self._passed: dict[str, object] = {}
+
+    @property
+    def name(self) -> str:
+        """It is the same for all the guards that one call has passed."""
+        ticket = (self.outermost or self).ticket
+        return ticket.id if ticket else str(id(self))
+
+    def __enter__(self) -> None:
+        self._token = RUNNING.set(self)
+        if self.hands_on:
+            self.runtime.handing_on[self] = None
+
+    def __exit__(self, *exception: object) -> None:
+        RUNNING.reset(self._token)
+        self.runtime.handing_on.pop(self, None)
+
+    def lets_through(self, way: str, call: CallSummary, agent: Agent | None) -> bool:
+        """Whether a call that is made inside this one is this one. It says yes once for each `way` in."""
+        own = self.call
+        if self.has_subagent or call.tool != own.tool or (call.id and own.id and call.id != own.id):
+            return False
+        if agent and self.agent and agent.journal is not self.agent.journal:
+            return False
+        return self._passed.setdefault(way, first := object()) is first
+
+    def is_charged_as(self, call: CallSummary, agent: Agent | None) -> bool:
+        return (self.agent is not None or agent is None) and self.call.each_use() == call.each_use()
+
+    def inside(self, outer: "Execution") -> Self:
+        self.outermost, self.gates = outer.outermost or outer, (*outer.gates, *self.gates)
+        self.agent = self.agent or outer.agent
+        return self
+
+    def give_up_ticket(self) -> Ticket | None:
+        """A guard that only hands calls on leaves the charge to the guard that saw what the tool received."""
+        owner = self.outermost or self
+        if not owner.hands_on:
+            return None
+        ticket, owner.ticket = owner.ticket, None
+        return ticket
+
+    def finish(self, outcome: Any) -> None:
+        if self.ticket is None:
+            return
+        if isinstance(outcome, self._pauses):
+            paused = self.runtime.paused
+            paused[self.ticket.agent.journal.owner, self.call.id, self.call.signature] = self.ticket
+            if len(paused) > _MOST_PAUSED:
+                paused.pop(next(iter(paused)), None)
+        elif self.agent or refundable(self.ticket):
+            # The end of a `with` block writes what is unsaved.
+            in_block = self.block is not None and self.block.agent is self.agent and not self.block.left
+            finish(self.ticket, self._arguments, outcome, may_wait=in_block)
+
+    async def afinish(self, outcome: Any) -> None:
+        # A task that has been cancelled must not wait again, and its outcome is not written at once.
+        if self.runtime.store.blocking and not is_cancellation(outcome):
+            await self.runtime.off_loop(partial(self.finish, outcome))
+        else:
+            self.finish(outcome)
+
+
+def enclosing(inner: Execution) -> Execution | None:
+    """The running call that this one is, if any."""
+    if outer := RUNNING.get():
+        candidates = [outer] if outer.runtime is inner.runtime else []
+    elif inner.runtime.handing_on and not inner.hands_on:
+        # A dispatcher may hand its call to a pool, as for a timeout, and the context does not follow it there.
+        candidates = [one for one in list(inner.runtime.handing_on) if one.call.signature == inner.call.signature]
+    else:
+        return None
+    for outer in candidates:
+        if inner.gates[0] not in outer.gates and outer.lets_through("guard", inner.call, inner.agent):
+            return outer
+    return None
+
+
+async def awaited(execution: Execution, run: Callable[[], Awaitable[_Result]]) -> _Result:
+    try:
+        with execution:
+            result = await run()
+    except BaseException as error:
+        await execution.afinish(error)
+        raise
+    await execution.afinish(result)
+    return result

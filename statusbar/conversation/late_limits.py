@@ -1,0 +1,30 @@
+"""A quota that is added to a conversation under way still counts its earlier calls, as far as they are known."""
+
+from collections import Counter
+
+from statusbar.conversation.agent import Agent
+from statusbar.history.recognition import read_turns
+from statusbar.history.transcript import Transcript
+from statusbar.tracker.events import Adjusted, Examined, Key
+from statusbar.tracker.refusals import read_refusal
+
+
+def count_from_history(agent: Agent, transcript: Transcript) -> None:
+    """This is the opening balance of a limit that needs each call's arguments, which no journal holds."""
+    late, agent.late_limits = agent.missed_calls(), False
+    calls: Counter[Key] = Counter()
+    amounts: Counter[Key] = Counter()
+    labels: dict[Key, str] = {}
+    for read in read_turns(transcript, agent.runtime.rules, 0) if late else ():
+        for call, result in zip(read.calls, read.results, strict=True):
+            for id, use in call.each_use() if not (result and read_refusal(result.value)) else ():
+                if id in late:
+                    calls[id, use.key] += 1
+                    amounts[id, use.key] += use.amount
+                    labels.setdefault((id, use.key), use.label)
+    for key, label in labels.items():
+        count = agent.journal.totals.counts[key]
+        if calls[key] > count.calls:
+            agent.add(Adjusted(*key, label, calls[key] - count.calls, max(amounts[key] - count.used, 0)))
+    for id, missed in late.items():
+        agent.add(Examined(id, missed))

@@ -1,0 +1,50 @@
+"""Taking in how an admitted call came out, and giving its charge back where that is due."""
+
+from typing import Any
+
+from statusbar.conversation.admission import Ticket, give_back
+from statusbar.stores import StoreError
+from statusbar.tracker.events import Adjusted
+
+_MOST_REMEMBERED = 256
+
+
+def is_cancellation(result: Any) -> bool:
+    """As by a timeout or Ctrl-C. The tool may have done its work, so the call stays spent."""
+    return isinstance(result, BaseException) and not isinstance(result, Exception)
+
+
+def refundable(ticket: Ticket) -> list[str]:
+    """The limits that give the call back if it fails."""
+    limits = ticket.agent.runtime.limits  # a worker with other settings may have admitted the call
+    return [id for id in ticket.call.uses if id in limits and limits[id].refunds]
+
+
+def refund(ticket: Ticket) -> None:
+    ids = refundable(ticket)
+    uses = [(id, use) for id, use in ticket.call.each_use() if id in ids]
+    give_back(ticket, ids, [Adjusted(id, use.key, use.label, 0, -use.amount, ticket.charged) for id, use in uses])
+
+
+def finish(ticket: Ticket, arguments: Any, result: Any, failed: bool | None = None, *, may_wait: bool = False) -> None:
+    """Take in a call's result or exception. One that `may_wait` is written with the conversation's next entry."""
+    agent, journal, call = ticket.agent, ticket.agent.journal, ticket.call
+    with journal.lock:
+        answer = agent.answer(ticket.id, call, arguments, result, failed)
+        journal.add(agent.path, answer)
+        if is_cancellation(result):
+            return
+        wrote_todos = not answer.failure and agent.update_todos(ticket.id, call.tool, arguments, result)
+        if agent.tally.histories.end:
+            may_wait = True  # a history will show this result to whichever worker serves the next request
+            if type(result) is str and not answer.failure and len(agent.successes) < _MOST_REMEMBERED:
+                agent.successes[ticket.id] = result, answer.result
+        try:
+            if answer.failure and refundable(ticket):
+                refund(ticket)
+            elif wrote_todos or not may_wait or agent.runtime.rules.loop_rule(call.tool).block:
+                journal.save()
+            return
+        except StoreError as error:  # the call stays spent, which is the safe side
+            fault = error
+    agent.store_failed(fault, call.tool)

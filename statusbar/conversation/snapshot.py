@@ -1,0 +1,101 @@
+"""Reading an agent's tally into the `State` that users see."""
+
+from copy import deepcopy
+from decimal import Decimal
+
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.readings import read_live
+from statusbar.projector.counts import Reading
+from statusbar.state import Count, Loop, QuotaUse, Spent, State, TargetCount, Todo
+from statusbar.tracker.amounts import number_of, text_of
+from statusbar.tracker.errors import ToolError
+from statusbar.tracker.events import TurnEnded
+from statusbar.tracker.outcomes import NO_STREAK, Failed
+from statusbar.tracker.targets import name_of
+
+
+def _public_error(failed: Failed) -> ToolError:
+    failure = failed.failure
+    if failure.detail:
+        arguments = deepcopy(failure.detail.arguments)
+        return ToolError(**failure.detail.error._asdict(), tool=failed.tool, arguments=arguments, streak=failed.streak)
+    frames = (failure.frame,) if failure.frame else ()
+    return ToolError(
+        kind=failure.kind,
+        message=failure.excerpt,
+        hint=failure.hint,
+        retryable=failure.retryable,
+        frames=frames,
+        tool=failed.tool,
+        streak=failed.streak,
+    )
+
+
+def state_of(agent: Agent, bar: str) -> State:
+    """Call it on a scratch copy: it ends the turn under way."""
+    agent.prepare()
+    tally, runtime = agent.tally, agent.runtime
+    agent.add(TurnEnded(model=not tally.histories.end and bool(tally.outcomes.this_turn())))
+    counts, failed = tally.totals.counts.whole(), tally.outcomes.streaks.whole()
+    untouched = [(limit.id, "") for limit in runtime.limits.values() if limit.per is None]
+    keys = [key for key in dict.fromkeys([*counts, *untouched]) if key[0] in runtime.limits]
+    keys = [key for key in keys if not key[1] or counts[key].label]  # not those whose calls were all cancelled
+    readings = read_live(agent.journal, keys)
+    targets: dict[tuple[str, str, str], TargetCount] = {}
+    quotas = []
+    for key in keys:
+        limit, count, streak = (
+            runtime.limits[key[0]],
+            counts.get(key, tally.totals.counts[key]),
+            failed.get(key, NO_STREAK),
+        )
+        tool, per = " or ".join(limit.tools), None if limit.per is None else name_of(limit.per)
+        if per is not None:
+            targets[tool, per, key[1]] = TargetCount(
+                tool=tool, target=count.label, calls=count.calls, failures=streak.failures, streak=streak.turns
+            )
+        if limit.cap is not None:
+            reading = readings.get(key) if limit.live else Reading(count.used, count.granted)
+            quotas.append(
+                QuotaUse(
+                    tool=tool,
+                    per=per,
+                    scope=limit.scope,
+                    target=None if per is None else count.label,
+                    used=number_of(reading.used) if reading else None,
+                    limit=number_of(limit.cap + (reading.granted if reading else 0)),
+                    opens_in=reading.opens_in if reading else None,
+                    name=limit.id,
+                )
+            )
+    streaks = {tool: tally.outcomes.streaks["", tool] for tool, calls in tally.tools.items() if calls}
+    loop, spending, max_steps = tally.outcomes.watch.loop, tally.totals.spending, runtime.settings.max_steps
+    seconds = 0.0 if spending.started is None else runtime.clock() - spending.started
+    left = [int(allowance.left) for allowance in agent.allowances() if allowance.kind == "steps"]
+    left += [] if max_steps is None else [max_steps - tally.steps]
+    return State(
+        calls={tool: tally.tools[tool] for tool in streaks},
+        tools={
+            tool: Count(calls=tally.tools[tool], failures=one.failures, streak=one.turns)
+            for tool, one in streaks.items()
+        },
+        targets=tuple(targets.values()),
+        quotas=tuple(quotas),
+        todos=tuple(Todo(content=task.content, status=task.status) for task in tally.plan.todos),
+        errors=tuple(map(_public_error, tally.outcomes.errors)),
+        loops=(Loop(kind=loop.kind, tools=loop.tools, count=loop.times, since_step=loop.since_step),) if loop else (),
+        steps=tally.steps,
+        steps_left=max(min(left), 0) if left else None,
+        refused=tally.refused,
+        complete=tally.histories.complete,
+        bar=bar,
+        spent=Spent(
+            steps=spending.steps,
+            tokens=spending.tokens,
+            usd=Decimal(text_of(spending.usd)),
+            seconds=seconds,
+            estimated=spending.estimated,
+        )
+        if runtime.settings.budget
+        else None,
+    )

@@ -1,0 +1,194 @@
+"""Bringing a conversation up to date with a request's history, and giving each new turn its bar."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.entry import enter_turns
+from statusbar.conversation.late_limits import count_from_history
+from statusbar.history.recognition import ReadTurn, Recognition, read_turns, recognize
+from statusbar.history.transcript import EnteredTurn, Transcript, Unseen
+from statusbar.journal.index import SentBars, bars_key, call_key
+from statusbar.stores import StoreError
+from statusbar.tracker.events import BarSent, CallSummary, PastUnknown, Requested, TurnEnded
+from statusbar.tracker.matching import is_same_batch
+
+_KEPT_REPLIES = 5
+
+
+class Sync:
+    """Serves one request, whose messages the transcript already holds."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        transcript: Transcript,
+        offered: Sequence[str] | None,
+        *,
+        compacts: bool = False,
+        awaits_reply: bool = False,
+        looking: bool = False,
+    ) -> None:
+        """A request that `compacts` changes no bar. One that is only `looking` also counts a last, unanswered turn."""
+        self._agent, self._transcript, self._offers_tools = agent, transcript, bool(offered)
+        self._compacts, self._awaits_reply, self._looking = compacts, awaits_reply, looking
+        self.is_aside = bool(agent.offered) and not offered  # from the agent's loop, as a request for a title is
+        self.out_of_budget = ""  # why the request may not be sent
+        agent.offered = offered or agent.offered
+        self._shown: list[list[CallSummary]] = []  # the new batches
+        self._reread: EnteredTurn | None = None
+        self._rows: list[tuple[str, str]] | None = None
+
+    def run(self) -> None:
+        agent, transcript = self._agent, self._transcript
+        try:
+            entered = agent.journal.transact(self._fold)
+        except StoreError as error:
+            if self._looking:
+                raise
+            if self._reread:
+                transcript.enter(self._reread)
+            agent.store_failed(error)
+            self._say_unknown()
+            return
+        agent.successes = {}
+        if agent.replies:
+            waiting = [
+                one
+                for one in agent.replies.items()
+                if not any(is_same_batch(one[1].calls, calls) for calls in self._shown)
+            ]
+            agent.replies = dict(waiting[-_KEPT_REPLIES:])
+        for turn in entered:
+            transcript.enter(turn)
+            agent.outage_bars.pop(turn.mark.place, None)
+
+    def _fold(self) -> list[EnteredTurn]:
+        """It may run again, if another worker writes first."""
+        agent, transcript = self._agent, self._transcript
+        agent.prepare()
+        turns = self._new_turns()
+        if transcript.turns and not (self._reread or (turns and self._is_in_step())):
+            # The latest turn may have had another bar since, or be due for one.
+            self._reread = transcript.turns.pop()
+            turns = self._new_turns()
+        answered = [read for read in turns if read.turn.end >= 0]
+        if turns:
+            self._enter(turns, answered)
+        if not answered:
+            agent.begin_turn()
+        if agent.runtime.settings.budget and not self._looking:
+            self._take_step(agent.tally.histories.end)
+        return [EnteredTurn(read.turn.end, read.mark, read.bar, read.full, read.version) for read in answered]
+
+    def _enter(self, turns: list[ReadTurn], answered: list[ReadTurn]) -> None:
+        agent, transcript, tally = self._agent, self._transcript, self._agent.tally
+        is_first, was_unsettled = not tally.histories.end, agent.is_unsettled
+        # Where another worker has taken a history further, its reply has been answered.
+        ends = {tally.histories.end, *[branch.end for branch in tally.histories.branches]} if agent.replies else ()
+        asked = [agent.replies[end].calls for end in ends if end in agent.replies]
+        found = recognize(agent.journal, agent.path, transcript, turns, self._offers_tools, asked)
+        goes_on = not is_first and (found.grows or any(read.counted for read in turns))
+        is_opening = not (tally.totals.opened or goes_on)
+        tail = answered[-1] if answered and (not answered[-1].counted or self._is_stale(answered[-1], found)) else None
+        if tail and self._rows is None and agent.shows_present:
+            self._rows = agent.runtime.own_rows()  # before any change, since it may raise
+        for event in found.events:
+            agent.add(event)
+        if not transcript.turns and not turns[0].counted and self._past_is_unknown(turns[0]):
+            agent.add(PastUnknown())
+        backfills = agent.runtime.settings.backfill if is_first else found.grows
+        after_outage = bool(agent.outage_bars) and any(read.mark.place in agent.outage_bars for read in turns)
+        full = not (found.grows and backfills) or after_outage
+        is_live = goes_on or (found.was_awaited and not is_first)
+        if was_unsettled and found.grows and turns[-1].turn.model and not turns[-1].counted:
+            agent.warn_of_missing_usage()
+        for read in enter_turns(agent, transcript, turns, opening=is_opening, live=is_live, aside=self.is_aside):
+            if answered and read is answered[-1]:
+                if agent.late_limits:
+                    count_from_history(agent, transcript)
+                agent.begin_turn()
+            if read is tail:
+                if read.counted:
+                    agent.add(TurnEnded(model=False, latest=not self.is_aside))
+                self._write_bar(read, newest=True, full=full or read.counted)
+            elif not read.stored and read.mark.place in agent.outage_bars:
+                read.bar = agent.outage_bars[read.mark.place]
+            elif not read.counted and read.turn.end >= 0:
+                self._restore_or_write_bar(read, write=backfills)
+        self._store(answered, found)
+        self._shown = [read.calls for read in turns if read.calls and not read.counted] if agent.replies else []
+
+    def _take_step(self, place: str) -> None:
+        agent = self._agent
+        self.out_of_budget = agent.out_of_budget()
+        if not (self.out_of_budget and agent.runtime.settings.mode == "enforce"):
+            agent.add(Requested(place, self._awaits_reply))
+
+    def _is_in_step(self) -> bool:
+        tally, latest = self._agent.tally, self._transcript.turns[-1]
+        histories = tally.histories
+        return latest.mark.place == histories.end and latest.bar in (None, tally.news.bar) and not histories.branches
+
+    def _new_turns(self) -> list[ReadTurn]:
+        agent, transcript = self._agent, self._transcript
+        start = transcript.turns[-1].end + 1 if transcript.turns else 0
+        known = {one.call.signature: one.call for one in agent.tally.outcomes.this_turn().values()}
+        return read_turns(transcript, agent.runtime.rules, start, known, unanswered=self._looking)
+
+    def _is_stale(self, tail: ReadTurn, found: Recognition) -> bool:
+        """Only a bar that no turn of the model follows may change."""
+        is_last = all(item.role != "model" for item in self._transcript.items[tail.turn.end + 1 :])
+        return (not found.grows or self._agent.has_news) and is_last and not self._compacts
+
+    def _past_is_unknown(self, first: ReadTurn) -> bool:
+        start = self._transcript.seen[0]
+        if not isinstance(start, Unseen):
+            return False
+        answered = {result.call_id for result in first.turn.results} - {""}
+        return start.reply is None or bool(answered - {call.id for call in first.calls})
+
+    def _write_bar(self, read: ReadTurn, *, newest: bool, full: bool = False) -> None:
+        if self._compacts and read.bar is not None:
+            self._restore_or_write_bar(read, write=False)
+        elif self._transcript.can_carry(read.turn.end):
+            text, read.full = self._agent.write_bar(self._rows if newest else None, full=full)
+            if read.stored and text != read.bar:
+                read.version = len(read.stored.texts)
+            read.bar = text
+
+    def _restore_or_write_bar(self, read: ReadTurn, *, write: bool) -> None:
+        if read.mark.place in self._agent.outage_bars:
+            read.bar = self._agent.outage_bars[read.mark.place]
+        elif read.bar is not None:
+            self._agent.add(BarSent(read.bar, read.full))
+        elif write:
+            self._write_bar(read, newest=False)
+
+    def _store(self, turns: list[ReadTurn], found: Recognition) -> None:
+        path, values, after = self._agent.path, self._agent.journal.values, found.previous_version
+        for read in turns:
+            sent = read.stored or SentBars(after, ())
+            if read.version == len(sent.texts):
+                values[bars_key(path, read.mark.place)] = SentBars(sent.after, (*sent.texts, read.bar or "")).write()
+            for call in () if read.counted else read.calls:
+                if call.id:
+                    values[call_key(path, call.id)] = call.signature
+            after = read.version
+
+    def _say_unknown(self) -> None:
+        """The store is down. The old bars go out as far as they can be had, and the new one says so."""
+        agent, transcript = self._agent, self._transcript
+        turns = self._new_turns()
+        stored: list[str | None] = [None] * len(turns)
+        with suppress(StoreError):
+            stored = agent.journal.lookup([bars_key(agent.path, read.mark.place) for read in turns])
+        for read, value in zip(turns, stored, strict=True):
+            place, end = read.mark.place, read.turn.end
+            text = SentBars.read(value).texts[-1] if value else agent.outage_bars.get(place)
+            is_due = read is turns[-1] and transcript.can_carry(end) and agent.runtime.settings.mode != "observe"
+            if text is None and is_due:
+                text = agent.outage_bars[place] = agent.runtime.projector.store_down().text
+            transcript.set_bar(end, text or "")
+        if agent.runtime.settings.budget:
+            self._take_step(transcript.end)

@@ -1,0 +1,81 @@
+"""Counting a call that no guard saw: one of a tool that has none, or one from before we were there."""
+
+from typing import Any
+
+from statusbar.conversation.agent import Agent
+from statusbar.tracker import refusals
+from statusbar.tracker.amounts import ONE
+from statusbar.tracker.events import Adjusted, CallSummary, Ran, Use
+from statusbar.tracker.limits import Limit
+from statusbar.tracker.refusals import over_limit, read_refusal, subject_of
+
+
+def count(agent: Agent, call: CallSummary, *, ticket: str = "", failed: bool = False, live: bool = True) -> None:
+    """A `live` call has only just run, so it is reported if it went past a limit."""
+    agent.add(Ran(ticket, call))
+    for id, use in call.each_use():
+        limit = agent.runtime.limits.get(id)
+        if limit and failed and limit.refunds:
+            agent.add(Adjusted(id, use.key, use.label, used=-use.amount))
+        elif limit and limit.cap is not None and live and not limit.window:
+            _report_overrun(agent, call, limit, use)
+
+
+def _report_overrun(agent: Agent, call: CallSummary, limit: Limit, use: Use) -> None:
+    counted = agent.journal.totals.counts[limit.id, use.key]
+    cap = (limit.cap or 0) + counted.granted
+    if counted.used <= cap and use.valid:
+        return
+    if not limit.refuses and agent.journal.writes:
+        reason = over_limit(limit, cap, counted.used - use.amount, use)
+        agent.report("would_refuse", tool=call.tool, reason=reason, limit=limit.id, target=use.label)
+    elif use.valid:
+        agent.warn(
+            (limit.id, "unguarded"),
+            f"A call to {call.tool!r} went past the quota {limit.id!r}, and no guard of this conversation saw it. "
+            "The bar only informs: guard the tool with chat.guard(tool), or ask chat.admit before running it.",
+        )
+
+
+def is_believable_refusal(agent: Agent, call: CallSummary, result: Any) -> bool:
+    """Whether to believe a refusal that no event records. A tool could write one to get calls for free."""
+    if (claim := read_refusal(result)) is None:
+        return False
+    runtime, tally = agent.runtime, agent.tally
+    limits = [limit for limit in runtime.limits.for_tool(call.tool) if limit.cap is not None and limit.id in call.uses]
+    if claim.limit is not None:
+        return bool(limits)
+    if claim.subject.startswith(refusals.OUTAGE):  # the store that would have recorded it was down
+        return agent.journal.name is not None or any(limit.live for limit in limits)
+    if claim.subject == refusals.NO_BUDGET:
+        return runtime.settings.budget is not None
+    if claim.subject == refusals.LOOP:
+        loop = tally.outcomes.watch.loop
+        return runtime.rules.loop_rule(call.tool).block and loop is not None and call.likeness in loop.calls
+    for limit in limits:
+        use = call.uses[limit.id]
+        too_much = limit.live or tally.totals.counts[limit.id, use.key].used + use.amount > (limit.cap or 0)
+        if not use.valid or (too_much and (limit.amount is not None or use.amount > ONE)):
+            return True
+    return False
+
+
+def honour(agent: Agent, call: CallSummary, result: Any) -> None:
+    """A refusal says that a limit was reached, so believing a forged one can only take calls away."""
+    if (claim := read_refusal(result)) is None or claim.limit is None:
+        return
+    limits = [limit for limit in agent.runtime.limits.for_tool(call.tool) if limit.cap is not None]
+    named = [limit for limit in limits if subject_of(limit) == claim.subject]
+    exact = [limit for limit in named if limit.cap == (claim.limit or 0) * ONE]
+    if not exact and any(limit.live for limit in named):
+        return  # a shared limit that has been raised since, or by a grant
+    if not exact and any(use.valid and (id, use.key) in agent.tally.totals.spent for id, use in call.each_use()):
+        return  # the quota has been edited since, and still explains the refusal
+    for limit in exact[:1] or limits:
+        use = call.uses.get(limit.id)
+        if limit.live or use is None or limit.amount is not None:
+            continue
+        left = (limit.cap or 0) - agent.tally.totals.counts[limit.id, use.key].used
+        # Refunds may have made room since. A refusal that fits no quota cannot be checked, so it costs one call.
+        if left > 0 and not (exact and limit.refunds):
+            agent.add(Adjusted(limit.id, use.key, use.label, used=left if exact else ONE))

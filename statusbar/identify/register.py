@@ -1,0 +1,87 @@
+"""The ids and message objects that belong to one conversation each, and so prove whose a request is."""
+
+import re
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping, Sequence
+from threading import Lock
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+from statusbar.conversation.agent import Agent
+from statusbar.journal.journal import Journal
+from statusbar.tracker.events import CallSummary
+from statusbar.tracker.matching import looks_unique
+
+_KEPT_PROOFS = 512  # for each conversation
+_KEPT_VOID = 20_000
+_FIRST_OF_A_COUNT = re.compile(r"(?:.*\D)?0")
+
+
+class Proof(NamedTuple):
+    # A user's message, or anything in a first request, may be one that the application gives to every user. It only
+    # counts in a request that extends the conversation's whole history.
+    is_own: bool
+    kept: Any = None  # a message object, so that its address is not used again; or the signature of an id's call
+
+
+class Unnamed(Agent):
+    """A conversation that is known only by its proofs."""
+
+    is_unnamed = True
+
+    def __init__(self, journal: Journal, register: "Register", caller: str) -> None:
+        super().__init__(journal)
+        self.register, self.caller = register, caller
+        self.proofs: dict[Hashable, Proof] = {}
+        self.latest: set[Hashable] = set()  # those of its latest batch of calls
+        self.latest_held: Sequence[str] = ()  # the ids of its latest reply, where the provider holds the history
+        self.opening: str | None = None  # where its first request ended
+        self.is_pure = True  # it knows nothing that its history does not show
+
+    def replied(self, calls: Sequence[CallSummary], held_as: Sequence[str] = ()) -> None:
+        self.latest_held = held_as or self.latest_held
+        if calls:
+            self.register.issue(self, calls)
+
+
+class Register:
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._owners: WeakValueDictionary[Hashable, Unnamed] = WeakValueDictionary()
+        self._void: OrderedDict[Hashable, Proof] = OrderedDict()  # those that two conversations have had
+        self.counts_repeat = False  # a server gives each conversation the same ids, such as "call_1"
+
+    def owner(self, caller: str, key: Hashable) -> Unnamed | None:
+        return self._owners.get((caller, key))
+
+    def issue(self, agent: Unnamed, calls: Sequence[CallSummary]) -> None:
+        for call in calls:
+            # A server that counts from nought may do so for every reply, also those that do not pass through here.
+            if not looks_unique(call.id) and (
+                self.owner(agent.caller, call.id) or _FIRST_OF_A_COUNT.fullmatch(call.id)
+            ):
+                self.counts_repeat = True
+        agent.latest = {call.id for batch in agent.replies.values() for call in batch.calls}
+        self.claim(agent, {call.id: Proof(True, call.signature) for call in calls if call.id})
+
+    def claim(self, agent: Unnamed, proofs: Mapping[Hashable, Proof]) -> None:
+        with self._lock:
+            for key, proof in proofs.items():
+                owner = self._owners.pop((agent.caller, key), agent)
+                if owner is agent and (agent.caller, key) not in self._void:
+                    self._owners[agent.caller, key] = agent
+                    agent.proofs.setdefault(key, proof)
+                    continue
+                owner.proofs.pop(key, None)
+                self._void[agent.caller, key] = proof
+                if len(self._void) > _KEPT_VOID:
+                    self._void.popitem(last=False)
+        if len(agent.proofs) > 2 * max(_KEPT_PROOFS, len(proofs)):
+            self.release(agent, keep=max(_KEPT_PROOFS, len(proofs)))
+
+    def release(self, agent: Unnamed, keep: int = 0) -> None:
+        """Forget all but its latest proofs."""
+        with self._lock:
+            for key in list(agent.proofs)[: len(agent.proofs) - keep]:
+                del agent.proofs[key]
+                self._owners.pop((agent.caller, key), None)

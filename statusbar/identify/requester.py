@@ -1,0 +1,202 @@
+"""The way in for a request with no name: find its conversation, and then serve it as any other."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from statusbar.apis.base import Api
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.context import innermost_block
+from statusbar.conversation.directory import Directory
+from statusbar.conversation.exchange import Exchange
+from statusbar.conversation.requester import Requester
+from statusbar.conversation.sync import Sync
+from statusbar.history.transcript import copy_message, read_message
+from statusbar.identify.cache import HistoryCache
+from statusbar.identify.origin import callers_messages
+from statusbar.identify.register import Proof, Register, Unnamed
+from statusbar.tracker.matching import looks_unique
+from statusbar.tracker.rules import signature_of
+
+if TYPE_CHECKING:
+    from statusbar.state import State
+
+_Request = Mapping[str, Any]
+_SEARCHED_BATCHES = 8  # other workers may have served the latest ones
+_SHARED: WeakKeyDictionary[Directory, tuple[Register, HistoryCache]] = WeakKeyDictionary()  # by all of one bar
+
+
+class UnnamedRequester(Requester):
+    def __init__(self, directory: Directory, caller: str = "", tenant: str | None = None) -> None:
+        super().__init__(directory, None, caller)
+        self._register, self._cache = _SHARED.get(directory) or _SHARED.setdefault(
+            directory, (Register(), HistoryCache())
+        )
+        self._tenant = tenant
+        self.token: str | None = None  # from a proxy that makes its own ids unique, in place of ids that are counts
+
+    def vouch(self, agent: Agent, tokens: Sequence[str]) -> None:
+        """A proxy has given these to this conversation alone."""
+        if isinstance(agent, Unnamed):
+            agent.latest.update(tokens)
+            self._register.claim(agent, dict.fromkeys(tokens, Proof(True)))
+
+    def objects(self, package: str) -> Sequence[Any]:
+        return () if self._given() else callers_messages(package)
+
+    def state(self, request: _Request, api: Api) -> "State":
+        with self._proven(request, api, api.messages(request)) as agent:
+            return self._look(agent or self._new(), request, api)
+
+    def _begin(self, request: _Request, api: Api, objects: Sequence[Any] | None, worker: int | None) -> Exchange:
+        messages = api.messages(request)
+        objects = messages if objects is None else objects if len(objects) == len(messages) else ()
+        with self._proven(request, api, objects) as agent:
+            if agent:
+                return self._go_on(agent, request, api, objects, worker)
+        runtime, offered = self.runtime, api.offered_tools(request) or ()
+        if api.parent(request) or runtime.settings.budget:
+            return self._warn_of_loss(self._go_on(self._new(), request, api, objects, worker))
+        cached = self._cache.take(self.caller, api, offered, messages) or self._new()
+        with cached.journal.lock:
+            if cached.histories and not (cached.is_pure and _extends(cached, api, messages)):
+                cached = self._new()
+            self._register.release(cached)
+            if worker is None and not runtime.changes_with_time:
+                return self._go_on(cached, request, api, objects, worker)
+            # This conversation will learn more than its history shows, so the cache keeps a twin that does not.
+            exchange = self._go_on(self._twin_of(cached), request, api, objects, worker)
+            self._follow_silently(cached, api, messages, offered)
+        return self._warn_of_loss(exchange)
+
+    def _given(self) -> Agent | None:
+        block = innermost_block(self.runtime)
+        return self.agent or (block.agent if block else None)
+
+    @contextmanager
+    def _proven(self, request: _Request, api: Api, objects: Sequence[Any]) -> Iterator[Agent | None]:
+        """The request's conversation, if it has one. One that a proof has led to is locked, so that the proof holds."""
+        given, messages = self._given(), api.messages(request)
+        if given or (parent := api.parent(request)):
+            yield given or self._holder_of(parent or "")
+            return
+        for key, signature in self._keys(api, messages, objects):
+            if agent := self._register.owner(self.caller, key):
+                with agent.journal.lock:
+                    proof = agent.proofs.get(key)
+                    if proof and signature in (None, proof.kept) and _continues(agent, key, proof, api, messages):
+                        yield agent
+                        return
+        yield None
+
+    def _holder_of(self, parent: str) -> Agent | None:
+        holder = self.directory.by_parent.get(self.caller + parent)
+        if isinstance(holder, Unnamed):
+            return holder if parent in holder.latest_held or _knows_more(holder) else None
+        return None if holder is None or holder.is_unnamed else holder
+
+    def _keys(self, api: Api, messages: list[Any], objects: Sequence[Any]) -> Iterator[tuple[Hashable, str | None]]:
+        """What may be a proof, the latest first. An id that is only a count comes with its call's signature."""
+        if self.token:
+            yield self.token, None
+        batches, most, has_calls = 0, _SEARCHED_BATCHES, False
+        trusts_counts = self.token is None and not self._register.counts_repeat
+        for index in reversed(range(len(messages))):
+            if objects:
+                yield id(objects[index]), None
+            item = read_message(api, copy_message(messages[index]))[0]
+            if has_calls and item.role != "model":
+                batches, has_calls = batches + 1, False
+            yield from [(one.call_id, None) for one in item.results if looks_unique(one.call_id)]
+            for call in item.calls:
+                if looks_unique(call.id):
+                    yield call.id, None
+                    continue
+                most = 2
+                if trusts_counts and not batches:
+                    yield call.id, signature_of(call.tool, call.arguments)
+            if batches >= most:
+                return
+            has_calls |= bool(item.calls)
+
+    def _go_on(self, agent: Agent, request: _Request, api: Api, objects: Sequence[Any], worker: int | None) -> Exchange:
+        if not isinstance(agent, Unnamed):
+            return self._serve(agent, request, api, worker)
+        with agent.journal.lock:
+            offered, is_first = agent.offered, not agent.histories
+            exchange = self._serve(agent, request, api, worker)
+            transcript = agent.histories[0]
+            agent.opening = transcript.end if agent.opening is None else agent.opening
+            has_grown = (
+                len(agent.histories) == 1 and not transcript.was_edited and (is_first or offered == agent.offered)
+            )
+            agent.is_pure &= has_grown and worker is None and not self.runtime.changes_with_time
+            if not api.parent(request):
+                self._claim_last_turn(agent, objects)
+                if agent.is_pure:
+                    self._cache.put(agent, api, api.messages(request))
+        return exchange
+
+    def _claim_last_turn(self, agent: Unnamed, objects: Sequence[Any]) -> None:
+        transcript = agent.histories[0]
+        is_own, proofs = transcript.end != agent.opening, dict[Hashable, Proof]()
+        for index in range(transcript.turns[-2].end + 1 if transcript.turns[1:] else 0, len(transcript.items)):
+            item = transcript.items[index]
+            proofs |= {call.id: Proof(is_own) for call in item.calls if looks_unique(call.id)}
+            if objects and (item.calls or item.results):
+                proofs[id(objects[index])] = Proof(is_own, objects[index])
+        if proofs and is_own:
+            agent.latest = set(proofs)
+        if objects and not isinstance(objects[-1], str):
+            proofs.setdefault(id(objects[-1]), Proof(False, objects[-1]))
+        self._register.claim(agent, proofs)
+
+    def _new(self) -> Unnamed:
+        return Unnamed(self.directory.private(self._tenant).journal, self._register, self.caller)
+
+    def _twin_of(self, agent: Unnamed) -> Unnamed:
+        twin = self._new()
+        twin.journal.take_state_of(agent.journal)
+        twin.histories, twin.offered = [one.copy() for one in agent.histories], agent.offered
+        return twin
+
+    def _follow_silently(self, agent: Unnamed, api: Api, messages: list[Any], offered: Sequence[str]) -> None:
+        transcript = self._follow(agent, api, messages)
+        agent.journal.writes = agent.shows_present = False
+        Sync(agent, transcript, offered).run()
+        agent.journal.writes = agent.shows_present = True
+        agent.take_news()
+        self._cache.put(agent, api, messages)
+        self.directory.used(agent)
+
+    def _warn_of_loss(self, exchange: Exchange) -> Exchange:
+        """A history shows neither what its requests cost nor when its calls were made."""
+        agent, limits = exchange.agent, self.runtime.limits.values()
+        has_window = any(one.window and one.refuses and one.scope == "conversation" for one in limits)
+        if agent.tally.steps and (self.runtime.needs_usage or has_window):
+            agent.warn(
+                "bind",
+                "A request has no name, and nothing proves which conversation it continues, so its budget and time "
+                "windows start afresh. Give each conversation an object of its own: chat = bar.conversation(id).",
+            )
+        return exchange
+
+
+def _knows_more(agent: Agent) -> bool:
+    """Whether it has used something that a history may not show."""
+    return bool(agent.journal.totals.admitted or agent.runtime.settings.budget)
+
+
+def _extends(agent: Agent, api: Api, messages: list[Any]) -> bool:
+    transcript = agent.histories[0]
+    return transcript.api is api and transcript.common(messages) == len(transcript.seen)
+
+
+def _continues(agent: Unnamed, key: Hashable, proof: Proof, api: Api, messages: list[Any]) -> bool:
+    # A request that goes back to an earlier turn takes its own path, unless a limit would be refilled by that.
+    if proof.is_own and (key in agent.latest or _knows_more(agent)):
+        return True
+    # Any number of users may open with one and the same message object.
+    is_opening = len(messages) == len(agent.histories[0].seen) and agent.histories[0].end == agent.opening
+    return not is_opening and _extends(agent, api, messages)

@@ -1,0 +1,39 @@
+"""Reading the entries of format 2, which had three kinds of event for calls whose source was in doubt."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from statusbar.journal.format import read_call, read_event
+from statusbar.tracker.events import Adjusted, Cancelled, Matched, Ran, Refused, TrackerEvent
+from statusbar.tracker.tally import Tally
+
+
+def upgraded(name: str, fields: list[Any], tally: Tally) -> Iterator[TrackerEvent]:
+    """Today's events for one stored event. The tally holds all the events before it."""
+    if name == "ran":
+        ticket, call, charged, queued = fields
+        # A history had counted this call while it waited in a queue, and its execution took that count's place.
+        is_again = ticket and queued and ticket not in tally.outcomes.attempts
+        yield Ran(ticket, call := read_call(call), charged)
+        if is_again:
+            yield Matched((ticket,))
+            yield Cancelled("", call, charged=False)
+    elif name == "withdrawn":
+        yield from _withdrawn(fields[0], tally)
+    elif name != "asked":  # it changed no count
+        yield read_event(name, fields)
+
+
+def _withdrawn(ticket: str, tally: Tally) -> Iterator[TrackerEvent]:
+    """The call had been given to the wrong agent. The store's counter kept its charge."""
+    if (attempt := tally.outcomes.attempts.get(ticket)) is None:
+        return
+    if not attempt.ran:
+        yield Matched((ticket,))
+        yield Refused("", attempt.call, times=-1)
+        return
+    answer = tally.outcomes.batch.get(ticket)
+    for id, use in attempt.call.each_use() if answer and answer.failure else ():
+        if id in tally.rules.limits and tally.rules.limits[id].refunds:  # it must not be given back twice
+            yield Adjusted(id, use.key, use.label, used=use.amount)
+    yield Cancelled(ticket, attempt.call, charged=False)

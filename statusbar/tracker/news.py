@@ -1,0 +1,19 @@
+"""What an agent's latest bar said, and what its next one has to catch up on."""
+
+from statusbar.tracker.events import Key
+
+
+class News:
+    def __init__(self) -> None:
+        # What has changed since the latest bar, in the order of the rows. True where a history has put it in order.
+        self.changed_tools: dict[str, bool] = {}
+        self.changed_counts: dict[Key, bool] = {}
+        self.todos_changed = False
+        self.needs_full_bar = False
+        # The latest bar.
+        self.bar: str | None = None
+        self.bar_clock = 0  # the clock of the totals when it was written
+        self.brief_bars = 0  # since the last full one
+        self.hints_given: dict[str, str] = {}  # by tool
+        self.used_up: list[str] = []  # the limits that allowed no call at all
+        self.loop_advised: tuple[str, int] | None = None

@@ -1,0 +1,166 @@
+"""How an agent's calls came out: failures in a row, the latest errors, and loops.
+
+A whole batch is one attempt as far as streaks and loops go. So each answer waits in `batch` until the model's turn
+ends. Until then, the result that a history shows replaces the one that the guard saw, since the model reads the former.
+"""
+
+from typing import NamedTuple
+
+from statusbar.tracker.events import Answered, CallSummary, Failure, Key, UserSpoke
+from statusbar.tracker.loops import LoopWatch
+from statusbar.tracker.rules import Rules
+from statusbar.tracker.table import Table
+
+KEPT_ERRORS = 1000
+_KEPT_ATTEMPTS = 1000
+_KEPT_AWAITED = 50
+
+
+class Streak(NamedTuple):
+    """Of one tool or target that has failed."""
+
+    failures: int = 0
+    turns: int = 0  # in a row
+    kind: str = ""
+    kind_turns: int = 0
+
+
+class Attempt(NamedTuple):
+    """A call that was admitted or refused, and that no history has shown yet. It is kept to be given its result."""
+
+    call: CallSummary
+    ran: bool
+    charged: bool = False
+    answered: bool = False
+    old: bool = False  # its turn has ended
+    taken: bool = False  # its outcome is in the streaks
+    has_todo: bool = False  # it was matched with a TODO item
+
+
+class Failed(NamedTuple):
+    tool: str
+    failure: Failure
+    streak: int
+
+
+NO_STREAK = Streak()
+
+
+def streak_key(call: CallSummary, rules: Rules) -> Key:
+    """Failures in a row are told per target where a quota has one: a new merchant is a fresh start."""
+    for limit in rules.limits.for_tool(call.tool):
+        if limit.cap is not None and limit.per is not None and limit.id in call.uses:
+            return limit.id, call.uses[limit.id].key
+    return "", call.tool
+
+
+class Outcomes:
+    def __init__(self) -> None:
+        self.attempts: dict[str, Attempt] = {}  # by ticket
+        self.awaited: dict[str, CallSummary] = {}  # shown by a history while they were still running
+        self.batch: dict[str, Answered] = {}
+        self.streaks = Table(Streak)  # a tool's own has the key ("", tool)
+        self.errors: list[Failed] = []
+        self.open_errors: dict[str, Failed] = {}  # the latest of each kind, in each tool's latest batch
+        self.watch = LoopWatch()
+        self.interruption = ""  # the user's latest words in mid-work
+        self.uninterrupted: LoopWatch | None = None  # the watch as it would be if those were only a reminder
+        self.unreported: list[Answered] = []  # of the turns that have ended; not stored
+
+    def this_turn(self) -> dict[str, Attempt]:
+        """The attempts of the turn under way, the latest first."""
+        found = {}
+        for ticket in reversed(self.attempts):
+            if self.attempts[ticket].old:
+                break
+            found[ticket] = self.attempts[ticket]
+        return found
+
+    def attempted(self, ticket: str, attempt: Attempt) -> None:
+        self.attempts[ticket] = attempt
+        if len(self.attempts) > 2 * _KEPT_ATTEMPTS:
+            self.attempts = dict(list(self.attempts.items())[-_KEPT_ATTEMPTS:])
+
+    def answered(self, answer: Answered) -> None:
+        ticket = answer.ticket
+        if not ticket:
+            self.batch[f"#{len(self.batch)}"] = answer
+        elif (attempt := self.attempts.get(ticket)) is None:
+            self.awaited.pop(ticket, None)
+        else:
+            if not attempt.taken:
+                self.batch.pop(ticket, None)
+                self.batch[ticket] = answer
+            if not answer.shown:
+                self.attempts[ticket] = Attempt(*attempt[:3], True, *attempt[4:])
+
+    def matched(self, tickets: tuple[str, ...]) -> None:
+        for ticket in tickets:
+            if (attempt := self.attempts.pop(ticket, None)) and not attempt.answered:
+                self.awaited[ticket] = attempt.call
+            if len(self.awaited) > _KEPT_AWAITED:
+                del self.awaited[next(iter(self.awaited))]
+            if ticket in self.batch and not self.batch[ticket].shown:
+                del self.batch[ticket]
+
+    def end_turn(self, latest: bool, step: int, rules: Rules) -> list[Answered]:
+        """Takes in the batch, and gives its answers. Only the `latest` turn takes those that no history has shown."""
+        batch, self.batch = self.batch, {}
+        shown = {one.call.signature for one in batch.values() if one.shown} if self.attempts else ()
+        answers = []
+        for ticket, answer in batch.items():
+            if not (answer.shown or latest):
+                self.batch[ticket] = answer
+            # Of several tries of one call, the model has seen only the one that the history shows.
+            elif answer.shown or answer.call.signature not in shown:
+                answers.append(answer)
+                if ticket in self.attempts:
+                    self.attempts[ticket] = self.attempts[ticket]._replace(taken=True)
+        for ticket, attempt in self.this_turn().items() if latest and self.attempts else ():
+            self.attempts[ticket] = attempt._replace(old=True)
+        if self.open_errors:
+            tools = {answer.call.tool for answer in answers}
+            self.open_errors = {key: one for key, one in self.open_errors.items() if one.tool not in tools}
+        counted: set[Key] = set()
+        for answer in answers:
+            if answer.failure or (self.errors and not answer.refused):
+                self._take(answer, counted, rules)
+        if telling := [answer for answer in answers if answer.result]:
+            self.watch = self.watch.after(telling, step, rules.loop_rule)
+            if self.uninterrupted is not None:
+                self.uninterrupted = self.uninterrupted.after(telling, step, rules.loop_rule)
+        self.unreported += answers
+        return answers
+
+    def _take(self, answer: Answered, counted: set[Key], rules: Rules) -> None:
+        """`counted` holds the streaks that this turn has already added to."""
+        call, failure = answer.call, answer.failure
+        for key in (("", call.tool), *[(limit, use.key) for limit, use in call.each_use()]):
+            before = self.streaks[key]
+            if failure:
+                another = key not in counted
+                kind_turns = before.kind_turns + another if failure.kind == before.kind else 1
+                failures = before.failures + answer.is_counted
+                self.streaks[key] = Streak(failures, before.turns + another, failure.kind, kind_turns)
+                counted.add(key)
+            elif before.turns:
+                self.streaks[key] = Streak(before.failures)
+                counted.discard(key)
+        if failure:
+            self.open_errors.pop(cause := f"{failure.kind} {call.tool}", None)  # the latest comes last
+            failed = Failed(call.tool, failure, self.streaks[streak_key(call, rules)].kind_turns)
+            self.open_errors[cause] = failed
+            self.errors.append(failed)
+            del self.errors[:-KEPT_ERRORS]
+
+    def user_spoke(self, event: UserSpoke) -> bool:
+        """A person's words end a loop. False if these were no person's."""
+        if event.kind == "reminder":
+            return False
+        # No person interrupts twice running in the very same words, so both were a client's reminders.
+        if event.kind == "interruption" and event.text == self.interruption:
+            self.watch, self.uninterrupted = self.uninterrupted or self.watch, None
+            return False
+        self.uninterrupted = self.watch if event.kind == "interruption" else None
+        self.watch, self.interruption = LoopWatch(), event.text
+        return True

@@ -1,0 +1,41 @@
+"""An agent's TODO list, and whether it is making progress on it."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from statusbar.tracker.events import Answered
+from statusbar.tracker.mentions import open_positions
+from statusbar.tracker.rules import Rules
+from statusbar.tracker.todos import Task
+
+_BLOCKERS = ("auth", "permission", "rejected")
+
+
+class Plan:
+    def __init__(self) -> None:
+        self.todos: tuple[Task, ...] = ()
+        self.calls_since: int | None = None  # None until the turn that wrote the list has ended
+        self.called: tuple[int, ...] = ()  # the positions of the open items that a call has matched
+        self.touched = False  # the list was written since the user last spoke
+        self.sent_back = 0  # times, with no progress since
+        self.most_closed = 0  # since the user last spoke, so that reopening and closing an item is no progress
+        self.blocked = False  # the latest calls met something that only the user can lift
+
+    def write(self, todos: tuple[Task, ...]) -> None:
+        if (closed := sum(not task.is_open for task in todos)) > self.most_closed:
+            self.most_closed, self.sent_back = closed, 0
+        # An item that stays open keeps its call, unless the user has spoken since and may want it done again.
+        called = [self.todos[position].content for position in self.called if self.touched]
+        self.todos, self.called, self.touched, self.calls_since = todos, open_positions(called, todos), True, None
+
+    def end_turn(self, answers: Sequence[Answered], rules: Rules, *, is_looping: bool) -> None:
+        if work := [answer for answer in answers if not rules.is_todo_tool(answer.call.tool)]:
+            self.blocked = any(one.refused or (one.failure and one.failure.kind in _BLOCKERS) for one in work)
+        if not is_looping and any(not (one.refused or one.failure) for one in work):
+            self.sent_back = 0
+        if self.calls_since is None:  # this turn wrote the list, so only the calls after that count
+            work = list(takewhile(lambda one: not rules.is_todo_tool(one.call.tool), reversed(answers)))
+        self.calls_since = (self.calls_since or 0) + len(work)
+
+    def user_spoke(self) -> None:
+        self.touched, self.sent_back, self.most_closed, self.blocked = False, 0, 0, False
