@@ -44,7 +44,7 @@ class Execution:
         self.ticket: Ticket | None = None  # None if another guard answers for this call
         self.outermost: Execution | None = None  # of the guards that this call has passed, if there is one before this
         self.gates: tuple[object, ...] = (gate,)  # all of those
-        self.has_subagent = False  # a model was offered tools inside it, so the calls that follow are that model's
+        self.has_subagent = False  # a model was asked inside it, so the calls that follow are that model's
         self._passed: dict[str, object] = {}
 
     @property
@@ -67,7 +67,12 @@ class Execution:
         own = self.call
         if self.has_subagent or call.tool != own.tool or (call.id and own.id and call.id != own.id):
             return False
-        if agent and self.agent and agent.journal is not self.agent.journal:
+        # A dispatcher may hand its call to the guard of another agent of the conversation.
+        if (
+            agent
+            and self.agent
+            and (agent.journal is not self.agent.journal if self.hands_on else agent is not self.agent)
+        ):
             return False
         return self._passed.setdefault(way, first := object()) is first
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from statusbar.apis.base import Api
 from statusbar.conversation.agent import Agent
-from statusbar.conversation.batch import current_worker
+from statusbar.conversation.batch import Batch, current_worker
 from statusbar.conversation.context import innermost_block
 from statusbar.conversation.directory import Directory
 from statusbar.conversation.exchange import Exchange
@@ -79,8 +79,9 @@ class Requester:
         own, offered = api.messages(request), api.offered_tools(request)
         if offered:
             runtime.saw_tools(offered, offered=True)
-            if running := RUNNING.get():
-                running.has_subagent = True
+        if running := RUNNING.get():
+            # A dispatcher may ask a model about the call that it hands on, but not as an agent with tools or a name.
+            running.has_subagent |= bool(offered) or agent is not running.agent or not running.hands_on
         if runtime.unbound_guards and (block := innermost_block(runtime)) and block.agent.journal is journal:
             journal.guards.update(runtime.unbound_guards)
         with journal.lock:
@@ -91,6 +92,7 @@ class Requester:
             sync = Sync(agent, transcript, offered, compacts=api.compacts(request), awaits_reply=worker is not None)
             sync.run()
             if not sync.is_aside:
+                journal.latest_asker, agent.batch = agent.path, _unanswered_batch(agent, transcript)
                 agent.answer_text = "".join([item.text for item in transcript.items[-1:] if item.role == "model"])
             if settings.mode == "observe":
                 sent = dict(request)
@@ -145,3 +147,13 @@ class Requester:
                 agent.histories.remove(min(agent.histories[:0:-1], key=lambda one: len(one.turns) > 1))
         best.follow(messages, most)
         return best
+
+
+def _unanswered_batch(agent: Agent, transcript: Transcript) -> Batch | None:
+    """The calls that end a history, as when they have waited for a person's approval."""
+    if not (transcript.items and transcript.items[-1].calls):
+        return None
+    batch = Batch(current_worker())
+    items = transcript.items[transcript.turns[-1].end + 1 if transcript.turns else 0 :]
+    batch.calls = [agent.runtime.rules.summarize(*call) for item in items for call in item.calls]
+    return batch

@@ -3,6 +3,7 @@
 from typing import Any
 
 from statusbar.conversation.admission import Ticket, give_back
+from statusbar.journal.journal import SEPARATOR
 from statusbar.stores import StoreError
 from statusbar.tracker.events import Adjusted
 
@@ -31,11 +32,15 @@ def finish(ticket: Ticket, arguments: Any, result: Any, failed: bool | None = No
     agent, journal, call = ticket.agent, ticket.agent.journal, ticket.call
     with journal.lock:
         answer = agent.answer(ticket.id, call, arguments, result, failed)
-        journal.add(agent.path, answer)
+        has_history = bool(agent.tally.histories.end)
+        # A child may use its parent's guard. While one is at work, only a history can say whose result this is.
+        is_own = not (has_history and journal.latest_asker.startswith(agent.path + SEPARATOR))
+        if is_own:
+            journal.add(agent.path, answer)
         if is_cancellation(result):
             return
-        wrote_todos = not answer.failure and agent.update_todos(ticket.id, call.tool, arguments, result)
-        if agent.tally.histories.end:
+        wrote_todos = is_own and not answer.failure and agent.update_todos(ticket.id, call.tool, arguments, result)
+        if has_history:
             may_wait = True  # a history will show this result to whichever worker serves the next request
             if type(result) is str and not answer.failure and len(agent.successes) < _MOST_REMEMBERED:
                 agent.successes[ticket.id] = result, answer.result

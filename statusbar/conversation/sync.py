@@ -89,7 +89,9 @@ class Sync:
         asked = [agent.replies[end].calls for end in ends if end in agent.replies]
         found = recognize(agent.journal, agent.path, transcript, turns, self._offers_tools, asked)
         goes_on = not is_first and (found.grows or any(read.counted for read in turns))
-        is_opening = not (tally.totals.opened or goes_on)
+        # Only this agent's own admissions can be told apart from the calls of an opening balance.
+        others = (other.outcomes.attempts for other in agent.journal.tallies.values() if other is not tally)
+        is_opening = not (tally.totals.opened or goes_on or any(others))
         tail = answered[-1] if answered and (not answered[-1].counted or self._is_stale(answered[-1], found)) else None
         if tail and self._rows is None and agent.shows_present:
             self._rows = agent.runtime.own_rows()  # before any change, since it may raise

@@ -149,15 +149,13 @@ class Transcript:
             self.items.append(item)
             self.places.append(place := next_place(place, item))
             self.size += _size(copied)
-        if self.turns and self.adds_results(self.turns[-1].end + 1):
+        after = self.turns[-1].end + 1 if self.turns else len(self.items)
+        if after < len(self.items) and self.adds_results(after, self.items[after]):
             self.keep_turns(len(self.turns) - 1)
 
-    def adds_results(self, index: int) -> bool:
-        """Whether the message there is one more result for the batch before it, which moves that batch's bar."""
-        following = self.items[index] if index < len(self.items) else None
-        return bool(
-            following and following.results and following.role != "model" and self.items[index - 1].role == "result"
-        )
+    def adds_results(self, index: int, item: Item) -> bool:
+        """Whether the item would be one more result for the batch before that index, which moves that batch's bar."""
+        return bool(item.results) and item.role != "model" and self.items[index - 1].role == "result"
 
     def _truncate(self, length: int) -> None:
         self.was_edited = True

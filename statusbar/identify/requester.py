@@ -58,7 +58,9 @@ class UnnamedRequester(Requester):
         runtime, offered = self.runtime, api.offered_tools(request) or ()
         if api.parent(request) or runtime.settings.budget:
             return self._warn_of_loss(self._go_on(self._new(), request, api, objects, worker))
-        cached = self._cache.take(self.caller, api, offered, messages) or self._new()
+        # The newest bar is written afresh if it shows what only holds now.
+        earlier = messages[:-1] if runtime.changes_with_time else messages
+        cached = self._cache.take(self.caller, api, offered, earlier) or self._new()
         with cached.journal.lock:
             if cached.histories and not (cached.is_pure and _extends(cached, api, messages)):
                 cached = self._new()
@@ -190,7 +192,11 @@ def _knows_more(agent: Agent) -> bool:
 
 def _extends(agent: Agent, api: Api, messages: list[Any]) -> bool:
     transcript = agent.histories[0]
-    return transcript.api is api and transcript.common(messages) == len(transcript.seen)
+    if transcript.api is not api or (length := transcript.common(messages)) < len(transcript.seen):
+        return False
+    # One more result for the last batch moves that batch's bar, which is an edit.
+    following = read_message(api, copy_message(messages[length]))[0] if messages[length:] else None
+    return not (following and transcript.adds_results(length, following))
 
 
 def _continues(agent: Unnamed, key: Hashable, proof: Proof, api: Api, messages: list[Any]) -> bool:

@@ -49,6 +49,7 @@ class Journal:
         self.owner = name or f"~{new_id()}"  # its name among the store's counters
         self.lock = RLock()
         self.guards = set(runtime.settings.guarded)  # the tools that this process knows to have a guard here
+        self.latest_asker = ""  # the agent whose request this process has sent last
         self.writes = True
         self.generation = 0  # moves on when the conversation is forgotten
         self.unsaved: list[AgentEvent] = []

@@ -111,7 +111,7 @@ class Tally:
         for answer in answers if self.news.hints_given else ():
             if not (answer.failure or answer.refused):
                 self.news.hints_given.pop(answer.call.tool, None)
-        if self.plan.todos:
+        if answers:
             self.plan.end_turn(answers, self.rules, is_looping=was_looping)
 
     def _user_spoke(self, event: events.UserSpoke) -> None:

@@ -7,7 +7,7 @@ from tests.support.chat import asks, body, call, user
 
 
 def test_a_call_that_leaves_its_target_to_a_default_keeps_its_place(monkeypatch):
-    monkeypatch.setattr("statusbar.conversation.gate._LONGEST_WAIT", 30)  # however busy the machine is
+    monkeypatch.setattr("statusbar.conversation.batch._LONGEST_WAIT", 30)  # however busy the machine is
     chat = StatusBar([Quota("dial", 1, per="merchant")]).conversation()
 
     @chat.guard
