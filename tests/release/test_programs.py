@@ -2,6 +2,7 @@
 
 import json
 import re
+import traceback
 
 import pytest
 
@@ -62,7 +63,7 @@ def test_a_pages_examples_run_unless_a_break_is_listed(release, page, model, tmp
         if number in signs:
             with pytest.raises(Exception) as raised:
                 model.run(code, page, namespace)
-            assert re.search(signs[number], f"{raised.typename}: {raised.value}")
+            assert re.search(signs[number], "".join(traceback.format_exception(raised.value)))
         else:
             model.run(code, page, namespace)
 

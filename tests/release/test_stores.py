@@ -94,7 +94,7 @@ def test_a_refund_that_no_history_had_shown_stands(release, store, name):
 
 def test_calls_that_a_trim_hid_are_not_counted_again_when_they_come_back(release, store):
     loop, _ = resumed(release, store, "trimmed")
-    whole = Loop(new_bar(None))
+    whole = Loop(new_bar("memory://").conversation())
     whole.step("write_todos", "Saved.", todos=TODOS)
     whole.dial()
     loop.history[:1] = whole.history
