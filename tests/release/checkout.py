@@ -70,7 +70,8 @@ def call_on(checkout, function, *arguments):
 
 def invoke(*arguments):
     """Runs the `statusbar` command in this process."""
-    return CliRunner().invoke(pkgutil.resolve_name(entry_points()["statusbar"]), list(map(str, arguments)))
+    app = pkgutil.resolve_name(entry_points()["statusbar"])
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def entry_points():
