@@ -26,7 +26,7 @@ from statusbar.tracker.events import (
 )
 from statusbar.tracker.mentions import item_for
 from statusbar.tracker.noise import steady_digest
-from statusbar.tracker.outcomes import NO_STREAK, streak_key
+from statusbar.tracker.outcomes import streak_key
 from statusbar.tracker.tally import Tally
 
 if TYPE_CHECKING:
@@ -125,11 +125,12 @@ class Agent:
         self, ticket: str, call: CallSummary, arguments: Any, value: Any, failed: bool | None, *, fresh: bool = False
     ) -> Answered:
         """`fresh` says that a success has just ended the streak."""
-        rules, tally = self.runtime.rules, self.tally
-        streak = NO_STREAK if fresh or not tally.outcomes.errors else tally.outcomes.streaks[streak_key(call, rules)]
+        rules, tally, result = self.runtime.rules, self.tally, steady_digest(value)
+        is_first = fresh or not tally.outcomes.errors
+        after = ("", 0) if is_first else tally.outcomes.streak_before(streak_key(call, rules), call, result)
         offered = self._tools_to_suggest(call.tool) if tally.news.used_up else self.offered
-        failure = rules.failure(call.tool, arguments, value, failed, (streak.kind, streak.kind_turns), offered)
-        return Answered(ticket, call, steady_digest(value), failure)
+        failure = rules.failure(call.tool, arguments, value, failed, after, offered)
+        return Answered(ticket, call, result, failure)
 
     def _tools_to_suggest(self, called: str) -> Sequence[str]:
         """The offer without the tools whose limit is reached. `called` stays, as an empty offer means unknown."""

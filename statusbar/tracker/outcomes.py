@@ -23,6 +23,9 @@ class Streak(NamedTuple):
     turns: int = 0  # in a row
     kind: str = ""
     kind_turns: int = 0
+    call: str = ""  # the likeness of the latest that failed
+    result: str = ""
+    useful_turns: int = 0  # how many there had been before it
 
 
 class Attempt(NamedTuple):
@@ -60,6 +63,7 @@ class Outcomes:
         self.awaited: dict[str, CallSummary] = {}  # shown by a history while they were still running
         self.batch: dict[str, Answered] = {}
         self.streaks = Table(Streak)  # a tool's own has the key ("", tool)
+        self.useful_turns = 0  # those in which a call succeeded, from the first failure on
         self.errors: list[Failed] = []
         self.open_errors: dict[str, Failed] = {}  # the latest of each kind, in each tool's latest batch
         self.watch = LoopWatch()
@@ -125,12 +129,22 @@ class Outcomes:
         for answer in answers:
             if answer.failure or (self.errors and not answer.refused):
                 self._take(answer, counted, rules)
+        if self.errors and not all(answer.failure or answer.refused for answer in answers):
+            self.useful_turns += 1
         if telling := [answer for answer in answers if answer.result]:
             self.watch = self.watch.after(telling, step, rules.loop_rule)
             if self.uninterrupted is not None:
                 self.uninterrupted = self.uninterrupted.after(telling, step, rules.loop_rule)
         self.unreported += answers
         return answers
+
+    def streak_before(self, key: Key, call: CallSummary, result: str) -> tuple[str, int]:
+        """The kind of failure that this result would be one more of, and how many of those have come in a row."""
+        before = self.streaks[key]
+        # A check that says something new after other work, such as an edit, shows progress and was no mere retry.
+        is_check = call.likeness == before.call or before.kind == "test_failure"
+        has_moved = is_check and result != before.result and self.useful_turns > before.useful_turns
+        return ("", 0) if has_moved else (before.kind, before.kind_turns)
 
     def _take(self, answer: Answered, counted: set[Key], rules: Rules) -> None:
         """`counted` holds the streaks that this turn has already added to."""
@@ -139,9 +153,18 @@ class Outcomes:
             before = self.streaks[key]
             if failure:
                 another = key not in counted
-                kind_turns = before.kind_turns + another if failure.kind == before.kind else 1
+                kind, earlier = self.streak_before(key, call, answer.result)
+                kind_turns = earlier + another if failure.kind == kind else 1
                 failures = before.failures + answer.is_counted
-                self.streaks[key] = Streak(failures, before.turns + another, failure.kind, kind_turns)
+                self.streaks[key] = Streak(
+                    failures,
+                    before.turns + another,
+                    failure.kind,
+                    kind_turns,
+                    call.likeness,
+                    answer.result,
+                    self.useful_turns,
+                )
                 counted.add(key)
             elif before.turns:
                 self.streaks[key] = Streak(before.failures)

@@ -12,6 +12,7 @@ from statusbar.tracker.digests import canonical, digest
 from statusbar.tracker.events import CallSummary, Detail, Failure
 from statusbar.tracker.limits import Limits
 from statusbar.tracker.loops import LoopRule
+from statusbar.tracker.noise import steady_digest
 from statusbar.tracker.todos import Status, Task, parse_todos
 from statusbar.tracker.uses import Warn, use_of
 
@@ -108,12 +109,16 @@ class Rules:
         if error is None:
             return None
         message = " ".join(error.message.split()).encode("utf-8", "replace").decode()
+        bare = _without_own_arguments(message, arguments)
         return Failure(
             kind=error.kind,
             excerpt=message if len(message) <= _EXCERPT else message[: _EXCERPT - 1] + "…",
             hint=error.hint,
             retryable=error.retryable,
-            likeness=digest(error.kind + _CHANGING_DETAIL.sub("0", _without_own_arguments(message, arguments))),
+            # How many tests fail is no passing detail: it is how far the work has come.
+            likeness=steady_digest(bare)
+            if error.kind == "test_failure"
+            else digest(error.kind + _CHANGING_DETAIL.sub("0", bare)),
             frame=error.frames[-1] if error.frames else "",
             buried=isinstance(value, str) and len(value) > _LONG_RESULT,
             detail=Detail(error, arguments),

@@ -128,3 +128,48 @@ def test_reruns_are_followed_across_workers_and_checkpoints(tmp_path):
         chat = StatusBar(store=f"sqlite:///{tmp_path}/state.db").conversation("ticket")
         chat.project(body(messages[:end]))
     assert [(loop.kind, loop.count) for loop in chat.state().loops] == [("repeat", 30)]
+
+
+def edit(number):
+    return "edit", "saved", {"path": "cart.py", "line": number}
+
+
+def build(errors):
+    return (
+        "bash",
+        f"main.c:{errors}: error: expected ';'\n{errors} errors generated.\nExit code: 1",
+        {"command": "make"},
+    )
+
+
+def with_edits(runs):
+    return [one for number, run in enumerate(runs) for one in (edit(number), run)]
+
+
+def from_a_history(calls):
+    return last_bar(StatusBar().project(body(history(*calls))))
+
+
+def from_guards(calls):
+    chat, bar = StatusBar().conversation("ticket"), ""
+    for tool, output, arguments in calls:
+        chat.guard(lambda output=output, **arguments: output, name=tool)(**arguments)
+        bar = chat.next_bar()
+    return bar
+
+
+@pytest.mark.parametrize("newest_bar", [from_a_history, from_guards])
+@pytest.mark.parametrize("run", [pytest_run, build, lambda failed: pytest_run(failed, f"pytest -k {'a' * failed}")])
+def test_fewer_failures_after_each_edit_are_progress(newest_bar, run):
+    first = newest_bar(with_edits([run(6)])).splitlines()[-2]
+    assert first.startswith("error ")
+    for last in range(5, 0, -1):
+        bar = newest_bar(with_edits(map(run, range(6, last - 1, -1))))
+        assert "in a row" not in bar and "loop" not in bar and first.startswith(bar.splitlines()[-2])
+
+
+@pytest.mark.parametrize("newest_bar", [from_a_history, from_guards])
+def test_the_same_failure_after_each_edit_and_a_new_one_after_none_are_in_a_row(newest_bar):
+    assert "3 in a row" in newest_bar(with_edits([pytest_run(2)] * 3))
+    assert "2 in a row" in newest_bar(with_edits(map(pytest_run, [3, 2, 2])))
+    assert "3 in a row" in newest_bar([("poll", f"Error: rate limit, retry in {n} minutes", {}) for n in (3, 2, 1)])
