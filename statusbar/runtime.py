@@ -27,7 +27,12 @@ class Runtime:
         self.reporter.silent = silent
         self.limits = Limits(settings.quotas, settings.targets, enforcing=settings.mode == "enforce")
         self.rules = Rules(
-            self.limits, settings.loops, settings.error_rules, settings.todo_tools, settings.language, self._warn_of
+            self.limits,
+            settings.loops,
+            settings.error_rules,
+            settings.todo_tools,
+            settings.language,
+            self._warn_if_unguarded,
         )
         self.projector = Projector(settings)
         self.changes_with_time = bool(settings.rows or settings.budget) or any(one.live for one in self.limits.values())
@@ -99,8 +104,13 @@ class Runtime:
             self._spelt.update([(tool, offered) for tool in unspelt if len(self._spelt) < _MOST_TOOLS])
             report_unmatched(self.unmatched, unspelt, self.reporter, certain=offered)
 
-    def _warn_of(self, limit: Limit, field: str, message: str) -> None:
+    def warn_of(self, limit: Limit, field: str, message: str) -> None:
         self.reporter.warn((limit.id, field), message, limit=limit.id)
+
+    def _warn_if_unguarded(self, limit: Limit, field: str, message: str) -> None:
+        """A guard counts what its tool receives. The model's raw arguments may lack a default, or have another type."""
+        if limit.id not in self.charged_limits:
+            self.warn_of(limit, field, message)
 
 
 def _require_prices() -> None:

@@ -36,6 +36,8 @@ class Gate:
         """Say that every call of these tools will come through here, so that no history counts one."""
         runtime = self.runtime
         for tool in tools:
+            if runtime.unmatched:  # a quota that names a guarded tool is not misspelt, whatever is offered
+                runtime.saw_tools((tool,), by_model=False)
             runtime.charged_limits.update([limit.id for limit in runtime.limits.for_tool(tool)])
             if self._agent:
                 self._agent.journal.guards.add(tool)
@@ -91,7 +93,7 @@ class Gate:
         arguments = plain_arguments(arguments if type(arguments) is dict else parse_arguments(arguments))
         if runtime.unmatched:
             runtime.saw_tools((tool,), by_model=False)
-        return arguments, runtime.rules.summarize(call_id, tool, arguments, defaults)
+        return arguments, runtime.rules.summarize(call_id, tool, arguments, defaults, warn=runtime.warn_of)
 
     def _arrive(
         self, tool: str, arguments: Any, call_id: str, defaults: _Defaults

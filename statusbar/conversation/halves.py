@@ -14,7 +14,8 @@ def check_for_a_bar(agent: Agent, tool: str, *, refused: bool) -> None:
     with agent.journal.lock:
         if any(tally.histories.end or tally.news.bar is not None for tally in agent.journal.tallies.values()):
             return
-        if not refused and sum(agent.tally.tools.values()) <= _FIRST_BATCH:
+        # A refusal may come in that batch too, so it tells only once a call has been made again after its result.
+        if not (refused and agent.tally.steps) and sum(agent.tally.tools.values()) <= _FIRST_BATCH:
             return
     agent.warn(
         "no bar",

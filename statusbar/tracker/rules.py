@@ -58,6 +58,7 @@ class Rules:
         arguments: Any,
         defaults: Mapping[str, Any] | None = None,
         known: Mapping[str, CallSummary] | None = None,
+        warn: Warn | None = None,
     ) -> CallSummary:
         """`defaults` fill in what the model left out. `known` holds the calls that were just admitted, by signature."""
         signature = likeness = signature_of(tool, arguments)
@@ -66,7 +67,7 @@ class Rules:
         uses, exempt = {}, []
         whole = {**defaults, **arguments} if defaults and isinstance(arguments, dict) else arguments
         for limit in self.limits.for_tool(tool):
-            if use := use_of(limit, tool, whole, self._warn):
+            if use := use_of(limit, tool, whole, warn or self._warn):
                 uses[limit.id] = use
             else:
                 exempt.append(limit.id)

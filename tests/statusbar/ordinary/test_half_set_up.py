@@ -64,3 +64,30 @@ def test_a_worker_for_a_conversation_whose_requests_another_process_sends(tmp_pa
     sender, worker = (StatusBar([Quota("dial", 3)], f"sqlite:///{tmp_path}/state.db") for _ in range(2))
     show(sender.conversation("ann"), [])
     assert not told(lambda: dial_often(worker.conversation("ann")))
+
+
+def test_a_refusal_in_the_batch_before_the_first_bar_is_no_mistake():
+    bar = StatusBar([Quota("dial", 1, scope="shared")], "memory://")
+
+    def first_batch(chat):
+        dial = chat.guard(bare_phone()[0])
+        return [dial("Acme"), dial("Globex"), chat.next_bar()]
+
+    assert not told(lambda: [first_batch(bar.conversation(name)) for name in ("ann", "bob")])
+
+
+def test_a_quota_on_a_guarded_tool_is_not_a_misspelling_of_one_that_is_offered_first():
+    chat = StatusBar([Quota("get_order", 1)]).conversation("ann")
+    chat.guard(lambda: "ok", name="get_order")
+    offer = [{"type": "function", "function": {"name": "get_orders"}}]
+    assert not told(lambda: chat.project({**body([user()]), "tools": offer}))
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+@pytest.mark.parametrize("rule", [{"when": {"fast": "true"}}, {"amount": lambda arguments: arguments["usd"] + 1}])
+def test_raw_arguments_are_reported_only_where_no_guard_sees_the_real_ones(rule, guarded):
+    chat = StatusBar([Quota("pay", 100, on_limit="show", **rule)]).conversation("ann")
+    chat.project(body([user()]))
+    if guarded:
+        chat.guard(lambda usd, fast=False: "paid", name="pay")(5)
+    assert len(told(lambda: chat.project(body([user(), *step("pay", "paid", usd="5")])))) == (not guarded)
