@@ -3,7 +3,7 @@ import inspect
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from functools import partial, wraps
@@ -36,8 +36,8 @@ DIAL = Quota("dial", 3, per="merchant")
 
 @pytest.fixture(params=[None, "named"])
 def inside(request):
-    """Runs a test both in an unnamed and in a named conversation."""
-    return lambda bar: bar.conversation(request.param) if request.param else nullcontext()
+    """Runs a test both in a private and in a named conversation."""
+    return lambda bar: bar.conversation(request.param)
 
 
 def test_three_calls_to_a_then_one_to_b(inside):
@@ -50,7 +50,7 @@ def test_three_calls_to_a_then_one_to_b(inside):
 
 
 def test_the_refusal_is_one_fixed_sentence_that_names_the_limit_and_its_scope():
-    dial, _ = phone(StatusBar([Quota("dial", 2, per="merchant")]))
+    dial, _ = phone(StatusBar([Quota("dial", 2, per="merchant")]).conversation())
     assert [dial("Acme") for _ in range(3)][2] == (
         "Not run: the limit of 2 calls to dial per merchant in this conversation was reached (statusbar refusal v1)."
     )
@@ -68,7 +68,7 @@ def test_several_quotas_are_charged_all_or_none(inside, scope):
 
 
 def test_raising_and_only_showing():
-    dial, _ = phone(StatusBar([Quota("dial", 0, on_limit="raise")]))
+    dial, _ = phone(StatusBar([Quota("dial", 0, on_limit="raise")]).conversation())
     with pytest.raises(QuotaExceeded, match="limit of 0"):
         dial("Acme")
     bar, model = StatusBar([Quota("dial", 3, on_limit="show")]), Scripted()
@@ -78,10 +78,10 @@ def test_raising_and_only_showing():
 
 
 def test_a_missing_target_does_not_slip_past_and_a_default_is_a_target():
-    bar = StatusBar([Quota("dial", 1, per="merchant")])
-    loose = bar.guard(lambda **arguments: "ran", name="dial")
+    chat = StatusBar([Quota("dial", 1, per="merchant")]).conversation()
+    loose = chat.guard(lambda **arguments: "ran", name="dial")
     assert [loose() == "ran", loose(merchant=None) == "ran", loose(vendor="Acme") == "ran"] == [True, False, False]
-    with_default = bar.guard(lambda merchant="Acme": "ran", name="dial")
+    with_default = chat.guard(lambda merchant="Acme": "ran", name="dial")
     assert [with_default() == "ran", with_default("acme") == "ran"] == [True, False]
 
 
@@ -98,33 +98,33 @@ def test_set_up_mistakes_name_their_cause():
 
 
 def test_decorators_methods_partials_and_model_arguments():
-    bar = StatusBar([Quota("dial", 1, per="to.merchant")])
+    chat = StatusBar([Quota("dial", 1, per="to.merchant")]).conversation()
 
     class To(BaseModel):
         merchant: str
 
     class Phone:
-        @bar.guard
+        @chat.guard
         def dial(self, to: To, *, loud: bool = False) -> str:
             """Ring."""
             return "ran"
 
-    @bar.guard(name="dial")
+    @chat.guard(name="dial")
     def ring(to):
         return "ran"
 
     assert list(inspect.signature(Phone().dial).parameters) == ["to", "loud"] and Phone.dial.__doc__ == "Ring."
     assert Phone().dial(To(merchant="A")) == "ran"
     assert isinstance(ring({"merchant": "a"}), Refusal)
-    assert isinstance(bar.guard(partial(Phone.dial.__wrapped__, Phone()))(To(merchant="A")), Refusal)
+    assert isinstance(chat.guard(partial(Phone.dial.__wrapped__, Phone()))(To(merchant="A")), Refusal)
 
 
 @pytest.mark.parametrize("encode", [dict, json.dumps])
 def test_a_dispatcher_and_the_tool_inside_it_charge_once(encode):
-    bar = StatusBar([DIAL])
-    dial, dialled = phone(bar)
+    chat = StatusBar([DIAL]).conversation()
+    dial, dialled = phone(chat)
 
-    @bar.guard
+    @chat.guard
     def execute_tool(name, args):
         return dial(**(json.loads(args) if isinstance(args, str) else args)) if name == "dial" else "other"
 
@@ -137,14 +137,14 @@ def test_a_tool_that_only_looks_like_a_dispatcher():
     def run_script(name, args):
         return "ran"
 
-    guarded = StatusBar([Quota("run_script", 1)]).guard(run_script)
+    guarded = StatusBar([Quota("run_script", 1)]).conversation().guard(run_script)
     assert [guarded("a", []) == "ran", guarded("b", []) == "ran"] == [True, False]
 
 
 async def test_async_functions_and_dispatchers():
-    bar, ran = StatusBar([DIAL]), []
+    chat, ran = StatusBar([DIAL]).conversation(), []
 
-    @bar.guard
+    @chat.guard
     async def execute_tool(name, args):
         await asyncio.sleep(0)
         ran.append(args)
@@ -186,23 +186,23 @@ def test_limit_one_and_three_calls_then_a_user_turn(inside):
 
 @pytest.mark.parametrize("scope", ["conversation", "shared"])
 def test_of_eight_concurrent_calls_the_first_six_run(inside, scope):
-    bar = StatusBar([Quota("dial", 6, scope=scope)])
+    chat = inside(StatusBar([Quota("dial", 6, scope=scope)]))
     model = Scripted(lambda _: asks(*(call("dial", merchant=n) for n in range(8))))
-    dial, dialled = phone(bar)
+    dial, dialled = phone(chat)
 
     def last_first(merchant):
         time.sleep((8 - merchant) * 0.005)
         return dial(merchant)
 
-    with inside(bar), ThreadPoolExecutor(8) as pool:
-        run_rounds(bar.wrap(model.client()), last_first, [user()], 1, pool.map)
+    with ThreadPoolExecutor(8) as pool:
+        run_rounds(chat.wrap(model.client()), last_first, [user()], 1, pool.map)
     assert sorted(dialled) == list(range(6))
 
 
 def test_a_call_that_will_be_refused_holds_no_room_for_itself():
-    bar = StatusBar([Quota("dial", 1, per="merchant"), Quota("*", 2)])
-    dial, dialled = phone(bar)
-    calls = ask(bar.wrap(Scripted(lambda _: asks(*(call("dial", merchant=m) for m in "AABC"))).client()), [user()])
+    chat = StatusBar([Quota("dial", 1, per="merchant"), Quota("*", 2)]).conversation()
+    dial, dialled = phone(chat)
+    calls = ask(chat.wrap(Scripted(lambda _: asks(*(call("dial", merchant=m) for m in "AABC"))).client()), [user()])
 
     def last_first(position):
         time.sleep((4 - position) * 0.01)
@@ -215,16 +215,17 @@ def test_a_call_that_will_be_refused_holds_no_room_for_itself():
 
 @pytest.mark.parametrize("run", [lambda work: work(), on_a_new_thread], ids=["own thread", "pool"])
 def test_a_call_that_is_skipped_holds_no_room(run):
-    bar = StatusBar([Quota("dial", 1)])
-    ask(bar.wrap(Scripted(lambda _: asks(*(call("dial", merchant=m) for m in "AB"))).client()), [user()])
-    assert run(lambda: phone(bar)[0]("B")) == "busy"
+    chat = StatusBar([Quota("dial", 1)]).conversation()
+    ask(chat.wrap(Scripted(lambda _: asks(*(call("dial", merchant=m) for m in "AB"))).client()), [user()])
+    assert run(lambda: phone(chat)[0]("B")) == "busy"
 
 
 def test_five_calls_to_one_target_in_one_turn(inside):
-    bar, model = StatusBar([DIAL]), Scripted(lambda _: asks(*(call("dial", merchant="Acme") for _ in range(5))))
-    dial, dialled = phone(bar)
-    with inside(bar), ThreadPoolExecutor(5) as pool:
-        run_rounds(bar.wrap(model.client()), dial, [user()], 2, pool.map)
+    chat = inside(StatusBar([DIAL]))
+    model = Scripted(lambda _: asks(*(call("dial", merchant="Acme") for _ in range(5))))
+    dial, dialled = phone(chat)
+    with ThreadPoolExecutor(5) as pool:
+        run_rounds(chat.wrap(model.client()), dial, [user()], 2, pool.map)
     assert len(dialled) == 3 and "3/3" in last_bar(model.requests[1])
 
 
@@ -238,7 +239,7 @@ def test_a_loop_that_changes_the_arguments_is_not_counted_twice(inside):
 
 
 def test_a_reloaded_history_is_enforced_and_its_refusals_cost_nothing(inside):
-    first = StatusBar([DIAL])
+    first = StatusBar([DIAL]).conversation()
     saved = json.dumps(run_rounds(first.wrap(Scripted().client()), phone(first)[0], [user()], 5))
     bar = StatusBar([DIAL])
     dial, dialled = phone(bar)
@@ -315,9 +316,9 @@ def test_failed_calls_can_be_given_back(inside, scope):
     ("written", "convert"), [("a.txt", Path), ("2026-01-02", date.fromisoformat), ("1.5", Decimal)]
 )
 def test_an_argument_that_the_loop_converts_is_the_same_target(written, convert):
-    bar = StatusBar([DIAL])
-    bar.project(body([user(), *dials(*[written] * 3)]))
-    assert isinstance(phone(bar)[0](convert(written)), Refusal)
+    chat = StatusBar([DIAL]).conversation()
+    chat.project(body([user(), *dials(*[written] * 3)]))
+    assert isinstance(phone(chat)[0](convert(written)), Refusal)
 
 
 def test_injected_objects_do_not_trouble_the_guard():
@@ -327,7 +328,7 @@ def test_injected_objects_do_not_trouble_the_guard():
 
     cycle = {}
     cycle["self"] = cycle
-    dial = StatusBar([DIAL]).guard(lambda merchant, context: "ran", name="dial")
+    dial = StatusBar([DIAL]).conversation().guard(lambda merchant, context: "ran", name="dial")
     assert [dial("Acme", context) for context in (Context(handle=object(), data=b"\xff"), cycle)] == ["ran", "ran"]
 
 
@@ -335,7 +336,7 @@ async def test_an_async_tool_under_a_plain_decorator_can_be_refused():
     async def dial(merchant):
         return "ran"
 
-    guarded = StatusBar([Quota("dial", 1)]).guard(wraps(dial)(lambda merchant: dial(merchant)))
+    guarded = StatusBar([Quota("dial", 1)]).conversation().guard(wraps(dial)(lambda merchant: dial(merchant)))
     assert [type(await guarded("Acme")) for _ in range(2)] == [str, Refusal]
 
 

@@ -155,6 +155,24 @@ def run_rounds(client, tool, messages, rounds, run=map):
     return messages
 
 
+def ask_unnamed(bar, model, messages):
+    """One request with no name, sent as an adapter sends it. Appends the reply; returns its conversation and calls."""
+    asked = bar.begin(body(messages))
+    messages.append(reply := model.script(asked.request))
+    model.requests.append(json.loads(json.dumps(asked.request)))
+    asked.complete(completion(reply))
+    return asked.conversation, reply.get("tool_calls") or []
+
+
+def run_unnamed_rounds(bar, model, tool, messages, rounds):
+    """Each turn's calls run in the conversation that the bar found for its request."""
+    for _ in range(rounds):
+        chat, calls = ask_unnamed(bar, model, messages)
+        with chat:
+            messages += [result(made, tool(**arguments_of(made))) for made in calls]
+    return messages
+
+
 def on_a_new_thread(work):
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(work).result()

@@ -6,6 +6,7 @@ import uuid
 import warnings
 from contextlib import contextmanager
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import pytest
 
@@ -18,14 +19,21 @@ ACME = ("dial", {"merchant": "Acme"})
 THREE_DIALS = statusbar.Quota("dial", 3, per="merchant")
 
 every_api = pytest.mark.parametrize("api", APIS)
-every_form = pytest.mark.parametrize("form", ["unnamed", "named", "bound"])
+# The forms are: no conversation, a `with` block with no id, a `with` block with an id, and a bound object.
+every_form = pytest.mark.parametrize("form", ["unnamed", "private", "named", "bound"])
+with_a_conversation = pytest.mark.parametrize("form", ["private", "named", "bound"])
 with_an_id = pytest.mark.parametrize("form", ["named", "bound"])
+
+_private = WeakKeyDictionary()  # each bar's conversations with no id, which a program would keep for its users
 
 
 @contextmanager
 def entered(bar, form, id="ticket-42"):
     """Yields the object whose `wrap`, `guard` and `project` a program of this form calls."""
-    if form == "named":
+    if form == "private":
+        with _private.setdefault(bar, {}).setdefault(id, bar.conversation()):
+            yield bar
+    elif form == "named":
         with bar.conversation(id):
             yield bar
     else:
@@ -33,7 +41,7 @@ def entered(bar, form, id="ticket-42"):
 
 
 def state_of(bar, form, request, api="openai_chat", id="ticket-42"):
-    with entered(bar, "unnamed" if form == "unnamed" else "named", id):
+    with entered(bar, "named" if form == "bound" else form, id):
         return bar.state(request, api)
 
 
@@ -91,7 +99,7 @@ class Talk:
 
     def another(self, text):
         """A new history on the same wrapped client."""
-        other = object.__new__(Talk)
+        other = object.__new__(type(self))
         vars(other).update(vars(self), history=[])
         other.say(text)
         return other
@@ -151,7 +159,9 @@ class Talk:
 
     def _create(self, turn):
         self.model.turns = [turn[0] if isinstance(turn[0], str) else list(turn)]
-        request = {"model": "scripted", FIELD[self.api]: list(self.history)}
+        return self._send({"model": "scripted", FIELD[self.api]: list(self.history)})
+
+    def _send(self, request):
         if self.api == "openai_chat":
             return self.client.chat.completions.create(**request)
         if self.api == "openai_responses":
@@ -172,6 +182,27 @@ class Talk:
             return [Call(block.id, block.name, block.input) for block in reply.content if block.type == "tool_use"]
         self.history.append(reply.candidates[0].content.model_dump(mode="json", by_alias=True, exclude_none=True))
         return [Call(None, call.name, call.args) for call in reply.function_calls or ()]
+
+
+class UnnamedTalk(Talk):
+    """Sends its requests with no name through `begin`, and runs its calls in the conversation that the bar found."""
+
+    def served_by(self, owner):
+        self.owner, self.client = owner, self._unwrapped
+        return self
+
+    def step(self, tool, *turn):
+        def run(**arguments):
+            with self.chat:
+                return tool(**arguments)
+
+        return super().step(run, *turn)
+
+    def _send(self, request):
+        asked = self.owner.begin(request, self.api)
+        self.chat, reply = asked.conversation, super()._send(asked.request)
+        asked.complete(reply.model_dump(mode="json", by_alias=True, exclude_none=True))
+        return reply
 
 
 _PROVIDERS = (_ChatProvider, ResponsesProvider, AnthropicProvider, GeminiProvider)

@@ -4,7 +4,6 @@ import re
 import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 
 import pytest
 from hypothesis import settings
@@ -42,9 +41,10 @@ class Agent(RuleBasedStateMachine):
     def build(self):
         self.bar = StatusBar(self.quotas, self.store)
         self.client, (self.dial, _) = self.bar.wrap(self.model.client()), phone(self.bar)
+        self.chat = self.bar.conversation("c" if self.named else None)
 
     def inside(self):
-        return self.bar.conversation("c") if self.named else nullcontext()
+        return self.chat
 
     def messages(self):
         return [self.opening, *(message for turn in self.turns for message in turn)]
@@ -83,7 +83,7 @@ class Agent(RuleBasedStateMachine):
         with self.inside():
             self.request(asks(*calls))
         with ThreadPoolExecutor(size) as pool:
-            outputs = list(pool.map(self.dial, [merchant] * size))
+            outputs = list(pool.map(phone(self.chat)[0], [merchant] * size))
         ran = outputs.count("busy")
         assert ran == min(size, PER_TARGET - self.reference[merchant], TOTAL - self.reference.total())
         self.reference[merchant] += ran

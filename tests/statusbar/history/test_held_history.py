@@ -1,6 +1,5 @@
 """Histories that the provider holds, through the real SDK against a scripted Responses server."""
 
-import asyncio
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -10,24 +9,32 @@ import httpx2
 import pytest
 
 from statusbar import Quota, Refusal, StatusBar
+from tests.support.agents import bare_phone
 from tests.support.apis import bars_in
 from tests.support.providers import DIAL, ResponsesProvider, each_extends_the_last, typed_phone
 
 API = "openai_responses"
 UNKNOWN = "earlier calls: unknown"
-named_or_not = pytest.mark.parametrize("name", [None, "ada"])
+PRIVATE = "a conversation with no id"
+named_or_not = pytest.mark.parametrize("name", [None, PRIVATE, "ada"])
+named_or_private = pytest.mark.parametrize("name", [PRIVATE, "ada"])
 
 
 class Worker:
-    """One process."""
+    """One process. With no conversation its tool has no guard, so the history counts the calls."""
 
-    def __init__(self, provider, store=None, name=None, **settings):
+    def __init__(self, provider, store=None, name=None, guards=True, **settings):
         self.provider, self.name = provider, name
-        self.bar = StatusBar([Quota("dial", 3, per="merchant")], store, **settings)
+        guards = guards and name is not None
+        quota = Quota("dial", 3, per="merchant", on_limit="refuse" if guards else "show")
+        self.bar = StatusBar([quota], store, **settings)
+        self.private = self.bar.conversation()
         self.client = self.bar.wrap(provider.client(max_retries=0))
-        self.dial, self.dialled = typed_phone(self.bar)
+        self.dial, self.dialled = typed_phone(self.bar) if guards else bare_phone("no answer")
 
     def scope(self):
+        if self.name == PRIVATE:
+            return self.private
         return self.bar.conversation(self.name) if self.name else nullcontext()
 
     def ask(self, input="Get my refund.", after=None, stream=False, **options):
@@ -78,10 +85,10 @@ def test_a_chain_is_counted_and_only_the_new_part_is_sent(provider, name, stream
     worker = Worker(provider, name=name)
     response = worker.ask(stream=stream)
     assert isinstance(provider.requests[0]["input"], str)
-    for used in (1, 2, 3, 3):
+    for used in (1, 2, 3, 3 if name else 4):
         response = worker.step(response, stream=stream)
         assert len(provider.requests[-1]["input"]) == 1 and f"{used}/3" in newest_bar(provider)
-    assert len(worker.dialled) == 3
+    assert len(worker.dialled) == (3 if name else 4)
     assert worker.state(response).complete
 
 
@@ -94,7 +101,10 @@ def test_the_model_reads_what_it_would_with_the_whole_history_resent(by, workers
     turns = [rng.choices(calls, k=rng.randint(1, 3)) if rng.random() < 0.75 else "Anything else?" for _ in range(12)]
 
     whole = ResponsesProvider(*turns)
-    worker, history = Worker(whole, max_steps=20), [{"role": "user", "content": "Get my refund."}]
+    worker, history = (
+        Worker(whole, name=None if workers == "unnamed" else PRIVATE, max_steps=20),
+        [{"role": "user", "content": "Get my refund."}],
+    )
     for _ in turns:
         response = worker.ask(history)
         history += [item.to_dict() for item in response.output]
@@ -111,7 +121,7 @@ def test_the_model_reads_what_it_would_with_the_whole_history_resent(by, workers
     assert each_extends_the_last(held.contexts)
 
 
-@named_or_not
+@named_or_private
 def test_an_unknown_parent_is_said_to_be_unknown_and_counting_goes_on(provider, name):
     response = Worker(provider).ask()
     worker = Worker(provider, name=name)
@@ -165,20 +175,21 @@ def test_a_branch_counts_its_own_path_unless_the_conversation_has_a_name(name, o
 
 @pytest.mark.parametrize("names", [(None, None), ("ada", "bob")])
 def test_two_users_in_turn_on_one_thread_do_not_mix(provider, names):
-    worker, waiting = Worker(provider), []
+    worker, waiting = Worker(provider, name=names[0]), []
     for worker.name in names:
         response = worker.ask()
         waiting.append((worker.run(response), response))
-    for used in (1, 2, 3, 3):
+    for used in (1, 2, 3, 3 if names[0] else 4):
         for index, worker.name in enumerate(names):
             response = worker.ask(*waiting[index])
             waiting[index] = worker.run(response), response
             assert f"{used}/3" in newest_bar(provider)
-    assert len(worker.dialled) == 6
+    assert len(worker.dialled) == (6 if names[0] else 10)
 
 
-def test_each_request_may_come_from_a_new_thread(provider):
-    worker = Worker(provider)
+@named_or_private
+def test_each_request_may_come_from_a_new_thread(provider, name):
+    worker = Worker(provider, name=name)
     response = worker.ask()
     for _ in range(5):
         with ThreadPoolExecutor(1) as pool:
@@ -195,7 +206,7 @@ def test_another_names_response_is_not_read(provider):
 
 
 def test_a_chain_keeps_its_name_until_it_is_forgotten(provider):
-    worker = Worker(provider, name="ada")
+    worker = Worker(provider, name="ada", guards=False)
     response = worker.step(worker.ask())
     worker.name = None
     response = worker.step(response)
@@ -212,7 +223,7 @@ def test_items_put_in_a_conversation_by_hand_are_counted(provider, name):
         return [made, {"type": "function_call_output", "call_id": id, "output": "no answer"}]
 
     provider.turns[:1] = ["Shall I dial?"]
-    worker = Worker(provider, name=name)
+    worker = Worker(provider, name=name, guards=False)
     conversation = worker.client.conversations.create(items=dialled("a"))
     worker.ask(conversation={"id": conversation.id})
     assert "1/3" in newest_bar(provider)
@@ -258,22 +269,6 @@ def test_a_loop_that_posts_its_own_json_is_limited_once_it_has_a_name(provider):
         request = {"model": "m", "input": worker.run(response), "previous_response_id": response.id}
     assert len(worker.dialled) == 3 and isinstance(request["input"][0]["output"], Refusal)
     assert "3/3" in "".join(bars_in(provider.contexts[-1]))
-
-
-async def test_concurrent_chains_that_make_the_same_calls_do_not_mix():
-    provider, bar = ResponsesProvider(*[[DIAL]] * 30), StatusBar([Quota("dial", 3, per="merchant")])
-    client, (dial, _) = bar.wrap(provider.client(True)), typed_phone(bar)
-
-    async def chain():
-        response, ran = await client.responses.create(model="m", input="Get my refund."), 0
-        for _ in range(5):
-            await asyncio.sleep(0)
-            output = {"type": "function_call_output", "call_id": response.output[-1].call_id, "output": dial("Acme")}
-            ran += not isinstance(output["output"], Refusal)
-            response = await client.responses.create(model="m", input=[output], previous_response_id=response.id)
-        return ran
-
-    assert await asyncio.gather(*(chain() for _ in range(5))) == [3] * 5
 
 
 def test_a_new_process_knows_that_an_output_goes_to_the_models_program(store):

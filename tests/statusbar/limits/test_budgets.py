@@ -10,7 +10,7 @@ from statusbar import Budget, BudgetExceeded, LimitWarning, Refusal, StatusBar
 from statusbar.apis.openai_chat.usage_chunk import UsageChunkFilter
 from tests.support import chat as scripted
 from tests.support.metered import USAGE, Metered
-from tests.support.talk import entered, every_api, every_form, limit_warnings
+from tests.support.talk import entered, every_api, every_form, limit_warnings, with_a_conversation
 
 pytestmark = pytest.mark.filterwarnings("error::statusbar.LimitWarning")
 streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
@@ -48,7 +48,7 @@ async def test_usage_is_counted_and_a_run_that_will_not_stop_is_ended(api, strea
 
 
 @every_api
-@every_form
+@with_a_conversation
 @streamed_or_not
 @pytest.mark.parametrize("budget", [Budget(steps=4), Budget(tokens=3300)], ids=["steps", "tokens"])
 async def test_every_form_of_conversation_stops_at_the_same_turn(api, form, stream, budget):
@@ -57,7 +57,7 @@ async def test_every_form_of_conversation_stops_at_the_same_turn(api, form, stre
 
 
 @pytest.mark.parametrize("api", ["openai_chat", "openai_responses", "anthropic"])
-@every_form
+@with_a_conversation
 async def test_an_http_retry_costs_no_turn_not_even_the_last(api, form):
     busy = httpx2.Response(503, headers={"retry-after-ms": "1"})
     with entered(StatusBar(budget=Budget(steps=4)), form) as owner:

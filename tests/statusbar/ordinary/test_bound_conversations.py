@@ -14,7 +14,7 @@ from starlette.responses import StreamingResponse
 from starlette.routing import Route
 from starlette.testclient import TestClient
 
-from statusbar import Refusal, StatusBar
+from statusbar import NoConversation, Refusal, StatusBar
 from tests.support.apis import bars_in, request_in
 from tests.support.chat import body, dials, user
 from tests.support.talk import ACME, THREE_DIALS, Talk, every_api, limit_warnings, phone
@@ -164,7 +164,8 @@ def test_with_gives_the_object_and_names_it_for_unbound_guards(bar, id):
             dial("Acme")
         with chat:
             dial("Acme")
-    dial("Globex")
+    with pytest.raises(NoConversation):
+        dial("Globex")
     with chat:
         assert 'dial "Acme": 2/3' in bars_in(bar.project(body([user()])))[-1]
     assert entered is chat
@@ -181,17 +182,20 @@ async def test_async_with_may_be_entered_by_several_tasks_at_once(bar, id):
             for _ in range(pauses):
                 await asyncio.sleep(0)
             dial("Acme")
-        return entered, dial(f"outside {pauses}")
+        with pytest.raises(NoConversation):
+            dial(f"outside {pauses}")
+        return entered
 
     with limit_warnings() as warned:
-        assert await asyncio.gather(*map(work, (1, 3, 2, 5, 4))) == [(chat, "on hold")] * 5
+        assert await asyncio.gather(*map(work, (1, 3, 2, 5, 4))) == [chat] * 5
     assert (dialled.count("Acme"), chat.state().calls, warned) == (3, {"dial": 3}, [])
 
 
 def test_an_exception_passes_out_of_with_and_the_name_ends(bar):
     with pytest.raises(KeyError), bar.conversation("ticket-42"):
         raise KeyError
-    phone(bar)[0]("Acme")
+    with pytest.raises(NoConversation):
+        phone(bar)[0]("Acme")
     assert bar.conversation("ticket-42").state().calls == {}
 
 
@@ -222,19 +226,23 @@ def assert_told_once_of_the_bound_form(warned, events):
     assert "guard" in warned[0] and "wrap" in warned[0]
 
 
-def test_with_in_a_streaming_response_ends_cleanly_and_the_user_is_told_once(bar, events):
-    dial, _ = phone(bar)
-    bar.conversation().next_bar()  # a guard with no bar has a warning of its own
+def test_with_in_a_streaming_response_ends_cleanly_runs_no_call_once_it_is_lost_and_the_user_is_told_once(bar, events):
+    dial, dialled = phone(bar)
 
     def chunks(user):
         with bar.conversation(user):
             for _ in range(2):
-                dial("Acme")
-                yield "."
+                try:
+                    dial("Acme")
+                except NoConversation:
+                    yield "!"
+                else:
+                    yield "."
         yield "end"
 
     with limit_warnings() as warned:
-        assert streamed(chunks, "ann", "bob", "ann") == ["..end"] * 3
+        assert streamed(chunks, "ann", "bob", "ann") == [".!end"] * 3
+    assert len(dialled) == 3
     assert_told_once_of_the_bound_form(warned, events)
 
 

@@ -4,16 +4,17 @@ import asyncio
 import inspect
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
-from statusbar import Quota, Refusal, StatusBar
-from tests.support.talk import ACME, Talk, entered, every_form, phone, state_of, with_an_id
+from statusbar import NoConversation, Quota, Refusal, StatusBar
+from tests.support.talk import ACME, Talk, entered, phone, state_of, with_a_conversation, with_an_id
 
 NOTHING = {"messages": []}
 
 
-@every_form
+@with_a_conversation
 def test_a_generators_refusal_is_its_one_chunk(form):
     with entered(StatusBar([Quota("tail", 1)]), form) as owner:
 
@@ -26,7 +27,7 @@ def test_a_generators_refusal_is_its_one_chunk(form):
     assert inspect.isgeneratorfunction(tail)
 
 
-@every_form
+@with_a_conversation
 async def test_an_async_generators_refusal_is_its_one_chunk(form):
     with entered(StatusBar([Quota("tail", 1)]), form) as owner:
 
@@ -40,7 +41,7 @@ async def test_an_async_generators_refusal_is_its_one_chunk(form):
     assert inspect.isasyncgenfunction(tail)
 
 
-@every_form
+@with_a_conversation
 async def test_the_refusal_of_a_plain_function_that_returns_a_coroutine_can_be_awaited(form):
     with entered(StatusBar([Quota("dial", 1)]), form) as owner:
         dial = owner.guard(lambda merchant: asyncio.sleep(0, "on hold"), name="dial")
@@ -70,7 +71,7 @@ async def test_a_generator_that_fails_midway_is_a_failure_and_is_refunded(form, 
 
 
 def test_a_guarded_generator_still_takes_values_and_returns_one():
-    @StatusBar([Quota("echo", 1)]).guard
+    @StatusBar([Quota("echo", 1)]).conversation().guard
     def echo():
         return (yield "ready")
 
@@ -81,7 +82,7 @@ def test_a_guarded_generator_still_takes_values_and_returns_one():
     assert end.value.value == "hello"
 
 
-@every_form
+@with_a_conversation
 async def test_a_generator_that_is_closed_early_cleans_up_and_stays_spent(form):
     closed = []
     with entered(StatusBar([Quota("tail", 1, refund_failures=True)]), form) as owner:
@@ -101,7 +102,7 @@ async def test_a_generator_that_is_closed_early_cleans_up_and_stays_spent(form):
         assert [isinstance(chunk, Refusal) async for chunk in tail()] == [True]
 
 
-@every_form
+@with_a_conversation
 def test_a_call_made_while_a_generator_of_that_tool_is_paused_is_another_charge(form):
     with entered(StatusBar([Quota("tail", 2)]), form) as owner:
 
@@ -113,7 +114,7 @@ def test_a_call_made_while_a_generator_of_that_tool_is_paused_is_another_charge(
         assert [isinstance(next(running), Refusal) for running in paused] == [False, False, True]
 
 
-@every_form
+@with_a_conversation
 @pytest.mark.parametrize("where", ["in place", "on a pool"])
 def test_a_guarded_dispatcher_and_its_guarded_tool_make_one_charge(form, where):
     bar = StatusBar([Quota("dial", 4, per="merchant"), Quota("*", 4, scope="shared")])
@@ -130,7 +131,7 @@ def test_a_guarded_dispatcher_and_its_guarded_tool_make_one_charge(form, where):
     assert (len(dialled), state.calls, state.refused) == (4, {"dial": 4}, 1)
 
 
-@every_form
+@with_a_conversation
 async def test_an_async_dispatcher_and_its_tool_on_an_executor_make_one_charge(form):
     with entered(StatusBar([Quota("dial", 4, per="merchant")]), form) as owner:
         talk, (dial, dialled) = Talk(owner, asynchronous=True), phone(owner)
@@ -145,8 +146,9 @@ async def test_an_async_dispatcher_and_its_tool_on_an_executor_make_one_charge(f
     assert len(dialled) == 4
 
 
-@every_form
-@pytest.mark.parametrize("where", ["in place", "on a pool"])
+@pytest.mark.parametrize(
+    ("form", "where"), [("private", "in place"), ("named", "in place"), ("bound", "in place"), ("bound", "on a pool")]
+)
 def test_a_dispatcher_that_retries_its_guarded_tool_pays_for_each_try(form, where):
     with entered(StatusBar([Quota("dial", 3, per="merchant")]), form) as owner, ThreadPoolExecutor(1) as pool:
         talk, (dial, dialled) = Talk(owner), phone(owner)
@@ -159,7 +161,21 @@ def test_a_dispatcher_that_retries_its_guarded_tool_pays_for_each_try(form, wher
     assert len(dialled) == 3
 
 
-@every_form
+def test_a_retry_on_a_pool_that_the_block_does_not_reach_does_not_run():
+    bar = StatusBar([Quota("dial", 3, per="merchant")])
+    dial, dialled = phone(bar)
+    with bar.conversation() as chat, ThreadPoolExecutor(1) as pool:
+
+        @bar.guard
+        def execute_tool(name, args):
+            return [pool.submit(dial, **args).result() for _ in range(5)][-1]
+
+        with pytest.raises(NoConversation):
+            execute_tool(*ACME)
+    assert (len(dialled), chat.state().calls) == (1, {"dial": 1})
+
+
+@with_a_conversation
 def test_like_calls_that_run_at_once_are_not_taken_for_nested_ones(form):
     async def main():
         return await asyncio.gather(*(dial("Acme") for _ in range(5)))
@@ -182,7 +198,7 @@ def test_a_bound_guard_round_an_unbound_one_makes_one_charge():
     assert (len(dialled), chat.state().calls) == (3, {"dial": 3})
 
 
-@every_form
+@with_a_conversation
 @pytest.mark.parametrize("pattern", ["send_*", "*_email", "send_email"])
 @pytest.mark.parametrize(
     "function",
@@ -196,7 +212,7 @@ def test_a_tool_with_a_dispatchers_parameters_keeps_its_limit(form, pattern, fun
         assert [send_email("welcome", {}) for _ in range(8)].count("sent") == 5
 
 
-@every_form
+@with_a_conversation
 def test_a_tool_that_the_model_asks_for_by_name_is_no_dispatcher(form):
     bar = StatusBar([Quota("*", 4)])
     with entered(bar, form) as owner:
@@ -210,7 +226,7 @@ def test_a_tool_that_the_model_asks_for_by_name_is_no_dispatcher(form):
         assert (outputs.count(["rendered"]), state_of(bar, form, talk.request).calls) == (4, {"render": 4})
 
 
-@every_form
+@with_a_conversation
 @pytest.mark.parametrize("name", ["execute_tool", "handle", "send_to_tool"])
 def test_a_real_dispatcher_charges_the_tool_that_it_runs(form, name):
     def dispatcher(name, args):
@@ -247,7 +263,8 @@ def test_a_bound_tool_inside_an_unbound_dispatcher_is_charged_once_to_its_own_li
     bar = StatusBar([Quota("dial", 3, scope=scope)])
     chat = bar.conversation("ticket-42")
     dial, dialled = phone(chat)
-    bar.guard(lambda name, arguments: dial(**arguments), dispatcher=True)("dial", {"merchant": "Acme"})
+    with chat if scope == "conversation" else nullcontext():
+        bar.guard(lambda name, arguments: dial(**arguments), dispatcher=True)("dial", {"merchant": "Acme"})
     for _ in range(5):
         dial("Acme")
     assert len(dialled) == 3

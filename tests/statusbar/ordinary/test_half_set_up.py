@@ -29,10 +29,12 @@ def show(source, turns):
         source.project(body(messages := messages + turn))
 
 
-@pytest.mark.parametrize(("bound", "limit", "times"), [(False, 3, 1), (False, 3, 12), (True, 3, 4), (True, 99, 12)])
+@pytest.mark.parametrize("bound", [False, True])
+@pytest.mark.parametrize(("limit", "times"), [(3, 4), (99, 12)])
 def test_a_guard_with_no_bar(bound, limit, times):
     bar = StatusBar([Quota("dial", limit)])
-    [message] = told(lambda: dial_often(bar.conversation("ann") if bound else bar, times))
+    with bar.conversation("ann") as chat:
+        [message] = told(lambda: dial_often(chat if bound else bar, times))
     assert "no request has carried" in message
 
 

@@ -8,7 +8,7 @@ import pytest
 from statusbar import LoopRule, Refusal, StatusBar
 from tests.support.apis import bars_in, request_in
 from tests.support.chat import answer, asks, call, result, step, user
-from tests.support.talk import Talk, entered, every_api, every_form, phone, state_of, with_an_id
+from tests.support.talk import Talk, entered, every_api, every_form, phone, state_of, with_a_conversation, with_an_id
 
 NOT_FOUND = "Error: no such file or directory"
 
@@ -42,7 +42,7 @@ def test_one_batch_of_like_calls_is_no_loop():
     assert seen([asks(*calls), *(result(made, "1") for made in calls)])[0].loops == ()
 
 
-@every_form
+@with_a_conversation
 def test_a_blocking_rule_lets_all_of_one_wide_failing_batch_run(form):
     with entered(StatusBar(loops=[LoopRule(block=True)]), form) as owner:
         talk, read = Talk(owner), owner.guard(lambda path: NOT_FOUND, name="read")

@@ -16,9 +16,9 @@ from tests.support.talk import (
     entered,
     every_api,
     every_form,
-    limit_warnings,
     phone,
     state_of,
+    with_a_conversation,
     with_an_id,
 )
 
@@ -34,7 +34,7 @@ def dial_with_results_as_text(talk, dial, rounds, reply=ACME):
 
 
 @every_api
-@every_form
+@with_a_conversation
 def test_results_sent_back_as_text_count(api, form):
     with entered(StatusBar([THREE_DIALS]), form) as owner:
         talk, (dial, dialled) = Talk(owner, api), phone(owner)
@@ -44,7 +44,7 @@ def test_results_sent_back_as_text_count(api, form):
     assert talk.each_request_extends_the_last()
 
 
-@every_form
+@with_a_conversation
 def test_calls_that_the_model_writes_as_text_count(form):
     with entered(StatusBar([THREE_DIALS]), form) as owner:
         dial, dialled = phone(owner)
@@ -52,7 +52,7 @@ def test_calls_that_the_model_writes_as_text_count(form):
     assert len(dialled) == 3
 
 
-@every_form
+@with_a_conversation
 def test_results_as_text_count_in_a_loop_that_posts_its_own_json(form):
     messages, tools = [user()], [{"type": "function", "function": {"name": "dial", "parameters": {}}}]
     with entered(StatusBar([THREE_DIALS]), form) as owner:
@@ -64,29 +64,8 @@ def test_results_as_text_count_in_a_loop_that_posts_its_own_json(form):
     assert 'dial "Acme": 3/3' in bars_in(sent)[-1]
 
 
-def test_unnamed_users_whose_results_go_back_as_text_get_three_dials_each():
-    bar = StatusBar([THREE_DIALS])
-    dial, dialled = phone(bar)
-    for served in (1, 2, 3):
-        dial_with_results_as_text(Talk(bar), dial, 5)
-        assert len(dialled) == 3 * served
-
-
-def test_a_limit_on_a_reloaded_unnamed_history_of_text_holds_or_the_user_is_told_once():
-    events = []
-    bar = StatusBar([THREE_DIALS], on_event=events.append)
-    talk, (dial, dialled) = Talk(bar), phone(bar)
-    with limit_warnings() as warned:
-        for _ in range(8):
-            dial_with_results_as_text(talk, dial, 1)
-            talk.reload()
-    told = [event for event in events if event.kind == "warning"]
-    assert len(warned) == len(told) <= 1
-    assert len(dialled) == 3 or (warned and "conversation" in warned[0])
-
-
 @every_api
-@every_form
+@with_a_conversation
 @pytest.mark.parametrize("added", [{}, {"user_id": 7}], ids=["as asked", "with an argument of the loop's"])
 def test_a_side_request_before_each_call_frees_no_quota(api, form, added):
     bar = StatusBar([THREE_DIALS])
@@ -100,7 +79,7 @@ def test_a_side_request_before_each_call_frees_no_quota(api, form, added):
     assert (len(dialled), state.calls, state.refused) == (3, {"dial": 3}, 3)
 
 
-@every_form
+@with_a_conversation
 async def test_a_side_request_frees_no_quota_when_all_runs_in_child_tasks(form):
     dialled = []
 
@@ -117,7 +96,7 @@ async def test_a_side_request_frees_no_quota_when_all_runs_in_child_tasks(form):
     assert len(dialled) == 3
 
 
-@every_form
+@with_a_conversation
 def test_a_tool_that_asks_the_model_itself_and_is_retried_gets_three_tries(form):
     tries = []
     with entered(StatusBar([THREE_DIALS]), form) as owner:
@@ -134,14 +113,14 @@ def test_a_tool_that_asks_the_model_itself_and_is_retried_gets_three_tries(form)
     assert len(tries) == 3
 
 
-@every_form
-def test_an_argument_that_the_loop_adds_is_no_obstacle_on_a_pool(form):
-    bar = StatusBar([THREE_DIALS])
-    with entered(bar, form) as owner, ThreadPoolExecutor(1) as pool:
-        talk, (dial, dialled) = Talk(owner), phone(owner)
+@pytest.mark.parametrize("id", [None, "ticket-42"])
+def test_an_argument_that_the_loop_adds_is_no_obstacle_on_a_pool(id):
+    chat = StatusBar([THREE_DIALS]).conversation(id)
+    talk, (dial, dialled) = Talk(chat), phone(chat)
+    with ThreadPoolExecutor(1) as pool:
         for _ in range(5):
             talk.step(lambda merchant: pool.submit(dial, merchant, user_id=7).result(), ACME)
-        assert (len(dialled), state_of(bar, form, talk.request).calls) == (3, {"dial": 3})
+    assert (len(dialled), chat.state(talk.request).calls) == (3, {"dial": 3})
 
 
 def searches(count, cleared=0):
@@ -181,7 +160,7 @@ def test_a_call_that_another_worker_sees_cleared_counts_once(worker, form):
 @with_an_id
 @pytest.mark.parametrize("runs", ["before the next request", "after it", "after all three"])
 def test_a_queued_call_that_another_worker_runs_counts_once(worker, form, runs):
-    web, outputs = worker(THREE_DIALS), []
+    web, outputs = worker(THREE_DIALS, guarded=["dial"]), []
 
     def work():
         with entered(worker(THREE_DIALS), form) as owner:
@@ -234,31 +213,6 @@ def test_a_call_refused_for_an_outage_spends_nothing(tmp_path, api, form, next_w
         assert "1/1" not in "".join(bars_in(sent))
         assert refund() == "paid"
         assert isinstance(refund(), Refusal)
-
-
-@every_api
-@pytest.mark.parametrize("turn", [("get_time", {}), ACME], ids=["a tool with no limit", "a call that all would allow"])
-def test_an_abandoned_run_gets_no_later_call_refused(api, turn):
-    bar = StatusBar([THREE_DIALS])
-    tool, first = bar.guard(lambda merchant=None: "done", name=turn[0]), Talk(bar, api)
-    first.ask(turn)
-    with ThreadPoolExecutor(1) as pool:
-        for number in range(10):
-            talk = first.another(f"Job {number}")
-            assert talk.step(lambda **arguments: pool.submit(tool, **arguments).result(), turn) == ["done"]
-            talk.ask("Done.")
-            assert bar.state(talk.request, api).calls == {turn[0]: 1}
-
-
-def test_an_abandoned_run_frees_no_later_run_from_its_limit():
-    bar = StatusBar([THREE_DIALS])
-    (dial, dialled), abandoned = phone(bar), Talk(bar)
-    abandoned.ask(ACME)
-    talk = abandoned.another("Another job")
-    with ThreadPoolExecutor(1) as pool:
-        for _ in range(6):
-            talk.step(lambda merchant: pool.submit(dial, merchant).result(), ACME)
-    assert len(dialled) == 3
 
 
 @every_api
@@ -319,7 +273,7 @@ def test_the_turns_that_a_compaction_keeps_go_out_with_the_bars_that_they_had(fo
         talk.ask("Done.")
     assert bars_in(kept) == ["dial: 3/9 calls, 6 more allowed", "dial: 4/9 calls, 5 more allowed"]
     assert talk.sent[-1][1:5] == kept
-    assert f"dial: {3 if form == 'unnamed' else 5}/9 calls" in talk.bar  # with no id, counts follow the history
+    assert "dial: 5/9 calls" in talk.bar
 
 
 @with_an_id
@@ -334,4 +288,4 @@ def test_another_worker_sends_the_kept_turns_with_the_bars_that_they_had(worker,
     with entered(worker(Quota("dial", 9)), form) as owner:
         talk.served_by(owner).ask("Done.")
     assert talk.sent[-1][1:5] == kept
-    assert f"dial: {3 if form == 'unnamed' else 5}/9 calls" in talk.bar  # with no id, counts follow the history
+    assert "dial: 5/9 calls" in talk.bar

@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 import pytest
 
@@ -26,6 +26,7 @@ from tests.support.chat import (
     phone,
     result,
     run_rounds,
+    run_unnamed_rounds,
     step,
     user,
 )
@@ -39,8 +40,8 @@ either_scope = pytest.mark.parametrize("quota", [OWN, SHARED], ids=["conversatio
 
 def converse(bar, name, rounds, messages=None, script=None, tool=None, run=map):
     """Some rounds with a model that keeps dialling. Gives the history, the real dials and the bar that comes next."""
-    dial, dialled = phone(bar)
-    with bar.conversation(name) if name else nullcontext():
+    with bar.conversation(name) as chat:
+        dial, dialled = phone(chat)
         client = bar.wrap((Scripted(script) if script else Scripted()).client())
         messages = run_rounds(client, tool(dial) if tool else dial, messages or [user()], rounds, run)
         return messages, dialled, last_bar(bar.project(body(messages)))
@@ -298,11 +299,15 @@ def test_arguments_results_and_messages_are_not_stored(store):
     assert "SECRET" not in kept
 
 
-def test_unnamed_conversations_leave_nothing_in_the_store(durable_url, opened, monkeypatch):
+def test_conversations_with_no_id_leave_nothing_in_the_store(durable_url, opened, monkeypatch):
     store, writes = opened(durable_url), []
     for method in ("admit", "append"):
         monkeypatch.setattr(store, method, lambda *arguments: writes.append(arguments))
     assert len(converse(StatusBar([OWN], store), None, 4)[1]) == 3
+    bar = StatusBar([OWN], store)
+    dial, dialled = phone(bar)
+    run_unnamed_rounds(bar, Scripted(), dial, [user()], 4)
+    assert len(dialled) == 3
     assert writes == []
 
 

@@ -78,16 +78,16 @@ def test_errors_far_apart_are_no_loop():
 
 
 def test_blocking_is_opt_in_holds_and_lets_another_call_through():
-    bar = StatusBar(loops=[LoopRule("poll", block=True)])
-    poll = bar.guard(lambda job: "running", name="poll")
+    chat = StatusBar(loops=[LoopRule("poll", block=True)]).conversation()
+    poll = chat.guard(lambda job: "running", name="poll")
     messages, outputs = [user()], []
     for job in (1, 1, 1, 1, 1, 2):
-        bar.project(body(messages))
+        chat.project(body(messages))
         outputs.append(poll(job=job))
         made = call("poll", job=job)
         messages += [asks(made), result(made, outputs[-1])]
     assert [isinstance(output, Refusal) for output in outputs] == [False, False, False, True, True, False]
-    assert bar.state(body(messages)).calls == {"poll": 4}
+    assert chat.state(body(messages)).calls == {"poll": 4}
     assert StatusBar(loops=[LoopRule("poll", block=True)]).state(body(messages)).calls == {"poll": 4}
 
 

@@ -5,7 +5,7 @@ import random
 from statusbar import Quota, StatusBar
 from statusbar.tracker.amounts import ONE
 from statusbar.tracker.events import Adjusted, Answered, Ran
-from statusbar.tracker.tally import Tally, Totals
+from statusbar.tracker.tally import FOLD, Tally, Totals
 from tests.support.chat import answer, body, dials, last_bar, user
 
 
@@ -21,7 +21,8 @@ def test_spent_is_what_a_search_of_all_targets_would_find():
             Adjusted("dials", name, name, used=rng.choice([ONE, -ONE])),
             Adjusted("dials", name, name, granted=ONE),
         ]
-        tally.apply(rng.choice(events))
+        event = rng.choice(events)
+        FOLD[type(event)](tally, event)
         assert list(totals.spent) == [key for key, one in totals.counts.items() if one.used >= 2 * ONE + one.granted]
     assert 0 < len(totals.spent) < len(totals.counts)
 

@@ -2,15 +2,14 @@
 
 from statusbar import Quota, StatusBar
 from statusbar.apis import api_named
-from statusbar.conversation.gate import Gate
-from statusbar.conversation.requester import Requester
+from statusbar.identify.requester import UnnamedRequester
 from tests.support.chat import arguments_of, asks, body, call, completion, dials, result, user
 
 CHAT, RESPONSES = api_named("openai_chat"), api_named("openai_responses")
 
 
 def callers(bar):
-    return [Requester(bar._directory, caller=name) for name in ("ann", "bob")]
+    return [UnnamedRequester(bar._directory, caller=name) for name in ("ann", "bob")]
 
 
 def test_another_caller_with_the_very_same_history_gets_a_conversation_of_its_own():
@@ -33,9 +32,9 @@ def test_a_response_id_leads_only_its_own_caller_to_the_conversation():
 
 def test_a_call_is_charged_to_the_given_conversation_even_when_it_is_open_elsewhere():
     bar = StatusBar([Quota("dial", 1)])
-    own, other = (bar._requester.begin(body([user(text)]), CHAT) for text in "ab")
-    other.finish(completion(asks(call("dial", merchant="Acme"))))
-    decisions = [Gate(bar._directory, one.agent).admit("dial", {"merchant": "Acme"}) for one in (own, own, other)]
+    own, other = (bar.begin(body([user(text)])) for text in "ab")
+    other.complete(completion(asks(call("dial", merchant="Acme"))))
+    decisions = [one.conversation.admit("dial", {"merchant": "Acme"}) for one in (own, own, other)]
     assert [decision.allowed for decision in decisions] == [True, False, True]
 
 
@@ -46,12 +45,12 @@ def test_a_chat_stream_keeps_lists_such_as_signed_reasoning():
     assert reader.body()["choices"][0]["message"]["reasoning_details"] == [{"text": "a"}, {"signature": "s"}]
 
 
-async def test_a_mixed_batch_has_the_same_bar_in_a_process_that_saw_no_executions():
+def test_a_mixed_batch_has_the_same_bar_in_a_process_that_saw_no_executions():
     quotas = [Quota("dial", 1, per="merchant")]
     bar, history = StatusBar(quotas), [user(), *dials("Acme")]
     calls = [call("dial", merchant=merchant) for merchant in ("Acme", "Globex")]
-    exchange = bar._requester.begin(body(history), CHAT)
-    exchange.finish(completion(asks(*calls)))
-    refusal, _ = [await Gate(bar._directory).aadmit("dial", arguments_of(made)) for made in calls]
+    asked = bar.begin(body(history))
+    asked.complete(completion(asks(*calls)))
+    refusal, _ = [asked.conversation.admit("dial", arguments_of(made)).refusal for made in calls]
     request = body([*history, asks(*calls), result(calls[0], str(refusal)), result(calls[1], "ok")])
     assert bar.project(request) == StatusBar(quotas).project(request)

@@ -5,9 +5,18 @@ import json
 
 import pytest
 
-from statusbar import LimitWarning, Quota, Refusal, StatusBar
-from tests.support.chat import body, step
-from tests.support.talk import ACME, THREE_DIALS, Talk, entered, every_api, every_form, phone
+from statusbar import Quota, Refusal, StatusBar
+from tests.support.talk import (
+    ACME,
+    THREE_DIALS,
+    Talk,
+    UnnamedTalk,
+    entered,
+    every_api,
+    every_form,
+    phone,
+    with_a_conversation,
+)
 
 BALANCES = {"ann": "ann has 40 EUR", "bob": "bob has 9000 EUR"}
 
@@ -77,7 +86,7 @@ def test_a_call_id_that_every_user_is_given_is_no_proof():
 @every_api
 def test_one_users_retries_are_not_charged_to_a_twin(api):
     bar = StatusBar([THREE_DIALS])
-    (dial, dialled), ann, bob = phone(bar), Talk(bar, api), Talk(bar, api)
+    (dial, dialled), ann, bob = phone(bar), UnnamedTalk(bar, api), UnnamedTalk(bar, api)
     ann.model.id = bob.model.id = lambda prefix: f"{prefix}_1"
     ann.step(lambda merchant: [dial(merchant) for _ in range(3)][-1], ACME)
     bob.step(dial, ACME)
@@ -91,7 +100,7 @@ def test_one_users_retries_are_not_charged_to_a_twin(api):
 def test_one_users_window_is_not_a_twins():
     bar = StatusBar([Quota("dial", 2, window=3600)])
     dial, dialled = phone(bar)
-    talks = [Talk(bar), Talk(bar)]
+    talks = [UnnamedTalk(bar), UnnamedTalk(bar)]
     for _ in range(4):
         for talk in talks:
             talk.model.id = lambda prefix: f"{prefix}_1"
@@ -100,7 +109,7 @@ def test_one_users_window_is_not_a_twins():
     assert [bar.state(talk.request).calls for talk in talks] == [{"dial": 2}] * 2
 
 
-@every_form
+@with_a_conversation
 async def test_twins_in_tasks_of_their_own_get_three_dials_each(form):
     bar = StatusBar([THREE_DIALS])
 
@@ -115,21 +124,6 @@ async def test_twins_in_tasks_of_their_own_get_three_dials_each(form):
         return len(dialled)
 
     assert await asyncio.gather(*map(serve, range(1, 6))) == [3] * 5
-
-
-def test_a_call_that_an_unbound_guard_gave_to_the_wrong_name_is_taken_back():
-    bar = StatusBar([THREE_DIALS])
-    dial, histories = phone(bar)[0], {name: [{"role": "user", "content": name}] for name in ("ann", "bob")}
-    for name, history in histories.items():
-        bar.conversation(name).project(body(history))
-    for name, history in histories.items():
-        history += step("dial", dial(f"{name}'s clinic"), merchant=f"{name}'s clinic")
-    with pytest.warns(LimitWarning, match="between the requests of two conversations"):
-        sent = bar.conversation("bob").project(body(histories["bob"]))
-    assert "ann's" not in str(sent) + repr(bar.conversation("bob").state())
-    assert bar.conversation("bob").state().calls == {"dial": 1}
-    dialled = [bar.conversation("bob").admit("dial", {"merchant": "ann's clinic"}).allowed for _ in range(4)]
-    assert dialled == [True, True, True, False]
 
 
 @pytest.mark.filterwarnings("ignore::statusbar.LimitWarning")
