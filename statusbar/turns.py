@@ -90,12 +90,6 @@ def split_turns(items: Sequence[Item], start: int = 0) -> Iterator[Turn]:
         yield Turn(last_result, model, False, made(), results)
 
 
-def last_reply_on(items: list[Item]) -> list[Item]:
-    """The model's last turn and what follows it, or else all of them."""
-    starts = [index for index in range(1, len(items)) if items[index].role == "model" != items[index - 1].role]
-    return items[starts[-1] if starts else 0 :]
-
-
 def pair_results(calls: Sequence[Call], results: Sequence[Result]) -> list[Result | None]:
     """Each call's result: by id where the ids tell, else by tool name and position."""
     if len(calls) == len(results) and all(

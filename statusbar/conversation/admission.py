@@ -16,6 +16,11 @@ from statusbar.tracker.events import Answered, CallSummary, Cancelled, Key, Ran,
 from statusbar.tracker.limits import Limit
 from statusbar.tracker.refusals import QuotaExceeded, Refusal, not_run, over_limit
 
+_NO_TENANT = (
+    "A quota has scope='tenant', but this conversation has no tenant, so it shares one count with all others that "
+    "have none. Give it one: bar.conversation(id, tenant=...)."
+)
+
 
 class PassedLimit(NamedTuple):
     """A limit that a call goes past."""
@@ -156,9 +161,6 @@ class Admission:
     def _stops(self, obstacle: Obstacle) -> bool:
         return obstacle.refuses and not self.has_run
 
-    def _in_store(self, limit: Limit) -> bool:
-        return limit.live or self._agent.journal.name is not None
-
     def _uses_store(self) -> bool:
         return self._agent.journal.name is not None or any(one.limit.live for one in self._demands)
 
@@ -166,29 +168,27 @@ class Admission:
         agent, journal, call = self._agent, self._agent.journal, self._call
         if not journal.loaded or agent.runtime.settings.budget or agent.runtime.rules.loop_rule(call.tool).block:
             journal.catch_up()
-        stored = [one for one in self._demands if self._in_store(one.limit)]
-        unstored = [one for one in self._demands if not self._in_store(one.limit)]
-        # A named quota may have had another window, and so another counter. Its journal has the calls of both.
-        pinned = [
-            one for one in stored if one.limit.name and one.limit.refuses and not (one.limit.live or self.has_run)
-        ]
+        stored: list[Demand] = []  # the store checks these
+        own: list[Demand] = []  # and the journal these
+        for one in self._demands:
+            if in_store := one.limit.live or journal.name is not None:
+                stored.append(one)
+            # A named quota may have had another window, and so another counter. Its journal has the calls of both.
+            if not in_store or (one.limit.name and one.limit.refuses and not (one.limit.live or self.has_run)):
+                own.append(one)
+            if one.limit.scope == "tenant" and journal.tenant is None:
+                agent.warn("tenant", _NO_TENANT)
         if (unchecked := agent.runtime.unchecked_names) and any(one.limit.id in unchecked for one in stored):
             check_pins(agent.runtime, [one.limit for one in stored])
-        if journal.tenant is None and any(one.limit.scope == "tenant" for one in stored):
-            agent.warn(
-                "tenant",
-                "A quota has scope='tenant', but this conversation has no tenant, so it shares one count with all "
-                "others that have none. Give it one: bar.conversation(id, tenant=...).",
-            )
         for _ in range(ATTEMPTS):
             agent.prepare()
             if journal.owes:
                 journal.save()
             if agent.tally.starts_turn(call):
                 agent.add(TurnEnded(model=not agent.tally.steps_paid))
-            obstacles = self._own_obstacles(unstored + pinned)
+            obstacles = self._own_obstacles(own)
             if any(map(self._stops, obstacles)):
-                if pinned and journal.catch_up():
+                if own and journal.catch_up():
                     continue
                 return obstacles
             # The counter of a conversation's own limit does not hold the calls that no guard saw.
@@ -217,7 +217,7 @@ class Admission:
     def _decide_without_store(self, error: StoreError) -> list[Obstacle]:
         agent, runtime = self._agent, self._agent.runtime
         settings, named = runtime.settings, agent.journal.name is not None
-        unchecked = any(one.limit.refuses and self._in_store(one.limit) for one in self._demands)
+        unchecked = any(one.limit.refuses and (one.limit.live or named) for one in self._demands)
         if named and settings.mode == "enforce":
             unchecked |= settings.budget is not None or runtime.rules.loop_rule(self._call.tool).block
         if unchecked and settings.on_store_error == "refuse" and not self.has_run:

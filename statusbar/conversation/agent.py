@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from statusbar.conversation.readings import read_live
@@ -21,8 +22,6 @@ from statusbar.tracker.events import (
     Spent,
     TodoCalled,
     TodosWritten,
-    TrackerEvent,
-    TurnEnded,
 )
 from statusbar.tracker.mentions import item_for
 from statusbar.tracker.noise import steady_digest
@@ -45,6 +44,7 @@ class Agent:
 
     def __init__(self, journal: Journal, path: str = "", parent: "Agent | None" = None) -> None:
         self.journal, self.path, self.parent, self.runtime = journal, path, parent, journal.runtime
+        self.add = partial(journal.add, path)  # takes an event
         self.children: dict[str, Agent] = {}
         self.histories: list[Transcript] = []  # the latest first; side requests under one name make several
         self.held: dict[str, Held] = {}  # the histories that a provider holds, by their ids
@@ -91,10 +91,8 @@ class Agent:
         """A copy to work on without leaving a trace."""
         twin = copy(self)
         twin.journal, twin.outage_bars, twin.histories = self.journal.copy(), self.outage_bars.copy(), [*self.histories]
+        twin.add = partial(twin.journal.add, self.path)
         return twin
-
-    def add(self, event: TrackerEvent) -> None:
-        self.journal.add(self.path, event)
 
     def warn(self, cause: object, message: str) -> None:
         if self.journal.writes:
@@ -140,17 +138,19 @@ class Agent:
     def update_todos(self, ticket: str, tool: str, arguments: Any, result: Any, *, answered: bool = True) -> bool:
         """After a call that did not fail. True if it wrote the list."""
         rules, tally = self.runtime.rules, self.tally
-        if (todos := rules.todos_after(tool, arguments, result, tally.plan.todos)) is not None:
+        is_todo_tool = rules.is_todo_tool(tool)
+        if is_todo_tool and (todos := rules.todos_after(tool, arguments, result, tally.plan.todos)) is not None:
             self.add(TodosWritten(todos))
+            return True
         # Without the other tools' names, looking an order up cannot be told from refunding it.
-        elif tally.plan.todos and answered and self.offered and not rules.is_todo_tool(tool):
+        if tally.plan.todos and answered and self.offered and not is_todo_tool:
             if (attempt := tally.outcomes.attempts.get(ticket)) and attempt.has_todo:
                 return False  # its guard has matched it already
             others = frozenset(other for other in self.offered if not rules.is_todo_tool(other))
             position = item_for(tool, arguments, tally.plan.todos, others)
             if position is not None and position not in tally.plan.called:
                 self.add(TodoCalled(position, ticket))
-        return todos is not None
+        return False
 
     def missed_calls(self) -> dict[str, int]:
         """For each limit that was set up late, how many calls it has not seen."""
@@ -180,17 +180,6 @@ class Agent:
             self.add(Spent(at=runtime.clock()))
         spending = totals.spending._replace(steps=totals.spending.steps + more_steps)
         return list(allowances(budget, spending, runtime.clock()))
-
-    def end_turn(self, event: TurnEnded, *, live: bool = True) -> None:
-        if (
-            live
-            and event.model
-            and self.runtime.needs_usage
-            and self.tally.requests is None
-            and not self.tally.steps_paid
-        ):
-            self.warn_of_missing_usage()
-        self.add(event)
 
     def warn_of_missing_usage(self) -> None:
         if self.runtime.needs_usage:
@@ -234,17 +223,13 @@ class Agent:
 
     def take_news(self) -> News:
         """The errors and the loop of the turns that have ended, to report once the lock is let go."""
-        tally = self.tally
-        if not tally.outcomes.unreported:
-            return []
-        ended, tally.outcomes.unreported = tally.outcomes.unreported, []
-        news: News = [
-            ("error", {"tool": answer.call.tool, "reason": answer.failure.kind, "content": answer.failure.excerpt})
-            for answer in ended
-            if answer.failure
-        ]
-        if loop := tally.outcomes.watch.loop:
+        outcomes, news = self.tally.outcomes, News()
+        for _, call, _, failure, *_ in outcomes.unreported:
+            if failure:
+                news.append(("error", {"tool": call.tool, "reason": failure.kind, "content": failure.excerpt}))
+        if outcomes.unreported and (loop := outcomes.watch.loop):
             news.append(("loop", {"tool": loop.tools[-1], "reason": f"{loop.kind} x{loop.times}"}))
+        outcomes.unreported = []
         return news
 
     def report(self, kind: Any, **fields: str | None) -> None:

@@ -31,8 +31,8 @@ def enter_turns(
     if outcomes.attempts:
         pair_with_attempts(new, outcomes, loosely=not opening)
     # The calls that the guard has seen since the latest request belong to the last batch, and not to an earlier turn.
-    last_batch = max([0] + [index for index, read in enumerate(new) if read.calls]) if new[1:] else 0
-    earlier = set(new[:last_batch] if new[1:] and new[last_batch].calls else new[:-1])
+    last = max(range(len(new)), key=lambda index: (bool(new[index].calls), index)) if new[1:] else 0
+    earlier = set(new[:last])
     for read in turns:
         if not read.counted:
             if not live:
@@ -66,7 +66,7 @@ def _enter_turn(agent: Agent, transcript: Transcript, read: ReadTurn, opening: b
         agent.add(Matched(tuple(read.tickets.values())))
     for call, result in refused:
         unguarded.honour(agent, call, result.value)
-    agent.end_turn(TurnEnded(turn.model, latest), live=live)
+    agent.add(TurnEnded(turn.model, latest))
     if turn.user:
         if results_as_text or transcript.is_reminder(turn.end):
             agent.add(UserSpoke("reminder"))

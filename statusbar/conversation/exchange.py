@@ -3,15 +3,14 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from statusbar.apis.base import Json, StreamReader
+from statusbar.apis.base import Api, Json, StreamReader
 from statusbar.conversation import metering, unguarded
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.batch import Batch
 from statusbar.conversation.directory import Directory
 from statusbar.history.held import Held
-from statusbar.history.transcript import Transcript
 from statusbar.journal.index import HeldReply, held_key
 from statusbar.journal.journal import new_id
 from statusbar.plain import plain
@@ -21,24 +20,25 @@ from statusbar.tracker.events import Spent
 from statusbar.turns import Call, Item, ProviderCall
 
 
+class Sent(NamedTuple):
+    """A request with its bars, and what is needed to read its reply."""
+
+    request: Json
+    agent: Agent
+    history: Held  # as it stood then
+    end: str  # the place by which its step was taken
+    is_aside: bool
+
+
 class Exchange:
     """Send `request`, and hand the response to `complete`, or a stream to `saw`, `finish` and `end`."""
 
     def __init__(
-        self,
-        directory: Directory,
-        caller: str,
-        agent: Agent,
-        transcript: Transcript,
-        original: Mapping[str, Any],
-        request: Json,
-        worker: int | None,
-        is_aside: bool,
+        self, directory: Directory, caller: str, api: Api, original: Mapping[str, Any], sent: Sent, worker: int
     ) -> None:
-        self.request, self.agent, self.api = request, agent, transcript.api
-        self._directory, self._caller, self._original, self._is_aside = directory, caller, original, is_aside
-        self._held = Held(transcript.seen, len(transcript.seen), transcript.places[-1] if transcript.places else "", [])
-        self._end, self._batch = transcript.end, Batch(worker or 0)
+        self.request, self.agent, self._held, self._end, self._is_aside = sent
+        self.api, self._directory, self._caller, self._original = api, directory, caller, original
+        self._batch = Batch(worker)
         self._provider_calls = 0  # those of the reply that have been counted
         self._paid: Spent | None = None
         self._body: Json | None = None  # the reply so far, until its cost is known or estimated

@@ -17,7 +17,8 @@ from statusbar.tracker.events import CallSummary
 from statusbar.tracker.refusals import Refusal
 
 _Result = TypeVar("_Result")
-_Defaults = Mapping[str, Any] | None  # those of a guarded function
+# A call as it reaches a gate: the tool, its arguments, the call's id or "", and the tool's defaults.
+Arrival = tuple[str, Any, str, Mapping[str, Any] | None]
 
 
 class NoConversation(Exception):
@@ -44,8 +45,8 @@ class Gate:
             elif runtime.rule_needing_a_conversation(tool, runtime.limits.for_tool(tool)):
                 runtime.unbound_guards.add(tool)
 
-    def enter(self, tool: str, arguments: Any, call_id: str = "", defaults: _Defaults = None) -> Execution | Refusal:
-        execution, admission = self._arrive(tool, arguments, call_id, defaults)
+    def enter(self, arrival: Arrival) -> Execution | Refusal:
+        execution, admission = self._arrive(arrival)
         if admission is None:
             return execution
         if admission.place and admission.must_wait():
@@ -53,10 +54,8 @@ class Gate:
                 time.sleep(pause)
         return self._decided(execution, *admission.admit())
 
-    async def aenter(
-        self, tool: str, arguments: Any, call_id: str = "", defaults: _Defaults = None
-    ) -> Execution | Refusal:
-        execution, admission = self._arrive(tool, arguments, call_id, defaults)
+    async def aenter(self, arrival: Arrival) -> Execution | Refusal:
+        execution, admission = self._arrive(arrival)
         if admission is None:
             return execution
         must_wait = admission.place is not None and await self.runtime.off_loop(admission.must_wait)
@@ -67,15 +66,8 @@ class Gate:
                 await asyncio.sleep(pause)
         return self._decided(execution, *await self.runtime.off_loop(admission.admit))
 
-    async def acall(
-        self,
-        tool: str,
-        arguments: Any,
-        run: Callable[[], Awaitable[_Result]],
-        call_id: str = "",
-        defaults: _Defaults = None,
-    ) -> _Result | Refusal:
-        execution = await self.aenter(tool, arguments, call_id, defaults)
+    async def acall(self, arrival: Arrival, run: Callable[[], Awaitable[_Result]]) -> _Result | Refusal:
+        execution = await self.aenter(arrival)
         return execution if isinstance(execution, Refusal) else await awaited(execution, run)
 
     def admit(self, tool: str, arguments: Any, call_id: str = "") -> Decision:
@@ -88,18 +80,16 @@ class Gate:
             return Decision(True)
         return Admission(self._agent, call).admit()[0]
 
-    def _read(self, tool: str, arguments: Any, call_id: str, defaults: _Defaults) -> tuple[Any, CallSummary]:
+    def _read(self, tool: str, arguments: Any, call_id: str, defaults: Any) -> tuple[Any, CallSummary]:
         runtime = self.runtime
         arguments = plain_arguments(arguments if type(arguments) is dict else parse_arguments(arguments))
         if runtime.unmatched:
             runtime.saw_tools((tool,), by_model=False)
         return arguments, runtime.rules.summarize(call_id, tool, arguments, defaults, warn=runtime.warn_of)
 
-    def _arrive(
-        self, tool: str, arguments: Any, call_id: str, defaults: _Defaults
-    ) -> tuple[Execution, Admission | None]:
+    def _arrive(self, arrival: Arrival) -> tuple[Execution, Admission | None]:
         """Gives no admission for a call that has one already. This part needs the caller's own thread or task."""
-        arguments, call = self._read(tool, arguments, call_id, defaults)
+        arguments, call = self._read(*arrival)
         agent, replaces = self._agent or self._agent_in_context(), None
         execution = Execution(self, self.runtime, agent, call, arguments, self.hands_on, self.pauses)
         if outer := enclosing(execution):
@@ -112,8 +102,8 @@ class Gate:
         elif self.pauses and (ticket := self.runtime.paused.pop((agent.journal.owner, call.id, call.signature), None)):
             execution.ticket = ticket._replace(agent=agent)
             return execution, None
-        if tool not in agent.journal.guards:
-            agent.journal.guards.add(tool)
+        if call.tool not in agent.journal.guards:
+            agent.journal.guards.add(call.tool)
             self.runtime.charged_limits.update(call.uses)
         return execution, Admission(agent, call, replaces=replaces, keeps_order=True)
 

@@ -1,11 +1,15 @@
-"""Guarding a tool that streams. It is admitted at its first chunk, and all that it yields is its result."""
+"""Guarding a tool whose work comes after it has returned.
 
+One that streams is admitted at its first chunk, and all that it yields is its result.
+"""
+
+import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
 from functools import partial
 from typing import Any
 
-from statusbar.conversation.dispatchers import CallReader
 from statusbar.conversation.execution import Execution
+from statusbar.conversation.gate import Arrival, Gate
 from statusbar.tracker.refusals import Refusal
 
 _KEPT_CHARACTERS = 100_000  # at each end of a stream of text
@@ -35,9 +39,9 @@ class _Output:
         return "".join(self._chunks) if self._is_text else self._chunks[-1]
 
 
-def guarded_generator(function: Callable[..., Any], calls: CallReader) -> Callable[..., Any]:
+def guarded_generator(function: Callable[..., Any], gate: Gate, describe: Callable[..., Arrival]) -> Callable[..., Any]:
     def guard(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        execution = calls.gate.enter(*calls.describe(args, kwargs))
+        execution = gate.enter(describe(args, kwargs))
         if isinstance(execution, Refusal):
             yield execution
             return None
@@ -73,9 +77,11 @@ def followed(execution: Execution, start: Callable[[], Generator[Any, Any, Any]]
         execution.finish(output.result() if failure is None else failure)
 
 
-def guarded_async_generator(function: Callable[..., Any], calls: CallReader) -> Callable[..., Any]:
+def guarded_async_generator(
+    function: Callable[..., Any], gate: Gate, describe: Callable[..., Arrival]
+) -> Callable[..., Any]:
     async def guard(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        execution = await calls.gate.aenter(*calls.describe(args, kwargs))
+        execution = await gate.aenter(describe(args, kwargs))
         if isinstance(execution, Refusal):
             yield execution
             return
@@ -104,3 +110,38 @@ def guarded_async_generator(function: Callable[..., Any], calls: CallReader) -> 
             await execution.afinish(output.result() if failure is None else failure)
 
     return guard
+
+
+class _AwaitableRefusal(Refusal):
+    """For an async tool under a plain function, whose caller may or may not await what comes back."""
+
+    __slots__ = ()
+
+    def __await__(self) -> Generator[None, None, Refusal]:
+        yield from ()
+        return Refusal(self)
+
+
+def lazy_kind(function: Any) -> str:
+    """What a plain function is likely to return, until it has run: that of the function it wraps, or a lambda calls."""
+    called = [inspect.unwrap(function)]
+    if getattr(function, "__name__", "") == "<lambda>":
+        try:
+            seen = inspect.getclosurevars(function)
+            called += [*seen.nonlocals.values(), *seen.globals.values()]
+        except ValueError:  # a name that is not bound yet
+            pass
+    if any(map(inspect.iscoroutinefunction, called)):
+        return "awaitable"
+    if any(map(inspect.isasyncgenfunction, called)):
+        return "async generator"
+    return "generator" if inspect.isgeneratorfunction(called[0]) else ""
+
+
+def in_shape(refusal: Refusal, kind: str) -> Any:
+    async def only() -> AsyncGenerator[Refusal, None]:
+        yield refusal
+
+    if kind == "generator":
+        return (chunk for chunk in (refusal,))
+    return _AwaitableRefusal(refusal) if kind == "awaitable" else only() if kind else refusal

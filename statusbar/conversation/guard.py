@@ -1,25 +1,19 @@
-"""Wrapping a tool, or a dispatcher of tools, so that its calls pass the gate."""
+"""Wrapping a function so that its calls pass the gate."""
 
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import Callable, Mapping
 from functools import partial, wraps
+from inspect import Parameter
 from typing import Any
 
-from statusbar.conversation.dispatchers import CallReader, Schemas
+from statusbar.conversation.dispatchers import Dispatcher, Schemas, check_arguments, has_rule
 from statusbar.conversation.execution import awaited
-from statusbar.conversation.gate import Gate
-from statusbar.conversation.generators import followed, guarded_async_generator, guarded_generator
+from statusbar.conversation.gate import Arrival, Gate
+from statusbar.conversation.generators import followed, guarded_async_generator, guarded_generator, in_shape, lazy_kind
+from statusbar.plain import plain_arguments
 from statusbar.tracker.refusals import Refusal
 
-
-class _AwaitableRefusal(Refusal):
-    """For an async tool under a plain function, whose caller may or may not await what comes back."""
-
-    __slots__ = ()
-
-    def __await__(self) -> Generator[None, None, Refusal]:
-        yield from ()
-        return Refusal(self)
+_BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def guarded(
@@ -34,27 +28,20 @@ def guarded(
     if not callable(function):
         raise TypeError(f"guard takes a function, not {type(function).__name__}; a tool's name goes in name=")
     inner = function.func if isinstance(function, partial) else function
-    calls = CallReader(
-        gate,
-        function,
-        name or getattr(inner, "__name__", "<unnamed>"),
-        False if name and not dispatcher else dispatcher,
-        tools,
-    )
-    describe = calls.describe
+    own_name = name or getattr(inner, "__name__", "<unnamed>")
+    describe = _reader(gate, function, own_name, False if name and not dispatcher else dispatcher, tools)
     kinds = (function, type(inner).__call__)
 
     async def guard_async(*args: Any, **kwargs: Any) -> Any:
-        tool, arguments, call_id, defaults = describe(args, kwargs)
-        return await gate.acall(tool, arguments, lambda: function(*args, **kwargs), call_id, defaults)
+        return await gate.acall(describe(args, kwargs), lambda: function(*args, **kwargs))
 
-    lazy = _lazy_kind(inner)
+    lazy = lazy_kind(inner)
 
     def guard(*args: Any, **kwargs: Any) -> Any:
         nonlocal lazy
-        execution = gate.enter(*describe(args, kwargs))
+        execution = gate.enter(describe(args, kwargs))
         if isinstance(execution, Refusal):
-            return _in_shape(execution, lazy)
+            return in_shape(execution, lazy)
         try:
             with execution:
                 result = function(*args, **kwargs)
@@ -76,35 +63,52 @@ def guarded(
     if any(map(inspect.iscoroutinefunction, kinds)):
         wrapper = guard_async
     elif any(map(inspect.isgeneratorfunction, kinds)):
-        wrapper = guarded_generator(function, calls)
+        wrapper = guarded_generator(function, gate, describe)
     elif any(map(inspect.isasyncgenfunction, kinds)):
-        wrapper = guarded_async_generator(function, calls)
+        wrapper = guarded_async_generator(function, gate, describe)
     gate.hands_on |= hasattr(inner, "_statusbar_guarded")
     wrapper = wraps(function)(wrapper)
     wrapper._statusbar_guarded = True  # `wraps` hands this on through the user's own decorators
     return wrapper  # type: ignore[no-any-return]
 
 
-def _lazy_kind(function: Any) -> str:
-    """What a plain function is likely to return, until it has run: that of the function it wraps, or a lambda calls."""
-    called = [inspect.unwrap(function)]
-    if getattr(function, "__name__", "") == "<lambda>":
-        try:
-            seen = inspect.getclosurevars(function)
-            called += [*seen.nonlocals.values(), *seen.globals.values()]
-        except ValueError:  # a name that is not bound yet
-            pass
-    if any(map(inspect.iscoroutinefunction, called)):
-        return "awaitable"
-    if any(map(inspect.isasyncgenfunction, called)):
-        return "async generator"
-    return "generator" if inspect.isgeneratorfunction(called[0]) else ""
+def _reader(
+    gate: Gate, function: Callable[..., Any], name: str, dispatches: bool | None, tools: Schemas | None
+) -> Callable[[tuple[Any, ...], dict[str, Any]], Arrival]:
+    """Checks the function against the rules, and gives the function that reads its arguments as a call."""
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"cannot read the parameters of {name}; put the guard below any tool decorator") from error
+    parameters = [one for key, one in signature.parameters.items() if key not in ("self", "cls")]
+    positional = [one.name for one in signature.parameters.values() if one.kind in _BY_POSITION]
+    defaults = {one.name: plain_arguments(one.default) for one in parameters if one.default is not one.empty}
+    if dispatches and len(parameters) < 2:
+        raise TypeError(f"a dispatcher takes a tool's name and its arguments, but {name} takes {signature}")
+    if tools is not None and not (dispatches and isinstance(tools, Mapping)):
+        raise TypeError("tools= maps each tool's name to its JSON Schema or None, and goes with dispatcher=True")
+    fits = len(parameters) >= 2 and not any(one.kind is Parameter.VAR_POSITIONAL for one in parameters[:2])
+    may_dispatch = dispatches is None and fits and not any(name in one.tools for one in gate.runtime.limits.values())
+    dispatcher = (
+        Dispatcher(gate, name, parameters, tools, certain=bool(dispatches)) if dispatches or may_dispatch else None
+    )
+    if name.startswith("<") and dispatcher is None:
+        raise TypeError("this callable has no name of its own; pass the tool's name: bar.guard(fn, name='...')")
+    if not (dispatcher and dispatcher.has_dispatched):
+        takes_any = any(one.kind is Parameter.VAR_KEYWORD for one in parameters)
+        if not takes_any and (dispatcher is None or has_rule(gate.runtime, name)):
+            check_arguments(gate.runtime, name, [one.name for one in parameters])
+        gate.claim([name])
 
+    def describe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arrival:
+        # Not `Signature.bind`: a call with wrong arguments is still an attempt, and the function itself reports it.
+        given = {
+            key: value for key, value in zip(positional, args, strict=False) if key not in ("self", "cls")
+        } | kwargs
+        if dispatcher and (arrival := dispatcher.read(given)):
+            return arrival
+        if unnamed := args[len(positional) :]:
+            given["*"] = unnamed  # so that calls which differ only in these are no loop
+        return name, given, "", defaults
 
-def _in_shape(refusal: Refusal, kind: str) -> Any:
-    async def only() -> AsyncGenerator[Refusal, None]:
-        yield refusal
-
-    if kind == "generator":
-        return (chunk for chunk in (refusal,))
-    return _AwaitableRefusal(refusal) if kind == "awaitable" else only() if kind else refusal
+    return describe

@@ -121,7 +121,10 @@ def end_turn(agent: Agent) -> None:
     called = bool(tally.outcomes.this_turn())
     if called or tally.outcomes.batch or tally.steps_paid:
         # Where requests pass as well, their histories count the steps.
-        agent.end_turn(TurnEnded(model=not tally.histories.end and bool(called or tally.steps_paid)))
+        is_step = not tally.histories.end and bool(called or tally.steps_paid)
+        if is_step and not tally.steps_paid:
+            agent.warn_of_missing_usage()
+        agent.add(TurnEnded(is_step))
 
 
 def user_spoke(agent: Agent) -> None:

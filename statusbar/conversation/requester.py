@@ -10,7 +10,7 @@ from statusbar.conversation.agent import Agent
 from statusbar.conversation.batch import Batch, current_worker
 from statusbar.conversation.context import innermost_block
 from statusbar.conversation.directory import Directory
-from statusbar.conversation.exchange import Exchange
+from statusbar.conversation.exchange import Exchange, Sent
 from statusbar.conversation.execution import RUNNING
 from statusbar.conversation.sync import Sync
 from statusbar.history.held import Held, earlier_messages
@@ -31,14 +31,16 @@ class Requester:
         self.directory, self.runtime, self.agent, self.caller = directory, directory.runtime, agent, caller
 
     def project(self, request: Mapping[str, Any], api: Api) -> dict[str, Any]:
-        return self._begin(request, api, None, None).request
+        return self._send(request, api, None, False).request
 
     def begin(self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None = None) -> Exchange:
         """For a caller that will see the reply. `objects` are its own messages, where the request holds copies."""
-        return self._begin(request, api, objects, current_worker())
+        sent = self._send(request, api, objects, True)
+        return Exchange(self.directory, self.caller, api, request, sent, current_worker())
 
     async def abegin(self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None = None) -> Exchange:
-        return await self.runtime.off_loop(partial(self._begin, request, api, objects, current_worker()))
+        sent = await self.runtime.off_loop(partial(self._send, request, api, objects, True))
+        return Exchange(self.directory, self.caller, api, request, sent, current_worker())
 
     def state(self, request: Mapping[str, Any], api: Api) -> "State":
         assert self.agent is not None
@@ -67,14 +69,11 @@ class Requester:
         holder = self.directory.by_parent.get(self.caller + parent)
         return holder.held.get(parent) if holder and (agent in (None, holder) or holder.is_unnamed) else None
 
-    def _begin(
-        self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None, worker: int | None
-    ) -> Exchange:
+    def _send(self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None, awaits_reply: bool) -> Sent:
         assert self.agent is not None
-        return self._serve(self.agent, request, api, worker)
+        return self._serve(self.agent, request, api, awaits_reply)
 
-    def _serve(self, agent: Agent, request: Mapping[str, Any], api: Api, worker: int | None) -> Exchange:
-        """`worker` is the thread or task that will see the reply, if any will."""
+    def _serve(self, agent: Agent, request: Mapping[str, Any], api: Api, awaits_reply: bool) -> Sent:
         runtime, settings, journal = self.runtime, self.runtime.settings, agent.journal
         own, offered = api.messages(request), api.offered_tools(request)
         if offered:
@@ -89,22 +88,24 @@ class Requester:
                 exchange.end()
             messages = self._with_held(agent, request, api, own)
             transcript = self._follow(agent, api, messages)
-            sync = Sync(agent, transcript, offered, compacts=api.compacts(request), awaits_reply=worker is not None)
+            sync = Sync(agent, transcript, offered, compacts=api.compacts(request), awaits_reply=awaits_reply)
             sync.run()
             if not sync.is_aside:
-                journal.latest_asker, agent.batch = agent.path, _unanswered_batch(agent, transcript)
-                agent.answer_text = "".join([item.text for item in transcript.items[-1:] if item.role == "model"])
+                journal.latest_asker, agent.batch, agent.answer_text = agent.path, None, ""
+                if transcript.items and transcript.items[-1].role == "model":
+                    _take_last_reply(agent, transcript)
             if settings.mode == "observe":
                 sent = dict(request)
             else:
                 sent = api.with_messages(request, transcript.with_bars(messages, len(messages) - len(own)))
-                if worker is not None and runtime.needs_usage:
+                if awaits_reply and runtime.needs_usage:
                     sent = api.with_usage(sent)
-            exchange = Exchange(self.directory, self.caller, agent, transcript, request, sent, worker, sync.is_aside)
-            news = agent.take_news()
+            history = Held(transcript.seen, len(transcript.seen), "".join(transcript.places[-1:]), [])
+            news, end = agent.take_news(), transcript.end
         self.directory.used(agent)
-        agent.conclude(news, sync.out_of_budget)
-        return exchange
+        if news or sync.out_of_budget:
+            agent.conclude(news, sync.out_of_budget)
+        return Sent(sent, agent, history, end, sync.is_aside)
 
     def _look(self, agent: Agent, request: Mapping[str, Any], api: Api) -> "State":
         from statusbar.conversation.snapshot import state_of
@@ -149,11 +150,8 @@ class Requester:
         return best
 
 
-def _unanswered_batch(agent: Agent, transcript: Transcript) -> Batch | None:
-    """The calls that end a history, as when they have waited for a person's approval."""
-    if not (transcript.items and transcript.items[-1].calls):
-        return None
-    batch = Batch(current_worker())
+def _take_last_reply(agent: Agent, transcript: Transcript) -> None:
+    """A history may end in the model's own turn, as when its calls have waited for a person's approval."""
     items = transcript.items[transcript.turns[-1].end + 1 if transcript.turns else 0 :]
-    batch.calls = [agent.runtime.rules.summarize(*call) for item in items for call in item.calls]
-    return batch
+    agent.answer_text, agent.batch = items[-1].text, Batch(current_worker())
+    agent.batch.calls = [agent.runtime.rules.summarize(*call) for item in items for call in item.calls]

@@ -83,17 +83,18 @@ class Sync:
 
     def _enter(self, turns: list[ReadTurn], answered: list[ReadTurn]) -> None:
         agent, transcript, tally = self._agent, self._transcript, self._agent.tally
-        is_first, was_unsettled = not tally.histories.end, agent.is_unsettled
+        is_first, was_unsettled = not tally.histories.end, tally.requests and agent.is_unsettled
         # Where another worker has taken a history further, its reply has been answered.
         ends = {tally.histories.end, *[branch.end for branch in tally.histories.branches]} if agent.replies else ()
         asked = [agent.replies[end].calls for end in ends if end in agent.replies]
         found = recognize(agent.journal, agent.path, transcript, turns, self._offers_tools, asked)
         goes_on = not is_first and (found.grows or any(read.counted for read in turns))
         # Only this agent's own admissions can be told apart from the calls of an opening balance.
-        others = (other.outcomes.attempts for other in agent.journal.tallies.values() if other is not tally)
-        is_opening = not (tally.totals.opened or goes_on or any(others))
+        is_opening = not (tally.totals.opened or goes_on) and not any(
+            other.outcomes.attempts for other in agent.journal.tallies.values() if other is not tally
+        )
         tail = answered[-1] if answered and (not answered[-1].counted or self._is_stale(answered[-1], found)) else None
-        if tail and self._rows is None and agent.shows_present:
+        if tail and self._rows is None and agent.shows_present and agent.runtime.changes_with_time:
             self._rows = agent.runtime.own_rows()  # before any change, since it may raise
         for event in found.events:
             agent.add(event)

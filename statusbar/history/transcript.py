@@ -87,8 +87,10 @@ class Transcript:
     @property
     def end(self) -> str:
         """The place of the last message that the model has to answer."""
-        last = next((at for at in reversed(range(len(self.items))) if self.items[at].role in ("user", "result")), None)
-        return "" if last is None else self.places[last]
+        for index in reversed(range(len(self.items))):
+            if self.items[index].role in ("user", "result"):
+                return self.places[index]
+        return ""
 
     def copy(self) -> "Transcript":
         twin = copy(self)

@@ -9,7 +9,7 @@ from statusbar.apis.base import Api
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.context import innermost_block
 from statusbar.conversation.directory import Directory
-from statusbar.conversation.exchange import Exchange
+from statusbar.conversation.exchange import Sent
 from statusbar.conversation.requester import Requester
 from statusbar.conversation.sync import Sync
 from statusbar.history.transcript import copy_message, read_message
@@ -49,15 +49,15 @@ class UnnamedRequester(Requester):
         with self._proven(request, api, api.messages(request)) as agent:
             return self._look(agent or self._new(), request, api)
 
-    def _begin(self, request: _Request, api: Api, objects: Sequence[Any] | None, worker: int | None) -> Exchange:
+    def _send(self, request: _Request, api: Api, objects: Sequence[Any] | None, awaits_reply: bool) -> Sent:
         messages = api.messages(request)
         objects = messages if objects is None else objects if len(objects) == len(messages) else ()
         with self._proven(request, api, objects) as agent:
             if agent:
-                return self._go_on(agent, request, api, objects, worker)
+                return self._go_on(agent, request, api, objects, awaits_reply)
         runtime, offered = self.runtime, api.offered_tools(request) or ()
         if api.parent(request) or runtime.settings.budget:
-            return self._warn_of_loss(self._go_on(self._new(), request, api, objects, worker))
+            return self._warn_of_loss(self._go_on(self._new(), request, api, objects, awaits_reply))
         # The newest bar is written afresh if it shows what only holds now.
         earlier = messages[:-1] if runtime.changes_with_time else messages
         cached = self._cache.take(self.caller, api, offered, earlier) or self._new()
@@ -65,12 +65,12 @@ class UnnamedRequester(Requester):
             if cached.histories and not (cached.is_pure and _extends(cached, api, messages)):
                 cached = self._new()
             self._register.release(cached)
-            if worker is None and not runtime.changes_with_time:
-                return self._go_on(cached, request, api, objects, worker)
+            if not awaits_reply and not runtime.changes_with_time:
+                return self._go_on(cached, request, api, objects, awaits_reply)
             # This conversation will learn more than its history shows, so the cache keeps a twin that does not.
-            exchange = self._go_on(self._twin_of(cached), request, api, objects, worker)
+            sent = self._go_on(self._twin_of(cached), request, api, objects, awaits_reply)
             self._follow_silently(cached, api, messages, offered)
-        return self._warn_of_loss(exchange)
+        return self._warn_of_loss(sent)
 
     def _given(self) -> Agent | None:
         block = innermost_block(self.runtime)
@@ -122,23 +122,23 @@ class UnnamedRequester(Requester):
                 return
             has_calls |= bool(item.calls)
 
-    def _go_on(self, agent: Agent, request: _Request, api: Api, objects: Sequence[Any], worker: int | None) -> Exchange:
+    def _go_on(self, agent: Agent, request: _Request, api: Api, objects: Sequence[Any], awaits_reply: bool) -> Sent:
         if not isinstance(agent, Unnamed):
-            return self._serve(agent, request, api, worker)
+            return self._serve(agent, request, api, awaits_reply)
         with agent.journal.lock:
             offered, is_first = agent.offered, not agent.histories
-            exchange = self._serve(agent, request, api, worker)
+            sent = self._serve(agent, request, api, awaits_reply)
             transcript = agent.histories[0]
             agent.opening = transcript.end if agent.opening is None else agent.opening
             has_grown = (
                 len(agent.histories) == 1 and not transcript.was_edited and (is_first or offered == agent.offered)
             )
-            agent.is_pure &= has_grown and worker is None and not self.runtime.changes_with_time
+            agent.is_pure &= has_grown and not awaits_reply and not self.runtime.changes_with_time
             if not api.parent(request):
                 self._claim_last_turn(agent, objects)
                 if agent.is_pure:
                     self._cache.put(agent, api, api.messages(request))
-        return exchange
+        return sent
 
     def _claim_last_turn(self, agent: Unnamed, objects: Sequence[Any]) -> None:
         transcript = agent.histories[0]
@@ -172,9 +172,9 @@ class UnnamedRequester(Requester):
         self._cache.put(agent, api, messages)
         self.directory.used(agent)
 
-    def _warn_of_loss(self, exchange: Exchange) -> Exchange:
+    def _warn_of_loss(self, sent: Sent) -> Sent:
         """A history shows neither what its requests cost nor when its calls were made."""
-        agent, limits = exchange.agent, self.runtime.limits.values()
+        agent, limits = sent.agent, self.runtime.limits.values()
         has_window = any(one.window and one.refuses and one.scope == "conversation" for one in limits)
         if agent.tally.steps and (self.runtime.needs_usage or has_window):
             agent.warn(
@@ -182,7 +182,7 @@ class UnnamedRequester(Requester):
                 "A request has no name, and nothing proves which conversation it continues, so its budget and time "
                 "windows start afresh. Give each conversation an object of its own: chat = bar.conversation(id).",
             )
-        return exchange
+        return sent
 
 
 def _knows_more(agent: Agent) -> bool:

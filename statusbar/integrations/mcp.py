@@ -37,7 +37,7 @@ class _Guard:
         if answers and self._waiting.pop((state, signature_of(name, arguments or {})), False):
             result = await send()
         else:
-            result = await self._gate.acall(name, arguments, send)
+            result = await self._gate.acall((name, arguments, "", None), send)
         if isinstance(result, Refusal):
             return CallToolResult(content=[TextContent(type="text", text=str(result))], is_error=True)
         if isinstance(result, InputRequiredResult):

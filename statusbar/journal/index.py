@@ -47,7 +47,7 @@ def bars_key(agent: str, place: str) -> str:
 
 def call_key(agent: str, call_id: str) -> str:
     """Its value is the call's signature. A random id is known to every agent, since a history may be handed on."""
-    return f"call {digest(call_id)}{'' if looks_unique(call_id) else agent}"
+    return f"call {digest(call_id)}{agent if agent and not looks_unique(call_id) else ''}"
 
 
 def held_key(agent: str, parent_digest: str) -> str:

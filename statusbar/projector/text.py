@@ -44,6 +44,7 @@ def _escape(text: str) -> str:
     return "".join(_ESCAPES.get(char) or (char if char.isprintable() else ascii(char)[1:-1]) for char in text)
 
 
+@lru_cache(maxsize=1024)
 def quote(text: str, width: int = 48) -> str:
     return f'"{_escape(_clip(text, width))}"'
 

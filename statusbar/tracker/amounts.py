@@ -1,6 +1,7 @@
 """Amounts are held as whole billionths, so that sums are exact whatever the caller's decimal context is."""
 
 from decimal import ROUND_UP, Context, Decimal
+from functools import lru_cache
 from typing import Any
 
 ONE = 10**9
@@ -22,6 +23,7 @@ def read_amount(value: Any) -> int | None:
     return int(number.scaleb(9, _EXACT).to_integral_value(ROUND_UP))
 
 
+@lru_cache(maxsize=4096)
 def number_of(amount: int) -> int | Decimal:
     return Decimal(text_of(amount)) if amount % ONE else amount // ONE
 
@@ -30,6 +32,7 @@ def amount_of(number: int | Decimal) -> int:
     return number * ONE if isinstance(number, int) else int(number.scaleb(9, _EXACT))
 
 
+@lru_cache(maxsize=4096)
 def text_of(amount: int) -> str:
     """With at least two decimals if it has any, as money is written."""
     if not amount % ONE:

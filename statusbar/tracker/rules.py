@@ -126,11 +126,11 @@ class Rules:
         )
 
     def todos_after(self, tool: str, arguments: Any, result: Any, before: tuple[Task, ...]) -> tuple[Task, ...] | None:
-        """The list after a call that did not fail, or None if the call leaves it alone."""
-        if self.is_todo_tool(tool) and tool not in agents.TASK_TOOLS:
+        """The list after a call to a TODO tool that did not fail, or None if the call leaves it alone."""
+        if tool not in agents.TASK_TOOLS:
             with suppress(ValueError):
                 return parse_todos(arguments, before)
-        elif self.is_todo_tool(tool) and (after := agents.todo_update(tool, arguments, result, before)) is not None:
+        elif (after := agents.todo_update(tool, arguments, result, before)) is not None:
             return tuple(Task(content, cast(Status, status), id) for content, status, id in after)
         return None
 

@@ -111,7 +111,8 @@ class Tally:
         for answer in answers if self.news.hints_given else ():
             if not (answer.failure or answer.refused):
                 self.news.hints_given.pop(answer.call.tool, None)
-        if answers:
+        # With no list, the plan only has to know whether the agent is blocked.
+        if self.plan.todos or self.plan.blocked or any(one.refused or one.failure for one in answers):
             self.plan.end_turn(answers, self.rules, is_looping=was_looping)
 
     def _user_spoke(self, event: events.UserSpoke) -> None:
