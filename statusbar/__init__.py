@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from statusbar.events import Event
     from statusbar.reporting import LimitWarning
     from statusbar.rows import cwd_row, time_row
-    from statusbar.state import State
+    from statusbar.state import Count, Outcome, QuotaUse, State, TargetCount, Todo, TurnState
     from statusbar.stores import StoreError
     from statusbar.todo_tool import write_todos
     from statusbar.tracker.budget import Budget, BudgetExceeded
@@ -24,6 +24,7 @@ __all__ = [
     "Budget",
     "BudgetExceeded",
     "Conversation",
+    "Count",
     "Decision",
     "ErrorRule",
     "Event",
@@ -31,13 +32,18 @@ __all__ = [
     "LoopRule",
     "ModelCall",
     "NoConversation",
+    "Outcome",
     "Quota",
     "QuotaExceeded",
+    "QuotaUse",
     "Refusal",
     "State",
     "StatusBar",
     "StoreError",
+    "TargetCount",
+    "Todo",
     "ToolError",
+    "TurnState",
     "classify",
     "cwd_row",
     "time_row",
@@ -53,7 +59,7 @@ _MODULES = {
     "events": "Event",
     "reporting": "LimitWarning",
     "rows": "cwd_row time_row",
-    "state": "State",
+    "state": "Count Outcome QuotaUse State TargetCount Todo TurnState",
     "stores": "StoreError",
     "todo_tool": "write_todos",
     "tracker.budget": "Budget BudgetExceeded",

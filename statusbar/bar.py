@@ -66,9 +66,10 @@ class StatusBar(Middleware):
         on_store_error: Literal["refuse", "allow"] = "refuse",
         on_event: OnEvent | None = None,
         event_content: bool = False,
+        clock: Callable[[], float] | None = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name in Settings.__dataclass_fields__}
-        self._runtime = Runtime(Settings(**{**given, "targets": targets or {}}), open_store(store))
+        self._runtime = Runtime(Settings(**{**given, "targets": targets or {}}), open_store(store, clock=clock), clock)
         self._directory = Directory(self._runtime)
 
     @cached_property

@@ -18,11 +18,11 @@ _MOST_TOOLS = 10_000
 
 class Runtime:
     def __init__(
-        self, settings: Settings, store: Store, clock: Callable[[], float] = time.time, *, silent: bool = False
+        self, settings: Settings, store: Store, clock: Callable[[], float] | None = None, *, silent: bool = False
     ) -> None:
         if settings.budget and settings.budget.usd and not silent:
             _require_prices()
-        self.settings, self.store, self.clock = settings, store, clock
+        self.settings, self.store, self.clock = settings, store, clock or time.time
         self.reporter = Reporter(settings.on_event, settings.event_content)
         self.reporter.silent = silent
         self.limits = Limits(settings.quotas, settings.targets, enforcing=settings.mode == "enforce")
@@ -36,7 +36,6 @@ class Runtime:
         )
         self.projector = Projector(settings)
         self.changes_with_time = bool(settings.rows or settings.budget) or any(one.live for one in self.limits.values())
-        self.alone = False  # there is one conversation, as in a replay, so its counts are all that there is
         self.needs_usage = bool(settings.budget and (settings.budget.tokens or settings.budget.usd))
         # The limits that some guard charges.
         self.charged_limits = {

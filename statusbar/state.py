@@ -91,3 +91,22 @@ class State(_Frozen):
     spent: Spent | None = None
 
     _read_only = field_validator("calls", "tools")(lambda mapping: _ReadOnlyDict(mapping))
+
+
+class Outcome(_Frozen):
+    """How one call came out."""
+
+    call_id: str
+    tool: str
+    refused: bool
+    error: ToolError | None
+
+
+class TurnState(_Frozen):
+    """What one turn brought. Unlike a `State`, it does not grow with the conversation."""
+
+    bar: str
+    steps: int
+    outcomes: tuple[Outcome, ...]
+    loops: tuple[Loop, ...]
+    todos: tuple[Todo, ...] | None  # None unless this turn wrote the list

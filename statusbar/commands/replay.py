@@ -67,6 +67,8 @@ def replay(
         suggested = suggestion(profiles, run) if suggest else ""
     except Unreadable as error:
         _fail(str(error), _NOT_UNDERSTOOD if check and isinstance(error, NotUnderstood) else _BAD_INPUT)
+    except ImportError as error:  # the settings need an extra that is not installed
+        _fail(str(error))
     if html:
         try:
             html.parent.mkdir(parents=True, exist_ok=True)

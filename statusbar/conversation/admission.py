@@ -240,8 +240,8 @@ class Admission:
             obstacles.append(_obstacle("loop", refusals.LOOP, self._action))
         # Where no request is seen, the turn that asked for this call counts although it has not ended.
         unseen = tally.requests is None and not tally.steps_paid
-        if agent.runtime.settings.budget and any(one.spent for one in agent.allowances(unseen)):
-            obstacles.append(_obstacle("budget", refusals.NO_BUDGET, self._action))
+        if agent.runtime.settings.budget and (spent := [one.kind for one in agent.allowances(unseen) if one.spent]):
+            obstacles.append(Obstacle(PassedLimit("budget", spent[0], refusals.NO_BUDGET), self._action))
         for limit, use, _ in self._demands:
             if not use.valid:
                 passed = PassedLimit(limit.id, use.label or None, over_limit(limit, 0, 0, use))

@@ -10,7 +10,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar, overload
 
-from statusbar.apis import api_for_request
+from statusbar.apis import api_for_request, api_named
 from statusbar.conversation import recording
 from statusbar.conversation.admission import Decision
 from statusbar.conversation.agent import Agent
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
     from statusbar.conversation.exchange import Exchange
     from statusbar.conversation.requester import Requester
-    from statusbar.state import State
+    from statusbar.state import State, TurnState
 
 _Client = TypeVar("_Client")
 _Result = TypeVar("_Result")
@@ -239,6 +239,13 @@ class Conversation(Middleware):
         With `excerpts=False` the bar holds no text from a tool's result.
         """
         return recording.next_bar(self._agent, full=full, excerpts=excerpts)
+
+    def add_turn(self, request: Mapping[str, Any], api: str = "openai_chat") -> "TurnState":
+        """Take in one whole turn that has already happened, from a request that holds only that turn's messages.
+
+        It counts as it would at the end of the history, but nothing is being sent, so a budget never stops it.
+        """
+        return self._requester.add_turn(self._agent, request, api_named(api))
 
     def user_spoke(self) -> None:
         """Mark a user's turn where no history does. It ends a loop, and makes the next bar a full one."""

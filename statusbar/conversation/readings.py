@@ -31,9 +31,6 @@ def grants_of(counter: Counter) -> Counter:
 def read_live(journal: Journal, keys: Sequence[Key]) -> Readings:
     runtime, counts = journal.runtime, journal.totals.counts
 
-    if runtime.alone:
-        return {key: Reading(counts[key].used) for key in keys if runtime.limits[key[0]].live}
-
     def is_charged(key: Key) -> bool:
         count = counts[key]
         return key[0] in runtime.charged_limits or not count.uncharged or count.used > count.uncharged

@@ -17,7 +17,7 @@ from statusbar.history.held import Held, earlier_messages
 from statusbar.history.transcript import Transcript
 
 if TYPE_CHECKING:
-    from statusbar.state import State
+    from statusbar.state import State, TurnState
 
 _KEPT_HISTORIES = 5
 _KEPT_HELD = 8
@@ -45,6 +45,23 @@ class Requester:
     def state(self, request: Mapping[str, Any], api: Api) -> "State":
         assert self.agent is not None
         return self._look(self.agent, request, api)
+
+    def add_turn(self, agent: Agent, request: Mapping[str, Any], api: Api) -> "TurnState":
+        from statusbar.conversation.snapshot import turn_state_of
+
+        with agent.journal.lock:
+            if agent.histories and agent.histories[0].api is api:
+                agent.histories[0].follow(api.messages(request), None)
+            else:
+                self._follow(agent, api, self._with_held(agent, request, api, api.messages(request)))
+            transcript, todos = agent.histories[0], agent.tally.plan.todos
+            Sync(agent, transcript, api.offered_tools(request), looking=True).run()
+            state, news = (
+                turn_state_of(agent, transcript.bars.get(len(transcript.items) - 1, ""), todos),
+                agent.take_news(),
+            )
+        agent.conclude(news)
+        return state
 
     def objects(self, package: str) -> Sequence[Any]:
         """The messages that the caller has given this SDK, where nothing else says whose the request is."""

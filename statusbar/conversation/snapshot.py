@@ -6,12 +6,13 @@ from decimal import Decimal
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.readings import read_live
 from statusbar.projector.counts import Reading
-from statusbar.state import Count, Loop, QuotaUse, Spent, State, TargetCount, Todo
+from statusbar.state import Count, Loop, Outcome, QuotaUse, Spent, State, TargetCount, Todo, TurnState
 from statusbar.tracker.amounts import number_of, text_of
 from statusbar.tracker.errors import ToolError
 from statusbar.tracker.events import TurnEnded
-from statusbar.tracker.outcomes import NO_STREAK, Failed
+from statusbar.tracker.outcomes import NO_STREAK, Failed, streak_key
 from statusbar.tracker.targets import name_of
+from statusbar.tracker.todos import Task
 
 
 def _public_error(failed: Failed) -> ToolError:
@@ -29,6 +30,25 @@ def _public_error(failed: Failed) -> ToolError:
         tool=failed.tool,
         streak=failed.streak,
     )
+
+
+def _loops(agent: Agent) -> tuple[Loop, ...]:
+    loop = agent.tally.outcomes.watch.loop
+    return (Loop(kind=loop.kind, tools=loop.tools, count=loop.times, since_step=loop.since_step),) if loop else ()
+
+
+def _todos(agent: Agent) -> tuple[Todo, ...]:
+    return tuple(Todo(content=task.content, status=task.status) for task in agent.tally.plan.todos)
+
+
+def turn_state_of(agent: Agent, bar: str, todos_before: tuple[Task, ...]) -> TurnState:
+    tally, outcomes = agent.tally, []
+    for answer in tally.outcomes.unreported:
+        call, streak = answer.call, tally.outcomes.streaks[streak_key(answer.call, tally.rules)]
+        error = _public_error(Failed(call.tool, answer.failure, streak.kind_turns or 1)) if answer.failure else None
+        outcomes.append(Outcome(call_id=call.id, tool=call.tool, refused=answer.refused, error=error))
+    todos = None if tally.plan.todos is todos_before else _todos(agent)
+    return TurnState(bar=bar, steps=tally.steps, outcomes=tuple(outcomes), loops=_loops(agent), todos=todos)
 
 
 def state_of(agent: Agent, bar: str) -> State:
@@ -69,7 +89,7 @@ def state_of(agent: Agent, bar: str) -> State:
                 )
             )
     streaks = {tool: tally.outcomes.streaks["", tool] for tool, calls in tally.tools.items() if calls}
-    loop, spending, max_steps = tally.outcomes.watch.loop, tally.totals.spending, runtime.settings.max_steps
+    spending, max_steps = tally.totals.spending, runtime.settings.max_steps
     seconds = 0.0 if spending.started is None else runtime.clock() - spending.started
     left = [int(allowance.left) for allowance in agent.allowances() if allowance.kind == "steps"]
     left += [] if max_steps is None else [max_steps - tally.steps]
@@ -81,9 +101,9 @@ def state_of(agent: Agent, bar: str) -> State:
         },
         targets=tuple(targets.values()),
         quotas=tuple(quotas),
-        todos=tuple(Todo(content=task.content, status=task.status) for task in tally.plan.todos),
+        todos=_todos(agent),
         errors=tuple(map(_public_error, tally.outcomes.errors)),
-        loops=(Loop(kind=loop.kind, tools=loop.tools, count=loop.times, since_step=loop.since_step),) if loop else (),
+        loops=_loops(agent),
         steps=tally.steps,
         steps_left=max(min(left), 0) if left else None,
         refused=tally.refused,

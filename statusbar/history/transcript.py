@@ -136,18 +136,18 @@ class Transcript:
             self._snapshots.add(self._expected[index])
             self._snapshots.add(converted)
 
-    def follow(self, messages: list[Any], common: int) -> None:
-        """Become these messages, of which the first `common` are known."""
-        if common < len(self.seen):
+    def follow(self, messages: list[Any], common: int | None) -> None:
+        """Become these messages, of which the first `common` are known. With None, they come after the known ones."""
+        if common is not None and common < len(self.seen):
             self._truncate(common)
         place = self.places[-1] if self.places else first_place(messages)
-        for index in range(common, len(messages)):
-            copied = copy_message(messages[index])
+        for index, message in enumerate(messages[common:], len(self.seen)):
+            copied = copy_message(message)
             item, tagged = read_message(self.api, copied)
             self.seen.append(copied)
             self._expected.append(copied)
-            if tagged or type(messages[index]) is not dict or copied != messages[index]:
-                self._remember(index, messages[index], copied, tagged)
+            if tagged or type(message) is not dict or copied != message:
+                self._remember(index, message, copied, tagged)
             self.items.append(item)
             self.places.append(place := next_place(place, item))
             self.size += _size(copied)

@@ -1,8 +1,11 @@
 """Replaying a file or a folder."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from statusbar import LimitWarning
 from statusbar.replay.caveats import caveats, misspelt_tools, unchecked
 from statusbar.replay.files import SUFFIXES, NotATranscript, NotUnderstood, Unreadable, files_in
 from statusbar.replay.guarded import Family, Played, guard, guards_anything
@@ -19,6 +22,14 @@ from statusbar.tokens import VocabularyUnavailable, count_tokens, load_vocabular
 _PATIENCE = 15  # seconds that the counts wait for tiktoken's download
 
 
+@contextmanager
+def _without_advice() -> Iterator[None]:
+    """A bar's warnings tell how to set up a live program. What a reader of a report needs is in its notes."""
+    with warnings.catch_warnings(action="ignore", category=LimitWarning):
+        yield
+
+
+@_without_advice()
 def replay_path(
     path: Path,
     settings: Settings,

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 from statusbar.apis.base import Api, Json
 from statusbar.apis.content import parts_of
 from statusbar.apis.sse import EventDecoder
-from statusbar.history.transcript import read_message
 from statusbar.replay.files import NotUnderstood
 from statusbar.replay.readers.log import Usage
 from statusbar.replay.readers.node import Node
-from statusbar.replay.recordings import Recording
+from statusbar.replay.recordings import Recording, item_of
 from statusbar.tracker.digests import canonical, digest
 
 _RESPONSE_KEYS = ("response", "response_body", "response_sse")
@@ -53,7 +52,7 @@ class _Run:
     def extend(self, messages: list[Any]) -> None:
         self.messages += messages
         for message in messages:
-            item, _ = read_message(self.request.api, message)
+            item = item_of(self.request.api, message)
             if item.role != "bar":
                 self.digests.append(digest(self.digests[-1] + canonical(item)))
 
@@ -81,11 +80,11 @@ class _Run:
         api = self.request.api
         run = replace(self.request, request={**self.request.request, api.history_key: self.messages})
         held = bool(api.parent(run.request))  # the history then begins with a stand-in for what the provider holds
-        if held and any(read_message(api, message)[0].results for message in self.messages[:1]):
+        if held and any(item_of(api, message).results for message in self.messages[:1]):
             why = "these results answer calls that only the provider holds; log the responses too"
             run.unread = [*run.unread, f"line {run.line}: {why}"]
         if self.usage or self.times:
-            roles = (read_message(api, message)[0].role for message in self.messages)
+            roles = (item_of(api, message).role for message in self.messages)
             places = [index for index, role in enumerate(roles, held) if role != "bar"]
             run.usage = {places[place]: usage for place, usage in self.usage.items() if place < len(places)}
             run.times = {places[place]: time for place, time in self.times.items() if place < len(places)}

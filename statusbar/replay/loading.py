@@ -130,4 +130,4 @@ def _check(recording: Recording) -> None:
 
 
 def _nearest_to(recording: Recording) -> str:
-    return f"; the nearest format is {recording.format if recording.api.name == 'log' else recording.api.name}"
+    return f"; the nearest format is {recording.format if recording.converted else recording.api.name}"

@@ -1,32 +1,26 @@
-"""Feeding a recording to the tracker and the projector a turn at a time, and writing down what they say."""
+"""Giving a recording to a conversation a turn at a time, and writing down what it says."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
-from statusbar.apis import APIS
-from statusbar.conversation.readings import counter_of
-from statusbar.history.sync import Sync
-from statusbar.history.transcript import read_message
-from statusbar.history.unnamed import new_unnamed
-from statusbar.journal.journal import new_id
+from statusbar import Outcome, ToolError, classify
 from statusbar.replay.commands import commands_of
-from statusbar.replay.guarded import Asked, Played, guards_anything
-from statusbar.replay.recordings import Recording
+from statusbar.replay.guarded import Asked, Played, blocks_loops, guards_anything
+from statusbar.replay.recordings import Recording, item_of
 from statusbar.replay.report import CallError, CallMade, LoopSeen, RunReport, Step, Violation, errors_of
-from statusbar.replay.sandbox import Sandbox, spent_by
+from statusbar.replay.sandbox import LogClock, sandbox, spend
 from statusbar.replay.shapes import ROLES, detect_api
 from statusbar.replay.spending import Meter, RunMeter, measure_loops
 from statusbar.replay.text import counted, excerpt, listed
 from statusbar.settings import Settings
-from statusbar.state import state_of
-from statusbar.stores.protocol import Charge
-from statusbar.tracker.amounts import number_of
-from statusbar.tracker.events import Answered, CallSummary, Failure, Ran, TodosWritten, TrackerEvent, UserSpoke
 from statusbar.tracker.refusals import read_refusal
-from statusbar.turns import Turn, pair_results, split_turns
+from statusbar.turns import Call, Result, Turn, pair_results, split_turns
 
-Outcomes = list[tuple[CallSummary, Answered | None]]
+_LONGEST_MESSAGE = 80  # as in the bar
+
+Pairs = list[tuple[Call, Result | None]]
 
 
 def play(recording: Recording, settings: Settings, meter: Meter) -> Played:
@@ -35,27 +29,22 @@ def play(recording: Recording, settings: Settings, meter: Meter) -> Played:
     return Played(playback.report(), playback.asked)
 
 
-def _outcomes(events: Sequence[TrackerEvent]) -> tuple[list[Answered], Outcomes]:
-    """The late results of earlier turns' calls, and then each of this turn's calls with its answer."""
-    late: list[Answered] = []
-    own: Outcomes = []
-    # Calls are entered in order: one that ran is Ran and then Answered, a refused one only Answered.
-    for event in events:
-        if isinstance(event, Ran):
-            own.append((event.call, None))
-        elif isinstance(event, Answered):
-            answer = event._replace(failure=event.failure and event.failure._replace(detail=None))
-            if event.refused:
-                own.append((event.call, answer))
-            elif own:
-                own[-1] = event.call, answer
-            else:
-                late.append(answer)
-    return late, own
+def _sorted_out(pairs: Pairs, outcomes: Sequence[Outcome]) -> tuple[list[Outcome], list[Outcome | None]]:
+    """The late outcomes of earlier turns' calls, and then that of each of this turn's calls. Ids may repeat."""
+    ids = {"", *(call.id for call, _ in pairs)}
+    own: dict[str, deque[Outcome]] = {}
+    for outcome in outcomes:
+        if outcome.call_id in ids:
+            own.setdefault(outcome.tool, deque()).append(outcome)
+    late = [outcome for outcome in outcomes if outcome.call_id not in ids]
+    return late, [own[call.tool].popleft() if result and own.get(call.tool) else None for call, result in pairs]
 
 
-def _error(tool: str, failure: Failure | None, step: int) -> CallError | None:
-    return CallError(step, tool, failure.kind, failure.excerpt, failure.hint, failure.retryable) if failure else None
+def _error(tool: str, error: ToolError | None, step: int) -> CallError | None:
+    if error is None:
+        return None
+    message = error.message if len(error.message) <= _LONGEST_MESSAGE else error.message[: _LONGEST_MESSAGE - 1] + "…"
+    return CallError(step, tool, error.kind, message, error.hint, error.retryable)
 
 
 class _Playback:
@@ -64,16 +53,18 @@ class _Playback:
         self._recording = recording
         self._settings = settings
         self._history = recording.history()
-        self._items = [read_message(recording.api, message)[0] for message in self._history]
-        self._runtime = runtime = Sandbox(settings)
-        # With times, the store can tell which calls are still inside a window. Otherwise all of them are.
-        runtime.alone = not (recording.times and any(limit.window for limit in runtime.limits.values()))
-        runtime.guarded.update(runtime.limits)
-        runtime.move_to(min(recording.times.values(), default=None))
-        self._agent = new_unnamed(runtime, recording.api)
-        self._transcript = self._agent.histories[0].transcript
+        self._items = [item_of(recording.api, message) for message in self._history]
+        self._clock = LogClock()
+        self._clock.move_to(min(recording.times.values(), default=None))
+        self._chat = sandbox(settings, self._clock).conversation()
+        self._tools_in_windows = [
+            tool
+            for quota in settings.quotas
+            if quota.window
+            for tool in ([quota.tool] if isinstance(quota.tool, str) else quota.tool)
+        ]
         self._meter = RunMeter(meter, recording)
-        self._fed: list[Any] = []
+        self._played = 0  # messages
         self._call_ids: set[str] = set()
         self._loops: dict[tuple[str, int], LoopSeen] = {}
         self._unpaired_results = 0
@@ -82,27 +73,26 @@ class _Playback:
     def report(self) -> RunReport:
         recording = self._recording
         timeline = [self._step(turn) for turn in split_turns(self._items)]
-        if len(self._fed) < len(self._history):
-            self._advance(len(self._history), last=True)
-        state = state_of(self._agent.scratch(), "")
+        state = self._chat.state()
+        refused = sum(made.refused for step in timeline for made in step.calls)
         violations = []
         if (most := self._settings.max_steps) and state.steps > most:
             reason = f"the budget of {counted(most, 'step')} ran out"
             violations.append(Violation(most + 1, "", "", reason, False, "max_steps"))
-        if self._unpaired_results and state.complete and not (state.calls or state.refused):
+        if self._unpaired_results and state.complete and not (state.calls or refused):
             recording.unread.append("there are results of tools, and no call that they answer")
         by_use = sorted(state.calls, key=lambda tool: (-state.calls[tool], tool))
         report = RunReport(
             name=recording.name,
-            api=recording.api.name,
+            api="log" if recording.converted else recording.api.name,
             model=recording.model,
             steps=state.steps,
             complete=state.complete,
             calls={tool: state.calls[tool] for tool in by_use},
-            refused=state.refused,
+            refused=refused,
             tools={tool: state.tools[tool] for tool in by_use},
             targets=sorted(state.targets, key=lambda target: -target.calls),
-            quotas=list(state.quotas),
+            quotas=[use if recording.times else use.model_copy(update={"opens_in": None}) for use in state.quotas],
             violations=violations,
             loops=list(self._loops.values()),
             errors=[error for step in timeline for error in errors_of(step)],
@@ -116,82 +106,75 @@ class _Playback:
         measure_loops(report)
         return report
 
-    def _advance(self, stop: int, *, last: bool) -> list[TrackerEvent]:
-        journal = self._agent.journal
-        self._fed += self._history[len(self._fed) : stop]
-        self._transcript.follow(self._fed, len(self._transcript.seen))
-        Sync(self._agent, self._transcript, looking=last).run()
-        events, journal.unsaved = [event for _, event in journal.unsaved], []
-        self._agent.tally.ended.clear()
-        return events
-
     def _step(self, turn: Turn) -> Step:
-        start, stop = len(self._fed), turn.end + 1 or len(self._history)
+        start, stop = self._played, turn.end + 1 or len(self._history)
+        self._played, pairs = stop, list(zip(turn.calls, pair_results(turn.calls, turn.results), strict=True))
         items, times = self._items[start:stop], self._recording.times
         said = "\n".join(item.text for item in items if item.role == "model" and item.text)
         step = Step(0, turn.model, excerpt(said), [], [], excerpt(items[-1].text) if turn.user else "", "", "")
         self._meter.measure(step, self._history[start:stop], items)
-        self._runtime.move_to(next((times[index] for index in range(start, stop) if index in times), None))
-        asked_at = self._runtime.clock()
-        self._spend(turn, step)
-        self._runtime.move_to(times.get(stop - 1))
-        events = self._advance(stop, last=turn.end < 0)
-        tally, (late, own) = self._agent.tally, _outcomes(events)
-        step.number, step.calls = tally.steps, self._calls(turn, own, tally.steps)
+        self._clock.move_to(next((times[index] for index in range(start, stop) if index in times), None))
+        asked_at = self._clock.now
+        self._spend(step, pairs)
+        self._clock.move_to(times.get(stop - 1))
+        messages = self._recording.request_for(self._history[start:stop]), self._recording.api.name
+        state = self._chat.add_turn(*messages)
+        late, own = _sorted_out(pairs, state.outcomes)
+        step.number, step.calls = state.steps, self._calls(pairs, own, state.steps)
         step.late_errors = list(filter(None, self._other_errors(turn, late, step.number)))
-        self._unpaired_results += max(len(turn.results) - len(late) - sum(bool(answer) for _, answer in own), 0)
+        self._unpaired_results += max(len(turn.results) - len(state.outcomes), 0)
         if turn.end >= 0:
-            step.bar, step.recorded_bar = self._transcript.bars.get(turn.end, ""), self._recorded_bar(turn.end)
+            step.bar, step.recorded_bar = state.bar, self._recorded_bar(turn.end)
         self._meter.count_bar(step)
-        if any(isinstance(event, TodosWritten) for event in events):
-            step.todos = sum(todo.status == "completed" for todo in tally.todos), len(tally.todos)
-        if (loop := tally.watch.loop) and turn.results:
-            first = LoopSeen(loop.kind, loop.tools, loop.times, loop.since_step, step.number, step.number)
+        if state.todos is not None:
+            step.todos = sum(todo.status == "completed" for todo in state.todos), len(state.todos)
+        for loop in state.loops if turn.results else ():
+            first = LoopSeen(loop.kind, loop.tools, loop.count, loop.since_step, step.number, step.number)
             seen = self._loops.setdefault((loop.kind, loop.since_step), first)
-            seen.count, seen.until_step = max(seen.count, loop.times), step.number
+            seen.count, seen.until_step = max(seen.count, loop.count), step.number
         if guards_anything(self._settings):
-            self.asked.append(Asked(step, asked_at, own, [event for event in events if isinstance(event, UserSpoke)]))
+            self._keep_for_the_guard(step, asked_at, pairs, messages)
         return step
 
-    def _spend(self, turn: Turn, step: Step) -> None:
-        """Enters what the bar shows and a history does not say: the turn's usage, and when its calls were made."""
-        runtime = self._runtime
-        if runtime.settings.budget and turn.model:
-            self._agent.add(spent_by(step))
-        for call, result in (
-            () if runtime.alone else zip(turn.calls, pair_results(turn.calls, turn.results), strict=True)
-        ):
-            if result and (result.skipped or read_refusal(result.value)):
-                continue
-            for id, use in runtime.rules.summarize(*call).uses.items():
-                limit = runtime.limits[id]
-                if limit.live and not (
-                    limit.refunds and result and runtime.rules.error(call.tool, result.value, result.failed)
-                ):
-                    counter = counter_of(limit, use.key, self._agent.journal.owner, None)
-                    runtime.store.admit([Charge(counter, None, number_of(use.amount))], new_id())
+    def _spend(self, step: Step, pairs: Pairs) -> None:
+        """Tells what the bar shows and a history does not say: the turn's usage, and when its calls were made."""
+        if self._settings.budget and step.model:
+            spend(self._chat, step)
+        for call, result in pairs if self._tools_in_windows else ():
+            was_refused = result and (result.skipped or read_refusal(result.value))
+            if not was_refused and any(fnmatchcase(call.tool, tool) for tool in self._tools_in_windows):
+                value, failed = (result.value, result.failed) if result else (None, False)
+                self._chat.record(call.tool, call.arguments, value, failed=failed)
 
-    def _calls(self, turn: Turn, outcomes: Outcomes, step: int) -> list[CallMade]:
-        results = pair_results(turn.calls, turn.results)
+    def _keep_for_the_guard(self, step: Step, time: float, pairs: Pairs, messages: tuple[dict[str, Any], str]) -> None:
+        refunds = any(quota.refund_failures for quota in self._settings.quotas)
+        calls = [
+            (call, result if refunds and made.error else None)
+            for (call, result), made in zip(pairs, step.calls, strict=True)
+        ]
+        self.asked.append(Asked(step, time, calls, messages if blocks_loops(self._settings) else None))
+
+    def _calls(self, pairs: Pairs, outcomes: list[Outcome | None], step: int) -> list[CallMade]:
         calls = []
-        for call, result, (_, answer) in zip(turn.calls, results, outcomes, strict=True):
-            refused = bool(answer and answer.refused)
+        for (call, result), outcome in zip(pairs, outcomes, strict=True):
+            refused = bool(outcome and outcome.refused)
             made = CallMade(call.tool, excerpt(call.arguments), excerpt(result.value) if result else None, refused)
-            made.error = _error(call.tool, answer.failure if answer else None, step)
+            made.error = _error(call.tool, outcome.error if outcome else None, step)
             made.commands = commands_of(call.tool, call.arguments)
             if result and not refused and read_refusal(result.value):
                 self._unexplained_refusals.append(step)
             calls.append(made)
         return calls
 
-    def _other_errors(self, turn: Turn, late: list[Answered], step: int) -> Iterator[CallError | None]:
+    def _other_errors(self, turn: Turn, late: list[Outcome], step: int) -> Iterator[CallError | None]:
         """Of earlier turns' calls, and those that the log flags on a call that it lacks."""
-        yield from (_error(answer.call.tool, answer.failure, step) for answer in late)
+        yield from (_error(outcome.tool, outcome.error, step) for outcome in late)
         self._call_ids.update(call.id for call in turn.calls)
         for result in turn.results:
             if result.failed and result.call_id and result.call_id not in self._call_ids and "" not in self._call_ids:
-                failure = self._runtime.rules.failure(result.tool, {}, result.value, True, ("", 0), ())
-                yield _error(result.tool or "(unknown)", failure, step)
+                rules, language = self._settings.error_rules, self._settings.language
+                error = classify(result.value, tool=result.tool, rules=rules, failed=True, language=language)
+                yield _error(result.tool or "(unknown)", error, step)
 
     def _recorded_bar(self, index: int) -> str:
         following = self._items[index + 1 : index + 2]
@@ -201,7 +184,7 @@ class _Playback:
 
     def _notes(self, complete: bool) -> Iterator[str]:
         api = self._recording.api.name
-        if api in APIS and (detected := detect_api(self._history)) not in (None, api):
+        if not self._recording.converted and (detected := detect_api(self._history)) not in (None, api):
             yield f"The history was read as {api}, but looks like {detected}."
         if not complete:
             yield "The provider holds the start of this history, so earlier calls are unknown."

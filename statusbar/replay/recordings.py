@@ -5,27 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from statusbar.agents import AGENTS, Agent
+from statusbar.apis import api_named
 from statusbar.apis.base import Api, Json
-from statusbar.apis.openai_chat.messages import OpenAIChat
-from statusbar.history.transcript import Unseen
 from statusbar.integrations.views import model_view, result_view, user_view
-from statusbar.projector.tags import split_bar
 from statusbar.replay.readers.log import Log, Outcome, Prompt, Reply, Usage
 from statusbar.replay.text import counted, excerpt
 from statusbar.turns import Call, Item
 
-
-class _Logged(OpenAIChat):
-    name = "log"
-
-    def read(self, message: Json) -> Item:
-        item = super().read(message)
-        if message.get("flags_all") and not message["failed"]:
-            return item._replace(results=(item.results[0]._replace(failed=False),))
-        return item
-
-
-_LOGGED = _Logged()
 _CONTEXT = ("<", "# AGENTS.md")  # how the messages begin that clients send before the user's own
 _TASK = 80
 
@@ -37,6 +23,7 @@ class Recording:
     request: Json  # the run's last request, which holds all of its history
     line: int = 1
     format: str = "messages"
+    converted: bool = False  # the log was in no API's format, and its messages are made from its entries
     tenant: str | None = None
     # These three go by a message's index in `history()`.
     sent_bars: dict[int, str] = field(default_factory=dict)  # a trace's, on the message that carried each
@@ -53,8 +40,13 @@ class Recording:
         return model if isinstance(model, str) and model else None
 
     def history(self) -> list[Any]:
-        parent = self.api.parent(self.request)
-        return [*([Unseen(parent)] if parent else []), *self.api.messages(self.request)]
+        """It begins with None where the provider holds its start."""
+        return [*([None] if self.api.parent(self.request) else []), *self.api.messages(self.request)]
+
+    def request_for(self, part: list[Any]) -> Json:
+        """A request with only this part of the history. The tools that were on offer at the time are unknown."""
+        request = {key: value for key, value in self.request.items() if key != "tools"}
+        return self.api.with_messages(request, [message for message in part if message is not None])
 
     def calls(self) -> Iterator[Call]:
         return (
@@ -66,13 +58,23 @@ class Recording:
 
     def task(self) -> str:
         """The start of what the user first asked for, which tells a run from others better than an id does."""
-        items = (self.api.read(message) for message in self.history() if isinstance(message, dict))
-        texts = (split_bar(item.text)[0].strip() for item in items if item.role == "user")
+        items = (item_of(self.api, message) for message in self.history())
+        texts = (item.text.strip() for item in items if item.role == "user")
         return " ".join(next((text for text in texts if text and not text.startswith(_CONTEXT)), "")[:_TASK].split())
 
     def family(self) -> list["Recording"]:
         """This run and all the subagents below it."""
         return [self, *(member for subagent in self.subagents for member in subagent.family())]
+
+
+def item_of(api: Api, message: Any) -> Item:
+    """The message as it would read had it carried no bar."""
+    if type(message) is not dict:
+        return Item("other")
+    if api.defused(message) is message:
+        return api.read(message)
+    bare, bar = api.detach(message)
+    return Item("bar", bar) if bar and message == api.user_message(bar) else api.read(api.defused(bare))
 
 
 def agent_of(format: str) -> Agent | None:
@@ -84,7 +86,8 @@ def from_log(log: Log, name: str, format: str) -> Recording:
     log.close()
     agent = agent_of(format)
     messages: list[Json] = []
-    recording = Recording(name, _LOGGED, {"model": log.model, "messages": messages}, format=format, rates=log.rates)
+    request = {"model": log.model, "messages": messages}
+    recording = Recording(name, api_named("openai_chat"), request, format=format, converted=True, rates=log.rates)
     recording.notes, recording.unread, recording.tenant = list(log.notes), list(log.unread), log.tenant
 
     def add(message: Json, time: float | None) -> None:
@@ -97,7 +100,7 @@ def from_log(log: Log, name: str, format: str) -> Recording:
         if agent:
             text, failed = agent.without_noise(text), failed or agent.failed(text)
         view = result_view(id, tool, text, failed=bool(failed), skipped=outcome.skipped)
-        add({**view, "flags_all": log.flags_all or failed is False}, outcome.time)
+        add({**view, "succeeded": not failed and (log.flags_all or failed is False)}, outcome.time)
 
     for number, entry in enumerate(log.entries):
         if isinstance(entry, Prompt):

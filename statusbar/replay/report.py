@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from statusbar.state import Count, QuotaUse, TargetCount, Todo
+from statusbar import Count, QuotaUse, TargetCount, Todo
 
 FORMAT_VERSION = 1
 

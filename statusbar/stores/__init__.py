@@ -1,5 +1,7 @@
 """Where counts and journals are kept: in memory, in SQLite or in Redis."""
 
+from collections.abc import Callable
+
 from statusbar.stores.address import Address
 from statusbar.stores.memory import MemoryStore
 from statusbar.stores.protocol import Store, StoreError
@@ -7,21 +9,23 @@ from statusbar.stores.protocol import Store, StoreError
 __all__ = ["MemoryStore", "Store", "StoreError", "open_store"]
 
 
-def open_store(store: str | Store | None = None, *, create: bool = True) -> Store:
+def open_store(
+    store: str | Store | None = None, *, create: bool = True, clock: Callable[[], float] | None = None
+) -> Store:
     """Turn a URL into a store. A store is returned as it is, and `None` gives a new one in memory.
 
     No server is contacted and no file is made until the store is used. With `create=False`, using a store that
-    does not exist yet raises `StoreError`.
+    does not exist yet raises `StoreError`. Only a new store in memory goes by `clock`.
     """
     if store is None:
-        return MemoryStore()
+        return MemoryStore(clock=clock)
     if not isinstance(store, str):
         if isinstance(store, Store):
             return store
         raise TypeError(f"store must be a URL such as 'sqlite:///state.db' or a store, not {type(store).__name__}")
     address = Address.parse(store)
     if address.scheme == "memory":
-        return MemoryStore(retention=address.retention)
+        return MemoryStore(retention=address.retention, clock=clock)
     if address.scheme == "sqlite":
         from statusbar.stores.sqlite import SQLiteStore
 

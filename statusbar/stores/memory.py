@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from statusbar.stores.forks import pause_at_fork
 from statusbar.stores.protocol import Admission, Amount, Charge, Counter, Cursor, Entry, Journal, Usage
@@ -30,8 +30,8 @@ class MemoryStore:
 
     blocking = False
 
-    def __init__(self, *, retention: float | None = None) -> None:
-        self._retention = retention
+    def __init__(self, *, retention: float | None = None, clock: Callable[[], float] | None = None) -> None:
+        self._retention, self._clock = retention, clock
         self._lock = threading.Lock()
         self._used: dict[Counter, int] = {}  # billionths
         # Each windowed call's expiry and amount. Calls with one length of window expire in the order they were made.
@@ -180,7 +180,7 @@ class MemoryStore:
 
     def _expire(self) -> float:
         """Drop whatever has run out, and return the time."""
-        now = time.time()  # not the monotonic clock, which stops while a laptop sleeps
+        now = (self._clock or time.time)()  # not the monotonic clock, which stops while a laptop sleeps
         for queue in self._queues.values():
             while queue and next(iter(queue.values())) <= now:
                 self._remove_call(*next(iter(queue)))

@@ -66,7 +66,8 @@ class OpenAIChat(Api):
             return Item("user", text_of(content), carries=carries_text(content))
         if role in ("tool", "function"):
             call_id, tool = str(message.get("tool_call_id") or ""), str(message.get("name") or "")
-            failed, skipped = message.get("failed") is True or None, message.get("skipped") is True
+            failed = False if message.get("succeeded") is True else message.get("failed") is True or None
+            skipped = message.get("skipped") is True
             value, carries = (content, True) if type(content) is str else (result_of(content), carries_text(content))
             result = Result(call_id, value, tool, failed, skipped)
             return Item("result", "", (), (result,), carries and message.get("carries_bar") is not False)

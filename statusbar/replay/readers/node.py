@@ -17,18 +17,18 @@ class Mismatch(ValueError):
 class Node:
     """A missing key gives an empty node. A value of the wrong type raises Mismatch when it is used."""
 
-    __slots__ = ("_key", "_parent", "value")
+    __slots__ = ("_key", "parent", "value")
 
     def __init__(self, value: Any, key: str | int, parent: "Node | None" = None) -> None:
         """With no parent, `key` is the record's place, such as "line 3"."""
-        self.value, self._key, self._parent = value, key, parent
+        self.value, self._key, self.parent = value, key, parent
 
     @property
     def place(self) -> str:
-        if self._parent is None:
+        if self.parent is None:
             return str(self._key)
         step = f"[{self._key}]" if isinstance(self._key, int) else f".{self._key[:40]}"
-        return self._parent.place + (step if self._parent._parent else f": {step.lstrip('.')}")
+        return self.parent.place + (step if self.parent.parent else f": {step.lstrip('.')}")
 
     def wrong(self, wanted: str) -> Mismatch:
         return Mismatch(f"{self.place}: {expected(wanted, self.value)}")

@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 
 import pytest
 
@@ -138,6 +139,13 @@ def test_a_budget_that_a_log_has_no_figures_for_fails_a_check(replay, budget):
     )
     assert outcome.exit_code == 3
     assert json.loads(outcome.stdout)["unchecked"][0].startswith(f"the budget of {budget.split()[0]}, in 1 run")
+
+
+def test_a_budget_in_dollars_names_the_extra_that_it_needs(replay, monkeypatch):
+    monkeypatch.setitem(sys.modules, "genai_prices", None)
+    outcome = replay(session(DIAL), config="[budget]\nusd = 1")
+    assert outcome.exit_code == 2
+    assert "prices" in outcome.stderr
 
 
 @pytest.mark.parametrize("model", ["gpt-4o", "gpt-5.4", "claude-sonnet-4-5", "gemini-2.5-pro"])

@@ -43,7 +43,7 @@ def request_ends(history):
     return [end for end, message in enumerate([*history, answer()]) if message["role"] == "assistant"]
 
 
-@pytest.mark.filterwarnings("ignore:A call to .* went past the quota")
+@pytest.mark.filterwarnings("ignore:A call to .* (went past the quota|ran with no guard)")
 @pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize("seed", range(len(CONFIGS)))
 def test_the_bars_and_counts_are_those_of_project_step_by_step(replay, seed, api):
@@ -69,12 +69,12 @@ def test_the_bars_of_the_recorded_runs_are_those_of_project(replay, data_dir):
 def test_the_refusals_are_those_of_a_guard_given_the_same_calls(replay, seed):
     history = random_history(seed)
     run = replay.run(history, config=CONFIGS[1 + seed % 4])
-    bar = StatusBar.from_toml(replay.folder / "statusbar.toml")
+    chat = StatusBar.from_toml(replay.folder / "statusbar.toml").conversation()
     recorded, live, refused = iter([message for message in history if message["role"] == "tool"]), [], []
-    execute = bar.guard(lambda name, args: outcome, dispatcher=True)
+    execute = chat.guard(lambda name, args: outcome, dispatcher=True)
     for message in history:
         if message["role"] == "assistant":
-            bar.project(body(live))
+            chat.project(body(live))
         if message["role"] != "tool":
             live.append(message)
         for made in message.get("tool_calls", ()):
