@@ -4,6 +4,7 @@ A history gives every call its result. It counts a call only if the tool has no 
 conversation's first. Pairing a call with its admission decides where its result goes, and so never changes a count.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 
 from statusbar.conversation import unguarded
@@ -29,7 +30,10 @@ def enter_turns(
     new = [read for read in turns if not read.counted]
     outcomes = agent.tally.outcomes
     if outcomes.attempts:
-        pair_with_attempts(new, outcomes, loosely=not opening)
+        # With no name, the calls admitted here are those of the first new turn. Later ones are other processes'.
+        pair_with_attempts(new[::-1] if agent.is_unnamed else new, outcomes, loosely=not opening)
+    if agent.is_unnamed:
+        _mark_calls_from_elsewhere(agent, new)
     # The calls that the guard has seen since the latest request belong to the last batch, and not to an earlier turn.
     last = max(range(len(new)), key=lambda index: (bool(new[index].calls), index)) if new[1:] else 0
     earlier = set(new[:last])
@@ -54,7 +58,7 @@ def _enter_turn(agent: Agent, transcript: Transcript, read: ReadTurn, opening: b
             continue
         if ticket := read.tickets.get(position):
             _answer_attempt(agent, ticket, asked, result, succeeded)
-        elif not (opening or _is_counted_by_history(agent, asked, call)):
+        elif not (opening or position in read.from_elsewhere or _is_counted_by_history(agent, asked, call)):
             _answer_uncounted(agent, asked, call, result, succeeded)
         elif result and (result.skipped or unguarded.is_believable_refusal(agent, call, result.value)):
             agent.add(Refused("", call))
@@ -78,13 +82,18 @@ def _enter_turn(agent: Agent, transcript: Transcript, read: ReadTurn, opening: b
 
 def _is_counted_by_history(agent: Agent, asked: Call, call: CallSummary) -> bool:
     totals = agent.journal.totals
-    if call.tool not in totals.admitted and (isinstance(asked, ProviderCall) or not totals.has_guard(call.tool)):
-        return True
-    # A conversation with no name lives in one process. A call that another process was asked for is one from
-    # before we were there.
-    return agent.is_unnamed and all(
-        call.signature != one.signature for batch in agent.replies.values() for one in batch.calls
-    )
+    return call.tool not in totals.admitted and (isinstance(asked, ProviderCall) or not totals.has_guard(call.tool))
+
+
+def _mark_calls_from_elsewhere(agent: Agent, turns: list[ReadTurn]) -> None:
+    """A conversation with no name lives in one process, so a call that no reply here asked for is from before it."""
+    asked = Counter([call.signature for batch in agent.replies.values() for call in batch.calls])
+    asked.subtract([read.calls[at].signature for read in turns for at in read.tickets])
+    for read in turns:
+        for at, call in enumerate(read.calls):
+            if at not in read.tickets and at not in read.counted_calls:
+                asked[call.signature] -= 1
+                read.from_elsewhere |= {at} if asked[call.signature] < 0 else set()
 
 
 def _answer_attempt(agent: Agent, ticket: str, asked: Call, result: Result | None, succeeded: set[Key]) -> None:

@@ -36,6 +36,7 @@ class ReadTurn:
     # What is already known of it.
     counted: bool = False
     counted_calls: frozenset[int] = frozenset()
+    from_elsewhere: frozenset[int] = frozenset()  # the positions of the calls that another process has served
     stored: SentBars | None = None  # its place has been seen
     bar: str | None = None  # the one that it was sent with
     full: bool = False
