@@ -135,7 +135,7 @@ class HiddenTurns:
 
     async def tag_for(self, released: Sequence[Call]) -> str:
         """What to add to the ids of the calls that go out, so that no other conversation has them. Mostly nothing."""
-        if self._caller.conversation or not released or self._rewriter.api.parent(self._asked):
+        if not released or self._rewriter.api.parent(self._asked):
             return ""
         ids = [call.id if self._rewriter.keeps_ids or looks_random(call.id) else "" for call in released]
         return await self._proof.tag_for(ids, after_hidden_turn=self._asked_again)

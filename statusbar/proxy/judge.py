@@ -62,17 +62,20 @@ class Judge:
         self._requester = UnnamedRequester(directory, caller.id, caller.tenant)
         self._requester.agent = self._named
         self._exchange: Exchange | _Aside
+        settings = self._runtime.settings
+        # A limit that is only shown must outlive a trim too, or its bar would be wrong.
+        self.needs_proof = not self._named and bool(settings.quotas or settings.budget or settings.enforces)
 
     def follow(self, request: Json, tag: str) -> None:
-        """A tag is taken off before the bar reads a history, yet may be all that tells whose history it is."""
-        if self._runtime.settings.enforces and not self._named:
+        """The latest call that the agent was given tells whose request it is. `request` is as the agent sent it."""
+        if self.needs_proof:
             messages = (one for one in reversed(self._api.messages(request)) if isinstance(one, dict))
             calls = (call for message in messages for call in self._rewriter.calls_in(message))
             self._requester.token = tag or next(map(_token, calls), "")
 
     def gave(self, calls: list[Call], tag: str) -> None:
         """These calls go to the agent. Without a tag, no other conversation has been given their ids."""
-        if self._runtime.settings.enforces:
+        if self.needs_proof:
             self._requester.vouch(self._exchange.agent, [tag] if tag else list(map(_token, calls)))
 
     def recall(self, request: Json, calls: list[Call]) -> None:

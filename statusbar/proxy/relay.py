@@ -11,10 +11,10 @@ from statusbar.tracker.budget import BudgetExceeded
 
 async def relay(request: Json, model: Model, hidden: HiddenTurns, judge: Judge, max_reasks: int) -> None:
     try:
-        request = await hidden.restore(request)
+        restored = await hidden.restore(request)
         judge.follow(request, hidden.latest_tag)
-        judge.recall(request, hidden.earlier_calls)
-        await _converse(request, model, hidden, judge, max_reasks)
+        judge.recall(restored, hidden.earlier_calls)
+        await _converse(restored, model, hidden, judge, max_reasks)
     except ProxyError as error:
         await model.fail(error)
         raise
@@ -34,8 +34,8 @@ async def _converse(request: Json, model: Model, hidden: HiddenTurns, judge: Jud
         released = [call for position, call in enumerate(calls) if position not in refused]
         if released or not refused or hidden.agent_owes_results:
             hidden.last_turn(request, body, answers)
-            tag = await hidden.tag_for(released) if model.enforcing else ""
-            judge.gave(calls, tag)
+            tag = await hidden.tag_for(released) if judge.needs_proof else ""
+            judge.gave(released, tag)
             model.release(refused, tag=tag)
             break
         reasons = " ".join(dict.fromkeys(f"{calls[position].tool}: {why}" for position, why in refused.items()))

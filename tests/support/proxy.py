@@ -52,15 +52,20 @@ class Responses(ResponsesProvider):
 
 
 class Gemini(GeminiProvider):
-    """Its calls have no ids. The first of each turn has a signature, and a turn with none is rejected."""
+    """The first call of each turn has a signature, and a turn with none is rejected."""
+
+    gives_ids = False
 
     def reply(self, body, turn):
         for content in body["contents"]:
             calls = [part for part in content["parts"] if "functionCall" in part]
             assert not calls or calls[0]["thoughtSignature"]
-            assert not any("id" in part["functionCall"] for part in calls)
+            assert all(("id" in part["functionCall"]) == self.gives_ids for part in calls)
         self.SIGNATURE = b64encode(token_bytes(30)).decode()
         reply = super().reply({"contents": json.loads(_same_signatures(body["contents"]))}, turn)
+        for part in reply["candidates"][0]["content"]["parts"]:
+            if self.gives_ids and "functionCall" in part:
+                part["functionCall"]["id"] = self.id("call")
         return {**reply, "usageMetadata": {"promptTokenCount": 10, "candidatesTokenCount": 2}}
 
     def events(self, reply):

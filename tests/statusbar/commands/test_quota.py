@@ -38,9 +38,9 @@ def dial(url, tmp_path):
     """The tool of a running agent that has dialled Acme twice and Bolt once in the conversation "ticket-7"."""
     (tmp_path / "statusbar.toml").write_text(CONFIG.format(url=url))
     bar = StatusBar.from_toml()
-    dial, _ = phone(bar)
-    with bar.conversation("ticket-7"):
-        bar.project(body([user(), *step("write_todos", todos=[{"content": "call Acme", "status": "pending"}])]))
+    with bar.conversation("ticket-7") as chat:
+        dial, _ = phone(chat)
+        chat.project(body([user(), *step("write_todos", todos=[{"content": "call Acme", "status": "pending"}])]))
         for merchant in ("Acme", "Acme", "Bolt"):
             dial(merchant)
     return dial

@@ -146,9 +146,10 @@ def test_a_wrapped_client_counts_a_resumed_call_once(guarded):
         return "busy"
 
     bar = StatusBar([Quota("dial", 1)])
+    owner = bar.conversation() if guarded else bar
     script = Script(message_events(block_events(0, text("ok")), cut_call(1), **PAUSED), resumed_call(), DONE)
-    sdk = bar.wrap(client(httpx2.Client(transport=httpx2.MockTransport(script)), True))
-    tools = [beta_tool(bar.guard(dial) if guarded else dial)]
+    sdk = owner.wrap(client(httpx2.Client(transport=httpx2.MockTransport(script)), True))
+    tools = [beta_tool(owner.guard(dial) if guarded else dial)]
     sdk.beta.messages.tool_runner(**{**ASK, "tools": tools}, stream=True).until_done()
     result = script.requests[-1]["messages"][-1]["content"][0]["content"]
     assert result.startswith("busy") and "dial: 1/1" in result
