@@ -95,7 +95,7 @@ class Execution:
     def finish(self, outcome: Any) -> None:
         if self.ticket is None:
             return
-        if isinstance(outcome, self._pauses):
+        if issubclass(type(outcome), self._pauses):
             paused = self.runtime.paused
             paused[self.ticket.agent.journal.owner, self.call.id, self.call.signature] = self.ticket
             if len(paused) > _MOST_PAUSED:

@@ -24,7 +24,7 @@ class _Output:
         self._is_text = True
 
     def add(self, chunk: Any) -> None:
-        self._is_text &= isinstance(chunk, str)
+        self._is_text &= issubclass(type(chunk), str)
         if not self._is_text:
             self._chunks = [chunk]
             return
@@ -128,7 +128,7 @@ def lazy_kind(function: Any) -> str:
     if getattr(function, "__name__", "") == "<lambda>":
         try:
             seen = inspect.getclosurevars(function)
-            called += [*seen.nonlocals.values(), *seen.globals.values()]
+            called += filter(callable, [*seen.nonlocals.values(), *seen.globals.values()])
         except ValueError:  # a name that is not bound yet
             pass
     if any(map(inspect.iscoroutinefunction, called)):

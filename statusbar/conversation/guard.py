@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
 from inspect import Parameter
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from statusbar.conversation.dispatchers import Dispatcher, Schemas, check_arguments, has_rule
@@ -49,13 +50,14 @@ def guarded(
             execution.finish(error)
             raise
         # The work of a coroutine or a generator is still to come, and so is its outcome.
-        if inspect.iscoroutine(result):
+        kind = type(result)  # `isinstance` would wake a lazy proxy, which may raise
+        if kind is CoroutineType:
             lazy = "awaitable"
             return awaited(execution, lambda: result)
-        if inspect.isgenerator(result):
+        if kind is GeneratorType:
             lazy = "generator"
             return followed(execution, lambda: result)
-        lazy = "async generator" if inspect.isasyncgen(result) else "awaitable" if inspect.isawaitable(result) else lazy
+        lazy = "async generator" if kind is AsyncGeneratorType else "awaitable" if hasattr(kind, "__await__") else lazy
         execution.finish(result)
         return result
 

@@ -27,7 +27,9 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
     journal = agent.journal
     arguments = plain_arguments(parse_arguments(arguments))
     call = agent.runtime.rules.summarize(call_id, tool, arguments)
-    is_refusal = isinstance(result, QuotaExceeded) or (isinstance(result, str) and read_refusal(result) is not None)
+    is_refusal = issubclass(type(result), QuotaExceeded) or (
+        issubclass(type(result), str) and read_refusal(result) is not None
+    )
 
     def answer() -> Ticket | bool:
         """The execution that this result is from, or else whether the call is accounted for."""

@@ -12,7 +12,7 @@ _MOST_REMEMBERED = 256
 
 def is_cancellation(result: Any) -> bool:
     """As by a timeout or Ctrl-C. The tool may have done its work, so the call stays spent."""
-    return isinstance(result, BaseException) and not isinstance(result, Exception)
+    return issubclass(type(result), BaseException) and not isinstance(result, Exception)
 
 
 def refundable(ticket: Ticket) -> list[str]:

@@ -84,14 +84,20 @@ class Translation:
 
     def __init__(self, messages: list[Any], last: "Translation | None") -> None:
         known = len(last._fields) if last else 0
-        # By value, so that a message edited in place is noticed.
-        if last and [message.__dict__ for message in messages[:known]] != last._fields:
+        if last and not last._is_start_of(messages):
             last, known = None, 0
         self._messages, self._last = messages, last
         self._fields: list[Json] = (last._fields if last else []) + [vars(new).copy() for new in messages[known:]]
         self.views: list[Json] = (last.views if last else []) + list(map(view_of, messages[known:]))
         self._sent: list[Json] = []
         self._outgoing: list[Any] = []
+
+    def _is_start_of(self, messages: list[Any]) -> bool:
+        """By value, so that a message edited in place is noticed."""
+        try:
+            return [message.__dict__ for message in messages[: len(self._fields)]] == self._fields
+        except Exception:  # a result's artifact may be any object, and an array cannot say whether it equals another
+            return False
 
     def with_bars(self, sent: list[Json]) -> list[Any]:
         """The messages, changed as the bar changed their views."""

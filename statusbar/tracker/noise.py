@@ -70,8 +70,8 @@ def steady_digest(value: Any) -> str:
 
     It is empty, which says nothing about loops, for a result whose content cannot be seen.
     """
-    text = value if isinstance(value, str) else canonical(value)
-    if not isinstance(value, str | BaseException) and (text.startswith("<") or _OPAQUE.search(text)):
+    text = value if issubclass(type(value), str) else canonical(value)
+    if not issubclass(type(value), str | BaseException) and (text.startswith("<") or _OPAQUE.search(text)):
         return ""
     lines = text.split("\n")
     read = range(len(lines))

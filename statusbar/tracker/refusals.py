@@ -18,7 +18,6 @@ _ROOM_FOR_A_WRAPPER = 120  # such as {"error": "..."} or an exception's name
 LOOP = "this call would continue a loop"
 OUTAGE = "its limit could not be checked"
 NO_BUDGET = "the budget is spent; the next turn is the last, and is for the answer"
-AMBIGUOUS = "this call is open in several conversations; name each with bar.conversation(id)"
 
 
 class Refusal(str):

@@ -80,7 +80,7 @@ class Rules:
     def error(
         self, tool: str, value: Any, failed: bool | None = None, repeats: int = 1, offered: Collection[str] = ()
     ) -> "Judgement | None":
-        if failed is False and isinstance(value, str) and not self._error_rules:
+        if failed is False and issubclass(type(value), str) and not self._error_rules:
             return None  # as the classifier would say, but a hook need not load it
         return _judge()(
             value,
@@ -121,7 +121,7 @@ class Rules:
             if error.kind == "test_failure"
             else digest(error.kind + _CHANGING_DETAIL.sub("0", bare)),
             frame=error.frames[-1] if error.frames else "",
-            buried=isinstance(value, str) and len(value) > _LONG_RESULT,
+            buried=issubclass(type(value), str) and len(value) > _LONG_RESULT,
             detail=Detail(error, arguments),
         )
 

@@ -70,10 +70,10 @@ def _is_hints(hints: Any) -> bool:
     return is_text(hints) or (isinstance(hints, tuple) and bool(hints) and all(map(is_text, hints)))
 
 
-def first_match(rules: Sequence[ErrorRule], result: object, tool: str) -> tuple[ErrorRule | None, str]:
+def first_match(rules: Sequence[ErrorRule], result: Any, tool: str) -> tuple[ErrorRule | None, str]:
     """The first rule that matches the result, and the line that it matches."""
     if own := [rule for rule in rules if rule.tool == "*" or fnmatchcase(tool, rule.tool)]:
-        raised = chain(result) if isinstance(result, BaseException) else []
+        raised = chain(result) if issubclass(type(result), BaseException) else []
         text = text_of(result)
         for rule in own:
             if (line := _matched_line(rule, text, raised)) is not None:

@@ -400,6 +400,25 @@ def test_a_result_for_the_models_own_code_is_unchanged(placement):
     assert [block["content"] for block in server.requests[-1]["messages"][-1]["content"]] == ['[{"n": 1}]']
 
 
+def test_an_artifact_that_cannot_be_compared_ends_no_run():
+    class Array:
+        def __eq__(self, other):
+            raise ValueError("the truth value of an array is ambiguous")
+
+    def reloaded():
+        asked = AIMessage(
+            "", tool_calls=[{"id": "call_a1b2c3d4", "name": "dial", "args": {"merchant": "Acme"}}], id="m2"
+        )
+        answered = ToolMessage("busy", tool_call_id="call_a1b2c3d4", artifact=Array(), id="m3")
+        return [HumanMessage("Go.", id="m1"), asked, answered]
+
+    model = playing()
+    agent = agent_of(model, [bare_phone()[0]], ours(), saved=False)
+    for _ in range(2):
+        agent.invoke({"messages": reloaded()})
+    assert len(model.requests) == 2 and "1/3" in last_bar(model.requests[-1])
+
+
 def test_no_message_follows_the_results_while_a_server_tool_waits():
     class Searching(AnthropicProvider):
         def reply(self, body, turn):

@@ -26,6 +26,7 @@ ODD = {
     "repr": broken("__repr__", "__str__"),
     "comparison": broken("__eq__", "__ne__", "__bool__", "__len__"),
     "attributes": broken("__getattr__", "__repr__"),
+    "lazy proxy": broken("__getattribute__", "__repr__"),
     "in a list": lambda: [broken("__repr__")()],
     "in a dict": lambda: {"status": broken("__repr__", "__eq__", "__bool__")()},
     "as a key": lambda: {broken("__repr__", "__str__")(): 1},
@@ -59,6 +60,17 @@ def test_an_argument_reaches_the_tool_and_its_result_the_caller(chat, odd):
 async def through(tool, value):
     """An event loop would itself ask for the repr of a task's result."""
     return await tool(value) is value
+
+
+@every_object
+def test_a_generator_hands_them_on(chat, odd):
+    value = ODD[odd]()
+
+    def pay(row):
+        yield row
+
+    [chunk] = chat.guard(pay)(value)
+    assert chunk is value
 
 
 @every_object
