@@ -70,6 +70,10 @@ def not_run(reason: str) -> Refusal:
     return Refusal(f"Not run: {' '.join(reason.split())[:400]} {_MARK}")
 
 
+def reason_of(refusal: Refusal) -> str:
+    return refusal.removeprefix("Not run: ").removesuffix(f" {_MARK}")
+
+
 def read_refusal(value: Any) -> Claim | None:
     text = value if isinstance(value, str) else canonical(value)
     if len(text) > _LONGEST or _MARK not in text:
