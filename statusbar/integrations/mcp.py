@@ -1,9 +1,14 @@
-"""An MCP `Client` or `ClientSession` whose tool calls pass the gate. Reach it through `bar.wrap`."""
+"""An MCP `Client` or `ClientSession` whose tool calls pass the gate. Reach it through `chat.wrap`."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from statusbar.conversation.gate import Gate
+from pydantic import TypeAdapter, ValidationError
+
+from statusbar.conversation.dispatchers import check_arguments
+from statusbar.conversation.gate import Arrival, Gate
 from statusbar.conversation.requester import Requester
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.recast import mixed
@@ -12,22 +17,44 @@ from statusbar.tracker.rules import signature_of
 
 with needing_extra("mcp"):
     from mcp import Client, ClientSession
-    from mcp.types import CallToolResult, InputRequiredResult, TextContent
+    from mcp.types import CallToolResult, InputRequiredResult, TextContent, Tool
 
 __all__: list[str] = []
 
 _MOST_WAITING = 10_000
+_NUMBER: TypeAdapter[int | float] = TypeAdapter(int | float)
 
 
 class _Guard:
     def __init__(self, requester: Requester) -> None:
         self._rules, self._gate = requester.runtime.rules, Gate(requester.runtime, requester.agent)
         self._gate.hands_on = True
+        self._properties: dict[str, dict[str, Any]] = {}  # of each listed tool's schema
         self._waiting: dict[tuple[str | None, str], bool] = {}  # calls that were charged, and have asked for input
 
     def around(self, original: Any) -> Any:
         mixin = _GuardedClient if isinstance(original, Client) else _GuardedCalls
         return mixed(original, mixin, _unguarded=original, _guard=self)
+
+    def listed(self, tools: Sequence[Tool]) -> None:
+        """From now on only this client counts the calls of these tools."""
+        runtime = self._gate.runtime
+        self._gate.claim([tool.name for tool in tools])
+        for tool in tools:
+            if not isinstance(properties := tool.input_schema.get("properties"), dict):
+                continue
+            self._properties[tool.name] = {key: one for key, one in properties.items() if isinstance(one, dict)}
+            # A pattern may cover tools that the server adds later, and the user cannot change those.
+            is_named = any(tool.name in limit.tools for limit in runtime.limits.for_tool(tool.name))
+            if is_named and not tool.input_schema.get("additionalProperties"):
+                check_arguments(runtime, tool.name, list(properties))
+
+    def _arrival(self, name: str, arguments: Any) -> Arrival:
+        """The call as the tool will receive it, as far as its schema tells."""
+        properties, arguments = self._properties.get(name, {}), {} if arguments is None else arguments
+        if isinstance(arguments, dict):
+            arguments = {key: _as_received(value, properties.get(key, {})) for key, value in arguments.items()}
+        return name, arguments, "", {key: one["default"] for key, one in properties.items() if "default" in one}
 
     async def call(self, original: Any, name: str, arguments: Any, *args: Any, **kwargs: Any) -> Any:
         # The original's own rounds of input and its resends stay inside this one admission.
@@ -37,7 +64,7 @@ class _Guard:
         if answers and self._waiting.pop((state, signature_of(name, arguments or {})), False):
             result = await send()
         else:
-            result = await self._gate.acall((name, arguments, "", None), send)
+            result = await self._gate.acall(self._arrival(name, arguments), send)
         if isinstance(result, Refusal):
             return CallToolResult(content=[TextContent(type="text", text=str(result))], is_error=True)
         if isinstance(result, InputRequiredResult):
@@ -60,12 +87,29 @@ class _Guard:
         return result.model_copy(update={"content": content})
 
 
+def _as_received(value: Any, schema: dict[str, Any]) -> Any:
+    """Where a tool takes a number and no text, a server reads "001001" as 1001 or turns it down."""
+    kinds = set()
+    for one in [schema, *schema.get("anyOf", ())]:
+        kind = one.get("type") if isinstance(one, dict) else None
+        kinds |= set(kind) if isinstance(kind, list) else {kind}
+    if isinstance(value, str) and "string" not in kinds and kinds & {"integer", "number"}:
+        with suppress(ValidationError):
+            return _NUMBER.validate_python(value)
+    return value
+
+
 class _GuardedCalls:
     _unguarded: Any
     _guard: _Guard
 
     async def call_tool(self, name: str, arguments: Any = None, *args: Any, **kwargs: Any) -> Any:
         return await self._guard.call(self._unguarded, name, arguments, *args, **kwargs)
+
+    async def list_tools(self, *args: Any, **kwargs: Any) -> Any:
+        page = await self._unguarded.list_tools(*args, **kwargs)
+        self._guard.listed(page.tools)
+        return page
 
 
 class _GuardedClient(_GuardedCalls):

@@ -11,8 +11,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from mcp import Client, ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
+from mcp.server.mcpserver import MCPServer
 
-from statusbar import Quota, QuotaExceeded, StatusBar
+from statusbar import NoConversation, Quota, QuotaExceeded, StatusBar
 from tests.support import phone_server
 from tests.support.agents import ACME, PHONE_SERVER, three_a_merchant
 from tests.support.apis import bars_in
@@ -30,7 +31,7 @@ def server():
 async def test_a_session_over_stdio():
     async with (
         stdio_client(StdioServerParameters(**PHONE_SERVER)) as streams,
-        three_a_merchant().wrap(ClientSession(*streams)) as session,
+        three_a_merchant().conversation().wrap(ClientSession(*streams)) as session,
     ):
         await session.initialize()
         results = await asyncio.gather(*(session.call_tool(*ACME) for _ in range(5)))
@@ -44,7 +45,7 @@ async def test_a_session_over_stdio():
 
 async def test_a_client_and_its_session_share_the_quota_and_the_original_is_untouched(server):
     async with Client(server) as original:
-        client = three_a_merchant().wrap(original)
+        client = three_a_merchant().conversation().wrap(original)
         assert isinstance(client, Client)
         for caller in (client, client.session) * 2:
             await caller.call_tool(name="dial", arguments=ACME[1])
@@ -63,7 +64,7 @@ async def test_conversations_have_their_own_counts(server):
 
 
 async def test_a_call_of_several_rounds_counts_once(server):
-    async with StatusBar([Quota("hold", 2)]).wrap(Client(server)) as client:
+    async with StatusBar([Quota("hold", 2)]).conversation().wrap(Client(server)) as client:
         assert not (await client.call_tool("hold")).is_error
         waiting = await client.session.call_tool("hold", allow_input_required=True)
         assert not (await client.session.call_tool("hold", request_state=waiting.request_state)).is_error
@@ -72,17 +73,63 @@ async def test_a_call_of_several_rounds_counts_once(server):
 
 
 async def test_the_error_flag_gives_a_hint_and_a_refund_in_a_loop_that_keeps_only_text(server):
-    bar = StatusBar([Quota("fax", 1, refund_failures=True)])
-    async with bar.wrap(Client(server)) as client:
+    chat = StatusBar([Quota("fax", 1, refund_failures=True)]).conversation()
+    async with chat.wrap(Client(server)) as client:
         results = [await client.call_tool("fax", ACME[1]) for _ in range(2)]
     assert [(result.is_error, result.content[0].text) for result in results] == [(True, "Error: Out of paper")] * 2
-    assert "error" in last_bar(bar.project(body([user(), *step("fax", results[0].content[0].text)])))
+    assert "error" in last_bar(chat.project(body([user(), *step("fax", results[0].content[0].text)])))
 
 
 async def test_a_quota_can_raise(server):
-    async with StatusBar([Quota("dial", 0, on_limit="raise")]).wrap(Client(server)) as client:
+    async with StatusBar([Quota("dial", 0, on_limit="raise")]).conversation().wrap(Client(server)) as client:
         with pytest.raises(QuotaExceeded):
             await client.call_tool(*ACME)
+
+
+@pytest.mark.parametrize("through_session", [False, True])
+@pytest.mark.parametrize("bound", [False, True])
+async def test_a_call_of_a_listed_tool_that_never_ran_counts_nothing(server, through_session, bound):
+    bar, history = StatusBar([Quota("dial", 1)]), [user()]
+    with bar.conversation() as chat:
+        async with (chat if bound else bar).wrap(Client(server)) as client:
+            await (client.session if through_session else client).list_tools()
+            chat.project(body(history))
+            chat.project(body([*history, *step("dial", "Cancelled by user.", merchant="Acme")]))
+            assert chat.state().calls == {}
+            assert not (await client.call_tool(*ACME)).is_error
+
+
+async def test_a_listed_tool_is_counted_by_what_the_server_receives():
+    server, paid = MCPServer("shop", log_level="CRITICAL"), []
+
+    @server.tool()
+    def refund(order: int | None, account: str = "main") -> str:
+        paid.append((order, account))
+        return "paid"
+
+    chat = StatusBar([Quota("refund", 1, per=["order", "account"])]).conversation()
+    chat.next_bar()
+    async with chat.wrap(Client(server)) as client:
+        await client.list_tools()
+        for order in ("001001", 1001, "1001.0", " 1_001 ", 1001.0, 1002):
+            await client.call_tool("refund", {"order": order})
+        for account in ("main", "007", "7"):
+            await client.call_tool("refund", {"order": 1001, "account": account})
+    assert paid == [(1001, "main"), (1002, "main"), (1001, "007"), (1001, "7")]
+
+
+async def test_a_quota_on_an_argument_that_its_tool_lacks_raises_when_the_tools_are_listed(server):
+    async with Client(server) as original:
+        with pytest.raises(ValueError, match="no such argument"):
+            await StatusBar([Quota("dial", 3, per="shop")]).conversation().wrap(original).list_tools()
+        assert (await StatusBar([Quota("*", 3, per="merchant")]).conversation().wrap(original).list_tools()).tools
+
+
+async def test_a_client_with_no_conversation_sends_no_call_that_needs_one(server):
+    async with three_a_merchant().wrap(Client(server)) as client:
+        with pytest.raises(NoConversation):
+            await client.call_tool(*ACME)
+        assert (await client.call_tool("dials")).structured_content == {"result": 0}
 
 
 def test_guard_points_at_wrap(server):
@@ -91,9 +138,9 @@ def test_guard_points_at_wrap(server):
 
 
 async def test_gemini_calls_the_session_by_itself(server):
-    bar, model = three_a_merchant(), GeminiProvider(*[[ACME]] * 4, [("fax", ACME[1])])
-    gemini = bar.wrap(model.client())
-    async with bar.wrap(Client(server)) as client:
+    chat, model = three_a_merchant().conversation(), GeminiProvider(*[[ACME]] * 4, [("fax", ACME[1])])
+    gemini = chat.wrap(model.client())
+    async with chat.wrap(Client(server)) as client:
         await gemini.aio.models.generate_content(model="scripted", contents="Go.", config={"tools": [client.session]})
     assert len(phone_server.dialled) == 3
     assert each_extends_the_last(model.contexts)
