@@ -21,11 +21,11 @@ _UNCACHED_SLACK = 4
 
 
 def run_checks(bare_client: OpenAI, model: str) -> dict[str, bool]:
-    bar = StatusBar(quotas=[Quota("dial", _LIMIT, per="merchant")])
-    client = bar.wrap(bare_client)
+    chat = StatusBar(quotas=[Quota("dial", _LIMIT, per="merchant")]).conversation()
+    client = chat.wrap(bare_client)
     dialled = []
 
-    @bar.guard
+    @chat.guard
     def dial(merchant: str) -> str:
         dialled.append(merchant)
         return "busy"

@@ -23,18 +23,16 @@ def _held() -> tuple[int, float]:
 
 
 def _serve(conversations: int) -> list[Figure]:
-    bar = StatusBar([Quota("dial", 3, per="merchant")])
+    # A guard needs a conversation of its own, so with no name a quota can only be shown.
+    bar = StatusBar([Quota("dial", 3, per="merchant", on_limit="show")])
     model = ScriptedModel(lambda request: ("dial", {"merchant": request["messages"][0]["content"].splitlines()[0]}))
-    client, dial = bar.wrap(model.client()), bar.guard(lambda merchant: "busy", name="dial")
+    client = bar.wrap(model.client())
     counted, early, warm = 0, _held(), max(conversations // 10, _WARM_UP)
     for number in range(1, conversations + 1):
         messages: list[Any] = [{"role": "user", "content": f"merchant {number}"}]
         reply = client.chat.completions.create(model="scripted", messages=messages).choices[0].message
         assert reply.tool_calls
-        messages += [
-            reply,
-            {"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": dial(f"merchant {number}")},
-        ]
+        messages += [reply, {"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": "busy"}]
         counted += "1/3" in bar.project({"messages": messages})["messages"][-1]["content"]
         model.requests.clear()
         if number == warm:

@@ -20,8 +20,9 @@ CALCULATOR = StdioServerParameters(command=sys.executable, args=[str(Path(__file
 
 async def solve(task: str, model: str) -> str:
     bar = StatusBar([Quota("*", 5)], on_event=lambda event: print(f"{event.kind}: {event.tool}"))
-    gemini = bar.wrap(genai.Client())
-    async with bar.wrap(Client(CALCULATOR)) as calculator:
+    chat = bar.conversation()
+    gemini = chat.wrap(genai.Client())
+    async with chat.wrap(Client(CALCULATOR)) as calculator:
         config = types.GenerateContentConfig(system_instruction=bar.system_note, tools=[calculator.session])
         response = await gemini.aio.models.generate_content(model=model, contents=task, config=config)
     return response.text or "The model gave no answer."

@@ -14,7 +14,6 @@ from benchmarks.stress.crashes import crash, crash_without_persistence
 from benchmarks.stress.redis_server import DURABLE
 from statusbar import StatusBar
 from statusbar.conversation import directory
-from statusbar.history import proofs
 from statusbar.stores import sqlite
 from tests.support.docs import ROOT
 
@@ -94,6 +93,5 @@ def test_memory_is_flat_over_unnamed_conversations(monkeypatch):
     grown = {}
     for kept in (20, 10**6):
         monkeypatch.setattr(directory, "MOST_CONVERSATIONS", kept)
-        monkeypatch.setattr(proofs, "_KEPT_ENDS", kept)
         grown[kept] = {figure.name: figure.value for figure in memory._serve(400)}["allocations left per conversation"]
     assert grown[20] < grown[10**6] / 10

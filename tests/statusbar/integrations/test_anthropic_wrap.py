@@ -2,7 +2,6 @@ import base64
 import json
 import struct
 import zlib
-from contextlib import nullcontext
 
 import anthropic
 import httpx2
@@ -22,6 +21,11 @@ def bar():
     return StatusBar([Quota("dial", 3, per="merchant")])
 
 
+@pytest.fixture
+def chat(bar):
+    return bar.conversation()
+
+
 def check(provider, dialled, mode):
     assert len(dialled) == 3
     assert ["2/3" in bars_in(provider.contexts[1])[-1], "3/3" in bars_in(provider.contexts[2])[-1]] == [True, True]
@@ -30,38 +34,38 @@ def check(provider, dialled, mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_the_tool_runner(bar, mode):
-    provider, (dial, dialled) = AnthropicProvider(*[[DIAL, DIAL]] * 3), typed_phone(bar)
-    bar.wrap(provider.client()).beta.messages.tool_runner(**REQUEST, tools=[beta_tool(dial)], **mode).until_done()
+def test_the_tool_runner(chat, mode):
+    provider, (dial, dialled) = AnthropicProvider(*[[DIAL, DIAL]] * 3), typed_phone(chat)
+    chat.wrap(provider.client()).beta.messages.tool_runner(**REQUEST, tools=[beta_tool(dial)], **mode).until_done()
     check(provider, dialled, mode)
 
 
 @pytest.mark.parametrize("mode", MODES)
-async def test_the_async_tool_runner(bar, mode):
+async def test_the_async_tool_runner(chat, mode):
     provider, dialled = AnthropicProvider(*[[DIAL, DIAL]] * 3), []
 
     @beta_async_tool
-    @bar.guard
+    @chat.guard
     async def dial(merchant: str) -> str:
         """Phone a merchant."""
         dialled.append(merchant)
         return "no answer"
 
-    await bar.wrap(provider.client(True)).beta.messages.tool_runner(**REQUEST, tools=[dial], **mode).until_done()
+    await chat.wrap(provider.client(True)).beta.messages.tool_runner(**REQUEST, tools=[dial], **mode).until_done()
     check(provider, dialled, mode)
 
 
-def test_an_eager_call_is_charged_while_the_stream_is_still_open(bar):
+def test_an_eager_call_is_charged_while_the_stream_is_still_open(chat):
     provider, pulled = AnthropicProvider([DIAL] * 4), []
 
     @beta_tool
-    @bar.guard
+    @chat.guard
     def dial(merchant: str) -> str:
         """Phone a merchant."""
         pulled.append(provider.pulled)
         return "no answer"
 
-    client = bar.wrap(provider.client())
+    client = chat.wrap(provider.client())
     client.beta.messages.tool_runner(**REQUEST, tools=[dial], stream=True, run_tools_eagerly=True).until_done()
     assert len(set(pulled)) == len(pulled) == 3
     assert "3/3" in bars_in(provider.requests[1])[0]
@@ -74,7 +78,7 @@ def test_the_replay_after_a_thread_expires_has_the_same_bars(name, stream):
     bar = StatusBar([Quota("dial", 3, per="merchant")], rows=[lambda: ("tick", str(next(ticks)))])
     provider, (dial, dialled) = AnthropicProvider(*[[DIAL]] * 5), typed_phone(bar)
     client = bar.wrap(provider.client())
-    with bar.conversation(name) if name else nullcontext():
+    with bar.conversation(name):
         for turn, reply in enumerate(
             client.beta.messages.tool_runner(**REQUEST, tools=[beta_tool(dial)], stream=stream)
         ):

@@ -18,6 +18,11 @@ def bar():
     return StatusBar([Quota("dial", 3, per="merchant")])
 
 
+@pytest.fixture
+def conversation(bar):
+    return bar.conversation()
+
+
 def sender(client, chat, stream, tools):
     if chat:
         session = client.chats.create(model="m", config={"tools": tools})
@@ -36,17 +41,17 @@ def check(provider, dialled):
 
 @pytest.mark.parametrize("chat", [False, True])
 @pytest.mark.parametrize("stream", [False, True])
-def test_automatic_function_calling(bar, chat, stream):
-    provider, (dial, dialled) = GeminiProvider(*[[DIAL, DIAL]] * 3), typed_phone(bar)
-    list(sender(bar.wrap(provider.client()), chat, stream, [dial])(PROMPT))
+def test_automatic_function_calling(conversation, chat, stream):
+    provider, (dial, dialled) = GeminiProvider(*[[DIAL, DIAL]] * 3), typed_phone(conversation)
+    list(sender(conversation.wrap(provider.client()), chat, stream, [dial])(PROMPT))
     check(provider, dialled)
 
 
 @pytest.mark.parametrize("chat", [False, True])
 @pytest.mark.parametrize("stream", [False, True])
-async def test_async_automatic_function_calling(bar, chat, stream):
-    provider, (dial, dialled) = GeminiProvider(*[[DIAL, DIAL]] * 3), typed_phone(bar)
-    response = await sender(bar.wrap(provider.client()).aio, chat, stream, [dial])(PROMPT)
+async def test_async_automatic_function_calling(conversation, chat, stream):
+    provider, (dial, dialled) = GeminiProvider(*[[DIAL, DIAL]] * 3), typed_phone(conversation)
+    response = await sender(conversation.wrap(provider.client()).aio, chat, stream, [dial])(PROMPT)
     if stream:
         assert [chunk async for chunk in response]
     check(provider, dialled)
@@ -57,24 +62,26 @@ def test_a_chat_counts_across_messages_and_a_second_chat_starts_at_zero(bar, str
     provider, (dial, dialled) = GeminiProvider(*[[DIAL], [DIAL], "No luck."] * 3), typed_phone(bar)
     client = bar.wrap(provider.client())
     send = sender(client, True, stream, [dial])
-    list(send(PROMPT))
-    list(send("Try again."))
+    with bar.conversation():
+        list(send(PROMPT))
+        list(send("Try again."))
     assert len(dialled) == 3 and each_extends_the_last(provider.contexts)
-    list(sender(client, True, stream, [dial])(PROMPT))
+    with bar.conversation():
+        list(sender(client, True, stream, [dial])(PROMPT))
     assert len(dialled) == 5 and "2/3" in bars_in(provider.contexts[-1])[-1]
 
 
-def test_the_chats_own_history_holds_no_bar(bar):
-    provider, (dial, _) = GeminiProvider([DIAL]), typed_phone(bar)
-    chat = bar.wrap(provider.client()).chats.create(model="m", config={"tools": [dial]})
+def test_the_chats_own_history_holds_no_bar(conversation):
+    provider, (dial, _) = GeminiProvider([DIAL]), typed_phone(conversation)
+    chat = conversation.wrap(provider.client()).chats.create(model="m", config={"tools": [dial]})
     chat.send_message(PROMPT)
     assert bars_in(provider.contexts[-1]) and not bars_in([content.model_dump() for content in chat.get_history()])
 
 
 def test_a_raised_refusal_is_still_a_refusal_in_the_sdks_wording():
-    bar = StatusBar([Quota("dial", 1, on_limit="raise")])
-    provider, (dial, _) = GeminiProvider([DIAL], [DIAL]), typed_phone(bar)
-    sender(bar.wrap(provider.client()), False, False, [dial])(PROMPT)
+    conversation = StatusBar([Quota("dial", 1, on_limit="raise")]).conversation()
+    provider, (dial, _) = GeminiProvider([DIAL], [DIAL]), typed_phone(conversation)
+    sender(conversation.wrap(provider.client()), False, False, [dial])(PROMPT)
     assert "1/1" in bars_in(provider.contexts[-1])[-1]
 
 

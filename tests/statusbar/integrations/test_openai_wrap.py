@@ -48,21 +48,20 @@ def with_streaming_response(client, request):
         with_streaming_response,
     ],
 )
-def test_every_way_to_send_carries_the_bar_and_opens_the_calls(send):
-    bar, model = StatusBar([DIAL]), Scripted()
-    assert send(bar.wrap(model.client()), body(HISTORY))
+def test_every_way_to_send_carries_the_bar(send):
+    chat, model = StatusBar([DIAL]).conversation(), Scripted()
+    assert send(chat.wrap(model.client()), body(HISTORY))
     assert "3/3" in last_bar(model.requests[0])
-    # Only the response can tell another thread whose call this is.
-    assert on_a_new_thread(lambda: phone(bar)[0]("Acme")).startswith("Not run: the limit")
+    assert on_a_new_thread(lambda: phone(chat)[0]("Acme")).startswith("Not run: the limit")
 
 
 @pytest.mark.parametrize("stream", [False, True])
 async def test_async(stream):
-    bar, model = StatusBar([DIAL]), Scripted()
-    response = await bar.wrap(model.async_client()).chat.completions.create(**body(HISTORY), stream=stream)
+    chat, model = StatusBar([DIAL]).conversation(), Scripted()
+    response = await chat.wrap(model.async_client()).chat.completions.create(**body(HISTORY), stream=stream)
     assert [chunk async for chunk in response] if stream else response.choices
     assert "3/3" in last_bar(model.requests[0])
-    assert on_a_new_thread(lambda: phone(bar)[0]("Acme")).startswith("Not run: the limit")
+    assert on_a_new_thread(lambda: phone(chat)[0]("Acme")).startswith("Not run: the limit")
 
 
 def test_the_type_is_kept_the_original_is_untouched_and_wrapping_twice_is_once():
@@ -115,10 +114,10 @@ async def test_azure():
 def test_http_retries_send_the_same_bytes_and_spend_nothing():
     busy = httpx2.Response(429, headers={"retry-after-ms": "1"}, json={})
     replies = iter([busy, busy, asks(call("dial", merchant="Acme"))])
-    bar, model = StatusBar([DIAL]), Scripted(lambda request: next(replies))
-    bar.wrap(model.client()).chat.completions.create(**body(HISTORY[:5]))
+    chat, model = StatusBar([DIAL]).conversation(), Scripted(lambda request: next(replies))
+    chat.wrap(model.client()).chat.completions.create(**body(HISTORY[:5]))
     assert model.requests == [model.requests[0]] * 3
-    assert phone(bar)[0]("Acme") == "busy"
+    assert phone(chat)[0]("Acme") == "busy"
 
 
 def test_other_routes_errors_and_odd_responses_pass_through():

@@ -27,6 +27,11 @@ def bar():
     return StatusBar([Quota("dial", 3, per="merchant")])
 
 
+@pytest.fixture
+def chat(bar):
+    return bar.conversation()
+
+
 def check(provider, dialled):
     assert len(dialled) == 3
     assert ["2/3" in bars_in(provider.contexts[1])[-1], "3/3" in bars_in(provider.contexts[2])[-1]] == [True, True]
@@ -34,22 +39,22 @@ def check(provider, dialled):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_the_sdks_tool_runner(bar, mode):
-    provider, (dial, dialled) = ResponsesProvider(*[[DIAL, DIAL]] * 3), typed_phone(bar)
+def test_the_sdks_tool_runner(chat, mode):
+    provider, (dial, dialled) = ResponsesProvider(*[[DIAL, DIAL]] * 3), typed_phone(chat)
     function = RegisteredFunction(TOOL, lambda arguments: str(dial(**arguments)), independent=True)
-    ResponsesToolRunner(functions=[function]).run(bar.wrap(provider.client()), REQUEST, max_steps=5, **mode)
+    ResponsesToolRunner(functions=[function]).run(chat.wrap(provider.client()), REQUEST, max_steps=5, **mode)
     check(provider, dialled)
 
 
 @pytest.mark.parametrize("mode", MODES)
-async def test_the_sdks_async_tool_runner(bar, mode):
-    provider, (dial, dialled) = ResponsesProvider(*[[DIAL, DIAL]] * 3), typed_phone(bar)
+async def test_the_sdks_async_tool_runner(chat, mode):
+    provider, (dial, dialled) = ResponsesProvider(*[[DIAL, DIAL]] * 3), typed_phone(chat)
 
     async def execute(arguments):
         return str(dial(**arguments))
 
     runner = AsyncResponsesToolRunner(functions=[AsyncRegisteredFunction(TOOL, execute, independent=True)])
-    await runner.run(bar.wrap(provider.client(True)), REQUEST, max_steps=5, **mode)
+    await runner.run(chat.wrap(provider.client(True)), REQUEST, max_steps=5, **mode)
     check(provider, dialled)
 
 
@@ -101,9 +106,9 @@ def test_azure(bar):
     assert type(client) is AzureOpenAI and "1/3" in bars_in(provider.requests[-1])[0]
 
 
-def test_a_stream_that_is_left_at_its_call_can_be_continued(bar):
-    provider, (dial, dialled) = ResponsesProvider(*[[DIAL]] * 5), typed_phone(bar)
-    client, request = bar.wrap(provider.client()), REQUEST
+def test_a_stream_that_is_left_at_its_call_can_be_continued(chat):
+    provider, (dial, dialled) = ResponsesProvider(*[[DIAL]] * 5), typed_phone(chat)
+    client, request = chat.wrap(provider.client()), REQUEST
     for _ in range(5):
         with client.responses.create(**request, stream=True) as stream:
             id = next(stream).response.id
@@ -113,9 +118,9 @@ def test_a_stream_that_is_left_at_its_call_can_be_continued(bar):
     assert len(dialled) == 3 and "3/3" in bars_in(provider.contexts[-1])[-1]
 
 
-def test_a_history_that_only_refers_to_its_calls_keeps_its_quota(bar):
-    provider, (dial, dialled) = ResponsesProvider(*[[DIAL]] * 5), typed_phone(bar)
-    client, items = bar.wrap(provider.client()), [{"role": "user", "content": "Get my refund."}]
+def test_a_history_that_only_refers_to_its_calls_keeps_its_quota(chat):
+    provider, (dial, dialled) = ResponsesProvider(*[[DIAL]] * 5), typed_phone(chat)
+    client, items = chat.wrap(provider.client()), [{"role": "user", "content": "Get my refund."}]
     for _ in range(5):
         output = client.responses.create(model="m", input=items).output
         items += [{"type": "item_reference", "id": item.id} for item in output]
