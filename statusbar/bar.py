@@ -5,6 +5,7 @@ from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from statusbar.apis import api_for_request
 from statusbar.conversation.conversation import Conversation, Middleware, checked_name
 from statusbar.conversation.directory import Directory
 from statusbar.reporting import OnEvent
@@ -109,7 +110,7 @@ class StatusBar(Middleware):
 
     def state(self, request: Mapping[str, Any], api: str = "openai_chat") -> "State":
         """Where the request's conversation stands. Looking changes nothing."""
-        return self._state(request, api)
+        return self._requester.state(request, api_for_request(request, api))
 
     def forget(self, id: "str | int | UUID", *, tenant: "str | int | UUID | None" = None) -> None:
         """Delete a named conversation and its children. What they spent of wider quotas stays spent."""

@@ -1,9 +1,9 @@
 """One agent of a conversation, the first or a child, as this process knows it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from statusbar.conversation.readings import read_live
 from statusbar.journal.journal import SEPARATOR, Journal
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from statusbar.history.held import Held
     from statusbar.history.transcript import Transcript
 
+_Result = TypeVar("_Result")
 News = list[tuple[Any, dict[str, str | None]]]  # the kind and the fields of each event to report
 
 
@@ -100,6 +101,24 @@ class Agent:
 
     def store_failed(self, error: StoreError, tool: str | None = None) -> None:
         self.runtime.store_failed(error, self.journal.id, self.journal.tenant, tool)
+
+    def tell(self, work: Callable[[], _Result], tool: str | None = None) -> _Result:
+        """Run it on the latest state, and store its events. If the store is down, they wait for the next entry."""
+        with self.journal.lock:
+            try:
+                return self.journal.transact(work)
+            except StoreError as error:
+                result, fault, self.journal.owes = work(), error, True
+        self.store_failed(fault, tool)
+        return result
+
+    def write(self, step: Callable[[], None], tool: str | None = None) -> None:
+        """Take a step in the store that the caller can do without. A fault is only reported."""
+        try:
+            with self.journal.lock:
+                step()
+        except StoreError as error:
+            self.store_failed(error, tool)
 
     def check_generation(self) -> None:
         """A conversation that was forgotten counts its history afresh."""

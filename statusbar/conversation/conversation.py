@@ -11,14 +11,14 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar, overload
 
 from statusbar.apis import api_for_request, api_named
-from statusbar.conversation import recording
+from statusbar.conversation import metering, recording, sending_back
 from statusbar.conversation.admission import Decision
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.context import BLOCKS, Block, enter_block, innermost_block
 from statusbar.conversation.directory import Directory
 from statusbar.conversation.execution import RUNNING
 from statusbar.conversation.gate import Gate
-from statusbar.stores import StoreError
+from statusbar.conversation.grants import grant
 from statusbar.tracker.matching import looks_unique
 from statusbar.tracker.refusals import Refusal
 
@@ -200,9 +200,6 @@ class Middleware:
 
         return decorate if fn is None else decorate(fn)
 
-    def _state(self, request: Mapping[str, Any], api: str) -> "State":
-        return self._requester.state(request, api_for_request(request, api))
-
 
 class Conversation(Middleware):
     """One user's conversation, from `bar.conversation(id)`. Any thread, task or generator may use it."""
@@ -227,9 +224,10 @@ class Conversation(Middleware):
     def record(
         self, tool: str, arguments: Any, result: Any, *, call_id: str | None = None, failed: bool | None = None
     ) -> None:
-        """Take in a call's result or exception. A call that was not admitted is counted now.
+        """Take in a call's result or exception.
 
-        Give `failed` only where it is known, as from an exit code. Otherwise the result decides.
+        A call that was not admitted is counted now, unless its tool has a guard. Give `failed` only where it is known,
+        as from an exit code. Otherwise the result decides.
         """
         recording.record(self._agent, _checked_tool(tool), arguments, result, str(call_id or ""), failed)
 
@@ -265,12 +263,10 @@ class Conversation(Middleware):
 
         `usd` takes the place of the model's list price. Given alone, it is some other cost, and takes no step.
         """
-        recording.spend(self._agent, model, (input_tokens, output_tokens, cached_tokens, cache_write_tokens), usd)
+        metering.spend(self._agent, model, (input_tokens, output_tokens, cached_tokens, cache_write_tokens), usd)
 
     def grant(self, quota_name: str, target: Any = None, amount: int | float | Decimal | str = 1) -> None:
         """Raise one limit for one target, wherever that limit is counted."""
-        from statusbar.conversation.grants import grant
-
         grant(self._agent, quota_name, target, amount)
 
     def unfinished(self, answer: str | None = None) -> str | None:
@@ -278,12 +274,12 @@ class Conversation(Middleware):
 
         An answer that asks the user a question is left alone. Give its text, unless a wrapped client has seen it.
         """
-        return recording.unfinished(self._agent, answer)
+        return sending_back.unfinished(self._agent, answer)
 
     def state(self, request: Mapping[str, Any] | None = None, api: str = "openai_chat") -> "State":
         """Where the conversation stands, with what a `request` would add. Looking changes nothing."""
         if request is not None:
-            return self._state(request, api)
+            return self._requester.state(request, api_for_request(request, api))
         from statusbar.conversation.snapshot import state_of
 
         with self._agent.journal.lock:
@@ -306,7 +302,7 @@ class Conversation(Middleware):
 
     async def __aexit__(self, *exception: object) -> None:
         self._leave()
-        if self._agent.journal.name is not None and self._agent.journal.unsaved:
+        if self._agent.journal.unsaved:
             await self._agent.runtime.off_loop(self._save)
 
     def _leave(self) -> None:
@@ -331,12 +327,8 @@ class Conversation(Middleware):
 
     def _save(self) -> None:
         journal = self._agent.journal
-        if journal.name is not None and journal.unsaved and not journal.failing:
-            try:
-                with journal.lock:
-                    journal.save()
-            except StoreError as error:
-                self._agent.store_failed(error)
+        if journal.unsaved and not journal.failing:
+            self._agent.write(journal.save)
 
 
 def checked_name(name: object, what: str) -> str:

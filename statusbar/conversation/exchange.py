@@ -14,7 +14,6 @@ from statusbar.history.held import Held
 from statusbar.journal.index import HeldReply, held_key
 from statusbar.journal.journal import new_id
 from statusbar.plain import plain
-from statusbar.stores import StoreError
 from statusbar.tracker.digests import digest
 from statusbar.tracker.events import Spent
 from statusbar.turns import Call, Item, ProviderCall
@@ -154,8 +153,5 @@ class Exchange:
 
     def _save(self) -> None:
         journal = self.agent.journal
-        try:
-            if journal.values or journal.owes or (journal.unsaved and self.agent.runtime.settings.budget):
-                journal.save()
-        except StoreError as error:
-            self.agent.store_failed(error)
+        if journal.values or journal.owes or (journal.unsaved and self.agent.runtime.settings.budget):
+            self.agent.write(journal.save)

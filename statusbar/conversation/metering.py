@@ -1,12 +1,13 @@
 """Turning a model's usage into what a budget counts. What cannot be known is estimated high, never as free."""
 
-import re
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from statusbar.apis.base import TokenUsage
 from statusbar.conversation.agent import Agent
 from statusbar.journal.format import dumps
+from statusbar.patterns import lazy
 from statusbar.tracker.amounts import read_amount
 from statusbar.tracker.events import Spent
 
@@ -14,8 +15,28 @@ from statusbar.tracker.events import Spent
 _DEAR_INPUT, _DEAR_OUTPUT = 15, 75
 _CHARACTERS_A_TOKEN = 3
 # An image or a file in base64 costs far less than its length says.
-_ENCODED = re.compile(r"(?<![\w+/-])[\w+/-]{15000,}")
+_ENCODED = lazy(r"(?<![\w+/-])[\w+/-]{15000,}")
 _ENCODED_TOKENS = 5000
+
+
+def spend(agent: Agent, model: str, tokens: tuple[int, int, int, int], usd: Any) -> None:
+    if not isinstance(model, str) or not all(type(count) is int and count >= 0 for count in tokens):
+        raise ValueError("spend takes a model's name, and token counts that are whole numbers, zero or more")
+    usage = TokenUsage(input=tokens[0], output=tokens[1], cached=tokens[2], cache_write=tokens[3])
+    if usage.cached + usage.cache_write > usage.input:
+        raise ValueError("input_tokens must include the tokens that were read from or written to the cache")
+    if usd is not None and read_amount(usd) is None:
+        raise ValueError(f"usd must be a number, zero or more, not {usd!r:.60}")
+    is_turn = bool(model or any(tokens))
+    if usd is None and not any(tokens) and agent.runtime.needs_usage:
+        agent.warn(
+            "no usage", "chat.spend was given no tokens and no usd, so the budget cannot count that turn's cost."
+        )
+    if usd is None:
+        spent = cost_of(agent, model, usage) if is_turn else Spent()
+    else:
+        spent = Spent(tokens=usage.input + usage.output, usd=read_amount(usd) or 0)
+    agent.tell(partial(agent.add, spent._replace(steps=int(is_turn))))
 
 
 def cost_of(agent: Agent, model: str, usage: TokenUsage, *, estimated: bool = False) -> Spent:

@@ -1,30 +1,21 @@
-"""What a conversation is told where there is no history to read: results, turns and usage."""
+"""What a conversation is told where there is no history to read: results and turns."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
-from statusbar.apis.base import TokenUsage, parse_arguments
+from statusbar.apis.base import parse_arguments
 from statusbar.conversation.admission import Admission, Ticket
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.results import finish, is_cancellation, refund, refundable
 from statusbar.journal.index import call_key
-from statusbar.patterns import lazy
 from statusbar.plain import plain_arguments
-from statusbar.projector.todos import reminder
 from statusbar.stores import StoreError
-from statusbar.tracker.amounts import read_amount
-from statusbar.tracker.events import Branched, CallSummary, SentBack, Spent, TrackerEvent, TurnEnded, UserSpoke
+from statusbar.tracker.events import CallSummary, TurnEnded, UserSpoke
 from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, looks_unique, match
 from statusbar.tracker.refusals import QuotaExceeded, read_refusal
 
-_Result = TypeVar("_Result")
-_MOST_SENT_BACK = 3
-_QUESTION_MARK = lazy(r"？|[?؟][\"'”)*_]*(?=\s|$)")  # the "?" in an address asks nothing
-_QUESTION_REACH = 300  # characters from the end: a question may be followed by its choices, or by a polite last line
-
 
 def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, failed: bool | None) -> None:
-    journal = agent.journal
     arguments = plain_arguments(parse_arguments(arguments))
     call = agent.runtime.rules.summarize(call_id, tool, arguments)
     is_refusal = issubclass(type(result), QuotaExceeded) or (
@@ -41,22 +32,13 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
             if answered.failure:
                 return ticket
             agent.update_todos(ticket.id, tool, arguments, result)
-        return bool(ticket) or journal.totals.has_guard(tool)  # only its guard counts the calls of a guarded tool
+        return bool(ticket) or agent.journal.totals.has_guard(tool)  # only its guard counts the calls of a guarded tool
 
-    try:
-        with journal.lock:
-            try:
-                # In one step, so that two workers never take one execution for their own.
-                found = journal.transact(answer)
-            except StoreError:
-                answer()
-                raise
-            if isinstance(found, Ticket) and refundable(found) and not is_cancellation(result):
-                refund(found)
-    except StoreError as error:
-        agent.store_failed(error, tool)
-        return
-    if not found and not is_refusal:
+    # In one step, so that two workers never take one execution for their own.
+    found = agent.tell(answer, tool)
+    if isinstance(found, Ticket) and refundable(found) and not is_cancellation(result):
+        agent.write(partial(refund, found), tool)
+    elif not (found or is_refusal):
         admission = Admission(agent, call)
         admission.has_run = True
         if ticket := admission.admit()[1]:
@@ -134,75 +116,4 @@ def user_spoke(agent: Agent) -> None:
         end_turn(agent)
         agent.add(UserSpoke())
 
-    _tell(agent, add)
-
-
-def spend(agent: Agent, model: str, tokens: tuple[int, int, int, int], usd: Any) -> None:
-    from statusbar.conversation import metering
-
-    if not isinstance(model, str) or not all(type(count) is int and count >= 0 for count in tokens):
-        raise ValueError("spend takes a model's name, and token counts that are whole numbers, zero or more")
-    usage = TokenUsage(input=tokens[0], output=tokens[1], cached=tokens[2], cache_write=tokens[3])
-    if usage.cached + usage.cache_write > usage.input:
-        raise ValueError("input_tokens must include the tokens that were read from or written to the cache")
-    if usd is not None and read_amount(usd) is None:
-        raise ValueError(f"usd must be a number, zero or more, not {usd!r:.60}")
-    is_turn = bool(model or any(tokens))
-    if usd is None and not any(tokens) and agent.runtime.needs_usage:
-        agent.warn(
-            "no usage", "chat.spend was given no tokens and no usd, so the budget cannot count that turn's cost."
-        )
-    if usd is None:
-        spent = metering.cost_of(agent, model, usage) if is_turn else Spent()
-    else:
-        spent = Spent(tokens=usage.input + usage.output, usd=read_amount(usd) or 0)
-    event: TrackerEvent = spent._replace(steps=int(is_turn))
-    _tell(agent, lambda: agent.add(event))
-
-
-def unfinished(agent: Agent, answer: str | None) -> str | None:
-    if answer is not None and not isinstance(answer, str):
-        raise TypeError(f"answer is the text of the model's reply, not {type(answer).__name__}")
-    said = agent.answer_text if answer is None else answer
-    if agent.runtime.settings.mode == "observe" or _QUESTION_MARK.search(said.rstrip()[-_QUESTION_REACH:]):
-        return None
-
-    def send_back() -> str | None:
-        if not agent.tally.histories.end:  # no history marks the turns
-            end_turn(agent)
-        tally = agent.tally
-        if tally.histories.end != tally.histories.asked_at and any(
-            branch.end == tally.histories.asked_at for branch in tally.histories.branches
-        ):
-            agent.add(Branched(tally.histories.asked_at))  # a side request has come since the answer
-        if not (tally.plan.touched and any(task.is_open for task in tally.plan.todos) and _can_go_on(agent)):
-            return None
-        agent.add(SentBack(tally.plan.sent_back + 1))
-        return reminder(tally, agent.runtime.projector.wording)
-
-    try:
-        with agent.journal.lock:
-            return agent.journal.transact(send_back)
-    except StoreError as error:
-        agent.store_failed(error)
-        return None
-
-
-def _can_go_on(agent: Agent) -> bool:
-    tally, max_steps = agent.tally, agent.runtime.settings.max_steps
-    # The answer took a step, which no history has shown yet.
-    out_of_steps = max_steps is not None and tally.steps + 1 >= max_steps
-    told_to_answer = any(allowance.low for allowance in agent.before_request())
-    return not (tally.plan.sent_back >= _MOST_SENT_BACK or tally.plan.blocked or out_of_steps or told_to_answer)
-
-
-def _tell(agent: Agent, add: Callable[[], None]) -> None:
-    """If the store is down, the events wait for the next entry."""
-    with agent.journal.lock:
-        try:
-            agent.journal.transact(add)
-            return
-        except StoreError as error:
-            add()
-            fault, agent.journal.owes = error, True
-    agent.store_failed(fault)
+    agent.tell(add)

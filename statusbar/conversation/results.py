@@ -1,10 +1,10 @@
 """Taking in how an admitted call came out, and giving its charge back where that is due."""
 
+from functools import partial
 from typing import Any
 
 from statusbar.conversation.admission import Ticket, give_back
 from statusbar.journal.journal import SEPARATOR
-from statusbar.stores import StoreError
 from statusbar.tracker.events import Adjusted
 
 _MOST_REMEMBERED = 256
@@ -44,12 +44,7 @@ def finish(ticket: Ticket, arguments: Any, result: Any, failed: bool | None = No
             may_wait = True  # a history will show this result to whichever worker serves the next request
             if type(result) is str and not answer.failure and len(agent.successes) < _MOST_REMEMBERED:
                 agent.successes[ticket.id] = result, answer.result
-        try:
-            if answer.failure and refundable(ticket):
-                refund(ticket)
-            elif wrote_todos or not may_wait or agent.runtime.rules.loop_rule(call.tool).block:
-                journal.save()
-            return
-        except StoreError as error:  # the call stays spent, which is the safe side
-            fault = error
-    agent.store_failed(fault, call.tool)
+    if answer.failure and refundable(ticket):
+        agent.write(partial(refund, ticket), call.tool)  # if the store is down the call stays spent, the safe side
+    elif wrote_todos or not may_wait or agent.runtime.rules.loop_rule(call.tool).block:
+        agent.write(journal.save, call.tool)

@@ -160,8 +160,8 @@ def _only_grows(journal: Journal, transcript: Transcript, turns: list[ReadTurn])
     """
     if len(journal.tallies) > 1 or turns[-1].turn.end < 0 or next(iter(journal.tallies.values())).histories.branches:
         return False
-    ids = [id for read in turns for id in read.mark.ids if not id.endswith(" ")]
-    return len({*ids}) == sum([len(read.calls) for read in turns]) and transcript.call_ids.isdisjoint(ids)
+    ids = [id if call.id else "" for read in turns for id, call in zip(read.mark.ids, read.calls, strict=True)]
+    return all(ids) and len({*ids}) == len(ids) and transcript.call_ids.isdisjoint(ids)
 
 
 def _held_end(transcript: Transcript, tally: Tally) -> str:

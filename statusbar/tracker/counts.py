@@ -41,7 +41,7 @@ class Totals:
         return tool in self.guarded or any(fnmatchcase(tool, pattern) for pattern in self.guarded)
 
     def change(
-        self, key: Key, label: str, limit: Limit | None, calls: int, used: int, uncharged: int, granted: int
+        self, key: Key, label: str, limit: Limit | None, calls: int, used: int, charged: bool, granted: int = 0
     ) -> None:
         """The one place where a count changes. Even a change of nothing makes it the latest."""
         if (count := self.counts.pop(key, None) or self.counts.archived(key)) is None:
@@ -52,7 +52,7 @@ class Totals:
             "" if is_emptied else count.label or label,
             count.calls + calls,
             max(count.used + used, 0),  # a refund may come after a reset
-            count.uncharged + uncharged,
+            count.uncharged + (0 if charged else used),
             count.granted + granted,
             self.clock,
         )

@@ -80,6 +80,9 @@ class Outcomes:
             found[ticket] = self.attempts[ticket]
         return found
 
+    def is_latest(self, ticket: str) -> bool:
+        return next(reversed(self.attempts), None) == ticket and not self.attempts[ticket].old
+
     def attempted(self, ticket: str, attempt: Attempt) -> None:
         self.attempts[ticket] = attempt
         if len(self.attempts) > 2 * _KEPT_ATTEMPTS:

@@ -9,8 +9,9 @@ from copy import copy
 from typing import Any, TypeVar
 
 from statusbar.tracker import events
+from statusbar.tracker.budget import Spending
 from statusbar.tracker.counts import Totals
-from statusbar.tracker.events import CallSummary, Key
+from statusbar.tracker.events import CallSummary
 from statusbar.tracker.histories import KEPT_TURNS, Histories
 from statusbar.tracker.news import News
 from statusbar.tracker.outcomes import Attempt, Outcomes
@@ -70,7 +71,9 @@ class Tally:
         self.outcomes.attempted(ticket, attempt)
 
     def _answered(self, answer: events.Answered) -> None:
-        self._count(answer.call, 0, False, shown=answer.shown)
+        # A call that was admitted in this turn is in the next bar already, unless others have come between.
+        if answer.shown or answer.refused or not self.outcomes.is_latest(answer.ticket):
+            self._count(answer.call, 0, False, shown=answer.shown)
         self.outcomes.answered(answer)
 
     def _matched(self, event: events.Matched) -> None:
@@ -83,19 +86,17 @@ class Tally:
         _mark(self.news.changed_tools, tool, shown)
         for id, use in call.each_use():
             amount = times * use.amount
-            self._change((id, use.key), use.label, shown, times, amount, 0 if charged else amount, 0)
+            totals.change((id, use.key), use.label, self.rules.limits.get(id), times, amount, charged)
+            _mark(self.news.changed_counts, (id, use.key), shown)
         if times:
             totals.calls[tool] = totals.calls.get(tool, 0) + times
             for id in (*call.uses, *call.exempt):
                 totals.examined[id] = totals.examined.get(id, 0) + times
 
-    def _change(self, key: Key, label: str, shown: bool, calls: int, used: int, uncharged: int, granted: int) -> None:
-        self.totals.change(key, label, self.rules.limits.get(key[0]), calls, used, uncharged, granted)
-        _mark(self.news.changed_counts, key, shown)
-
     def _adjusted(self, event: events.Adjusted) -> None:
-        uncharged = 0 if event.charged else event.used
-        self._change((event.limit, event.key), event.label, False, event.calls, event.used, uncharged, event.granted)
+        id, key, label, calls, used, charged, granted = event
+        self.totals.change((id, key), label, self.rules.limits.get(id), calls, used, charged, granted)
+        _mark(self.news.changed_counts, (id, key), False)
 
     def _examined(self, event: events.Examined) -> None:
         self.totals.examined[event.limit] = self.totals.examined.get(event.limit, 0) + event.calls
@@ -176,8 +177,7 @@ class Tally:
             self._take_steps(event.steps)
 
     def _take_steps(self, steps: int) -> None:
-        spending = self.totals.spending
-        self.totals.spending = spending._replace(steps=spending.steps + steps)
+        self.totals.spending = Spending(self.totals.spending.steps + steps, *self.totals.spending[1:])
         if self.last_turn is not None:
             self.last_turn += steps
 

@@ -1,0 +1,46 @@
+"""Sending a model that has stopped early back to its open TODO items."""
+
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.recording import end_turn
+from statusbar.patterns import lazy
+from statusbar.projector.todos import reminder
+from statusbar.stores import StoreError
+from statusbar.tracker.events import Branched, SentBack
+
+_MOST_SENT_BACK = 3
+_QUESTION_MARK = lazy(r"？|[?؟][\"'”)*_]*(?=\s|$)")  # the "?" in an address asks nothing
+_QUESTION_REACH = 300  # characters from the end: a question may be followed by its choices, or by a polite last line
+
+
+def unfinished(agent: Agent, answer: str | None) -> str | None:
+    if answer is not None and not isinstance(answer, str):
+        raise TypeError(f"answer is the text of the model's reply, not {type(answer).__name__}")
+    said = agent.answer_text if answer is None else answer
+    if agent.runtime.settings.mode == "observe" or _QUESTION_MARK.search(said.rstrip()[-_QUESTION_REACH:]):
+        return None
+
+    def send_back() -> str | None:
+        if not agent.tally.histories.end:  # no history marks the turns
+            end_turn(agent)
+        tally, histories = agent.tally, agent.tally.histories
+        if histories.end != histories.asked_at and any(one.end == histories.asked_at for one in histories.branches):
+            agent.add(Branched(histories.asked_at))  # a side request has come since the answer
+        if not (tally.plan.touched and any(task.is_open for task in tally.plan.todos) and _can_go_on(agent)):
+            return None
+        agent.add(SentBack(tally.plan.sent_back + 1))
+        return reminder(tally, agent.runtime.projector.wording)
+
+    try:
+        with agent.journal.lock:
+            return agent.journal.transact(send_back)
+    except StoreError as error:
+        agent.store_failed(error)
+        return None
+
+
+def _can_go_on(agent: Agent) -> bool:
+    tally, max_steps = agent.tally, agent.runtime.settings.max_steps
+    # The answer took a step, which no history has shown yet.
+    out_of_steps = max_steps is not None and tally.steps + 1 >= max_steps
+    told_to_answer = any(allowance.low for allowance in agent.before_request())
+    return not (tally.plan.sent_back >= _MOST_SENT_BACK or tally.plan.blocked or out_of_steps or told_to_answer)
