@@ -108,10 +108,7 @@ def _answer_attempt(agent: Agent, ticket: str, asked: Call, result: Result | Non
 
 def _answer_uncounted(agent: Agent, asked: Call, call: CallSummary, result: Result | None, succeeded: set[Key]) -> None:
     """The call never reached this agent's guard, but the model still needs its error and its hint."""
-    counts = agent.journal.totals.counts
-    call = call._replace(
-        uses={id: use._replace(others=()) for id, use in call.uses.items() if counts[id, use.key].calls}
-    )
+    call = unguarded.without_new_targets(agent, call)
     if result and was_not_run(result):
         agent.add(_refusal(call, result))
     else:

@@ -7,6 +7,7 @@ from statusbar.apis.base import parse_arguments
 from statusbar.conversation.admission import Admission, Ticket
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.results import finish, is_cancellation, refund, refundable
+from statusbar.conversation.unguarded import without_new_targets
 from statusbar.journal.index import call_key
 from statusbar.plain import plain_arguments
 from statusbar.stores import StoreError
@@ -32,6 +33,9 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
             if answered.failure:
                 return ticket
             agent.update_todos(ticket.id, tool, arguments, result)
+        elif not (ticket or is_refusal) and agent.journal.totals.has_guard(tool) and _missed_its_guard(agent, call):
+            answered = agent.answer("", without_new_targets(agent, call), arguments, result, failed)
+            agent.add(answered._replace(is_counted=False))  # the model still needs its error and its hint
         return bool(ticket) or agent.journal.totals.has_guard(tool)  # only its guard counts the calls of a guarded tool
 
     # In one step, so that two workers never take one execution for their own.
@@ -43,6 +47,12 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
         admission.has_run = True
         if ticket := admission.admit()[1]:
             finish(ticket, arguments, result, failed)
+
+
+def _missed_its_guard(agent: Agent, call: CallSummary) -> bool:
+    """Only ids can tell such a call from one whose guard has taken in the result already."""
+    ids = {one.call.id for one in agent.tally.outcomes.attempts.values() if one.call.tool == call.tool}
+    return bool(call.id) and ids.isdisjoint(("", call.id))
 
 
 def _admitted(agent: Agent, call: CallSummary, is_refusal: bool) -> Ticket | bool:

@@ -21,6 +21,13 @@ def count(agent: Agent, call: CallSummary, *, ticket: str = "", failed: bool = F
             _report_overrun(agent, call, limit, use)
 
 
+def without_new_targets(agent: Agent, call: CallSummary) -> CallSummary:
+    """A call that counts nothing must not give the bar a row for a target that no call has had."""
+    counts = agent.journal.totals.counts
+    uses = {id: use._replace(others=()) for id, use in call.uses.items() if counts[id, use.key].calls}
+    return call._replace(uses=uses)
+
+
 def _report_overrun(agent: Agent, call: CallSummary, limit: Limit, use: Use) -> None:
     counted = agent.journal.totals.counts[limit.id, use.key]
     cap = (limit.cap or 0) + counted.granted

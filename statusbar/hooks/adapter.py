@@ -1,7 +1,5 @@
 """Each moment of an agent's loop, told to a `Conversation`."""
 
-from contextlib import suppress
-
 from statusbar import BudgetExceeded, Conversation, QuotaExceeded
 from statusbar.hooks.answers import Answer
 from statusbar.hooks.event import HookEvent, result_of
@@ -28,8 +26,6 @@ class Adapter:
 
     def before(self) -> Answer:
         event, (call,) = self._event, self._event.calls
-        if event.dialect.has_batches:
-            self._notes.add(event.speaker, "asked", call.key)
         try:
             decision = self._chat.admit(call.tool, call.arguments, call_id=call.id)
         except QuotaExceeded as error:
@@ -52,12 +48,7 @@ class Adapter:
         flags = {
             key: flag == "failure" for flag in ("success", "failure") for key in self._notes.take(event.speaker, flag)
         }
-        asked = self._notes.take(event.speaker, "asked")
-        for call in event.calls:
-            if call.key not in asked and not self._notes.fault:
-                # The client found it invalid before asking us. It is a failed attempt, but ran past no limit.
-                with suppress(QuotaExceeded):
-                    self._chat.admit(call.tool, call.arguments, call_id=call.id)
+        for call in event.calls:  # also those that the client found invalid before asking us, which count nothing
             result, marked = result_of(event.dialect, call.response)
             self._chat.record(call.tool, call.arguments, result, call_id=call.id, failed=flags.get(call.key, marked))
         return self._bar()

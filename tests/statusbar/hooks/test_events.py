@@ -138,13 +138,15 @@ def test_an_error_brings_a_hint_and_none_of_the_tools_words(agent, output, confi
     assert "upload" not in json.dumps(answers) and "keys" not in json.dumps(answers)
 
 
-def test_an_invalid_call_is_an_error_but_passes_no_limit(config):
+def test_an_invalid_call_is_an_error_but_spends_nothing(config):
     session = Session("claude-code")
     invalid = "<tool_use_error>InputValidationError: unexpected parameter</tool_use_error>"
     for _ in range(3):
         session.send("batch", tool_calls=[{**session.call("git push"), "tool_response": invalid}])
     state = session.state()
-    assert (state.quotas[0].used, state.tools["Bash"].failures, session.messages) == (2, 2, [])
+    assert (sum(use.used for use in state.quotas), state.calls, session.messages) == (0, {}, [])
+    assert [error.tool for error in state.errors] == ["Bash"] * 3 and state.loops
+    assert [bool(denial_in(session.run(f"git push origin {branch}"))) for branch in "abc"] == [False, False, True]
 
 
 def test_claude_codes_own_flag_decides_what_failed(config):
