@@ -7,10 +7,8 @@ import itertools
 import json
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
-from inspect import Parameter, Signature
 from typing import Any, Self
 
 from harness.model import arguments_of, name_of
@@ -48,7 +46,7 @@ class Toolbox:
         for tool in offered:
             if self._tools.setdefault(tool.name, tool) is not tool:
                 raise ValueError(f"two tools are named {tool.name!r}; rename one, or give its MCP server a prefix")
-        self._functions: dict[str, Callable[..., Any]] = {name: tool.run for name, tool in self._tools.items()}
+        self._execute: Callable[..., Any] = self._dispatch
         self.schemas = [
             {"type": "function", "function": {"name": name, "description": t.description, "parameters": t.parameters}}
             for name, t in self._tools.items()
@@ -57,8 +55,14 @@ class Toolbox:
     def bound(self, chat: Conversation) -> Self:
         """A copy whose calls count in this conversation, and stop at its limits."""
         toolbox = copy(self)
-        toolbox._functions = {name: chat.guard(_with_signature(tool), name=name) for name, tool in self._tools.items()}
+        # No call runs anywhere else, so with "*" one of a tool that does not exist spends nothing either.
+        schemas = {"*": None} | {name: tool.parameters for name, tool in self._tools.items()}
+        toolbox._execute = chat.guard(self._dispatch, dispatcher=True, tools=schemas)
         return toolbox
+
+    def _dispatch(self, name: str, received: dict[str, Any], written: dict[str, Any], call_id: str) -> Any:
+        """The guard counts the arguments as the function will have `received` them, and `run` takes the model's."""
+        return self._tools[name].run(**written)
 
     def run(self, calls: list[Call]) -> Batch:
         """Neighbouring parallel calls run together and the others alone. Results keep the calls' order."""
@@ -88,7 +92,8 @@ class Toolbox:
     def _run_one(self, call: Call) -> str | QuotaExceeded:
         try:
             tool = self._find(name_of(call))
-            result = self._functions[tool.name](**_checked_arguments(tool, call))
+            received, written = _checked_arguments(tool, call)
+            result = self._execute(tool.name, received, written, call.get("id") or "")
             return result if isinstance(result, Refusal) else shorten(value_text(result), self._max_result_chars)
         except QuotaExceeded as exceeded:
             return exceeded
@@ -110,35 +115,20 @@ class Toolbox:
         return {"role": "tool", "tool_call_id": call.get("id") or "", "content": text.encode(errors="replace").decode()}
 
 
-def _with_signature(tool: Tool) -> Callable[..., Any]:
-    """The guard reads a signature for defaults, and to refuse a quota on an argument that the tool lacks."""
-
-    def run(**arguments: Any) -> Any:
-        return tool.run(**arguments)
-
-    if not tool.parameters.get("additionalProperties"):
-        with suppress(ValueError):  # A name that Python does not allow, such as "from".
-            parameters = []
-            for name, schema in tool.parameters.get("properties", {}).items():
-                default = schema.get("default", Parameter.empty) if isinstance(schema, dict) else Parameter.empty
-                parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default))
-            run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-    return run
-
-
-def _checked_arguments(tool: Tool, call: Call) -> dict[str, Any]:
+def _checked_arguments(tool: Tool, call: Call) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments after conversion, and before it."""
     try:
         arguments = json.loads(arguments_of(call))
         if not isinstance(arguments, dict):
             raise ValueError("they must be one JSON object")
         if tool.check:
             tool.check(arguments)
+        return tool.convert(arguments), arguments
     except (ValueError, RecursionError) as error:
         problem = problems_text(error) if isinstance(error, ValueError) else "they are nested too deeply"
         if isinstance(error, json.JSONDecodeError):
             problem = f"not valid JSON ({problem})"
         raise _BadCall(f"invalid arguments for {tool.name}: {problem}. It takes {_usage(tool)}.") from error
-    return arguments
 
 
 def _usage(tool: Tool) -> str:

@@ -19,7 +19,8 @@ class Tool:
     """Something the model can call.
 
     `run` takes the model's JSON arguments as keywords. `check` sees them first, and raises ValueError to turn them
-    down; the bar still counts that call. A tool that is not `parallel` runs alone, in its place among a turn's calls.
+    down; that call spends no quota. If `run` converts them, `convert` does the same, and quotas count what it returns.
+    A tool that is not `parallel` runs alone, in its place among a turn's calls.
     """
 
     name: str
@@ -27,6 +28,7 @@ class Tool:
     parameters: dict[str, Any]
     run: Callable[..., Any]
     check: Callable[[dict[str, Any]], object] | None = None
+    convert: Callable[[dict[str, Any]], dict[str, Any]] = dict
     parallel: bool = True
 
     def __post_init__(self) -> None:
@@ -40,7 +42,6 @@ class Tool:
         name = name or getattr(source, "__name__", type(source).__name__)
         validator, parameters = _read_signature(function, name)
 
-        # The guard wraps `run`, so it sees the same arguments as the history does, not converted ones.
         def run(**arguments: Any) -> Any:
             result = function(**validator.validate_python(arguments))
             return _wait_for(result) if inspect.iscoroutine(result) else result
@@ -50,7 +51,7 @@ class Tool:
             description=inspect.getdoc(source) or "",
             parameters=parameters,
             run=run,
-            check=validator.validate_python,
+            convert=validator.validate_python,
             parallel=parallel,
         )
 

@@ -4,6 +4,7 @@ import json
 import sys
 import threading
 import time
+from dataclasses import replace
 from datetime import date
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from pydantic import BaseModel, Field
 
 from harness import Tool
 from statusbar import Quota, StatusBar, classify
+from tests.support.chat import last_bar
 
 
 class Item(BaseModel):
@@ -89,11 +91,40 @@ def test_a_models_mistake_is_answered_with_a_hint_that_the_bar_can_read(results,
     assert classify(text).kind == kind
 
 
-def test_broken_json_is_kept_in_a_form_that_servers_accept_and_counts_as_a_call(play):
+def test_broken_json_is_kept_in_a_form_that_servers_accept_and_counts_nothing(play):
     result, requests = play([("echo", '{"text": '), "done"], [echo])
     sent = requests[1]["messages"][2]["tool_calls"][0]["function"]["arguments"]
     assert json.loads(sent) == {"invalid_json": '{"text": '}
-    assert result.state.calls == {"echo": 1}
+    assert result.state.calls == {}
+
+
+@pytest.mark.parametrize("tool", ["echo", "ech*", "*"])
+def test_a_call_that_is_turned_down_spends_nothing_and_still_gets_its_hint(play, tool):
+    def check(arguments):
+        if arguments["text"] == "rude":
+            raise ValueError("declined")
+
+    polite = replace(Tool.from_function(echo), check=check)
+    turned_down = [("echo", '{"text": '), ("echo", {"text": []}), ("echoo", {}), ("echo", {"text": "rude"})]
+    script = [*turned_down, ("echo", {"text": "first"}), ("echo", {"text": "second"}), "done"]
+    result, requests = play(script, [polite], bar=StatusBar([Quota(tool, 1)]))
+    said = [message["content"][:5] for message in result.messages if message["role"] == "tool"]
+    assert said == [*["Error"] * 4, "first", "Not r"]
+    assert (result.state.calls, result.state.refused) == ({"echo": 1}, 1)
+    assert all("error" in last_bar(request) for request in requests[1:5])
+
+
+def test_a_quota_counts_the_arguments_that_the_function_receives(play):
+    paid = []
+
+    def refund(order: int, account: str = "main") -> str:
+        paid.append(order)
+        return "paid"
+
+    spellings = [{"order": 1001}, {"order": "001001"}, {"order": "1001.0", "account": "main"}, {"order": "1002"}]
+    bar = StatusBar([Quota("refund", 1, per=["order", "account"])])
+    result, _ = play([*[("refund", one) for one in spellings], "done"], [refund], bar=bar)
+    assert (paid, result.state.calls, result.state.refused) == ([1001, 1002], {"refund": 2}, 2)
 
 
 @pytest.mark.parametrize("nothing", ["", " ", "null", "{}"])
