@@ -7,7 +7,15 @@ from openai import OpenAI
 
 from benchmarks.checks import print_checks
 from benchmarks.overhead.opening import opening_checks
-from benchmarks.overhead.steps import bytes_per_step, history, new_bar, project_checks, seconds, short_steps
+from benchmarks.overhead.steps import (
+    afresh_checks,
+    bytes_per_step,
+    history,
+    new_bar,
+    project_checks,
+    seconds,
+    short_steps,
+)
 from benchmarks.overhead.streams import stream_checks
 
 _SAMPLES = 15
@@ -45,6 +53,8 @@ def overhead(quick: Annotated[bool, typer.Option(help="Only 100 and 1,000 steps.
             *project_checks("short steps", pool, lengths),
             *project_checks("short steps, named", pool, lengths, named=True),
             *project_checks("short steps, SDK objects", pool, lengths, objects=True),
+            *afresh_checks(lengths, named=True),
+            *afresh_checks(lengths, named=False),
             *stream_checks(),
             *opening_checks(1_000 if quick else 10_000),
         ]

@@ -20,10 +20,10 @@ Step = list[Json]
 _SAMPLES = 40
 
 
-def short_steps() -> list[Step]:
+def short_steps(count: int = 500) -> list[Step]:
     """Dials with one-line results: the hardest case, as `json.dumps` has least to do."""
     steps: list[Step] = []
-    for number in range(500):
+    for number in range(count):
         function = {"name": "dial", "arguments": json.dumps({"merchant": f"Merchant {number}"})}
         call = {"id": f"call_{number}", "type": "function", "function": function}
         outcome = "busy" if number % 5 == 0 else f"Connected. The refund for order {number} is on its way."
@@ -79,10 +79,37 @@ def project_checks(
                 messages += as_sdk_objects(step) if objects else step
                 ours.append(seconds(bar.project, {"model": "m", "messages": messages}))
                 dumps.append(seconds(json.dumps, {"model": "m", "messages": plain}))
-        ratio, most = median(ours) / median(dumps), 1 if length < 1000 else 0.4
-        measured = f"{ratio:.2f}x ({median(ours) * 1e3:.2f} ms)"
-        checks.append(Check(f"project, {length:,} {label}", measured, f"at most {most}x json.dumps", ratio <= most))
+        checks.append(_check(f"project, {length:,} {label}", ours, dumps, _most_for(length)))
     return checks
+
+
+def afresh_checks(lengths: Sequence[int], *, named: bool) -> list[Check]:
+    """As in a server: each request is parsed from JSON, so it shares no object with the last. Its ids are counts."""
+    checks = []
+    for length in lengths:
+        bar, steps = new_bar(), short_steps(length + _SAMPLES // 2)
+        project = bar.conversation("timed").project if named else bar.project
+        first = len(steps) - _SAMPLES
+        messages = [{"role": "user", "content": "Begin."}, *(message for step in steps[:first] for message in step)]
+        request, ours, dumps = {"model": "m", "messages": messages}, [], []
+        project(json.loads(json.dumps(request)))
+        for step in steps[first:]:
+            messages += step
+            parsed = json.loads(json.dumps(request))
+            ours.append(seconds(project, parsed))
+            dumps.append(seconds(json.dumps, parsed))
+        name = f"project, {length:,} steps parsed afresh, {'named' if named else 'no name'}"
+        checks.append(_check(name, ours, dumps, _most_for(length) if named else 2))
+    return checks
+
+
+def _most_for(length: int) -> float:
+    return 1 if length < 1000 else 0.4
+
+
+def _check(name: str, ours: list[float], dumps: list[float], most: float) -> Check:
+    ratio = median(ours) / median(dumps)
+    return Check(name, f"{ratio:.2f}x ({median(ours) * 1e3:.2f} ms)", f"at most {most}x json.dumps", ratio <= most)
 
 
 def bytes_per_step(pool: Sequence[Step], length: int) -> float:

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from benchmarks.overhead.opening import opening_checks
-from benchmarks.overhead.steps import bytes_per_step, project_checks, short_steps
+from benchmarks.overhead.steps import afresh_checks, bytes_per_step, project_checks, short_steps
 from benchmarks.overhead.streams import stream_checks
 from benchmarks.recorded import measures
 from benchmarks.recorded.runs import Run, load_labelled_results, load_runs
@@ -28,6 +28,16 @@ def test_a_wrong_count_is_a_missed_target():
 def test_the_overhead_measures_run():
     assert [check.name for check in project_checks("steps", short_steps(), [30], named=True)] == ["project, 30 steps"]
     assert bytes_per_step(short_steps(), 30) > 0
+
+
+@pytest.mark.parametrize(
+    ("named", "targets"), [(True, ["1x", "0.4x"]), (False, ["2x", "2x"])], ids=["named", "no name"]
+)
+def test_a_history_that_is_parsed_afresh_is_not_read_again(named, targets):
+    """Reading it all again takes a hundred times as long as `json.dumps`, which no noise hides."""
+    checks = afresh_checks([100, 1000], named=named)
+    assert [check.target for check in checks] == [f"at most {most} json.dumps" for most in targets]
+    assert 0 < float(checks[-1].measured.partition("x")[0]) < 10
 
 
 @pytest.mark.slow
