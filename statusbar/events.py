@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from statusbar.reporting import Kind
+from statusbar.event_kinds import Kind
 
 
 class Event(BaseModel):

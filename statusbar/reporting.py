@@ -4,15 +4,15 @@ import sys
 import warnings
 from collections.abc import Callable, Hashable, Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any
+
+from statusbar.event_kinds import Kind
 
 if TYPE_CHECKING:
     from logging import Logger
 
     from statusbar.events import Event
 
-Kind = Literal["admitted", "refused", "would_refuse", "granted", "loop", "error", "warning", "store_error"]
-KINDS = get_args(Kind)
 # One function for all events, or one for each kind that is wanted.
 OnEvent = Callable[["Event"], object] | Mapping[str, Callable[["Event"], object]]
 

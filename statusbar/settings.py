@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from statusbar.checks import Checker, is_text
-from statusbar.reporting import KINDS, OnEvent
+from statusbar.event_kinds import KINDS
+from statusbar.reporting import OnEvent
 from statusbar.rows import OwnRow, cwd_row, time_row
 from statusbar.tracker.budget import Budget
 from statusbar.tracker.limits import Quota

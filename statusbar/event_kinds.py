@@ -1,0 +1,6 @@
+"""The kinds of event. They stand apart from `Event`, which needs pydantic, since a hook has no time to import that."""
+
+from typing import Literal, get_args
+
+Kind = Literal["admitted", "refused", "would_refuse", "granted", "loop", "error", "warning", "store_error"]
+KINDS = get_args(Kind)
