@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.grants import add_grant, checked_grant, find_limit, target_for
 from statusbar.conversation.pins import PINS
-from statusbar.conversation.readings import GRANTS, TENANT, grants_of
+from statusbar.conversation.readings import GRANTS, grants_of
+from statusbar.journal.journal import TENANT
 from statusbar.stores.protocol import Charge, Counter
 from statusbar.tracker.amounts import amount_of, number_of
 from statusbar.tracker.events import Adjusted

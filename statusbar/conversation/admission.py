@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.pins import check_pins
-from statusbar.conversation.readings import counter_of, grants_of
+from statusbar.conversation.readings import grants_of
 from statusbar.journal.journal import ATTEMPTS, TOO_BUSY, new_id
 from statusbar.stores import StoreError
 from statusbar.stores.protocol import Charge
@@ -260,7 +260,7 @@ class Admission:
     def _charge(self, demand: Demand, outside: int) -> Charge:
         journal, (limit, use, _) = self._agent.journal, demand
         room = number_of(self._cap(demand) - outside) if limit.refuses and not self.has_run else None
-        return Charge(counter_of(limit, use.key, journal.owner, journal.tenant), room, number_of(use.amount))
+        return Charge(journal.counter(limit, use.key), room, number_of(use.amount))
 
     def _over(self, demand: Demand, used: int) -> Obstacle | None:
         (limit, use, _), cap = demand, self._cap(demand)
@@ -299,7 +299,7 @@ def give_back(ticket: Ticket, limits: Collection[str], events: Sequence[TrackerE
     """Take the call's charges on these limits off the store's counters, in one step with the events."""
     agent, journal = ticket.agent, ticket.agent.journal
     charges = [
-        Charge(counter_of(limit, use.key, journal.owner, journal.tenant), None, number_of(use.amount))
+        Charge(journal.counter(limit, use.key), None, number_of(use.amount))
         for limit, use, _ in _demands_of(agent, ticket.call)
         if limit.id in limits and ticket.charged and (limit.live or journal.name is not None)
     ]

@@ -11,7 +11,7 @@ from statusbar.conversation import unguarded
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.halves import check_for_a_guard
 from statusbar.history.pairing import pair_with_attempts, was_not_run
-from statusbar.history.recognition import ReadTurn
+from statusbar.history.reading import ReadTurn
 from statusbar.history.transcript import Transcript
 from statusbar.tracker.digests import digest_value
 from statusbar.tracker.events import Answered, CallSummary, Key, Matched, Refused, TurnEnded, UserSpoke

@@ -4,7 +4,7 @@ from contextlib import nullcontext, suppress
 from typing import Any
 
 from statusbar.conversation.agent import Agent
-from statusbar.conversation.readings import counter_of, grants_of
+from statusbar.conversation.readings import grants_of
 from statusbar.journal.journal import new_id
 from statusbar.stores import StoreError
 from statusbar.stores.protocol import Charge
@@ -33,7 +33,7 @@ def checked_grant(limit: Limit, amount: Any) -> int:
 def add_grant(agent: Agent, limit: Limit, found: Target, more: int) -> None:
     journal = agent.journal
     if limit.live:
-        counter = grants_of(counter_of(limit, found.key, journal.owner, journal.tenant))
+        counter = grants_of(journal.counter(limit, found.key))
         agent.runtime.store.admit([Charge(counter, None, number_of(more))], new_id())
     # A live limit has its grant by now. The event only brings the row into the next bar, so its loss is no failure.
     with journal.lock, suppress(StoreError) if limit.live else nullcontext():

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from statusbar.conversation.agent import Agent
-from statusbar.history.recognition import read_turns
+from statusbar.history.reading import read_turns
 from statusbar.history.transcript import Transcript
 from statusbar.tracker.events import Adjusted, Examined, Key
 from statusbar.tracker.refusals import read_refusal

@@ -1,9 +1,7 @@
-"""The store's counters: what each limit is called there, and reading those that only the store can count."""
+"""Reading the limits that only the store can count: those with a window, or a scope wider than a conversation."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
-from statusbar.journal.format import dumps
 from statusbar.journal.journal import Journal
 from statusbar.projector.counts import Reading, Readings
 from statusbar.stores import StoreError
@@ -13,14 +11,6 @@ from statusbar.tracker.events import Key
 from statusbar.tracker.limits import Limit
 
 GRANTS = "~granted "
-TENANT = " for tenant "
-
-_quoted = lru_cache(maxsize=1024)(dumps)
-
-
-def counter_of(limit: Limit, target: str, owner: str, tenant: str | None) -> Counter:
-    quota = f"{limit.id}{TENANT}{_quoted(tenant)}" if limit.scope == "tenant" else limit.id
-    return Counter(quota, target, owner if limit.scope == "conversation" else "", limit.window)
 
 
 def grants_of(counter: Counter) -> Counter:
@@ -41,7 +31,7 @@ def read_live(journal: Journal, keys: Sequence[Key]) -> Readings:
     }
     if not live:
         return {}
-    counters = [counter_of(limit, key[1], journal.owner, journal.tenant) for key, limit in live.items()]
+    counters = [journal.counter(limit, key[1]) for key, limit in live.items()]
     caps = [limit.cap or 0 for limit in live.values()]
     try:
         charges = [

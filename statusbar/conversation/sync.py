@@ -6,11 +6,13 @@ from contextlib import suppress
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.entry import enter_turns
 from statusbar.conversation.late_limits import count_from_history
-from statusbar.history.recognition import ReadTurn, Recognition, read_turns, recognize
+from statusbar.history.reading import ReadTurn, read_turns
+from statusbar.history.recognition import Recognition, recognize
 from statusbar.history.transcript import EnteredTurn, Transcript, Unseen
 from statusbar.journal.index import SentBars, bars_key, call_key
 from statusbar.stores import StoreError
-from statusbar.tracker.events import BarSent, CallSummary, PastUnknown, Requested, TurnEnded
+from statusbar.tracker.events import BarSent, CallSummary, HistorySeen, PastUnknown, Requested, TurnEnded
+from statusbar.tracker.histories import KEPT_TURNS
 from statusbar.tracker.matching import is_same_batch
 
 _KEPT_REPLIES = 5
@@ -84,10 +86,7 @@ class Sync:
     def _enter(self, turns: list[ReadTurn], answered: list[ReadTurn]) -> None:
         agent, transcript, tally = self._agent, self._transcript, self._agent.tally
         is_first, was_unsettled = not tally.histories.end, tally.requests and agent.is_unsettled
-        # Where another worker has taken a history further, its reply has been answered.
-        ends = {tally.histories.end, *[branch.end for branch in tally.histories.branches]} if agent.replies else ()
-        asked = [agent.replies[end].calls for end in ends if end in agent.replies]
-        found = recognize(agent.journal, agent.path, transcript, turns, self._offers_tools, asked)
+        found = self._recognize(turns)
         goes_on = not is_first and (found.grows or any(read.counted for read in turns))
         # Only this agent's own admissions can be told apart from the calls of an opening balance.
         is_opening = not (tally.totals.opened or goes_on) and not any(
@@ -121,6 +120,23 @@ class Sync:
                 self._restore_or_write_bar(read, write=backfills)
         self._store(answered, found)
         self._shown = [read.calls for read in turns if read.calls and not read.counted] if agent.replies else []
+
+    def _recognize(self, turns: list[ReadTurn]) -> Recognition:
+        agent, transcript, histories = self._agent, self._transcript, self._agent.tally.histories
+        # Turns that follow the latest history are new, unless there have been other histories, other agents or the
+        # same ids. Nearly every request is of this kind, and needs nothing looked up.
+        ids = [id if call.id else "" for read in turns for id, call in zip(read.mark.ids, read.calls, strict=True)]
+        has_new_ids = all(ids) and len({*ids}) == len(ids) and transcript.call_ids.isdisjoint(ids)
+        is_alone = len(agent.journal.tallies) == 1 and not histories.branches
+        follows = transcript.turns and transcript.turns[-1].mark.place == histories.end and turns[-1].turn.end >= 0
+        if has_new_ids and is_alone and follows:
+            marks = tuple([read.mark for read in turns[-KEPT_TURNS:]])
+            seen = HistorySeen(marks[-1].place, len(histories.turns), marks, False, self._offers_tools)
+            return Recognition(events=[seen], previous_version=transcript.turns[-1].version)
+        # Where another worker has taken a history further, its reply has been answered.
+        ends = {histories.end, *[branch.end for branch in histories.branches]}
+        asked = [batch.calls for end, batch in agent.replies.items() if end in ends]
+        return recognize(agent.journal, agent.path, transcript, turns, self._offers_tools, asked)
 
     def _take_step(self, place: str) -> None:
         agent = self._agent

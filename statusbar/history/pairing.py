@@ -1,6 +1,6 @@
 """Telling which admission each call of a history had, so that its result can go to it."""
 
-from statusbar.history.recognition import ReadTurn
+from statusbar.history.reading import ReadTurn
 from statusbar.tracker.matching import BY_TARGET, LOOSELY, match
 from statusbar.tracker.outcomes import Outcomes
 from statusbar.tracker.refusals import read_refusal

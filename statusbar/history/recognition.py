@@ -1,14 +1,13 @@
-"""Reading a history's turns, and telling which of them a conversation has already counted."""
+"""Telling which turns of a history a conversation has met before."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from statusbar.history.alignment import CLEARED, NO_ARGUMENTS, Alignment, align, counterparts
+from statusbar.history.reading import ReadTurn
 from statusbar.history.transcript import Transcript, Unseen
 from statusbar.journal.index import SentBars, bars_key, call_key
 from statusbar.journal.journal import Journal
-from statusbar.patterns import lazy
-from statusbar.tracker.digests import digest, digest_value
 from statusbar.tracker.events import Branched, CallSummary, HistorySeen, TrackerEvent, TurnMark
 from statusbar.tracker.histories import KEPT_TURNS
 from statusbar.tracker.matching import (
@@ -19,29 +18,7 @@ from statusbar.tracker.matching import (
     match,
     may_be_among,
 )
-from statusbar.tracker.rules import Rules
 from statusbar.tracker.tally import Tally
-from statusbar.turns import Call, Result, Turn, pair_results, split_turns
-
-# As in LangChain's "[cleared]" and Claude Code's "[Old tool result content cleared]".
-_CLEARED = lazy(r"(?i)\[[\w ]{0,60}\b(?:cleared|removed|omitted)\b[\w ]{0,60}\]")
-
-
-@dataclass(slots=True, eq=False)
-class ReadTurn:
-    turn: Turn
-    calls: list[CallSummary]
-    results: list[Result | None]  # one for each call
-    mark: TurnMark
-    # What is already known of it.
-    counted: bool = False
-    counted_calls: frozenset[int] = frozenset()
-    from_elsewhere: frozenset[int] = frozenset()  # the positions of the calls that another process has served
-    stored: SentBars | None = None  # its place has been seen
-    bar: str | None = None  # the one that it was sent with
-    full: bool = False
-    version: int = 0
-    tickets: dict[int, str] = field(default_factory=dict)  # by position: of the calls that a guard has seen
 
 
 @dataclass(slots=True)
@@ -52,47 +29,7 @@ class Recognition:
     previous_version: int = 0  # of the bar ahead of the turns that were read
 
 
-def read_turns(
-    transcript: Transcript,
-    rules: Rules,
-    start: int,
-    known: Mapping[str, CallSummary] | None = None,
-    *,
-    unanswered: bool = False,
-) -> list[ReadTurn]:
-    """`known` holds the calls that have been summarised already, by signature."""
-    items, read = transcript.items, []
-    first = transcript.seen[0] if transcript.seen and not start else None
-    held = first.reply if isinstance(first, Unseen) else None
-    for turn in split_turns(items, start):
-        if turn.end < 0 and not unanswered:
-            break
-        calls = [rules.summarize(*call, None, known) for call in turn.calls]
-        if held:
-            turn = turn._replace(model=True, calls=[Call(call.id, call.tool, None) for call in held.calls] + turn.calls)
-            calls, held = held.calls + calls, None
-        if calls:
-            said = digest("".join([call.signature for call in calls]))
-            said = said if any(call.arguments != {} for call in turn.calls) else NO_ARGUMENTS + said
-        else:
-            texts = [item.text for item in items[start : turn.end if turn.end >= 0 else None] if item.role == "model"]
-            said = digest("".join(texts)) if turn.model else ""
-        ending = [digest_value(result.value) for result in turn.results]
-        end = digest("".join(ending) + items[turn.end].text) if turn.user or len(ending) != 1 else ending[0]
-        end = CLEARED if turn.results and all(map(_is_cleared, turn.results)) else end
-        mark = TurnMark(transcript.places[turn.end], tuple([f"{call.tool} {call.id}" for call in calls]), said, end)
-        paired = zip(turn.calls, pair_results(turn.calls, turn.results), strict=True)
-        results = [result and transcript.api.outcome(call.tool, result) for call, result in paired]
-        read.append(ReadTurn(turn, calls, results, mark))
-        start = turn.end + 1
-    return read
-
-
-def _is_cleared(result: Result) -> bool:
-    return isinstance(result.value, str) and result.value[:1] == "[" and bool(_CLEARED.fullmatch(result.value))
-
-
-def awaited_turn(turns: list[ReadTurn], tally: Tally, asked: Sequence[Sequence[CallSummary]]) -> int | None:
+def _awaited_turn(turns: list[ReadTurn], tally: Tally, asked: Sequence[Sequence[CallSummary]]) -> int | None:
     """The last batch, if it is that of a reply or an execution which no history has shown."""
     last = max((index for index, read in enumerate(turns) if read.calls), default=None)
     if last is None or turns[last].mark.end == CLEARED:
@@ -119,26 +56,18 @@ def recognize(
     `asked` holds the calls of each reply that was seen, and that no history has shown yet.
     """
     tally = journal.tally(agent)
-    entered, histories = transcript.turns, tally.histories
-    if entered and entered[-1].mark.place == histories.end and _only_grows(journal, transcript, turns):
-        new = tuple([read.mark for read in turns[-KEPT_TURNS:]])
-        return Recognition(
-            True,
-            False,
-            [HistorySeen(new[-1].place, len(histories.turns), new, False, offers_tools)],
-            entered[-1].version,
-        )
+    entered = transcript.turns
     with_ids = [call.id for read in turns for call in read.calls if call.id]
     keys = [bars_key(agent, read.mark.place) for read in turns] + [call_key(agent, id) for id in with_ids]
     values = journal.lookup(keys)
     signatures = dict(zip(with_ids, values[len(turns) :], strict=True))
     found = Recognition(previous_version=entered[-1].version if entered else 0)
-    awaited = awaited_turn(turns, tally, asked)
+    awaited = _awaited_turn(turns, tally, asked)
     found.was_awaited = awaited is not None
     # Such a batch is new, unless its ids say otherwise.
     is_new = awaited is not None and not all(looks_unique(call.id) for call in turns[awaited].calls)
     surely_new = awaited if awaited is not None and is_new else len(turns)
-    places = [entered[-1].mark.place if entered else _held_end(transcript, tally), *[one.mark.place for one in turns]]
+    places = [entered[-1].mark.place if entered else _held_end(transcript), *[one.mark.place for one in turns]]
     # A job that is run twice can come to the very same places again.
     known = _by_place(turns[:surely_new] if places[surely_new] == tally.histories.end else turns, values)
     base = places[known]
@@ -153,18 +82,7 @@ def recognize(
     return found
 
 
-def _only_grows(journal: Journal, transcript: Transcript, turns: list[ReadTurn]) -> bool:
-    """Whether turns that follow the latest history must be new, so that nothing need be looked up.
-
-    They may be old if the conversation has had other histories or has other agents, or if their ids have come before.
-    """
-    if len(journal.tallies) > 1 or turns[-1].turn.end < 0 or next(iter(journal.tallies.values())).histories.branches:
-        return False
-    ids = [id if call.id else "" for read in turns for id, call in zip(read.mark.ids, read.calls, strict=True)]
-    return all(ids) and len({*ids}) == len(ids) and transcript.call_ids.isdisjoint(ids)
-
-
-def _held_end(transcript: Transcript, tally: Tally) -> str:
+def _held_end(transcript: Transcript) -> str:
     first = transcript.seen[0] if transcript.seen else None
     return first.reply.extends if isinstance(first, Unseen) and first.reply else ""
 

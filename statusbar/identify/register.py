@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from statusbar.conversation.agent import Agent
 from statusbar.journal.journal import Journal
+from statusbar.stores.forks import pause_at_fork
 from statusbar.tracker.events import CallSummary
 from statusbar.tracker.matching import looks_unique
 
@@ -47,9 +48,16 @@ class Unnamed(Agent):
 class Register:
     def __init__(self) -> None:
         self._lock = Lock()
+        pause_at_fork(self)
         self._owners: WeakValueDictionary[Hashable, Unnamed] = WeakValueDictionary()
         self._void: OrderedDict[Hashable, Proof] = OrderedDict()  # those that two conversations have had
         self.counts_repeat = False  # a server gives each conversation the same ids, such as "call_1"
+
+    def pause(self) -> None:
+        self._lock.acquire()
+
+    def resume(self) -> None:
+        self._lock.release()
 
     def owner(self, caller: str, key: Hashable) -> Unnamed | None:
         return self._owners.get((caller, key))

@@ -12,13 +12,15 @@ from statusbar.journal import format
 from statusbar.journal.format import CHECKPOINT, AgentEvent
 from statusbar.runtime import Runtime
 from statusbar.stores import StoreError
-from statusbar.stores.protocol import Admission, Charge, Cursor, Entry
+from statusbar.stores.protocol import Admission, Charge, Counter, Cursor, Entry
 from statusbar.tracker.counts import Totals
 from statusbar.tracker.events import TrackerEvent
+from statusbar.tracker.limits import Limit
 from statusbar.tracker.tally import FOLD, Tally, copy_of
 
 ATTEMPTS = 50
 TOO_BUSY = "too many workers are writing to this conversation at once"
+TENANT = " for tenant "  # in the name of a counter
 SEPARATOR = "\x1f"  # before each name in an agent's path; the conversation's own agent has the empty path
 
 _CHECKPOINT_EVERY = 32
@@ -85,6 +87,11 @@ class Journal:
         self.tallies = {agent: copy_of(tally) for agent, tally in other.tallies.items()}
         for tally in self.tallies.values():
             tally.totals = self.totals
+
+    def counter(self, limit: Limit, target: str) -> Counter:
+        """What the store calls the count of one target under a limit."""
+        quota = f"{limit.id}{TENANT}{format.dumps(self.tenant)}" if limit.scope == "tenant" else limit.id
+        return Counter(quota, target, self.owner if limit.scope == "conversation" else "", limit.window)
 
     def tally(self, agent: str) -> Tally:
         if agent not in self.tallies:

@@ -72,7 +72,8 @@ class Tally:
 
     def _answered(self, answer: events.Answered) -> None:
         # A call that was admitted in this turn is in the next bar already, unless others have come between.
-        if answer.shown or answer.refused or not self.outcomes.is_latest(answer.ticket):
+        is_marked = answer.call.tool in self.news.changed_tools and self.outcomes.is_latest(answer.ticket)
+        if answer.shown or answer.refused or not is_marked:
             self._count(answer.call, 0, False, shown=answer.shown)
         self.outcomes.answered(answer)
 
