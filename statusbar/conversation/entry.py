@@ -64,8 +64,10 @@ def _enter_turn(agent: Agent, transcript: Transcript, read: ReadTurn, opening: b
             agent.add(Refused("", call))
             agent.add(_refusal(call, result))
             refused.append((call, result))
-        else:
-            _count_and_answer(agent, asked, call, result, succeeded, live)
+        else:  # a guarded tool's call was reported where it was admitted
+            _count_and_answer(
+                agent, asked, call, result, succeeded, live and _is_counted_by_history(agent, asked, call)
+            )
     if read.tickets:
         agent.add(Matched(tuple(read.tickets.values())))
     for call, result in refused:

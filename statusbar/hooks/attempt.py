@@ -27,8 +27,8 @@ def attempt(event: HookEvent, notes: Notes) -> Outcome:
     store_errors: list[str] = []
     try:
         with warnings.catch_warnings(record=True, action="always") as warned:
-            # Every call that runs has been to the hook before it, so a result alone counts nothing.
-            settings = settings_for(event.dialect, event.project) | {"guarded": ["*"]}
+            settings = settings_for(event.dialect, event.project)
+            settings["guarded"] = ["*"]  # every call that runs is admitted first, so a result alone counts nothing
             # Only this kind: making an `Event` imports pydantic, which takes longer than all the rest.
             bar = StatusBar(**settings, on_event={"store_error": lambda told: store_errors.append(told.reason or "")})
             answer = getattr(Adapter(bar.conversation(event.conversation), event, notes), event.moment)()

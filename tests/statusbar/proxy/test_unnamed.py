@@ -106,6 +106,14 @@ def test_a_whole_history_that_alternates_between_workers_counts_each_call_once(
     assert_valid_and_growing(model)
 
 
+@pytest.mark.parametrize(("mode", "past_the_limit"), [("enforce", 0), ("show", 3)])
+def test_a_call_that_another_worker_released_is_not_reported_again(proxy, caplog, mode, past_the_limit):
+    model = scripted(ChatAgent, "random", [GLOBEX], *[[ACME]] * 6)
+    ChatAgent([proxy(model.handle, mode=mode) for _ in range(2)]).run()
+    kinds = [record.getMessage().split()[0] for record in caplog.records]
+    assert (kinds.count("would_refuse"), kinds.count("warning")) == (past_the_limit, 0)
+
+
 @each_api
 @each_kind_of_id
 @named_or_not
