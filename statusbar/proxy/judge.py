@@ -17,7 +17,6 @@ from statusbar.proxy import coding_agents
 from statusbar.proxy.callers import CONVERSATION_HEADER, Caller
 from statusbar.proxy.log import NAME_IT
 from statusbar.proxy.recording import Recorder
-from statusbar.stores import StoreError
 from statusbar.tracker.refusals import QuotaExceeded
 from statusbar.tracker.rules import signature_of
 from statusbar.turns import Call
@@ -45,11 +44,11 @@ class _Aside:
         if not agent.runtime.settings.budget:
             return
         model = self._api.model(self.request, body)
-        with agent.journal.lock:
-            if usage.reported:
-                agent.add(metering.cost_of(agent, model, usage))
-            else:
-                agent.add(metering.estimate(agent, model, self.request, body))
+        if usage.reported:
+            cost = metering.cost_of(agent, model, usage)
+        else:
+            cost = metering.estimate(agent, model, self.request, body)
+        agent.tell(partial(agent.add, cost))
 
 
 class Judge:
@@ -144,8 +143,7 @@ class Judge:
 
     def _judge(self, body: Json, calls: list[Call]) -> Verdict:
         self._exchange.complete(body)
-        agent = self._exchange.agent
-        gate, refused, raises = Gate(self._runtime, agent), {}, False
+        gate, refused, raises = Gate(self._runtime, self._exchange.agent), {}, False
         for position, call in enumerate(calls):
             if coding_agents.submits(call, self._api.messages(self._request)):
                 continue
@@ -154,17 +152,6 @@ class Judge:
                     refused[position] = str(refusal)
             except QuotaExceeded as error:
                 refused[position], raises = str(error), True
-        self._save(agent)
         if self._recorder:
             self._recorder.write(self._request, body, refused, aside=isinstance(self._exchange, _Aside))
         return Verdict(calls, refused, raises)
-
-    def _save(self, agent: Agent) -> None:
-        """The agent's next request may reach another worker."""
-        journal = agent.journal
-        if journal.name is not None and journal.unsaved and not journal.failing:
-            try:
-                with journal.lock:
-                    journal.save()
-            except StoreError as error:
-                agent.store_failed(error)

@@ -9,6 +9,7 @@ import openai
 import pytest
 from typer.testing import CliRunner
 
+from statusbar import Budget, StatusBar
 from statusbar.cli import app
 from tests.support import chat
 from tests.support.events import Script, message, quota
@@ -237,3 +238,14 @@ def test_observing_fails_nothing_that_it_cannot_read(proxy, body, headers, kind)
 def test_a_budget_stops_nothing_unless_it_is_enforced(proxy, caplog, mode):
     agent = ChatAgent(proxy(Chat(*[[ACME]] * 5).handle, "[budget]\nsteps = 2", mode=mode), headers=NAMED).run()
     assert agent.dialled == {"Acme": 5} and "limit='budget'" in caplog.text
+
+
+def test_the_tokens_of_a_side_request_reach_the_store_at_once(proxy, tmp_path):
+    config, store = "[budget]\ntokens = 9999", f"sqlite:///{tmp_path}/state.db"
+    http = proxy(Chat().handle, config, store=store)
+    agent = ChatAgent(http, headers=NAMED).run()
+    title = {"model": "scripted", "messages": [chat.user("Write a title.")]}
+    response = http.post(ROUTE, json=title, headers={**NAMED, "Authorization": f"Bearer {agent.key}"})
+    name = response.headers["x-statusbar-stored-as"]
+    stored = StatusBar(store=store, budget=Budget(tokens=9999)).conversation(name).state()
+    assert (stored.spent.steps, stored.spent.tokens) == (1, 2 * sum(agent.tokens))
