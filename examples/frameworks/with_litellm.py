@@ -3,6 +3,7 @@
 import json
 
 import litellm
+from pydantic import validate_call
 
 from statusbar import Quota, StatusBar
 
@@ -18,7 +19,7 @@ def dial(merchant: str) -> str:
 
 chat = bar.conversation("ticket-42")
 client = chat.wrap(litellm)  # or a litellm.Router
-tools = {"dial": chat.guard(dial), "write_todos": bar.write_todos}
+tools = {"dial": validate_call(chat.guard(dial)), "write_todos": bar.write_todos}
 
 parameters = {"type": "object", "properties": {"merchant": {"type": "string"}}, "required": ["merchant"]}
 schemas = [{"type": "function", "function": {"name": "dial", "parameters": parameters}}, bar.todo_schema()]

@@ -5,6 +5,7 @@ import asyncio
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.llms.openai import OpenAI
 from openai import AsyncOpenAI
+from pydantic import validate_call
 
 from statusbar import Quota, StatusBar
 
@@ -20,7 +21,7 @@ def dial(merchant: str) -> str:
 
 chat = bar.conversation("ticket-42")
 llm = OpenAI("gpt-4.1", async_openai_client=chat.wrap(AsyncOpenAI()))
-agent = FunctionAgent(llm=llm, tools=[chat.guard(dial), bar.write_todos])
+agent = FunctionAgent(llm=llm, tools=[validate_call(chat.guard(dial)), bar.write_todos])
 
 
 async def main() -> None:

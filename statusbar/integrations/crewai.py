@@ -14,11 +14,13 @@ from pydantic import PrivateAttr, field_validator
 
 from statusbar import Conversation, StatusBar, write_todos
 from statusbar.integrations.extras import needing_extra
+from statusbar.integrations.guards import Schema, by_alias, claim, is_defined_by
 from statusbar.integrations.runs import Bound, Run, bound, checked
 from statusbar.integrations.views import Json, model_view, response_view
 
 with needing_extra("crewai"):
     from crewai import Agent
+    from crewai.tools import BaseTool
     from crewai.tools import tool as tool_from
     from crewai.types.usage_metrics import UsageMetrics
     from crewai.utilities.agent_utils import extract_tool_call_info
@@ -86,28 +88,31 @@ class StatusBarAgent(Agent):  # type: ignore[misc]
         run = self._run or self._started()
         executor.llm = bound(executor.llm, _WithBar, run)
         executor.original_tools = [bound(tool, _Guarded, run) for tool in executor.original_tools]
+        claim(run.chat, {sanitize_tool_name(tool.name): _schema(tool) for tool in executor.original_tools})
         executor.tools = [tool.to_structured_tool() for tool in executor.original_tools]
+
+
+def _schema(tool: Any) -> Schema:
+    return None if tool.name == "write_todos" else dict(tool.args_schema.model_json_schema())
 
 
 class _Guarded(Bound):
     def run(self, *args: Any, **kwargs: Any) -> Any:
+        if is_defined_by("crewai", type(self).__bases__[-1], "run"):
+            return BaseTool.run(self, *args, **kwargs)  # a decorated function's own `run` would go round `_run`
+        # A class with its own `run` may never reach `_run`. If it does, the charge made there replaces this one.
         function = partial(super().run, *args, **kwargs)  # type: ignore[misc]
-        return self.statusbar_run.call(sanitize_tool_name(self.name), kwargs, function)
+        return self.statusbar_run.call(sanitize_tool_name(self.name), _schema(self), kwargs, function)
 
-    def to_structured_tool(self) -> Any:
-        """The form that is run for a model that writes its calls as text."""
-        structured = super().to_structured_tool()  # type: ignore[misc]
-        function = structured.func
+    def _run(self, *args: Any, **kwargs: Any) -> Any:
+        """CrewAI calls this with validated arguments, whether the model calls tools or writes its calls as text."""
+        function, schema = super()._run, _schema(self)  # type: ignore[misc]
 
-        def run(**kwargs: Any) -> Any:
-            result = function(**kwargs)
+        def run() -> Any:
+            result = function(*args, **kwargs)
             return asyncio.run(result) if asyncio.iscoroutine(result) else result
 
-        def guarded(**kwargs: Any) -> Any:
-            return self.statusbar_run.call(sanitize_tool_name(self.name), kwargs, partial(run, **kwargs))
-
-        structured.func = guarded
-        return structured
+        return self.statusbar_run.call(sanitize_tool_name(self.name), schema, by_alias(kwargs, schema), run)
 
 
 class _WithBar(Bound):

@@ -4,14 +4,17 @@ import json
 from copy import deepcopy
 from typing import Any
 
-from statusbar import Conversation, ModelCall, Refusal, StatusBar, write_todos
+from statusbar import Conversation, ModelCall, StatusBar, write_todos
 from statusbar.integrations.extras import needing_extra
-from statusbar.integrations.runs import Bound, Run, bound, checked
+from statusbar.integrations.guards import Schema, abegin
+from statusbar.integrations.runs import Run, checked
 
 with needing_extra("google-adk"):
     from google.adk.plugins import BasePlugin
     from google.adk.tools import BaseTool
     from google.genai import types
+
+    from statusbar.integrations.google_adk_tools import guard_call, schema_of
 
 __all__ = ["StatusBarPlugin"]
 
@@ -24,20 +27,6 @@ _NOT_RUN = (
 
 # An agent gives its answer through these, which must work when the budget is spent too.
 _ANSWERS = ("set_model_response", "finish_task")
-
-
-class _Guarded(Bound):
-    """A plugin's callbacks come before and after a call. The guard has to go round it to notice a subagent."""
-
-    async def run_async(self, *, args: dict[str, Any], tool_context: Any) -> Any:
-        run = super().run_async  # type: ignore[misc]
-
-        async def execute(name: str, arguments: Any, call_id: str) -> object:
-            return await run(args=args, tool_context=tool_context)
-
-        guarded = self.statusbar_run.chat.guard(execute, dispatcher=True)
-        result = await guarded(self.name, args, tool_context.function_call_id)
-        return {"result": str(result)} if isinstance(result, Refusal) else result
 
 
 class _TodoTool(BaseTool):  # type: ignore[misc]
@@ -91,16 +80,20 @@ class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
         run.start(id=context.session.id, tenant=context.user_id or None)
         return run
 
+    def _schema(self, tool: Any) -> Schema:
+        return None if tool is self._todo_tool else schema_of(tool)
+
     async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> None:
         run, tools = self._run(callback_context), llm_request.tools_dict
         # Gemini takes no functions beside an output schema or a search of its own, so an agent with none gets none.
         if tools and self._bar.needs_todo_tool(tools):
             llm_request.append_tools([self._todo_tool])
-        tools.update({name: bound(tool, _Guarded, run) for name, tool in tools.items() if name not in _ANSWERS})
+        guarded = {name: self._schema(tool) for name, tool in tools.items() if name not in _ANSWERS}
 
         contents = [_view(content) for content in llm_request.contents]
         offered = [{"functionDeclarations": [{"name": name} for name in tools]}]
-        call = await run.chat.abegin({"model": llm_request.model, "contents": contents, "tools": offered}, "gemini")
+        request = {"model": llm_request.model, "contents": contents, "tools": offered}
+        call = await abegin(run.chat, request, guarded, "gemini")
         originals = dict(zip(map(id, contents), llm_request.contents, strict=True))
         llm_request.contents = [originals.get(id(sent)) or _content(sent) for sent in call.request["contents"]]
         self._calls.setdefault(callback_context.invocation_id, {})[callback_context.agent_name] = call
@@ -112,13 +105,9 @@ class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
             usage = _plain(llm_response.usage_metadata)
             await call.acomplete({**body, "usageMetadata": usage, "modelVersion": llm_response.model_version})
 
-    async def before_tool_callback(self, *, tool: Any, tool_args: dict[str, Any], tool_context: Any) -> Any:
-        """Admits the calls that come through no request, such as one that a person has just confirmed."""
-        confirmation = tool_context.tool_confirmation
-        if isinstance(tool, _Guarded) or tool.name in _ANSWERS or (confirmation and not confirmation.confirmed):
-            return None
-        decision = self._run(tool_context).chat.admit(tool.name, tool_args, call_id=tool_context.function_call_id)
-        return None if decision.allowed else {"result": str(decision.refusal)}
+    async def before_tool_callback(self, *, tool: Any, tool_args: dict[str, Any], tool_context: Any) -> None:
+        if tool.name not in _ANSWERS:
+            guard_call(tool, self._schema(tool), tool_context, self._run(tool_context))
 
     async def after_run_callback(self, *, invocation_context: Any) -> None:
         self._calls.pop(invocation_context.invocation_id, None)

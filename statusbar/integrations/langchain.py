@@ -1,12 +1,13 @@
 """LangChain and LangGraph: `create_agent(..., middleware=[StatusBarMiddleware(bar)])`, or a graph's own two nodes."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from typing import Annotated, Any, NotRequired, Self
 
 from statusbar import Conversation, ModelCall, StatusBar, write_todos
 from statusbar.integrations.extras import needing_extra
+from statusbar.integrations.guards import Schema, abegin, begin
 from statusbar.integrations.sources import Source, Tenant
 from statusbar.integrations.views import Json, request_view
 
@@ -31,15 +32,27 @@ with needing_extra("langchain"):
     from langgraph.types import Command
 
     from statusbar.integrations.langchain_messages import Translations, response_of
-    from statusbar.integrations.langchain_tools import Guard
+    from statusbar.integrations.langchain_tools import Call, guarding, schema_of
 
 __all__ = ["StatusBarMiddleware"]
 
 
 class _Handle(str):
-    """Takes a run with no thread from node to node. It is a string so that streamed updates can be serialised."""
+    """Takes the conversation of a run with no thread from node to node. Wherever it is saved, it is a plain string."""
 
     chat: Conversation
+
+    @classmethod
+    def of(cls, text: str, chat: Conversation) -> Self:
+        handle = cls(text)
+        handle.chat = chat
+        return handle
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
 
 
 class _State(AgentState[Any]):
@@ -63,6 +76,7 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
     def __init__(self, bar: StatusBar | Conversation, *, tenant: Tenant = None, finish_todos: bool = False) -> None:
         self._source, self._finish_todos = Source(bar, tenant), finish_todos
         self._translations = Translations()
+        self._node_tools: dict[str, BaseTool] = {}  # those that a graph runs through `tool_node`
         self._todo_schema = bar.todo_schema()  # every chat model takes this form, with no conversion on each step
         todo = self._todo_schema["function"]
         self._todo_tool = StructuredTool(
@@ -72,44 +86,43 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
-        translation, tools = self._translations.of(request.messages), self._tools(request.tools)
-        call = self._chat(request.state, request.runtime).begin(request_view(translation.views, map(_name, tools)))
-        response = handler(_override(request, translation.with_bars(call.request["messages"]), tools, call))
+        chat, tools = self._chat(request.state, request.runtime), self._tools(request.tools)
+        call, messages = self._begin(chat, request.messages, tools, _runnable(tools))
+        response = handler(_override(request, messages, tools, call))
         call.complete(response_of(response.result))
         return self._handed_on(request, response, call.conversation)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
-        translation, tools = self._translations.of(request.messages), self._tools(request.tools)
-        call = await self._chat(request.state, request.runtime).abegin(
-            request_view(translation.views, map(_name, tools))
-        )
-        messages = translation.with_bars(call.request["messages"])
+        chat, tools = self._chat(request.state, request.runtime), self._tools(request.tools)
+        call, messages = await self._abegin(chat, request.messages, tools, _runnable(tools))
         response = await handler(_override(request, messages, tools, call))
         await call.acomplete(response_of(response.result))
         return self._handed_on(request, response, call.conversation)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        guard = Guard(self._chat(request.state, request.runtime), request.tool_call)
-        with guard.inside(request, self._tool(request)) as guarded:
+        chat, asked = self._tool_chat(request), request.tool_call
+        with guarding(chat, request, self._tool(request)) as guarded:
             if guarded.tool is not None:
                 return handler(guarded)
             # A tool that a later middleware supplies can only be guarded from out here.
-            return guard.call(request.tool_call, partial(handler, guarded))
+            return Call(asked["name"], asked["args"], asked["id"]).run(chat, partial(handler, guarded))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        guard = Guard(self._chat(request.state, request.runtime), request.tool_call)
-        with guard.inside(request, self._tool(request)) as guarded:
+        chat, asked = self._tool_chat(request), request.tool_call
+        with guarding(chat, request, self._tool(request)) as guarded:
             if guarded.tool is not None:
                 return await handler(guarded)
-            return await guard.acall(request.tool_call, partial(handler, guarded))
+            return await Call(asked["name"], asked["args"], asked["id"]).arun(chat, partial(handler, guarded))
 
     def tool_node(self, tools: Sequence[Any], **options: Any) -> ToolNode:
         """For a `StateGraph`: a `ToolNode` that guards its tools and answers the TODO tool."""
-        return ToolNode(tools, wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call, **options)
+        node = ToolNode(tools, wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call, **options)
+        self._node_tools.update(node.tools_by_name)
+        return node
 
     def bind_tools(
         self, model: BaseChatModel, tools: Sequence[Any], **options: Any
@@ -121,25 +134,43 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
         plain, metered = (one.bind_tools(offered, **options) for one in (model, _streaming_usage(model)))
 
         def invoke(input: LanguageModelInput, config: RunnableConfig, **kwargs: Any) -> AIMessage:
-            translation = self._translations.of(_messages(input))
-            call = self._graph_chat(config).begin(request_view(translation.views, map(_name, offered)))
-            bound = metered if call.needs_usage else plain
-            answer = bound.invoke(translation.with_bars(call.request["messages"]), config, **kwargs)
+            chat = self._graph_chat(config)
+            call, messages = self._begin(chat, _messages(input), offered, self._node_tools.values())
+            answer = (metered if call.needs_usage else plain).invoke(messages, config, **kwargs)
             call.complete(response_of([answer]))
-            return answer
+            return _with_handles(answer, call.conversation) if isinstance(chat, StatusBar) else answer
 
         async def ainvoke(input: LanguageModelInput, config: RunnableConfig, **kwargs: Any) -> AIMessage:
-            translation = self._translations.of(_messages(input))
-            call = await self._graph_chat(config).abegin(request_view(translation.views, map(_name, offered)))
-            bound = metered if call.needs_usage else plain
-            answer = await bound.ainvoke(translation.with_bars(call.request["messages"]), config, **kwargs)
+            chat = self._graph_chat(config)
+            call, messages = await self._abegin(chat, _messages(input), offered, self._node_tools.values())
+            answer = await (metered if call.needs_usage else plain).ainvoke(messages, config, **kwargs)
             await call.acomplete(response_of([answer]))
-            return answer
+            return _with_handles(answer, call.conversation) if isinstance(chat, StatusBar) else answer
 
         return RunnableLambda(invoke, ainvoke, name="statusbar")
 
+    def _begin(
+        self, chat: StatusBar | Conversation, messages: list[Any], offered: list[Any], run: Iterable[BaseTool]
+    ) -> tuple[ModelCall, list[Any]]:
+        """The call, and the messages with their bars. `run` are the tools that will come through the guard."""
+        translation = self._translations.of(messages)
+        call = begin(chat, request_view(translation.views, map(_name, offered)), _schemas(run))
+        return call, translation.with_bars(call.request["messages"])
+
+    async def _abegin(
+        self, chat: StatusBar | Conversation, messages: list[Any], offered: list[Any], run: Iterable[BaseTool]
+    ) -> tuple[ModelCall, list[Any]]:
+        translation = self._translations.of(messages)
+        call = await abegin(chat, request_view(translation.views, map(_name, offered)), _schemas(run))
+        return call, translation.with_bars(call.request["messages"])
+
+    def _tool_chat(self, request: ToolCallRequest) -> StatusBar | Conversation:
+        id = request.tool_call["id"]
+        named = self._chat(request.state, request.runtime)
+        return id.chat if isinstance(named, StatusBar) and isinstance(id, _Handle) else named
+
     def _chat(self, state: Any, runtime: Any) -> StatusBar | Conversation:
-        """Where nothing names a conversation, the bar finds one by the history or the call's id."""
+        """Where nothing names a conversation, the bar finds one for the request."""
         if handle := _handle(state):
             return handle.chat
         return self._source.current(_thread_id(runtime), getattr(runtime, "context", None)) or self._source.bar
@@ -159,9 +190,8 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
             handle.chat = chat
         if handle or _thread_id(request.runtime) or self._source.bar.current():
             return response
-        handle = _Handle("run")
-        handle.chat = chat
-        return ExtendedModelResponse(model_response=response, command=Command(update={"statusbar_run": handle}))
+        update = {"statusbar_run": _Handle.of("run", chat)}
+        return ExtendedModelResponse(model_response=response, command=Command(update=update))
 
     def _tools(self, tools: Sequence[Any]) -> list[Any]:
         # Offered here and not in `self.tools`, where it would displace another middleware's tool of that name.
@@ -195,6 +225,22 @@ def _streaming_usage(model: BaseChatModel) -> BaseChatModel:
 def _override(request: ModelRequest[Any], messages: list[Any], tools: list[Any], call: ModelCall) -> ModelRequest[Any]:
     model = _streaming_usage(request.model) if call.needs_usage else request.model
     return request.override(model=model, messages=messages, tools=tools)
+
+
+def _with_handles(answer: AIMessage, chat: Conversation) -> AIMessage:
+    """A graph's state has no place of ours, so the conversation goes to the tool node on the ids of the calls."""
+    for call in answer.tool_calls:
+        call["id"] = _Handle.of(call["id"] or "", chat)
+    return answer
+
+
+def _runnable(tools: list[Any]) -> list[BaseTool]:
+    """An agent's other tools are dictionaries, and the provider runs them."""
+    return [tool for tool in tools if isinstance(tool, BaseTool)]
+
+
+def _schemas(tools: Iterable[BaseTool]) -> dict[str, Schema]:
+    return {tool.name: schema_of(tool) for tool in tools}
 
 
 def _name(tool: Any) -> str:

@@ -19,7 +19,7 @@ _KEPT = 64
 def view_of(message: BaseMessage) -> Json:
     content = message.content
     if isinstance(message, AIMessage):
-        calls = [(call["id"] or "", call["name"], call["args"]) for call in message.tool_calls]
+        calls = [(str(call["id"] or ""), call["name"], call["args"]) for call in message.tool_calls]
         view = model_view(content if type(content) is str else str(message.text), calls)
         view["provider_waits"] = _provider_waits(_blocks(content))
         return {**view, "carries_bar": False} if any(map(_is_called_by_code, _blocks(content))) else view

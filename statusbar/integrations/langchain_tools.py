@@ -1,88 +1,103 @@
-"""The guard inside a LangChain tool, so that each real execution is charged wherever a middleware stands."""
+"""The guard inside a LangChain tool, behind its validation, so that each real execution is charged as it is run."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from functools import cache, partial
-from inspect import signature
-from typing import Any
+from dataclasses import replace
+from functools import cache, partial, wraps
+from typing import Any, NamedTuple
 
 from langchain.agents.middleware.types import ToolCallRequest
-from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphInterrupt
+from pydantic import BaseModel
 
 from statusbar import Conversation, Refusal, StatusBar
+from statusbar.integrations.guards import Guard, Schema, is_defined_by, properties_of
 from statusbar.integrations.langchain_messages import CUSTOM_OUTPUT
 from statusbar.integrations.recast import recast
 
-
-def _execute(name: str, arguments: Any, call_id: str | None, run: Callable[[], Any], kept: list[Any]) -> Any:
-    kept.append(run())
-    return _as_read(kept[0])
+_CHAT: ContextVar[StatusBar | Conversation] = ContextVar("statusbar_langchain")
 
 
-async def _aexecute(name: str, arguments: Any, call_id: str | None, run: Callable[[], Any], kept: list[Any]) -> Any:
-    kept.append(await run())
-    return _as_read(kept[0])
+def schema_of(tool: BaseTool) -> Schema:
+    # Each provider has its own name for the one argument of a tool that takes plain text.
+    if tool.args_schema is None and tool.args.keys() == {"tool_input"}:
+        return None
+    schema: Any = tool.tool_call_schema  # LangChain keeps both this class and its JSON form
+    if isinstance(schema, dict):
+        return schema
+    return dict(schema.model_json_schema() if issubclass(schema, BaseModel) else schema.schema())
 
 
-def _as_read(outcome: Any) -> Any:
-    """The guard judges what the model will read, and not the fields around it."""
-    return outcome.content if isinstance(outcome, ToolMessage) and outcome.status != "error" else outcome
+class Call(NamedTuple):
+    name: str
+    arguments: Any
+    id: str | None
+    tool: BaseTool | None = None
 
-
-# A guard is made for each call, and reading a signature would be most of that work.
-for _function in (_execute, _aexecute):
-    vars(_function)["__signature__"] = signature(_function)
-
-
-@dataclass(slots=True)
-class Guard:
-    """For one call that the model asked for."""
-
-    chat: StatusBar | Conversation
-    asked: ToolCall
-
-    def call(self, call: ToolCall, run: Callable[[], Any], tool: BaseTool | None = None) -> Any:
-        execute: Any = self.chat.guard(_execute, dispatcher=True, pauses=(GraphInterrupt,))
+    def run(self, chat: StatusBar | Conversation, function: Callable[[], Any]) -> Any:
+        """What the function returns, or the message that refuses the call."""
         kept: list[Any] = []
-        refusal = execute(call["name"], call["args"], call["id"], run, kept)
-        return kept[0] if kept else _as_result(call, tool, refusal)
 
-    async def acall(self, call: ToolCall, run: Callable[[], Awaitable[Any]], tool: BaseTool | None = None) -> Any:
-        execute: Any = self.chat.guard(_aexecute, dispatcher=True, pauses=(GraphInterrupt,))
+        def execute() -> Any:
+            kept.append(function())
+            return self._as_read(kept[0])
+
+        refusal = self._guard(chat).call(self.arguments, self.id, execute)
+        return kept[0] if kept else self._as_result(refusal)
+
+    async def arun(self, chat: StatusBar | Conversation, function: Callable[[], Awaitable[Any]]) -> Any:
         kept: list[Any] = []
-        refusal = await execute(call["name"], call["args"], call["id"], run, kept)
-        return kept[0] if kept else _as_result(call, tool, refusal)
 
-    def describe(self, tool: BaseTool, given: Any) -> ToolCall:
-        """The call that a tool is really given, without the arguments that LangGraph injects."""
-        is_call = isinstance(given, dict) and given.get("type") == "tool_call"
-        arguments = given["args"] if is_call else given
-        if isinstance(arguments, dict) and arguments.keys() != self.asked["args"].keys():
-            arguments = tool._filter_injected_args(arguments)
-        return {"name": tool.name, "args": arguments, "id": given.get("id") if is_call else None}
+        async def execute() -> Any:
+            kept.append(await function())
+            return self._as_read(kept[0])
 
-    @contextmanager
-    def inside(self, request: ToolCallRequest, tool: BaseTool | None) -> Iterator[ToolCallRequest]:
-        # A reviewer's edit may swap the tool for any other of the runtime's.
-        runtime = replace(request.runtime, tools=list(map(_guarded, request.runtime.tools)))
-        token = _GUARD.set(self)
-        try:
-            yield replace(request, tool=tool and _guarded(tool), runtime=runtime)
-        finally:
-            _GUARD.reset(token)
+        refusal = await self._guard(chat).acall(self.arguments, self.id, execute)
+        return kept[0] if kept else self._as_result(refusal)
+
+    def _guard(self, chat: StatusBar | Conversation) -> Guard:
+        return Guard(chat, self.name, schema_of(self.tool) if self.tool else None, pauses=(GraphInterrupt,))
+
+    def _as_read(self, outcome: Any) -> Any:
+        """The guard judges what the model will read, and not the fields or the artifact beside it."""
+        if isinstance(outcome, tuple) and outcome and self.tool and _has_artifact(self.tool):
+            outcome = outcome[0]
+        return outcome.content if isinstance(outcome, ToolMessage) and outcome.status != "error" else outcome
+
+    def _as_result(self, refusal: Refusal) -> Any:
+        if self.id is None:
+            return refusal
+        content: Any = str(refusal)
+        if self.tool and (self.tool.metadata or {}).get("type") == "custom_tool":  # OpenAI takes only this in answer
+            content = [{"type": CUSTOM_OUTPUT, "output": content}]
+        return ToolMessage(content, tool_call_id=self.id, name=self.name, status="error")
 
 
-_GUARD: ContextVar[Guard] = ContextVar("statusbar_langchain")
+@contextmanager
+def guarding(
+    chat: StatusBar | Conversation, request: ToolCallRequest, tool: BaseTool | None
+) -> Iterator[ToolCallRequest]:
+    """The request with the guard inside its tool, wherever other middleware stands."""
+    # A reviewer's edit may swap the tool for any other of the runtime's.
+    runtime = replace(request.runtime, tools=list(map(_guarded, request.runtime.tools)))
+    token = _CHAT.set(chat)
+    try:
+        yield replace(request, tool=tool and _guarded(tool), runtime=runtime)
+    finally:
+        _CHAT.reset(token)
 
 
-def _current_guard() -> Guard:
-    if (guard := _GUARD.get(None)) is None:
+def _current_chat() -> StatusBar | Conversation:
+    if (chat := _CHAT.get(None)) is None:
         raise RuntimeError("a guarded tool was run outside its call's context; use contextvars.copy_context().run")
-    return guard
+    return chat
+
+
+def _has_artifact(tool: BaseTool) -> bool:
+    return tool.response_format == "content_and_artifact"
 
 
 def _guarded(tool: BaseTool) -> BaseTool:
@@ -91,23 +106,69 @@ def _guarded(tool: BaseTool) -> BaseTool:
 
 @cache
 def _guarded_class(base: type[BaseTool]) -> type[BaseTool]:
+    methods = _behind_validation(base)
+    if not is_defined_by("langchain_core", base, "invoke", "ainvoke", "run", "arun"):
+        methods |= _at_the_entrance(base)
+    return type(base.__name__, (base,), {**methods, "__module__": __name__})
+
+
+def _behind_validation(base: type[BaseTool]) -> dict[str, Any]:
+    """LangChain validates in `_to_args_and_kwargs` and gives the outcome to `_run`, so the call travels with it."""
+
+    def _to_args_and_kwargs(tool: BaseTool, given: Any, call_id: str | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        args, kwargs = base._to_args_and_kwargs(tool, given, call_id)
+        return (Call(tool.name, _received(tool, given, args, kwargs), call_id, tool), *args), kwargs
+
+    @wraps(base._run)  # LangChain reads from the signature whether to pass its config and callbacks
+    def _run(tool: BaseTool, *args: Any, **kwargs: Any) -> Any:
+        call, args = _taken_from(tool, args, kwargs)
+        return _with_artifact(tool, call.run(_current_chat(), partial(recast(tool, base)._run, *args, **kwargs)))
+
+    @wraps(base._arun)
+    async def _arun(tool: BaseTool, *args: Any, **kwargs: Any) -> Any:
+        call, args = _taken_from(tool, args, kwargs)
+        run = partial(recast(tool, base)._arun, *args, **kwargs)
+        return _with_artifact(tool, await call.arun(_current_chat(), run))
+
+    methods = {"_to_args_and_kwargs": _to_args_and_kwargs, "_run": _run}
+    return methods if base._arun is BaseTool._arun else {**methods, "_arun": _arun}  # the default calls `_run`
+
+
+def _at_the_entrance(base: type[BaseTool]) -> dict[str, Any]:
+    """A class with its own way in may never reach `_run`. If it does, the charge made there replaces this one."""
+
+    def call_of(tool: BaseTool, given: Any) -> Call:
+        is_call = isinstance(given, dict) and given.get("type") == "tool_call"
+        arguments = given["args"] if is_call else given
+        arguments = tool._filter_injected_args(arguments) if isinstance(arguments, dict) else arguments
+        return Call(tool.name, arguments, given.get("id") if is_call else None, tool)
+
     def invoke(tool: BaseTool, input: Any, config: Any = None, **kwargs: Any) -> Any:
-        run = partial(recast(tool, base).invoke, input, config, **kwargs)
-        guard = _current_guard()
-        return guard.call(guard.describe(tool, input), run, tool)
+        run = partial(recast(tool, inner).invoke, input, config, **kwargs)
+        return call_of(tool, input).run(_current_chat(), run)
 
     async def ainvoke(tool: BaseTool, input: Any, config: Any = None, **kwargs: Any) -> Any:
-        run = partial(recast(tool, base).ainvoke, input, config, **kwargs)
-        guard = _current_guard()
-        return await guard.acall(guard.describe(tool, input), run, tool)
+        run = partial(recast(tool, inner).ainvoke, input, config, **kwargs)
+        return await call_of(tool, input).arun(_current_chat(), run)
 
-    return type(base.__name__, (base,), {"invoke": invoke, "ainvoke": ainvoke, "__module__": __name__})
+    inner: type[BaseTool] = type(base.__name__, (base,), {**_behind_validation(base), "__module__": __name__})
+    return {"invoke": invoke, "ainvoke": ainvoke}
 
 
-def _as_result(call: ToolCall, tool: BaseTool | None, refusal: Refusal) -> Any:
-    content: Any = str(refusal)
-    if tool and (tool.metadata or {}).get("type") == "custom_tool":  # OpenAI takes only this in answer to its call
-        content = [{"type": CUSTOM_OUTPUT, "output": content}]
-    if call["id"] is None:
-        return refusal
-    return ToolMessage(content, tool_call_id=call["id"], name=call["name"], status="error")
+def _received(tool: BaseTool, given: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The arguments of a validated call, without those that LangGraph injects."""
+    if args:  # a tool with a single input
+        return {next(iter(given), ""): args[0]} if isinstance(given, dict) else args[0]
+    is_all_shown = kwargs.keys() <= properties_of(schema_of(tool)).keys()
+    return kwargs.copy() if is_all_shown else tool._filter_injected_args(kwargs)
+
+
+def _taken_from(tool: BaseTool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, tuple[Any, ...]]:
+    if args and isinstance(args[0], Call):
+        return args[0], args[1:]
+    return Call(tool.name, tool._filter_injected_args(kwargs), None, tool), args  # the tool has called `_run` itself
+
+
+def _with_artifact(tool: BaseTool, result: Any) -> Any:
+    """A refusal has to come in the form that LangChain expects of this tool."""
+    return (result, None) if _has_artifact(tool) and isinstance(result, ToolMessage | Refusal) else result

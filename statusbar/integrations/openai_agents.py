@@ -1,17 +1,16 @@
 """The OpenAI Agents SDK: `StatusBarRunner(bar).run(agent, ...)` in place of `Runner.run(agent, ...)`."""
 
 import asyncio
-import inspect
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
-from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cache, wraps
 from typing import Any
 
-from statusbar import Conversation, ModelCall, Refusal, StatusBar, write_todos
+from statusbar import Conversation, ModelCall, StatusBar, write_todos
 from statusbar.integrations.extras import needing_extra
+from statusbar.integrations.guards import Schema, abegin
 from statusbar.integrations.recast import mixed
 from statusbar.integrations.sources import Source, Tenant
 
@@ -27,13 +26,13 @@ with needing_extra("openai-agents"):
         RunResult,
         RunResultStreaming,
         RunState,
-        ToolGuardrailFunctionOutput,
-        ToolOutputGuardrail,
     )
     from agents.models.fake_id import FAKE_RESPONSES_ID
     from agents.run import AgentRunner
     from agents.run_internal import run_loop
     from agents.tool import DEFAULT_APPROVAL_REJECTION_MESSAGE
+
+    from statusbar.integrations.openai_agents_tools import guarded, schema_of
 
 __all__ = ["StatusBarRunner"]
 
@@ -50,6 +49,7 @@ class _Run:
     found: Conversation | None  # None until the first request, if nothing names it
     in_tool: bool = False  # an agent that runs here is a subagent, whichever runner it uses
     models: dict[int, Model] = field(default_factory=dict)
+    tools: dict[str, Schema] = field(default_factory=dict)  # those that the current agent runs through the guard
 
     @property
     def chat(self) -> StatusBar | Conversation:
@@ -58,9 +58,17 @@ class _Run:
         return self.found or self.bar
 
     async def begin(self, request: dict[str, Any]) -> ModelCall:
-        call = await self.chat.abegin(request, _API)
+        call = await abegin(self.chat, request, self.tools, _API)
         self.found = call.conversation
         return call
+
+    @contextmanager
+    def running_tool(self) -> Iterator[None]:
+        token = _RUN.set(_Run(self.chat, None, in_tool=True))
+        try:
+            yield
+        finally:
+            _RUN.reset(token)
 
 
 _RUN: ContextVar[_Run | None] = ContextVar("statusbar_agents_run", default=None)
@@ -103,7 +111,10 @@ class StatusBarRunner(AgentRunner):
         context = context.context if isinstance(context, RunContextWrapper) else context
         run = _Run(self._source.bar, self._source.current(name, context))
         if state and name is None and (run.found is None or self._source.bar.current() is None):
-            run.found = run.chat.begin(_request_so_far(state), _API).conversation
+            # Approved calls run before any request does. A state that was saved as JSON has only its history to go by.
+            paused: _Run | None = getattr(state._context, "_statusbar_run", None)
+            carried = paused.found if paused and paused.bar is run.bar else None
+            run.found = carried or run.chat.begin(_request_so_far(state), _API).conversation
         token = _RUN.set(run)
         try:
             yield run
@@ -122,13 +133,14 @@ def _continued(result: RunResult, reminder: str, options: dict[str, Any]) -> tup
 
 
 def _request_so_far(state: RunState[Any]) -> dict[str, Any]:
-    """Approved calls run before any request does, so a run with no id finds its counts in its state."""
+    """The calls that wait come last, where they count for nothing, but their ids show whose run this is."""
     if state._previous_response_id:
         return {"input": [], "previous_response_id": state._previous_response_id}
     items: list[Any] = [item.to_input_item() for item in state._generated_items if item.type != "tool_approval_item"]
     answered = {None, *(item.get("call_id") for item in items if "output" in item)}
     done = [item for item in items if item.get("call_id") in answered]
-    return {"input": list(map(_flagged, ItemHelpers.input_to_new_input_list(state._original_input) + done))}
+    waiting = [item for item in items if item.get("call_id") not in answered]
+    return {"input": list(map(_flagged, ItemHelpers.input_to_new_input_list(state._original_input) + done + waiting))}
 
 
 def _flagged(item: Any) -> Any:
@@ -154,9 +166,15 @@ def _install() -> None:
         tools, run = await get_all_tools(agent, run_context), _RUN.get()
         if run is None:
             return tools
+        if not run.in_tool:
+            run_context._statusbar_run = run  # a `RunState` keeps a copy of this context
+        run.tools = {tool.name: schema_of(tool) for tool in tools if isinstance(tool, FunctionTool | CustomTool)}
         if run.bar.needs_todo_tool(tool.name for tool in tools):
             tools = [*tools, _todo_tool(run.bar)]
-        return [_guarded(tool, run) if isinstance(tool, FunctionTool | CustomTool) else tool for tool in tools]
+        return [
+            guarded(tool, run.tools.get(tool.name), run) if isinstance(tool, FunctionTool | CustomTool) else tool
+            for tool in tools
+        ]
 
     @wraps(get_model)
     def model_of(agent: Agent[Any], run_config: Any) -> Model:
@@ -224,47 +242,6 @@ class _CarriesBar:
 
 def _plain(value: Any) -> Any:
     return value.model_dump(mode="json", exclude_unset=True) if hasattr(value, "model_dump") else value
-
-
-class _GuardedInvoker:
-    """Keeps the class of the SDK's invoker, by which approval knows to check the arguments first."""
-
-    _invoke: Callable[..., Any]
-
-    async def __call__(self, ctx: Any, input: str) -> Any:
-        return await self._invoke(ctx, input)
-
-
-def _guarded(tool: Any, run: _Run) -> Any:
-    guarded = copy(tool)
-    invoker, is_custom = guarded.on_invoke_tool, isinstance(tool, CustomTool)
-
-    async def invoke(ctx: Any, input: str) -> Any:
-        async def execute(name: str, arguments: Any, call_id: str | None) -> object:
-            token = _RUN.set(_Run(run.chat, None, in_tool=True))
-            try:
-                result = invoker(ctx, input)
-                return await result if inspect.isawaitable(result) else result
-            finally:
-                _RUN.reset(token)
-
-        guard: Any = run.chat.guard(execute, dispatcher=True)
-        return await guard(tool.name, {"input": input} if is_custom else input, getattr(ctx, "tool_call_id", None))
-
-    if hasattr(invoker, "prepare_arguments"):
-        guarded.on_invoke_tool = mixed(invoker, _GuardedInvoker, _invoke=invoke)
-    else:
-        guarded.on_invoke_tool = wraps(invoker, updated=())(invoke)
-    if not is_custom and tool.output_json_schema is not None:
-        guarded.tool_output_guardrails = [ToolOutputGuardrail(_past_the_schema), *(tool.tool_output_guardrails or ())]
-    return guarded
-
-
-def _past_the_schema(data: Any) -> ToolGuardrailFunctionOutput:
-    """A refusal does not fit a tool's output schema, and only a guardrail's message is excused from it."""
-    if isinstance(data.output, Refusal):
-        return ToolGuardrailFunctionOutput.reject_content(str(data.output))
-    return ToolGuardrailFunctionOutput.allow()
 
 
 def _todo_tool(bar: StatusBar | Conversation) -> FunctionTool:

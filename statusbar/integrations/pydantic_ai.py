@@ -4,12 +4,15 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager, suppress
 from copy import copy
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Self
 from uuid import uuid4
 
+from pydantic import BaseModel
+
 from statusbar import Conversation, ModelCall, Refusal, StatusBar, write_todos
 from statusbar.integrations.extras import needing_extra
+from statusbar.integrations.guards import Guard, Schema, by_alias, claim
 from statusbar.integrations.sources import Source, Tenant
 from statusbar.integrations.views import request_view
 
@@ -105,19 +108,17 @@ class _GuardedToolset(WrapperToolset[Any]):
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         tools = {name: _reachable(tool) for name, tool in (await self.wrapped.get_tools(ctx)).items()}
+        claim(self.chat, {name: tool.tool_def.parameters_json_schema for name, tool in tools.items()})
         return tools | await self.todo_toolset.get_tools(ctx) if self.chat.needs_todo_tool(tools) else tools
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        toolset = self.todo_toolset if tool.toolset is self.todo_toolset else self.wrapped
-        arguments: Any = tool_args
-        if len(tool_args) == 1 and not tool_args.keys() & tool.tool_def.parameters_json_schema.get("properties", {}):
-            # A function that takes one model shows the model's fields as its arguments.
-            [only] = tool_args.values()
-            arguments = tool_args if isinstance(only, str | int | float | list) else only
+        """Only a call that has passed validation comes here."""
+        is_ours = tool.toolset is self.todo_toolset
+        toolset, schema = (self.todo_toolset, None) if is_ours else (self.wrapped, tool.tool_def.parameters_json_schema)
 
-        async def execute(name: str, arguments: Any, call_id: str | None) -> object:
+        async def execute() -> object:
             try:
                 if isinstance(tool, _External):
                     raise CallDeferred
@@ -125,11 +126,23 @@ class _GuardedToolset(WrapperToolset[Any]):
             except CallDeferred as signal:
                 return _Deferred(signal)
 
-        guard: Any = self.chat.guard(execute, dispatcher=True, pauses=(ApprovalRequired,))
-        result = await guard(name, arguments, ctx.tool_call_id)
+        guard = Guard(self.chat, name, schema, pauses=(ApprovalRequired,))
+        result = await guard.acall(_as_shown(tool_args, schema, ctx), ctx.tool_call_id, execute)
         if isinstance(result, _Deferred):
             raise result._signal
         return str(result) if isinstance(result, Refusal) else result
+
+
+def _as_shown(validated: dict[str, Any], schema: Schema, ctx: RunContext[Any]) -> Any:
+    """The arguments in the shape that the tool's schema gives them."""
+    calls = (call for reply in reversed(ctx.messages) if isinstance(reply, ModelResponse) for call in reply.tool_calls)
+    sent = next((call.args_as_dict() for call in calls if call.tool_call_id == ctx.tool_call_id), validated)
+    if len(validated) == 1:  # a function that takes one model, dataclass or TypedDict shows its fields as the arguments
+        [(name, only)] = validated.items()
+        is_typed_dict = isinstance(only, dict) and not isinstance(sent.get(name), dict)
+        if isinstance(only, BaseModel) or is_dataclass(only) or is_typed_dict:
+            return only
+    return by_alias(validated, schema, sent)
 
 
 def _reachable(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:

@@ -6,6 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from statusbar import BudgetExceeded, Conversation, QuotaExceeded, StatusBar
+from statusbar.integrations.guards import Guard, Schema
 from statusbar.integrations.recast import recast
 from statusbar.integrations.sources import Source
 
@@ -57,15 +58,10 @@ class Run:
             found = self._private = (resumed and self._private) or self.bar.conversation()
         self.chat = found
 
-    def call(self, tool: str, arguments: Any, function: Callable[[], Any]) -> Any:
+    def call(self, tool: str, schema: Schema, arguments: Any, function: Callable[[], Any]) -> Any:
         """The function's result, or a refusal."""
-
-        @self.chat.guard(dispatcher=True)
-        def execute(name: str, arguments: Any) -> object:
-            return function()
-
         with self.noting_stop():
-            return execute(tool, arguments)
+            return Guard(self.chat, tool, schema).call(arguments, None, function)
 
     @contextmanager
     def noting_stop(self) -> Iterator[None]:

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from inspect import signature
 from typing import Any, TypeVar
 
 from statusbar import Conversation, ModelCall, Refusal, StatusBar, write_todos
 from statusbar.integrations.extras import needing_extra
+from statusbar.integrations.guards import Schema, begin
 from statusbar.integrations.runs import Bound, Run, bound
 from statusbar.integrations.views import (
     OTHER,
@@ -83,8 +85,10 @@ class _AgentRun(Run):
         self.start(resumed=len(agent.memory.steps) > 1)
         paired = list(_with_views([ChatMessage.from_dict(one) if isinstance(one, dict) else one for one in messages]))
         views = [view for _, view in paired]
+        tools = {**agent.tools, **agent.managed_agents}
+        guarded = {name: _schema(tool) for name, tool in tools.items() if isinstance(tool, _Guarded)}
         with self.noting_stop():
-            call = self.chat.begin(request_view(views, [*agent.tools, *agent.managed_agents]))
+            call = begin(self.chat, request_view(views, tools), guarded)
         sent = []
         for (message, _), (text, bar) in zip(paired, changes(views, call.request["messages"]), strict=True):
             if message:
@@ -162,10 +166,28 @@ class _Guarded(Bound):
     inputs: Json
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        is_one_dict = len(args) == 1 and isinstance(args[0], dict) and args[0].keys() <= self.inputs.keys()
-        arguments = {**(args[0] if is_one_dict else dict(zip(self.inputs, args, strict=False))), **kwargs}
-        arguments.pop("sanitize_inputs_outputs", None)
-        result = self.statusbar_run.call(self.name, arguments, partial(super().__call__, *args, **kwargs))  # type: ignore[misc]
+        run = partial(super().__call__, *args, **kwargs)  # type: ignore[misc]
+        result = self.statusbar_run.call(self.name, _schema(self), _received(self, args, kwargs), run)
         if isinstance(result, Refusal) and isinstance(self.statusbar_run.agent, CodeAgent):
             raise Refused(result)
         return result
+
+
+def _schema(tool: Any) -> Schema:
+    return None if isinstance(tool, _TodoTool) else {"properties": tool.inputs}
+
+
+def _received(tool: Any, args: tuple[Any, ...], kwargs: Json) -> Json:
+    """The arguments with the function's defaults. A code agent validates nothing, so a call that cannot run raises."""
+    kwargs = {name: value for name, value in kwargs.items() if name != "sanitize_inputs_outputs"}
+    if len(args) == 1 and not kwargs and isinstance(only := args[0], dict) and only.keys() <= tool.inputs.keys():
+        args, kwargs = (), only
+    arguments = {**dict(zip(tool.inputs, args, strict=False)), **kwargs}
+    # The others take any arguments, and pass them on to a server, a model or an agent.
+    if not isinstance(tool, Tool) or getattr(tool, "skip_forward_signature_validation", False):
+        return arguments
+    whole = signature(tool.forward)  # the `tool` decorator gives a plain function a `self` here
+    own = whole.replace(parameters=[one for one in whole.parameters.values() if one.name != "self"])
+    bound_arguments = own.bind(*args, **kwargs)
+    bound_arguments.apply_defaults()
+    return dict(bound_arguments.arguments)

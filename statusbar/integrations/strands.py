@@ -2,19 +2,22 @@
 
 import json
 from collections.abc import AsyncIterator, Callable
+from copy import copy
 from hashlib import sha256
 from typing import Any
 
 from statusbar import Conversation, Refusal, StatusBar, write_todos
 from statusbar.integrations.extras import needing_extra
+from statusbar.integrations.guards import Guard, Schema, abegin, by_alias, is_defined_by
 from statusbar.integrations.runs import Run, checked
 from statusbar.integrations.views import Json, changes, model_view, request_view, response_view, result_view, user_view
 
 with needing_extra("strands"):
-    from strands.hooks import AfterInvocationEvent, BeforeInvocationEvent
+    from strands.hooks import AfterInvocationEvent, BeforeInvocationEvent, BeforeToolCallEvent
     from strands.interrupt import InterruptException
     from strands.middleware import ExecuteToolStage, InvokeModelStage, ModelStopReason, ToolResultEvent
     from strands.plugins import Plugin
+    from strands.tools.decorator import DecoratedFunctionTool
     from strands.tools.tools import PythonAgentTool
 
 __all__ = ["StatusBarPlugin"]
@@ -35,7 +38,7 @@ class StatusBarPlugin(Plugin):  # type: ignore[misc]
         stages = _Stages(self._bar)
         agent.add_hook(lambda event: stages.start_for(event.agent), BeforeInvocationEvent)
         agent.add_middleware(InvokeModelStage, stages.invoke_model)
-        agent.add_middleware(ExecuteToolStage, stages.execute_tool)
+        agent.add_hook(stages.stand_before_the_tools, BeforeToolCallEvent)
         if self._finish_todos:
             agent.add_hook(stages.send_back, AfterInvocationEvent)
         if self._bar.needs_todo_tool(agent.tool_names):
@@ -56,7 +59,18 @@ class _Interrupted(Exception):
     """Carries the event by which a tool stops to ask a person."""
 
 
+_PAUSES = (_Interrupted, InterruptException)
+
+
 class _Stages(Run):
+    _guards = False
+
+    def stand_before_the_tools(self, event: Any) -> None:
+        """Middleware that is added last runs nearest the tool, where no other can change, retry or drop a call."""
+        if not self._guards:
+            self._guards = True
+            event.agent.add_middleware(ExecuteToolStage, self.execute_tool)
+
     def start_for(self, agent: Any) -> None:
         # Without a session manager, the id is made up and too short to be unique.
         self.start(resumed=bool(agent.messages), id=agent.session_id if agent._session_manager else None)
@@ -69,7 +83,10 @@ class _Stages(Run):
         self.raise_if_stopped()
         groups = [_views(message) for message in context.messages]
         views = [view for group in groups for view in group]
-        call = await self.chat.abegin(request_view(views, [spec["name"] for spec in context.tool_specs]))
+        registry = context.agent.tool_registry
+        tools = {**registry.registry, **registry.dynamic_tools}
+        guarded = {name: _schema(tool) for name, tool in tools.items() if tool.tool_type != "structured_output"}
+        call = await abegin(self.chat, request_view(views, [spec["name"] for spec in context.tool_specs]), guarded)
         edits = changes(views, call.request["messages"])
         messages = [
             _edited(message, [next(edits) for _ in group])
@@ -83,7 +100,9 @@ class _Stages(Run):
             yield event
 
     async def execute_tool(self, context: Any, next_fn: _Next) -> AsyncIterator[Any]:
-        if context.tool and context.tool.tool_type == "structured_output":  # the answer, due even with no budget left
+        context, arguments = _validated(context)
+        # Neither an unknown tool nor an invalid call will run, and the answer is due even with no budget left.
+        if context.tool is None or isinstance(arguments, Exception) or context.tool.tool_type == "structured_output":
             async for event in next_fn(context):
                 yield event
             return
@@ -91,7 +110,6 @@ class _Stages(Run):
             self.start_for(context.agent)
         tool_use, results = context.tool_use, []
 
-        @self.chat.guard(dispatcher=True, pauses=(_Interrupted, InterruptException))
         async def execute(name: str, arguments: Any, call_id: str) -> AsyncIterator[Any]:
             """The guard takes the last thing that a tool yields for its outcome."""
             async for event in next_fn(context):
@@ -103,7 +121,8 @@ class _Stages(Run):
                     yield event
             yield results[-1].exception or _outcome(results[-1].tool_result)
 
-        events: Any = execute(tool_use["name"], tool_use["input"], tool_use["toolUseId"])
+        guard = Guard(self.chat, context.tool.tool_name, _schema(context.tool), _PAUSES)
+        events = guard.around(execute)(guard.tool, arguments, tool_use["toolUseId"])
         try:
             with self.noting_stop():
                 async for event in events:
@@ -115,6 +134,33 @@ class _Stages(Run):
         except _Interrupted as interrupted:
             results.append(interrupted.args[0])
         yield results[-1]
+
+
+def _schema(tool: Any) -> Schema:
+    schema: Json = tool.tool_spec["inputSchema"]
+    return None if tool.tool_name == "write_todos" else schema.get("json", schema)
+
+
+def _validated(context: Any) -> tuple[Any, Any]:
+    """The arguments that the tool will receive or their error, and a context whose tool does not validate again."""
+    tool, given = context.tool, context.tool_use.get("input", {})
+    if not (isinstance(tool, DecoratedFunctionTool) and is_defined_by("strands", type(tool), "stream")):
+        return context, given
+    try:
+        outcome = tool._metadata.validate_input(given)
+    except ValueError as error:
+        outcome = error
+
+    def validate_input(input: Any) -> Any:
+        if isinstance(outcome, Exception):
+            raise outcome
+        return dict(outcome)
+
+    twin = copy(tool)
+    twin._metadata = copy(tool._metadata)
+    twin._metadata.validate_input = validate_input
+    arguments = outcome if isinstance(outcome, Exception) else by_alias(outcome, _schema(tool))
+    return context.replace(tool=twin), arguments
 
 
 def _outcome(result: Json) -> Any:

@@ -4,8 +4,10 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 
 from statusbar import Budget, BudgetExceeded, Quota, StatusBar
 from tests.contract.endpoint import INPUT_TOKENS, OUTPUT_TOKENS, text_of
@@ -75,6 +77,105 @@ def test_retries(run, model):
     assert len(dialled) == 3
     assert bar.conversation("ann").state().calls == {"dial": 3}
     assert "3/3" in said(model.requests[prompt][-1])
+
+
+def till():
+    refunded = []
+
+    def refund(order: int, reason: str, currency: str = "USD") -> str:
+        """Refund an order.
+
+        Args:
+            order: Its number.
+            reason: Why.
+            currency: In what.
+        """
+        refunded.append((order, currency))
+        return "Refunded."
+
+    return refund, refunded
+
+
+def refunds(order, **more):
+    return [("refund", {"order": order, "reason": "late", **more})]
+
+
+def test_validated_arguments(run, model):
+    """Arguments as the tool receives them"""
+    bar, (refund, refunded) = StatusBar([Quota("refund", 1, per="order")]), till()
+    prompt = model.script(refunds(1001), refunds("001001"), refunds("1001.0"), refunds(1002))
+    run(bar, prompt, refund, name="ann")
+    # A framework converts the two strings, rejects them, or hands them to the tool as other orders.
+    assert [order for order, _ in refunded if isinstance(order, int)] == [1001, 1002]
+    assert bar.conversation("ann").state().calls == {"refund": len(refunded)}
+
+
+def test_defaults(run, model):
+    """An omitted default"""
+    bar, (refund, refunded) = StatusBar([Quota("refund", 1, per=("order", "currency"))]), till()
+    prompt = model.script(refunds(1), refunds(1, currency="USD"), refunds(2, currency="USD"), refunds(2))
+    run(bar, prompt, refund)
+    assert refunded == [(1, "USD"), (2, "USD")]
+
+
+@pytest.mark.parametrize("name", ["ann", None])
+def test_invalid_arguments(run, model, name):
+    """An invalid call spends nothing"""
+    bar, (refund, refunded) = StatusBar([Quota("refund", 1, per="order")]), till()
+    prompt = model.script([("refund", {"order": 1001})], refunds(1001), refunds(1001))
+    run(bar, prompt, refund, name=name)
+    assert refunded == [(1001, "USD")]
+    _, after_the_mistake, after_the_refund, _ = model.requests[prompt]
+    assert "1/1" not in said(after_the_mistake) and "1/1" in last_bar(after_the_refund)
+
+
+def test_validators(run, model):
+    """Validators run no more often"""
+    checked, dialled = [], []
+
+    def dial(merchant: Annotated[str, AfterValidator(lambda name: checked.append(name) or f"{name}!")]) -> str:
+        """Phone a merchant.
+
+        Args:
+            merchant: Whom to phone.
+        """
+        dialled.append(merchant)
+        return "busy"
+
+    prompt = model.script([ACME])
+    run(three_dials(), prompt, dial)
+    assert (checked, dialled) in [(["Acme"], ["Acme!"]), ([], ["Acme"])]  # some frameworks run no validators
+    assert f'"{dialled[0]}": 1/3' in last_bar(model.requests[prompt][-1])
+
+
+@pytest.mark.parametrize("name", ["ann", None])
+def test_misspelt_argument(run, model, name):
+    """A quota on an argument that the tool lacks"""
+    prompt = model.script([ACME])
+    with pytest.raises(Exception, match=r"'shop'.*no such argument"):
+        run(StatusBar([Quota("dial", 3, per="shop")]), prompt, phone()[0], name=name)
+    assert not model.requests[prompt]
+
+
+@pytest.mark.parametrize("name", ["ann", None])
+def test_own_guards(run, model, name):
+    """Your own guards on and inside a tool"""
+    bar, texted = StatusBar([Quota("dial", 3), Quota("text", 2)]), []
+    text = bar.guard(lambda merchant: texted.append(merchant), name="text")
+
+    def dial(merchant: str) -> str:
+        """Phone a merchant.
+
+        Args:
+            merchant: Whom to phone.
+        """
+        text(merchant)
+        dialled.append(merchant)
+        return "busy"
+
+    dialled, prompt = [], model.script(*[[ACME]] * 4)
+    run(bar, prompt, bar.guard(dial), name=name)
+    assert (len(dialled), len(texted)) == (3, 2)
 
 
 def test_errors(run, model):

@@ -10,7 +10,7 @@ from tests.contract.test_contract import ACME, last_bar, phone, said, three_dial
 pytest.importorskip("crewai")
 
 from crewai import Crew, Task
-from crewai.tools import tool
+from crewai.tools import BaseTool, tool
 
 from statusbar.integrations.crewai import StatusBarAgent
 
@@ -72,3 +72,30 @@ def test_starting_a_task_again_refills_nothing(model, settings, stop):
     with pytest.raises(stop):
         crew_for(model.script(*[[ACME]] * 9), agent_with(StatusBar(**settings), dial)).kickoff()
     assert len(dialled) == 1
+
+
+def test_a_call_past_crewais_own_usage_limit_spends_nothing(model):
+    chat, (dial, dialled) = three_dials().conversation(), phone()
+    limited = tool("dial", max_usage_count=1)(dial)
+    crew_for(model.script(*[[ACME]] * 3), agent_with(chat), tools=[limited]).kickoff()
+    assert len(dialled) == chat.state().calls["dial"] == 1
+
+
+@pytest.mark.parametrize("own_run", ["none", "calls _run", "goes round _run"])
+def test_a_tool_that_is_a_class_is_charged_once_for_each_call(model, own_run):
+    dial, dialled = phone()
+
+    class Dial(BaseTool):
+        name: str = "dial"
+        description: str = "Phone a merchant."
+
+        def _run(self, merchant: str) -> str:
+            return dial(merchant)
+
+    class Own(Dial):
+        def run(self, **arguments):
+            return super().run(**arguments) if own_run == "calls _run" else dial(**arguments)
+
+    tools = [Dial() if own_run == "none" else Own()]
+    crew_for(model.script(*[[ACME]] * 5), agent_with(three_dials()), tools=tools).kickoff()
+    assert len(dialled) == 3

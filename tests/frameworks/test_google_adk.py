@@ -2,7 +2,9 @@ import json
 
 import httpx
 import pytest
+from pydantic import BaseModel
 
+from statusbar import Quota, StatusBar
 from tests.contract.endpoint import MODEL
 from tests.contract.test_contract import ACME, last_bar, phone, said, three_dials, writes
 
@@ -13,7 +15,7 @@ from google.adk.apps import App
 from google.adk.models import Gemini
 from google.adk.models.lite_llm import LiteLlm
 from google.adk.runners import InMemoryRunner
-from google.adk.tools import AgentTool, FunctionTool
+from google.adk.tools import AgentTool, FunctionTool, ToolContext
 from google.genai import Client, types
 
 from statusbar.integrations.google_adk import StatusBarPlugin
@@ -29,6 +31,13 @@ def runner_for(bar, *tools):
 
 async def say(runner, prompt, user="ann"):
     return await runner.run_debug(prompt, user_id=user, session_id="s", quiet=True)
+
+
+async def confirm(runner, events, confirmed=True):
+    asked = [call for event in events for call in event.get_function_calls() if call.name != "dial"][-1]
+    answer = types.FunctionResponse(id=asked.id, name=asked.name, response={"confirmed": confirmed})
+    message = types.UserContent([types.Part(function_response=answer)])
+    return [event async for event in runner.run_async(user_id="ann", session_id="s", new_message=message)]
 
 
 async def test_two_users_with_one_session_id_do_not_mix(model):
@@ -53,10 +62,7 @@ async def test_a_call_is_charged_once_it_is_confirmed(model):
     runner = runner_for(bar, FunctionTool(dial, require_confirmation=True))
     events = await say(runner, model.script(*[[ACME]] * 5))
     for confirmed, total in (True, 1), (False, 1), (True, 2), (True, 3), (True, 3):
-        asked = [call for event in events for call in event.get_function_calls() if call.name != "dial"][-1]
-        answer = types.FunctionResponse(id=asked.id, name=asked.name, response={"confirmed": confirmed})
-        message = types.UserContent([types.Part(function_response=answer)])
-        events = [event async for event in runner.run_async(user_id="ann", session_id="s", new_message=message)]
+        events = await confirm(runner, events, confirmed)
         assert len(dialled) == total
     assert bar.conversation("s", tenant="ann").state().calls == {"dial": 3}
 
@@ -78,3 +84,74 @@ async def test_gemini_whose_calls_have_no_ids_counts_each_once_and_gets_its_sign
     assert len(dialled) == 3
     assert all(f"{n}/3" in str(requests[n][-1]) for n in (1, 2, 3))
     assert requests[-1][: len(requests[-2])] == requests[-2] and str(requests[-1]).count("c2lnbmVk") == 5
+
+
+async def test_a_confirmed_call_is_counted_with_its_defaults_and_has_a_conversation(model):
+    bar, dialled = StatusBar([Quota("dial", 1, per="merchant")]), []
+
+    @bar.guard
+    def dial(merchant: str = "Acme") -> None:
+        dialled.append(merchant)
+
+    runner = runner_for(bar, FunctionTool(dial, require_confirmation=True))
+    await confirm(runner, await confirm(runner, await say(runner, model.script([("dial", {})], [ACME]))))
+    assert dialled == ["Acme"]
+
+
+async def test_a_tool_that_asks_for_a_confirmation_itself_is_charged_once(model):
+    def dial(merchant: str, tool_context: ToolContext) -> str:
+        if not tool_context.tool_confirmation:
+            tool_context.request_confirmation(hint="May I?")
+            tool_context.actions.skip_summarization = True
+        return "connected" if tool_context.tool_confirmation else "waiting"
+
+    bar = StatusBar([Quota("dial", 1)])
+    runner = runner_for(bar, dial)
+    assert "connected" in str(await confirm(runner, await say(runner, model.script([ACME]))))
+    assert bar.conversation("s", tenant="ann").state().calls == {"dial": 1}
+
+
+async def test_a_call_that_a_callback_turns_down_spends_nothing(model):
+    verdicts, (dial, dialled) = iter([{"result": "No."}] * 2), phone()
+    runner = runner_for(three_dials(), dial)
+    runner.agent.before_tool_callback = lambda tool, args, tool_context: next(verdicts, None)
+    await say(runner, model.script(*[[ACME]] * 6))
+    assert len(dialled) == 3
+
+
+async def test_an_invalid_call_to_an_agent_spends_nothing(model):
+    class Job(BaseModel):
+        text: str
+
+    helper, inner = agent_with(name="helper"), model.script()
+    helper.input_schema = Job
+    outer = model.script([("helper", {})], *[[("helper", {"text": inner})]] * 2)
+    await say(runner_for(StatusBar([Quota("helper", 1)]), AgentTool(helper)), outer)
+    assert len(model.requests[inner]) == 1
+
+
+@pytest.mark.parametrize("kind", ["generator", "own run_async", "own run_async that calls ADK's"])
+async def test_every_kind_of_function_tool_stops_at_three(model, kind):
+    plain, dialled = phone()
+
+    async def dial(merchant: str):
+        yield plain(merchant)
+
+    class Own(FunctionTool):
+        async def run_async(self, *, args, tool_context):
+            return (
+                plain(**args)
+                if kind == "own run_async"
+                else await super().run_async(args=args, tool_context=tool_context)
+            )
+
+    await say(runner_for(three_dials(), dial if kind == "generator" else Own(plain)), model.script(*[[ACME]] * 5))
+    assert len(dialled) == 3
+
+
+async def test_a_tool_is_not_limited_in_an_app_without_the_plugin(model):
+    dial, dialled = phone()
+    tool = FunctionTool(dial)
+    await say(runner_for(three_dials(), tool), model.script(*[[ACME]] * 4))
+    await say(InMemoryRunner(agent_with(tool)), model.script(*[[ACME]] * 4))
+    assert len(dialled) == 7

@@ -76,11 +76,11 @@ def test_the_responses_api_gets_the_bar(recorder):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-async def test_a_router_and_an_unbound_guard_stop_at_three(model, stream):
-    bar, (dial, dialled), prompt = three_dials(), phone(), model.script(*[[ACME]] * 5)
+async def test_a_router_stops_at_three(model, stream):
+    chat, (dial, dialled), prompt = three_dials().conversation(), phone(), model.script(*[[ACME]] * 5)
     deployment = {"model": f"hosted_vllm/{MODEL}", "api_base": model.url}
-    router = bar.wrap(litellm.Router([{"model_name": "any", "litellm_params": deployment}]))
-    dial, messages = bar.guard(dial), [{"role": "user", "content": prompt}]
+    router = chat.wrap(litellm.Router([{"model_name": "any", "litellm_params": deployment}]))
+    dial, messages = chat.guard(dial), [{"role": "user", "content": prompt}]
     for _ in range(5):
         response = await router.acompletion("any", messages, tools=TOOLS, stream=stream)
         if stream:

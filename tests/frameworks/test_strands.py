@@ -70,3 +70,27 @@ def test_a_structured_answer_needs_no_budget(model):
     agent = agent_with(StatusBar(budget=Budget(steps=1)))
     result = agent(model.script([("Report", {"text": "none"})]), structured_output_model=Report)
     assert result.structured_output == Report(text="none")
+
+
+@pytest.mark.parametrize("by", ["hook", "middleware"])
+def test_a_call_that_is_turned_down_spends_nothing(model, by):
+    from strands.hooks import BeforeToolCallEvent
+    from strands.middleware import ExecuteToolStage, ToolResultEvent
+
+    verdicts, (dial, dialled) = iter(["No.", "No."]), phone()
+
+    def hook(event):
+        event.cancel_tool = next(verdicts, False)
+
+    async def middleware(context, next_fn):
+        if verdict := next(verdicts, None):
+            id = context.tool_use["toolUseId"]
+            yield ToolResultEvent({"toolUseId": id, "status": "success", "content": [{"text": verdict}]})
+            return
+        async for event in next_fn(context):
+            yield event
+
+    agent = agent_with(three_dials(), strands.tool(dial))
+    agent.add_hook(hook, BeforeToolCallEvent) if by == "hook" else agent.add_middleware(ExecuteToolStage, middleware)
+    agent(model.script(*[[ACME]] * 6))
+    assert len(dialled) == 3

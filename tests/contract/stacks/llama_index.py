@@ -2,6 +2,8 @@
 
 import asyncio
 
+from pydantic import validate_call
+
 from statusbar import write_todos
 from tests.contract.endpoint import MODEL
 
@@ -22,7 +24,8 @@ def run(run):
         async with AsyncOpenAI(base_url=run.url, api_key="scripted") as client:
             usage = {"stream_options": {"include_usage": True}} if run.stream else {}
             llm = OpenAI(MODEL, async_openai_client=chat.wrap(client), additional_kwargs=usage)
-            agent = FunctionAgent(llm=llm, tools=[*map(chat.guard, run.tools), write_todos], streaming=run.stream)
+            tools = [validate_call(chat.guard(tool)) for tool in run.tools]
+            agent = FunctionAgent(llm=llm, tools=[*tools, write_todos], streaming=run.stream)
             memory, prompt = ChatMemoryBuffer(token_limit=100_000), run.prompt
             while prompt:
                 text = str(await agent.run(prompt, memory=memory))

@@ -1,9 +1,9 @@
-"""A loop of the user's own on the OpenAI SDK, with a wrapped client and a guarded dispatcher."""
+"""A loop of the user's own on the OpenAI SDK, with a wrapped client and tools guarded behind their validation."""
 
 import json
 
 from openai import OpenAI
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError, validate_call
 
 from statusbar import write_todos
 from tests.contract.endpoint import MODEL
@@ -14,25 +14,20 @@ LACKS = {}
 
 
 def offer(chat, functions, retries=0):
-    """The tools' schemas, and a guarded function that gives a call's result."""
+    """The tools' schemas, and a function that gives a call's result."""
     tools = {tool.__name__: tool for tool in functions}
-    schemas = [
-        {"type": "function", "function": {"name": name, "parameters": TypeAdapter(tool).json_schema()}}
-        for name, tool in tools.items()
-    ]
+    parameters = {name: TypeAdapter(tool).json_schema() for name, tool in tools.items()}
+    schemas = [{"type": "function", "function": {"name": name, "parameters": parameters[name]}} for name in tools]
+    tools = {name: validate_call(chat.guard(tool)) for name, tool in tools.items()}
     if chat.needs_todo_tool(tools):
         tools["write_todos"] = write_todos
         schemas.append(chat.todo_schema())
 
-    @chat.guard(dispatcher=True)
-    def execute(name, arguments, call_id):
-        return tools[name](**json.loads(arguments))
-
     def result_of(call):
         for _ in range(retries + 1):
             try:
-                return execute(call.function.name, call.function.arguments, call.id)
-            except OSError as error:
+                return tools[call.function.name](**json.loads(call.function.arguments))
+            except (OSError, ValidationError) as error:
                 fault = f"{type(error).__name__}: {error}"
         return fault
 

@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import pickle
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
+from functools import partial
 
 import httpx2
 import pytest
@@ -19,11 +22,13 @@ from langchain.agents.middleware import (
 from langchain.tools import BaseTool, ToolException, ToolRuntime, tool
 from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI, custom_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 from langgraph.types import Command, interrupt
+from pydantic import BaseModel, Field
 
 from statusbar import Budget, Quota, QuotaExceeded, StatusBar
 from statusbar.integrations.langchain import StatusBarMiddleware
@@ -486,3 +491,97 @@ async def test_a_graphs_users_with_no_thread_and_the_same_words_do_not_mix():
     states = await asyncio.gather(*(graph.ainvoke(ASK) for _ in range(5)))
     assert len(dialled) == 15
     assert all("Not run" in state["messages"][-2].text and "agent_status" not in repr(state) for state in states)
+
+
+class Transfer(BaseModel):
+    source: int
+    currency: str = Field(default_factory=lambda: "USD")
+
+
+def transfers(*sources):
+    return playing(*([("pay", {"source": source})] for source in sources))
+
+
+def one_a_source():
+    return StatusBarMiddleware(StatusBar([Quota("pay", 1, per=("source", "currency"))]))
+
+
+@pytest.mark.parametrize("how", ["invoke", "ainvoke"])
+@pytest.mark.parametrize("kind", ["function", "coroutine", "class", "class with its own invoke"])
+async def test_every_kind_of_tool_is_counted_by_validated_arguments(kind, how):
+    paid = []
+
+    def pay(source, currency):
+        paid.append(source)
+        return "paid"
+
+    async def apay(source, currency):
+        return pay(source, currency)
+
+    class Pay(BaseTool):
+        name: str = "pay"
+        description: str = "Pay."
+        args_schema: type = Transfer
+
+        def _run(self, source, currency, run_manager):
+            return pay(source, currency)
+
+    class Logged(Pay):
+        def invoke(self, input, config=None, **kwargs):
+            return super().invoke(input, config, **kwargs)
+
+    structured = partial(StructuredTool.from_function, pay, name="pay", description="Pay.", args_schema=Transfer)
+    make = {"function": structured, "coroutine": partial(structured, apay), "class": Pay}.get(kind, Logged)
+    agent = agent_of(transfers(7, "007", 8), [make()], one_a_source())
+    agent.invoke(ASK, thread()) if how == "invoke" else await agent.ainvoke(ASK, thread())
+    assert paid == [7, 8]
+
+
+def test_a_tool_that_never_reaches_its_run_method_is_guarded():
+    dial, dialled = bare_phone()
+
+    class Forwarding(StructuredTool):
+        def invoke(self, input, config=None, **kwargs):
+            return tool(dial).invoke(input, config, **kwargs)
+
+    agent_of(dialling(5), [Forwarding.from_function(dial)], ours()).invoke(ASK, thread())
+    assert len(dialled) == 3
+
+
+def test_a_tool_with_a_json_schema_is_counted_with_its_defaults():
+    dialled = []
+    schema = {"type": "object", "properties": {"merchant": {"type": "string", "default": "Acme"}}}
+    dial = StructuredTool(name="dial", args_schema=schema, func=lambda merchant="Acme": dialled.append(merchant))
+    agent_of(playing([ACME], [ACME], [("dial", {})], [("dial", {})]), [dial], ours()).invoke(ASK, thread())
+    assert len(dialled) == 3
+
+
+def test_a_tool_with_an_artifact_keeps_it_and_can_be_refused():
+    @tool(response_format="content_and_artifact")
+    def dial(merchant: str):
+        """Phone a merchant."""
+        return "connected", {"error": "only for the application"}
+
+    bar = three_a_merchant()
+    messages = agent_of(dialling(4), [dial], StatusBarMiddleware(bar)).invoke(ASK, thread())["messages"]
+    assert messages[2].artifact == {"error": "only for the application"} and "Not run" in messages[-2].content
+    assert bar.conversation("ann").state().tools["dial"].failures == 0
+
+
+def test_a_graphs_runs_with_no_thread_do_not_mix_when_their_calls_have_the_same_ids():
+    dial, dialled = bare_phone()
+
+    def reply(request):
+        asked = sum(message["role"] == "assistant" for message in request["messages"])
+        call = {
+            "id": f"call_{asked}",
+            "type": "function",
+            "function": {"name": "dial", "arguments": json.dumps(ACME[1])},
+        }
+        return {"role": "assistant", "tool_calls": [call]} if asked < 4 else answer("Done.")
+
+    graph = graph_of(Scripted(reply), [dial], ours())
+    with ThreadPoolExecutor(3) as pool:
+        states = list(pool.map(graph.invoke, [ASK] * 3))
+    assert len(dialled) == 9
+    assert pickle.loads(pickle.dumps(states[0])) == deepcopy(states[0]) == states[0]

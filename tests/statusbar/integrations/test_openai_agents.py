@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+from itertools import repeat
+from typing import Annotated
 
 import pytest
 from agents import (
@@ -11,15 +13,18 @@ from agents import (
     OpenAIResponsesCompactionSession,
     OpenAIResponsesModel,
     RunConfig,
+    RunContextWrapper,
     Runner,
     RunState,
     SQLiteSession,
+    ToolGuardrailFunctionOutput,
+    ToolInputGuardrail,
     function_tool,
 )
 from agents.mcp import MCPServerStdio
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from statusbar import Quota, StatusBar
+from statusbar import Budget, BudgetExceeded, Quota, StatusBar
 from statusbar.integrations.openai_agents import StatusBarRunner
 from tests.support.agents import (
     ACME,
@@ -265,3 +270,66 @@ async def test_the_tenant_can_come_from_the_runs_context():
     for firm in ("north", "north", "south"):
         await runner.run(agent_of(dialling(2), dial), ASK, context={"firm": firm})
     assert len(dialled) == 5
+
+
+async def test_arguments_are_counted_by_name_behind_a_context_and_under_an_alias():
+    paid = []
+
+    @function_tool
+    def pay(context: RunContextWrapper, source: Annotated[int, Field(alias="from")], *notes: str, usd: int = 5) -> None:
+        paid.append(source)
+
+    model = ResponsesProvider(*([("pay", {"from": source, "notes": ["a", "b"]})] for source in (7, "007", 8)))
+    await StatusBarRunner(StatusBar([Quota("pay", 1, per=("from", "usd"))])).run(agent_of(model, pay), ASK)
+    assert paid == [7, 8]
+
+
+async def test_an_invalid_call_is_answered_as_the_tool_is_set_up_to():
+    dial, dialled = phone(failure_error_function=lambda context, error: f"Mend it: {type(error).__name__}")
+    model = ResponsesProvider([("dial", {})])
+    await ours().run(agent_of(model, dial), ASK)
+    assert not dialled and model.requests[-1]["input"][-1]["output"].startswith("Mend it: ModelBehaviorError")
+
+
+async def test_an_invalid_call_to_an_agent_spends_nothing():
+    helper = ResponsesProvider()
+    model = ResponsesProvider([("ask", {"question": "Dial."})], *[[("ask", {"input": "Dial."})]] * 2)
+    ask = agent_of(helper, name="helper").as_tool("ask", "Ask the helper.")
+    await StatusBarRunner(StatusBar([Quota("ask", 1)])).run(agent_of(model, ask), ASK)
+    assert len(helper.requests) == 1
+
+
+async def test_a_call_that_a_guardrail_turns_down_spends_nothing():
+    def not_the_first(data):
+        is_first = json.loads(data.context.tool_arguments)["note"] == 1
+        return ToolGuardrailFunctionOutput.reject_content("No.") if is_first else ToolGuardrailFunctionOutput.allow()
+
+    dial, dialled = phone(tool_input_guardrails=[ToolInputGuardrail(not_the_first)])
+    await ours().run(agent_of(ResponsesProvider(*([call] for call in numbered_dials(5))), dial), ASK)
+    assert [note for _, note in dialled] == [2, 3, 4]
+
+
+async def approve_all(runners, agent, *, saved, session=None):
+    result = await next(runners).run(agent, ASK, session=session)
+    while result.interruptions:
+        state = await RunState.from_json(agent, result.to_state().to_json()) if saved else result.to_state()
+        state.approve(*state.get_interruptions())
+        result = await next(runners).run(agent, state, session=session)
+
+
+@pytest.mark.parametrize("how", ["in memory", "through JSON", "in a new process"])
+async def test_a_run_with_no_session_keeps_its_counts_over_many_approvals(how):
+    model, (dial, dialled) = ResponsesProvider(*[[ACME]] * 7), phone(needs_approval=True)
+    runners = iter(ours, None) if how == "in a new process" else repeat(ours())
+    await approve_all(runners, agent_of(model, dial), saved=how != "in memory")
+    assert (len(dialled), len(model.requests)) == (3, 8)
+    assert all(f"{n}/3" in bars_in(model.requests[n])[-1] for n in (1, 2, 3))
+
+
+@pytest.mark.parametrize(("session", "saved"), [("ann", True), ("ann", False), (None, False)])
+async def test_resuming_after_an_approval_takes_no_step(session, saved):
+    model, (dial, dialled) = ResponsesProvider(*[[ACME]] * 9), phone(needs_approval=True)
+    runners = repeat(StatusBarRunner(StatusBar(budget=Budget(steps=6))))
+    with pytest.raises(BudgetExceeded):
+        await approve_all(runners, agent_of(model, dial), saved=saved, session=session and SQLiteSession(session))
+    assert (len(dialled), len(model.requests)) == (4, 6)

@@ -1,10 +1,11 @@
 """Pydantic AI's real agent loop and OpenAI model class, against a scripted model."""
 
 import asyncio
+from typing import Annotated
 
 import httpx2
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
@@ -34,6 +35,7 @@ from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.anthropic import AnthropicProvider as Claude
 from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.toolsets import ExternalToolset
+from typing_extensions import TypedDict
 
 from statusbar import Quota, StatusBar
 from statusbar.integrations.pydantic_ai import StatusBarCapability
@@ -322,3 +324,49 @@ async def test_the_tenant_can_come_from_the_runs_deps():
     for firm in ("north", "north", "south"):
         await agent.run(ASK, deps={"firm": firm})
     assert len(dialled) == 5
+
+
+@pytest.mark.parametrize("base", [BaseModel, TypedDict])
+async def test_a_model_is_counted_by_its_fields_when_its_parameter_is_named_after_one(base):
+    class Order(base):
+        order: int
+        usd: int
+
+    refunded = []
+
+    def refund(order: Order) -> None:
+        refunded.append(dict(order)["order"])
+
+    model = playing(*([("refund", {"order": order, "usd": usd})] for order, usd in [(1, 5), ("01", 6), (2, 5)]))
+    await agent_of(model, [refund], StatusBarCapability(StatusBar([Quota("refund", 1, per="order")]))).run(ASK)
+    assert refunded == [1, 2]
+
+
+async def test_an_argument_is_counted_under_its_alias():
+    paid = []
+
+    def pay(source: Annotated[int, Field(alias="from")], usd: int = 5) -> None:
+        paid.append(source)
+
+    model = playing(*([("pay", {"from": source})] for source in (7, "007", 8)))
+    await agent_of(model, [pay], StatusBarCapability(StatusBar([Quota("pay", 1, per="from")]))).run(ASK)
+    assert paid == [7, 8]
+
+
+async def test_an_unknown_argument_does_not_pass_for_an_omitted_one():
+    dialled, schema = [], {"type": "object", "properties": {"merchant": {"type": "string", "default": "Acme"}}}
+    dial = Tool.from_schema(lambda **arguments: dialled.append(arguments), "dial", "Phone.", schema)
+    await agent_of(playing([ACME] * 3, [("dial", {"shop": "Bolt"})]), [dial], ours()).run(ASK)
+    assert len(dialled) == 3
+
+
+async def test_a_call_that_a_tools_own_check_turns_down_spends_nothing():
+    def check(ctx, merchant, note=None):
+        if note == 1:
+            raise ModelRetry("Not that one.")
+
+    dial, dialled = bare_phone()
+    await agent_of(playing(*([call] for call in numbered_dials(5))), [Tool(dial, args_validator=check)], ours()).run(
+        ASK
+    )
+    assert [note for _, note in dialled] == [2, 3, 4]

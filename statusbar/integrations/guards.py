@@ -1,0 +1,91 @@
+"""Putting a framework's tools through a conversation's guard, with the arguments that they receive."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from inspect import signature
+from typing import Any
+
+from statusbar import Conversation, ModelCall, StatusBar
+from statusbar.integrations.views import Json
+
+Schema = Json | None  # the JSON Schema of a tool's parameters, where it is known
+
+
+def _execute(name: str, arguments: Any, call_id: str | None, run: Callable[[], Any]) -> Any:
+    return run()
+
+
+async def _aexecute(name: str, arguments: Any, call_id: str | None, run: Callable[[], Awaitable[Any]]) -> Any:
+    return await run()
+
+
+# A guard is made for each call, and reading a signature would be most of that work.
+for _function in (_execute, _aexecute):
+    vars(_function)["__signature__"] = signature(_function)
+
+
+def claim(chat: Conversation, tools: Mapping[str, Schema]) -> None:
+    """Say that only the guard counts these tools, and raise if a quota names an argument that one of them lacks."""
+    chat.guard(_execute, dispatcher=True, tools=tools)
+
+
+def begin(chat: StatusBar | Conversation, request: Json, tools: Mapping[str, Schema]) -> ModelCall:
+    """Begin a request whose `tools` we run. With a bar, only the request shows which conversation is to claim them."""
+    if isinstance(chat, Conversation):
+        claim(chat, tools)
+    call = chat.begin(request)
+    if isinstance(chat, StatusBar):
+        claim(call.conversation, tools)
+    return call
+
+
+async def abegin(
+    chat: StatusBar | Conversation, request: Json, tools: Mapping[str, Schema], api: str = "openai_chat"
+) -> ModelCall:
+    if isinstance(chat, Conversation):
+        claim(chat, tools)
+    call = await chat.abegin(request, api)
+    if isinstance(chat, StatusBar):
+        claim(call.conversation, tools)
+    return call
+
+
+@dataclass(frozen=True, slots=True)
+class Guard:
+    """For one tool. Each method gives what `run` returns, or a `Refusal` without running it."""
+
+    chat: StatusBar | Conversation
+    tool: str
+    schema: Schema
+    pauses: tuple[type[Exception], ...] = ()
+
+    def call(self, arguments: Any, call_id: str | None, run: Callable[[], Any]) -> Any:
+        return self.around(_execute)(self.tool, arguments, call_id, run)
+
+    async def acall(self, arguments: Any, call_id: str | None, run: Callable[[], Awaitable[Any]]) -> Any:
+        return await self.around(_aexecute)(self.tool, arguments, call_id, run)
+
+    def around(self, execute: Callable[..., Any]) -> Any:
+        """`execute(name, arguments, call_id, ...)` with the guard in front of it."""
+        return self.chat.guard(execute, dispatcher=True, tools={self.tool: self.schema}, pauses=self.pauses)
+
+
+def properties_of(schema: Schema) -> Json:
+    return (schema or {}).get("properties") or {}
+
+
+def by_alias(validated: Json, schema: Schema, sent: Iterable[str] = ()) -> Json:
+    """Validated arguments under the names that the model and the rules know.
+
+    Validation puts an argument with an alias under its Python name, and keeps the order of the schema. A name that the
+    model itself `sent` has not been changed.
+    """
+    known = properties_of(schema)
+    renamed = [name for name in validated if name not in known and name not in sent]
+    aliases = dict(zip(renamed, (name for name in known if name not in validated), strict=False))
+    return {aliases.get(name, name): value for name, value in validated.items()}
+
+
+def is_defined_by(package: str, cls: type, *methods: str) -> bool:
+    """Whether a tool's class still has the framework's own methods, which are known to reach the tool's function."""
+    return all(getattr(cls, method).__module__.startswith(f"{package}.") for method in methods)
