@@ -53,3 +53,13 @@ def test_a_mapping_hears_only_its_kinds():
     for wrong in ({"refusal": print}, {"refused": "print"}):
         with pytest.raises(ValueError, match="on_event"):
             StatusBar(on_event=wrong)
+
+
+def test_a_warning_names_its_conversation_and_its_tenant():
+    events, messages = [], []
+    chat = StatusBar(budget=Budget(tokens=10_000), on_event=events.append).conversation("ticket-42", tenant="red")
+    with pytest.warns(LimitWarning, match="usage"):
+        for _ in range(3):
+            chat.project(body(messages := [*messages, user()]))
+            messages.append(answer())
+    assert [(event.kind, event.conversation, event.tenant) for event in events] == [("warning", "ticket-42", "red")]
