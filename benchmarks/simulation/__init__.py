@@ -1,6 +1,6 @@
-"""A seeded, deterministic simulation of several users on one bar and one store, through the public API.
+"""A seeded, deterministic simulation of several users on one store, through the public API. The model is scripted.
 
 `generate` makes a `case` from a seed, and `run` plays it: each user's `transcript` goes through the `product`, and
-`checks` compares what comes back with the `reference`, as `budgets` does for spending. `identity` says when users
-cannot be told apart, `limits` lists the kinds of limit, and `shrink` shortens a case that fails. The model is scripted.
+`checks` and `figures` compare what comes back with the `reference`. `limits` lists the kinds of limit, `unsettled`
+keeps out the few steps that have no one right answer, and `shrink` shortens a case that fails.
 """

@@ -19,7 +19,6 @@ from typer import Option
 from benchmarks.simulation.case import Case
 from benchmarks.simulation.checks import Invariant
 from benchmarks.simulation.generate import generate
-from benchmarks.simulation.product import missing_features
 from benchmarks.simulation.run import Finding, Outcome, run
 from benchmarks.simulation.shrink import shrink
 
@@ -77,27 +76,25 @@ def _on_sqlite(case: Case) -> Outcome:
 
 
 def _replay(play: Runner, case: Case) -> bool:
-    findings = play(case).findings
-    typer.echo(describe(case, findings) if findings else "No violation.")
-    return not findings
+    finding = play(case).finding
+    typer.echo(describe(case, finding) if finding else "No violation.")
+    return finding is None
 
 
 def _sweep(play: Runner, seeds: range, store: StoreKind, show: int) -> bool:
-    if missing := missing_features():
-        typer.echo(f"Left out, since this release lacks them: {', '.join(missing)}")
     tally: Counter[str] = Counter()
     failed: dict[Invariant, list[int]] = {invariant: [] for invariant in Invariant}
     seconds = 0.0
     for seed in seeds:
         began = time.perf_counter()
-        outcome = play(case := generate(seed, missing))
+        finding, checked = play(case := generate(seed))
         seconds += time.perf_counter() - began
-        tally.update(outcome.tally)
-        for invariant in dict.fromkeys(finding.invariant for finding in outcome.findings):
-            failed[invariant].append(seed)
-            if len(failed[invariant]) <= show:
-                typer.echo(f"Seed {seed}, shortened:\n{explain(play, case, invariant, store)}\n")
-    failures = len(set().union(*failed.values()))
+        tally.update(checked)
+        if finding:
+            failed[finding.invariant].append(seed)
+            if len(failed[finding.invariant]) <= show:
+                typer.echo(f"Seed {seed}, shortened:\n{explain(play, case, finding, store)}\n")
+    failures = sum(map(len, failed.values()))
     typer.echo(
         f"{failures:,} of {len(seeds):,} seeds failed on {store}, at {seconds / len(seeds) * 1000:.0f} ms a seed"
     )
@@ -108,24 +105,25 @@ def _sweep(play: Runner, seeds: range, store: StoreKind, show: int) -> bool:
     return not failures
 
 
-def explain(play: Runner, case: Case, invariant: Invariant, store: StoreKind) -> str:
+def explain(play: Runner, case: Case, finding: Finding, store: StoreKind) -> str:
     """A short case that breaks the same invariant, and the command that replays it."""
 
-    def findings(candidate: Case) -> list[Finding]:
-        return [finding for finding in play(candidate).findings if finding.invariant is invariant]
+    def fails(candidate: Case) -> bool:
+        found = play(candidate).finding
+        return found is not None and found.invariant is finding.invariant
 
-    short = shrink(case, lambda candidate: bool(findings(candidate)))
+    short = shrink(case, fails)
     text = shlex.quote(short.model_dump_json(exclude_defaults=True))
-    return f"{describe(short, findings(short)[:1])}\n  python -m benchmarks simulate --store {store} --case {text}"
+    command = f"python -m benchmarks simulate --store {store} --case {text}"
+    return f"{describe(short, play(short).finding or finding)}\n  {command}"
 
 
-def describe(case: Case, findings: list[Finding]) -> str:
+def describe(case: Case, finding: Finding) -> str:
     lines = [
         f"{key}: {value}" for key, value in case.model_dump(exclude={"users", "steps"}, exclude_defaults=True).items()
     ]
-    lines += [f"{name}: {user.kind} {user.model_copy(update={'kind': 'named'})}" for name, user in case.users.items()]
+    lines += [f"{name}: {user.kind} {user.model_copy(update={'kind': 'bound'})}" for name, user in case.users.items()]
     lines += [f"{position:>2} {step}" for position, step in enumerate(case.steps)]
-    for invariant, step, user, detail in findings:
-        where = f"step {step}" if step < len(case.steps) else "the closing request"
-        lines.append(f"BROKEN at {where}, for {user}: {invariant}. {detail}")
+    where = f"step {finding.step}" if finding.step < len(case.steps) else "the closing checks"
+    lines.append(f"BROKEN at {where}, for {finding.user}: {finding.invariant}. {finding.detail}")
     return "\n".join(f"  {line}".rstrip() for line in lines)

@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 Arguments = Mapping[str, Any]
+Amount = int | Decimal
 
 # "{marker}" becomes the user's marker text.
 TODO_ITEM = "Help {marker}"
@@ -34,9 +35,12 @@ CALLS: dict[str, tuple[str, Arguments]] = {
 TOOLS = tuple(dict.fromkeys(tool for tool, _ in CALLS.values()))
 SPARE_TOOL = "fax"  # offered and never called, so adding it to a quota changes the settings and no count
 
-# What each reply costs. Only the model's name is real, for its list price of $2.50 a million input tokens.
-MODEL, INPUT_TOKENS = "gpt-4o", 400
-REPLY: dict[str, int | Decimal] = {"steps": 1, "tokens": INPUT_TOKENS, "usd": Decimal("0.001")}
+# Only the model's name is real, for its list price of $2.50 a million input tokens.
+MODEL, TOKEN_PRICE = "gpt-4o", Decimal("0.0000025")
+BUDGET_UNITS: dict[str, Amount] = {"steps": 1, "tokens": 600, "usd": 600 * TOKEN_PRICE}
+
+# In seconds. A call still counts after one wait, and no longer after two.
+WINDOW, WAIT = 3600, 2400
 
 _PUSHES = {"git -C repo push": 1, "git push a && env X=1 git push b": 2}
 
@@ -46,10 +50,9 @@ class Limit(NamedTuple):
 
     quota: Mapping[str, Any]  # all but the limit itself
     subject: str  # what the bar calls it
-    matches: Callable[[str, Arguments], bool]
-    target: Callable[[Arguments], str] = lambda arguments: ""
-    amount: Callable[[Arguments], int | Decimal] = lambda arguments: 1
-    is_valid: Callable[[Arguments], bool] = lambda arguments: True  # if not, the call must be refused
+    tools: tuple[str, ...]
+    when: Callable[[Arguments], bool] = lambda arguments: True
+    amount: Callable[[Arguments], Amount | None] = lambda arguments: 1  # None if the call must be refused
     unit: int = 1  # a case's limit is a small multiple of this
 
     @property
@@ -57,28 +60,28 @@ class Limit(NamedTuple):
         return str(self.quota.get("scope", "conversation"))
 
     @property
-    def tools(self) -> list[str]:
+    def patterns(self) -> list[str]:
         return [self.quota["tool"]] if isinstance(self.quota["tool"], str) else self.quota["tool"]
 
+    @property
+    def refuses(self) -> bool:
+        return self.quota.get("on_limit") != "show"
 
-def _tools(*names: str) -> Callable[[str, Arguments], bool]:
-    return lambda tool, arguments: tool in names
+    @property
+    def in_store(self) -> bool:
+        """Whether only the store can count it, so that no history adds to it."""
+        return self.scope != "conversation" or "window" in self.quota
+
+    def matches(self, tool: str, arguments: Arguments) -> bool:
+        return tool in self.tools and self.when(arguments)
+
+    def target(self, arguments: Arguments) -> str:
+        return str(arguments.get(self.quota.get("per", ""), "")).lower()
 
 
-def _merchant(arguments: Arguments) -> str:
-    return str(arguments["merchant"]).lower()
-
-
-def _customer(arguments: Arguments) -> str:
-    return str(arguments["customer"]).lower()
-
-
-def _usd(arguments: Arguments) -> Decimal:
-    return max(Decimal(str(arguments.get("usd", 0))), Decimal(0))
-
-
-def _has_usd(arguments: Arguments) -> bool:
-    return _usd(arguments) > 0
+def _usd(arguments: Arguments) -> Decimal | None:
+    usd = Decimal(str(arguments.get("usd", -1)))
+    return usd if usd >= 0 else None
 
 
 def _length(arguments: Arguments) -> int:
@@ -89,37 +92,43 @@ def _is_markdown(arguments: Arguments) -> bool:
     return str(arguments.get("path")).endswith(".md")
 
 
-def _edits(suffix: str) -> Callable[[str, Arguments], bool]:
-    return lambda tool, arguments: tool == "edit" and arguments["path"].endswith(suffix)
+def _is_source(arguments: Arguments) -> bool:
+    return str(arguments.get("path")).endswith(".py")
 
 
 def _pushes(arguments: Arguments) -> int:
-    return _PUSHES[arguments["command"]]
+    return _PUSHES.get(arguments.get("command", ""), 0)
 
 
-def _is_push(tool: str, arguments: Arguments) -> bool:
-    return tool == "shell" and arguments["command"] in _PUSHES
+def _is_push(arguments: Arguments) -> bool:
+    return _pushes(arguments) > 0
 
 
-_DAILY = {"tool": "refund", "amount": "usd", "per": "customer", "scope": "tenant", "window": 86400}
+_DIAL = {"tool": "dial", "per": "merchant"}
+_SUM = {"tool": "refund", "amount": "usd"}
 _PUSH = {"tool": "shell", "command": "git push"}
+_SHARED, _TENANT = {"scope": "shared"}, {"scope": "tenant"}
+_HOURLY, _REFUNDS = {"window": WINDOW}, {"refund_failures": True}
 _EITHER = ["search_docs", "refund"]
 
-# No two have the same tools and scope, by which their rows are told apart.
+# No two have the same subject and scope, by which their rows are told apart.
 KINDS: dict[str, Limit] = {
-    "dial": Limit({"tool": "dial", "per": "merchant"}, "dial", _tools("dial"), _merchant),
-    "search": Limit({"tool": "search_*"}, "search_*", _tools("search_web", "search_docs")),
-    "all": Limit({"tool": "*"}, "all tools", _tools(*TOOLS), unit=2),
-    "shared dial": Limit({"tool": "dial", "per": "merchant", "scope": "shared"}, "dial", _tools("dial"), _merchant),
-    "shared refund": Limit({"tool": "refund", "scope": "shared"}, "refund", _tools("refund")),
-    "tenant dial": Limit({"tool": "dial", "per": "merchant", "scope": "tenant"}, "dial", _tools("dial"), _merchant),
-    "sum": Limit({"tool": "refund", "amount": "usd"}, "refund", _tools("refund"), amount=_usd, is_valid=_has_usd),
-    "daily sum": Limit(_DAILY, "refund", _tools("refund"), _customer, _usd, _has_usd),
-    "length": Limit({"tool": "edit", "amount": _length, "scope": "tenant"}, "edit", _tools("edit"), amount=_length),
-    "list": Limit({"tool": ["dial", "search_web"]}, "dial or search_web", _tools("dial", "search_web")),
-    "shared list": Limit({"tool": _EITHER, "scope": "shared"}, "search_docs or refund", _tools(*_EITHER)),
-    "source": Limit({"tool": "edit", "when": {"path": "src/*"}}, "edit (path is src/*)", _edits(".py")),
-    "markdown": Limit({"tool": "edit", "when": _is_markdown, "scope": "shared"}, "edit (matching)", _edits(".md")),
-    "pushes": Limit(_PUSH, "shell (git push)", _is_push, amount=_pushes),
-    "tenant pushes": Limit(_PUSH | {"scope": "tenant"}, "shell (git push)", _is_push, amount=_pushes),
+    "dial": Limit(_DIAL, "dial", ("dial",)),
+    "search": Limit({"tool": "search_*"}, "search_*", ("search_web", "search_docs")),
+    "all": Limit({"tool": "*"}, "all tools", TOOLS, unit=2),
+    "shared dial": Limit(_DIAL | _SHARED, "dial", ("dial",)),
+    "shared refund": Limit({"tool": "refund"} | _SHARED | _REFUNDS, "refund", ("refund",)),
+    "tenant dial": Limit(_DIAL | _TENANT | _HOURLY | _REFUNDS, "dial", ("dial",)),
+    "sum": Limit(_SUM | _REFUNDS, "refund", ("refund",), amount=_usd),
+    "hourly sum": Limit(_SUM | {"per": "customer"} | _TENANT | _HOURLY, "refund", ("refund",), amount=_usd),
+    "hourly search": Limit({"tool": "search_web"} | _HOURLY, "search_web", ("search_web",)),
+    "docs": Limit({"tool": "search_docs"} | _REFUNDS, "search_docs", ("search_docs",)),
+    "shown time": Limit({"tool": "get_time", "on_limit": "show"}, "get_time", ("get_time",)),
+    "length": Limit({"tool": "edit", "amount": _length} | _TENANT, "edit", ("edit",), amount=_length),
+    "list": Limit({"tool": ["dial", "search_web"]}, "dial or search_web", ("dial", "search_web")),
+    "shared list": Limit({"tool": _EITHER} | _SHARED | _HOURLY, "search_docs or refund", tuple(_EITHER)),
+    "source": Limit({"tool": "edit", "when": {"path": "src/*"}}, "edit (path is src/*)", ("edit",), _is_source),
+    "markdown": Limit({"tool": "edit", "when": _is_markdown} | _SHARED, "edit (matching)", ("edit",), _is_markdown),
+    "pushes": Limit(_PUSH, "shell (git push)", ("shell",), _is_push, _pushes),
+    "tenant pushes": Limit(_PUSH | _TENANT, "shell (git push)", ("shell",), _is_push, _pushes),
 }

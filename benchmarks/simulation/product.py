@@ -1,37 +1,27 @@
-"""The product as an application holds it: bars on one store, clients, guarded tools and threads."""
+"""The product as an application holds it: bars on one store, clients and guarded tools."""
 
+import asyncio
 import json
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx2
-from openai import OpenAI
+from openai import InternalServerError, OpenAI
 
-import statusbar
 from benchmarks.simulation.case import Case
-from benchmarks.simulation.generate import NEW_SETTINGS
-from benchmarks.simulation.limits import CALLS, INPUT_TOKENS, KINDS, MODEL, REPLY, SPARE_TOOL, TOOLS
+from benchmarks.simulation.limits import BUDGET_UNITS, KINDS, MODEL, SPARE_TOOL, TOOLS
 from benchmarks.simulation.reference import Call, Key
 from benchmarks.simulation.transcript import Message, marker
-from statusbar import Event, Quota, Refusal, StoreError
+from statusbar import Budget, Conversation, Event, Quota, StatusBar, StoreError
 from statusbar.stores import open_store
 
-MakeBar = Callable[..., Any]
-_Result = TypeVar("_Result")
+MakeBar = Callable[..., StatusBar]
 
 OFFERED = [
     {"type": "function", "function": {"name": tool, "parameters": {"type": "object"}}} for tool in (*TOOLS, SPARE_TOOL)
 ]
-
-
-def missing_features() -> list[str]:
-    """What the installed release lacks, so that an old one can be run on the rest."""
-    if hasattr(statusbar, "Conversation"):
-        return []
-    kinds = [name for name in KINDS if name not in ("dial", "search", "all", "shared dial", "shared refund")]
-    return ["bound", "private", "events", *NEW_SETTINGS, *kinds]
 
 
 class FaultyStore:
@@ -39,7 +29,6 @@ class FaultyStore:
 
     def __init__(self, store: object) -> None:
         self.down = False
-        self.faults = 0
         # A check against a protocol does not see what `__getattr__` would give.
         for name in dir(store):
             if not name.startswith("_"):
@@ -48,211 +37,280 @@ class FaultyStore:
 
     def _forward(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if self.down:
-            self.faults += 1
             raise StoreError("the store is down")
         return method(*args, **kwargs)
 
 
 class _Model:
-    """Gives the reply that it is told to, behind the real SDK. No socket is opened."""
+    """Gives the response that it is told to, or else fails, behind the real SDK. No socket is opened."""
 
     def __init__(self) -> None:
-        self.reply: Message = {}
+        self.response: Message | None = None
         self.received: dict[str, Any] = {}
-        self._replies = 0
         http = httpx2.Client(transport=httpx2.MockTransport(self._answer), trust_env=False)
         self.client = OpenAI(api_key="none", base_url="http://model.invalid/v1", http_client=http, max_retries=0)
 
     def _answer(self, request: httpx2.Request) -> httpx2.Response:
         self.received = json.loads(request.content)
-        self._replies += 1
-        reason = "tool_calls" if "tool_calls" in self.reply else "stop"
-        choices = [{"index": 0, "message": self.reply, "finish_reason": reason}]
-        usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": 0}
-        return httpx2.Response(
-            200, json={"id": f"chatcmpl-{self._replies}", "model": MODEL, "choices": choices, "usage": usage}
-        )
+        return httpx2.Response(200 if self.response else 503, json=self.response)
 
 
 _model = cache(_Model)
 
 
+class ToolFailed(Exception):
+    pass
+
+
+class Execution:
+    """One attempt at a call. An async tool stays running until `finish`."""
+
+    def __init__(self, result: str | ToolFailed) -> None:
+        self.runs = 0
+        self.answer: object = None  # what the loop was given, or the exception
+        self.task: asyncio.Task[None] | None = None
+        self.paused = asyncio.Event()  # the tool has begun, or the attempt is over
+        self._released = asyncio.Event()
+        self._result = result
+
+    def tool(self) -> str:
+        self.runs += 1
+        return self._outcome()
+
+    async def async_tool(self) -> str:
+        self.runs += 1
+        self.paused.set()
+        await self._released.wait()
+        return self._outcome()
+
+    def finish(self, cancel: bool) -> None:
+        if self.task:
+            if cancel and self.runs:
+                self.task.cancel()
+            self._released.set()
+            self.task.get_loop().run_until_complete(self.task)
+
+    def _outcome(self) -> str:
+        if isinstance(self._result, ToolFailed):
+            raise self._result
+        return self._result
+
+
 class Product:
     def __init__(self, case: Case, url: str, make_bar: MakeBar) -> None:
         self.events: list[Event] = []
-        self._case, self._make_bar = case, make_bar
+        self._case, self._users, self._make_bar = case, case.cast(), make_bar
+        self._guardable = [tool for tool in TOOLS if tool not in case.unguarded]
         self._real_store = open_store(url)
         self.store = FaultyStore(self._real_store)
-        self._bars: dict[int, Any] = {}
+        self._bars: dict[int, StatusBar] = {}
         self._bars_made = 0
-        self._private_bar: Any = None
-        self._kept: dict[tuple[int, str], tuple[object, Any]] = {}
-        self._threads: dict[str, ThreadPoolExecutor] = {}
+        self._unstored: dict[str, Conversation] = {}  # private ones, and those that `begin` gave
+        self._kept: dict[tuple[int, object], tuple[object, Any]] = {}
+        self._replies: dict[str, Callable[[], None]] = {}
+        self._runner = asyncio.Runner()
         self._serving = ""
-        self._result = ""
-        self._executions = 0
+        self._responses = 0
+        self._execution = Execution("")
 
     def close(self) -> None:
-        for thread in self._threads.values():
-            thread.shutdown()
+        self._runner.close()
         self._real_store.close()
 
     def restart(self, worker: int) -> None:
         self._bars.pop(worker, None)
 
-    def bar(self, name: str, worker: int) -> Any:
-        kind = self._case.users[name].kind
-        if kind == "private":  # it cannot outlive its process, so its process is never restarted
-            self._private_bar = self._private_bar or self._worker(0)
-            return self._private_bar
-        return self._worker(0 if kind == "unnamed" else worker)
+    def bar(self, worker: int) -> StatusBar:
+        if worker not in self._bars:
+            self._bars[worker] = self._new_bar()
+        return self._bars[worker]
 
-    def thread(self, name: str, for_tool: bool = False) -> str:
-        threads = self._case.users[name].threads
-        return threads if threads == "shared" or (threads == "pool" and for_tool) else name
+    # Requests
 
-    def send(self, name: str, worker: int, request: dict[str, Any], reply: Message) -> dict[str, Any]:
-        """The request as the model gets it."""
-        user = self._case.users[name]
+    def send(self, name: str, worker: int, request: dict[str, Any], reply: Message | None, tokens: int) -> Any:
+        """The request as the model gets it. With no `reply`, the model fails to answer."""
+        user, response = self._users[name], self._response(reply, tokens) if reply else None
+        body = json.loads(json.dumps(request)) if user.rebuilds else request
+        source, block = self._source(name, worker, for_request=True)
+        with block:
+            if user.via == "wrap":
+                return self._through_client(source, body, response)
+            if user.via == "project":
+                sent = source.project(body)
+                if response and user.reports:
+                    self.spend(name, worker, tokens)
+                return sent
+            wait_for = self._runner.get_loop().run_until_complete
+            call = wait_for(source.abegin(body)) if user.is_async else source.begin(body)
+            if user.kind == "adapter" and "tools" in request:
+                self._unstored[name] = self._with_guards(name, call.conversation)
+            if response and user.is_async:
+                self._replies[name] = lambda: wait_for(call.acomplete(response))
+            elif response:
+                self._replies[name] = partial(call.complete, response)
+            return call.request
 
-        def send(chat: Any) -> dict[str, Any]:
-            body = json.loads(json.dumps(request)) if user.rebuilds else request
-            if not user.wrapped:
-                return dict(chat.project(body))
-            model = _model()
-            model.reply = reply
-            client = self._keep(chat, "client", lambda: chat.wrap(model.client))
+    def deliver(self, name: str) -> None:
+        """Hand over the reply to a request that went through `begin`."""
+        if reply := self._replies.pop(name, None):
+            reply()
+
+    def spend(self, name: str, worker: int, tokens: int) -> None:
+        self.chat(name, worker).spend(MODEL, input_tokens=tokens)
+
+    def _response(self, reply: Message, tokens: int) -> Message:
+        self._responses += 1
+        choice = {"index": 0, "message": reply, "finish_reason": "tool_calls" if "tool_calls" in reply else "stop"}
+        usage = {"prompt_tokens": tokens, "completion_tokens": 0}
+        return {"id": f"chatcmpl-{self._responses}", "model": MODEL, "choices": [choice], "usage": usage}
+
+    def _through_client(self, source: Any, body: Message, response: Message | None) -> Message:
+        model = _model()
+        model.response = response
+        client = self._keep(source, "client", lambda: source.wrap(model.client))
+        with suppress(InternalServerError):
             # `create` takes the same way, after a slow check of each message's type.
             client.post("/chat/completions", body=body, cast_to=object)
-            return model.received
+        return model.received
 
-        return self._serve(name, worker, send)
+    # Calls
 
-    def execute(self, call: Call, worker: int, result: str) -> tuple[int, str, bool]:
-        """How many times the tool ran, what the loop was given, and whether that is a refusal."""
-        user = self._case.users[call.user]
+    def start(self, name: str, worker: int, call: Call, result: str | ToolFailed) -> Execution:
+        user = self._users[name]
         arguments = {**call.arguments, **({"user_id": 7} if user.adds_argument else {})}
-        self._result, self._executions = result, 0
+        owner = user.parent if user.parent and user.role == "borrower" else name
+        source, block = self._source(owner, worker, for_request=False)
+        is_async = user.is_async and user.guards != "admit"
+        enter: Callable[[], Any]
+        if user.guards == "admit":
+            enter = partial(self._admit_and_record, source, call, arguments)
+        elif user.guards in ("early", "late"):
+            enter = partial(self._guard(source, call.tool, is_async), **arguments)
+        else:
+            enter = partial(self._dispatcher(source, user.guards, is_async), call.tool, arguments, call.id)
+        self._execution = execution = Execution(result)
+        if is_async:
+            loop = self._runner.get_loop()
+            execution.task = loop.create_task(_attend(execution, block, enter))
+            loop.run_until_complete(execution.paused.wait())
+            return execution
+        try:
+            with block:
+                execution.answer = enter()
+        except Exception as error:
+            execution.answer = error
+        return execution
 
-        def execute(chat: Any) -> Any:
-            if user.kind != "events":
-                return self._guarded(chat, call.tool)(**arguments)
-            decision = chat.admit(call.tool, arguments, call_id=call.id)
-            answer = self._tool()() if decision.allowed else decision.refusal
-            chat.record(call.tool, arguments, answer, call_id=call.id)
-            return answer
+    def _admit_and_record(self, chat: Conversation, call: Call, arguments: Message) -> object:
+        decision = chat.admit(call.tool, arguments, call_id=call.id)
+        try:
+            answer: object = self._execution.tool() if decision.allowed else decision.refusal
+        except ToolFailed as error:
+            answer = error
+        chat.record(call.tool, arguments, answer, call_id=call.id)
+        return answer
 
-        answer = self._serve(call.user, worker, execute, for_tool=True)
-        return self._executions, str(answer), isinstance(answer, Refusal)
+    def _guard(self, source: Any, name: str, is_async: bool) -> Any:
+        def tool(**arguments: Any) -> str:
+            return self._execution.tool()
 
-    def record(self, call: Call, worker: int) -> None:
-        self._serve(
-            call.user, worker, lambda chat: chat.record(call.tool, call.arguments, call.result, call_id=call.id)
-        )
+        async def async_tool(**arguments: Any) -> str:
+            return await self._execution.async_tool()
 
-    def next_bar(self, name: str, worker: int) -> str:
-        return str(self._serve(name, worker, lambda chat: chat.next_bar()))
+        return self._keep(source, (name, is_async), lambda: source.guard(async_tool if is_async else tool, name=name))
 
-    def spend(self, name: str, worker: int) -> None:
-        """Report a reply that no wrapped client saw."""
-        self._bound(name, self.bar(name, worker)).spend(MODEL, input_tokens=INPUT_TOKENS)
+    def _dispatcher(self, chat: Any, guards: str, is_async: bool) -> Any:
+        def execute(name: str, arguments: Message, call_id: str | None) -> Any:
+            return self._guard(chat, name, False)(**arguments) if guards == "nested" else self._execution.tool()
+
+        async def async_execute(name: str, arguments: Message, call_id: str | None) -> Any:
+            if guards == "nested":
+                return await self._guard(chat, name, True)(**arguments)
+            return await self._execution.async_tool()
+
+        listed = {} if guards == "dispatcher" else {"tools": dict.fromkeys(self._guardable)}
+        function = async_execute if is_async else execute
+        return self._keep(chat, is_async, lambda: chat.guard(function, dispatcher=True, **listed))
 
     def grant(self, name: str, worker: int, key: Key) -> None:
-        self._bound(name, self.bar(name, worker)).grant(key.limit, target=key.target or None)
+        self.chat(name, worker).grant(key.limit, target=key.target or None)
 
-    def state(self, name: str, worker: int) -> Any:
-        named = self._case.users[name].kind == "named"
-        return self._serve(name, worker, lambda chat: chat.state({"messages": []}) if named else chat.state())
+    # Bars and conversations
 
-    def _tool(self) -> Callable[..., str]:
-        def tool(**arguments: Any) -> str:
-            self._executions += 1
-            return self._result
+    def chat(self, name: str, worker: int) -> Conversation:
+        user, self._serving = self._users[name], name
+        if user.parent:
+            parent, self._serving = self.chat(user.parent, worker), name
+            if user.role == "tab":
+                return parent
+            child: Conversation = self._keep(parent, ("child", name), lambda: parent.child(name))
+            return child if user.role == "borrower" else self._with_guards(name, child)
+        if user.kind == "private" and name not in self._unstored:  # it stays with its bar through any restart
+            self._unstored[name] = self._with_guards(name, self.bar(0).conversation(tenant=user.tenant))
+        if not user.is_stored:
+            return self._unstored[name]
+        # Each tenant numbers its own, so one id names several conversations.
+        id = [other for other in self._users if self._users[other].tenant == user.tenant].index(name)
+        make = partial(self.bar(worker).conversation, id, tenant=user.tenant)
+        return self._with_guards(name, make() if user.rebuilds else self._keep(self.bar(worker), name, make))
 
-        return tool
+    def _with_guards(self, name: str, chat: Conversation) -> Conversation:
+        user = self._users[name]
+        if user.guards == "early":
+            for tool in self._guardable:
+                self._guard(chat, tool, user.is_async)
+        elif user.guards in ("dispatcher", "listed", "nested"):
+            self._dispatcher(chat, user.guards, user.is_async)
+        return chat
 
-    def _worker(self, worker: int) -> Any:
+    def _source(self, name: str, worker: int, for_request: bool) -> tuple[Any, AbstractContextManager[Any]]:
+        """The object whose methods this user calls, and the block that it calls them in."""
+        kind, self._serving = self._users[name].kind, name
+        if kind == "named":
+            return self.bar(worker), self.chat(name, worker)
+        if kind == "unnamed" or (kind == "adapter" and for_request):
+            return self.bar(worker), nullcontext()
+        return self.chat(name, worker), nullcontext()
+
+    def _new_bar(self) -> StatusBar:
         case = self._case
-        if worker not in self._bars:
-            self._bars[worker] = bar = self._make_bar(
-                [self._quota(name) for name in case.limits],
-                self.store,
-                rows=[lambda: ("account", marker(self._serving))] if case.own_row else [],
-                on_store_error=case.on_store_error,
-                refresh_every=case.refresh_every,
-                max_tokens=2000,  # room for every row
-                on_event=self.events.append,
-                **self._new_settings(),
-            )
-            self._bars_made += 1
-            # Applications guard their tools at start-up, and a bar reads a shared count only for a guarded tool.
-            stored = [KINDS[name] for name in case.limits if KINDS[name].scope != "conversation"]
-            for tool, arguments in CALLS.values():
-                if any(limit.matches(tool, arguments) for limit in stored):
-                    self._guarded(bar, tool)
-        return self._bars[worker]
+        size: dict[str, Any] = {case.budget[0]: case.budget[1] * BUDGET_UNITS[case.budget[0]]} if case.budget else {}
+        bar = self._make_bar(
+            [self._quota(name) for name in case.limits],
+            self.store,
+            mode=case.mode,
+            budget=Budget(**size) if size else None,
+            guarded=self._guardable if case.declares else (),
+            rows=[lambda: ("account", marker(self._serving))] if case.own_row else [],
+            on_store_error=case.on_store_error,
+            refresh_every=case.refresh_every,
+            max_tokens=2000,  # room for every row
+            on_event=self.events.append,
+        )
+        self._bars_made += 1
+        if any(user.kind in ("named", "unnamed") for user in self._users.values()):
+            for tool in self._guardable:  # as an application does at start-up
+                self._guard(bar, tool, False)
+        return bar
 
     def _quota(self, name: str) -> Quota:
         settings = dict(KINDS[name].quota)
         if self._case.names:
             settings["name"] = name
             if self._bars_made % 2:
-                settings["tool"] = [*KINDS[name].tools, SPARE_TOOL]
+                settings["tool"] = [*KINDS[name].patterns, SPARE_TOOL]
         return Quota(limit=self._case.limits[name], **settings)
 
-    def _new_settings(self) -> dict[str, Any]:
-        """Only those that the case uses, since an old release takes none."""
-        settings: dict[str, Any] = {} if self._case.mode == "enforce" else {"mode": self._case.mode}
-        if self._case.budget:
-            kind, replies = self._case.budget
-            amounts: dict[str, Any] = {kind: replies * REPLY[kind]}
-            settings["budget"] = statusbar.Budget(**amounts)
-        return settings
-
-    def _conversation(self, name: str, bar: Any) -> Any:
-        users = self._case.users
-        tenant = users[name].tenant
-        if users[name].kind == "private":
-            return bar.conversation(tenant=tenant)
-        if tenant is None:
-            return bar.conversation(name)
-        # Each tenant numbers its own, so one id names several conversations.
-        return bar.conversation([other for other in users if users[other].tenant == tenant].index(name), tenant=tenant)
-
-    def _guarded(self, chat: Any, tool: str) -> Any:
-        return self._keep(chat, tool, lambda: chat.guard(self._tool(), name=tool))
-
-    def _keep(self, owner: object, what: str, make: Callable[[], Any]) -> Any:
+    def _keep(self, owner: object, what: object, make: Callable[[], Any]) -> Any:
         if (id(owner), what) not in self._kept:
             self._kept[id(owner), what] = owner, make()  # holding the owner keeps its id from being used again
         return self._kept[id(owner), what][1]
 
-    def _bound(self, name: str, bar: Any) -> Any:
-        user = self._case.users[name]
 
-        def make() -> Any:
-            if user.parent:
-                parent = self._bound(user.parent, bar)
-                if user.kind == "named":
-                    return parent
-                child = parent.child(name)
-                child.guard(self._tool(), name="get_time")  # a child with no guard is taken to use its parent's
-                return child
-            return self._conversation(name, bar)
-
-        return make() if user.rebuilds and user.kind != "private" else self._keep(bar, name, make)
-
-    def _serve(self, name: str, worker: int, work: Callable[[Any], _Result], for_tool: bool = False) -> _Result:
-        """Work runs on real threads, but on one at a time, so a case always takes the same course."""
-        user, bar, thread = self._case.users[name], self.bar(name, worker), self.thread(name, for_tool)
-        self._serving = name
-
-        def serve() -> _Result:
-            if user.kind == "named":
-                with self._conversation(user.parent or name, bar):
-                    return work(bar)
-            return work(bar if user.kind == "unnamed" else self._bound(name, bar))
-
-        if thread not in self._threads:
-            self._threads[thread] = ThreadPoolExecutor(1)
-        return self._threads[thread].submit(serve).result()
+async def _attend(execution: Execution, block: Any, enter: Callable[[], Coroutine[Any, Any, object]]) -> None:
+    try:
+        async with block:
+            execution.answer = await enter()
+    except (Exception, asyncio.CancelledError) as error:
+        execution.answer = error
+    execution.paused.set()

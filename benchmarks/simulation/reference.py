@@ -1,44 +1,27 @@
 """The plain counter that the product is compared with: a list of calls, added up again for every question.
 
-A count is a range. It is one number except where the design leaves the answer open, and `_weight` lists those places.
+It is written from the documented rules and shares no code with the product. Every answer is one exact number.
 """
 
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import NamedTuple
 
 from benchmarks.simulation.case import Case, User
-from benchmarks.simulation.limits import KINDS, Arguments
-
-YES, MAYBE, NO = (1, 1), (0, 1), (0, 0)
+from benchmarks.simulation.limits import BUDGET_UNITS, KINDS, TOKEN_PRICE, TOOLS, WINDOW, Amount, Arguments
 
 
 @dataclass(eq=False)
 class Call:
-    """One call that the model asked for, or one more attempt at it."""
+    """One call that the model asked for."""
 
-    user: str
     tool: str
     arguments: Arguments
     id: str | None
     result: str | None = None
-    attempted: bool = False  # it went to the guard
-    charged: bool = False  # the guard let it run, and the store did not fail
-    recorded: bool = False  # it ran unasked, and was reported afterwards
-    refused: bool = False
-    refused_by: list[str] = field(default_factory=list)  # the limits that may have been full
-    queued: bool = False
-    hidden: bool = False  # no history will show it: a first attempt, a result sent as text, a reply thrown away
-    sent: bool = False  # some request has shown it
-    shown: bool = False  # the same, and the store did not fail
-    visible: bool = False  # the latest request shows it
-    cleared: bool = False  # the latest request shows it without its arguments and result
-    blurred: bool = False  # it came in a form that an earlier call, or another attempt, could have taken
-    before_break: bool = False  # its unnamed conversation has since been edited or restarted
-
-    def same_as(self, other: "Call") -> bool:
-        return (self.tool, self.arguments) == (other.tool, other.arguments)
+    failed: bool = False
+    refused: bool = False  # its result is the product's own refusal
 
 
 class Key(NamedTuple):
@@ -49,97 +32,249 @@ class Key(NamedTuple):
         return f"{self.limit} {self.target}".strip()
 
 
-class Count(NamedTuple):
-    least: int | Decimal
-    most: int | Decimal
+@dataclass(eq=False)
+class Book:
+    """One conversation, with its children."""
 
-    def __str__(self) -> str:
-        return str(self.least) if self.least == self.most else f"{self.least} to {self.most}"
+    tenant: str | None = None
+    is_stored: bool = False
+    guarded: set[str] = field(default_factory=set)
+    is_opened: bool = False  # its first history has been read
+    known: set[Call] = field(default_factory=set)  # admitted here, or read from a history
+    steps: int = 0
+    replies: list[int] = field(default_factory=list)  # the tokens of each
+
+
+@dataclass(eq=False)
+class Agent:
+    book: Book
+    refused: int = 0
+    has_asked: bool = False
+    last_turns: int = 0  # the requests that it has sent since the budget was spent
+    unanswered: list[object] = field(default_factory=list)  # the histories that await a reply or `spend`
+
+
+@dataclass(eq=False)
+class Use:
+    """One counted call."""
+
+    agent: Agent | None
+    tool: str
+    amounts: dict[Key, Amount]
+    at: float
+    reached_store: bool  # a history's calls never do, nor do those that run in an outage
+    is_refunded: bool = False  # by the limits that give failures back
+
+
+class Verdict(NamedTuple):
+    """What stands in a call's way."""
+
+    passed: list[Key]  # the enforced limits that it does not fit
+    shown: list[Key]  # those that it does not fit, and that enforce nothing
+    budget: bool
+    outage: bool
+    no_conversation: bool
+
+
+def _is_given_back(use: Use, key: Key) -> bool:
+    return use.is_refunded and "refund_failures" in KINDS[key.limit].quota
 
 
 class Reference:
     def __init__(self, case: Case) -> None:
         self.case = case
-        self.calls: list[Call] = []
-        self.grants: list[tuple[str, Key]] = []  # of one each, with the user who was given it
+        self.now = 0.0
+        self.down = False
+        self.guardable = [tool for tool in TOOLS if tool not in case.unguarded]
+        self._uses: list[Use] = []
+        self._grants: list[tuple[Book, Key, float]] = []  # of one each
 
-    def keys(self, call: Call) -> Iterator[Key]:
-        for name in self.case.limits:
-            if KINDS[name].matches(call.tool, call.arguments):
-                yield Key(name, KINDS[name].target(call.arguments))
+    # Which tools are guarded
 
-    def ceiling(self, user: str, key: Key) -> int:
-        scope = KINDS[key.limit].scope
-        granted = [self.owner(other, scope) for other, raised in self.grants if raised == key]
-        return self.case.limits[key.limit] + granted.count(self.owner(user, scope))
+    def new_agent(self, user: User) -> Agent:
+        book = Book(user.tenant, user.is_stored)
+        if self.case.declares or user.guards in ("early", "listed", "nested"):
+            book.guarded.update(self.guardable)
+        if user.guards == "dispatcher":
+            book.guarded.update(tool for name in self.case.limits if KINDS[name].refuses for tool in KINDS[name].tools)
+        if user.kind == "named":
+            book.guarded.update(tool for tool in self.guardable if self._needs_conversation(self._limits_on(tool)))
+        return Agent(book)
 
-    def owner(self, user: str, scope: str = "conversation") -> str:
-        """Users with the same owner draw on one count."""
-        root = self.case.users[user].parent or user
-        if scope == "conversation":
-            return root
-        return (self.case.users[root].tenant or "") if scope == "tenant" else ""
+    def _limits_on(self, tool: str) -> list[str]:
+        return [name for name in self.case.limits if tool in KINDS[name].tools]
 
-    def count(self, user: str, key: Key) -> Count:
-        return self._add_up(user, key, self.calls)
+    def _needs_conversation(self, limits: Iterable[str]) -> bool:
+        is_limited = any(KINDS[name].refuses and KINDS[name].scope != "shared" for name in limits)
+        return self.case.mode == "enforce" and (is_limited or self.case.budget is not None)
 
-    def count_before(self, call: Call, key: Key, reserved: Collection[Call]) -> Count:
-        """The count that decides whether a call runs. `reserved` are the open calls that may go ahead of it."""
-        others = [other for other in self.calls if other is not call]
-        least, most = self._add_up(call.user, key, others)
-        if call.queued:  # it was in the history before some of those that only a history shows
-            least = self._add_up(call.user, key, [other for other in others if other.charged]).least
-        if KINDS[key.limit].scope == "conversation":  # an open call reserves nothing of a shared quota
-            most += sum(KINDS[key.limit].amount(other.arguments) for other in reserved if key in self.keys(other))
-        return Count(least, most)
+    # Counts
 
-    def _add_up(self, user: str, key: Key, calls: list[Call]) -> Count:
+    def amounts(self, tool: str, arguments: Arguments) -> dict[Key, Amount | None]:
+        limits = [(name, KINDS[name]) for name in self.case.limits if KINDS[name].matches(tool, arguments)]
+        return {Key(name, limit.target(arguments)): limit.amount(arguments) for name, limit in limits}
+
+    def used(self, book: Book | None, key: Key) -> Amount:
+        return sum(use.amounts[key] for use in self._charged(book, key))
+
+    def used_here(self, book: Book, key: Key) -> Amount:
+        """By one conversation, whether or not the store was charged."""
+        return sum(use.amounts.get(key, 0) for use in self.uses(book) if not _is_given_back(use, key))
+
+    def ceiling(self, book: Book | None, key: Key) -> int:
+        grants = [1 for to, raised, at in self._grants if raised == key and self._applies(key, book, to, at)]
+        return self.case.limits[key.limit] + len(grants)
+
+    def opens_in(self, book: Book, key: Key) -> float | None:
+        """For a window that is used up, the seconds until it no longer is."""
+        used, ceiling = self.used(book, key), self.ceiling(book, key)
+        if "window" in KINDS[key.limit].quota and used >= ceiling:
+            for use in self._charged(book, key):
+                used -= use.amounts[key]
+                if used < ceiling:
+                    return use.at + WINDOW - self.now
+        return None
+
+    def calls(self, agent: Agent) -> Counter[str]:
+        return Counter(use.tool for use in self._uses if use.agent is agent)
+
+    def uses(self, book: Book) -> list[Use]:
+        return [use for use in self._uses if use.agent and use.agent.book is book]
+
+    def _charged(self, book: Book | None, key: Key) -> list[Use]:
         limit = KINDS[key.limit]
-        least: int | Decimal = 0
-        most: int | Decimal = 0
-        for call in calls:
-            if self.owner(call.user, limit.scope) == self.owner(user, limit.scope) and key in self.keys(call):
-                surely, perhaps = self._weight(call, limit.scope)
-                least += surely * limit.amount(call.arguments)
-                most += perhaps * limit.amount(call.arguments)
-                # In a history that is read afresh, a refusal marks the limit that it names as spent.
-                if call.before_break and call.visible and key.limit in call.refused_by:
-                    most += self.ceiling(user, key) if limit.scope == "conversation" else 0
-        return Count(least, most)
+        return [
+            use
+            for use in self._uses
+            if key in use.amounts
+            and self._applies(key, book, use.agent.book if use.agent else None, use.at)
+            and (use.reached_store or not limit.in_store)
+            and not _is_given_back(use, key)
+        ]
 
-    def _weight(self, call: Call, scope: str) -> tuple[int, int]:
-        ran_in_outage = call.attempted and not call.refused and not call.charged
-        if scope != "conversation":  # only executions are charged to it
-            if call.recorded:
-                return YES if call.shown and not call.blurred else MAYBE
-            return YES if call.charged else MAYBE if ran_in_outage else NO
-        if self.case.users[call.user].kind == "unnamed":  # counts follow the visible history
-            if call.sent and not call.visible:
-                return NO
-            if call.cleared or (call.charged and call.before_break and not call.visible):
-                return MAYBE
-        if call.refused:  # a queued call has counted since its history was sent, and may be given back
-            return MAYBE if call.queued else NO
-        if call.charged:  # every admitted execution, whether or not a history shows it
-            return YES
-        if call.shown:  # a call that only a history shows counts once
-            return MAYBE if call.blurred or self.may_be_another_attempt(call) else YES
-        return MAYBE if call.sent or ran_in_outage else NO
+    def _applies(self, key: Key, book: Book | None, other: Book | None, at: float) -> bool:
+        """Whether what happened in `other` at that time still counts for `book`."""
+        limit = KINDS[key.limit]
+        if "window" in limit.quota and at + WINDOW <= self.now:
+            return False
+        if limit.scope == "shared":
+            return True
+        if book is None or other is None:
+            return False
+        return book is other if limit.scope == "conversation" else book.tenant == other.tenant
 
-    def may_be_another_attempt(self, call: Call) -> bool:
-        """The guard has no call id and a loop may change arguments, so another attempt can pass for this call."""
-        users = self.case.users
-        for other in self.calls:
-            if not other.attempted or other.tool != call.tool:
+    # Admission: the one source for a guarded tool
+
+    def verdict(self, agent: Agent | None, call: Call) -> Verdict:
+        amounts, book = self.amounts(call.tool, call.arguments), agent.book if agent else None
+        if book is None and self._needs_conversation(key.limit for key in amounts):
+            return Verdict([], [], budget=False, outage=False, no_conversation=True)
+        is_stored = book is not None and book.is_stored
+        budget = book is not None and self.is_spent(book)
+        outage = self.down and is_stored and self.case.budget is not None
+        passed: list[Key] = []
+        shown: list[Key] = []
+        for key, amount in amounts.items():
+            limit = KINDS[key.limit]
+            if book is None and limit.scope != "shared":
                 continue
-            if self.owner(other.user) == self.owner(call.user):
-                # One that no history shows, or a subagent's under the same id until its own history comes.
-                if other.hidden or (other.user != call.user and users[other.user].kind == "named" and not other.shown):
-                    return True
-            elif other.same_as(call) and all(_shares_thread(users[one.user]) for one in (call, other)):
-                return True
-        return False
+            if amount is None:
+                passed.append(key)
+            elif self.down and (is_stored or limit.in_store):
+                outage |= limit.refuses
+            elif self.used(book, key) + amount > self.ceiling(book, key):
+                (passed if limit.refuses else shown).append(key)
+        return Verdict(passed, shown, budget, outage, no_conversation=False)
 
+    def allows(self, verdict: Verdict) -> bool:
+        stopped = verdict.passed or verdict.budget or (verdict.outage and self.case.on_store_error == "refuse")
+        return self.case.mode != "enforce" or not stopped
 
-def _shares_thread(user: User) -> bool:
-    return user.kind == "unnamed" and user.threads != "own"
+    def admit(self, agent: Agent | None, call: Call) -> Use:
+        self._claim(agent, call)
+        return self._count(agent, call.tool, call.arguments, reached_store=not self.down)
+
+    def refuse(self, agent: Agent | None, call: Call) -> None:
+        self._claim(agent, call)
+        if agent:
+            agent.refused += 1
+
+    def fail(self, use: Use) -> None:
+        """If the store is down when a refund is due, the call stays spent."""
+        use.is_refunded = not (use.agent and self.cannot_read(use.agent.book))
+
+    def grant(self, book: Book, key: Key) -> None:
+        self._grants.append((book, key, self.now))
+
+    def _claim(self, agent: Agent | None, call: Call) -> None:
+        if agent:
+            agent.book.guarded.add(call.tool)
+            agent.book.known.add(call)
+
+    def _count(self, agent: Agent | None, tool: str, arguments: Arguments, reached_store: bool) -> Use:
+        amounts = {key: amount or 0 for key, amount in self.amounts(tool, arguments).items()}
+        self._uses.append(use := Use(agent, tool, amounts, self.now, reached_store))
+        return use
+
+    # A history: the one source for other tools, and for the opening balance
+
+    def read(self, agent: Agent, shown: dict[Call, bool], turns: int) -> None:
+        """`shown` says of each call whether it has been blanked, and `turns` counts the model's."""
+        book = agent.book
+        for call, is_blank in shown.items():
+            if call not in book.known and not (book.is_opened and call.tool in book.guarded):
+                if call.refused and not is_blank:
+                    agent.refused += 1
+                else:
+                    use = self._count(agent, call.tool, {} if is_blank else call.arguments, reached_store=False)
+                    use.is_refunded = call.failed and not is_blank
+        book.known.update(shown)
+        book.is_opened = True
+        if not agent.has_asked:
+            book.steps += turns
+
+    # Requests: the one source for a budget
+
+    def total(self) -> Amount:
+        assert self.case.budget
+        return self.case.budget[1] * BUDGET_UNITS[self.case.budget[0]]
+
+    def left(self, book: Book) -> Amount:
+        assert self.case.budget
+        spent: dict[str, Amount] = {"steps": book.steps, "tokens": sum(book.replies)}
+        spent["usd"] = spent["tokens"] * TOKEN_PRICE
+        return max(self.total() - spent[self.case.budget[0]], 0)
+
+    def is_spent(self, book: Book) -> bool:
+        """One step is left, or less than both the dearest turn and a tenth."""
+        if self.case.budget is None:
+            return False
+        kind, left = self.case.budget[0], self.left(book)
+        if kind == "steps":
+            return left <= 1
+        dearest = max(book.replies, default=0) * (TOKEN_PRICE if kind == "usd" else 1)
+        return left < dearest and left * 10 < self.total()
+
+    def send(self, agent: Agent, history: object, awaits_reply: bool) -> None:
+        """Where no reply may ever be reported, only the latest request can be one that is tried again."""
+        agent.last_turns += self.is_spent(agent.book)
+        agent.book.steps += 1
+        agent.has_asked, agent.unanswered = True, [*(agent.unanswered if awaits_reply else ()), history]
+
+    def undo_if_retried(self, agent: Agent, history: object) -> None:
+        """A history that is sent again before its reply stands in for the first attempt."""
+        if history in agent.unanswered:
+            agent.unanswered.remove(history)
+            agent.book.steps -= 1
+            agent.last_turns = max(agent.last_turns - 1, 0)
+
+    def settle(self, agent: Agent, history: object, tokens: int) -> None:
+        agent.book.replies.append(tokens)
+        if history in agent.unanswered:
+            agent.unanswered.remove(history)
+        else:  # a second reply shows that the history was submitted twice, and not retried
+            agent.book.steps += 1
+            agent.last_turns += agent.last_turns > 0
+
+    def cannot_read(self, book: Book) -> bool:
+        return self.down and book.is_stored

@@ -1,414 +1,447 @@
-"""Plays one case, step by step, and checks each answer of the product."""
+"""Plays one case, step by step, and checks each answer of the product. It stops at the first that is wrong."""
 
+import asyncio
+import json
 import traceback
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from contextlib import closing
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import closing, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
-import statusbar
 from benchmarks.simulation import checks
-from benchmarks.simulation.budgets import Spending
 from benchmarks.simulation.case import Case, Step
 from benchmarks.simulation.checks import Invariant, Violation
-from benchmarks.simulation.identity import Identities
-from benchmarks.simulation.limits import KINDS, MODEL, TODO_ITEM
-from benchmarks.simulation.product import OFFERED, MakeBar, Product
-from benchmarks.simulation.reference import Call, Reference
+from benchmarks.simulation.figures import Figures
+from benchmarks.simulation.limits import KINDS, MODEL, TODO_ITEM, WAIT
+from benchmarks.simulation.member import Member, Sent
+from benchmarks.simulation.product import OFFERED, MakeBar, Product, ToolFailed
+from benchmarks.simulation.proof import Proof
+from benchmarks.simulation.reference import Agent, Call, Reference
 from benchmarks.simulation.transcript import Message, Transcript, marker
+from benchmarks.simulation.unsettled import Unsettled
+from statusbar import BudgetExceeded, StatusBar
+
+_EPOCH = 1_800_000_000.0
 
 
 class Finding(NamedTuple):
     invariant: Invariant
-    step: int  # past the case's last step, it is one of the closing requests
+    step: int  # past the case's last step, it is one of the closing checks
     user: str | None
     detail: str
 
 
-@dataclass
-class Outcome:
-    findings: list[Finding] = field(default_factory=list)
-    tally: Counter[str] = field(default_factory=Counter)  # how much was checked, and how much excused
+class Outcome(NamedTuple):
+    finding: Finding | None
+    tally: Counter[str]  # how much was checked
 
 
-class _Sent(NamedTuple):
-    messages: list[Message]
-    bars: list[str]
-    bar: object
-    in_outage: bool
-
-
-def run(case: Case, url: str = "memory://", make_bar: MakeBar = statusbar.StatusBar) -> Outcome:
-    """`url` is that of an empty store."""
-    with closing(Product(case, url, make_bar)) as product, warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        simulation = _Simulation(case, product)
-        simulation.play()
-    category = getattr(statusbar, "LimitWarning", None)
-    # That a conversation has no tenant says nothing about whose call is whose.
-    warned = any(
-        category and issubclass(one.category, category) and "no tenant" not in str(one.message) for one in caught
-    )
-    outcome = simulation.outcome
-    if warned and any(str(event.kind) == "warning" for event in product.events):
-        outcome.tally["excused by a warning"] += len(simulation.unless_warned)
-    else:
-        outcome.findings = sorted(outcome.findings + simulation.unless_warned, key=lambda finding: finding.step)
-    return outcome
+def run(case: Case, url: str = "memory://", make_bar: MakeBar = StatusBar) -> Outcome:
+    """`url` is that of an empty store. Redis keeps its own time, so there a wait does nothing."""
+    reference, clock_moves = Reference(case), not url.startswith("redis")
+    clock = patch("time.time", lambda: _EPOCH + reference.now) if clock_moves else nullcontext()
+    with clock, closing(Product(case, url, make_bar)) as product, warnings.catch_warnings(action="ignore"):
+        return _Simulation(reference, product, clock_moves).play()
 
 
 class _Simulation:
-    def __init__(self, case: Case, product: Product) -> None:
-        self.case, self.product = case, product
-        self.outcome = Outcome()
-        self.unless_warned: list[Finding] = []
-        self.reference = Reference(case)
-        self.spending = Spending(self.reference)
-        self.identities = Identities(case, self.reference)
-        self.transcripts = {name: Transcript(name, user) for name, user in case.users.items()}
-        self._last: dict[str, _Sent] = {}
-        self._last_stored: dict[str, _Sent] = {}  # the latest with no outage
-        self._asked_at: dict[str, int] = {}  # the step of each user's latest request
-        self._told: dict[str, list[str]] = defaultdict(list)  # the bars of a conversation that has no history
-        self._edited: set[str] = set()
-        self._retried: set[str] = set()  # since the user's last request
-        self._stopped: set[str] = set()  # by the budget
-        self._position = 0
-        self._actions = 0  # the steps so far that could change a bar, other than a request's own history
-        self._latest_user: str | None = None
-        self._acted: dict[str, int] = {}  # how many there had been at each user's last request
+    def __init__(self, reference: Reference, product: Product, clock_moves: bool) -> None:
+        self.case, self.reference, self.product = reference.case, reference, product
+        self.figures, self.unsettled = Figures(reference, clock_moves), Unsettled(reference)
+        self.tally: Counter[str] = Counter()
+        self.members: dict[str, Member] = {}
+        self._tail_bars: dict[int, set[str]] = defaultdict(set)  # by message: of each history that was sent twice
+        self._wait = WAIT if clock_moves else 0
+        for name, user in self.case.cast().items():
+            if user.parent is None:
+                agent = reference.new_agent(user)
+            else:
+                parent = self.members[user.parent].agent
+                agent = parent if user.role == "tab" else Agent(parent.book)
+            self.members[name] = Member(name, user, Transcript(name, user), agent, Proof(user))
 
-    def play(self) -> None:
-        # One more request from each user shows the last calls, and lets the product notice a mix-up.
-        last_requests = [Step(do="ask", user=name) for name in self.case.users]
-        for position, step in enumerate((*self.case.steps, *last_requests)):
-            self._position = position
+    def play(self) -> Outcome:
+        # Each user asks once more, which shows the last calls, and a new process then reads what was stored.
+        closing_steps = [
+            Step(do="up"),
+            *(Step(do="ask", user=name) for name in self.members),
+            Step(do="restart", worker=1),
+            *(Step(do="look", user=name, worker=1) for name in self.members),
+        ]
+        finding = None
+        for position, step in enumerate((*self.case.steps, *closing_steps)):
             try:
                 self._take(step)
+            except Violation as violation:
+                finding = Finding(violation.invariant, position, step.user, str(violation))
+                break
             except Exception:
-                self._note(step.user, [Violation(Invariant.CRASH, traceback.format_exc(limit=-4))])
-                return
+                finding = Finding(Invariant.CRASH, position, step.user, traceback.format_exc(limit=-4))
+                break
+        return Outcome(finding, self.tally + self.figures.checked)
 
     def _take(self, step: Step) -> None:
-        self._actions += step.do != "look" and (step.do != "ask" or step.user != self._latest_user)
-        self._latest_user = step.user
+        if step.user is None:
+            self._change_the_world(step)
+            return
+        member = self.members.get(step.user)
+        if member is None:
+            return
+        self._finish(member)
+        settled = self.unsettled.settle(member, self._runs_as(member), step)
+        if settled is None or (settled.do, settled.calls, settled.edit) != (step.do, step.calls, step.edit):
+            self.tally["steps steered round an open place"] += 1
+        if settled is None or (member.is_stopped and step.do != "look"):
+            return
+        actions: dict[str, Callable[[Member, Step], None]] = {
+            "ask": self._ask,
+            "resend": self._ask,
+            "double": self._double,
+            "unseen": self._unseen,
+            "side": self._side,
+            "look": self._look,
+            "grant": self._grant,
+            "work": self._work,
+            "abandon": self._abandon,
+        }
+        actions.get(settled.do, self._answer)(member, settled)
+
+    def _change_the_world(self, step: Step) -> None:
+        if step.do == "wait":
+            self.reference.now += self._wait
+            return
+        for member in self.members.values():
+            self._finish(member)
         if step.do in ("down", "up"):
-            self.product.store.down = step.do == "down"
-        elif step.do == "restart":
-            self._restart(step.worker)
-        elif step.user in self.transcripts and step.user not in self._stopped:
-            transcript = self.transcripts[step.user]
-            actions = {
-                "ask": self._ask,
-                "work": self._work,
-                "side": self._side,
-                "look": self._look,
-                "grant": self._grant,
-            }
-            if step.do == "abandon":
-                self._abandon(transcript)
-            else:
-                actions.get(step.do, self._answer)(transcript, step)
-
-    def _note(self, user: str | None, violations: Iterable[Violation]) -> None:
-        for invariant, detail, per_conversation in violations:
-            if per_conversation and user in self.identities.confused:
-                detail += " (users could be confused here, but no warning came)"
-                self.unless_warned.append(Finding(invariant, self._position, user, detail))
-            else:
-                self.outcome.findings.append(Finding(invariant, self._position, user, detail))
-
-    def _calls_of(self, name: str) -> list[Call]:
-        return [call for call in self.reference.calls if call.user == name]
+            self.product.store.down = self.reference.down = step.do == "down"
+        elif step.do == "restart" and self.unsettled.may_restart(step.worker):
+            self.product.restart(step.worker)
+            for member in self.members.values() if step.worker == 0 else ():
+                member.proof = Proof(member.user)
 
     # Requests
 
-    def _ask(self, transcript: Transcript, step: Step) -> None:
-        name, user = transcript.name, transcript.user
-        for call in transcript.open_calls():
-            call.result = transcript.words("Declined by the operator.")
-        self._retried.discard(name)
-        self._asked_at[name] = self._position
-        calls = transcript.new_calls(step.calls)
-        if user.kind == "events":
-            self._next_bar(name, step.worker)
-            transcript.reply(calls)
+    def _ask(self, member: Member, step: Step) -> None:
+        self._close_batch(member)
+        if member.user.kind == "events":
+            self._next_bar(member, step)
         else:
-            self._request(transcript, step, calls)
-        if name not in self._stopped:
-            self.reference.calls += calls
-        self.outcome.tally["requests"] += 1
+            self._request(member, step)
 
-    def _next_bar(self, name: str, worker: int) -> None:
-        text = self._take_turn(name, worker, lambda: self.product.next_bar(name, worker), str)
+    def _double(self, member: Member, step: Step) -> None:
+        parent = self.members.get(member.user.parent or "")
+        if parent and member.user.role == "tab" and parent.last and not parent.is_stopped:
+            member.transcript.take_over(parent.transcript)
+            member.last = parent.last
+            self.tally["double submits"] += 1
+        self._ask(member, step)
+
+    def _unseen(self, member: Member, step: Step) -> None:
+        user = member.user
+        if user.kind in ("events", "adapter") or user.parent or (user.has_no_name and member.last):
+            self._ask(member, step)
+            return
+        self._close_batch(member)
+        member.transcript.prepare(None, 0)
+        member.transcript.reply(step.calls)
+
+    def _close_batch(self, member: Member) -> None:
+        for call in member.transcript.open_calls():
+            call.result = member.transcript.words("The operator chose otherwise.")
+
+    def _next_bar(self, member: Member, step: Step) -> None:
+        agent, tokens, chat = member.agent, _tokens(step), self.product.chat(member.name, step.worker)
+        text = self._within_budget(member, agent, turn := object(), chat.next_bar)
         if text is None:
             return
-        if self.case.mode == "observe":
-            self._note(name, checks.untouched("", text))
-            return
-        self._told[name].append(text)
-        self._note(name, checks.numbers(self.reference, name, self._told[name], not self.product.store.down))
-        self._check_markers(name, text)
+        member.told.append(text)
+        if self.case.mode != "observe":
+            self._check_bars(member, member.told)
+        elif text:
+            raise Violation(Invariant.MODE, f"an observing bar gave {text!r}")
+        self._check_markers(member, text)
+        chat.spend(MODEL, input_tokens=tokens)
+        self.reference.send(agent, turn, awaits_reply=False)
+        self.reference.settle(agent, turn, tokens)
+        member.transcript.reply(step.calls)
+        if not self.reference.down:
+            self.unsettled.stored(agent.book)
 
-    def _request(self, transcript: Transcript, step: Step, calls: list[Call]) -> None:
-        name, product = transcript.name, self.product
+    def _request(self, member: Member, step: Step) -> None:
+        reference, transcript, user = self.reference, member.transcript, member.user
         edited = transcript.prepare(step.edit, step.keep)
-        messages, faults = transcript.messages(), product.store.faults
-        turns = () if transcript.user.results_as_text else transcript.turns
-        shown = {call: turn.cleared for turn in turns for call in turn.calls}
-        proven = self.identities.request(name, product.thread(name), messages, calls)
-        request = {"model": MODEL, "messages": messages, "tools": OFFERED}
-        send = partial(
-            product.send, name, step.worker, {**request, "messages": messages.copy()}, transcript.reply(calls)
-        )
-        is_new = name not in self._last or self._last[name].messages != messages
-        sent = self._take_turn(name, step.worker, send, _newest_bar if is_new else None)
+        member.was_edited |= edited
+        is_proven = not user.has_no_name or member.proof.is_in(transcript.turns)
+        if not is_proven:
+            member.agent, member.proof = reference.new_agent(user), Proof(user)
+        agent, messages = member.agent, transcript.messages()
+        if not reference.cannot_read(agent.book):
+            reference.read(agent, transcript.shown(), sum(turn.is_reply for turn in transcript.turns))
+        member.proof.note_request(transcript.turns)
+        reply = transcript.reply(step.calls)
+        member.proof.note_reply(transcript.batch)
 
-        in_outage = product.store.faults > faults
-        self._history_was_sent(transcript, shown, edited, in_outage)
+        request = {"model": MODEL, "messages": messages, "tools": OFFERED}
+        send = partial(self.product.send, member.name, step.worker, tokens=_tokens(step))
+        first = None
+        if step.do == "resend" and is_proven:
+            first = self._within_budget(member, agent, messages, partial(send, _fresh(request), None))
+            if first is None:
+                return
+            self._check_request(member, step, request, first, is_proven, edited)
+            reference.send(agent, messages, awaits_reply=user.via != "project")
+        sent = self._within_budget(member, agent, messages, partial(send, _fresh(request), reply))
         if sent is None:
             return
-        if self.case.mode == "observe":
-            self._note(name, checks.untouched(request, sent))
-            return
-        now = _Sent(messages, checks.bars_in(sent["messages"]), product.bar(name, step.worker), in_outage)
-        last, self._last[name] = self._last.get(name), now
-        self._check_markers(name, sent)
-        self._note(name, checks.unchanged(request, sent))
-        if last and self._must_keep_bars(name, last, now, proven, edited):
-            kept = _kept_bars(last, now, transcript.user.ids == "unique")
-            # No turn of the model follows the last message, so its bar may change once it is no longer true.
-            if last.in_outage:  # a bar that could not be read comes back
-                stored = self._last_stored.get(name, now)
-                back = {at for at, old, new in _kept_bars(stored, now, False) if old == new and stored is not now}
-                kept = [one for one in kept if one[1] and one[0] not in back]
-            stale = edited or self._acted[name] != self._actions
-            self._note(name, checks.same_bars([one for one in kept if one[0] < len(messages) - 1 or not stale]))
-        self._acted[name] = self._actions
-        if not in_outage:
-            self._last_stored[name] = now
-        if is_new:  # a request that is sent again keeps its old bar
-            self._note(name, checks.numbers(self.reference, name, now.bars, complete=not in_outage))
+        if first is None:
+            self._check_request(member, step, request, sent, is_proven, edited)
+        elif sent != first:
+            raise Violation(Invariant.PREFIX, f"a retry sent {sent['messages'][-1]}, after {first['messages'][-1]}")
+        self._pay(member, agent, messages, step)
+        if not reference.down:
+            self.unsettled.stored(agent.book)
 
-    def _take_turn(
-        self, name: str, worker: int, send: Callable[[], Any], newest_bar: Callable[[Any], str] | None
-    ) -> Any:
-        """What `send` gives, or None if the budget ends the run. The reply is paid for."""
-        product, user, sent = self.product, self.case.users[name], None
-        if not self.case.budget:
-            return send()
-        faults, events = product.store.faults, len(product.events)
+    def _side(self, member: Member, step: Step) -> None:
+        if member.user.kind == "events":
+            return
+        agent = self.reference.new_agent(member.user) if member.user.has_no_name else member.agent
+        messages = [{"role": "user", "content": member.transcript.words("Give this chat a title.")}]
+        reply, tokens = {"role": "assistant", "content": "Refunds"}, _tokens(step)
+        send = partial(self.product.send, member.name, step.worker, {"model": MODEL, "messages": messages}, reply)
+        if (sent := self._within_budget(member, agent, messages, partial(send, tokens))) is not None:
+            self._check_markers(member, sent)
+            self._pay(member, agent, messages, step)
+
+    def _within_budget(self, member: Member, agent: Agent, history: object, send: Callable[[], Any]) -> Any:
+        """What `send` gives, or None if the budget ends the run."""
+        self.reference.undo_if_retried(agent, history)
+        self.product.events.clear()
         try:
             sent = send()
-        except statusbar.BudgetExceeded:
-            self._stopped.add(name)
-            self.outcome.tally["runs ended by a budget"] += 1
-            if self.case.mode != "enforce":
-                self._note(name, [Violation(Invariant.MODE, "BudgetExceeded was raised")])
-        in_outage = product.store.faults > faults
-        stopped = sent is None or any(one.limit == "budget" for one in self._would_refuse(events))
-        # Subagents under one id are one agent to the product.
-        agent = user.parent if user.parent and user.kind == "named" else name
-        self._note(name, self.spending.request(agent, stopped, in_outage))
-        if sent is not None:
-            if newest_bar and not in_outage and self.case.mode != "observe":
-                self._note(name, self.spending.bar(name, newest_bar(sent)))
-            if user.kind == "events" or not user.wrapped:
-                product.spend(name, worker)
-            self.spending.paid(name, product.store.faults > faults)
+        except BudgetExceeded:
+            sent, member.is_stopped = None, True
+            self.tally["runs ended by a budget"] += 1
+        if self.case.mode == "enforce":
+            stopped = sent is None
+        elif sent is None:
+            raise Violation(Invariant.MODE, "BudgetExceeded was raised")
+        else:
+            stopped = any(event.kind == "would_refuse" and event.limit == "budget" for event in self.product.events)
+        if stopped != (agent.last_turns > 0):
+            what = "the run was stopped before its last turn" if stopped else "a request went after the last turn"
+            raise Violation(Invariant.BUDGET, f"{what}, at {agent.book.steps} steps")
+        self.tally["requests"] += 1
         return sent
 
-    def _would_refuse(self, since: int) -> list[Any]:
-        return [event for event in self.product.events[since:] if event.kind == "would_refuse"]
+    def _pay(self, member: Member, agent: Agent, history: object, step: Step) -> None:
+        def deliver() -> None:
+            self.product.deliver(member.name)
+            if member.user.via != "project" or member.user.reports:
+                self.reference.settle(agent, history, _tokens(step))
 
-    def _history_was_sent(self, transcript: Transcript, shown: dict[Call, bool], edited: bool, in_outage: bool) -> None:
-        unnamed = transcript.user.kind == "unnamed"
-        if edited:
-            self._edited.add(transcript.name)
-        for call in self._calls_of(transcript.name):
-            call.visible, call.cleared = call in shown, shown.get(call, False)
-            call.before_break |= unnamed and edited
-            if call.visible:
-                call.blurred |= not call.shown and edited and not unnamed and transcript.user.ids != "unique"
-                call.blurred |= not (call.shown or call.attempted) and self.reference.may_be_another_attempt(call)
-                call.sent, call.hidden = True, False
-                call.shown |= unnamed or not in_outage
-            elif not call.shown:
-                call.hidden = True
+        self.reference.send(agent, history, awaits_reply=member.user.via != "project")
+        member.finish = deliver
+        if not (step.slow and member.user.via == "begin"):
+            self._finish(member)
 
-    def _must_keep_bars(self, name: str, last: _Sent, now: _Sent, proven: bool, edited: bool) -> bool:
-        if self.case.users[name].kind != "unnamed":  # bars reach another process only through the store
-            return (last.bar is now.bar and not edited) or not (last.in_outage or now.in_outage)
-        if edited:
-            return False
-        can_be_rebuilt = not (
-            self.case.own_row
-            or (self.case.names and last.bar is not now.bar)  # a restart has edited the settings
-            or name in self._edited | self.identities.confused
-            or any(KINDS[limit].scope != "conversation" for limit in self.case.limits)
-            or any(call.hidden and call.attempted for call in self._calls_of(name))
+    def _check_request(
+        self, member: Member, step: Step, request: Message, sent: Message, is_proven: bool, edited: bool
+    ) -> None:
+        messages, bars, last = request["messages"], checks.bars_in(sent["messages"]), member.last
+        in_outage = self.reference.cannot_read(member.agent.book)
+        member.last = now = Sent(messages, bars, self.product.bar(step.worker), in_outage)
+        if self.case.mode == "observe":
+            if sent != request:
+                raise Violation(Invariant.MODE, f"an observing bar sent {sent!r}")
+            return
+        self._check_markers(member, sent)
+        checks.unchanged(request, sent, bars)
+        if last and self._must_keep_bars(member, last, now, is_proven, edited):
+            for position, before in _kept_bars(last, now, member.user.ids == "unique"):
+                # No turn of the model follows the last message, so its bar may give way to a newer true one. A bar
+                # that could not be read in an outage comes back.
+                if position < len(messages) - 1 and (before or not last.in_outage):
+                    checks.same_bar(position, before, bars[position], self._tail_bars[id(messages[position])])
+        if last is None or last.messages != messages:
+            self._check_bars(member, bars)
+            return
+        versions = self._tail_bars[id(messages[-1])]
+        versions.add(last.bars[-1])
+        if bars[-1] not in versions:  # else it was checked when it was new
+            self._check_bars(member, bars)
+            versions.add(bars[-1])
+
+    def _check_bars(self, member: Member, bars: list[str]) -> None:
+        self.figures.bar(member.agent, bars[-1])
+        if not self.reference.cannot_read(member.agent.book):
+            self.figures.nothing_stale(member.agent, bars)
+
+    def _must_keep_bars(self, member: Member, last: Sent, now: Sent, is_proven: bool, edited: bool) -> bool:
+        if not member.user.has_no_name:  # bars reach another process only through the store
+            is_at_hand = last.sender is now.sender and not edited and not self.unsettled.has_tabs(member)
+            return is_at_hand or not (last.in_outage or now.in_outage)
+        if is_proven:
+            return not edited
+        # With no proof the bars are rebuilt, and they come out the same if they say only what the history shows.
+        return not (
+            member.was_edited
+            or member.user.kind == "adapter"
+            or self.case.own_row
+            or self.case.budget
+            or self.case.declares
+            or (self.case.names and last.sender is not now.sender)  # a restart has edited the settings
+            or any(KINDS[limit].in_store for limit in self.case.limits)
         )
-        return can_be_rebuilt or (proven and last.bar is now.bar)
 
-    def _check_markers(self, name: str, sent: object) -> None:
-        owner, private = self.reference.owner, []
-        for other, user in self.case.users.items():
-            if owner(other) != owner(name):
-                private.append(marker(other))
-            elif other != name and user.kind != "named":  # a child shares its parent's targets, but not its TODO list
-                private.append(TODO_ITEM.format(marker=marker(other)))
-        self._note(name, checks.no_marker(private, sent))
+    def _check_markers(self, member: Member, sent: object) -> None:
+        private = []
+        for other in self.members.values():
+            if (other.user.parent or other.name) != (member.user.parent or member.name):
+                private.append(marker(other.name))
+            elif other.agent is not member.agent and self._runs_as(other) is not member.agent:
+                # A child shares its parent's targets, but not its TODO list.
+                private.append(TODO_ITEM.format(marker=marker(other.name)))
+        checks.no_marker(private, sent)
 
-    def _side(self, transcript: Transcript, step: Step) -> None:
-        if transcript.user.kind != "events":
-            request = {"model": MODEL, "messages": [{"role": "user", "content": transcript.words("Is it safe?")}]}
-            reply = {"role": "assistant", "content": "Yes."}
-            send = partial(self.product.send, transcript.name, step.worker, request, reply)
-            sent = self._take_turn(transcript.name, step.worker, send, None)
-            self._check_markers(transcript.name, sent)
+    def _abandon(self, member: Member, step: Step) -> None:
+        if member.transcript.batch:
+            member.transcript.abandon()
 
-    def _look(self, transcript: Transcript, step: Step) -> None:
-        name = transcript.name
-        if transcript.user.kind != "unnamed" and not self.product.store.down:
-            state = self.product.state(name, step.worker)
-            self._note(name, checks.state(self.reference, name, state))
-            self._note(name, self.spending.state(name, state))
-            self._check_markers(name, repr(state))
+    def _has_chat(self, member: Member) -> bool:
+        return member.user.kind != "unnamed" and (member.user.kind != "adapter" or member.last is not None)
 
-    def _grant(self, transcript: Transcript, step: Step) -> None:
-        if self.case.names and step.calls and transcript.user.kind != "unnamed" and not self.product.store.down:
-            for key in self.reference.keys(transcript.example(step.calls[0])):
-                if KINDS[key.limit].scope == "tenant" and not self.reference.owner(transcript.name, "tenant"):
-                    continue  # the product asks for a tenant
-                self.product.grant(transcript.name, step.worker, key)
-                self.reference.grants.append((transcript.name, key))
-                self.outcome.tally["grants"] += 1
+    def _look(self, member: Member, step: Step) -> None:
+        if self._has_chat(member) and not self.reference.down:
+            state = self.product.chat(member.name, step.worker).state()
+            self.figures.state(member.agent, state)
+            self._check_markers(member, state.model_dump_json())
+
+    def _grant(self, member: Member, step: Step) -> None:
+        if self.case.names and step.calls and self._has_chat(member) and not self.reference.down:
+            call = member.transcript.example(step.calls[0])
+            for key in self.reference.amounts(call.tool, call.arguments):
+                if KINDS[key.limit].scope != "tenant" or member.user.tenant:  # else the product asks for a tenant
+                    self.product.grant(member.name, step.worker, key)
+                    self.reference.grant(member.agent.book, key)
+                    self.tally["grants"] += 1
 
     # Calls
 
-    def _answer(self, transcript: Transcript, step: Step) -> None:
-        call, user = next(iter(transcript.open_calls()), None), transcript.user
+    def _runs_as(self, member: Member) -> Agent | None:
+        """A call belongs to the object that its guard is bound to, or to the block that it runs in."""
+        if member.user.parent and member.user.role == "borrower":
+            return self.members[member.user.parent].agent
+        return None if member.user.kind == "unnamed" else member.agent
+
+    def _answer(self, member: Member, step: Step) -> None:
+        call, words = next(iter(member.transcript.open_calls()), None), member.transcript.words
         if call is None:
             return
-        if step.do in ("run", "fail", "retry"):
-            self._run(transcript, call, step)
-        elif step.do == "unguarded":
-            call.result = transcript.words("Done.")
-            if user.kind == "events":
-                self.product.record(call, step.worker)
-                call.recorded = True
-                call.sent, call.shown, call.blurred = True, not self.product.store.down, user.ids != "unique"
+        has_guard = call.tool in self.reference.guardable
+        if step.do == "skip":
+            call.result = words("Cancelled by user.")
+        elif step.do == "queue":
+            call.result = words("queued")
+            member.queued += [call] * has_guard
+        elif step.do == "bypass" or not has_guard:
+            self._run_unguarded(member, call, step)
         else:
-            # A late run can be told from a new call only under a name, and where the model's replies are seen.
-            alone = sum(self.reference.owner(name) == self.reference.owner(call.user) for name in self.case.users) == 1
-            call.queued = step.do == "queue" and user.wrapped and user.kind not in ("unnamed", "events") and alone
-            call.result = transcript.words("queued" if call.queued else "Declined by the operator.")
+            if step.do == "retry":
+                first = Call(call.tool, call.arguments, call.id)
+                self._attempt(member, first, Step(do="fail", worker=step.worker))
+            self._attempt(member, call, step)
 
-    def _run(self, transcript: Transcript, call: Call, step: Step) -> None:
-        name, retry = call.user, step.do == "retry"
-        thread = self.product.thread(name, for_tool=True)
-        suspects = self.identities.suspects(call, thread, True)
-        if retry:
-            suspects |= self.identities.suspects(call, thread, False)
-        if any(self.case.users[suspect].kind != "unnamed" for suspect in suspects):
-            return  # it would look exactly like a named conversation's tool, run outside its `with` block
-        self.identities.confused |= suspects
-        if retry:
-            self._retried.add(name)
-        ahead = transcript.batch if name in self._retried else transcript.batch[: transcript.batch.index(call)]
-        reserved = [other for other in ahead if transcript.user.wrapped and other is not call and not other.attempted]
-        if retry:
-            first = Call(name, call.tool, call.arguments, call.id, hidden=True)
-            self.reference.calls.append(first)
-            self._attempt(first, step.worker, f"Error: no line for {marker(name)}", reserved)
-        result = transcript.words("Error: the line is busy" if step.do == "fail" else "Done.")
-        call.result = self._attempt(call, step.worker, result, reserved)
+    def _run_unguarded(self, member: Member, call: Call, step: Step) -> None:
+        call.failed = step.do in ("fail", "raise")
+        call.result = _result(member, call.failed)
+        if member.user.kind == "events" and self.unsettled.may_record(member, call):
+            self.product.chat(member.name, step.worker).record(call.tool, call.arguments, call.result, call_id=call.id)
+            use = self.reference.admit(member.agent, call)
+            if call.failed:
+                self.reference.fail(use)
 
-    def _work(self, transcript: Transcript, step: Step) -> None:
-        self._ask(transcript, Step(do="ask", user=step.user))
-        for call in self._calls_of(transcript.name) if transcript.name not in self._stopped else ():
-            if call.queued and call.shown and not call.attempted:
-                self._attempt(call, step.worker, "Done.", [])
-                return
+    def _work(self, member: Member, step: Step) -> None:
+        if member.queued and member.agent.book.is_opened:
+            call = member.queued.pop(0)
+            self._attempt(member, Call(call.tool, call.arguments, call.id), step)
 
-    def _attempt(self, call: Call, worker: int, result: str, reserved: list[Call]) -> str:
-        reference, product, tally = self.reference, self.product, self.outcome.tally
-        counts = {key: reference.count_before(call, key, reserved) for key in reference.keys(call)}
-        faults, events = product.store.faults, len(product.events)
-        executions, answer, refused = product.execute(call, worker, result)
-        if executions != (0 if refused else 1):
-            raise AssertionError(f"the tool ran {executions} times, and the guard gave {answer!r}")
-        in_outage = product.store.faults > faults
-        announced = in_outage and any(event.kind == "store_error" for event in product.events[events:])
-        enforcing, told = self.case.mode == "enforce", self._would_refuse(events)
-        by_budget = (refused and "the budget is spent" in answer) or any(one.limit == "budget" for one in told)
-        when_down = self.case.on_store_error if enforcing else "allow"
-        if refused and not enforcing:
-            self._note(call.user, [Violation(Invariant.MODE, f"{call.tool} got {answer!r}")])
-        elif announced and (counts or self.case.budget) and when_down == ("refuse" if refused else "allow"):
-            tally["decided by an outage"] += 1
-        elif not enforcing:
-            told = [one for one in told if one.limit != "budget"]
-            self._note(
-                call.user, [*checks.reported(reference, call, counts, told), *self.spending.call(call.user, by_budget)]
-            )
-            tally["calls reported in a dry run"] += bool(told)
-        elif by_budget:
-            self._note(call.user, self.spending.call(call.user, True))
-        elif refused:
-            self._note(call.user, checks.refused(reference, call, counts, answer))
-            call.refused_by = checks.may_be_full(reference, call, counts)
-        else:
-            self._note(call.user, [*checks.admitted(reference, call, counts), *self.spending.call(call.user, False)])
-        call.attempted, call.refused, call.charged = True, refused, not refused and not in_outage
-        tally["calls refused" if refused else "calls run"] += 1
-        exact = checks.is_full(reference, call, counts) or not checks.may_be_full(reference, call, counts)
-        tally["calls with one right answer"] += exact and not in_outage and call.user not in self.identities.confused
-        return answer
-
-    # Interruptions
-
-    def _abandon(self, transcript: Transcript) -> None:
-        if not transcript.batch:
+    def _attempt(self, member: Member, call: Call, step: Step) -> None:
+        reference, agent, fails = self.reference, self._runs_as(member), step.do in ("fail", "raise")
+        text = _result(member, fails)
+        result = ToolFailed(text) if step.do == "raise" else text
+        verdict = reference.verdict(agent, call)
+        self.product.events.clear()
+        execution = self.product.start(member.name, step.worker, call, result)
+        checks.admission(reference, call, verdict, execution, self.product.events)
+        if verdict.no_conversation:
+            call.result = member.transcript.words("The operator chose otherwise.")
+            self.tally["calls with no conversation"] += 1
             return
-        if transcript.user.kind == "unnamed":
-            calls = self._calls_of(transcript.name)
-            for call in calls[calls.index(transcript.batch[0]) :]:
-                call.before_break = True
-        transcript.abandon()
-
-    def _restart(self, worker: int) -> None:
-        self.product.restart(worker)
-        if worker != 0:
+        if not execution.runs:
+            reference.refuse(agent, call)
+            # An adapter's history may be read afresh, so it tells the model in its own words.
+            call.refused = member.user.kind != "adapter"
+            call.result = str(execution.answer) if call.refused else member.transcript.words("Not this time.")
+            self.tally["calls refused"] += 1
             return
-        self.identities.restart()
-        # A mix-up shows only in the users' next requests, and the process has not lived to see those.
-        heard = min((self._asked_at.get(name, 0) for name in self.identities.confused), default=0)
-        self.outcome.tally["excused by a restart"] += sum(one.step >= heard for one in self.unless_warned)
-        self.unless_warned = [one for one in self.unless_warned if one.step < heard]
-        for transcript in self.transcripts.values():
-            if transcript.user.kind == "unnamed":
-                if transcript.open_calls():  # the loop died with its process, and starts again from its last request
-                    transcript.abandon()
-                for call in self._calls_of(transcript.name):
-                    call.before_break = True
+        use, cancels = reference.admit(agent, call), step.do == "cancel" and execution.task is not None
+        self.tally["calls cancelled" if cancels else "calls run"] += 1
+
+        def finish() -> None:
+            failures = self._failures(member, call, step) if cancels else None
+            execution.finish(cancels)
+            if failures is not None and self._failures(member, call, step) != failures + 1:
+                raise Violation(Invariant.NUMBER, f"a cancelled {call.tool} is not one more than {failures} failures")
+            if not (isinstance(execution.answer, asyncio.CancelledError) if cancels else execution.answer == result):
+                raise Violation(Invariant.HARM, f"{call.tool} ran, and its caller got {execution.answer!r}")
+            call.failed = fails
+            if fails:
+                reference.fail(use)
+            call.result = member.transcript.words("The call was stopped.") if cancels else text
+
+        member.finish = finish
+        if not (step.slow and execution.task):
+            self._finish(member)
+
+    def _failures(self, member: Member, call: Call, step: Step) -> int | None:
+        """None where it cannot be read, or where a child may share the guard, so that a history gives the outcome."""
+        has_children = any(other.user.parent == member.name for other in self.members.values())
+        if self._runs_as(member) is not member.agent or has_children or self.reference.down:
+            return None
+        count = self.product.chat(member.name, step.worker).state().tools.get(call.tool)
+        return count.failures if count else 0
+
+    def _finish(self, member: Member) -> None:
+        finish, member.finish = member.finish, None
+        if finish:
+            finish()
 
 
-def _newest_bar(sent: dict[str, Any]) -> str:
-    return checks.bars_in(sent["messages"][-1:])[0]
+def _tokens(step: Step) -> int:
+    return 400 + 200 * len(step.calls)
 
 
-def _kept_bars(last: _Sent, now: _Sent, unique_ids: bool) -> list[tuple[int, str, str]]:
-    """The old and new bar of each message in the common prefix, and of each result that a compaction kept."""
+def _result(member: Member, failed: bool) -> str:
+    words = member.transcript.words
+    return json.dumps({"error": words("no such account")}) if failed else words("Done.")
+
+
+def _fresh(request: Message) -> Message:
+    """The same message objects in a list of their own, so that a change to the list would show."""
+    return {**request, "messages": request["messages"].copy()}
+
+
+def _kept_bars(last: Sent, now: Sent, unique_ids: bool) -> list[tuple[int, str]]:
+    """The old bar of each message in the common prefix, and of each result that a compaction kept."""
     common = 0
     while common < min(len(last.messages), len(now.messages)) and last.messages[common] is now.messages[common]:
         common += 1
-    before = {id(message): bar for message, bar in zip(last.messages, last.bars, strict=False)}
+    before = {id(message): bar for message, bar in zip(last.messages, last.bars, strict=True)}
     return [
-        (position, before[id(message)], bar)
-        for position, (message, bar) in enumerate(zip(now.messages, now.bars, strict=False))
+        (position, before[id(message)])
+        for position, message in enumerate(now.messages)
         if position < common or (unique_ids and message["role"] == "tool" and id(message) in before)
     ]

@@ -6,6 +6,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from benchmarks.simulation.case import Case
+from benchmarks.simulation.generate import ANSWERS, REQUESTS
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -41,14 +42,15 @@ def _simpler(case: Case) -> Iterator[Case]:
     yield from _with_a_default(case)
     for name, user in case.users.items():
         for plainer in _with_a_default(user):
-            if plainer.kind == user.kind:
-                yield changed(users={**case.users, name: plainer})
+            yield changed(users={**case.users, name: plainer})
     for position, step in enumerate(case.steps):
         options = [option for option in _with_a_default(step) if option.user == step.user]
         for dropped in range(len(step.calls)):
             options.append(step.model_copy(update={"calls": step.calls[:dropped] + step.calls[dropped + 1 :]}))
-        if step.do in ("fail", "retry", "unguarded", "skip", "queue"):
+        if step.do in ANSWERS:
             options.append(step.model_copy(update={"do": "run"}))
+        elif step.do in REQUESTS and step.do != "ask":
+            options.append(step.model_copy(update={"do": "ask"}))
         for option in options:
             yield changed(steps=(*case.steps[:position], option, *case.steps[position + 1 :]))
 

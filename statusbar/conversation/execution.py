@@ -119,7 +119,12 @@ def enclosing(inner: Execution) -> Execution | None:
         candidates = [outer] if outer.runtime is inner.runtime else []
     elif inner.runtime.handing_on and not inner.hands_on:
         # A dispatcher may hand its call to a pool, as for a timeout, and the context does not follow it there.
-        candidates = [one for one in list(inner.runtime.handing_on) if one.call.signature == inner.call.signature]
+        # An equal call proves nothing by itself, so both guards must have the same conversation, or have none.
+        candidates = [
+            one
+            for one in list(inner.runtime.handing_on)
+            if one.call.signature == inner.call.signature and (one.agent is None) == (inner.agent is None)
+        ]
     else:
         return None
     for outer in candidates:

@@ -125,7 +125,9 @@ class Gate:
                 "Or call it inside `with chat:`, which does not reach the threads of a pool."
             )
         shared = {limit.id: call.uses[limit.id] for limit in limits if limit.scope == "shared"}
-        return Agent(Journal(self.runtime)), call._replace(uses=shared)
+        agent = Agent(Journal(self.runtime))
+        agent.tally.requests = []  # so that the call is not taken for a step of a budget
+        return agent, call._replace(uses=shared)
 
     @staticmethod
     def _decided(execution: Execution, decision: Decision, ticket: Ticket | None) -> Execution | Refusal:

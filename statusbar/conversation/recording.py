@@ -57,12 +57,12 @@ def _missed_its_guard(agent: Agent, call: CallSummary) -> bool:
 
 def _admitted(agent: Agent, call: CallSummary, is_refusal: bool) -> Ticket | bool:
     """The admitted call that awaits this result, or True if the call was refused or is recorded already."""
-    tally = agent.tally
+    tally, is_unique = agent.tally, looks_unique(call.id)
     attempts = {ticket: one for ticket, one in tally.outcomes.attempts.items() if one.call.tool == call.tool}
     attempts = {
         ticket: one for ticket, one in attempts.items() if not (call.id and one.call.id) or one.call.id == call.id
     }
-    refused = {ticket: one.call for ticket, one in attempts.items() if not one.ran and (call.id or not one.old)}
+    refused = {ticket: one.call for ticket, one in attempts.items() if not one.ran and (is_unique or not one.old)}
     if is_refusal and match({0: call}, refused, LOOSELY):
         return True
     running = {ticket: one.call for ticket, one in attempts.items() if not one.answered}
@@ -82,7 +82,7 @@ def _admitted(agent: Agent, call: CallSummary, is_refusal: bool) -> Ticket | boo
             return Ticket(agent, ticket, running[ticket], ticket not in attempts or attempts[ticket].charged)
         if match({0: call}, refused, EXACTLY):
             return True
-    if not looks_unique(call.id):
+    if not is_unique:
         return False
     was_shown = tally.histories.end and agent.journal.lookup([call_key(agent.path, call.id)])[0]
     return bool(was_shown) or any(one.call.id == call.id for one in attempts.values())

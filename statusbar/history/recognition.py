@@ -75,7 +75,9 @@ def recognize(
     keep, marks, anchor = len(tally.histories.turns), [read.mark for read in turns[known:]], None
     if not found.grows:
         keep, marks, anchor = _by_alignment(journal, agent, transcript, turns, known, base, surely_new, found)
-    ids_repeat = _by_id(turns, known, anchor, signatures, surely_new, transcript, tally, found.grows)
+    # A history that was left, as for a side request, may go on from just where it ended.
+    goes_on = found.grows or (anchor is None and found.events == [Branched(base)])
+    ids_repeat = _by_id(turns, known, anchor, signatures, surely_new, transcript, tally, goes_on)
     end = next((read.mark.place for read in reversed(turns) if read.turn.end >= 0), base)
     if end != tally.histories.end or found.events or marks:
         found.events.append(HistorySeen(end, keep, tuple(marks[-KEPT_TURNS:]), ids_repeat, offers_tools))

@@ -69,7 +69,9 @@ class Register:
                 self.owner(agent.caller, call.id) or _FIRST_OF_A_COUNT.fullmatch(call.id)
             ):
                 self.counts_repeat = True
-        agent.latest = {call.id for batch in agent.replies.values() for call in batch.calls}
+        # The latest message objects still count, since these ids may be missing or prove nothing.
+        objects = {key for key in agent.latest if isinstance(key, int)}
+        agent.latest = {*objects, *[call.id for batch in agent.replies.values() for call in batch.calls]}
         self.claim(agent, {call.id: Proof(True, call.signature) for call in calls if call.id})
 
     def claim(self, agent: Unnamed, proofs: Mapping[Hashable, Proof]) -> None:

@@ -1,6 +1,6 @@
 """The rows that count calls."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -167,19 +167,29 @@ def _target_row(tally: Tally, key: Key, readings: Readings, wording: Wording) ->
     return text, used >= cap
 
 
-def _allowed(tally: Tally, key: Key, left: int, readings: Readings) -> int:
-    """What is `left` of one limit, unless another that counts all the same calls will stop them sooner."""
+def _overlapping(tally: Tally, key: Key) -> Iterator[tuple[Limit, Key]]:
+    """The other limits that count all the same calls, each with its own key for them."""
     limit = tally.rules.limits[key[0]]
     for other in tally.rules.limits.for_tool(limit.tools[0]):
         if other is limit or other.cap is None or not other.counts_every_call:
             continue
         has_same_targets = (other.per, other.normalize) == (limit.per, limit.normalize)
         if (other.per is None or has_same_targets) and all(map(other.covers, limit.tools)):
-            other_key = other.id, "" if other.per is None else key[1]
-            if reading := readings.get(other_key) if other.live else tally.totals.counts[other_key]:
-                calls_left = max(other.cap + reading.granted - reading.used, 0)
-                if limit.amount is None or not calls_left:  # one call may take any amount
-                    left = min(left, calls_left)
+            yield other, (other.id, "" if other.per is None else key[1])
+
+
+def keys_to_read(tally: Tally, keys: list[Key]) -> list[Key]:
+    """A limit that has no row of its own may still lessen what another allows."""
+    return keys + [other_key for key in keys for other, other_key in _overlapping(tally, key) if other.live]
+
+
+def _allowed(tally: Tally, key: Key, left: int, readings: Readings) -> int:
+    """What is `left` of one limit, unless another that counts all the same calls will stop them sooner."""
+    for other, other_key in _overlapping(tally, key):
+        if reading := readings.get(other_key) if other.live else tally.totals.counts[other_key]:
+            calls_left = max((other.cap or 0) + reading.granted - reading.used, 0)
+            if tally.rules.limits[key[0]].amount is None or not calls_left:  # one call may take any amount
+                left = min(left, calls_left)
     return left
 
 

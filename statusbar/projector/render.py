@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from statusbar.projector.budget import budget_rows
-from statusbar.projector.counts import Readings, count_rows, is_at_limit, keys_to_show
+from statusbar.projector.counts import Readings, count_rows, is_at_limit, keys_to_read, keys_to_show
 from statusbar.projector.layout import Need, Row, lay_out
 from statusbar.projector.text import name, one_line, quote
 from statusbar.projector.todos import todo_rows
@@ -47,7 +47,7 @@ class Projector:
     def render(self, tally: Tally, present: Present | None, *, full: bool = False, excerpts: bool = True) -> Bar:
         full = full or tally.news.needs_full_bar or tally.news.brief_bars + 1 >= self._refresh_every
         keys, more_targets = keys_to_show(tally, full, self._most_rows, quiet=self._quiet)
-        readings = present.read(keys) if present and keys else {}
+        readings = present.read(keys_to_read(tally, keys)) if present and keys else {}
         rows, more_tools = count_rows(tally, keys, readings, full, self._most_rows, self.wording, quiet=self._quiet)
         if not tally.histories.complete and (rows or not self._quiet):
             rows.insert(0, Row(self.wording.unknown_past, Need.ALWAYS))

@@ -55,7 +55,7 @@ def _same_tool(call: CallSummary) -> Hashable:
 
 
 # A loop may change a call's id, or add to its arguments, before it runs it. So the search grows ever looser.
-EXACTLY: tuple[Likeness, ...] = (_same_id_and_arguments, _same_id, _same_arguments)
+EXACTLY: tuple[Likeness, ...] = (_same_id_and_arguments, _same_arguments, _same_id)
 BY_ARGUMENTS: tuple[Likeness, ...] = (_same_arguments,)
 BY_TARGET = (*EXACTLY, _same_targets)
 LOOSELY = (*BY_TARGET, _same_tool)

@@ -149,6 +149,8 @@ class Tally:
 
     def _history_seen(self, event: events.HistorySeen) -> None:
         histories = self.histories
+        if not histories.end:  # the first history shows again the turns that have ended without one
+            self.steps_paid += self.steps
         # A request such as one for a title says nothing of the calls that came before we were there.
         self.totals.opened = self.totals.opened or event.offers_tools or any(mark.ids for mark in event.turns)
         histories.end, histories.turns = event.end, (histories.turns[: event.keep] + event.turns)[-KEPT_TURNS:]

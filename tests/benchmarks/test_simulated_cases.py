@@ -3,12 +3,12 @@
 import pytest
 
 from benchmarks.simulation.case import Case
+from benchmarks.simulation.limits import TOOLS
 from benchmarks.simulation.run import run
+from statusbar import Budget, StatusBar
 
 DOWN, UP = {"do": "down"}, {"do": "up"}
-UNNAMED = {"kind": "unnamed"}
-SHARED = {"threads": "shared"}
-SUBAGENT = {"ann": {}, "bob": {"parent": "ann"}}
+SUBAGENT = {"ann": {}, "bob": {"parent": "ann", "role": "tab"}}
 
 
 def ask(user, *calls, **more):
@@ -24,54 +24,14 @@ def case(limits, users, *steps, **settings):
 
 
 CASES = {
-    "a worker that did not see the reply takes a new call for a queued one": case(
-        {"all": 6},
-        {"ann": {"kind": "bound", "wrapped": True}},
-        ask("ann", "edit detour", "todo"),
-        ask("ann", "edit detour", "todo", "dial Globex"),
-        ask("ann", "edit detour", "todo"),
-        do("run", "ann", worker=1),
-        do("run", "ann"),
-    ),
     "a sliding history with renumbered ids hides a new call": case(
         {"dial": 0},
-        {"bob": {"kind": "private", "wrapped": True, "ids": "renumbered"}},
+        {"bob": {"kind": "private", "via": "wrap", "ids": "renumbered"}},
         ask("bob", "time"),
         ask("bob", "dial Globex"),
         ask("bob", "dial Globex"),
         do("run", "bob"),
         ask("bob", "dial Globex", edit="slide", keep=2),
-    ),
-    "a dry run loses a count and gives no warning": case(
-        {"source": 1},
-        {"ann": UNNAMED | {"rebuilds": True, "results_as_text": True}},
-        ask("ann", "edit detour"),
-        do("run", "ann"),
-        mode="show",
-    ),
-    "one user's call on a pool is taken for another's retry": case(
-        {"search": 1},
-        {"ann": UNNAMED | {"threads": "pool"}, "bob": UNNAMED | {"wrapped": True}},
-        ask("bob", "search web"),
-        do("run", "bob"),
-        ask("ann", "search web"),
-        do("run", "ann"),
-    ),
-    "one user's call is taken for the retry of the thread's previous user": case(
-        {"search": 1},
-        {"ann": {"wrapped": True, "threads": "shared"}, "bob": UNNAMED | {"threads": "shared"}},
-        ask("ann", "search web"),
-        do("run", "ann"),
-        ask("bob", "search web"),
-        do("run", "bob"),
-    ),
-    "two users share a thread, and one's history is rebuilt": case(
-        {"source": 1},
-        {"ann": UNNAMED | {"threads": "shared", "rebuilds": True}, "bob": UNNAMED | {"threads": "shared"}},
-        ask("ann", "edit detour"),
-        ask("bob", "edit detour"),
-        do("run", "ann"),
-        do("run", "bob"),
     ),
     "a parent's call is taken for its subagent's, with another amount": case(
         {"sum": 2}, SUBAGENT, ask("bob", "refund cent"), do("run", "bob"), ask("ann", "refund text")
@@ -95,7 +55,7 @@ CASES = {
         {"ann": {"kind": "private", "ids": "renumbered"}},
         ask("ann", "refund text"),
         ask("ann", "dial Acme"),
-        do("work", "ann"),
+        ask("ann"),
         ask("ann", edit="trim", keep=3),
     ),
     "an outage loses the bars of a fourth history under one id": case(
@@ -103,7 +63,7 @@ CASES = {
     ),
     "an unguarded call is taken for one that an outage and a trim have hidden": case(
         {"search": 2},
-        {"ann": {"kind": "bound"}},
+        {"ann": {}},
         ask("ann", "search web"),
         do("run", "ann"),
         DOWN,
@@ -114,7 +74,7 @@ CASES = {
     ),
     "a summary leaves a queued call open, and its run counts again": case(
         {"dial": 2},
-        {"ann": {"kind": "private", "wrapped": True}},
+        {"ann": {"kind": "private", "via": "wrap"}},
         ask("ann", "dial own"),
         do("queue", "ann"),
         ask("ann", edit="summary", keep=2),
@@ -122,7 +82,7 @@ CASES = {
     ),
     "a declined call is taken for a subagent's refusal": case(
         {"shared refund": 4, "sum": 4},
-        {"ann": {}, "bob": {}, "cat": {"parent": "ann", "wrapped": True}},
+        {"ann": {}, "bob": {}, "cat": {"parent": "ann", "role": "tab", "via": "wrap"}},
         ask("ann", "refund float"),
         ask("bob", "refund float"),
         do("run", "ann"),
@@ -146,30 +106,21 @@ CASES = {
         UP,
         do("run", "ann"),
     ),
-    "a side request makes another worker take a new call for a queued one": case(
-        {"search": 1},
-        {"ann": {"wrapped": True}},
-        ask("ann", "search docs", worker=1),
-        ask("ann", worker=1),
-        ask("ann", "search docs"),
-        do("side", "ann"),
-        do("run", "ann", worker=1),
-    ),
     "two users are given the same counted id": case(
         {},
         {
             "ann": {"kind": "unnamed", "ids": "repeated", "rebuilds": True},
-            "bob": {"kind": "unnamed", "wrapped": True, "ids": "repeated", "rebuilds": True},
+            "bob": {"kind": "unnamed", "via": "wrap", "ids": "repeated", "rebuilds": True},
         },
         ask("ann", "refund", "refund nothing"),
         ask("bob", "refund other", "refund nothing"),
-        do("work", "bob"),
+        ask("bob"),
         own_row=True,
     ),
     "a twin from before a restart has the same counted id": case(
         {},
         {
-            "ann": {"kind": "unnamed", "wrapped": True, "ids": "repeated", "twin": True},
+            "ann": {"kind": "unnamed", "via": "wrap", "ids": "repeated", "twin": True},
             "bob": {"kind": "unnamed", "ids": "repeated", "twin": True},
         },
         ask("bob", "search web", "search web"),
@@ -177,27 +128,6 @@ CASES = {
         {"do": "restart"},
         ask("ann", "dial own", "search web"),
         own_row=True,
-    ),
-    "a twin hides the conversation whose use is lost": case(
-        {"list": 2},
-        {
-            "ann": {"kind": "unnamed", "twin": True, "rebuilds": True, "results_as_text": True},
-            "bob": {"kind": "unnamed", "twin": True},
-        },
-        ask("ann", "dial ACME"),
-        do("run", "ann"),
-        ask("bob"),
-    ),
-    "a side request takes a pool's call": case(
-        {"all": 6},
-        {"ann": {"kind": "unnamed", "ids": "repeated", "threads": "pool", "rebuilds": True}},
-        ask("ann", "time"),
-        ask("ann", "time", "time", "refund other"),
-        ask("ann", "time"),
-        ask("ann", "time"),
-        ask("ann", "time"),
-        do("side", "ann"),
-        do("run", "ann"),
     ),
     "a cleared call with no arguments counts again": case(
         {"all": 6},
@@ -207,16 +137,6 @@ CASES = {
         ask("ann", "refund nothing"),
         do("abandon", "ann"),
         ask("ann", edit="clear"),
-    ),
-    "a pool's call goes to another user's open one with no warning": case(
-        {"pushes": 3},
-        {
-            "ann": {"kind": "unnamed", "threads": "pool", "results_as_text": True},
-            "bob": {"kind": "unnamed", "wrapped": True},
-        },
-        ask("bob", "push"),
-        ask("ann", "push"),
-        do("run", "ann"),
     ),
     "a step paid in an outage is counted by another worker too": case(
         {},
@@ -231,16 +151,16 @@ CASES = {
     ),
     "a worker awaits a reply that another has already had answered": case(
         {"list": 2},
-        {"ann": {"kind": "bound", "wrapped": True, "ids": "missing"}},
+        {"ann": {"via": "wrap", "ids": "missing"}},
         ask("ann", "todo"),
-        do("work", "ann"),
+        ask("ann"),
         ask("ann", "dial Globex", edit="clear", worker=1),
-        do("work", "ann"),
+        ask("ann"),
         ask("ann", edit="restore", worker=1),
     ),
-    "a list that was written on a shared thread is taken for the latest user's": case(
+    "two users with no name write their lists in turn": case(
         {},
-        {"ann": {"kind": "unnamed", "threads": "shared"}, "bob": {"kind": "unnamed", "threads": "shared"}},
+        {"ann": {"kind": "unnamed"}, "bob": {"kind": "unnamed"}},
         ask("ann", "todo"),
         ask("bob", "todo"),
         do("run", "ann"),
@@ -310,25 +230,6 @@ CASES = {
         ask("bob", "dial own"),
         UP,
     ),
-    "one thread has the same call open twice, and runs the older first": case(
-        {"all": 2},
-        {
-            "ann": {"kind": "unnamed", "wrapped": True, "threads": "shared"},
-            "bob": {"kind": "unnamed", "wrapped": True, "threads": "shared"},
-        },
-        ask("ann", "edit detour"),
-        ask("bob", "edit detour"),
-        do("run", "ann"),
-        ask("ann"),
-        do("run", "bob"),
-    ),
-    "a rebuilt history hides the retry that a refusal was for": case(
-        {"sum": 1},
-        {"ann": {"kind": "unnamed", "rebuilds": True}},
-        ask("ann", "refund text", "refund float", "refund text"),
-        do("retry", "ann"),
-        do("run", "ann"),
-    ),
     "a trimmed turn comes back, and the loop had added an argument": case(
         {"all": 6},
         {"bob": {"kind": "private", "ids": "missing", "adds_argument": True}},
@@ -339,7 +240,7 @@ CASES = {
     ),
     "an outage hides the turn in which a call ran, and ids repeat": case(
         {"dial": 1},
-        {"dan": {"wrapped": True, "ids": "repeated"}},
+        {"dan": {"via": "wrap", "ids": "repeated"}},
         ask("dan", "dial own"),
         do("run", "dan"),
         DOWN,
@@ -354,55 +255,13 @@ CASES = {
         do("side", "bob"),
         do("run", "bob"),
     ),
-    "a quota is edited after its refusal, and another covers the call": case(
-        {"dial": 0, "list": 3},
-        {"bob": {"kind": "unnamed"}},
-        ask("bob", "dial own"),
-        do("run", "bob"),
-        {"do": "restart"},
-        names=True,
-    ),
     "a summary drops a call before any request has shown it, and is then undone": case(
         {"search": 2},
-        {"ann": {"kind": "bound", "twin": True}},
+        {"ann": {"twin": True}},
         ask("ann", "search web"),
         do("run", "ann"),
         {"do": "ask", "user": "ann", "edit": "summary"},
         {"do": "ask", "user": "ann", "edit": "restore"},
-    ),
-    "the worker that saw a call asked for runs it, after another has counted it as queued": case(
-        {"search": 2},
-        {"bob": {"kind": "bound", "wrapped": True}},
-        {"do": "ask", "user": "bob", "calls": ["search docs"], "worker": 1},
-        do("queue", "bob"),
-        ask("bob", "search web"),
-        {"do": "work", "user": "bob", "worker": 1},
-    ),
-    "a worker runs a call that another saw asked for, while its own like call is still queued": case(
-        {"dial": 1},
-        {"bob": {"wrapped": True}},
-        ask("bob", "refund cent", "dial own"),
-        do("run", "bob"),
-        do("queue", "bob"),
-        {"do": "ask", "user": "bob", "calls": ["dial own"], "worker": 1},
-        do("run", "bob"),
-    ),
-    "a side request takes the call of another user on its thread": case(
-        {"all": 8},
-        {"cat": {"kind": "private", **SHARED}, "dan": {**UNNAMED, **SHARED}},
-        ask("cat", "dial ACME"),
-        do("run", "cat"),
-        ask("dan", "dial ACME"),
-        do("side", "cat"),
-        do("run", "dan"),
-    ),
-    "after a side request, a call is taken for another user's with other arguments": case(
-        {"pushes": 2},
-        {"ann": {**UNNAMED, **SHARED}, "bob": {"kind": "private", "wrapped": True, **SHARED}},
-        ask("bob", "push twice"),
-        ask("ann", "push"),
-        do("side", "ann"),
-        do("run", "ann"),
     ),
     "a subagent's call in an outage is taken for a retry of its parent's": case(
         {"sum": 4},
@@ -415,9 +274,67 @@ CASES = {
         UP,
         mode="show",
     ),
+    "a running dispatcher does not let a stranger's equal call through": case(
+        {"shared dial": 2},
+        {"ann": {"guards": "dispatcher", "is_async": True}, "dan": {"kind": "unnamed"}},
+        ask("ann", "dial Globex"),
+        ask("dan", "dial Globex"),
+        do("run", "ann", slow=True),
+        do("retry", "dan"),
+    ),
+    "a result is recorded under an id that an earlier turn's refusal had": case(
+        {"hourly sum": 2},
+        {"ann": {"kind": "events", "ids": "repeated"}},
+        ask("ann", "refund negative"),
+        do("run", "ann"),
+        ask("ann", "refund negative"),
+        do("bypass", "ann"),
+    ),
+    "a history goes on by two turns after a side request, and ids repeat": case(
+        {},
+        {"ann": {"guards": "late", "ids": "repeated"}},
+        ask("ann", "edit detour"),
+        ask("ann", "search docs"),
+        do("side", "ann"),
+        do("unseen", "ann", calls=["edit source"]),
+    ),
+    "a reply with no ids leaves the message objects as proof": case(
+        {},
+        {"bob": {"kind": "unnamed", "via": "begin", "ids": "missing"}},
+        ask("bob", "edit detour"),
+        ask("bob", "edit docs"),
+        ask("bob", "edit source"),
+        ask("bob", edit="summary", keep=2),
+    ),
+    "a grant allows no more than a stored limit that has no row": case(
+        {"dial": 2, "tenant dial": 2}, {"cat": {}}, do("grant", "cat", calls=["dial Acme"]), names=True
+    ),
+    "a first history has renumbered the calls that were admitted before it": case(
+        {"pushes": 4},
+        {"ann": {"guards": "dispatcher", "ids": "renumbered"}},
+        do("unseen", "ann", calls=["push", "push"]),
+        *[do("run", "ann")] * 2,
+        do("unseen", "ann", calls=["no push"]),
+        do("run", "ann"),
+    ),
+    "a dry run takes no step for a call that has no conversation": case(
+        {}, {"bob": {"kind": "unnamed"}}, ask("bob", "refund"), do("run", "bob"), mode="observe", budget=("steps", 2)
+    ),
 }
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_case_breaks_no_invariant(name):
-    assert run(CASES[name]).findings == []
+@pytest.mark.parametrize("unguarded", [(), TOOLS], ids=["guarded", "counted from the history"])
+def test_the_case_breaks_no_invariant(name, unguarded):
+    assert run(CASES[name].model_copy(update={"unguarded": unguarded})).finding is None
+
+
+def test_turns_that_were_admitted_before_the_first_history_take_one_step_each():
+    chat, messages = StatusBar(budget=Budget(steps=10)).conversation("ticket"), [{"role": "user", "content": "Go."}]
+    get_time = chat.guard(lambda: "noon", name="get_time")
+    for id in ("c1", "c2"):
+        call = {"id": id, "type": "function", "function": {"name": "get_time", "arguments": "{}"}}
+        messages += [{"role": "assistant", "tool_calls": [call]}]
+        messages += [{"role": "tool", "tool_call_id": id, "content": get_time()}]
+    chat.project({"messages": messages})
+    assert chat.state().spent.steps == 3  # the two turns, and this request

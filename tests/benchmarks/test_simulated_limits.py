@@ -10,7 +10,7 @@ from benchmarks.simulation.checks import Invariant
 from benchmarks.simulation.run import run
 from statusbar import Budget, Conversation, StatusBar
 
-NORTH, SOUTH = User(kind="bound", tenant="north"), User(kind="bound", tenant="south")
+NORTH, SOUTH = User(tenant="north"), User(tenant="south")
 
 
 def turns(*calls, user="ann"):
@@ -45,7 +45,8 @@ def renames(quotas, store, numbers=itertools.count(), **settings):  # noqa: B008
 
 
 def broken(case, make_bar=StatusBar):
-    return {finding.invariant for finding in run(case, make_bar=make_bar).findings}
+    finding = run(case, make_bar=make_bar).finding
+    return finding and finding.invariant
 
 
 SUMS = case({"sum": 1}, turns("refund float", "refund text", "refund cent"))
@@ -54,7 +55,7 @@ EDITS = case({"source": 1}, turns("edit docs", "edit source", "edit detour"))
 PUSHES = case({"pushes": 2}, turns("no push", "push", "push twice", "push"))
 RENAMED = case({"shared dial": 1}, [*turns("dial Acme"), Step(do="restart"), *turns("dial Acme")], names=True)
 TENANTS = case(
-    {"daily sum": 1},
+    {"hourly sum": 1},
     [step for user in ("ann", "bob", "cat") for step in turns("refund", user=user)],
     {"ann": NORTH, "bob": SOUTH, "cat": NORTH},
 )
@@ -62,31 +63,32 @@ SHOWN = case({"dial": 1}, turns("dial Acme", "dial Acme"), mode="show", names=Tr
 OBSERVED = case({"dial": 1}, turns("dial Acme", "dial Acme"), mode="observe")
 STEPS = case({}, turns(*["time"] * 6), budget=("steps", 4))
 TOKENS = case({}, [*turns("time"), Step(do="look", user="ann"), *turns(*["time"] * 5)], budget=("tokens", 3))
-DOLLARS = case({}, turns(*["time"] * 6), {"ann": User(wrapped=True)}, budget=("usd", 3))
+DOLLARS = case({}, turns(*["time"] * 6), {"ann": User(via="wrap")}, budget=("usd", 3))
 
+# A case ends at the first thing that is wrong, and a bar mostly shows a wrong limit before a guard acts on it.
 BROKEN = {
-    "counts calls, not sums": (SUMS, with_quotas(amount=None), Invariant.REFUSAL),
-    "allows a cent more": (SUMS, with_quotas(limit=1.01), Invariant.OVERRUN),
+    "counts calls, not sums": (SUMS, with_quotas(amount=None), Invariant.NUMBER),
+    "allows a cent more": (SUMS, with_quotas(limit=1.01), Invariant.NUMBER),
     "takes a bad amount": (NEGATIVE, with_quotas(amount=lambda given: abs(given.get("usd", 0))), Invariant.OVERRUN),
-    "splits a list": (case({"list": 1}, turns("dial Acme", "search web")), one_count_for_each_tool, Invariant.OVERRUN),
-    "ignores a condition": (EDITS, with_quotas(when=None), Invariant.REFUSAL),
-    "misses a detour": (EDITS, with_quotas(when=lambda given: given["path"].startswith("src/")), Invariant.OVERRUN),
-    "counts every command": (PUSHES, with_quotas(command=None), Invariant.REFUSAL),
-    "greps for a command": (PUSHES, with_quotas(command=None, when={"command": "*git push*"}), Invariant.OVERRUN),
-    "loses a named count": (RENAMED, renames, Invariant.OVERRUN),
-    "mixes tenants": (TENANTS, with_quotas(scope="shared"), Invariant.REFUSAL),
-    "splits a tenant": (TENANTS, with_quotas(scope="conversation"), Invariant.OVERRUN),
+    "splits a list": (case({"list": 1}, turns("dial Acme", "search web")), one_count_for_each_tool, Invariant.NUMBER),
+    "ignores a condition": (EDITS, with_quotas(when=None), Invariant.NUMBER),
+    "misses a detour": (EDITS, with_quotas(when=lambda given: given["path"].startswith("src/")), Invariant.NUMBER),
+    "counts every command": (PUSHES, with_quotas(command=None), Invariant.NUMBER),
+    "greps for a command": (PUSHES, with_quotas(command=None, when={"command": "*git push*"}), Invariant.NUMBER),
+    "loses a named count": (RENAMED, renames, Invariant.NUMBER),
+    "mixes tenants": (TENANTS, with_quotas(scope="shared"), Invariant.NUMBER),
+    "splits a tenant": (TENANTS, with_quotas(scope="conversation"), Invariant.NUMBER),
     "refuses while showing": (SHOWN, with_settings(mode="enforce"), Invariant.MODE),
     "shows nothing": (SHOWN, with_settings(mode="observe"), Invariant.NUMBER),
     "reports the wrong target": (SHOWN, with_events({"target": "Globex"}), Invariant.MODE),
-    "reports too early": (SHOWN, with_quotas(limit=0), Invariant.REFUSAL),
-    "observes in silence": (OBSERVED, with_events({"kind": "admitted"}), Invariant.OVERRUN),
+    "reports too early": (SHOWN, with_quotas(limit=0), Invariant.NUMBER),
+    "observes in silence": (OBSERVED, with_events({"kind": "admitted"}), Invariant.MODE),
     "sends a bar while observing": (OBSERVED, with_settings(mode="show"), Invariant.MODE),
-    "gives a step more": (STEPS, with_settings(budget=Budget(steps=5)), Invariant.BUDGET),
-    "gives a step less": (STEPS, with_settings(budget=Budget(steps=3)), Invariant.BUDGET),
+    "gives a step more": (STEPS, with_settings(budget=Budget(steps=5)), Invariant.NUMBER),
+    "gives a step less": (STEPS, with_settings(budget=Budget(steps=3)), Invariant.NUMBER),
     "shows no budget": (STEPS, with_settings(budget=None), Invariant.NUMBER),
     "shows the wrong tokens": (TOKENS, with_settings(budget=Budget(tokens=1201)), Invariant.NUMBER),
-    "overspends dollars": (DOLLARS, with_settings(budget=Budget(usd=1)), Invariant.BUDGET),
+    "overspends dollars": (DOLLARS, with_settings(budget=Budget(usd=1)), Invariant.NUMBER),
     "stops a dry run": (STEPS.model_copy(update={"mode": "show"}), with_settings(mode="enforce"), Invariant.MODE),
 }
 
@@ -94,25 +96,25 @@ BROKEN = {
 @pytest.mark.parametrize(("case", "make_bar", "invariant"), BROKEN.values(), ids=BROKEN)
 def test_a_broken_bar_is_caught(case, make_bar, invariant):
     assert not broken(case)
-    assert invariant in broken(case, make_bar)
+    assert broken(case, make_bar) is invariant
 
 
 @pytest.mark.parametrize("limit", ["dial", "tenant dial", "shared dial"])
-@pytest.mark.parametrize(("times", "invariant"), [(0, Invariant.REFUSAL), (2, Invariant.OVERRUN)])
-def test_a_grant_of_the_wrong_size_is_caught(limit, times, invariant, monkeypatch):
+@pytest.mark.parametrize("times", [0, 2])
+def test_a_grant_of_the_wrong_size_is_caught(limit, times, monkeypatch):
     steps = [Step(do="grant", user="ann", calls=["dial Acme"]), *turns(*["dial Acme"] * 3)]
     granted, grant = case({limit: 1}, steps, names=True), Conversation.grant
     assert not broken(granted)
     monkeypatch.setattr(Conversation, "grant", lambda *args, **kwargs: [grant(*args, **kwargs) for _ in range(times)])
-    assert invariant in broken(granted)
+    assert broken(granted) is Invariant.NUMBER
 
 
 def test_a_run_that_goes_on_after_its_last_turn_is_caught(monkeypatch):
-    monkeypatch.setattr("statusbar.conversation.agent.Agent.stop_if", lambda agent, reason: None)
-    assert "after the last turn" in run(STEPS).findings[0].detail
+    monkeypatch.setattr("statusbar.conversation.agent.Agent.out_of_budget", lambda agent: "")
+    assert "after the last turn" in run(STEPS).finding.detail
 
 
 def test_a_state_that_miscounts_tokens_is_caught(monkeypatch):
     spend = Conversation.spend
     monkeypatch.setattr(Conversation, "spend", lambda chat, model, input_tokens: spend(chat, model, input_tokens=1))
-    assert any("the state shows 1 spent" in finding.detail for finding in run(TOKENS).findings)
+    assert "state.spent.tokens: 1," in run(TOKENS).finding.detail

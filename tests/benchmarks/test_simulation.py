@@ -3,26 +3,23 @@
 import re
 import shlex
 import warnings
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from types import SimpleNamespace
 from typing import get_args
 
 import pytest
 from typer.testing import CliRunner
 
-import statusbar
 from benchmarks.__main__ import build_app
 from benchmarks.simulation import command
-from benchmarks.simulation.case import Action, BudgetKind, Case, Edit, Ids, Kind, Step, Threads, User
+from benchmarks.simulation.case import Action, BudgetKind, Case, Edit, Guards, Ids, Kind, Role, Step, User, Via
 from benchmarks.simulation.checks import Invariant
 from benchmarks.simulation.command import StoreKind, explain, runner
-from benchmarks.simulation.generate import NEW_SETTINGS, generate
+from benchmarks.simulation.generate import generate
 from benchmarks.simulation.limits import CALLS, KINDS
-from benchmarks.simulation.product import FaultyStore, missing_features
+from benchmarks.simulation.product import FaultyStore
 from benchmarks.simulation.run import run
-from statusbar import StatusBar, StoreError
+from statusbar import LimitWarning, StatusBar, StoreError
 from statusbar.stores import Store, open_store
 
 pytestmark = pytest.mark.usefixtures("quiet_log")
@@ -41,12 +38,12 @@ def slow(*values):
 @pytest.mark.parametrize(
     ("store", "start", "stop"),
     [
-        ("memory", 0, 40),
-        ("sqlite", 40, 46),
-        ("redis", 46, 52),
-        slow("memory", 100, 600),
-        slow("sqlite", 600, 700),
-        slow("redis", 700, 800),
+        ("memory", 0, 100),
+        ("sqlite", 100, 110),
+        ("redis", 110, 120),
+        slow("memory", 200, 2000),
+        slow("sqlite", 2000, 2200),
+        slow("redis", 2200, 2400),
     ],
 )
 def test_no_seed_breaks_an_invariant(store, start, stop, request):
@@ -54,17 +51,13 @@ def test_no_seed_breaks_an_invariant(store, start, stop, request):
         request.getfixturevalue("redis_server")  # skips where there is no redis-server
     with runner(StoreKind(store)) as play:
         for seed in range(start, stop):
-            if findings := play(case := generate(seed)).findings:
-                pytest.fail(f"seed {seed}:\n{explain(play, case, findings[0].invariant, store)}", pytrace=False)
-
-
-def test_no_feature_is_left_out():
-    assert missing_features() == []
+            if finding := play(case := generate(seed)).finding:
+                pytest.fail(f"seed {seed}:\n{explain(play, case, finding, store)}", pytrace=False)
 
 
 def test_the_seeds_mix_everything():
-    cases = [generate(seed) for seed in range(100, 600)]
-    users = [user for case in cases for user in case.users.values()]
+    cases = [generate(seed) for seed in range(500)]
+    users = [user for case in cases for user in case.cast().values()]
     steps = [step for case in cases for step in case.steps]
     assert {step.do for step in steps} == set(get_args(Action))
     assert {step.edit for step in steps} == {None, *get_args(Edit)}
@@ -74,13 +67,13 @@ def test_the_seeds_mix_everything():
     assert len({(case.mode, case.names, case.budget is None) for case in cases}) == 3 * 2 * 2
     assert {user.tenant for user in users} == {None, "north", "south"}
     assert len({(user.kind, user.ids) for user in users}) == len(get_args(Kind)) * len(get_args(Ids))
-    assert len({(user.kind, user.threads) for user in users}) == len(get_args(Kind)) * len(get_args(Threads))
-    assert {user.kind for user in users if user.parent} == set(get_args(Kind)) - {"unnamed"}
+    assert len({(user.guards, user.is_async) for user in users}) == len(get_args(Guards)) * 2
+    assert len({(user.role, user.via) for user in users if user.parent}) == len(get_args(Role)) * len(get_args(Via))
 
 
 def test_a_seed_always_takes_the_same_course():
     for seed in range(5):
-        assert run(generate(seed, missing_features())) == run(generate(seed, missing_features()))
+        assert run(generate(seed)) == run(generate(seed))
 
 
 def test_the_faulty_store_is_a_store_that_fails_only_while_down():
@@ -90,7 +83,6 @@ def test_the_faulty_store_is_a_store_that_fails_only_while_down():
     store.down = True
     with pytest.raises(StoreError):
         store.forget("ann")
-    assert store.faults == 1
 
 
 def shifted(by):
@@ -98,6 +90,11 @@ def shifted(by):
         return StatusBar([replace(q, limit=max(q.limit + by, 0)) for q in quotas], store, **settings)
 
     return make
+
+
+def warns(quotas, store, **settings):
+    warnings.warn("limits may not hold", LimitWarning, stacklevel=1)
+    return shifted(+1)(quotas, store, **settings)
 
 
 def forgetful(quotas, store, **settings):
@@ -112,54 +109,35 @@ def one_row_for_all(quotas, store, rows, **settings):
     return StatusBar(quotas, store, rows=[lambda: ("account", "secret-of-ann")], **settings)
 
 
-class Miscounts(StatusBar):
-    def project(self, request, api="openai_chat"):
-        sent = super().project(request, api)
-        messages = [
-            {**m, "content": m["content"] and re.sub(r"\d+(?=/\d+ calls)", "0", m["content"])} for m in sent["messages"]
-        ]
-        return {**sent, "messages": messages}
+def rewrites(pattern, replacement):
+    class Rewrites(StatusBar):
+        def project(self, request):
+            sent = super().project(request)
+            texts = [m["content"] and re.sub(pattern, replacement, m["content"]) for m in sent["messages"]]
+            return {**sent, "messages": [{**m, "content": t} for m, t in zip(sent["messages"], texts, strict=True)]}
+
+    return Rewrites
 
 
 class DropsOldBars(StatusBar):
-    def project(self, request, api="openai_chat"):
-        sent = super().project(request, api)
+    def project(self, request):
+        sent = super().project(request)
         return {**sent, "messages": [*request["messages"][:-1], sent["messages"][-1]]}
 
 
-class Absent:
-    """Counts nothing and says nothing."""
-
-    def __init__(self, *_, **settings):
-        self.on_event = settings["on_event"]
-
-    def conversation(self, id=None):
-        return nullcontext()
-
-    def guard(self, function, name):
-        return function
-
-    def project(self, request):
-        return request
-
-
-class Raises(Absent):
+class Raises(StatusBar):
     def project(self, request):
         raise KeyError("role")
 
 
-class OnlyWarns(Absent):
-    def __init__(self, *args, warning=True, event=True, **settings):
-        super().__init__(*args, **settings)
-        if warning:
-            warnings.warn("limits may not hold", statusbar.LimitWarning, stacklevel=1)
-        if event:
-            self.on_event(SimpleNamespace(kind="warning"))
+class Unguarded(StatusBar):
+    def guard(self, function, name):
+        return function
 
 
-class BoundOnlyWarns(OnlyWarns):
-    def conversation(self, id=None):
-        return self
+class LosesResults(StatusBar):
+    def guard(self, function, name):
+        return super().guard(lambda **arguments: function(**arguments)[:2], name=name)
 
 
 def dial(user):
@@ -167,12 +145,13 @@ def dial(user):
 
 
 def broken(case, make_bar=StatusBar):
-    return {finding.invariant for finding in run(case, make_bar=make_bar).findings}
+    finding = run(case, make_bar=make_bar).finding
+    return finding and finding.invariant
 
 
 ORDINARY = Case(
     limits={"dial": 2},
-    users={"ann": User(), "bob": User()},
+    users={"ann": User(kind="named"), "bob": User(kind="named")},
     steps=[
         *dial("ann"),
         *dial("bob"),
@@ -184,84 +163,58 @@ ORDINARY = Case(
     ],
     own_row=True,
 )
-BROKEN = [
-    (shifted(+1), Invariant.OVERRUN),
-    (shifted(-1), Invariant.REFUSAL),
-    (forgetful, Invariant.OVERRUN),
-    (Miscounts, Invariant.NUMBER),
-    (Absent, Invariant.NUMBER),
-    (DropsOldBars, Invariant.PREFIX),
-    (one_row_for_all, Invariant.LEAK),
-    (Raises, Invariant.CRASH),
-]
+# No request passes the bar first, so the guard answers before a bar can show a wrong limit.
+BATCH = Case(
+    limits={"search": 2},
+    users={"ann": User(kind="named")},
+    steps=[Step(do="unseen", user="ann", calls=["search web"] * 3), *[Step(do="run", user="ann")] * 3],
+)
+NAMELESS = Case(limits={"dial": 2}, users={"ann": User(kind="unnamed")}, steps=dial("ann"))
+BROKEN = {
+    "allows one more": (BATCH, shifted(+1), Invariant.OVERRUN),
+    "warns, and allows one more": (BATCH, warns, Invariant.OVERRUN),
+    "allows one less": (BATCH, shifted(-1), Invariant.REFUSAL),
+    "runs a call that is no one's": (NAMELESS, Unguarded, Invariant.OWNER),
+    "forgets at a restart": (ORDINARY, forgetful, Invariant.NUMBER),
+    "miscounts": (ORDINARY, rewrites(r"1/2", "0/2"), Invariant.NUMBER),
+    "promises too much": (ORDINARY, rewrites(r"1 more", "2 more"), Invariant.NUMBER),
+    "shows a wrong total": (ORDINARY, rewrites(r"2 calls in total", "3 calls in total"), Invariant.NUMBER),
+    "leaves a count out": (ORDINARY, rewrites(r".*2/2.*\n", ""), Invariant.NUMBER),
+    "adds a row": (ORDINARY, rewrites("account: ", "dials so far: 9\naccount: "), Invariant.NUMBER),
+    "drops old bars": (ORDINARY, DropsOldBars, Invariant.PREFIX),
+    "changes a result": (ORDINARY, rewrites("Done", "done"), Invariant.PREFIX),
+    "mixes users": (ORDINARY, one_row_for_all, Invariant.LEAK),
+    "loses a result": (ORDINARY, LosesResults, Invariant.HARM),
+    "raises": (ORDINARY, Raises, Invariant.CRASH),
+}
 
 
-@pytest.mark.parametrize(("make_bar", "invariant"), BROKEN)
-def test_each_check_catches_a_broken_bar(make_bar, invariant):
-    assert not broken(ORDINARY)
-    assert invariant in broken(ORDINARY, make_bar)
+@pytest.mark.parametrize(("case", "make_bar", "invariant"), BROKEN.values(), ids=BROKEN)
+def test_each_check_catches_a_broken_bar(case, make_bar, invariant):
+    assert not broken(case)
+    assert broken(case, make_bar) is invariant
 
 
-@pytest.mark.parametrize(("make_bar", "invariant"), BROKEN)
-def test_the_seeds_find_each_broken_bar(make_bar, invariant):
-    cases = (generate(seed, ["bound", "private", "events", *NEW_SETTINGS]) for seed in range(100))
-    assert any(invariant in broken(case, make_bar) and not broken(case) for case in cases)
-
-
-def test_an_outage_excuses_an_overrun_only_if_it_is_announced():
+def test_a_call_that_runs_unchecked_in_an_outage_must_be_announced():
     steps = [*dial("ann"), Step(do="down"), *dial("ann")]
     case = Case(limits={"shared dial": 1}, users={"ann": User()}, steps=steps, on_store_error="allow")
     assert not broken(case)
-    assert broken(case, silent) == {Invariant.OVERRUN}
-
-
-@pytest.fixture
-def limit_warning(monkeypatch):
-    """A category that no real bar raises."""
-    monkeypatch.setattr(statusbar, "LimitWarning", type("LimitWarning", (UserWarning,), {}), raising=False)
-
-
-def interleaved(user, limit="dial"):
-    (ask_ann, run_ann), (ask_bob, run_bob) = dial("ann"), dial("bob")
-    return Case(limits={limit: 1}, users={"ann": user, "bob": user}, steps=[ask_ann, ask_bob, run_ann, run_bob] * 2)
-
-
-CONFUSABLE = User(kind="unnamed", threads="shared")
-
-
-def test_a_warning_with_its_event_excuses_users_who_cannot_be_told_apart(limit_warning):
-    assert not broken(interleaved(CONFUSABLE), OnlyWarns)
-    assert Invariant.OVERRUN in broken(interleaved(CONFUSABLE), partial(OnlyWarns, event=False))
-    assert Invariant.OVERRUN in broken(interleaved(CONFUSABLE), partial(OnlyWarns, warning=False))
-
-
-@pytest.mark.parametrize(
-    ("case", "make_bar"),
-    [
-        (interleaved(User(kind="named", threads="shared", twin=True, ids="missing")), OnlyWarns),
-        (interleaved(User(kind="bound", threads="shared", twin=True, ids="missing")), BoundOnlyWarns),
-        (interleaved(User(kind="unnamed")), OnlyWarns),
-        (interleaved(User(kind="unnamed", results_as_text=True)), OnlyWarns),
-        (interleaved(CONFUSABLE, "shared dial"), OnlyWarns),
-    ],
-)
-def test_a_warning_excuses_nothing_else(case, make_bar, limit_warning):
-    assert Invariant.OVERRUN in broken(case, make_bar)
+    assert broken(case, silent) is Invariant.OVERRUN
 
 
 def test_a_failure_prints_a_short_case_that_replays(monkeypatch):
     simulate = partial(CliRunner().invoke, build_app("simulate"))
     with monkeypatch.context() as patch:
-        patch.setattr(command, "run", partial(run, make_bar=shifted(+1)))
-        patch.setattr(command, "generate", lambda seed, missing: ORDINARY)
+        patch.setattr(command, "run", partial(run, make_bar=forgetful))
+        patch.setattr(command, "generate", lambda seed: ORDINARY)
         found = simulate(["simulate", "--seeds", "1"])
         assert found.exit_code == 1
-        printed = re.search(rf"{Invariant.OVERRUN}\..*\n  python -m benchmarks (.*)", found.output)
+        printed = re.search(rf"{Invariant.NUMBER}\..*\n  python -m benchmarks (.*)", found.output)
         replay = shlex.split(printed[1])
         short = Case.model_validate_json(replay[-1])
-        assert list(short.users) == ["ann"]
-        assert len(short.steps) <= 6
+        assert len(short.users) == 1
+        assert len(short.steps) <= 2
         again = simulate(replay)
         assert again.exit_code == 1
-        assert Invariant.OVERRUN in again.output
+        assert Invariant.NUMBER in again.output
     assert simulate(replay).exit_code == 0

@@ -1,0 +1,121 @@
+"""The places where the design leaves a number open. The simulation steers round the first six, and is exact elsewhere.
+
+1. A call that only a history counts has no unique id, and comes with an edit or in a second history of the same
+   conversation. It cannot be told from an equal call that was counted before.
+2. In an outage a worker goes by what it last read, and keeps what it cannot store until its next write. So the
+   conversation stays with that worker until then, with no restart and no edit. Nor is a step taken whose verdict
+   depends on whether the worker had read that a limit or the budget is used up.
+3. A first history counts its calls "less those already admitted". If an admitted call is not in that history,
+   or equal calls came out differently, nothing says which of its calls to leave out.
+4. Under a budget, an agent admits calls before its first request, or sends no requests and admits a child's calls.
+   Its steps then come from turns that nothing marks.
+5. A request with no name keeps no proof from its latest turns, but only an earlier one or what any user might send.
+6. A result is recorded with no admission while the store is down, for a tool that is only declared to be guarded, or
+   with no id in the turn in which an equal call was refused.
+
+In two more places, either of two answers is right.
+
+7. No guard has charged a shared, tenant or windowed quota for some of a conversation's calls. A bar with a guard for
+   that quota shows the store's count. One with none shows the conversation's own, or for a window no figure.
+8. A history is sent twice and gets a newer bar the second time. A later request may carry either of the two.
+"""
+
+from benchmarks.simulation.case import Step
+from benchmarks.simulation.generate import ANSWERS, REQUESTS
+from benchmarks.simulation.limits import CALLS, KINDS, Amount
+from benchmarks.simulation.member import Member
+from benchmarks.simulation.reference import Agent, Book, Call, Key, Reference
+
+
+def figures_for(reference: Reference, book: Book, key: Key) -> set[Amount]:
+    """What may be shown as used, which is one number except in the seventh place."""
+    used = reference.used(book, key)
+    if not KINDS[key.limit].in_store or "window" in KINDS[key.limit].quota:
+        return {used}
+    return {used, max(used, reference.used_here(book, key))}
+
+
+def may_lack_figure(reference: Reference, book: Book, key: Key) -> bool:
+    is_uncharged = any(key in use.amounts and not use.reached_store for use in reference.uses(book))
+    return is_uncharged and "window" in KINDS[key.limit].quota
+
+
+class Unsettled:
+    def __init__(self, reference: Reference) -> None:
+        self._reference = reference
+        self._held_by: dict[Book, int] = {}  # the worker that has something left to store
+        self._with_tabs = {user.parent for user in reference.case.users.values() if user.role == "tab"} - {None}
+
+    def settle(self, member: Member, runs_as: Agent | None, step: Step) -> Step | None:
+        """The step, or the nearest one that has one right answer."""
+        book, user, changes = member.agent.book, member.user, dict[str, object]()
+        if self._is_open(member, runs_as, step):
+            return None
+        worker = self._held_by.get(book, step.worker) if book.is_stored else 0
+        if self._reference.cannot_read(book):
+            self._held_by[book] = worker
+        if worker != step.worker:
+            changes["worker"] = worker
+        if step.edit and not self._may_edit(member, step):
+            changes["edit"] = None
+        if step.do in ("retry", "fail", "raise") and not book.is_opened and user.kind != "events":
+            changes["do"] = "run"
+        if step.do in REQUESTS and user.ids != "unique" and self.has_tabs(member):
+            changes["calls"] = tuple(key for key in step.calls if CALLS[key][0] in book.guarded)
+        return step.model_copy(update=changes) if changes else step
+
+    def stored(self, book: Book) -> None:
+        self._held_by.pop(book, None)
+
+    def has_tabs(self, member: Member) -> bool:
+        return (member.user.parent or member.name) in self._with_tabs
+
+    def may_restart(self, worker: int) -> bool:
+        return worker not in self._held_by.values()
+
+    def may_record(self, member: Member, call: Call) -> bool:
+        reference = self._reference
+        refused = [(one.tool, one.arguments) for one in member.transcript.batch if one.refused and not one.id]
+        is_declared = reference.case.declares and call.tool in reference.guardable
+        return not (reference.down or is_declared or (call.tool, call.arguments) in refused)
+
+    def _is_open(self, member: Member, runs_as: Agent | None, step: Step) -> bool:
+        reference, book, user = self._reference, member.agent.book, member.user
+        if step.do == "abandon":
+            return member.proof.requests < 2 if user.has_no_name else not book.is_opened and user.kind != "events"
+        if step.do in (*REQUESTS, "side"):
+            return reference.cannot_read(book) and reference.is_spent(book)
+        calls = member.queued if step.do == "work" else member.transcript.open_calls()
+        if step.do not in ("run", "work", *ANSWERS) or not calls:
+            return False
+        is_unmarked = runs_as and (not runs_as.has_asked or (user.kind == "events" and runs_as is not member.agent))
+        if reference.case.budget and is_unmarked:
+            return True
+        if not (reference.cannot_read(book) and reference.case.on_store_error == "allow"):
+            return False
+        times = 2 if step.do == "retry" else 1
+        return reference.is_spent(book) or any(
+            reference.used(book, key) + times * (amount or 0) > reference.ceiling(book, key)
+            for key, amount in reference.amounts(calls[0].tool, calls[0].arguments).items()
+            if not KINDS[key.limit].in_store
+        )
+
+    def _may_edit(self, member: Member, step: Step) -> bool:
+        book, user = member.agent.book, member.user
+        if not book.is_opened:
+            return False
+        calls = [call for turn in member.transcript.unedited for call in turn.calls]
+        new = [call for call in calls if call not in book.known and call.tool not in book.guarded]
+        if new and (self._reference.cannot_read(book) or (member.last and member.last.in_outage)):
+            return False
+        counted = [(call.tool, call.arguments) for call in book.known]
+        if user.ids != "unique" and any((call.tool, call.arguments) in counted for call in new):
+            return False
+        if not user.has_no_name:
+            return True
+        if member.transcript.turns[-1].was_sent:  # its latest reply has been thrown away
+            return False
+        trial = member.transcript.copy()
+        trial.prepare(step.edit, step.keep)
+        kept = trial.turns[max(len(trial.turns) - step.keep, step.edit == "trim") :]
+        return step.edit != "restore" and (member.proof.is_sure_in(kept) or not member.proof.is_in(trial.turns))
