@@ -3,8 +3,8 @@ import logging
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
-from statusbar import Quota, StatusBar
-from tests.support.chat import Scripted, asks, call, phone, run_rounds, user
+from statusbar import Budget, LimitWarning, Quota, StatusBar
+from tests.support.chat import Scripted, answer, asks, body, call, phone, run_rounds, user
 
 
 def dial_four_times(**settings):

@@ -21,7 +21,9 @@ def with_own_call(api, reply):
         ]
     elif api == "openai_responses":
         action = {"type": "search", "query": "Acme"}
-        reply["output"].insert(0, {"type": "web_search_call", "id": f"ws_{id}", "status": "completed", "action": action})
+        reply["output"].insert(
+            0, {"type": "web_search_call", "id": f"ws_{id}", "status": "completed", "action": action}
+        )
     else:
         reply["candidates"][0]["content"]["parts"][:0] = [
             {"executableCode": {"language": "PYTHON", "code": "print(1)"}},

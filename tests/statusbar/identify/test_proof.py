@@ -154,7 +154,9 @@ def test_what_one_user_tells_a_conversation_never_reaches_a_twin(secret, first, 
     assert bar.begin(reloaded(request)).conversation.state() == StatusBar([SHOWN]).begin(request).conversation.state()
 
 
-@pytest.mark.parametrize("ending", [[], [answer("Your balance is")], [asks(call("look"))]], ids=["none", "words", "call"])
+@pytest.mark.parametrize(
+    "ending", [[], [answer("Your balance is")], [asks(call("look"))]], ids=["none", "words", "call"]
+)
 @pytest.mark.parametrize("way", ["project", "begin"])
 def test_a_twin_gets_its_own_row_whatever_follows_the_last_bar(ending, way):
     serving = "ann"

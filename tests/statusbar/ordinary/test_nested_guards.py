@@ -191,7 +191,9 @@ def test_a_schemas_defaults_are_filled_in_before_a_call_is_counted(chat):
 
 def test_a_dispatcher_hands_on_the_arguments_as_they_came(chat):
     arguments = {}
-    assert chat.guard(lambda name, given: given, dispatcher=True, tools={"dial": SCHEMA})("dial", arguments) is arguments
+    assert (
+        chat.guard(lambda name, given: given, dispatcher=True, tools={"dial": SCHEMA})("dial", arguments) is arguments
+    )
     assert arguments == {}
 
 
@@ -228,7 +230,8 @@ def test_tools_of_the_wrong_shape_are_an_error_at_once(chat, options):
 
 
 @pytest.mark.parametrize(
-    ("tools", "counted"), [(None, {"search", "look"}), ({"look": None}, {"dial", "search"}), ({}, {"dial", "search", "look"})]
+    ("tools", "counted"),
+    [(None, {"search", "look"}), ({"look": None}, {"dial", "search"}), ({}, {"dial", "search", "look"})],
 )
 def test_a_history_counts_the_tools_that_a_dispatcher_has_not_claimed(tools, counted):
     chat = StatusBar([THREE_DIALS, Quota("search", 3, on_limit="show")]).conversation()
