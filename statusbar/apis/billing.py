@@ -1,0 +1,36 @@
+"""What a budget needs to know of one billed route: what a request may cost, how to cap it, and what it did cost."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from statusbar.prices import Billed
+
+
+class Terms(NamedTuple):
+    """What a request says of its own cost, apart from the length of its prompt."""
+
+    model: str = ""
+    cap: int | None = None  # its own limit on the tokens of one reply, reasoning included; 0 if it generates none
+    least: int = 1  # the lowest cap that the API accepts with the request's other settings
+    replies: int = 1  # how many replies it asks for
+    context: Mapping[str, str] = MappingProxyType({})  # selects a price, as a service tier does
+    hidden: int = 0  # the tokens that the provider adds to the prompt
+    resumes: bool = False  # it continues a turn that the provider paused
+
+
+class Billing(ABC):
+    """Every method takes wire-form JSON and leaves its input unchanged."""
+
+    @abstractmethod
+    def terms(self, request: Mapping[str, Any]) -> Terms:
+        """Never raises: a field that is malformed is the provider's to reject."""
+
+    @abstractmethod
+    def capped(self, request: Mapping[str, Any], cap: int, provider: str) -> dict[str, Any]:
+        """The request, with each reply limited to `cap` tokens. The cap is at least `terms(request).least`."""
+
+    @abstractmethod
+    def billed(self, request: Mapping[str, Any], body: Mapping[str, Any]) -> list[Billed]:
+        """What the reply says was used, in one part for each model that worked on it. Empty if it does not say."""
