@@ -3,10 +3,15 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from statusbar.nesting import deeper_than
 from statusbar.turns import Call, Item, Result
+
+if TYPE_CHECKING:
+    from statusbar.apis.billing import Billing
 
 Json = dict[str, Any]
 
@@ -63,6 +68,12 @@ class Api(ABC):
     name: str
     history_key = "messages"
     takes_bare_text = False  # whether a string may stand in the history for a user's message
+
+    @cached_property
+    def billing(self) -> "Billing":
+        """Loaded at its first use, so that a program with no budget does not pay for it."""
+        billing: Billing = import_module(f"statusbar.apis.{self.name}.billing").BILLING
+        return billing
 
     @abstractmethod
     def serves(self, path: str) -> bool:

@@ -9,6 +9,7 @@ from statusbar.turns import Call, Item
 
 _JSON_MARKS = re.compile(r'\\.?|["{}]', re.DOTALL)
 _PROSE_FIELDS = re.compile("content|refusal|reason|think|thought")  # servers have many names for reasoning
+_ENVELOPE = ("id", "model", "created", "usage", "service_tier", "billed")
 _CHUNK_LABELS = ("role", "channel")  # they describe a chunk, and are no text of the message
 
 
@@ -97,7 +98,7 @@ class ChatStream(StreamReader):
         self._envelope: Json = {}
 
     def feed(self, event: Json) -> Sequence[Call]:
-        self._envelope.update((key, event[key]) for key in ("id", "model", "created", "usage") if event.get(key))
+        self._envelope.update((key, event[key]) for key in _ENVELOPE if event.get(key))
         whole: list[_PartialCall] = []
         for choice in event.get("choices") or ():
             if not choice.get("index"):

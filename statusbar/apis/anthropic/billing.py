@@ -1,0 +1,90 @@
+"""What an Anthropic request may cost, and what its reply did cost."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from statusbar.apis.billing import Billing, Terms
+from statusbar.apis.content import entries_of, field_of, parts_of
+from statusbar.apis.usage import Units, context_in, count_in, extracted, lowered, text_in, with_counts
+from statusbar.prices import Billed
+
+_CONTEXT = ("speed", "service_tier", "inference_geo")
+_LEAST_THINKING = 1024
+_TOOLS_PROMPT = 600  # tokens; the system prompt that comes with tools, which differs a little by model
+
+
+class AnthropicBilling(Billing):
+    def terms(self, request: Mapping[str, Any]) -> Terms:
+        attempts = [request, *parts_of(request.get("fallbacks"))]
+        caps = [cap for attempt in attempts if (cap := count_in(attempt, "max_tokens")) is not None]
+        return Terms(
+            model=text_in("model", request),
+            cap=max(caps, default=None),
+            least=max(map(least_cap, attempts)),
+            context=context_in(_CONTEXT, request),
+            hidden=_TOOLS_PROMPT if request.get("tools") else 0,
+            resumes=bool(text_in("token", request.get("resumption"))) or _continues_a_pause(request),
+        )
+
+    def capped(self, request: Mapping[str, Any], cap: int, provider: str) -> dict[str, Any]:
+        capped = _capped(request, cap)
+        if fallbacks := parts_of(request.get("fallbacks")):  # each may have a cap and thinking of its own
+            capped["fallbacks"] = [
+                _capped(one, cap) if one.get("max_tokens") else thinking_below(one, capped["max_tokens"])
+                for one in fallbacks
+            ]
+        return capped
+
+    def billed(self, request: Mapping[str, Any], body: Mapping[str, Any]) -> list[Billed]:
+        usage = body.get("usage")
+        if not (units := _units(usage)):
+            return []
+        answer = Billed(text_in("model", body, request), units, context_in(_CONTEXT, usage, request))
+        return [answer, *_left_out(answer, request, body)]
+
+
+def least_cap(request: Mapping[str, Any]) -> int:
+    return _LEAST_THINKING + 1 if count_in(request, "thinking", "budget_tokens") else 1
+
+
+def thinking_below(request: dict[str, Any], cap: int) -> dict[str, Any]:
+    """A budget for thinking must be below the cap. One that is not gets half of it, to leave room for an answer."""
+    if (count_in(request, "thinking", "budget_tokens") or 0) < max(cap, 1):
+        return request
+    return {**request, "thinking": lowered(request["thinking"], "budget_tokens", max(_LEAST_THINKING, cap // 2))}
+
+
+def _capped(request: Mapping[str, Any], cap: int) -> dict[str, Any]:
+    capped = lowered(request, "max_tokens", cap)
+    return capped if capped["max_tokens"] == request.get("max_tokens") else thinking_below(capped, cap)
+
+
+def _continues_a_pause(request: Mapping[str, Any]) -> bool:
+    """A turn that stopped with `pause_turn` is sent back as it is, and ends in a block of a server's tool."""
+    last = next(reversed(entries_of(request, "messages")), None)
+    blocks = parts_of(field_of(last, "content")) if field_of(last, "role") == "assistant" else []
+    return bool(blocks) and text_in("type", blocks[-1]).endswith(("_tool_use", "_tool_result"))
+
+
+def _units(usage: Any) -> Units:
+    return extracted("anthropic", "default", {"usage": with_counts(usage, "input_tokens", "output_tokens")})
+
+
+def _left_out(answer: Billed, request: Mapping[str, Any], body: Mapping[str, Any]) -> Iterator[Billed]:
+    """The top level of `usage` counts only the model that answered, and not its compactions."""
+    iterations = parts_of(body["usage"].get("iterations"))
+    attempts = [one for one in iterations if one.get("type") in ("message", "fallback_message")]
+    answered = text_in("model", *attempts[-1:])
+    for one in iterations:
+        kind, model = one.get("type"), text_in("model", one)
+        if not (units := _units(one)):
+            continue
+        if kind == "compaction":
+            yield Billed(model or answer.model, units, answer.context)
+        elif kind == "advisor_message":
+            yield Billed(model or answer.model, units)
+        elif kind == "message" and answered and model not in ("", answered):
+            yield Billed(model, units, context_in(_CONTEXT, request))
+
+
+BILLING = AnthropicBilling()

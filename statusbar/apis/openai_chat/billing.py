@@ -1,0 +1,92 @@
+"""What a Chat Completions request may cost, and what its reply did cost."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from statusbar.apis.anthropic.billing import least_cap, thinking_below
+from statusbar.apis.billing import Billing, Terms
+from statusbar.apis.content import field_of, parts_of
+from statusbar.apis.usage import (
+    Units,
+    context_in,
+    count_in,
+    extracted,
+    reconciled,
+    text_in,
+    with_counts,
+    with_fees,
+)
+from statusbar.patterns import lazy
+from statusbar.prices import Billed
+
+_CONTEXT = ("service_tier", "speed")
+_CAPS = ("max_tokens", "max_completion_tokens")
+_OPENAI = lazy(r"^openai$|^https://([\w-]+\.)?api\.openai\.com")
+_AZURE = lazy(r"^azure$|^https://[^/]*\.azure(\.com|-api\.net)")
+_REASONS = lazy(r"(^|[/:])(o\d|gpt-([5-9]|[12]\d))")
+_PREDATES_REASONING = lazy(r"gpt-[34]")
+
+
+class ChatBilling(Billing):
+    def terms(self, request: Mapping[str, Any]) -> Terms:
+        # With both caps set, servers differ in which one they obey.
+        caps = [cap for key in _CAPS if (cap := count_in(request, key))]
+        return Terms(
+            model=text_in("model", request),
+            cap=max(caps, default=None),
+            least=least_cap(request),  # gateways pass `thinking` on to Anthropic
+            replies=count_in(request, "n") or 1,
+            context=context_in(_CONTEXT, request),
+        )
+
+    def capped(self, request: Mapping[str, Any], cap: int, provider: str) -> dict[str, Any]:
+        own = [key for key in _CAPS if request.get(key) is not None]
+        capped = dict(request)
+        for key in own or [_honoured(text_in("model", request), provider)]:
+            capped[key] = min(count_in(request, key) or cap, cap)
+        return thinking_below(capped, cap)
+
+    def billed(self, request: Mapping[str, Any], body: Mapping[str, Any]) -> list[Billed]:
+        model = text_in("model", body, request)
+        # A framework's adapter describes its reply as a body of this API, whose `usage` has no place for much that is
+        # billed. It may add "billed": [{"model": ..., "units": {...}, "context": {...}}], with the fields of `Billed`,
+        # and that is then taken in place of `usage`. No provider sends this field.
+        if stated := [_stated(part, model) for part in parts_of(body.get("billed")) if part.get("units")]:
+            return stated
+        usage = body.get("usage")
+        counts = with_counts(usage, "prompt_tokens", "completion_tokens")
+        if not (units := extracted("openai", "chat", {"usage": counts})):
+            return []
+        units = with_fees(
+            units,
+            cache_read_tokens=_first(usage, "prompt_cache_hit_tokens", "cache_read_input_tokens", "cached_tokens"),
+            cache_write_tokens=_first(usage, "cache_creation_input_tokens"),
+            web_searches=count_in(usage, "server_tool_use", "web_search_requests")
+            or int(request.get("web_search_options") is not None),
+        )
+        units = reconciled(units, count_in(usage, "total_tokens"))
+        return [Billed(model, units, context_in(_CONTEXT, body, usage, request))]
+
+
+def _honoured(model: str, provider: str) -> str:
+    """OpenAI's reasoning models reject max_tokens, and many servers that copy the API know nothing else."""
+    # On Azure a model goes by the name that its owner gave it, and old versions of the API know only max_tokens.
+    on_azure = _AZURE.search(provider) and not _PREDATES_REASONING.search(model)
+    return "max_completion_tokens" if on_azure or _OPENAI.search(provider) or _REASONS.search(model) else "max_tokens"
+
+
+def _first(usage: Any, *keys: str) -> int | None:
+    return next(filter(None, (count_in(usage, key) for key in keys)), None)
+
+
+def _stated(part: Mapping[str, Any], model: str) -> Billed:
+    units, context = part["units"], field_of(part, "context")
+    counts: Units = {name: units[name] for name in units if count_in(units, name)} if isinstance(units, dict) else {}
+    return Billed(
+        text_in("model", part) or model,
+        {"input_tokens": 0, "output_tokens": 0, **counts},
+        context_in(tuple(context), context) if isinstance(context, dict) else {},
+    )
+
+
+BILLING = ChatBilling()
