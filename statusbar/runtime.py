@@ -20,8 +20,6 @@ class Runtime:
     def __init__(
         self, settings: Settings, store: Store, clock: Callable[[], float] | None = None, *, silent: bool = False
     ) -> None:
-        if settings.budget and settings.budget.usd and not silent:
-            _require_prices()
         self.settings, self.store, self.clock = settings, store, clock or time.time
         self.reporter = Reporter(settings.on_event, settings.event_content)
         self.reporter.silent = silent
@@ -48,6 +46,7 @@ class Runtime:
         self.tools: set[str] = set()  # all that a request has offered or a model has asked for
         self.handing_on: dict[Any, None] = {}  # the executions that may hand their call to a guard on another thread
         self.paused: dict[tuple[str, str, str], Any] = {}  # the tickets of calls that wait for a person
+        self.models: dict[tuple[str, str], str] = {}  # by provider and by the name in a request, which may be an alias
         self.latest_store_error: StoreError | None = None
         self.unchecked_names = {limit.id for limit in self.limits.values() if limit.name}  # against the store's pins
         self._spelt: set[tuple[str, bool]] = set()  # the tools that the unmatched patterns have been held against
@@ -103,6 +102,10 @@ class Runtime:
             self._spelt.update([(tool, offered) for tool in unspelt if len(self._spelt) < _MOST_TOOLS])
             report_unmatched(self.unmatched, unspelt, self.reporter, certain=offered)
 
+    def saw_model(self, provider: str, asked: str, answered: str) -> None:
+        if answered and len(self.models) < _MOST_TOOLS:
+            self.models[provider, asked] = answered
+
     def warn_of(self, limit: Limit, field: str, message: str) -> None:
         self.reporter.warn((limit.id, field), message, limit=limit.id)
 
@@ -110,13 +113,3 @@ class Runtime:
         """A guard counts what its tool receives. The model's raw arguments may lack a default, or have another type."""
         if limit.id not in self.charged_limits:
             self.warn_of(limit, field, message)
-
-
-def _require_prices() -> None:
-    """Without importing them, which is slow."""
-    from importlib.util import find_spec
-
-    from statusbar.prices import NEEDS_EXTRA
-
-    if find_spec("genai_prices") is None:
-        raise ImportError(f"Budget(usd=...) counts by list prices, and {NEEDS_EXTRA}")

@@ -106,7 +106,7 @@ def show_conversation(
     with _opened(store, config) as runtime:
         counts = Counts(agent := _agent(runtime, id, tenant))
         rows = counts.rows(counts.all)
-    tally, spending = agent.tally, agent.journal.totals.spending
+    tally, spending = agent.tally, agent.journal.totals.spending.used
     calls = dict(sorted(tally.tools.items()))
     spent = (
         {"tokens": spending.tokens, "usd": Decimal(text_of(spending.usd))} if spending.tokens or spending.usd else {}

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from statusbar.conversation.agent import Agent
+from statusbar.conversation.budgeting import part_that_stops_tools
 from statusbar.conversation.pins import check_pins
 from statusbar.conversation.readings import grants_of
 from statusbar.journal.journal import ATTEMPTS, TOO_BUSY, new_id
@@ -185,7 +186,7 @@ class Admission:
             if journal.owes:
                 journal.save()
             if agent.tally.starts_turn(call):
-                agent.add(TurnEnded(model=not agent.tally.steps_paid))
+                agent.add(TurnEnded(model=not agent.tally.meter.steps_paid))
             obstacles = self._own_obstacles(own)
             if any(map(self._stops, obstacles)):
                 if own and journal.catch_up():
@@ -238,10 +239,8 @@ class Admission:
             and agent.runtime.rules.loop_rule(call.tool).block
         ):
             obstacles.append(_obstacle("loop", refusals.LOOP, self._action))
-        # Where no request is seen, the turn that asked for this call counts although it has not ended.
-        unseen = tally.requests is None and not tally.steps_paid
-        if agent.runtime.settings.budget and (spent := [one.kind for one in agent.allowances(unseen) if one.spent]):
-            obstacles.append(Obstacle(PassedLimit("budget", spent[0], refusals.NO_BUDGET), self._action))
+        if agent.runtime.settings.budget and (part := part_that_stops_tools(agent)):
+            obstacles.append(Obstacle(PassedLimit("budget", part, refusals.NO_BUDGET), self._action))
         for limit, use, _ in self._demands:
             if not use.valid:
                 passed = PassedLimit(limit.id, use.label or None, over_limit(limit, 0, 0, use))

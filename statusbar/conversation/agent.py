@@ -18,7 +18,6 @@ from statusbar.tracker.events import (
     CallSummary,
     Examined,
     Guarded,
-    LastTurn,
     Spent,
     TodoCalled,
     TodosWritten,
@@ -52,8 +51,7 @@ class Agent:
         self.offered: Sequence[str] = ()  # the tools of the latest request that named any
         self.replies: dict[str, Batch] = {}  # those that no history has shown yet, by where their requests ended
         self.batch: Batch | None = None  # the latest of them, if it has several calls
-        self.unfinished: dict[Any, None] = {}  # the exchanges whose cost is not known yet
-        self.background: object = None  # keeps the exchange of a response that will be fetched later
+        self.background: dict[str, object] = {}  # keeps the exchanges of the responses that may be fetched later
         self.answer_text = ""  # the model's words since the latest request, where they were seen
         self.successes: dict[str, tuple[str, str]] = {}  # by ticket: the text and digest of a result just judged
         self.outage_bars: dict[str, str] = {}  # by place: sent while the store was down
@@ -68,14 +66,7 @@ class Agent:
     def has_news(self) -> bool:
         """Whether the latest bar is out of date."""
         news = self.tally.news
-        has_changed = news.changed_tools or news.todos_changed or news.bar_clock < self.journal.totals.clock
-        return bool(has_changed) or self._budget_has_turned()
-
-    @property
-    def is_unsettled(self) -> bool:
-        """Whether the latest history has been sent, and has taken a step that no reply has settled."""
-        tally = self.tally
-        return tally.histories.end in (tally.requests or ())
+        return bool(news.changed_tools or news.todos_changed or news.bar_clock < self.journal.totals.clock)
 
     def replied(self, calls: Sequence[CallSummary], held_as: Sequence[str] = ()) -> None:
         """A reply has issued these calls and ids. A conversation with no name is known again by them."""
@@ -191,41 +182,13 @@ class Agent:
             else:
                 self.late_limits = True
 
-    def allowances(self, more_steps: int = 0) -> list[Allowance]:
-        runtime, totals = self.runtime, self.journal.totals
+    def allowances(self) -> list[Allowance]:
+        runtime, spending = self.runtime, self.journal.totals.spending
         if (budget := runtime.settings.budget) is None:
             return []
-        if budget.seconds and totals.spending.started is None:
+        if budget.seconds and spending.started is None:
             self.add(Spent(at=runtime.clock()))
-        spending = totals.spending._replace(steps=totals.spending.steps + more_steps)
         return list(allowances(budget, spending, runtime.clock()))
-
-    def warn_of_missing_usage(self) -> None:
-        if self.runtime.needs_usage:
-            self.warn(
-                "no usage",
-                "The usage of a turn of the model was not reported, so a budget of tokens or dollars cannot hold. "
-                "Send requests through chat.wrap(client), or report each response with chat.spend(...).",
-            )
-
-    def before_request(self) -> list[Allowance]:
-        """The budget as the latest request found it. When that request is tried again, its own step is left out."""
-        return self.allowances(-self.is_unsettled)
-
-    def begin_turn(self) -> None:
-        """The model is about to be asked."""
-        if self.runtime.settings.budget and self._budget_has_turned():
-            self.add(LastTurn(self.tally.last_turn is None))
-
-    def _budget_has_turned(self) -> bool:
-        """Whether it has run out, or been raised, since the model was last asked."""
-        return any(allowance.spent for allowance in self.before_request()) != (self.tally.last_turn is not None)
-
-    def out_of_budget(self) -> str:
-        """Why the model may not be asked again, if it has had its last turn."""
-        had_last_turn = (self.tally.last_turn or 0) > self.is_unsettled
-        spent = [allowance.kind for allowance in self.before_request() if allowance.spent] if had_last_turn else []
-        return f"the budget of {' and '.join(spent)} is spent, and the model has had its last turn" if spent else ""
 
     def write_bar(self, rows: Sequence[tuple[str, str]] | None, *, full: bool = False, excerpts: bool = True) -> Bar:
         """`rows` are the user's own. Only the newest bar has them, and it alone can show what holds just now."""
@@ -235,7 +198,7 @@ class Agent:
         else:
             present = None
             if rows is not None and runtime.changes_with_time:
-                present = Present(lambda keys: read_live(self.journal, keys), rows, self.before_request())
+                present = Present(lambda keys: read_live(self.journal, keys), rows, self.allowances())
             bar = runtime.projector.render(tally, present, full=full, excerpts=excerpts)
         self.add(BarSent(*bar))
         return bar
@@ -254,12 +217,12 @@ class Agent:
     def report(self, kind: Any, **fields: str | None) -> None:
         self.runtime.reporter.report(kind, conversation=self.journal.id, tenant=self.journal.tenant, **fields)
 
-    def conclude(self, news: News, out_of_budget: str = "") -> None:
+    def conclude(self, news: News, refusal: BudgetExceeded | None = None) -> None:
         """Once the lock is let go: report the news, and stop a request that the budget does not allow."""
         for kind, fields in news:
             self.report(kind, **fields)
-        if out_of_budget:
+        if refusal:
             enforcing = self.runtime.settings.mode == "enforce"
-            self.report("refused" if enforcing else "would_refuse", limit="budget", reason=out_of_budget)
+            self.report("refused" if enforcing else "would_refuse", limit="budget", reason=str(refusal))
             if enforcing:
-                raise BudgetExceeded(out_of_budget)
+                raise refusal

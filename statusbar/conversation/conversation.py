@@ -4,14 +4,15 @@ import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
+from datetime import timedelta
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar, overload
 
 from statusbar.apis import api_for_request, api_named
-from statusbar.conversation import metering, recording, sending_back
+from statusbar.conversation import budgeting, metering, recording, sending_back
 from statusbar.conversation.admission import Decision
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.context import BLOCKS, Block, enter_block, innermost_block
@@ -25,6 +26,7 @@ from statusbar.tracker.refusals import Refusal
 if TYPE_CHECKING:
     from uuid import UUID
 
+    from statusbar.conversation.aside import Aside
     from statusbar.conversation.exchange import Exchange
     from statusbar.conversation.requester import Requester
     from statusbar.state import State, TurnState
@@ -57,13 +59,14 @@ class _Decorator(Protocol):
 
 
 class ModelCall:
-    """One request to the model. Send `request`, and hand the response's body to `complete`."""
+    """One request to the model. Send `request`, and hand the response's body to `complete`, or the error to `fail`."""
 
-    def __init__(self, directory: Directory, exchange: "Exchange") -> None:
+    def __init__(self, directory: Directory, exchange: "Exchange | Aside") -> None:
         self._exchange = exchange
         self.request: dict[str, Any] = exchange.request
         self.conversation = Conversation(directory, exchange.agent)
         self.needs_usage = directory.runtime.needs_usage  # so a stream must be asked for it
+        self.output_cap = exchange.bill.cap if exchange.bill else None  # where the budget has put one in `request`
 
     def complete(self, response: Mapping[str, Any]) -> None:
         """Take in the calls that the model asks for, and its usage. Do not report that usage with `spend` too."""
@@ -71,6 +74,16 @@ class ModelCall:
 
     async def acomplete(self, response: Mapping[str, Any]) -> None:
         await self._exchange.acomplete(dict(response))
+
+    def fail(self, error: BaseException | int) -> None:
+        """Tell the budget of the exception or the HTTP status that came in place of a reply.
+
+        A request that the provider rejected costs nothing. Any other stays counted at its estimate.
+        """
+        self._exchange.fail(error)
+
+    async def afail(self, error: BaseException | int) -> None:
+        await self._exchange.afail(error)
 
 
 class Middleware:
@@ -85,17 +98,35 @@ class Middleware:
 
         return Requester(self._directory, self._agent)
 
-    def project(self, request: Mapping[str, Any], api: str = "openai_chat") -> dict[str, Any]:
-        """The request body with its bars. The input is not changed, and no quota is spent."""
-        return self._requester.project(request, api_for_request(request, api))
+    def project(self, request: Mapping[str, Any], api: str = "openai_chat", *, provider: str = "") -> dict[str, Any]:
+        """The request body with its bars. The input is not changed, and no quota is spent.
 
-    def begin(self, request: Mapping[str, Any], api: str = "openai_chat") -> ModelCall:
-        """As `project`, for a caller that will also see the response."""
-        return ModelCall(self._directory, self._requester.begin(request, api_for_request(request, api)))
+        A budget reserves the request's cost and may cap its output. `provider` is the URL that the request goes to, or
+        the provider's name, for a model whose price depends on who hosts it.
+        """
+        return self._requester.project(request, api_for_request(request, api), provider)
 
-    async def abegin(self, request: Mapping[str, Any], api: str = "openai_chat") -> ModelCall:
+    def begin(
+        self, request: Mapping[str, Any], api: str = "openai_chat", *, provider: str = "", aside: bool = False
+    ) -> ModelCall:
+        """As `project`, for a caller that will also see the response.
+
+        A request that is an `aside`, such as one for a summary, gets no bar and takes no step. The budget pays for it.
+        """
+        if aside:
+            return ModelCall(self._directory, self._requester.aside(request, api_named(api).billing, provider))
+        return ModelCall(self._directory, self._requester.begin(request, api_for_request(request, api), None, provider))
+
+    async def abegin(
+        self, request: Mapping[str, Any], api: str = "openai_chat", *, provider: str = "", aside: bool = False
+    ) -> ModelCall:
         """As `begin`, without blocking the event loop on a store."""
-        return ModelCall(self._directory, await self._requester.abegin(request, api_for_request(request, api)))
+        if aside:
+            return await self._directory.runtime.off_loop(
+                partial(self.begin, request, api, provider=provider, aside=True)
+            )
+        exchange = await self._requester.abegin(request, api_for_request(request, api), None, provider)
+        return ModelCall(self._directory, exchange)
 
     def current(
         self, id: "str | int | UUID | None" = None, *, tenant: "str | int | UUID | None" = None
@@ -264,6 +295,17 @@ class Conversation(Middleware):
         `usd` takes the place of the model's list price. Given alone, it is some other cost, and takes no step.
         """
         metering.spend(self._agent, model, (input_tokens, output_tokens, cached_tokens, cache_write_tokens), usd)
+
+    def add_budget(
+        self,
+        *,
+        steps: int | None = None,
+        tokens: int | None = None,
+        usd: float | Decimal | str | None = None,
+        seconds: float | timedelta | None = None,
+    ) -> None:
+        """Add to this conversation's budget, for all of its agents and workers, so that a run which was stopped can go on."""
+        budgeting.add_budget(self._agent, steps=steps, tokens=tokens, usd=usd, seconds=seconds)
 
     def grant(self, quota_name: str, target: Any = None, amount: int | float | Decimal | str = 1) -> None:
         """Raise one limit for one target, wherever that limit is counted."""

@@ -1,12 +1,11 @@
 """A request that is on its way, and what is read from its reply: the calls, the usage and a provider's history."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from statusbar.apis.base import Api, Json, StreamReader
-from statusbar.conversation import metering, unguarded
+from statusbar.conversation import unguarded
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.batch import Batch
 from statusbar.conversation.directory import Directory
@@ -15,8 +14,10 @@ from statusbar.journal.index import HeldReply, held_key
 from statusbar.journal.journal import new_id
 from statusbar.plain import plain
 from statusbar.tracker.digests import digest
-from statusbar.tracker.events import Spent
 from statusbar.turns import Call, Item, ProviderCall
+
+if TYPE_CHECKING:
+    from statusbar.conversation.bill import Bill
 
 
 class Sent(NamedTuple):
@@ -25,22 +26,25 @@ class Sent(NamedTuple):
     request: Json
     agent: Agent
     history: Held  # as it stood then
-    end: str  # the place by which its step was taken
+    end: str  # the place of the last message that the model has to answer
     is_aside: bool
+    bill: "Bill | None"
 
 
 class Exchange:
-    """Send `request`, and hand the response to `complete`, or a stream to `saw`, `finish` and `end`."""
+    """Send `request`, and hand the response to `complete`, or a stream to `saw`, `finish` and `end`.
+
+    If no reply comes, say why with `fail`.
+    """
 
     def __init__(
         self, directory: Directory, caller: str, api: Api, original: Mapping[str, Any], sent: Sent, worker: int
     ) -> None:
-        self.request, self.agent, self._held, self._end, self._is_aside = sent
+        self.request, self.agent, self._held, self._end, self._is_aside, self.bill = sent
         self.api, self._directory, self._caller, self._original = api, directory, caller, original
         self._batch = Batch(worker)
         self._provider_calls = 0  # those of the reply that have been counted
-        self._paid: Spent | None = None
-        self._body: Json | None = None  # the reply so far, until its cost is known or estimated
+        self._in_background = False  # the rest of its reply will be fetched later
         self._stream: StreamReader | None = None
 
     @property
@@ -49,9 +53,7 @@ class Exchange:
         return self.request.get("stream_options") != self._original.get("stream_options")
 
     def opened(self, stream: StreamReader | None) -> None:
-        """The model is answering, so the turn costs something even if the caller reads none of it."""
-        if self.agent.runtime.settings.budget and self._paid is None:
-            self._body, self._stream, self.agent.unfinished[self] = {}, stream, None
+        self._stream = stream
 
     def saw(self, calls: Sequence[Call]) -> None:
         """A stream has completed these calls, and the caller may run them before the reply ends."""
@@ -79,15 +81,20 @@ class Exchange:
             self._count_provider_calls(items)
             agent.held.update(dict.fromkeys(reply.held_as, held))
             agent.replied((), reply.held_as)
-            if agent.runtime.settings.budget:
-                self._meter(body, in_background=bool(reply.unfinished and self._original.get("background")))
+            self._in_background = bool(reply.unfinished and self._original.get("background"))
+            is_whole = not reply.unfinished and (self._stream is None or self._stream.ended)
+            # An estimate is not worth a write of its own while the stream may still give its usage.
+            is_paid = self.bill and is_whole and self.bill.answered(body, messages, has_calls=bool(self._batch.calls))
             if reply.held_as and not agent.is_unnamed:
                 carries = all(item.lets_bar_follow(agent.runtime.settings.placement == "message") for item in items)
                 stored = HeldReply(self._batch.calls, held.place, held.end(api), carries).write()
                 agent.journal.values.update({held_key(agent.path, digest(one)): stored for one in reply.held_as})
-            self._save()
-        if reply.unfinished:
-            self._directory.unfinished[reply.unfinished] = agent.background = self
+            if is_paid or agent.journal.values or agent.journal.owes:
+                agent.write(agent.journal.save)
+        if self._in_background:
+            self._directory.unfinished[reply.unfinished] = agent.background[reply.unfinished] = self
+        elif agent.background:
+            agent.background.pop(str(body.get("id")), None)
         for parent in reply.held_as:
             self._directory.by_parent[self._caller + parent] = agent
 
@@ -104,21 +111,15 @@ class Exchange:
 
     def end(self) -> None:
         """No more of the reply will come."""
-        api, request = self.api, self._original
-        with self.agent.journal.lock:
-            body, stream, self._body, self._stream = self._body, self._stream, None, None
-            self.agent.unfinished.pop(self, None)
-            if body is None:
-                return
-            usage = None
-            with suppress(
-                ValueError, TypeError, LookupError, AttributeError
-            ):  # a reply that cannot be read still costs
-                body = stream.body() if stream else body
-                usage = api.usage(body)
-            sent = [self._held.messages(), api.with_messages(request, [])]
-            self._pay(metering.estimate(self.agent, api.model(request, body), sent, body, usage))
-            self._save()
+        if self.bill and not self._in_background:
+            self.bill.ended()
+            self.bill.save()
+
+    def fail(self, failure: BaseException | int | None) -> None:
+        """The request ended in this exception or HTTP status, and not in a reply."""
+        if self.bill:
+            self.bill.failed(failure)
+            self.bill.save()
 
     def complete(self, body: Json) -> None:
         self.finish(body)
@@ -128,30 +129,12 @@ class Exchange:
         await self.agent.runtime.off_loop(partial(self.finish, body))
 
     async def aend(self) -> None:
-        if self._body is not None:
+        if self.bill:
             await self.agent.runtime.off_loop(self.end)
 
     async def acomplete(self, body: Json) -> None:
         await self.agent.runtime.off_loop(partial(self.complete, body))
 
-    def _meter(self, body: Json, *, in_background: bool) -> None:
-        usage, is_whole = self.api.usage(body), self._stream is None or self._stream.ended
-        if usage.reported:
-            self._pay(metering.cost_of(self.agent, self.api.model(self._original, body), usage))
-        elif not in_background:
-            self._pay(self._paid or Spent())
-        self._body = None if in_background or (usage.reported and is_whole) else body
-        self.agent.unfinished[self] = None
-
-    def _pay(self, total: Spent) -> None:
-        """Usage comes as a running total, so only what is new is added."""
-        paid = self._paid or Spent()
-        more = Spent(int(self._paid is None), total.tokens - paid.tokens, total.usd - paid.usd, total.estimated)
-        if any(more[:3]):
-            self.agent.add(more._replace(settles=self._end))
-        self._paid = total
-
-    def _save(self) -> None:
-        journal = self.agent.journal
-        if journal.values or journal.owes or (journal.unsaved and self.agent.runtime.settings.budget):
-            self.agent.write(journal.save)
+    async def afail(self, failure: BaseException | int | None) -> None:
+        if self.bill:
+            await self.agent.runtime.off_loop(partial(self.fail, failure))

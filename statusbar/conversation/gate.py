@@ -126,7 +126,7 @@ class Gate:
             )
         shared = {limit.id: call.uses[limit.id] for limit in limits if limit.scope == "shared"}
         agent = Agent(Journal(self.runtime))
-        agent.tally.requests = []  # so that the call is not taken for a step of a budget
+        agent.tally.meter.sends = True  # so that the call is not taken for a step of a budget
         return agent, call._replace(uses=shared)
 
     @staticmethod

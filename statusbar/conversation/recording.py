@@ -6,11 +6,14 @@ from typing import Any
 from statusbar.apis.base import parse_arguments
 from statusbar.conversation.admission import Admission, Ticket
 from statusbar.conversation.agent import Agent
+from statusbar.conversation.budgeting import begin_unseen_turn
+from statusbar.conversation.metering import warn_of_missing_usage
 from statusbar.conversation.results import finish, is_cancellation, refund, refundable
 from statusbar.conversation.unguarded import without_new_targets
 from statusbar.journal.index import call_key
 from statusbar.plain import plain_arguments
 from statusbar.stores import StoreError
+from statusbar.tracker.budget import BudgetExceeded
 from statusbar.tracker.events import CallSummary, TurnEnded, UserSpoke
 from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, looks_unique, match
 from statusbar.tracker.refusals import QuotaExceeded, read_refusal
@@ -92,32 +95,32 @@ def next_bar(agent: Agent, *, full: bool, excerpts: bool) -> str:
     runtime = agent.runtime
     rows = runtime.own_rows()
 
-    def write() -> str:
+    def write() -> tuple[str, BudgetExceeded | None]:
         agent.prepare()
         is_first = agent.tally.news.bar is None and not agent.tally.tools
         end_turn(agent)
-        agent.begin_turn()
-        return agent.write_bar(rows, full=full or is_first, excerpts=excerpts).text
+        refusal = begin_unseen_turn(agent)
+        return agent.write_bar(rows, full=full or is_first, excerpts=excerpts).text, refusal
 
     with agent.journal.lock:
         try:
-            text = agent.journal.transact(write)
+            text, refusal = agent.journal.transact(write)
         except StoreError as error:
             agent.store_failed(error)
             return "" if runtime.settings.mode == "observe" else runtime.projector.store_down().text
-        news, exceeded = agent.take_news(), agent.out_of_budget()
-    agent.conclude(news, exceeded)
+        news = agent.take_news()
+    agent.conclude(news, refusal)
     return text
 
 
 def end_turn(agent: Agent) -> None:
     tally = agent.tally
     called = bool(tally.outcomes.this_turn())
-    if called or tally.outcomes.batch or tally.steps_paid:
+    if called or tally.outcomes.batch or tally.meter.steps_paid:
         # Where requests pass as well, their histories count the steps.
-        is_step = not tally.histories.end and bool(called or tally.steps_paid)
-        if is_step and not tally.steps_paid:
-            agent.warn_of_missing_usage()
+        is_step = not tally.histories.end and bool(called or tally.meter.steps_paid)
+        if is_step and not tally.meter.steps_paid:
+            warn_of_missing_usage(agent)
         agent.add(TurnEnded(is_step))
 
 

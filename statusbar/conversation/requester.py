@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from statusbar.apis.base import Api
 from statusbar.conversation.agent import Agent
@@ -17,10 +17,20 @@ from statusbar.history.held import Held, earlier_messages
 from statusbar.history.transcript import Transcript
 
 if TYPE_CHECKING:
+    from statusbar.apis.billing import Billing
+    from statusbar.conversation.aside import Aside
+    from statusbar.conversation.reservation import Reservation
     from statusbar.state import State, TurnState
 
 _KEPT_HISTORIES = 5
 _KEPT_HELD = 8
+
+
+class Route(NamedTuple):
+    """How a request is sent."""
+
+    provider: str  # its URL or its provider's name, for its price
+    awaits_reply: bool
 
 
 class Requester:
@@ -30,17 +40,30 @@ class Requester:
         """Nothing passes from one `caller` to another, where one bar serves strangers."""
         self.directory, self.runtime, self.agent, self.caller = directory, directory.runtime, agent, caller
 
-    def project(self, request: Mapping[str, Any], api: Api) -> dict[str, Any]:
-        return self._send(request, api, None, False).request
+    def project(self, request: Mapping[str, Any], api: Api, provider: str = "") -> dict[str, Any]:
+        return self._send(request, api, None, Route(provider, False)).request
 
-    def begin(self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None = None) -> Exchange:
+    def begin(
+        self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None = None, provider: str = ""
+    ) -> Exchange:
         """For a caller that will see the reply. `objects` are its own messages, where the request holds copies."""
-        sent = self._send(request, api, objects, True)
+        sent = self._send(request, api, objects, Route(provider, True))
         return Exchange(self.directory, self.caller, api, request, sent, current_worker())
 
-    async def abegin(self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None = None) -> Exchange:
-        sent = await self.runtime.off_loop(partial(self._send, request, api, objects, True))
+    async def abegin(
+        self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None = None, provider: str = ""
+    ) -> Exchange:
+        sent = await self.runtime.off_loop(partial(self._send, request, api, objects, Route(provider, True)))
         return Exchange(self.directory, self.caller, api, request, sent, current_worker())
+
+    def aside(self, request: Mapping[str, Any], billing: "Billing", provider: str = "", *, steps: int = 0) -> "Aside":
+        """Such a request has no history to know it by, so with no conversation it is one of its own."""
+        from statusbar.conversation.aside import Aside
+
+        block, running = innermost_block(self.runtime), RUNNING.get()
+        inside = running.agent if running and running.runtime is self.runtime else None
+        agent = self.agent or (block.agent if block else inside) or self.directory.private()
+        return Aside(agent, billing, request, provider, steps=steps)
 
     def state(self, request: Mapping[str, Any], api: Api) -> "State":
         assert self.agent is not None
@@ -86,11 +109,11 @@ class Requester:
         holder = self.directory.by_parent.get(self.caller + parent)
         return holder.held.get(parent) if holder and (agent in (None, holder) or holder.is_unnamed) else None
 
-    def _send(self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None, awaits_reply: bool) -> Sent:
+    def _send(self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None, route: Route) -> Sent:
         assert self.agent is not None
-        return self._serve(self.agent, request, api, awaits_reply)
+        return self._serve(self.agent, request, api, route)
 
-    def _serve(self, agent: Agent, request: Mapping[str, Any], api: Api, awaits_reply: bool) -> Sent:
+    def _serve(self, agent: Agent, request: Mapping[str, Any], api: Api, route: Route) -> Sent:
         runtime, settings, journal = self.runtime, self.runtime.settings, agent.journal
         own, offered = api.messages(request), api.offered_tools(request)
         if offered:
@@ -101,11 +124,10 @@ class Requester:
         if runtime.unbound_guards and (block := innermost_block(runtime)) and block.agent.journal is journal:
             journal.guards.update(runtime.unbound_guards)
         with journal.lock:
-            for exchange in list(agent.unfinished):  # a stream that was dropped half-read is paid for now
-                exchange.end()
             messages = self._with_held(agent, request, api, own)
             transcript = self._follow(agent, api, messages)
-            sync = Sync(agent, transcript, offered, compacts=api.compacts(request), awaits_reply=awaits_reply)
+            reservation = _reservation(agent, request, api, route) if settings.budget else None
+            sync = Sync(agent, transcript, offered, compacts=api.compacts(request), reservation=reservation)
             sync.run()
             if not sync.is_aside:
                 journal.latest_asker, agent.batch, agent.answer_text = agent.path, None, ""
@@ -115,14 +137,16 @@ class Requester:
                 sent = dict(request)
             else:
                 sent = api.with_messages(request, transcript.with_bars(messages, len(messages) - len(own)))
-                if awaits_reply and runtime.needs_usage:
+                if route.awaits_reply and runtime.needs_usage:
                     sent = api.with_usage(sent)
             history = Held(transcript.seen, len(transcript.seen), "".join(transcript.places[-1:]), [])
             news, end = agent.take_news(), transcript.end
         self.directory.used(agent)
-        if news or sync.out_of_budget:
-            agent.conclude(news, sync.out_of_budget)
-        return Sent(sent, agent, history, end, sync.is_aside)
+        if news or reservation:
+            agent.conclude(news, reservation.refusal if reservation else None)
+        if reservation:
+            return Sent(reservation.capped(sent), agent, history, end, sync.is_aside, reservation.bill())
+        return Sent(sent, agent, history, end, sync.is_aside, None)
 
     def _look(self, agent: Agent, request: Mapping[str, Any], api: Api) -> "State":
         from statusbar.conversation.snapshot import state_of
@@ -133,7 +157,9 @@ class Requester:
             agent.check_generation()
             agent = agent.scratch()
         transcript = self._follow(agent, api, messages)
-        Sync(agent, transcript, api.offered_tools(request), compacts=api.compacts(request), looking=True).run()
+        reservation = _reservation(agent, request, api, Route("", False)) if self.runtime.settings.budget else None
+        offered = api.offered_tools(request)
+        Sync(agent, transcript, offered, compacts=api.compacts(request), looking=True, reservation=reservation).run()
         return state_of(agent, transcript.newest_bar())
 
     def _with_held(self, agent: Agent, request: Mapping[str, Any], api: Api, messages: list[Any]) -> list[Any]:
@@ -165,6 +191,12 @@ class Requester:
                 agent.histories.remove(min(agent.histories[:0:-1], key=lambda one: len(one.turns) > 1))
         best.follow(messages, most)
         return best
+
+
+def _reservation(agent: Agent, request: Mapping[str, Any], api: Api, route: Route) -> "Reservation":
+    from statusbar.conversation.reservation import Reservation
+
+    return Reservation(agent, api.billing, request, route.provider, awaits_reply=route.awaits_reply)
 
 
 def _take_last_reply(agent: Agent, transcript: Transcript) -> None:

@@ -42,5 +42,5 @@ def _can_go_on(agent: Agent) -> bool:
     tally, max_steps = agent.tally, agent.runtime.settings.max_steps
     # The answer took a step, which no history has shown yet.
     out_of_steps = max_steps is not None and tally.steps + 1 >= max_steps
-    told_to_answer = any(allowance.low for allowance in agent.before_request())
+    told_to_answer = agent.tally.meter.last_turn is not None or any(one.low for one in agent.allowances())
     return not (tally.plan.sent_back >= _MOST_SENT_BACK or tally.plan.blocked or out_of_steps or told_to_answer)

@@ -110,11 +110,11 @@ def state_of(agent: Agent, bar: str) -> State:
         complete=tally.histories.complete,
         bar=bar,
         spent=Spent(
-            steps=spending.steps,
-            tokens=spending.tokens,
-            usd=Decimal(text_of(spending.usd)),
+            steps=spending.used.steps,
+            tokens=spending.used.tokens,
+            usd=Decimal(text_of(spending.used.usd)),
             seconds=seconds,
-            estimated=spending.estimated,
+            estimated=spending.estimates > 0,
         )
         if runtime.settings.budget
         else None,

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from statusbar.conversation.agent import Agent
+from statusbar.conversation.budgeting import begin_unseen_turn
 from statusbar.conversation.entry import enter_turns
 from statusbar.conversation.late_limits import count_from_history
 from statusbar.history.reading import ReadTurn, read_turns
@@ -11,9 +13,12 @@ from statusbar.history.recognition import Recognition, recognize
 from statusbar.history.transcript import EnteredTurn, Transcript, Unseen
 from statusbar.journal.index import SentBars, bars_key, call_key
 from statusbar.stores import StoreError
-from statusbar.tracker.events import BarSent, CallSummary, HistorySeen, PastUnknown, Requested, TurnEnded
+from statusbar.tracker.events import BarSent, CallSummary, HistorySeen, PastUnknown, TurnEnded
 from statusbar.tracker.histories import KEPT_TURNS
 from statusbar.tracker.matching import is_same_batch
+
+if TYPE_CHECKING:
+    from statusbar.conversation.reservation import Reservation
 
 _KEPT_REPLIES = 5
 
@@ -28,14 +33,14 @@ class Sync:
         offered: Sequence[str] | None,
         *,
         compacts: bool = False,
-        awaits_reply: bool = False,
         looking: bool = False,
+        reservation: "Reservation | None" = None,
     ) -> None:
         """A request that `compacts` changes no bar. One that is only `looking` also counts a last, unanswered turn."""
         self._agent, self._transcript, self._offers_tools = agent, transcript, bool(offered)
-        self._compacts, self._awaits_reply, self._looking = compacts, awaits_reply, looking
+        self._compacts, self._looking, self._reservation = compacts, looking, reservation
+        self._has_tools = offered is None or bool(offered)
         self.is_aside = bool(agent.offered) and not offered  # from the agent's loop, as a request for a title is
-        self.out_of_budget = ""  # why the request may not be sent
         agent.offered = offered or agent.offered
         self._shown: list[list[CallSummary]] = []  # the new batches
         self._reread: EnteredTurn | None = None
@@ -69,6 +74,8 @@ class Sync:
         """It may run again, if another worker writes first."""
         agent, transcript = self._agent, self._transcript
         agent.prepare()
+        if self._reservation:
+            self._reservation.for_turn(transcript, has_tools=self._has_tools)
         turns = self._new_turns()
         if transcript.turns and not (self._reread or (turns and self._is_in_step())):
             # The latest turn may have had another bar since, or be due for one.
@@ -78,14 +85,14 @@ class Sync:
         if turns:
             self._enter(turns, answered)
         if not answered:
-            agent.begin_turn()
-        if agent.runtime.settings.budget and not self._looking:
-            self._take_step(agent.tally.histories.end)
+            self._begin_turn()
+        if self._reservation and not self._looking:
+            self._reservation.take({**transcript.bars, **{read.turn.end: read.bar or "" for read in answered}})
         return [EnteredTurn(read.turn.end, read.mark, read.bar, read.full, read.version) for read in answered]
 
     def _enter(self, turns: list[ReadTurn], answered: list[ReadTurn]) -> None:
         agent, transcript, tally = self._agent, self._transcript, self._agent.tally
-        is_first, was_unsettled = not tally.histories.end, tally.requests and agent.is_unsettled
+        is_first = not tally.histories.end
         found = self._recognize(turns)
         goes_on = not is_first and (found.grows or any(read.counted for read in turns))
         # Only this agent's own admissions can be told apart from the calls of an opening balance.
@@ -103,13 +110,11 @@ class Sync:
         after_outage = bool(agent.outage_bars) and any(read.mark.place in agent.outage_bars for read in turns)
         full = not (found.grows and backfills) or after_outage
         is_live = goes_on or (found.was_awaited and not is_first)
-        if was_unsettled and found.grows and turns[-1].turn.model and not turns[-1].counted:
-            agent.warn_of_missing_usage()
         for read in enter_turns(agent, transcript, turns, opening=is_opening, live=is_live, aside=self.is_aside):
             if answered and read is answered[-1]:
                 if agent.late_limits:
                     count_from_history(agent, transcript)
-                agent.begin_turn()
+                self._begin_turn()
             if read is tail:
                 if read.counted:
                     agent.add(TurnEnded(model=False, latest=not self.is_aside))
@@ -138,11 +143,11 @@ class Sync:
         asked = [batch.calls for end, batch in agent.replies.items() if end in ends]
         return recognize(agent.journal, agent.path, transcript, turns, self._offers_tools, asked)
 
-    def _take_step(self, place: str) -> None:
-        agent = self._agent
-        self.out_of_budget = agent.out_of_budget()
-        if not (self.out_of_budget and agent.runtime.settings.mode == "enforce"):
-            agent.add(Requested(place, self._awaits_reply))
+    def _begin_turn(self) -> None:
+        if self._reservation:
+            self._reservation.begin_turn()
+        elif self._agent.runtime.settings.budget:
+            begin_unseen_turn(self._agent)
 
     def _is_in_step(self) -> bool:
         tally, latest = self._agent.tally, self._transcript.turns[-1]
@@ -158,7 +163,8 @@ class Sync:
     def _is_stale(self, tail: ReadTurn, found: Recognition) -> bool:
         """Only a bar that no turn of the model follows may change."""
         is_last = all(item.role != "model" for item in self._transcript.items[tail.turn.end + 1 :])
-        return (not found.grows or self._agent.has_news) and is_last and not self._compacts
+        has_news = self._agent.has_news or (self._reservation is not None and self._reservation.turns())
+        return (not found.grows or has_news) and is_last and not self._compacts
 
     def _past_is_unknown(self, first: ReadTurn) -> bool:
         start = self._transcript.seen[0]
@@ -209,5 +215,7 @@ class Sync:
             if text is None and is_due:
                 text = agent.outage_bars[place] = agent.runtime.projector.store_down().text
             transcript.set_bar(end, text or "")
-        if agent.runtime.settings.budget:
-            self._take_step(transcript.end)
+        if self._reservation and self._reservation.goes_without_store():
+            self._reservation.for_turn(transcript, has_tools=self._has_tools)
+            self._reservation.begin_turn()
+            self._reservation.take(transcript.bars)

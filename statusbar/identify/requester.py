@@ -10,7 +10,7 @@ from statusbar.conversation.agent import Agent
 from statusbar.conversation.context import innermost_block
 from statusbar.conversation.directory import Directory
 from statusbar.conversation.exchange import Sent
-from statusbar.conversation.requester import Requester
+from statusbar.conversation.requester import Requester, Route
 from statusbar.conversation.sync import Sync
 from statusbar.history.transcript import copy_message, read_message
 from statusbar.identify.cache import HistoryCache
@@ -49,15 +49,15 @@ class UnnamedRequester(Requester):
         with self._proven(request, api, api.messages(request)) as agent:
             return self._look(agent or self._new(), request, api)
 
-    def _send(self, request: _Request, api: Api, objects: Sequence[Any] | None, awaits_reply: bool) -> Sent:
+    def _send(self, request: _Request, api: Api, objects: Sequence[Any] | None, route: Route) -> Sent:
         messages = api.messages(request)
         objects = messages if objects is None else objects if len(objects) == len(messages) else ()
         with self._proven(request, api, objects) as agent:
             if agent:
-                return self._go_on(agent, request, api, objects, awaits_reply)
+                return self._go_on(agent, request, api, objects, route)
         runtime, offered = self.runtime, api.offered_tools(request) or ()
         if api.parent(request) or runtime.settings.budget:
-            return self._warn_of_loss(self._go_on(self._new(), request, api, objects, awaits_reply))
+            return self._warn_of_loss(self._go_on(self._new(), request, api, objects, route))
         # The newest bar is written afresh if it shows what only holds now.
         earlier = messages[:-1] if runtime.changes_with_time else messages
         cached = self._cache.take(self.caller, api, offered, earlier) or self._new()
@@ -65,10 +65,10 @@ class UnnamedRequester(Requester):
             if cached.histories and not (cached.is_pure and _extends(cached, api, messages)):
                 cached = self._new()
             self._register.release(cached)
-            if not awaits_reply and not runtime.changes_with_time:
-                return self._go_on(cached, request, api, objects, awaits_reply)
+            if not route.awaits_reply and not runtime.changes_with_time:
+                return self._go_on(cached, request, api, objects, route)
             # This conversation will learn more than its history shows, so the cache keeps a twin that does not.
-            sent = self._go_on(self._twin_of(cached), request, api, objects, awaits_reply)
+            sent = self._go_on(self._twin_of(cached), request, api, objects, route)
             self._follow_silently(cached, api, messages, offered)
         return self._warn_of_loss(sent)
 
@@ -122,18 +122,18 @@ class UnnamedRequester(Requester):
                 return
             has_calls |= bool(item.calls)
 
-    def _go_on(self, agent: Agent, request: _Request, api: Api, objects: Sequence[Any], awaits_reply: bool) -> Sent:
+    def _go_on(self, agent: Agent, request: _Request, api: Api, objects: Sequence[Any], route: Route) -> Sent:
         if not isinstance(agent, Unnamed):
-            return self._serve(agent, request, api, awaits_reply)
+            return self._serve(agent, request, api, route)
         with agent.journal.lock:
             offered, is_first = agent.offered, not agent.histories
-            sent = self._serve(agent, request, api, awaits_reply)
+            sent = self._serve(agent, request, api, route)
             transcript = agent.histories[0]
             agent.opening = transcript.end if agent.opening is None else agent.opening
             has_grown = (
                 len(agent.histories) == 1 and not transcript.was_edited and (is_first or offered == agent.offered)
             )
-            agent.is_pure &= has_grown and not awaits_reply and not self.runtime.changes_with_time
+            agent.is_pure &= has_grown and not route.awaits_reply and not self.runtime.changes_with_time
             if not api.parent(request):
                 self._claim_last_turn(agent, objects)
                 if agent.is_pure:

@@ -65,7 +65,7 @@ class _SyncCarrier(_Carrier):
     def _carry(self, send: Callable[[Any], Any], request: Any) -> Any:
         listener = self._bystander(request)
         if found := self._model_request(request):
-            listener = exchange = self._requester.begin(*found, self._requester.objects("openai"))
+            listener = exchange = self._requester.begin(*found, self._requester.objects("openai"), str(request.url))
             if exchange.request != found[0]:  # else the caller's own bytes go
                 request = self._with_body(request, exchange.request)
                 if sign := _unsign(request):
@@ -90,7 +90,9 @@ class _AsyncCarrier(_Carrier):
     async def _carry(self, send: Callable[[Any], Any], request: Any) -> Any:
         listener = self._bystander(request)
         if found := self._model_request(request):
-            listener = exchange = await self._requester.abegin(*found, self._requester.objects("openai"))
+            listener = exchange = await self._requester.abegin(
+                *found, self._requester.objects("openai"), str(request.url)
+            )
             if exchange.request != found[0]:  # else the caller's own bytes go
                 request = self._with_body(request, exchange.request)
                 if sign := _unsign(request):

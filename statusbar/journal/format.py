@@ -10,9 +10,19 @@ from typing import Any
 from statusbar.stores import StoreError
 from statusbar.stores.protocol import Cursor
 from statusbar.tracker import events as event
-from statusbar.tracker.budget import Spending
 from statusbar.tracker.counts import Count, Totals
-from statusbar.tracker.events import Answered, CallSummary, Failure, TrackerEvent, TurnMark, Use
+from statusbar.tracker.events import (
+    Answered,
+    CallSummary,
+    Cost,
+    Failure,
+    Prompt,
+    Reserved,
+    Settled,
+    TrackerEvent,
+    TurnMark,
+    Use,
+)
 from statusbar.tracker.histories import Branch
 from statusbar.tracker.loops import Batch, Looping, LoopWatch, Recurring
 from statusbar.tracker.outcomes import Attempt, Failed, Streak
@@ -72,6 +82,10 @@ def _answered(ticket: str, call: list[Any], result: str, failure: list[Any] | No
     return Answered(ticket, read_call(call), result, Failure(*failure) if failure else None, *rest)
 
 
+def _reserved(id: str, cost: list[int], room: list[int] | None, prompt: list[Any], awaits_reply: bool) -> Reserved:
+    return Reserved(id, Cost(*cost), None if room is None else Cost(*room), Prompt(*prompt), awaits_reply)
+
+
 def _marks(stored: list[Any]) -> tuple[TurnMark, ...]:
     return tuple([TurnMark(place, tuple(ids), said, end) for place, ids, said, end in stored])
 
@@ -123,8 +137,10 @@ _EVENTS: dict[str, tuple[type, Callable[..., TrackerEvent] | None]] = {
     "history": (event.HistorySeen, lambda end, keep, turns, *rest: event.HistorySeen(end, keep, _marks(turns), *rest)),
     "branched": (event.Branched, None),
     "unknown": (event.PastUnknown, None),
-    "requested": (event.Requested, None),
+    "reserved": (Reserved, _reserved),
+    "settled": (Settled, lambda id, cost, *rest: Settled(id, Cost(*cost), *rest)),
     "spent": (event.Spent, None),
+    "raised": (event.Raised, None),
     "last": (event.LastTurn, None),
     "back": (event.SentBack, None),
 }
@@ -135,7 +151,11 @@ _READERS: dict[str, Callable[..., TrackerEvent]] = {name: read or kind for name,
 _FIELDS: dict[str, Callable[[Any], Any]] = {
     "counts": lambda pairs: _table(Count, pairs),
     "spent": lambda keys: dict.fromkeys(map(tuple, keys)),
-    "spending": lambda spending: Spending(*spending),
+    **dict.fromkeys(("used", "kept", "dearest", "room"), lambda cost: Cost(*cost)),
+    "raises": lambda raises: [event.Raised(*one) for one in raises],
+    "open": lambda requests: {id: _reserved(*fields) for id, fields in requests.items()},
+    "settled": lambda requests: {id: (_reserved(*fields), estimated) for id, (fields, estimated) in requests.items()},
+    "prompts": lambda prompts: {place: Prompt(*fields) for place, fields in prompts.items()},
     "streaks": lambda pairs: _table(Streak, pairs),
     "changed_counts": lambda pairs: {tuple(key): shown for key, shown in pairs},
     "todos": _tasks,
@@ -151,7 +171,7 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "branches": lambda branches: list(map(_branch, branches)),
     "loop_advised": _tuples,
 }
-_PARTS = ("outcomes", "plan", "histories", "news")
+_PARTS = ("outcomes", "plan", "histories", "news", "meter", "spending")
 
 
 def write_checkpoint(cursor: Cursor, totals: Totals, tallies: dict[str, Tally]) -> str:
@@ -160,6 +180,7 @@ def write_checkpoint(cursor: Cursor, totals: Totals, tallies: dict[str, Tally]) 
     for table in tables:
         table.keep_only(_RECENT_ROWS)
     shared = vars(totals) | {"counts": list(totals.counts.items()), "spent": list(totals.spent)[-_RECENT_ROWS:]}
+    shared["spending"] = vars(totals.spending)
     head = dumps([VERSION, cursor, shared, {agent: _fields(tally) for agent, tally in tallies.items()}])
     return "\f".join([head, *[table.archive for table in tables]])
 
@@ -183,6 +204,7 @@ def _fields(tally: Tally) -> dict[str, Any]:
             "unreported": [],
         },
         "plan": vars(tally.plan),
+        "meter": vars(tally.meter),
         "histories": vars(histories)
         | {"branches": [(*one[:3], vars(one.plan), one.watch) for one in histories.branches]},
         "news": vars(news)

@@ -10,20 +10,27 @@ from statusbar.tracker.budget import Allowance
 
 
 def budget_rows(
-    allowances: Sequence[Allowance], estimated: bool, wording: Wording, *, with_plenty: bool, enforcing: bool
+    allowances: Sequence[Allowance],
+    estimated: bool,
+    wording: Wording,
+    *,
+    is_last: bool,
+    with_plenty: bool,
+    enforcing: bool,
 ) -> list[Row]:
     rows = []
     for allowance in allowances:
         kind, left, total = allowance.kind, max(allowance.left, 0), allowance.total
-        if left > total / 2 and not (with_plenty or allowance.low):
+        is_low = allowance.low or is_last
+        if left > total / 2 and not (with_plenty or is_low):
             continue
         if kind == "steps":
             rows.append(Row(wording.steps.format(left=left, total=total), Need.ALWAYS))
             continue
-        shown = _figure(kind, left) if allowance.low else wording.budget_plenty.format(percent=_tenths(left / total))
+        shown = _figure(kind, left) if is_low else wording.budget_plenty.format(percent=_tenths(left / total))
         text: str = getattr(wording, f"budget_{kind}").format(left=shown, total=_figure(kind, total))
         rows.append(Row(text + wording.budget_estimated if estimated and kind != "seconds" else text, Need.ALWAYS))
-    if any(allowance.spent for allowance in allowances):
+    if is_last:
         rows.append(Row(wording.last_turn if enforcing else wording.budget_spent, Need.ALWAYS))
     elif any(allowance.low for allowance in allowances):
         rows.append(Row(wording.budget_low, Need.ALWAYS))

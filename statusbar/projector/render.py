@@ -63,11 +63,11 @@ class Projector:
             text = self.wording.steps.format(left=left, total=self._max_steps)
             rows.append(Row(text + self.wording.last_step if left == 1 else text, Need.ALWAYS))
         if present and present.allowances:
-            estimated = tally.totals.spending.estimated
             rows += budget_rows(
                 present.allowances,
-                estimated,
+                tally.totals.spending.estimates > 0,
                 self.wording,
+                is_last=tally.meter.last_turn is not None,
                 with_plenty=with_plenty,
                 enforcing=self._enforcing,
             )

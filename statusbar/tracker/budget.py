@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from statusbar.checks import Checker, rule
 from statusbar.tracker.amounts import read_amount
-from statusbar.tracker.events import Spent
+from statusbar.tracker.events import Cost, Raised
 
 
 @rule
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """The most turns, tokens, dollars and seconds. When one runs out, the model gets a last turn for its answer."""
+    """The most turns, tokens, dollars and seconds. The model's last turn, for its answer, is paid from it too."""
 
     steps: int | None = None
     tokens: int | None = None
@@ -32,28 +32,21 @@ class Budget:
 
 
 class BudgetExceeded(Exception):
-    """Raised in place of a request, once the model has had its last turn. The history is as valid as it was."""
+    """Raised in place of a request that the budget cannot pay for. The history is as valid as it was."""
 
 
-class Spending(NamedTuple):
-    steps: int = 0
-    tokens: int = 0
-    usd: int = 0
-    dearest_tokens: int = 0
-    dearest_usd: int = 0
-    estimated: bool = False
-    started: float | None = None
+class Spending:
+    """The part of a conversation's totals that is about its budget."""
 
-    def after(self, spent: Spent) -> "Spending":
-        return Spending(
-            self.steps + spent.steps,
-            self.tokens + spent.tokens,
-            self.usd + spent.usd,
-            max(self.dearest_tokens, spent.tokens),
-            max(self.dearest_usd, spent.usd),
-            self.estimated or spent.estimated,
-            spent.at if self.started is None else self.started,
-        )
+    def __init__(self) -> None:
+        self.used = Cost()  # with what is reserved for requests that have not been settled
+        self.estimates = 0  # how many parts of that are estimates
+        self.kept = Cost()  # not used, but kept for the last turns of the agents that are at work
+        self.claims = 0  # the requests under way, and the agents that are between two
+        self.dearest = Cost()  # of one turn
+        self.longest_reply = 0
+        self.started: float | None = None
+        self.raises: list[Raised] = []
 
 
 class Allowance(NamedTuple):
@@ -62,26 +55,27 @@ class Allowance(NamedTuple):
     kind: str
     left: float
     total: float
-    turn: float  # what the dearest turn took; it never falls, so a budget that is spent stays spent
+    turn: float  # what the dearest turn took
 
     @property
-    def spent(self) -> bool:
-        """Tools stop a little early, so that the answer may fit as well."""
-        return self.left <= 1 if self.kind == "steps" else self.left <= 0 or self.left < min(self.turn, self.total / 10)
+    def leaves_one_turn(self) -> bool:
+        """A judgement by the earlier turns, for a caller whose requests are not seen."""
+        return self.left <= 0 or self.left < 2 * self.turn
 
     @property
     def low(self) -> bool:
-        return self.spent or self.left <= max(self.total / 5, min(2 * self.turn, self.total / 2))
+        turns = 2 if self.kind == "steps" else 3
+        return self.leaves_one_turn or self.left <= max(self.total / 5, min(turns * self.turn, self.total / 2))
 
 
-def allowances(budget: Budget, spending: Spending, now: float | None) -> Iterator[Allowance]:
-    """Seconds are left out where the time is unknown."""
+def allowances(budget: Budget, spending: Spending, now: float) -> Iterator[Allowance]:
+    added, used = Raised(*map(sum, zip(*spending.raises, strict=True))), spending.used
     if budget.steps:
-        yield Allowance("steps", budget.steps - spending.steps, budget.steps, 1)
+        yield Allowance("steps", (total := budget.steps + added.steps) - used.steps, total, 1)
     if budget.tokens:
-        yield Allowance("tokens", budget.tokens - spending.tokens, budget.tokens, spending.dearest_tokens)
+        yield Allowance("tokens", (total := budget.tokens + added.tokens) - used.tokens, total, spending.dearest.tokens)
     if usd := read_amount(budget.usd):
-        yield Allowance("usd", usd - spending.usd, usd, spending.dearest_usd)
-    if isinstance(budget.seconds, int | float) and now is not None:
+        yield Allowance("usd", (total := usd + added.usd) - used.usd, total, spending.dearest.usd)
+    if isinstance(budget.seconds, int | float):
         elapsed = 0 if spending.started is None else now - spending.started
-        yield Allowance("seconds", budget.seconds - elapsed, budget.seconds, 0)
+        yield Allowance("seconds", budget.seconds + added.seconds - elapsed, budget.seconds + added.seconds, 0)

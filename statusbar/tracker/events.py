@@ -183,20 +183,66 @@ class PastUnknown(NamedTuple):
     """The history has an earlier part that cannot be read."""
 
 
-class Requested(NamedTuple):
-    """A request has been sent under a budget, and so has taken a step."""
+class Cost(NamedTuple):
+    """An amount of each part of a budget that a request uses up."""
 
-    place: str  # where its history ends
-    awaits_reply: bool  # else nothing may ever settle it, so it is forgotten when the next request is sent
+    steps: int = 0
+    tokens: int = 0
+    usd: int = 0
+
+    def plus(self, other: "Cost", times: int = 1) -> "Cost":
+        return Cost(*[mine + times * theirs for mine, theirs in zip(self, other, strict=True)])
+
+
+class Prompt(NamedTuple):
+    """What a request sent, from which the length of the next one is foreseen. Sizes are high estimates in tokens."""
+
+    place: str = ""  # where its history ends
+    size: int = 0
+    preamble: int = 0  # the part of the size that is not turns: the instructions, the tools and the settings
+    growth: int = 0  # what the results and the bar have added to the request before it
+    tokens: int = 0  # foreseen, until the reply says
+    output: int = 0
+
+
+class Reserved(NamedTuple):
+    """A request is being sent, and the most that it can cost is taken from the budget."""
+
+    id: str
+    cost: Cost
+    room: Cost | None = None  # to keep for the agent's last turn; None for a request beside the agent's loop
+    prompt: Prompt = Prompt()
+    awaits_reply: bool = True  # else only `spend` can settle it
+
+
+class Settled(NamedTuple):
+    """This is what a reserved request has cost. A stream may say so more than once, and the latest stands."""
+
+    id: str
+    cost: Cost
+    estimated: bool = False
+    prompt: int = 0  # in tokens; 0 if no reply came
+    output: int = 0
+    has_calls: bool = False
 
 
 class Spent(NamedTuple):
+    """A cost for which nothing was reserved, or the start of the budget's time."""
+
     steps: int = 0
     tokens: int = 0
     usd: int = 0
     estimated: bool = False
     at: float | None = None
-    settles: str = ""  # the place of the request that this is the reply to; by default, the latest
+
+
+class Raised(NamedTuple):
+    """A person has added to this conversation's budget."""
+
+    steps: int = 0
+    tokens: int = 0
+    usd: int = 0
+    seconds: float = 0
 
 
 class LastTurn(NamedTuple):
@@ -228,8 +274,10 @@ TrackerEvent = (
     | HistorySeen
     | Branched
     | PastUnknown
-    | Requested
+    | Reserved
+    | Settled
     | Spent
+    | Raised
     | LastTurn
     | SentBack
 )

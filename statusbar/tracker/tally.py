@@ -13,6 +13,7 @@ from statusbar.tracker.budget import Spending
 from statusbar.tracker.counts import Totals
 from statusbar.tracker.events import CallSummary
 from statusbar.tracker.histories import KEPT_TURNS, Histories
+from statusbar.tracker.meter import Meter
 from statusbar.tracker.news import News
 from statusbar.tracker.outcomes import Attempt, Outcomes
 from statusbar.tracker.plan import Plan
@@ -21,20 +22,16 @@ from statusbar.tracker.table import Table
 
 _Part = TypeVar("_Part")
 _WIDEST_UNMARKED_TURN = 100
-_KEPT_REQUESTS = 1000
 
 
 class Tally:
     def __init__(self, rules: Rules, totals: Totals) -> None:
         self.rules, self.totals = rules, totals
         self.outcomes, self.plan, self.histories, self.news = Outcomes(), Plan(), Histories(), News()
+        self.meter = Meter()
         self.tools: dict[str, int] = {}  # this agent's own calls, ordered by latest use
         self.refused = 0
         self.steps = 0  # the model's turns that have ended
-        # This agent's part in the budget. Its steps come from its requests, or from its turns until there is a request.
-        self.requests: list[str] | None = None  # the places of those that no reply has settled
-        self.steps_paid = 0  # the replies that the budget has already, and whose turns have not ended
-        self.last_turn: int | None = None  # the steps taken since the model was given its last
 
     def starts_turn(self, call: CallSummary) -> bool:
         """With no history to mark the turns, a call that is made again after its result begins a new one."""
@@ -66,7 +63,9 @@ class Tally:
 
     def _attempted(self, ticket: str, attempt: Attempt) -> None:
         if not self.histories.end and self.starts_turn(attempt.call):
-            self._turn_ended(events.TurnEnded(model=not self.steps_paid))
+            self._turn_ended(events.TurnEnded(model=not self.meter.steps_paid))
+        if self.meter.kept != self.meter.room:
+            self.meter.go_on(self.totals.spending)
         self.totals.admitted[attempt.call.tool] = None
         self.outcomes.attempted(ticket, attempt)
 
@@ -105,9 +104,11 @@ class Tally:
     def _turn_ended(self, event: events.TurnEnded) -> None:
         if event.model:
             self.steps += 1
-            if self.requests is None and not self.steps_paid:
-                self._take_steps(1)
-            self.steps_paid = 0 if event.latest else max(self.steps_paid - 1, 0)
+            meter = self.meter
+            if not (meter.sends or meter.steps_paid):
+                self.totals.spending.used = events.Cost((used := self.totals.spending.used).steps + 1, *used[1:])
+                meter.last_turn = None if meter.last_turn is None else meter.last_turn + 1
+            meter.steps_paid = 0 if event.latest else max(meter.steps_paid - 1, 0)
         was_looping = self.outcomes.watch.loop is not None
         answers = self.outcomes.end_turn(event.latest, self.steps, self.rules)
         for answer in answers if self.news.hints_given else ():
@@ -150,7 +151,7 @@ class Tally:
     def _history_seen(self, event: events.HistorySeen) -> None:
         histories = self.histories
         if not histories.end:  # the first history shows again the turns that have ended without one
-            self.steps_paid += self.steps
+            self.meter.steps_paid += self.steps
         # A request such as one for a title says nothing of the calls that came before we were there.
         self.totals.opened = self.totals.opened or event.offers_tools or any(mark.ids for mark in event.turns)
         histories.end, histories.turns = event.end, (histories.turns[: event.keep] + event.turns)[-KEPT_TURNS:]
@@ -165,27 +166,20 @@ class Tally:
     def _past_unknown(self, event: events.PastUnknown) -> None:
         self.histories.complete = False
 
-    def _requested(self, event: events.Requested) -> None:
-        earlier = self.requests or []
-        if event.place not in earlier:  # else the same request is being tried again
-            self.requests = [*(earlier[-_KEPT_REQUESTS:] if event.awaits_reply else ()), event.place]
-            self._take_steps(1)
+    def _reserved(self, event: events.Reserved) -> None:
+        self.meter.reserve(event, self.totals.spending)
+
+    def _settled(self, event: events.Settled) -> None:
+        self.meter.settle(event, self.totals.spending)
 
     def _spent(self, event: events.Spent) -> None:
-        self.totals.spending = self.totals.spending.after(event._replace(steps=0))
-        self.steps_paid += event.steps
-        if event.steps and self.requests and (place := event.settles or self.requests[-1]) in self.requests:
-            self.requests.remove(place)  # its step was taken when it was sent
-        else:
-            self._take_steps(event.steps)
+        self.meter.spend(event, self.totals.spending)
 
-    def _take_steps(self, steps: int) -> None:
-        self.totals.spending = Spending(self.totals.spending.steps + steps, *self.totals.spending[1:])
-        if self.last_turn is not None:
-            self.last_turn += steps
+    def _raised(self, event: events.Raised) -> None:
+        self.totals.spending.raises.append(event)
 
     def _last_turn(self, event: events.LastTurn) -> None:
-        self.last_turn = 0 if event.given else None
+        self.meter.give_last_turn(event.given, self.totals.spending)
 
 
 def _mark(changed: dict[Any, bool], key: Any, shown: bool) -> None:
@@ -201,7 +195,7 @@ def copy_of(part: _Part) -> _Part:
     for name, value in vars(part).items():
         if type(value) in (dict, list, Table):
             setattr(twin, name, value.copy())
-        elif type(value) in (Outcomes, Plan, Histories, News):
+        elif type(value) in (Outcomes, Plan, Histories, News, Meter, Spending):
             setattr(twin, name, copy_of(value))
     return twin
 
@@ -224,7 +218,9 @@ FOLD: dict[type, Callable[[Tally, Any], None]] = {
     events.HistorySeen: Tally._history_seen,
     events.Branched: Tally._branched,
     events.PastUnknown: Tally._past_unknown,
-    events.Requested: Tally._requested,
+    events.Reserved: Tally._reserved,
+    events.Settled: Tally._settled,
     events.Spent: Tally._spent,
+    events.Raised: Tally._raised,
     events.LastTurn: Tally._last_turn,
 }

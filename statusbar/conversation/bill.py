@@ -1,0 +1,99 @@
+"""Settling what was reserved for one request, by what became of it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from statusbar.apis.billing import Billing
+from statusbar.conversation import metering, prompts
+from statusbar.conversation.agent import Agent
+from statusbar.prices import Billed
+from statusbar.tracker.events import Cost, Reserved, Settled
+
+# With these, a gateway says that it gave up waiting, so the model may well have answered.
+_TIMEOUTS = (408, 499, 504, 524)
+_NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ClientConnectorError")  # of httpx and aiohttp
+
+
+def was_rejected(failure: BaseException | int | None) -> bool:
+    """Whether a request that ended in this exception or HTTP status surely cost nothing."""
+    for _ in range(10):  # an SDK or a framework wraps the error of the layer below it
+        if not isinstance(failure, BaseException):
+            break
+        if type(failure).__name__ in _NEVER_SENT:
+            return True
+        holders = failure, getattr(failure, "response", None)
+        statuses = [getattr(holder, name, None) for holder in holders for name in ("status_code", "code")]
+        # A framework may give a status to an error of its own, so the first cause is asked first.
+        if failure.__cause__ and "Timeout" in type(failure.__cause__).__name__:
+            return was_rejected(failure.__cause__)
+        failure = next((one for one in statuses if isinstance(one, int)), failure.__cause__)
+    return isinstance(failure, int) and 300 <= failure < 600 and failure not in _TIMEOUTS
+
+
+class Bill:
+    """Each method adds its events. `save` stores them."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        reserved: Reserved,
+        billing: Billing,
+        request: Mapping[str, Any],
+        provider: str,
+        cap: int | None,
+    ) -> None:
+        self._agent, self._reserved, self._billing = agent, reserved, billing
+        self._request, self._provider, self.cap = request, provider, cap
+        self._settled: Settled | None = None
+
+    def answered(self, body: Mapping[str, Any], reply: Any, *, has_calls: bool = False) -> bool:
+        """The model has finished. True if the body says what that cost, which a stream may still do later."""
+        parts = []
+        with suppress(ValueError, TypeError, LookupError, AttributeError):  # a reply that cannot be read still costs
+            parts = self._billing.billed(self._request, body)
+        if parts:
+            self._settle(parts, has_calls, estimated=False)
+            self._agent.runtime.saw_model(self._provider, self._billing.terms(self._request).model, parts[0].model)
+        elif self._settled is None or self._settled.estimated:
+            self.estimate(reply, str(body.get("model") or body.get("modelVersion") or ""), has_calls=has_calls)
+        return bool(parts)
+
+    def estimate(self, reply: Any, model: str = "", *, has_calls: bool = False) -> None:
+        """For a whole reply that does not say what it cost."""
+        terms, reserved = self._billing.terms(self._request), self._reserved
+        if not self._agent.runtime.needs_usage:
+            return self._add(Settled(reserved.id, reserved.cost, has_calls=has_calls))
+        output = min(prompts.tokens_in(prompts.serialized(reply)), reserved.cost.tokens - reserved.prompt.tokens)
+        units = {"input_tokens": reserved.prompt.tokens, "output_tokens": output}
+        return self._settle([Billed(model or terms.model, units, terms.context)], has_calls, estimated=True)
+
+    def ended(self) -> None:
+        """No more of the reply will come. If it was cut short, the model may have gone on, so all stays counted."""
+        if self._settled is None:
+            self.failed(None)
+        if self._settled and self._settled.estimated:
+            self._agent.warn(
+                "no usage",
+                "A response came with no usage or was cut short, so the budget counts a high estimate for it. "
+                "Read streams to their end, and have the server send usage.",
+            )
+
+    def failed(self, failure: BaseException | int | None) -> None:
+        if self._settled is None:
+            cost = Cost() if was_rejected(failure) else self._reserved.cost
+            self._add(Settled(self._reserved.id, cost, estimated=bool(cost.tokens)))
+
+    def save(self) -> None:
+        if self._agent.journal.unsaved:
+            self._agent.write(self._agent.journal.save)
+
+    def _settle(self, parts: list[Billed], has_calls: bool, *, estimated: bool) -> None:
+        settled = metering.settlement(self._agent, self._reserved, parts, self._provider)
+        self._add(settled._replace(estimated=settled.estimated or estimated, has_calls=has_calls))
+
+    def _add(self, settled: Settled) -> None:
+        if settled != self._settled:
+            self._settled = settled
+            with self._agent.journal.lock:
+                self._agent.add(settled)

@@ -1,0 +1,69 @@
+"""Where an agent stands in its budget, adding to that budget, and the last turn of an agent whose requests are unseen."""
+
+from functools import partial
+from typing import Any
+
+from statusbar.conversation.agent import Agent
+from statusbar.stores import StoreError
+from statusbar.tracker.amounts import read_amount
+from statusbar.tracker.budget import Budget, BudgetExceeded
+from statusbar.tracker.events import LastTurn, Raised
+
+
+class BudgetUnknown(BudgetExceeded, StoreError):
+    """The store is down, so nobody can tell whether the budget can pay. The request may be tried again later."""
+
+
+def had_last_turn(kinds: list[str]) -> BudgetExceeded:
+    return BudgetExceeded(f"the budget of {' and '.join(kinds)} is spent, and the model has had its last turn")
+
+
+def turns(agent: Agent, is_last: bool) -> bool:
+    """Whether the model must now be told otherwise than before about its last turn."""
+    meter = agent.tally.meter
+    return not meter.is_on_last_turn(agent.journal.totals.spending) if is_last else meter.last_turn is not None
+
+
+def begin_unseen_turn(agent: Agent) -> BudgetExceeded | None:
+    """The model is about to be asked in a request that is not seen. Gives the reason why it may not be."""
+    short = [one.kind for one in agent.allowances() if one.leaves_one_turn]
+    if not agent.tally.meter.sends and turns(agent, bool(short)):
+        agent.add(LastTurn(bool(short)))
+    return had_last_turn(short) if short and agent.tally.meter.last_turn else None
+
+
+def part_that_stops_tools(agent: Agent) -> str:
+    """The part of the budget that leaves the model no turn in which to read a result. Empty if there is none."""
+    meter, allowances = agent.tally.meter, agent.allowances()
+    for one in allowances:
+        if meter.sends:
+            is_out = one.left <= 0
+        elif one.kind == "steps":  # the turn that asked for the call counts although it has not ended
+            is_out = one.left <= (not meter.steps_paid)
+        else:
+            is_out = one.left <= 0 or one.left < min(one.turn, one.total / 10)
+        if is_out:
+            return one.kind
+    is_last = meter.is_on_last_turn(agent.journal.totals.spending)
+    return min(allowances, key=lambda one: one.left / one.total).kind if is_last else ""
+
+
+def add_budget(agent: Agent, **parts: Any) -> None:
+    """Raises StoreError if it could not be stored."""
+    more, budget = Budget(**parts), agent.runtime.settings.budget
+    if absent := [kind for kind in parts if getattr(more, kind) and not getattr(budget, kind, None)]:
+        raise ValueError(
+            f"the bar has no budget of {' or '.join(absent)} to add to; set one with StatusBar(budget=...)"
+        )
+    with agent.journal.lock:
+        agent.journal.transact(partial(_raise, agent, more))
+    for kind in parts:
+        if amount := getattr(more, kind):
+            agent.report("granted", limit="budget", target=kind, reason=str(amount))
+
+
+def _raise(agent: Agent, more: Budget) -> None:
+    # Time goes on while a person decides, so more of it counts from now where it has run out.
+    overdue = max([-one.left for one in agent.allowances() if one.kind == "seconds"], default=0)
+    seconds = more.seconds + max(overdue, 0) if isinstance(more.seconds, int | float) else 0
+    agent.add(Raised(more.steps or 0, more.tokens or 0, read_amount(more.usd) or 0, seconds))
