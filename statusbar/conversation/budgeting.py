@@ -1,4 +1,4 @@
-"""Where an agent stands in its budget, adding to that budget, and the last turn of an agent whose requests are unseen."""
+"""When a budget stops tools, the last turn of an agent whose requests are not seen, and adding to a budget."""
 
 from functools import partial
 from typing import Any

@@ -304,7 +304,7 @@ class Conversation(Middleware):
         usd: float | Decimal | str | None = None,
         seconds: float | timedelta | None = None,
     ) -> None:
-        """Add to this conversation's budget, for all of its agents and workers, so that a run which was stopped can go on."""
+        """Add to this conversation's budget, on every worker, so that a run which was stopped can go on."""
         budgeting.add_budget(self._agent, steps=steps, tokens=tokens, usd=usd, seconds=seconds)
 
     def grant(self, quota_name: str, target: Any = None, amount: int | float | Decimal | str = 1) -> None:

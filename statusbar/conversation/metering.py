@@ -87,7 +87,8 @@ def _dollars(agent: Agent, parts: Sequence[Billed], provider: str) -> tuple[int,
             estimated = True
             agent.warn(
                 ("price", part.model),
-                f"genai-prices has no price for {part.model!r}, so the budget counts ${_DEAR_INPUT} for a million input "
-                f"tokens and ${_DEAR_OUTPUT} for output. Budget in tokens, or report costs with chat.spend(usd=...).",
+                f"genai-prices has no price for {part.model!r}, so the budget counts ${_DEAR_INPUT} for a million "
+                f"input tokens and ${_DEAR_OUTPUT} for output. "
+                "Budget in tokens, or report costs with chat.spend(usd=...).",
             )
     return total, estimated

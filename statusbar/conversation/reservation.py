@@ -165,7 +165,7 @@ class Reservation:
         return None
 
     def _close_unreported(self, earlier: Reserved, transcript: Transcript) -> None:
-        """Only `spend` could have settled this request, since `project` sees no reply. The history may tell its fate."""
+        """`project` sees no reply, and `spend` has not settled this request. The history may tell its fate."""
         agent, places = self._agent, transcript.places
         if earlier.prompt.place == "".join(places[-1:]):
             agent.add(Settled(earlier.id, Cost()))  # the same request is being made again

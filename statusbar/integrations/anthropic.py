@@ -32,6 +32,8 @@ class _BarMiddleware(Middleware):
         response = call_next(request.copy(body=exchange.request))
         if response.http_response.is_success:
             watch(response.http_response, exchange)
+        else:
+            exchange.fail(response.http_response.status_code)
         return response
 
     async def handle_async(self, request: APIRequest, call_next: AsyncCallNext) -> AsyncAPIResponse[Any]:

@@ -4,10 +4,9 @@ from collections import Counter
 from functools import partial
 from typing import NamedTuple
 
-from statusbar.apis.base import Api, Json
+from statusbar.apis.base import Json
 from statusbar.apis.rewrite import Rewriter
-from statusbar.conversation import metering
-from statusbar.conversation.agent import Agent
+from statusbar.conversation.aside import Aside
 from statusbar.conversation.directory import Directory
 from statusbar.conversation.exchange import Exchange
 from statusbar.conversation.gate import Gate
@@ -33,24 +32,6 @@ def _token(call: Call) -> str:
     return f"{call.id} {signature_of(call.tool, call.arguments)}"
 
 
-class _Aside:
-    """A request beside the agent's loop, as for a title. It gets no bar and takes no step, but its tokens count."""
-
-    def __init__(self, agent: Agent, request: Json, api: Api) -> None:
-        self.agent, self.request, self._api = agent, request, api
-
-    def complete(self, body: Json) -> None:
-        agent, usage = self.agent, self._api.usage(body)
-        if not agent.runtime.settings.budget:
-            return
-        model = self._api.model(self.request, body)
-        if usage.reported:
-            cost = metering.cost_of(agent, model, usage)
-        else:
-            cost = metering.estimate(agent, model, self.request, body)
-        agent.tell(partial(agent.add, cost))
-
-
 class Judge:
     def __init__(self, directory: Directory, rewriter: Rewriter, caller: Caller, recorder: Recorder | None) -> None:
         self._directory, self._runtime = directory, directory.runtime
@@ -60,7 +41,7 @@ class Judge:
         self._named = named.child(caller.subagent) if named and caller.subagent else named
         self._requester = UnnamedRequester(directory, caller.id, caller.tenant)
         self._requester.agent = self._named
-        self._exchange: Exchange | _Aside
+        self._exchange: Exchange | Aside
         settings = self._runtime.settings
         # A limit that is only shown must outlive a trim too, or its bar would be wrong.
         self.needs_proof = not self._named and bool(settings.quotas or settings.budget or settings.enforces)
@@ -92,10 +73,8 @@ class Judge:
         self._request, offered = request, self._rewriter.api.offered_tools(request)
         if offered == [] and self._is_aside(request):
             agent = self._named or self._directory.private(self._caller.tenant)
-            self._exchange = _Aside(agent, request, self._api)
-            if self._runtime.settings.budget:
-                await self._runtime.off_loop(self._stop_if_spent)
-            return request
+            self._exchange = await self._runtime.off_loop(partial(Aside, agent, self._api.billing, request, ""))
+            return self._exchange.request
         script = coding_agents.script_tool(self._caller.client, offered)
         self._warn_of_gaps(script)
         self._exchange = await self._requester.abegin(request, self._api, ())
@@ -107,12 +86,6 @@ class Judge:
         has_tools = self._caller.client or (self._named and self._named.offered)
         messages = (message for message in self._api.messages(request) if isinstance(message, dict))
         return bool(has_tools) and not any(self._api.read(message).calls for message in messages)
-
-    def _stop_if_spent(self) -> None:
-        agent = self._exchange.agent
-        with agent.journal.lock:
-            reason = agent.out_of_budget()
-        agent.conclude([], reason)
 
     def _warn_of_gaps(self, script: str | None) -> None:
         client, settings, warn = self._caller.client, self._runtime.settings, self._runtime.reporter.warn
@@ -153,5 +126,5 @@ class Judge:
             except QuotaExceeded as error:
                 refused[position], raises = str(error), True
         if self._recorder:
-            self._recorder.write(self._request, body, refused, aside=isinstance(self._exchange, _Aside))
+            self._recorder.write(self._request, body, refused, aside=isinstance(self._exchange, Aside))
         return Verdict(calls, refused, raises)
