@@ -25,6 +25,7 @@ _THIRDS = bytes(
 # An image or a file in base64 costs far less than its length says.
 _FILE = lazy(r'"(?:data|url|image_url|file_data)":"(?:data:[^",]{0,100},)?[\w+/=-]{7000,}')
 _FILE_TOKENS = 5000
+_FRAMING = 100
 
 
 def _plain(value: Any) -> Any:
@@ -82,7 +83,9 @@ def forecast(request: Mapping[str, Any], transcript: Transcript, meter: Meter, h
         return Forecast(Prompt(place, size, preamble, 0, size + max(unseen, 0)), likely, 0, text)
     # The reasoning of a reply may be part of the next prompt, although the history does not show it.
     output = earlier.output if messages[known:] else 0
-    growth = max(preamble - earlier.preamble, 0) + max(replies - output, 0) + results
+    # The provider has counted the reply itself, so only its framing is new, unless far more has been added.
+    framing = max(min(replies - output, _FRAMING + output // 10), replies - 2 * output, 0)
+    growth = max(preamble - earlier.preamble, 0) + framing + results
     size, tokens = earlier.size + preamble - earlier.preamble + replies + results, earlier.tokens + output
     return Forecast(Prompt(place, size, preamble, growth, tokens + growth), tokens + _likely(growth), known, text)
 

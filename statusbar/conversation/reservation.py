@@ -19,12 +19,10 @@ from statusbar.prices import longest_reply
 from statusbar.stores import StoreError
 from statusbar.tracker.budget import BudgetExceeded
 from statusbar.tracker.events import Cost, LastTurn, Reserved, Settled
-from statusbar.tracker.fitting import Ask, Fitting
+from statusbar.tracker.fitting import ANY_REPLY, Ask, Fitting
 
-# Of a model that is not known, this is the longest reply to expect, and this the highest cap that it will surely take.
-_LONGEST_REPLY, _SAFE_CAP = 128_000, 8192
+_SAFE_CAP = 8192  # a model that is not known may reject a higher cap
 _MODEL_IN_URL = lazy(r"(?:^|/)(?:models?|deployments)/([^/?]+?)(?::[a-zA-Z]+)?(?:[/?]|$)")
-_BAR_GROWTH = 80  # tokens by which a bar may be longer than the one before, as when it tells of the last turn
 _CHILDS_SIBLINGS = 3  # the first of several children to ask cannot see the others yet
 
 
@@ -104,7 +102,7 @@ class Reservation:
 
     def _is_last(self) -> bool:
         bar = prompts.tokens_in((self._agent.tally.news.bar or "").encode(errors="replace"))
-        return bool(self._fitting(bar + _BAR_GROWTH)[1].leaves_no_next_turn())
+        return bool(self._fitting(bar)[1].leaves_no_next_turn())
 
     def _fitting(self, bars: int) -> tuple[Ask, Fitting]:
         agent, terms, (prompt, likely, _, text) = self._agent, self._terms, self._forecast
@@ -118,7 +116,7 @@ class Reservation:
                 likely=likely + bars,
                 next_prompt=likely + bars + growth,
                 own_cap=terms.cap,
-                longest=longest_reply(model) or _LONGEST_REPLY,
+                longest=longest_reply(model) or ANY_REPLY,
                 highest_cap=terms.cap or longest_reply(model) or _SAFE_CAP,
                 least=terms.least,
                 replies=terms.replies,

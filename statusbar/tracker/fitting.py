@@ -11,6 +11,11 @@ from typing import NamedTuple
 from statusbar.tracker.budget import Allowance, Spending
 from statusbar.tracker.events import Cost
 
+ANY_REPLY = (
+    128_000  # a request goes with no cap only if the budget can pay this, whatever its model is thought to allow
+)
+_ECHO = 1.2  # the tokens that one token of a reply may take in the next prompt
+_BAR_GROWTH = 40  # the tokens that a bar needs to tell of the last turn
 _SHORTEST_ANSWER, _LONGEST_ANSWER = 64, 1024
 _ANSWERS_A_BUDGET = 32  # the room that is kept for an answer is about this part of the whole
 _MODEST_CAP = 2048  # a request's own cap up to this says how long its replies are; a higher one is only a ceiling
@@ -56,7 +61,8 @@ class Fitting:
         self._answer = min(self._wanted, max(int(fair), spending.longest_reply, ask.least))
         stated = ask.own_cap if ask.own_cap and ask.own_cap <= min(_MODEST_CAP, whole / 4) else self._answer
         self._usual = min(self._wanted, max(spending.longest_reply or stated, _SHORTEST_ANSWER, ask.least))
-        self._growth = 0 if ask.next_prompt > ask.likely else self._answer  # a guess, until results have been seen
+        # Until some results have been seen, they are taken to be as long as a few short answers.
+        self._growth = _BAR_GROWTH + (0 if ask.next_prompt > ask.likely else int(fair) + 2 * _SHORTEST_ANSWER)
 
     def leaves_no_next_turn(self) -> list[str]:
         """The parts of the budget that cannot pay for this turn and one more. If there are any, this is the last."""
@@ -72,10 +78,15 @@ class Fitting:
         ask = self._ask
         whole = min({**self._rooms_for_this_turn(), "seconds": inf}.values())  # the last turn may start late
         room = whole if is_last or ask.is_aside else min(self._rooms_with_a_next_turn().values())
-        if self._wanted <= (room if ask.has_tools or ask.own_cap is None else whole):
+        share = min(room, whole if is_last else whole / 2)  # the other half is for requests that may come meanwhile
+        if ask.own_cap is None:
+            fits = max(ask.longest, ANY_REPLY) <= share
+        else:
+            fits = ask.own_cap <= (share if self._crowd > 1 and not is_last else room if ask.has_tools else whole)
+        if fits:
             return None
-        cap = int(min(whole, max(room // self._crowd if room < inf else inf, self._answer if is_last else self._usual)))
-        return min(max(cap, 0), ask.highest_cap) if cap < self._wanted else None
+        cap = int(min(whole, ask.highest_cap, max(share // self._crowd, self._answer if is_last else self._usual)))
+        return None if cap == ask.own_cap else max(cap, 0)
 
     def room_to_keep(self, *, is_last: bool) -> Cost:
         """For the turn after this one, in case that has to be the last."""
@@ -91,9 +102,9 @@ class Fitting:
         """A reply is paid for twice here, since it is also part of the next prompt."""
         ask, now = self._ask, self._rooms_for_this_turn()
         both = ask.cost(ask.steps + 1, ask.likely + ask.next_prompt + self._growth, self._answer)
-        return {kind: min(room, now[kind]) for kind, room in self._rooms(self.free, both, echoes=1).items()}
+        return {kind: min(room, now[kind]) for kind, room in self._rooms(self.free, both, _ECHO).items()}
 
-    def _rooms(self, free: dict[str, float], first: Cost, echoes: int = 0) -> dict[str, float]:
+    def _rooms(self, free: dict[str, float], first: Cost, echoes: float = 0) -> dict[str, float]:
         """For each part of the budget, the tokens of output that it can pay for after `first`."""
         ask, rooms = self._ask, {"": inf}
         each = {"tokens": echoes + ask.replies, "usd": echoes * ask.rates[0] + ask.replies * ask.rates[1]}

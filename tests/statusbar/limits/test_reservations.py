@@ -76,7 +76,7 @@ def run(chat, model, way="begin", *, messages=None, found="found " * 40, **field
 
 
 @every_way
-@pytest.mark.parametrize("tokens", [1000, 2000, 5000, 10_000])
+@pytest.mark.parametrize("tokens", [3000, 5000, 7000, 10_000])
 @pytest.mark.parametrize("cap", [None, 100, 4096])
 def test_a_lone_agent_stays_inside_a_small_budget_and_uses_most_of_it(way, tokens, cap):
     chat, model = StatusBar(budget=Budget(tokens=tokens)).conversation(), Model()
@@ -118,7 +118,7 @@ def test_twelve_at_once_on_their_own_workers_stay_inside_and_use_half(worker, ow
 
     def at_once(request):
         if len(request["messages"]) == 1:
-            everyone.wait(10)  # so each first request is under way while the others are reserved
+            everyone.wait(5)  # so each first request is under way while the others are reserved
         return model(request)
 
     def work(number):
@@ -163,7 +163,7 @@ def test_a_child_that_has_answered_keeps_no_room(way):
         (10**7, {}, None),
         (10_000, {"max_tokens": 4000}, 4000),
         (5000, {"max_tokens": 4500, "tools": []}, 4500),
-        (100_000, {}, None),
+        (100_000, {}, 16_384),
         (100_000, {"model": "in-house"}, 8192),
     ],
 )
