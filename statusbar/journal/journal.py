@@ -119,6 +119,7 @@ class Journal:
         except StoreError:
             if not self.loaded:
                 self._unload()
+                self._fold([], self.unsaved)  # what has happened during the outage is still known
             raise
 
     def _read(self, name: str) -> bool:
@@ -181,6 +182,8 @@ class Journal:
                 if not saved:
                     self._unload()
                     self.unsaved, self.values, self.failing = unsaved, values, True
+                    with suppress(StoreError):  # a store that is full or locked can still be read
+                        self.catch_up()
             if saved:
                 return result
         raise StoreError(TOO_BUSY)

@@ -5,10 +5,12 @@ import signal
 import sqlite3
 import threading
 from contextlib import closing, contextmanager
+from unittest.mock import Mock
 
 import pytest
 
-from statusbar import Quota, Refusal, StatusBar
+from statusbar import Quota, Refusal, StatusBar, StoreError
+from statusbar.stores import open_store
 from tests.support.chat import Scripted, body, extends, last_bar, phone, run_rounds, user
 
 OWN = Quota("dial", 3, per="merchant")
@@ -133,3 +135,27 @@ async def test_no_store_call_runs_on_the_event_loop(durable_url, opened, monkeyp
             pass
     assert threads.keys() == {"admit", "refund", "usage", "read", "append"}
     assert threading.current_thread() not in set().union(*threads.values())
+
+
+@pytest.mark.parametrize("failing", [("read", "lookup", "append", "admit"), ("append", "admit")], ids=["down", "full"])
+@pytest.mark.parametrize("has_read", [False, True], ids=["a new worker", "a worker that has read the conversation"])
+def test_a_call_that_is_admitted_and_recorded_in_an_outage_counts_once(failing, has_read, monkeypatch):
+    store = open_store()
+    chat = StatusBar([OWN], store, on_store_error="allow").conversation("c")
+    if has_read:
+        chat.next_bar()
+    with monkeypatch.context() as patch:
+        for name in failing:
+            patch.setattr(store, name, Mock(side_effect=StoreError("no answer")))
+        assert chat.admit("dial", {"merchant": "Acme"})
+        chat.record("dial", {"merchant": "Acme"}, "busy")
+    assert "1/3" in chat.next_bar()
+    assert StatusBar([OWN], store).conversation("c").state().calls == {"dial": 1}
+
+
+def test_a_worker_that_is_told_to_allow_calls_still_counts_its_own(monkeypatch):
+    store = open_store()
+    for name in ("read", "lookup", "append", "admit"):
+        monkeypatch.setattr(store, name, Mock(side_effect=StoreError("no answer")))
+    chat = StatusBar([OWN], store, on_store_error="allow").conversation("c")
+    assert [chat.admit("dial", {"merchant": "Acme"}).allowed for _ in range(5)] == [True] * 3 + [False] * 2
