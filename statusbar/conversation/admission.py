@@ -16,6 +16,7 @@ from statusbar.tracker.events import Answered, CallSummary, Cancelled, Key, Ran,
 from statusbar.tracker.limits import Limit
 from statusbar.tracker.refusals import QuotaExceeded, Refusal, not_run, over_limit
 
+BY_GUARD = "g"  # starts the ticket of a call whose guard will take in its result, so that `record` leaves it alone
 _NO_TENANT = (
     "A quota has scope='tenant', but this conversation has no tenant, so it shares one count with all others that "
     "have none. Give it one: bar.conversation(id, tenant=...)."
@@ -72,18 +73,18 @@ class Admission:
     """The decision on one call."""
 
     def __init__(
-        self, agent: Agent, call: CallSummary, *, replaces: Ticket | None = None, keeps_order: bool = False
+        self, agent: Agent, call: CallSummary, *, replaces: Ticket | None = None, by_guard: bool = False
     ) -> None:
-        """`replaces` is an outer guard's charge for this call. `keeps_order` lets a batch's earlier calls go first."""
+        """`replaces` is an outer guard's charge for this call. A guard lets a batch's earlier calls go first."""
         self._agent, self._call, self._replaces = agent, call, replaces
-        self.ticket = new_id()
+        self.ticket = BY_GUARD + new_id() if by_guard else new_id()
         self.has_run = False  # it is too late to refuse it
         self._demands = _demands_of(agent, call)
         self._action = "refuse" if agent.runtime.settings.mode == "enforce" else "show"  # of all but quotas
         self._granted: dict[Key, int] | None = None  # on the limits that only the store counts; read once it matters
         self._obstacles: list[Obstacle] = []
         self._error_before = agent.runtime.latest_store_error  # from before it began to wait for a thread or a lock
-        batch = agent.batch if keeps_order and self._demands else None
+        batch = agent.batch if by_guard and self._demands else None
         self.place = batch.place_of(call) if batch else None
 
     def must_wait(self) -> bool:

@@ -193,6 +193,9 @@ class Middleware:
         """
         from statusbar.conversation.guard import guarded
 
+        if not isinstance(pauses, tuple) or not all(isinstance(one, type) for one in pauses):
+            raise TypeError(f"pauses= is a tuple of exception classes, not {pauses!r}")
+
         def decorate(function: Any) -> Any:
             gate = Gate(self._directory.runtime, self._agent)
             gate.pauses = pauses

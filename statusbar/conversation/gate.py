@@ -10,6 +10,7 @@ from statusbar.conversation.agent import Agent
 from statusbar.conversation.context import BLOCKS, innermost_block
 from statusbar.conversation.execution import RUNNING, Execution, awaited, enclosing
 from statusbar.conversation.halves import check_for_a_bar
+from statusbar.conversation.unguarded import answer_uncounted
 from statusbar.journal.journal import Journal
 from statusbar.plain import plain_arguments
 from statusbar.runtime import Runtime
@@ -30,6 +31,7 @@ class Gate:
 
     def __init__(self, runtime: Runtime, agent: Agent | None) -> None:
         self.runtime, self._agent = runtime, agent
+        self.tool: object = self  # a tool that is entered twice runs twice, even through two guards
         self.hands_on = False  # its function only passes calls on, as a dispatcher does, or a wrapper of another guard
         self.pauses: tuple[type[Exception], ...] = ()  # a call that raises one will be entered again, and is one call
 
@@ -76,9 +78,18 @@ class Gate:
         call = self._read(tool, arguments, call_id, None)[1]
         self.runtime.charged_limits.update(call.uses)
         outer = RUNNING.get()
-        if outer and outer.is_charged_as(call, self._agent) and outer.lets_through("admit", call, self._agent):
+        # The guard has filled in its tool's defaults, so equal arguments may differ in their target here.
+        is_same = outer and (outer.call.signature == call.signature or outer.is_charged_as(call, self._agent))
+        if outer and outer.agent and is_same and outer.lets_through("admit", call, self._agent):
             return Decision(True)
         return Admission(self._agent, call).admit()[0]
+
+    def turn_down(self, arrival: Arrival, error: Exception) -> None:
+        """The call does not fit its tool, so it costs nothing. The model still needs its error and its hint."""
+        if agent := self._agent or self._agent_in_context():
+            arguments, call = self._read(*arrival)
+            with agent.journal.lock:
+                answer_uncounted(agent, call, arguments, error, None)
 
     def _read(self, tool: str, arguments: Any, call_id: str, defaults: Any) -> tuple[Any, CallSummary]:
         runtime = self.runtime
@@ -91,7 +102,7 @@ class Gate:
         """Gives no admission for a call that has one already. This part needs the caller's own thread or task."""
         arguments, call = self._read(*arrival)
         agent, replaces = self._agent or self._agent_in_context(), None
-        execution = Execution(self, self.runtime, agent, call, arguments, self.hands_on, self.pauses)
+        execution = Execution(self.tool, self.runtime, agent, call, arguments, self.hands_on, self.pauses)
         if outer := enclosing(execution):
             if outer.is_charged_as(call, agent):
                 return execution.inside(outer), None
@@ -105,7 +116,7 @@ class Gate:
         if call.tool not in agent.journal.guards:
             agent.journal.guards.add(call.tool)
             self.runtime.charged_limits.update(call.uses)
-        return execution, Admission(agent, call, replaces=replaces, keeps_order=True)
+        return execution, Admission(agent, call, replaces=replaces, by_guard=True)
 
     def _agent_in_context(self) -> Agent | None:
         """That of the guarded call that this one runs inside, unless a `with` block has been opened since."""

@@ -1,7 +1,8 @@
 """Wrapping a function so that its calls pass the gate."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import partial, wraps
 from inspect import Parameter
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
@@ -57,7 +58,7 @@ def guarded(
         if kind is GeneratorType:
             lazy = "generator"
             return followed(execution, lambda: result)
-        lazy = "async generator" if kind is AsyncGeneratorType else "awaitable" if hasattr(kind, "__await__") else lazy
+        lazy = "async generator" if kind is AsyncGeneratorType else "awaitable" if issubclass(kind, Awaitable) else lazy
         execution.finish(result)
         return result
 
@@ -68,6 +69,8 @@ def guarded(
         wrapper = guarded_generator(function, gate, describe)
     elif any(map(inspect.isasyncgenfunction, kinds)):
         wrapper = guarded_async_generator(function, gate, describe)
+    if not gate.hands_on:  # one dispatcher may serve every layer of a call
+        gate.tool = function
     gate.hands_on |= hasattr(inner, "_statusbar_guarded")
     wrapper = wraps(function)(wrapper)
     wrapper._statusbar_guarded = True  # `wraps` hands this on through the user's own decorators
@@ -102,8 +105,10 @@ def _reader(
             check_arguments(gate.runtime, name, [one.name for one in parameters])
         gate.claim([name])
 
+    names = {one.name for one in parameters}
+    required = names - defaults.keys()
+
     def describe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arrival:
-        # Not `Signature.bind`: a call with wrong arguments is still an attempt, and the function itself reports it.
         given = {
             key: value for key, value in zip(positional, args, strict=False) if key not in ("self", "cls")
         } | kwargs
@@ -111,6 +116,32 @@ def _reader(
             return arrival
         if unnamed := args[len(positional) :]:
             given["*"] = unnamed  # so that calls which differ only in these are no loop
+        if not required <= given.keys() <= names and (error := _rejection(function, signature, args, kwargs)):
+            gate.turn_down((name, given, "", defaults), error)
+            raise error
         return name, given, "", defaults
 
     return describe
+
+
+def _rejection(
+    function: Callable[..., Any], signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> TypeError | None:
+    """Python's own error, if it will not enter the function with these arguments."""
+    inner = function.func if isinstance(function, partial) else function
+    inner = inner.__func__ if inspect.ismethod(inner) else inner
+    # A decorator may supply or drop arguments, so only a plain function's signature is sure.
+    if (
+        not inspect.isfunction(inner)
+        or inner.__code__.co_posonlyargcount
+        or {"__wrapped__", "__signature__"} & {*vars(inner)}
+    ):
+        return None
+    with suppress(TypeError):
+        signature.bind(*args, **kwargs)
+        return None
+    try:
+        function(*args, **kwargs)
+    except TypeError as error:
+        return error
+    return None

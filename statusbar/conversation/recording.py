@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any
 
 from statusbar.apis.base import parse_arguments
-from statusbar.conversation.admission import Admission, Ticket
+from statusbar.conversation.admission import BY_GUARD, Admission, Ticket
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.results import finish, is_cancellation, refund, refundable
-from statusbar.conversation.unguarded import without_new_targets
+from statusbar.conversation.unguarded import answer_uncounted
 from statusbar.journal.index import call_key
 from statusbar.plain import plain_arguments
 from statusbar.stores import StoreError
@@ -34,8 +34,7 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
                 return ticket
             agent.update_todos(ticket.id, tool, arguments, result)
         elif not (ticket or is_refusal) and agent.journal.totals.has_guard(tool) and _missed_its_guard(agent, call):
-            answered = agent.answer("", without_new_targets(agent, call), arguments, result, failed)
-            agent.add(answered._replace(is_counted=False))  # the model still needs its error and its hint
+            answer_uncounted(agent, call, arguments, result, failed)  # the model still needs its error and its hint
         return bool(ticket) or agent.journal.totals.has_guard(tool)  # only its guard counts the calls of a guarded tool
 
     # In one step, so that two workers never take one execution for their own.
@@ -69,6 +68,7 @@ def _admitted(agent: Agent, call: CallSummary, is_refusal: bool) -> Ticket | boo
     # This turn's calls in their order, then earlier turns'.
     running = dict(sorted(running.items(), key=lambda item: attempts[item[0]].old))
     running |= {ticket: one for ticket, one in tally.outcomes.awaited.items() if call.id in ("", one.id)}
+    running = {ticket: one for ticket, one in running.items() if not ticket.startswith(BY_GUARD)}
     # A call that was left open in an earlier turn may have been abandoned, so it takes no result for another target.
     names_target = any(use.key for use in call.uses.values())
     recent = {

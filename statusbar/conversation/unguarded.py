@@ -21,6 +21,11 @@ def count(agent: Agent, call: CallSummary, *, ticket: str = "", failed: bool = F
             _report_overrun(agent, call, limit, use)
 
 
+def answer_uncounted(agent: Agent, call: CallSummary, arguments: Any, result: Any, failed: bool | None) -> None:
+    """For a call to a guarded tool that was never admitted."""
+    agent.add(agent.answer("", without_new_targets(agent, call), arguments, result, failed)._replace(is_counted=False))
+
+
 def without_new_targets(agent: Agent, call: CallSummary) -> CallSummary:
     """A call that counts nothing must not give the bar a row for a target that no call has had."""
     counts = agent.journal.totals.counts

@@ -70,7 +70,7 @@ def steady_digest(value: Any) -> str:
 
     It is empty, which says nothing about loops, for a result whose content cannot be seen.
     """
-    text = value if issubclass(type(value), str) else canonical(value)
+    text = str.__str__(value) if issubclass(type(value), str) else canonical(value)  # a subclass's methods may raise
     if not issubclass(type(value), str | BaseException) and (text.startswith("<") or _OPAQUE.search(text)):
         return ""
     lines = text.split("\n")

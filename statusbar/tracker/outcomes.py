@@ -113,7 +113,7 @@ class Outcomes:
     def end_turn(self, latest: bool, step: int, rules: Rules) -> list[Answered]:
         """Takes in the batch, and gives its answers. Only the `latest` turn takes those that no history has shown."""
         batch, self.batch = self.batch, {}
-        shown = {one.call.signature for one in batch.values() if one.shown} if self.attempts else ()
+        shown = {one.call.signature for one in batch.values() if one.shown} if len(batch) > 1 else ()
         answers = []
         for ticket, answer in batch.items():
             if not (answer.shown or latest):

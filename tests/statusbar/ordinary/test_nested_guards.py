@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from statusbar import Quota, Refusal, StatusBar
-from tests.support.chat import body, user
+from tests.support.chat import body, on_a_new_thread, user
 from tests.support.talk import ACME, THREE_DIALS, Talk, phone
 
 SCHEMA = {"type": "object", "properties": {"merchant": {"type": "string", "default": "Acme"}, "loud": True}}
@@ -248,3 +248,44 @@ def test_a_dispatcher_claims_any_other_tool_when_it_first_runs_it(chat):
     talk.step(lambda: "Cancelled by user.", ("look", {}))
     talk.ask("Done.")
     assert chat.state().calls == {"look": 1}
+
+
+def test_a_tool_that_calls_itself_through_a_new_guard_pays_each_time(chat):
+    ran = []
+
+    def dial(merchant):
+        ran.append(merchant)
+        return chat.guard(dial)(merchant) if len(ran) < 9 else "on hold"
+
+    assert isinstance(chat.guard(dial)("Acme"), Refusal)
+    assert len(ran) == 3
+
+
+def test_a_guarded_tool_that_asks_admit_without_its_defaults(chat):
+    dial = chat.guard(lambda merchant="Acme": chat.admit("dial", {}).refusal or "on hold", name="dial")
+    assert_three_run(chat, lambda merchant: dial())
+
+
+@pytest.mark.parametrize("scope", ["conversation", "shared"])
+def test_a_failure_that_a_guarded_tool_records_itself_is_refunded_once(worker, scope):
+    chat = worker(Quota("dial", 3, scope=scope, refund_failures=True)).conversation("c")
+
+    @chat.guard
+    def dial(merchant):
+        chat.record("dial", {"merchant": merchant}, output := {"error": "no such merchant"})
+        return output
+
+    phone(chat)[0]("Bolt")
+    dial("Acme")
+    assert chat.state().quotas[0].used == 1
+
+
+def test_a_recorded_failure_does_not_refund_a_like_call_that_is_still_running(worker):
+    one, other = (worker(Quota("dial", 3, refund_failures=True)).conversation("c") for _ in range(2))
+
+    def dial(merchant):
+        other.record(*ACME, on_a_new_thread(lambda: phone(other, {"error": "no such merchant"})[0]("Acme")))
+        return "on hold"
+
+    one.guard(dial)("Acme")
+    assert one.state().quotas[0].used == 1

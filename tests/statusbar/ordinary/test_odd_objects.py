@@ -23,6 +23,8 @@ class Holder:
 
 
 ODD = {
+    "text whose methods raise": broken("split", base=str),
+    "a class whose attributes raise": broken("__getattr__", base=type)("Row", (), {}),
     "repr": broken("__repr__", "__str__"),
     "comparison": broken("__eq__", "__ne__", "__bool__", "__len__"),
     "attributes": broken("__getattr__", "__repr__"),
