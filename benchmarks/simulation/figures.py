@@ -24,10 +24,8 @@ _CALLS = re.compile(
 )
 _BUDGET = re.compile(r"(?:steps|tokens|dollars) left: (?:over (?P<share>\d+)%|(?P<left>[\d.]+)) of (?P<total>[\d.]+)")
 # Errors, loops and the TODO list come from reading results, which the reference does not do.
-_OTHER = re.compile(
-    r"</?agent_status>|$|error |loop: |todo |in progress|matching call|no matching|account: |budget: "
-    r"|.*: (count )?unknown, the store is unavailable"
-)
+_OTHER = re.compile(r"</?agent_status>|$|error |loop: |todo |in progress|matching call|no matching|account: |budget: ")
+_UNKNOWN = re.compile(r".*: (count )?unknown, the store is unavailable")
 _SCOPES = {None: "conversation", " across conversations": "shared", " for this tenant": "tenant"}
 _SECONDS = {"h": 3600, "min": 60, "s": 1}
 
@@ -50,7 +48,7 @@ class Figures:
                 self._equal(row, int(found["limit"]), self._case.limits[self._key(found).limit])
             elif found := _BUDGET.fullmatch(row):
                 self._budget_row(agent, found)
-            elif not _OTHER.match(row):
+            elif not (_OTHER.match(row) or (self._reference.down and _UNKNOWN.match(row))):
                 raise Violation(Invariant.NUMBER, f"the reference has no such row as {row!r}")
 
     def nothing_stale(self, agent: Agent, bars: list[str]) -> None:

@@ -29,8 +29,9 @@ class Proof:
         if self._user.via != "project":
             self._calls.update(dict.fromkeys(calls, True))
 
-    def is_in(self, turns: Sequence[Turn]) -> bool:
-        return bool(self._found(turns))
+    def holds(self, turns: Sequence[Turn], extends: bool) -> bool:
+        """What other users might send too counts only in a request that `extends` the whole of the last one."""
+        return self.is_sure_in(turns) or (extends and bool(self._found(turns)))
 
     def is_sure_in(self, turns: Sequence[Turn]) -> bool:
         """An application may give every user the same opening, or the same object for a user's message."""

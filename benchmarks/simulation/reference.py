@@ -194,6 +194,13 @@ class Reference:
         self._claim(agent, call)
         return self._count(agent, call.tool, call.arguments, reached_store=not self.down)
 
+    def record(self, agent: Agent, call: Call) -> None:
+        """A result with no admission counts as a call, unless its tool has a guard."""
+        if not (self.case.declares and call.tool in self.guardable):
+            use = self.admit(agent, call)
+            if call.failed:
+                self.fail(use)
+
     def refuse(self, agent: Agent | None, call: Call) -> None:
         self._claim(agent, call)
         if agent:

@@ -21,7 +21,7 @@ from benchmarks.simulation.product import OFFERED, MakeBar, Product, ToolFailed
 from benchmarks.simulation.proof import Proof
 from benchmarks.simulation.reference import Agent, Call, Reference
 from benchmarks.simulation.transcript import Message, Transcript, marker
-from benchmarks.simulation.unsettled import Unsettled
+from benchmarks.simulation.unsettled import NoOneAnswer, Unsettled
 from statusbar import BudgetExceeded, StatusBar
 
 _EPOCH = 1_800_000_000.0
@@ -75,6 +75,9 @@ class _Simulation:
         for position, step in enumerate((*self.case.steps, *closing_steps)):
             try:
                 self._take(step)
+            except NoOneAnswer:
+                self.tally["cases ended at an open place"] += 1
+                break
             except Violation as violation:
                 finding = Finding(violation.invariant, position, step.user, str(violation))
                 break
@@ -174,11 +177,15 @@ class _Simulation:
         reference, transcript, user = self.reference, member.transcript, member.user
         edited = transcript.prepare(step.edit, step.keep)
         member.was_edited |= edited
-        is_proven = not user.has_no_name or member.proof.is_in(transcript.turns)
+        messages, last = transcript.messages(), member.last
+        extends = last is not None and messages[: len(last.messages)] == last.messages
+        is_proven = not user.has_no_name or member.proof.holds(transcript.turns, extends)
         if not is_proven:
             member.agent, member.proof = reference.new_agent(user), Proof(user)
-        agent, messages = member.agent, transcript.messages()
+            member.has_lost_proof = last is not None
+        agent = member.agent
         if not reference.cannot_read(agent.book):
+            self.unsettled.before_reading(member, agent, messages, transcript.shown())
             reference.read(agent, transcript.shown(), sum(turn.is_reply for turn in transcript.turns))
         member.proof.note_request(transcript.turns)
         reply = transcript.reply(step.calls)
@@ -209,6 +216,8 @@ class _Simulation:
             return
         agent = self.reference.new_agent(member.user) if member.user.has_no_name else member.agent
         messages = [{"role": "user", "content": member.transcript.words("Give this chat a title.")}]
+        if not self.reference.cannot_read(agent.book):
+            self.unsettled.before_reading(member, agent, messages, ())
         reply, tokens = {"role": "assistant", "content": "Refunds"}, _tokens(step)
         send = partial(self.product.send, member.name, step.worker, {"model": MODEL, "messages": messages}, reply)
         if (sent := self._within_budget(member, agent, messages, partial(send, tokens))) is not None:
@@ -359,9 +368,7 @@ class _Simulation:
         call.result = _result(member, call.failed)
         if member.user.kind == "events" and self.unsettled.may_record(member, call):
             self.product.chat(member.name, step.worker).record(call.tool, call.arguments, call.result, call_id=call.id)
-            use = self.reference.admit(member.agent, call)
-            if call.failed:
-                self.reference.fail(use)
+            self.reference.record(member.agent, call)
 
     def _work(self, member: Member, step: Step) -> None:
         if member.queued and member.agent.book.is_opened:

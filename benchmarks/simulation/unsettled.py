@@ -20,11 +20,18 @@ In two more places, either of two answers is right.
 8. A history is sent twice and gets a newer bar the second time. A later request may carry either of the two.
 """
 
+from collections.abc import Iterable
+
 from benchmarks.simulation.case import Step
 from benchmarks.simulation.generate import ANSWERS, REQUESTS
 from benchmarks.simulation.limits import CALLS, KINDS, Amount
 from benchmarks.simulation.member import Member
 from benchmarks.simulation.reference import Agent, Book, Call, Key, Reference
+from benchmarks.simulation.transcript import Message
+
+
+class NoOneAnswer(Exception):
+    """The case has come to an open place that no change to its next step would avoid, so it ends here."""
 
 
 def figures_for(reference: Reference, book: Book, key: Key) -> set[Amount]:
@@ -40,10 +47,16 @@ def may_lack_figure(reference: Reference, book: Book, key: Key) -> bool:
     return is_uncharged and "window" in KINDS[key.limit].quota
 
 
+def _has_an_equal(call: Call, book: Book) -> bool:
+    return any((call.tool, call.arguments) == (old.tool, old.arguments) for old in book.known)
+
+
 class Unsettled:
     def __init__(self, reference: Reference) -> None:
         self._reference = reference
         self._held_by: dict[Book, int] = {}  # the worker that has something left to store
+        self._latest: dict[Agent, list[Message]] = {}  # the last history that the store took in
+        self._has_refunds = any("refund_failures" in KINDS[name].quota for name in reference.case.limits)
         self._with_tabs = {user.parent for user in reference.case.users.values() if user.role == "tab"} - {None}
 
     def settle(self, member: Member, runs_as: Agent | None, step: Step) -> Step | None:
@@ -58,11 +71,24 @@ class Unsettled:
             changes["worker"] = worker
         if step.edit and not self._may_edit(member, step):
             changes["edit"] = None
-        if step.do in ("retry", "fail", "raise") and not book.is_opened and user.kind != "events":
+        is_uneven = step.do == "retry" or (step.do in ("fail", "raise") and self._has_refunds)
+        if is_uneven and not book.is_opened and user.kind != "events":
             changes["do"] = "run"
         if step.do in REQUESTS and user.ids != "unique" and self.has_tabs(member):
             changes["calls"] = tuple(key for key in step.calls if CALLS[key][0] in book.guarded)
         return step.model_copy(update=changes) if changes else step
+
+    def before_reading(self, member: Member, agent: Agent, messages: list[Message], calls: Iterable[Call]) -> None:
+        """Ends the case if a history that has been edited has a new call which could pass for an old one."""
+        book, user, latest = agent.book, member.user, self._latest.get(agent, [])
+        self._latest[agent] = messages
+        if not member.was_edited or messages[: len(latest)] == latest:
+            return
+        last = next((turn.calls for turn in reversed(member.transcript.turns) if turn.is_reply), [])
+        for call in calls:
+            if call not in book.known and call.tool not in book.guarded and call not in last:
+                if user.ids != "unique" or (user.twin and _has_an_equal(call, book)):
+                    raise NoOneAnswer
 
     def stored(self, book: Book) -> None:
         self._held_by.pop(book, None)
@@ -76,13 +102,14 @@ class Unsettled:
     def may_record(self, member: Member, call: Call) -> bool:
         reference = self._reference
         refused = [(one.tool, one.arguments) for one in member.transcript.batch if one.refused and not one.id]
-        is_declared = reference.case.declares and call.tool in reference.guardable
-        return not (reference.down or is_declared or (call.tool, call.arguments) in refused)
+        return not (reference.down or (call.tool, call.arguments) in refused)
 
     def _is_open(self, member: Member, runs_as: Agent | None, step: Step) -> bool:
         reference, book, user = self._reference, member.agent.book, member.user
         if step.do == "abandon":
-            return member.proof.requests < 2 if user.has_no_name else not book.is_opened and user.kind != "events"
+            if user.has_no_name:
+                return member.proof.requests < 2
+            return not book.is_opened and user.kind != "events" and not book.known.isdisjoint(member.transcript.batch)
         if step.do in (*REQUESTS, "side"):
             return reference.cannot_read(book) and reference.is_spent(book)
         calls = member.queued if step.do == "work" else member.transcript.open_calls()
@@ -102,20 +129,25 @@ class Unsettled:
 
     def _may_edit(self, member: Member, step: Step) -> bool:
         book, user = member.agent.book, member.user
-        if not book.is_opened:
+        if not book.is_opened and (book.known or member.last or self._reference.cannot_read(book)):
             return False
         calls = [call for turn in member.transcript.unedited for call in turn.calls]
         new = [call for call in calls if call not in book.known and call.tool not in book.guarded]
         if new and (self._reference.cannot_read(book) or (member.last and member.last.in_outage)):
             return False
-        counted = [(call.tool, call.arguments) for call in book.known]
-        if user.ids != "unique" and any((call.tool, call.arguments) in counted for call in new):
-            return False
-        if not user.has_no_name:
+        if user.ids != "unique":
+            # A reply that was thrown away may have asked for the very calls that the edit puts last.
+            is_abandoned = any(turn.was_sent for turn in member.transcript.turns[-1:])
+            has_unguarded = any(call.tool not in book.guarded for call in calls)
+            if (is_abandoned and has_unguarded) or any(_has_an_equal(call, book) for call in new):
+                return False
+        if not (user.has_no_name and member.last):
             return True
         if member.transcript.turns[-1].was_sent:  # its latest reply has been thrown away
             return False
         trial = member.transcript.copy()
         trial.prepare(step.edit, step.keep)
-        kept = trial.turns[max(len(trial.turns) - step.keep, step.edit == "trim") :]
-        return step.edit != "restore" and (member.proof.is_sure_in(kept) or not member.proof.is_in(trial.turns))
+        if step.edit == "restore":
+            return not member.has_lost_proof
+        # A trim keeps the first turn, which may be an earlier one of this conversation.
+        return member.proof.is_sure_in(trial.turns[step.edit == "trim" :]) or not member.proof.is_sure_in(trial.turns)
