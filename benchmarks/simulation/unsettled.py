@@ -1,17 +1,20 @@
 """The places where the design leaves a number open. The simulation steers round the first six, and is exact elsewhere.
 
-1. A call that only a history counts has no unique id, and comes with an edit or in a second history of the same
-   conversation. It cannot be told from an equal call that was counted before.
+1. A call that only a history counts could pass for one that was counted before, because its history has been edited
+   or is one of several in the conversation. Either it has no unique id, or it has the arguments and the result of an
+   earlier call and is not in the latest reply, as an old call would be if the client had given it a new id.
 2. In an outage a worker goes by what it last read, and keeps what it cannot store until its next write. So the
-   conversation stays with that worker until then, with no restart and no edit. Nor is a step taken whose verdict
-   depends on whether the worker had read that a limit or the budget is used up.
+   conversation stays with that worker until then, with no restart, and no edit drops a call that is still to be
+   counted. Nor is a step taken whose verdict depends on whether the worker had read that a limit or the budget is
+   used up.
 3. A first history counts its calls "less those already admitted". If an admitted call is not in that history,
-   or equal calls came out differently, nothing says which of its calls to leave out.
+   or equal calls came out differently under a refund, nothing says which of its calls to leave out.
 4. Under a budget, an agent admits calls before its first request, or sends no requests and admits a child's calls.
    Its steps then come from turns that nothing marks.
-5. A request with no name keeps no proof from its latest turns, but only an earlier one or what any user might send.
-6. A result is recorded with no admission while the store is down, for a tool that is only declared to be guarded, or
-   with no id in the turn in which an equal call was refused.
+5. A request with no name repeats its opening, as another user's might, or its only proof is from an earlier turn
+   or an earlier conversation, so that it may be a new branch.
+6. A result is recorded with no admission while the store is down, or with no id in the turn in which an equal call
+   was refused. It may be the result of a call that was admitted or refused before.
 
 In two more places, either of two answers is right.
 
@@ -85,10 +88,10 @@ class Unsettled:
         if not member.was_edited or messages[: len(latest)] == latest:
             return
         last = next((turn.calls for turn in reversed(member.transcript.turns) if turn.is_reply), [])
-        for call in calls:
-            if call not in book.known and call.tool not in book.guarded and call not in last:
-                if user.ids != "unique" or (user.twin and _has_an_equal(call, book)):
-                    raise NoOneAnswer
+        for call in [call for call in calls if call not in book.known and call.tool not in book.guarded]:
+            is_equal, is_earlier = _has_an_equal(call, book), call not in last
+            if (user.twin and is_equal and is_earlier) if user.ids == "unique" else (is_equal or is_earlier):
+                raise NoOneAnswer
 
     def stored(self, book: Book) -> None:
         self._held_by.pop(book, None)
