@@ -323,10 +323,21 @@ CASES = {
 }
 
 
+# Where only a history counts the calls, these come to the first of the places in `unsettled.py`.
+OPEN_WITH_NO_GUARD = {
+    "a turn that was trimmed before it was sent comes back",
+    "a turn from an outage is like an earlier one",
+    "a history slides in an outage, and ids repeat",
+    "a trimmed turn comes back, and the loop had added an argument",
+}
+
+
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("unguarded", [(), TOOLS], ids=["guarded", "counted from the history"])
 def test_the_case_breaks_no_invariant(name, unguarded):
-    assert run(CASES[name].model_copy(update={"unguarded": unguarded})).finding is None
+    finding, tally = run(CASES[name].model_copy(update={"unguarded": unguarded}))
+    assert finding is None
+    assert tally["cases ended at an open place"] == (bool(unguarded) and name in OPEN_WITH_NO_GUARD)
 
 
 def test_turns_that_were_admitted_before_the_first_history_take_one_step_each():

@@ -181,6 +181,7 @@ BROKEN = {
     "shows a wrong total": (ORDINARY, rewrites(r"2 calls in total", "3 calls in total"), Invariant.NUMBER),
     "leaves a count out": (ORDINARY, rewrites(r".*2/2.*\n", ""), Invariant.NUMBER),
     "adds a row": (ORDINARY, rewrites("account: ", "dials so far: 9\naccount: "), Invariant.NUMBER),
+    "cries outage": (ORDINARY, rewrites("account: .*", "dial: unknown, the store is unavailable"), Invariant.NUMBER),
     "drops old bars": (ORDINARY, DropsOldBars, Invariant.PREFIX),
     "changes a result": (ORDINARY, rewrites("Done", "done"), Invariant.PREFIX),
     "mixes users": (ORDINARY, one_row_for_all, Invariant.LEAK),
