@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache, partial
 from typing import Any
@@ -307,7 +307,7 @@ class Product:
         return self._kept[id(owner), what][1]
 
 
-async def _attend(execution: Execution, block: Any, enter: Callable[[], Coroutine[Any, Any, object]]) -> None:
+async def _attend(execution: Execution, block: Any, enter: Callable[[], Any]) -> None:
     try:
         async with block:
             execution.answer = await enter()
