@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import warnings
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from statistics import median
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 from edictum import Edictum, EdictumDenied, OperationLimits
 
-from statusbar import Quota, StatusBar
+from statusbar import LimitWarning, Quota, StatusBar
 
 Tool = Callable[[str], Awaitable[Any]]
 
@@ -63,5 +64,6 @@ def call_time(sessions: int) -> CallTime:
     async def measure() -> list[dict[str, float]]:
         return [{name: await _session(arm) for name, arm in ARMS.items()} for _ in range(sessions + 1)]
 
-    _warming_up, *times = asyncio.run(measure())
+    with warnings.catch_warnings(action="ignore", category=LimitWarning):  # it says that no model is shown the bar
+        _warming_up, *times = asyncio.run(measure())
     return CallTime(**{name: median(one[name] for one in times) for name in ARMS})

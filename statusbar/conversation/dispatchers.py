@@ -29,10 +29,10 @@ class Dispatcher:
     ) -> None:
         self._gate, self._name, self._certain = gate, name, certain
         self._first, self._second = parameters[:2]
-        self._named_so = _DISPATCHER_NAME.search(name) is not None or name.startswith("<")
+        self._named_so = certain or _DISPATCHER_NAME.search(name) is not None or name.startswith("<")
         self._defaults: dict[str, dict[str, Any]] = {}  # by tool
         self.has_dispatched = False
-        if certain or self._named_so:
+        if self._named_so:
             self._claim(tools)
         for tool, schema in (tools or {}).items():
             if schema and isinstance(properties := schema.get("properties"), Mapping):
@@ -59,9 +59,11 @@ class Dispatcher:
     def _claim(self, tools: Schemas | None) -> None:
         """Where its tools are not listed, those under a quota must be its own, or the quota could not hold."""
         self.has_dispatched = self._gate.hands_on = True
+        if tools is not None:
+            self._gate.claim(tools)
+            return
         quotas = [quota.tool for quota in self._gate.runtime.settings.quotas if quota.on_limit != "show"]
-        limited = [tool for names in quotas for tool in ([names] if isinstance(names, str) else names)]
-        self._gate.claim(limited if tools is None else tools)
+        self._gate.claim([tool for names in quotas for tool in ([names] if isinstance(names, str) else names)])
 
     def _dispatches(self, called: Any, arguments: Any) -> bool:
         runtime = self._gate.runtime

@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial, wraps
 from inspect import Parameter
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from statusbar.conversation.dispatchers import Dispatcher, Schemas, check_arguments, has_rule
 from statusbar.conversation.execution import awaited
@@ -16,6 +17,29 @@ from statusbar.plain import plain_arguments
 from statusbar.tracker.refusals import Refusal
 
 _BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class _Shape:
+    """What inspecting a function tells, whatever the rules are."""
+
+    def __init__(self, function: Callable[..., Any], inner: Callable[..., Any], name: str) -> None:
+        try:
+            self.signature = signature = inspect.signature(function)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"cannot read the parameters of {name}; put the guard below any tool decorator") from error
+        self.parameters = [one for key, one in signature.parameters.items() if key not in ("self", "cls")]
+        self.positional = [one.name for one in signature.parameters.values() if one.kind in _BY_POSITION]
+        self.defaults = {
+            one.name: plain_arguments(one.default) for one in self.parameters if one.default is not one.empty
+        }
+        self.lazy, kinds = lazy_kind(inner), (function, type(inner).__call__)
+        self.is_async = any(map(inspect.iscoroutinefunction, kinds))
+        self.is_generator = any(map(inspect.isgeneratorfunction, kinds))
+        self.is_async_generator = any(map(inspect.isasyncgenfunction, kinds))
+
+
+# An adapter guards its dispatcher anew for each request and call, and inspecting it would be most of that work.
+_DISPATCHERS: WeakKeyDictionary[Callable[..., Any], _Shape] = WeakKeyDictionary()
 
 
 def guarded(
@@ -31,13 +55,16 @@ def guarded(
         raise TypeError(f"guard takes a function, not {type(function).__name__}; a tool's name goes in name=")
     inner = function.func if isinstance(function, partial) else function
     own_name = name or getattr(inner, "__name__", "<unnamed>")
-    describe = _reader(gate, function, own_name, False if name and not dispatcher else dispatcher, tools)
-    kinds = (function, type(inner).__call__)
+    if dispatcher and type(function) is FunctionType:
+        shape = _DISPATCHERS.get(function) or _DISPATCHERS.setdefault(function, _Shape(function, inner, own_name))
+    else:
+        shape = _Shape(function, inner, own_name)
+    describe = _reader(gate, function, shape, own_name, False if name and not dispatcher else dispatcher, tools)
 
     async def guard_async(*args: Any, **kwargs: Any) -> Any:
         return await gate.acall(describe(args, kwargs), lambda: function(*args, **kwargs))
 
-    lazy = lazy_kind(inner)
+    lazy = shape.lazy
 
     def guard(*args: Any, **kwargs: Any) -> Any:
         nonlocal lazy
@@ -63,11 +90,11 @@ def guarded(
         return result
 
     wrapper: Any = guard
-    if any(map(inspect.iscoroutinefunction, kinds)):
+    if shape.is_async:
         wrapper = guard_async
-    elif any(map(inspect.isgeneratorfunction, kinds)):
+    elif shape.is_generator:
         wrapper = guarded_generator(function, gate, describe)
-    elif any(map(inspect.isasyncgenfunction, kinds)):
+    elif shape.is_async_generator:
         wrapper = guarded_async_generator(function, gate, describe)
     if not gate.hands_on:  # one dispatcher may serve every layer of a call
         gate.tool = function
@@ -78,22 +105,20 @@ def guarded(
 
 
 def _reader(
-    gate: Gate, function: Callable[..., Any], name: str, dispatches: bool | None, tools: Schemas | None
+    gate: Gate, function: Callable[..., Any], shape: _Shape, name: str, dispatches: bool | None, tools: Schemas | None
 ) -> Callable[[tuple[Any, ...], dict[str, Any]], Arrival]:
     """Checks the function against the rules, and gives the function that reads its arguments as a call."""
-    try:
-        signature = inspect.signature(function)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"cannot read the parameters of {name}; put the guard below any tool decorator") from error
-    parameters = [one for key, one in signature.parameters.items() if key not in ("self", "cls")]
-    positional = [one.name for one in signature.parameters.values() if one.kind in _BY_POSITION]
-    defaults = {one.name: plain_arguments(one.default) for one in parameters if one.default is not one.empty}
+    signature, parameters, positional, defaults = shape.signature, shape.parameters, shape.positional, shape.defaults
     if dispatches and len(parameters) < 2:
         raise TypeError(f"a dispatcher takes a tool's name and its arguments, but {name} takes {signature}")
     if tools is not None and not (dispatches and isinstance(tools, Mapping)):
         raise TypeError("tools= maps each tool's name to its JSON Schema or None, and goes with dispatcher=True")
-    fits = len(parameters) >= 2 and not any(one.kind is Parameter.VAR_POSITIONAL for one in parameters[:2])
-    may_dispatch = dispatches is None and fits and not any(name in one.tools for one in gate.runtime.limits.values())
+    may_dispatch = (
+        dispatches is None
+        and len(parameters) >= 2
+        and not any(one.kind is Parameter.VAR_POSITIONAL for one in parameters[:2])
+        and not any(name in one.tools for one in gate.runtime.limits.values())
+    )
     dispatcher = (
         Dispatcher(gate, name, parameters, tools, certain=bool(dispatches)) if dispatches or may_dispatch else None
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from inspect import signature
 from typing import Any
 
 from statusbar import Conversation, ModelCall, StatusBar
@@ -17,11 +16,6 @@ def _execute(name: str, arguments: Any, call_id: str | None, run: Callable[[], A
 
 async def _aexecute(name: str, arguments: Any, call_id: str | None, run: Callable[[], Awaitable[Any]]) -> Any:
     return await run()
-
-
-# A guard is made for each call, and reading a signature would be most of that work.
-for _function in (_execute, _aexecute):
-    vars(_function)["__signature__"] = signature(_function)
 
 
 def claim(chat: Conversation, tools: Mapping[str, Schema]) -> None:

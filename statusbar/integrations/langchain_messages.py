@@ -20,7 +20,9 @@ def view_of(message: BaseMessage) -> Json:
     content = message.content
     if isinstance(message, AIMessage):
         calls = [(str(call["id"] or ""), call["name"], call["args"]) for call in message.tool_calls]
-        view = model_view(content if type(content) is str else str(message.text), calls)
+        if type(content) is str:
+            return model_view(content, calls)
+        view = model_view(str(message.text), calls)
         view["provider_waits"] = _provider_waits(_blocks(content))
         return {**view, "carries_bar": False} if any(map(_is_called_by_code, _blocks(content))) else view
     if not isinstance(content, str) and any(isinstance(part, str) for part in content):
@@ -41,7 +43,7 @@ def view_of(message: BaseMessage) -> Json:
 
 def response_of(messages: Sequence[BaseMessage]) -> Json:
     """The model's message is among these, with any results of its structured output."""
-    message = next((one for one in messages if isinstance(one, AIMessage)), AIMessage(""))
+    message = next((one for one in messages if isinstance(one, AIMessage)), None) or AIMessage("")
     usage: Any = message.usage_metadata or {}
     details = usage.get("input_token_details") or {}
     cached = sum(count or 0 for kind, count in details.items() if kind.endswith("cache_read"))

@@ -1,11 +1,12 @@
 """The guard inside a LangChain tool, behind its validation, so that each real execution is charged as it is run."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache, partial, wraps
-from typing import Any, NamedTuple
+from inspect import signature
+from typing import Any, NamedTuple, get_type_hints
 
 from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.messages import ToolMessage
@@ -119,12 +120,12 @@ def _behind_validation(base: type[BaseTool]) -> dict[str, Any]:
         args, kwargs = base._to_args_and_kwargs(tool, given, call_id)
         return (Call(tool.name, _received(tool, given, args, kwargs), call_id, tool), *args), kwargs
 
-    @wraps(base._run)  # LangChain reads from the signature whether to pass its config and callbacks
+    @_in_place_of(base._run)
     def _run(tool: BaseTool, *args: Any, **kwargs: Any) -> Any:
         call, args = _taken_from(tool, args, kwargs)
         return _with_artifact(tool, call.run(_current_chat(), partial(recast(tool, base)._run, *args, **kwargs)))
 
-    @wraps(base._arun)
+    @_in_place_of(base._arun)
     async def _arun(tool: BaseTool, *args: Any, **kwargs: Any) -> Any:
         call, args = _taken_from(tool, args, kwargs)
         run = partial(recast(tool, base)._arun, *args, **kwargs)
@@ -132,6 +133,22 @@ def _behind_validation(base: type[BaseTool]) -> dict[str, Any]:
 
     methods = {"_to_args_and_kwargs": _to_args_and_kwargs, "_run": _run}
     return methods if base._arun is BaseTool._arun else {**methods, "_arun": _arun}  # the default calls `_run`
+
+
+def _in_place_of(method: Callable[..., Any]) -> Callable[[Any], Any]:
+    """On each call LangChain reads from a method's signature and hints whether to pass its config and callbacks.
+
+    Working those out takes as long as admitting the call, so it is done here, once.
+    """
+
+    def decorate(function: Any) -> Any:
+        function = wraps(method)(function)
+        with suppress(Exception):  # LangChain too passes over hints that cannot be resolved
+            resolved = get_type_hints(method, include_extras=True), signature(method, eval_str=True)
+            function.__annotations__, function.__signature__ = resolved
+        return function
+
+    return decorate
 
 
 def _at_the_entrance(base: type[BaseTool]) -> dict[str, Any]:

@@ -52,11 +52,11 @@ _OUTLINE = bytes(
     else ord("|")
     for c in map(chr, range(256))
 )
-_WORD_CUES = "|".join((_TO_COME, _SIZES, _TIMES, _PROCESSES, _RUNS, "?")).encode().split(b"|")
-_NUMBER_CUE = lazy(rb"0(?:0{9}|0*+(?:x|:00| ?(?:[mnu]?s\b|sec|milli|of 0|/0)))[^|]*+")
+_WORD_CUES = "|".join((_TO_COME, _SIZES, _TIMES, _PROCESSES, _RUNS, "?")).split("|")
+_NUMBER_CUE = lazy(r"0(?:0{9}|0*+(?:x|:00| ?(?:[mnu]?s\b|sec|milli|of 0|/0)))[^|]*+")
 # An id is a long run of letters and digits, which is quickest to find when they are all alike.
 _ALIKE = bytes.maketrans(b"abcdefghijklmnopqrstuvwxyz-", b"0" * 26 + b"_")
-_ID_CUES = (b"_" + b"0" * 12, b"0" * 16)
+_ID_CUES = ("_" + "0" * 12, "0" * 16)
 
 # The tag's name is read once, with no backtracking: any user can write this text.
 _TAGGED_REMINDER = lazy(
@@ -73,6 +73,8 @@ def steady_digest(value: Any) -> str:
     text = str.__str__(value) if issubclass(type(value), str) else canonical(value)  # a subclass's methods may raise
     if not issubclass(type(value), str | BaseException) and (text.startswith("<") or _OPAQUE.search(text)):
         return ""
+    if len(text) < _SHORT and "\n" not in text:
+        return digest(_without_noise(text) if _DIGIT.search(text) else text)
     lines = text.split("\n")
     read = range(len(lines))
     edges = read if len(text) < _SHORT or len(lines) <= 2 * _EDGE else (*read[:_EDGE], *read[-_EDGE:])
@@ -85,21 +87,22 @@ def steady_digest(value: Any) -> str:
 
 
 def _without_noise(text: str) -> str:
-    outline = text.encode("ascii", "replace").translate(_OUTLINE) + b"|"
+    encoded = text.encode("ascii", "replace").translate(_OUTLINE) + b"|"
     # A comma ends a phrase, unless it may be a decimal point.
-    outline = outline.replace(b",0", b".0").replace(b",?", b".?").replace(b",", b"|")
+    encoded = encoded.replace(b",0", b".0").replace(b",?", b".?").replace(b",", b"|")
+    outline, alike = encoded.decode(), encoded.translate(_ALIKE).decode()  # `in` is much quicker on a string
     # Where each phrase ends, and where its cue is.
     phrases = {cued.end(): cued.start() for cued in _NUMBER_CUE.finditer(outline)}
-    for searched, cues in ((outline, _WORD_CUES), (outline.translate(_ALIKE), _ID_CUES)):
-        for cue in cues:
+    for searched, cues in ((outline, _WORD_CUES), (alike, _ID_CUES)):
+        for cue in [one for one in cues if one in searched]:
             end = 0
             while (at := searched.find(cue, end)) >= 0:
-                end = outline.find(b"|", at)
+                end = outline.find("|", at)
                 phrases[end] = at
     parts: list[str] = []
     done = 0
     for end, at in sorted(phrases.items()):
-        for found in _FIGURE.finditer(text, outline.rfind(b"|", 0, at) + 1, end):
+        for found in _FIGURE.finditer(text, outline.rfind("|", 0, at) + 1, end):
             parts += text[done : found.start()], found[1] or "", "~"
             done = found.end()
     return "".join(parts) + text[done:]

@@ -6,6 +6,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from functools import partial
+from typing import Annotated
 
 import httpx2
 import pytest
@@ -22,11 +23,12 @@ from langchain.agents.middleware import (
 from langchain.tools import BaseTool, ToolException, ToolRuntime, tool
 from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI, custom_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import tools_condition
+from langgraph.prebuilt import InjectedState, tools_condition
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, Field
 
@@ -585,3 +587,20 @@ def test_a_graphs_runs_with_no_thread_do_not_mix_when_their_calls_have_the_same_
         states = list(pool.map(graph.invoke, [ASK] * 3))
     assert len(dialled) == 9
     assert pickle.loads(pickle.dumps(states[0])) == deepcopy(states[0]) == states[0]
+
+
+@pytest.mark.parametrize("how", ["invoke", "ainvoke"])
+async def test_a_class_with_hints_in_quotes_is_given_its_config_and_state(how):
+    seen = []
+
+    class Dial(BaseTool):
+        name: str = "dial"
+        description: str = "Phone a merchant."
+
+        def _run(self, merchant: "str", options: "RunnableConfig", state: "Annotated[dict, InjectedState]"):
+            seen.append((options["configurable"]["thread_id"], len(state["messages"])))
+            return "busy"
+
+    agent = agent_of(dialling(4), [Dial()], ours())
+    agent.invoke(ASK, thread()) if how == "invoke" else await agent.ainvoke(ASK, thread())
+    assert seen == [("ann", 2), ("ann", 4), ("ann", 6)]
