@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from statusbar.apis import api_for_request
+from statusbar.checks import Checker
 from statusbar.conversation.conversation import Conversation, Middleware, checked_name
 from statusbar.conversation.directory import Directory
 from statusbar.reporting import OnEvent
@@ -70,6 +72,9 @@ class StatusBar(Middleware):
         clock: Callable[[], float] | None = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name in Settings.__dataclass_fields__}
+        check = Checker(SimpleNamespace(clock=clock), "StatusBar")
+        check.that("clock", callable, "a function", optional=True)
+        check.functions("clock", None, [clock])
         self._runtime = Runtime(Settings(**{**given, "targets": targets or {}}), open_store(store, clock=clock), clock)
         self._directory = Directory(self._runtime)
 

@@ -1,6 +1,7 @@
 """Checking settings. A validation library would take longer to import than a hook has for its whole event."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
+from copy import deepcopy
 from functools import wraps
 from math import isfinite
 from typing import Any, TypeVar
@@ -100,7 +101,7 @@ class Checker:
 
 def answer_of(function: Callable[[Any], Any], given: Any) -> Any:
     """Work that is still to be done is no answer, although it would pass for true and for a new target."""
-    answer = function(given)
+    answer = function(deepcopy(given))  # other rules read the same arguments after it
     if isinstance(answer, Coroutine):
         answer.close()
     if isinstance(answer, Awaitable | Iterator | AsyncIterator):

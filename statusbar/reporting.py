@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # One function for all events, or one for each kind that is wanted.
 OnEvent = Callable[["Event"], object] | Mapping[str, Callable[["Event"], object]]
+Whose = Mapping[str, str | None]  # an event's conversation and tenant, where it has them
 
 _DEBUG, _INFO, _WARNING, _ERROR = 10, 20, 30, 40
 _LEVELS = {"admitted": _DEBUG, "error": _INFO, "granted": _INFO, "store_error": _ERROR}

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 from statusbar.projector.render import Projector
-from statusbar.reporting import Reporter
+from statusbar.reporting import Reporter, Whose
 from statusbar.settings import Settings
 from statusbar.stores import Store, StoreError
 from statusbar.tracker.limits import Limit, Limits
@@ -32,7 +32,6 @@ class Runtime:
             settings.error_rules,
             settings.todo_tools,
             settings.language,
-            self._warn_if_unguarded,
         )
         self.projector = Projector(settings)
         self.changes_with_time = bool(settings.rows or settings.budget) or any(one.live for one in self.limits.values())
@@ -45,6 +44,7 @@ class Runtime:
             if limit.covers(tool) or any(fnmatchcase(own, tool) for own in limit.tools)
         }
         self.unbound_guards: set[str] = set()  # their tools, where those cannot run without a conversation
+        self.free_guards: set[str] = set()  # their other tools, whose calls may be charged outside any conversation
         self.tools: set[str] = set()  # all that a request has offered or a model has asked for
         self.handing_on: dict[Any, None] = {}  # the executions that may hand their call to a guard on another thread
         self.paused: dict[tuple[str, str, str], Any] = {}  # the tickets of calls that wait for a person
@@ -69,11 +69,6 @@ class Runtime:
 
         return await asyncio.to_thread(work)
 
-    def store_failed(
-        self, error: StoreError, conversation: str | None, tenant: str | None, tool: str | None = None
-    ) -> None:
-        self.reporter.report("store_error", tool=tool, conversation=conversation, tenant=tenant, reason=str(error))
-
     def rule_needing_a_conversation(self, tool: str, limits: Iterable[Limit]) -> str:
         """The rule, in words, that cannot be enforced on a call of unknown origin. Empty if there is none."""
         if self.settings.mode != "enforce":
@@ -92,7 +87,7 @@ class Runtime:
                 rows.append((str(row[0]), str(row[1])))
         return rows
 
-    def saw_tools(self, tools: Collection[str], *, offered: bool = False, by_model: bool = True) -> None:
+    def saw_tools(self, tools: Collection[str], whose: Whose, *, offered: bool = False, by_model: bool = True) -> None:
         """`offered` says that these are all the tools of a request, so a quota that fits none may be misspelt."""
         new = [tool for tool in tools if tool not in self.tools]
         if by_model and len(self.tools) < _MOST_TOOLS:
@@ -101,15 +96,15 @@ class Runtime:
             from statusbar.spelling import report_unmatched
 
             self._spelt.update([(tool, offered) for tool in unspelt if len(self._spelt) < _MOST_TOOLS])
-            report_unmatched(self.unmatched, unspelt, self.reporter, certain=offered)
+            report_unmatched(self.unmatched, unspelt, self.reporter, whose, certain=offered)
 
-    def warn_of(self, limit: Limit, field: str, message: str) -> None:
-        self.reporter.warn((limit.id, field), message, limit=limit.id)
+    def warn_of(self, whose: Whose, limit: Limit, field: str, message: str) -> None:
+        self.reporter.warn((limit.id, field), message, limit=limit.id, **whose)
 
-    def _warn_if_unguarded(self, limit: Limit, field: str, message: str) -> None:
+    def warn_if_unguarded(self, whose: Whose, limit: Limit, field: str, message: str) -> None:
         """A guard counts what its tool receives. The model's raw arguments may lack a default, or have another type."""
         if limit.id not in self.charged_limits:
-            self.warn_of(limit, field, message)
+            self.warn_of(whose, limit, field, message)
 
 
 def _require_prices() -> None:

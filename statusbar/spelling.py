@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
-from statusbar.reporting import Reporter
+from statusbar.reporting import Reporter, Whose
 
 
 def report_unmatched(
-    unmatched: set[tuple[str, str]], tools: Collection[str], reporter: Reporter, *, certain: bool
+    unmatched: set[tuple[str, str]], tools: Collection[str], reporter: Reporter, whose: Whose, *, certain: bool
 ) -> None:
     """Takes from `unmatched` each limit and pattern that a tool fits, or that is reported.
 
@@ -22,7 +22,7 @@ def report_unmatched(
         elif cure := _respelt(pattern, tools) or (certain and _nearest(pattern, tools)):
             unmatched.discard((limit, pattern))
             message = f"The quota on {pattern!r} matches no tool that was offered, so it limits nothing. {cure}"
-            reporter.warn((limit, pattern), message, limit=limit)
+            reporter.warn((limit, pattern), message, limit=limit, **whose)
 
 
 def _plain(name: str) -> str:

@@ -180,7 +180,7 @@ class Admission:
             if one.limit.scope == "tenant" and journal.tenant is None:
                 agent.warn("tenant", _NO_TENANT)
         if (unchecked := agent.runtime.unchecked_names) and any(one.limit.id in unchecked for one in stored):
-            check_pins(agent.runtime, [one.limit for one in stored])
+            check_pins(agent.runtime, journal.whose, [one.limit for one in stored])
         for _ in range(ATTEMPTS):
             agent.prepare()
             if journal.owes:

@@ -46,6 +46,11 @@ class Agent:
     def __init__(self, journal: Journal, path: str = "", parent: "Agent | None" = None) -> None:
         self.journal, self.path, self.parent, self.runtime = journal, path, parent, journal.runtime
         self.add = partial(journal.add, path)  # takes an event
+        # For a call that is read from a history or a reply. It takes the call's id, tool and arguments.
+        self.summarize = partial(
+            self.runtime.rules.summarize, warn=partial(self.runtime.warn_if_unguarded, journal.whose)
+        )
+        self.store_failed = journal.store_failed
         self.children: dict[str, Agent] = {}
         self.histories: list[Transcript] = []  # the latest first; side requests under one name make several
         self.held: dict[str, Held] = {}  # the histories that a provider holds, by their ids
@@ -97,10 +102,7 @@ class Agent:
 
     def warn(self, cause: object, message: str) -> None:
         if self.journal.writes:
-            self.runtime.reporter.warn(cause, message, conversation=self.journal.id, tenant=self.journal.tenant)
-
-    def store_failed(self, error: StoreError, tool: str | None = None) -> None:
-        self.runtime.store_failed(error, self.journal.id, self.journal.tenant, tool)
+            self.runtime.reporter.warn(cause, message, **self.journal.whose)
 
     def tell(self, work: Callable[[], _Result], tool: str | None = None) -> _Result:
         """Run it on the latest state, and store its events. If the store is down, they wait for the next entry."""
@@ -132,7 +134,9 @@ class Agent:
         journal = self.journal
         if self._generation != journal.generation:
             self.check_generation()
-        if new := journal.guards.difference(journal.totals.guarded):
+        # A request with no name may be from a program that guards nothing, so it goes by its own guards alone.
+        guards = journal.guards if self.is_unnamed else journal.guards | self.runtime.unbound_guards
+        if new := guards.difference(journal.totals.guarded):
             self.add(Guarded(tuple(sorted(new))))
         if journal.has_news:
             journal.has_news = False
@@ -252,7 +256,7 @@ class Agent:
         return news
 
     def report(self, kind: Any, **fields: str | None) -> None:
-        self.runtime.reporter.report(kind, conversation=self.journal.id, tenant=self.journal.tenant, **fields)
+        self.runtime.reporter.report(kind, **self.journal.whose, **fields)
 
     def conclude(self, news: News, out_of_budget: str = "") -> None:
         """Once the lock is let go: report the news, and stop a request that the budget does not allow."""

@@ -167,7 +167,7 @@ def _enter_late_results(agent: Agent, transcript: Transcript, read: ReadTurn) ->
     for result in turn.results:
         is_late = result.call_id and all(call.id != result.call_id for call in turn.calls)
         if is_late and (asked := _waiting_call(transcript, result, turn.end)):
-            call = agent.runtime.rules.summarize(*asked)
+            call = agent.summarize(*asked)
             agent.add(agent.answer("", call, asked.arguments, result.value, result.failed)._replace(shown=True))
 
 

@@ -57,8 +57,8 @@ class Exchange:
         """A stream has completed these calls, and the caller may run them before the reply ends."""
         agent, batch = self.agent, self._batch
         if calls:
-            agent.runtime.saw_tools([call.tool for call in calls])
-            summaries = [agent.runtime.rules.summarize(*call) for call in calls]
+            agent.runtime.saw_tools([call.tool for call in calls], agent.journal.whose)
+            summaries = [agent.summarize(*call) for call in calls]
             batch.calls += summaries
             agent.replies, agent.batch = {**agent.replies, self._end: batch}, batch
             agent.replied(summaries)
@@ -99,7 +99,7 @@ class Exchange:
             one for item in items for one in item.calls if isinstance(one, ProviderCall) and one.id not in taken_back
         ]
         for call in calls[self._provider_calls :]:
-            unguarded.count(self.agent, self.agent.runtime.rules.summarize(*call), ticket=new_id())
+            unguarded.count(self.agent, self.agent.summarize(*call), ticket=new_id())
             self._provider_calls, self.agent.journal.owes = self._provider_calls + 1, True
 
     def end(self) -> None:

@@ -6,6 +6,7 @@ charged again.
 """
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import ContextVar, Token
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -106,11 +107,16 @@ class Execution:
             finish(self.ticket, self._arguments, outcome, may_wait=in_block)
 
     async def afinish(self, outcome: Any) -> None:
-        # A task that has been cancelled must not wait again, and its outcome is not written at once.
+        # A task that has been cancelled must not wait again, so its outcome is written behind its back.
         if self.runtime.store.blocking and not is_cancellation(outcome):
             await self.runtime.off_loop(partial(self.finish, outcome))
-        else:
-            self.finish(outcome)
+            return
+        self.finish(outcome)
+        if self.runtime.store.blocking and self.agent:
+            import asyncio
+
+            with suppress(RuntimeError):  # the loop is shutting down
+                asyncio.get_running_loop().run_in_executor(None, self.agent.write, self.agent.journal.save)
 
 
 def enclosing(inner: Execution) -> Execution | None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from statusbar.apis.base import parse_arguments
@@ -40,12 +41,14 @@ class Gate:
         runtime = self.runtime
         for tool in tools:
             if runtime.unmatched:  # a quota that names a guarded tool is not misspelt, whatever is offered
-                runtime.saw_tools((tool,), by_model=False)
+                runtime.saw_tools((tool,), self._agent.journal.whose if self._agent else {}, by_model=False)
             runtime.charged_limits.update([limit.id for limit in runtime.limits.for_tool(tool)])
             if self._agent:
                 self._agent.journal.guards.add(tool)
             elif runtime.rule_needing_a_conversation(tool, runtime.limits.for_tool(tool)):
                 runtime.unbound_guards.add(tool)
+            else:
+                runtime.free_guards.add(tool)
 
     def enter(self, arrival: Arrival) -> Execution | Refusal:
         execution, admission = self._arrive(arrival)
@@ -75,7 +78,7 @@ class Gate:
     def admit(self, tool: str, arguments: Any, call_id: str = "") -> Decision:
         """Charge a call that someone else will run. Only a gate with an agent can."""
         assert self._agent is not None
-        call = self._read(tool, arguments, call_id, None)[1]
+        call = self._read(self._agent, tool, arguments, call_id, None)[1]
         self.runtime.charged_limits.update(call.uses)
         outer = RUNNING.get()
         # The guard has filled in its tool's defaults, so equal arguments may differ in their target here.
@@ -84,24 +87,26 @@ class Gate:
             return Decision(True)
         return Admission(self._agent, call).admit()[0]
 
-    def turn_down(self, arrival: Arrival, error: Exception) -> None:
+    def turn_down(self, arrival: Arrival, error: object) -> None:
         """The call does not fit its tool, so it costs nothing. The model still needs its error and its hint."""
         if agent := self._agent or self._agent_in_context():
-            arguments, call = self._read(*arrival)
+            arguments, call = self._read(agent, *arrival)
             with agent.journal.lock:
                 answer_uncounted(agent, call, arguments, error, None)
 
-    def _read(self, tool: str, arguments: Any, call_id: str, defaults: Any) -> tuple[Any, CallSummary]:
-        runtime = self.runtime
+    def _read(
+        self, agent: Agent | None, tool: str, arguments: Any, call_id: str, defaults: Any
+    ) -> tuple[Any, CallSummary]:
+        runtime, whose = self.runtime, agent.journal.whose if agent else {}
         arguments = plain_arguments(arguments if type(arguments) is dict else parse_arguments(arguments))
         if runtime.unmatched:
-            runtime.saw_tools((tool,), by_model=False)
-        return arguments, runtime.rules.summarize(call_id, tool, arguments, defaults, warn=runtime.warn_of)
+            runtime.saw_tools((tool,), whose, by_model=False)
+        return arguments, runtime.rules.summarize(call_id, tool, arguments, partial(runtime.warn_of, whose), defaults)
 
     def _arrive(self, arrival: Arrival) -> tuple[Execution, Admission | None]:
         """Gives no admission for a call that has one already. This part needs the caller's own thread or task."""
-        arguments, call = self._read(*arrival)
         agent, replaces = self._agent or self._agent_in_context(), None
+        arguments, call = self._read(agent, *arrival)
         execution = Execution(self.tool, self.runtime, agent, call, arguments, self.hands_on, self.pauses)
         if outer := enclosing(execution):
             if outer.is_charged_as(call, agent):

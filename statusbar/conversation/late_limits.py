@@ -15,7 +15,7 @@ def count_from_history(agent: Agent, transcript: Transcript) -> None:
     calls: Counter[Key] = Counter()
     amounts: Counter[Key] = Counter()
     labels: dict[Key, str] = {}
-    for read in read_turns(transcript, agent.runtime.rules, 0) if late else ():
+    for read in read_turns(transcript, agent.summarize, 0) if late else ():
         for call, result in zip(read.calls, read.results, strict=True):
             for id, use in call.each_use() if not (result and read_refusal(result.value)) else ():
                 if id in late:

@@ -4,6 +4,7 @@ from contextlib import suppress
 from zlib import crc32
 
 from statusbar.journal.journal import new_id
+from statusbar.reporting import Whose
 from statusbar.runtime import Runtime
 from statusbar.stores import StoreError
 from statusbar.stores.protocol import Charge, Counter
@@ -13,7 +14,7 @@ from statusbar.tracker.limits import Limit
 PINS = "~pinned"
 
 
-def check_pins(runtime: Runtime, limits: list[Limit]) -> None:
+def check_pins(runtime: Runtime, whose: Whose, limits: list[Limit]) -> None:
     """Once in a process for each named limit, or again later if the store is down."""
     store = runtime.store
     pins = {
@@ -38,4 +39,5 @@ def check_pins(runtime: Runtime, limits: list[Limit]) -> None:
                 "made under the other setting may not count against it. Put the setting back to keep that count, or "
                 "give the quota a new name to start afresh.",
                 limit=pin.target,
+                **whose,
             )

@@ -43,7 +43,7 @@ def read_live(journal: Journal, keys: Sequence[Key]) -> Readings:
             raised = zip(counters, live.values(), caps, grants, strict=True)
             usage = runtime.store.usage([_smallest(counter, limit, cap + more) for counter, limit, cap, more in raised])
     except StoreError as error:
-        runtime.store_failed(error, journal.id, journal.tenant)
+        journal.store_failed(error)
         return dict.fromkeys(live)
     readings = {}
     for key, (used, opens_in), granted in zip(live, usage, grants, strict=True):

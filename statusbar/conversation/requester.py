@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from statusbar.apis.base import Api
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.batch import Batch, current_worker
-from statusbar.conversation.context import innermost_block
 from statusbar.conversation.directory import Directory
 from statusbar.conversation.exchange import Exchange, Sent
 from statusbar.conversation.execution import RUNNING
@@ -94,12 +93,10 @@ class Requester:
         runtime, settings, journal = self.runtime, self.runtime.settings, agent.journal
         own, offered = api.messages(request), api.offered_tools(request)
         if offered:
-            runtime.saw_tools(offered, offered=True)
+            runtime.saw_tools(offered, journal.whose, offered=True)
         if running := RUNNING.get():
             # A dispatcher may ask a model about the call that it hands on, but not as an agent with tools or a name.
             running.has_subagent |= bool(offered) or agent is not running.agent or not running.hands_on
-        if runtime.unbound_guards and (block := innermost_block(runtime)) and block.agent.journal is journal:
-            journal.guards.update(runtime.unbound_guards)
         with journal.lock:
             for exchange in list(agent.unfinished):  # a stream that was dropped half-read is paid for now
                 exchange.end()
@@ -171,4 +168,4 @@ def _take_last_reply(agent: Agent, transcript: Transcript) -> None:
     """A history may end in the model's own turn, as when its calls have waited for a person's approval."""
     items = transcript.items[transcript.turns[-1].end + 1 if transcript.turns else 0 :]
     agent.answer_text, agent.batch = items[-1].text, Batch(current_worker())
-    agent.batch.calls = [agent.runtime.rules.summarize(*call) for item in items for call in item.calls]
+    agent.batch.calls = [agent.summarize(*call) for item in items for call in item.calls]

@@ -153,7 +153,7 @@ class Sync:
         agent, transcript = self._agent, self._transcript
         start = transcript.turns[-1].end + 1 if transcript.turns else 0
         known = {one.call.signature: one.call for one in agent.tally.outcomes.this_turn().values()}
-        return read_turns(transcript, agent.runtime.rules, start, known, unanswered=self._looking)
+        return read_turns(transcript, agent.summarize, start, known, unanswered=self._looking)
 
     def _is_stale(self, tail: ReadTurn, found: Recognition) -> bool:
         """Only a bar that no turn of the model follows may change."""

@@ -1,6 +1,6 @@
 """Reading the turns of a history: their calls, their results, and the marks by which they are known again."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from statusbar.history.alignment import CLEARED, NO_ARGUMENTS
@@ -9,7 +9,6 @@ from statusbar.journal.index import SentBars
 from statusbar.patterns import lazy
 from statusbar.tracker.digests import digest, digest_value
 from statusbar.tracker.events import CallSummary, TurnMark
-from statusbar.tracker.rules import Rules
 from statusbar.turns import Call, Result, Turn, pair_results, split_turns
 
 # As in LangChain's "[cleared]" and Claude Code's "[Old tool result content cleared]".
@@ -35,7 +34,7 @@ class ReadTurn:
 
 def read_turns(
     transcript: Transcript,
-    rules: Rules,
+    summarize: Callable[..., CallSummary],
     start: int,
     known: Mapping[str, CallSummary] | None = None,
     *,
@@ -48,7 +47,7 @@ def read_turns(
     for turn in split_turns(items, start):
         if turn.end < 0 and not unanswered:
             break
-        calls = [rules.summarize(*call, None, known) for call in turn.calls]
+        calls = [summarize(*call, known=known) for call in turn.calls]
         if held:
             turn = turn._replace(model=True, calls=[Call(call.id, call.tool, None) for call in held.calls] + turn.calls)
             calls, held = held.calls + calls, None

@@ -1,17 +1,16 @@
 """An MCP `Client` or `ClientSession` whose tool calls pass the gate. Reach it through `chat.wrap`."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
 from statusbar.conversation.dispatchers import check_arguments
-from statusbar.conversation.gate import Arrival, Gate
+from statusbar.conversation.gate import Gate
 from statusbar.conversation.requester import Requester
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.recast import mixed
+from statusbar.integrations.schemas import as_received, problem_with
+from statusbar.plain import plain_arguments
 from statusbar.tracker.refusals import Refusal
 from statusbar.tracker.rules import signature_of
 
@@ -22,14 +21,13 @@ with needing_extra("mcp"):
 __all__: list[str] = []
 
 _MOST_WAITING = 10_000
-_NUMBER: TypeAdapter[int | float] = TypeAdapter(int | float)
 
 
 class _Guard:
     def __init__(self, requester: Requester) -> None:
         self._rules, self._gate = requester.runtime.rules, Gate(requester.runtime, requester.agent)
         self._gate.hands_on = True
-        self._properties: dict[str, dict[str, Any]] = {}  # of each listed tool's schema
+        self._schemas: dict[str, dict[str, Any]] = {}  # of each listed tool's parameters
         self._waiting: dict[tuple[str | None, str], bool] = {}  # calls that were charged, and have asked for input
 
     def around(self, original: Any) -> Any:
@@ -43,18 +41,25 @@ class _Guard:
         for tool in tools:
             if not isinstance(properties := tool.input_schema.get("properties"), dict):
                 continue
-            self._properties[tool.name] = {key: one for key, one in properties.items() if isinstance(one, dict)}
+            self._schemas[tool.name] = tool.input_schema
             # A pattern may cover tools that the server adds later, and the user cannot change those.
             is_named = any(tool.name in limit.tools for limit in runtime.limits.for_tool(tool.name))
             if is_named and not tool.input_schema.get("additionalProperties"):
                 check_arguments(runtime, tool.name, list(properties))
 
-    def _arrival(self, name: str, arguments: Any) -> Arrival:
-        """The call as the tool will receive it, as far as its schema tells."""
-        properties, arguments = self._properties.get(name, {}), {} if arguments is None else arguments
-        if isinstance(arguments, dict):
-            arguments = {key: _as_received(value, properties.get(key, {})) for key, value in arguments.items()}
-        return name, arguments, "", {key: one["default"] for key, one in properties.items() if "default" in one}
+    async def _admitted(self, name: str, arguments: Any, send: Callable[[], Awaitable[Any]]) -> Any:
+        """The call is counted as the tool will receive it, as far as its schema tells."""
+        runtime, schema = self._gate.runtime, self._schemas.get(name, {})
+        given = as_received({} if arguments is None else plain_arguments(arguments), schema)
+        # A server may run what its schema forbids, so a call can cost nothing only if it is not sent.
+        if any(limit.refuses for limit in runtime.limits.for_tool(name)) and (problem := problem_with(given, schema)):
+            text = f"Error: invalid arguments: {problem}"
+            result = CallToolResult(content=[TextContent(type="text", text=text)], is_error=True)
+            self._gate.turn_down((name, given, "", None), result)
+            return result
+        if not isinstance(whole := as_received(given, schema, fill=True), dict):
+            return await self._gate.acall((name, given, "", None), send)
+        return await self._gate.acall((name, {key: whole[key] for key in given}, "", whole), send)
 
     async def call(self, original: Any, name: str, arguments: Any, *args: Any, **kwargs: Any) -> Any:
         # The original's own rounds of input and its resends stay inside this one admission.
@@ -64,7 +69,7 @@ class _Guard:
         if answers and self._waiting.pop((state, signature_of(name, arguments or {})), False):
             result = await send()
         else:
-            result = await self._gate.acall(self._arrival(name, arguments), send)
+            result = await self._admitted(name, arguments, send)
         if isinstance(result, Refusal):
             return CallToolResult(content=[TextContent(type="text", text=str(result))], is_error=True)
         if isinstance(result, InputRequiredResult):
@@ -85,18 +90,6 @@ class _Guard:
         else:
             content.append(TextContent(type="text", text="Error: the tool failed."))
         return result.model_copy(update={"content": content})
-
-
-def _as_received(value: Any, schema: dict[str, Any]) -> Any:
-    """Where a tool takes a number and no text, a server reads "001001" as 1001 or turns it down."""
-    kinds = set()
-    for one in [schema, *schema.get("anyOf", ())]:
-        kind = one.get("type") if isinstance(one, dict) else None
-        kinds |= set(kind) if isinstance(kind, list) else {kind}
-    if isinstance(value, str) and "string" not in kinds and kinds & {"integer", "number"}:
-        with suppress(ValidationError):
-            return _NUMBER.validate_python(value)
-    return value
 
 
 class _GuardedCalls:

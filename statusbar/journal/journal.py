@@ -47,6 +47,7 @@ class Journal:
 
     def __init__(self, runtime: Runtime, id: str | None = None, tenant: str | None = None) -> None:
         self.runtime, self.id, self.tenant = runtime, id, tenant
+        self.whose = {"conversation": id, "tenant": tenant}
         self.name = name = None if id is None else stored_name(id, tenant)
         self.owner = name or f"~{new_id()}"  # its name among the store's counters
         self.lock = RLock()
@@ -69,6 +70,9 @@ class Journal:
         self._own: set[str] = set()  # entries that have been applied here, and not yet read back
         self._since_checkpoint = 0
         self._upgrade: Any = None
+
+    def store_failed(self, error: StoreError, tool: str | None = None) -> None:
+        self.runtime.reporter.report("store_error", tool=tool, reason=str(error), **self.whose)
 
     def clear(self) -> None:
         self._unload()

@@ -4,7 +4,7 @@ A long random id is taken as such until this process sees it repeat. A short one
 counts only along with the same prompt, since a restart may forget it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from statusbar.apis.base import Json
 from statusbar.apis.content import parts_of, text_of
@@ -13,6 +13,7 @@ from statusbar.proxy.call_ids import looks_random, new_tag, tag_of
 from statusbar.proxy.model_turns import ModelTurn
 from statusbar.proxy.records import Record, RecordStore
 from statusbar.tracker.digests import canonical, digest, digest_value
+from statusbar.turns import Call
 
 
 class Proof:
@@ -43,7 +44,8 @@ class Proof:
         fresh = self._issue(ids)
         if any(map(looks_random, fresh)):
             return ""
-        if fresh and not after_hidden_turn and (self._has_own_call(ids) or await self._claim(ids)):
+        is_new = fresh and not after_hidden_turn and {call.id for call in self._calls()}.isdisjoint(ids)
+        if is_new and (self._has_own_call(ids) or await self._claim(ids)):
             return ""
         tag = new_tag()
         self._issue([tag])
@@ -65,8 +67,10 @@ class Proof:
 
     def _has_own_call(self, new_ids: list[str]) -> bool:
         """Then an earlier reply has set this conversation apart, which saves a write to the store."""
-        calls = (call for message in parts_of(self._messages) for call in self._rewriter.calls_in(message))
-        return any(call.id not in new_ids and self._issued(call.id) for call in calls)
+        return any(call.id not in new_ids and self._issued(call.id) for call in self._calls())
+
+    def _calls(self) -> Iterator[Call]:
+        return (call for message in parts_of(self._messages) for call in self._rewriter.calls_in(message))
 
     async def _claim(self, ids: list[str]) -> bool:
         return await self._records.claim(digest(f"{self._caller}ids{canonical(ids)}"))

@@ -38,10 +38,9 @@ class Rules:
         error_rules: Sequence["ErrorRule"],
         todo_tools: Sequence[str],
         language: str,
-        warn: Warn,
     ) -> None:
         self.limits, self._loops, self._error_rules = limits, loops, error_rules
-        self._todo_tools, self._language, self._warn = todo_tools, language, warn
+        self._todo_tools, self._language = todo_tools, language
         self.loop_rule = lru_cache(maxsize=1024)(self._loop_rule)
         # Once one of these is reached, its tools allow no call at all.
         self.whole_limits = [
@@ -56,9 +55,9 @@ class Rules:
         id: str,
         tool: str,
         arguments: Any,
+        warn: Warn,
         defaults: Mapping[str, Any] | None = None,
         known: Mapping[str, CallSummary] | None = None,
-        warn: Warn | None = None,
     ) -> CallSummary:
         """`defaults` fill in what the model left out. `known` holds the calls that were just admitted, by signature."""
         signature = likeness = signature_of(tool, arguments)
@@ -67,7 +66,7 @@ class Rules:
         uses, exempt = {}, []
         whole = {**defaults, **arguments} if defaults and isinstance(arguments, dict) else arguments
         for limit in self.limits.for_tool(tool):
-            if use := use_of(limit, tool, whole, warn or self._warn):
+            if use := use_of(limit, tool, whole, warn):
                 uses[limit.id] = use
             else:
                 exempt.append(limit.id)

@@ -57,9 +57,7 @@ def _is_plain(text: Any) -> TypeGuard[str]:
 
 def target_of(values: list[Any], normalize: Normalize) -> Target:
     texts = [_text_of(value) for value in values]
-    # The same recipients in another order are the same target. A function can keep an order by returning a tuple.
-    ordered = [sorted(value, key=_rank) if isinstance(value, list | set | frozenset) else value for value in values]
-    keys = [_normalized(as_text(value), normalize) for value in ordered]
+    keys = [_normalized(as_text(_in_order(value)), normalize) for value in values]
     if not any(keys):
         return NO_TARGET
     key = keys[0] if len(keys) == 1 else canonical(keys)
@@ -90,6 +88,13 @@ def as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return "" if value is None else canonical(value)
+
+
+def _in_order(value: Any) -> Any:
+    """The same recipients in another order are the same target. A function can keep an order by returning a tuple."""
+    if isinstance(value, dict):
+        return {key: _in_order(item) for key, item in value.items()}
+    return sorted(map(_in_order, value), key=_rank) if isinstance(value, list | set | frozenset) else value
 
 
 def _rank(item: Any) -> tuple[float, str, str]:

@@ -4,7 +4,7 @@ import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
 from statusbar import Budget, LimitWarning, Quota, StatusBar
-from tests.support.chat import Scripted, answer, asks, body, call, phone, run_rounds, user
+from tests.support.chat import Scripted, answer, asks, body, call, phone, run_rounds, step, user
 
 
 def dial_four_times(**settings):
@@ -63,3 +63,27 @@ def test_a_warning_names_its_conversation_and_its_tenant():
             chat.project(body(messages := [*messages, user()]))
             messages.append(answer())
     assert [(event.kind, event.conversation, event.tenant) for event in events] == [("warning", "ticket-42", "red")]
+
+
+@pytest.mark.parametrize("source", ["guard", "admit", "history"])
+@pytest.mark.parametrize(
+    "quota",
+    [
+        Quota("dial", 3, per=lambda arguments: arguments["number"], on_limit="show"),
+        Quota("dial", 3, when={"merchant.name": "Acme"}, on_limit="show"),
+        Quota("Dial", 3),
+    ],
+    ids=["a function raises", "an argument is missing", "a name is misspelt"],
+)
+def test_a_warning_about_a_quota_names_the_conversation_that_met_it(quota, source):
+    events = []
+    chat = StatusBar([quota], on_event={"warning": events.append}).conversation("ticket-42", tenant="red")
+    history = body([user(), *step("dial", merchant="Acme")])
+    meet = {
+        "guard": lambda: phone(chat)[0]("Acme"),
+        "admit": lambda: chat.admit("dial", {"merchant": "Acme"}),
+        "history": lambda: chat.project({**history, "tools": [{"type": "function", "function": {"name": "dial"}}]}),
+    }
+    with pytest.warns(LimitWarning):
+        meet[source]()
+    assert [(event.conversation, event.tenant) for event in events] == [("ticket-42", "red")]

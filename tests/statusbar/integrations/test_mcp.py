@@ -12,6 +12,7 @@ import pytest
 from mcp import Client, ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.server.mcpserver import MCPServer
+from pydantic import BaseModel
 
 from statusbar import NoConversation, Quota, QuotaExceeded, StatusBar
 from tests.support import phone_server
@@ -184,3 +185,46 @@ def test_the_gemini_example():
         gemini.shutdown()
     assert done.stdout.splitlines() == ["admitted: add", "admitted: multiply", "The answer is 150."], done.stderr
     assert "2/5" in bars_in(gemini.contents)[-1]
+
+
+class Parcel(BaseModel):
+    orders: list[int]
+    country: str = "US"
+    urgent: bool = False
+
+
+async def shipped(calls, **settings):
+    """The parcels that the tool received, the results, and the conversation."""
+    server, parcels = MCPServer("shop", log_level="CRITICAL"), []
+
+    @server.tool()
+    def ship(parcel: Parcel | None, reason: str) -> str:
+        parcels.append(parcel)
+        return "shipped"
+
+    chat = StatusBar([Quota("ship", 1, per="parcel")], **settings).conversation()
+    chat.next_bar()
+    async with chat.wrap(Client(server)) as client:
+        await client.list_tools()
+        return parcels, [await client.call_tool("ship", arguments) for arguments in calls], chat
+
+
+@pytest.mark.parametrize(
+    "again", [{"orders": ["2", "01"]}, {"orders": [1, 2], "country": "US", "urgent": "no"}, '{"orders": [1, 2]}']
+)
+async def test_nested_arguments_are_counted_as_the_server_receives_them(again):
+    parcels, *_ = await shipped({"parcel": one, "reason": ""} for one in ({"orders": [1, 2]}, again, {"orders": [3]}))
+    assert [parcel.orders for parcel in parcels] == [[1, 2], [3]]
+
+
+@pytest.mark.parametrize("wrong", [{}, {"reason": []}])
+async def test_a_call_that_does_not_fit_the_schema_costs_nothing(wrong):
+    parcels, results, chat = await shipped({"parcel": {"orders": [1]}, **rest} for rest in (wrong, {"reason": "late"}))
+    assert (len(parcels), [result.is_error for result in results]) == (1, [True, False])
+    assert "reason" in results[0].content[0].text
+    assert (chat.state().calls, len(chat.state().errors)) == ({"ship": 1}, 1)
+
+
+async def test_in_a_dry_run_the_server_judges_the_arguments():
+    *_, chat = await shipped([{"parcel": None}], mode="show")
+    assert chat.state().calls == {"ship": 1}

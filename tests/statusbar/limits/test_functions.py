@@ -138,3 +138,14 @@ def with_region(function):
 def test_any_callable_that_answers_is_taken(normalize):
     refund = refund_in(StatusBar([quota("normalize", normalize)]))
     assert [isinstance(refund(order), Refusal) for order in ("O1", "O2", "O1")] == [False, False, True]
+
+
+def test_a_function_that_changes_its_arguments_misleads_no_other_quota():
+    refund = refund_in(StatusBar([quota("per", lambda given: given.pop("order"), 9), Quota("refund", 1, per="order")]))
+    assert [refund(order) == "paid" for order in ("O1", "O2", "O1")] == [True, True, False]
+
+
+@pytest.mark.parametrize("clock", [later, lambda zone: 0, 5])
+def test_a_clock_of_the_wrong_sort_is_an_error_at_set_up(clock):
+    with pytest.raises(ValueError, match="clock"):
+        StatusBar(clock=clock)

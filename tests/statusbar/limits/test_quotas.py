@@ -405,3 +405,8 @@ def test_each_line_of_the_manuals_table_allows_what_its_rule_says():
     call = {"merchant": "Acme", "customer": "Ann", "usd": 125, "to": "Ann", "path": "src/a", "command": "git push"}
     chat = StatusBar([eval(line) for line in lines]).conversation(tenant="t")
     assert [sum(allowed(chat, tool, *[call] * 101)) for tool in tools] == [3, 10, 4, 2, 5, 1, 100]
+
+
+def test_a_list_inside_a_target_is_the_same_in_any_order():
+    chat = StatusBar([Quota("email", 1, per="to")]).conversation()
+    assert [chat.admit("email", {"to": {"cc": list(cc)}}).allowed for cc in ("ab", "ba", "bc")] == [True, False, True]

@@ -353,3 +353,28 @@ def test_a_tool_that_goes_past_its_limit_with_no_guard_is_shown_and_reported(for
             talk.step(bare_phone()[0], ACME)
     assert '"Acme": 4/3' in talk.bar
     assert len(warned) == 1 and "guard" in warned[0]
+
+
+def test_a_guard_of_the_bar_claims_its_tool_where_only_the_calls_are_in_a_block():
+    bar = StatusBar([THREE_DIALS])
+    chat, _ = bar.conversation("c"), phone(bar)
+    ask(chat)
+    assert '"Acme": 1/3' not in last_bar(ask(chat, *dials("Acme", content="Cancelled by user.")))
+    assert chat.state().calls == {}
+
+
+def test_recording_a_call_that_a_guard_charged_outside_the_conversation_charges_nothing():
+    bar = StatusBar([Quota("dial", 3, scope="shared")], "memory://")
+    chat = bar.conversation("c")
+    chat.record(*ACME, phone(bar)[0]("Acme"))
+    assert (chat.state().calls, chat.state().quotas[0].used) == ({"dial": 1}, 1)
+
+
+def test_another_worker_learns_that_a_call_was_cancelled(worker):
+    async def dial(merchant):
+        asyncio.current_task().cancel()
+        await asyncio.sleep(0)
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(worker(THREE_DIALS).conversation("c").guard(dial)("Acme"))
+    assert [error.kind for error in worker(THREE_DIALS).conversation("c").state().errors] == ["cancelled"]

@@ -194,3 +194,15 @@ def without_searches(message):
         return message
     searches = ("server_tool_use", "web_search_tool_result")
     return {**message, "content": [block for block in message["content"] if block["type"] not in searches]}
+
+
+def test_an_id_that_a_history_from_before_a_restart_already_holds_is_no_proof(proxy):
+    model = scripted(ChatAgent, "repeated", *[[ACME]] * 9)
+    (earlier := ChatAgent(proxy(model.handle))).step()
+    http = proxy(model.handle)
+    agents = [ChatAgent(http), ChatAgent(http)]
+    for agent in agents:
+        agent.messages = list(earlier.messages)
+        agent.step()
+        agent.step()
+    assert [agent.dialled for agent in agents] == [{"Acme": 2}] * 2

@@ -13,7 +13,7 @@ def test_spent_is_what_a_search_of_all_targets_would_find():
     rules = StatusBar([Quota("dial", 2, per="merchant", name="dials")])._runtime.rules
     tally, rng = Tally(rules, totals := Totals()), random.Random(0)
     for ticket in range(500):
-        call = rules.summarize("", "dial", {"merchant": (name := str(rng.randrange(80)))})
+        call = rules.summarize("", "dial", {"merchant": (name := str(rng.randrange(80)))}, warn=None)
         events = [
             Ran(str(ticket), call),
             Ran("", call),
