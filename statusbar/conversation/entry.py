@@ -56,9 +56,10 @@ def _enter_turn(agent: Agent, transcript: Transcript, read: ReadTurn, opening: b
     for position, (asked, call, result) in enumerate(zip(turn.calls, read.calls, read.results, strict=True)):
         if position in read.counted_calls:
             continue
+        is_balance = opening and not _was_admitted_elsewhere(agent, call.tool)
         if ticket := read.tickets.get(position):
             _answer_attempt(agent, ticket, asked, result, succeeded)
-        elif not (opening or position in read.from_elsewhere or _is_counted_by_history(agent, asked, call)):
+        elif not (is_balance or position in read.from_elsewhere or _is_counted_by_history(agent, asked, call)):
             _answer_uncounted(agent, asked, call, result, succeeded)
         elif result and (result.skipped or unguarded.is_believable_refusal(agent, call, result.value)):
             agent.add(Refused("", call))
@@ -84,7 +85,13 @@ def _enter_turn(agent: Agent, transcript: Transcript, read: ReadTurn, opening: b
 
 def _is_counted_by_history(agent: Agent, asked: Call, call: CallSummary) -> bool:
     totals = agent.journal.totals
-    return call.tool not in totals.admitted and (isinstance(asked, ProviderCall) or not totals.has_guard(call.tool))
+    return isinstance(asked, ProviderCall) or not (call.tool in totals.admitted or totals.has_guard(call.tool))
+
+
+def _was_admitted_elsewhere(agent: Agent, tool: str) -> bool:
+    """Only an agent's own admissions can be told apart from the calls of its opening balance."""
+    others = [tally for tally in agent.journal.tallies.values() if tally is not agent.tally]
+    return any(one.call.tool == tool for tally in others for one in tally.outcomes.attempts.values())
 
 
 def _mark_calls_from_elsewhere(agent: Agent, turns: list[ReadTurn]) -> None:

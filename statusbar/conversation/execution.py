@@ -94,6 +94,8 @@ class Execution:
         return ticket
 
     def finish(self, outcome: Any) -> None:
+        if not self.hands_on:  # the tool has run, so a task that it left behind makes calls of its own
+            self._passed = {"guard": None, "admit": None}
         if self.ticket is None:
             return
         if issubclass(type(outcome), self._pauses):

@@ -111,7 +111,8 @@ def _reader(
     signature, parameters, positional, defaults = shape.signature, shape.parameters, shape.positional, shape.defaults
     if dispatches and len(parameters) < 2:
         raise TypeError(f"a dispatcher takes a tool's name and its arguments, but {name} takes {signature}")
-    if tools is not None and not (dispatches and isinstance(tools, Mapping)):
+    has_schemas = isinstance(tools, Mapping) and all(isinstance(one, Mapping | None) for one in tools.values())
+    if tools is not None and not (dispatches and has_schemas):
         raise TypeError("tools= maps each tool's name to its JSON Schema or None, and goes with dispatcher=True")
     may_dispatch = (
         dispatches is None

@@ -8,7 +8,7 @@ from base64 import b64encode
 from collections import Counter
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from secrets import token_bytes
+from secrets import token_hex
 
 import httpx2
 from anthropic import Anthropic
@@ -61,7 +61,8 @@ class Gemini(GeminiProvider):
             calls = [part for part in content["parts"] if "functionCall" in part]
             assert not calls or calls[0]["thoughtSignature"]
             assert all(("id" in part["functionCall"]) == self.gives_ids for part in calls)
-        self.SIGNATURE = b64encode(token_bytes(30)).decode()
+        # It has the signs that URL-safe base64 replaces, but cannot spell "4/3" or a tag by chance.
+        self.SIGNATURE = "+/+/" + b64encode(token_hex(15).encode()).decode()
         reply = super().reply({"contents": json.loads(_same_signatures(body["contents"]))}, turn)
         for part in reply["candidates"][0]["content"]["parts"]:
             if self.gives_ids and "functionCall" in part:

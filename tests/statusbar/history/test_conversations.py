@@ -149,7 +149,7 @@ def test_the_cache_is_bounded_and_named_counts_outlive_it(monkeypatch):
     for number in range(30):
         made.append(weakref.ref(ask_unnamed(bar, Scripted(), [user(str(number))])[0]._agent))
     gc.collect()
-    assert sum(ref() is not None for ref in made) == 5
+    assert sum(ref() is not None for ref in made) == 2  # each takes a second place, for its history's cached copy
     assert state(bar, [user("Summary")]).calls == {"dial": 1}
 
 

@@ -1,4 +1,4 @@
-"""A request with no name continues a conversation only on proof. No tool here has a guard, and the model is scripted."""
+"""A request with no name continues a conversation only on proof. No tool has a guard, and the model is scripted."""
 
 import json
 import random

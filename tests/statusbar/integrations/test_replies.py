@@ -86,6 +86,7 @@ def test_a_wrapped_client_is_linear_too():
             response.read()
         return counted.calls
 
+    work(1)  # the first reply loads modules
     assert work(300) < 12 * work(30)
 
 

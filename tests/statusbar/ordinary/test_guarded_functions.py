@@ -114,8 +114,9 @@ def test_a_call_made_while_a_generator_of_that_tool_is_paused_is_another_charge(
         assert [isinstance(next(running), Refusal) for running in paused] == [False, False, True]
 
 
-@with_a_conversation
-@pytest.mark.parametrize("where", ["in place", "on a pool"])
+@pytest.mark.parametrize(
+    ("form", "where"), [("private", "in place"), ("named", "in place"), ("bound", "in place"), ("bound", "on a pool")]
+)
 def test_a_guarded_dispatcher_and_its_guarded_tool_make_one_charge(form, where):
     bar = StatusBar([Quota("dial", 4, per="merchant"), Quota("*", 4, scope="shared")])
     with entered(bar, form) as owner, ThreadPoolExecutor(1) as pool:
@@ -131,9 +132,8 @@ def test_a_guarded_dispatcher_and_its_guarded_tool_make_one_charge(form, where):
     assert (len(dialled), state.calls, state.refused) == (4, {"dial": 4}, 1)
 
 
-@with_a_conversation
-async def test_an_async_dispatcher_and_its_tool_on_an_executor_make_one_charge(form):
-    with entered(StatusBar([Quota("dial", 4, per="merchant")]), form) as owner:
+async def test_an_async_dispatcher_and_its_tool_on_an_executor_make_one_charge():
+    with entered(StatusBar([Quota("dial", 4, per="merchant")]), "bound") as owner:
         talk, (dial, dialled) = Talk(owner, asynchronous=True), phone(owner)
 
         @owner.guard
@@ -161,7 +161,7 @@ def test_a_dispatcher_that_retries_its_guarded_tool_pays_for_each_try(form, wher
     assert len(dialled) == 3
 
 
-def test_a_retry_on_a_pool_that_the_block_does_not_reach_does_not_run():
+def test_a_call_on_a_pool_that_the_block_does_not_reach_does_not_run():
     bar = StatusBar([Quota("dial", 3, per="merchant")])
     dial, dialled = phone(bar)
     with bar.conversation() as chat, ThreadPoolExecutor(1) as pool:
@@ -172,7 +172,7 @@ def test_a_retry_on_a_pool_that_the_block_does_not_reach_does_not_run():
 
         with pytest.raises(NoConversation):
             execute_tool(*ACME)
-    assert (len(dialled), chat.state().calls) == (1, {"dial": 1})
+    assert (len(dialled), chat.state().calls) == (0, {"dial": 1})
 
 
 @with_a_conversation

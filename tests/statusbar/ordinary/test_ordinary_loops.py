@@ -138,7 +138,7 @@ def searches(count, cleared=0):
 def test_a_call_whose_arguments_are_cleared_or_restored_counts_once(api, form, guarded):
     bar = StatusBar([Quota("search", 6)])
     with entered(bar, form) as owner:
-        search = owner.guard(lambda query: f"page {query[1:]}", name="search")
+        search = guarded and owner.guard(lambda query: f"page {query[1:]}", name="search")
         for number in range(6):
             owner.project(request_in(api, searches(number, cleared=number - 1)), api)
             assert not (guarded and isinstance(search(f"q{number}"), Refusal))

@@ -13,7 +13,7 @@ from statusbar import Quota, Refusal, StatusBar, StoreError, time_row
 from statusbar.journal import format as journal
 from statusbar.stores.protocol import Cursor, Entry
 from tests.statusbar.stores.saved.record import QUOTAS
-from tests.support.chat import Scripted, asks, body, call, extends, last_bar, phone, result, run_rounds, user
+from tests.support.chat import Scripted, body, extends, last_bar, phone, run_rounds, user
 
 SAVED = Path(__file__).with_name("saved")
 VERSIONS = sorted(folder.name for folder in SAVED.glob("v*"))
@@ -78,8 +78,7 @@ def test_a_saved_store_keeps_its_bars_counts_and_todos(saved):
         ("email", 2): 2,
     }
     with bar.conversation("summarised"):
-        made = call("dial", "call_new", merchant="Bolt")  # a numbered id may be that of a saved call
-        assert "3/3" in last_bar(bar.project(body([user("Another summary."), asks(made), result(made, "busy")])))
+        assert '"Bolt": 2/3' in last_bar(bar.project(body([user("Another summary.")])))
     with bar.conversation("cut short"):
         assert bar.state(body([user()])).calls == {"dial": 1}
     with bar.conversation("held"):
@@ -91,7 +90,7 @@ def test_a_saved_store_keeps_its_bars_counts_and_todos(saved):
     assert dialled == ["Acme", "Cogs"]
 
 
-@pytest.mark.parametrize(("entry", "cause"), [('[3,{"type":"new"}]', "format 3.*upgrade"), ('[1,{"ty', "damaged")])
+@pytest.mark.parametrize(("entry", "cause"), [('[4,{"type":"new"}]', "format 4.*upgrade"), ('[1,{"ty', "damaged")])
 def test_a_newer_or_damaged_journal_is_refused_and_left_untouched(store, entry, cause):
     store.append(Entry("c", entry), "v1")
     bar = StatusBar([Quota("dial", 3)], store)

@@ -1,6 +1,6 @@
 """Saves stores of the current format, through `StatusBar` and a scripted model.
 
-Run it once for each new format, and never for an old one: python -m tests.statusbar.stores.saved.record v2
+Run it once for each new format, and never for an old one: python -m tests.statusbar.stores.saved.record v3
 """
 
 import json
@@ -47,8 +47,8 @@ def converse(url):
             bar.project(body([user("Summary: Bolt is busy."), *kept]))
         with bar.conversation("cut short"):
             dial("商家")
-        with bar.conversation("held"):
-            response = bar.wrap(ResponsesProvider([DIAL]).client()).responses.create(model="m", input="Get my refund.")
+        chat = bar.conversation("held")  # it has no guard, so its call is counted from the history
+        response = chat.wrap(ResponsesProvider([DIAL]).client()).responses.create(model="m", input="Get my refund.")
     output = {"type": "function_call_output", "call_id": response.output[-1].call_id, "output": "on hold"}
     held = {"previous_response_id": response.id, "input": [output]}
     return {"history": messages, "sent": model.requests[-1]["messages"], "held": held}
