@@ -1,17 +1,20 @@
 """The places where the design leaves a number open. The simulation steers round the first six, and is exact elsewhere.
 
-1. A call that only a history counts has no unique id, and comes with an edit or in a second history of the same
-   conversation. It cannot be told from an equal call that was counted before.
+1. A call that only a history counts could pass for one that was counted before, because its history has been edited
+   or is one of several in the conversation. Either it has no unique id, or it has the arguments and the result of an
+   earlier call and is not in the latest reply, as an old call would be if the client had given it a new id.
 2. In an outage a worker goes by what it last read, and keeps what it cannot store until its next write. So the
-   conversation stays with that worker until then, with no restart and no edit. Nor is a step taken whose verdict
-   depends on whether the worker had read that a limit or the budget is used up.
+   conversation stays with that worker until then, with no restart, and no edit drops a call that is still to be
+   counted. Nor is a step taken whose verdict depends on whether the worker had read that a limit or the budget is
+   used up.
 3. A first history counts its calls "less those already admitted". If an admitted call is not in that history,
-   or equal calls came out differently, nothing says which of its calls to leave out.
+   or equal calls came out differently under a refund, nothing says which of its calls to leave out.
 4. Under a budget, an agent admits calls before its first request, or sends no requests and admits a child's calls.
    Its steps then come from turns that nothing marks.
-5. A request with no name keeps no proof from its latest turns, but only an earlier one or what any user might send.
-6. A result is recorded with no admission while the store is down, for a tool that is only declared to be guarded, or
-   with no id in the turn in which an equal call was refused.
+5. A request with no name repeats its opening, as another user's might, or its only proof is from an earlier turn
+   or an earlier conversation, so that it may be a new branch.
+6. A result is recorded with no admission while the store is down, or with no id in the turn in which an equal call
+   was refused. It may be the result of a call that was admitted or refused before.
 
 In two more places, either of two answers is right.
 
@@ -20,11 +23,18 @@ In two more places, either of two answers is right.
 8. A history is sent twice and gets a newer bar the second time. A later request may carry either of the two.
 """
 
+from collections.abc import Iterable
+
 from benchmarks.simulation.case import Step
 from benchmarks.simulation.generate import ANSWERS, REQUESTS
 from benchmarks.simulation.limits import CALLS, KINDS, Amount
 from benchmarks.simulation.member import Member
 from benchmarks.simulation.reference import Agent, Book, Call, Key, Reference
+from benchmarks.simulation.transcript import Message
+
+
+class NoOneAnswer(Exception):
+    """The case has come to an open place that no change to its next step would avoid, so it ends here."""
 
 
 def figures_for(reference: Reference, book: Book, key: Key) -> set[Amount]:
@@ -40,10 +50,16 @@ def may_lack_figure(reference: Reference, book: Book, key: Key) -> bool:
     return is_uncharged and "window" in KINDS[key.limit].quota
 
 
+def _has_an_equal(call: Call, book: Book) -> bool:
+    return any((call.tool, call.arguments) == (old.tool, old.arguments) for old in book.known)
+
+
 class Unsettled:
     def __init__(self, reference: Reference) -> None:
         self._reference = reference
         self._held_by: dict[Book, int] = {}  # the worker that has something left to store
+        self._latest: dict[Agent, list[Message]] = {}  # the last history that the store took in
+        self._has_refunds = any("refund_failures" in KINDS[name].quota for name in reference.case.limits)
         self._with_tabs = {user.parent for user in reference.case.users.values() if user.role == "tab"} - {None}
 
     def settle(self, member: Member, runs_as: Agent | None, step: Step) -> Step | None:
@@ -58,11 +74,24 @@ class Unsettled:
             changes["worker"] = worker
         if step.edit and not self._may_edit(member, step):
             changes["edit"] = None
-        if step.do in ("retry", "fail", "raise") and not book.is_opened and user.kind != "events":
+        is_uneven = step.do == "retry" or (step.do in ("fail", "raise") and self._has_refunds)
+        if is_uneven and not book.is_opened and user.kind != "events":
             changes["do"] = "run"
         if step.do in REQUESTS and user.ids != "unique" and self.has_tabs(member):
             changes["calls"] = tuple(key for key in step.calls if CALLS[key][0] in book.guarded)
         return step.model_copy(update=changes) if changes else step
+
+    def before_reading(self, member: Member, agent: Agent, messages: list[Message], calls: Iterable[Call]) -> None:
+        """Ends the case if a history that has been edited has a new call which could pass for an old one."""
+        book, user, latest = agent.book, member.user, self._latest.get(agent, [])
+        self._latest[agent] = messages
+        if not member.was_edited or messages[: len(latest)] == latest:
+            return
+        last = next((turn.calls for turn in reversed(member.transcript.turns) if turn.is_reply), [])
+        for call in [call for call in calls if call not in book.known and call.tool not in book.guarded]:
+            is_equal, is_earlier = _has_an_equal(call, book), call not in last
+            if (user.twin and is_equal and is_earlier) if user.ids == "unique" else (is_equal or is_earlier):
+                raise NoOneAnswer
 
     def stored(self, book: Book) -> None:
         self._held_by.pop(book, None)
@@ -76,13 +105,14 @@ class Unsettled:
     def may_record(self, member: Member, call: Call) -> bool:
         reference = self._reference
         refused = [(one.tool, one.arguments) for one in member.transcript.batch if one.refused and not one.id]
-        is_declared = reference.case.declares and call.tool in reference.guardable
-        return not (reference.down or is_declared or (call.tool, call.arguments) in refused)
+        return not (reference.down or (call.tool, call.arguments) in refused)
 
     def _is_open(self, member: Member, runs_as: Agent | None, step: Step) -> bool:
         reference, book, user = self._reference, member.agent.book, member.user
         if step.do == "abandon":
-            return member.proof.requests < 2 if user.has_no_name else not book.is_opened and user.kind != "events"
+            if user.has_no_name:
+                return member.proof.requests < 2
+            return not book.is_opened and user.kind != "events" and not book.known.isdisjoint(member.transcript.batch)
         if step.do in (*REQUESTS, "side"):
             return reference.cannot_read(book) and reference.is_spent(book)
         calls = member.queued if step.do == "work" else member.transcript.open_calls()
@@ -102,20 +132,25 @@ class Unsettled:
 
     def _may_edit(self, member: Member, step: Step) -> bool:
         book, user = member.agent.book, member.user
-        if not book.is_opened:
+        if not book.is_opened and (book.known or member.last or self._reference.cannot_read(book)):
             return False
         calls = [call for turn in member.transcript.unedited for call in turn.calls]
         new = [call for call in calls if call not in book.known and call.tool not in book.guarded]
         if new and (self._reference.cannot_read(book) or (member.last and member.last.in_outage)):
             return False
-        counted = [(call.tool, call.arguments) for call in book.known]
-        if user.ids != "unique" and any((call.tool, call.arguments) in counted for call in new):
-            return False
-        if not user.has_no_name:
+        if user.ids != "unique":
+            # A reply that was thrown away may have asked for the very calls that the edit puts last.
+            is_abandoned = any(turn.was_sent for turn in member.transcript.turns[-1:])
+            has_unguarded = any(call.tool not in book.guarded for call in calls)
+            if (is_abandoned and has_unguarded) or any(_has_an_equal(call, book) for call in new):
+                return False
+        if not (user.has_no_name and member.last):
             return True
         if member.transcript.turns[-1].was_sent:  # its latest reply has been thrown away
             return False
         trial = member.transcript.copy()
         trial.prepare(step.edit, step.keep)
-        kept = trial.turns[max(len(trial.turns) - step.keep, step.edit == "trim") :]
-        return step.edit != "restore" and (member.proof.is_sure_in(kept) or not member.proof.is_in(trial.turns))
+        if step.edit == "restore":
+            return not member.has_lost_proof
+        # A trim keeps the first turn, which may be an earlier one of this conversation.
+        return member.proof.is_sure_in(trial.turns[step.edit == "trim" :]) or not member.proof.is_sure_in(trial.turns)

@@ -4,12 +4,12 @@ from functools import partial
 from typing import Any
 
 from statusbar.apis.base import parse_arguments
-from statusbar.conversation.admission import Admission, Ticket
+from statusbar.conversation.admission import BY_GUARD, Admission, Ticket
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.budgeting import begin_unseen_turn
 from statusbar.conversation.metering import warn_of_missing_usage
 from statusbar.conversation.results import finish, is_cancellation, refund, refundable
-from statusbar.conversation.unguarded import without_new_targets
+from statusbar.conversation.unguarded import answer_uncounted, count
 from statusbar.journal.index import call_key
 from statusbar.plain import plain_arguments
 from statusbar.stores import StoreError
@@ -21,7 +21,7 @@ from statusbar.tracker.refusals import QuotaExceeded, read_refusal
 
 def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, failed: bool | None) -> None:
     arguments = plain_arguments(parse_arguments(arguments))
-    call = agent.runtime.rules.summarize(call_id, tool, arguments)
+    call = agent.summarize(call_id, tool, arguments)
     is_refusal = issubclass(type(result), QuotaExceeded) or (
         issubclass(type(result), str) and read_refusal(result) is not None
     )
@@ -37,8 +37,14 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
                 return ticket
             agent.update_todos(ticket.id, tool, arguments, result)
         elif not (ticket or is_refusal) and agent.journal.totals.has_guard(tool) and _missed_its_guard(agent, call):
-            answered = agent.answer("", without_new_targets(agent, call), arguments, result, failed)
-            agent.add(answered._replace(is_counted=False))  # the model still needs its error and its hint
+            answer_uncounted(agent, call, arguments, result, failed)  # the model still needs its error and its hint
+        elif not (ticket or is_refusal or agent.journal.totals.has_guard(tool)) and tool in agent.runtime.free_guards:
+            # Its guard ran with no conversation and has charged the store, so this is the same as a history's word.
+            count(agent, call, live=False)
+            agent.add(answered := agent.answer("", call, arguments, result, failed))
+            if not answered.failure:
+                agent.update_todos("", tool, arguments, result)
+            return True
         return bool(ticket) or agent.journal.totals.has_guard(tool)  # only its guard counts the calls of a guarded tool
 
     # In one step, so that two workers never take one execution for their own.
@@ -72,6 +78,7 @@ def _admitted(agent: Agent, call: CallSummary, is_refusal: bool) -> Ticket | boo
     # This turn's calls in their order, then earlier turns'.
     running = dict(sorted(running.items(), key=lambda item: attempts[item[0]].old))
     running |= {ticket: one for ticket, one in tally.outcomes.awaited.items() if call.id in ("", one.id)}
+    running = {ticket: one for ticket, one in running.items() if not ticket.startswith(BY_GUARD)}
     # A call that was left open in an earlier turn may have been abandoned, so it takes no result for another target.
     names_target = any(use.key for use in call.uses.values())
     recent = {

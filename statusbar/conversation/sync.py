@@ -95,10 +95,7 @@ class Sync:
         is_first = not tally.histories.end
         found = self._recognize(turns)
         goes_on = not is_first and (found.grows or any(read.counted for read in turns))
-        # Only this agent's own admissions can be told apart from the calls of an opening balance.
-        is_opening = not (tally.totals.opened or goes_on) and not any(
-            other.outcomes.attempts for other in agent.journal.tallies.values() if other is not tally
-        )
+        is_opening = not (tally.totals.opened or goes_on)
         tail = answered[-1] if answered and (not answered[-1].counted or self._is_stale(answered[-1], found)) else None
         if tail and self._rows is None and agent.shows_present and agent.runtime.changes_with_time:
             self._rows = agent.runtime.own_rows()  # before any change, since it may raise
@@ -158,7 +155,7 @@ class Sync:
         agent, transcript = self._agent, self._transcript
         start = transcript.turns[-1].end + 1 if transcript.turns else 0
         known = {one.call.signature: one.call for one in agent.tally.outcomes.this_turn().values()}
-        return read_turns(transcript, agent.runtime.rules, start, known, unanswered=self._looking)
+        return read_turns(transcript, agent.summarize, start, known, unanswered=self._looking)
 
     def _is_stale(self, tail: ReadTurn, found: Recognition) -> bool:
         """Only a bar that no turn of the model follows may change."""
