@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from statusbar.apis.base import Api
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.batch import Batch, current_worker
+from statusbar.conversation.context import innermost_block
 from statusbar.conversation.directory import Directory
 from statusbar.conversation.exchange import Exchange, Sent
 from statusbar.conversation.execution import RUNNING

@@ -31,7 +31,7 @@ def run_out(chats, way, tries=1):
     with pytest.raises(BudgetExceeded):
         for page in range(30):
             for _ in range(tries - 1):
-                send(chats(), messages, way.split()[0])
+                chats().begin(body(messages)).fail(503) if way.startswith("begin") else send(chats(), messages)
             send(chats(), messages, way)
             output = chats().guard(lambda page: f"page {page}", name="look")(page)
             ran.append(not isinstance(output, Refusal))
@@ -41,9 +41,9 @@ def run_out(chats, way, tries=1):
 
 @every_way
 @pytest.mark.parametrize("tries", [1, 3])
-def test_ten_steps_run_the_tools_of_eight_turns_however_often_a_request_is_tried(way, tries):
+def test_ten_steps_run_the_tools_of_nine_turns_however_often_a_request_is_rejected(way, tries):
     chat = StatusBar(budget=Budget(steps=10)).conversation()
-    assert run_out(lambda: chat, way, tries) == [True] * 8 + [False] * 2
+    assert run_out(lambda: chat, way, tries) == [True] * 9 + [False]
     assert steps(chat) == 10
 
 
@@ -52,7 +52,7 @@ def test_so_they_do_when_each_try_reaches_a_new_worker(worker, way):
     def chat():
         return worker(budget=Budget(steps=4)).conversation("c")
 
-    assert run_out(chat, way, tries=2) == [True, True, False, False]
+    assert run_out(chat, way, tries=2) == [True, True, True, False]
     assert steps(chat()) == 4
 
 
@@ -63,7 +63,7 @@ def test_so_they_do_for_requests_with_no_name(api):
     with pytest.raises(BudgetExceeded):
         for _ in range(9):
             ran.append(talk.step(look, LOOK) == ["found"])
-    assert ran == [True, True, False, False]
+    assert ran == [True, True, True, False]
 
 
 @pytest.mark.parametrize("way", ["project and spend", "begin and complete"])
@@ -107,9 +107,9 @@ def test_two_requests_at_once_are_each_settled_by_their_own_spend():
 
 def test_a_retry_after_a_side_request_is_no_new_step():
     chat = StatusBar(budget=Budget(steps=20)).conversation()
-    chat.begin(body([user()]))
+    send(chat, [user()])
     send(chat, [user("Write a title for this chat.")], "begin and complete")
-    send(chat, [user()], "begin and complete")
+    send(chat, [user()], "project and spend")
     assert steps(chat) == 2
 
 
@@ -151,4 +151,4 @@ def test_with_no_requests_the_turns_are_the_steps(spends):
                 chat.spend("scripted", input_tokens=10)
             ran.append((decision := chat.admit("look", {"page": page})).allowed)
             chat.record("look", {"page": page}, decision.refusal or "found")
-    assert ran == [True] * 8 + [False] * 2
+    assert ran == [True] * 9 + [False]

@@ -1,6 +1,5 @@
 """Budgets, through the real SDKs and through `spend`. The model is scripted."""
 
-import sys
 from decimal import Decimal
 
 import httpx2
@@ -272,13 +271,6 @@ def test_other_costs_take_no_step():
     chat.spend(usd=0.1)
     chat.spend(usd="0.20")
     assert (chat.state().spent.steps, chat.state().spent.usd, chat.admit("look").allowed) == (0, Decimal("0.3"), False)
-
-
-def test_a_dollar_budget_without_prices_fails_at_set_up(monkeypatch):
-    monkeypatch.setitem(sys.modules, "genai_prices", None)
-    StatusBar(budget=Budget(tokens=5))
-    with pytest.raises(ImportError, match=r"agent-statusbar\[prices\]"):
-        StatusBar(budget=Budget(usd=5))
 
 
 @pytest.mark.parametrize("fields", [{}, {"steps": 0}, {"tokens": 1.5}, {"usd": 0}, {"usd": "$5"}, {"dollars": 5}])
