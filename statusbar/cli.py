@@ -2,16 +2,17 @@
 
 import typer
 
-from statusbar.commands import hooks, proxy, quota, replay, status
+from statusbar.commands import budget, hooks, proxy, quota, replay, status
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(replay.replay)
 app.command()(proxy.proxy)
 app.command()(status.status)
 app.add_typer(quota.app, name="quota")
+app.add_typer(budget.app, name="budget")
 app.add_typer(hooks.app, name="hooks")
 
 
 @app.callback()
 def main() -> None:
-    """Hook into coding agents, replay recorded runs, serve the bar as a proxy, and inspect quotas."""
+    """Hook into coding agents, replay recorded runs, serve the bar as a proxy, and inspect quotas and budgets."""

@@ -51,19 +51,12 @@ def part_that_stops_tools(agent: Agent) -> str:
 def add_budget(agent: Agent, **parts: Any) -> None:
     """Raises StoreError if it could not be stored."""
     more, budget = Budget(**parts), agent.runtime.settings.budget
-    if absent := [kind for kind in parts if getattr(more, kind) and not getattr(budget, kind, None)]:
-        raise ValueError(
-            f"the bar has no budget of {' or '.join(absent)} to add to; set one with StatusBar(budget=...)"
-        )
+    if budget and (absent := [kind for kind in parts if getattr(more, kind) and not getattr(budget, kind)]):
+        raise ValueError(f"there is no budget of {' or '.join(absent)} to add to")
+    seconds = more.seconds if isinstance(more.seconds, int | float) else 0
+    event = Raised(more.steps or 0, more.tokens or 0, read_amount(more.usd) or 0, seconds, agent.runtime.clock())
     with agent.journal.lock:
-        agent.journal.transact(partial(_raise, agent, more))
+        agent.journal.transact(partial(agent.add, event))
     for kind in parts:
         if amount := getattr(more, kind):
             agent.report("granted", limit="budget", target=kind, reason=str(amount))
-
-
-def _raise(agent: Agent, more: Budget) -> None:
-    # Time goes on while a person decides, so more of it counts from now where it has run out.
-    overdue = max([-one.left for one in agent.allowances() if one.kind == "seconds"], default=0)
-    seconds = more.seconds + max(overdue, 0) if isinstance(more.seconds, int | float) else 0
-    agent.add(Raised(more.steps or 0, more.tokens or 0, read_amount(more.usd) or 0, seconds))

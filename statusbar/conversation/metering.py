@@ -10,7 +10,7 @@ from statusbar.tracker.events import Cost, Reserved, Settled, Spent
 
 # Dollars for a million tokens of a model with no known price: those of the dearest models in wide use.
 _DEAR_INPUT, _DEAR_OUTPUT = 15, 75
-_DEAR = _DEAR_INPUT * ONE // 10**6, _DEAR_OUTPUT * ONE // 10**6
+DEAR = _DEAR_INPUT * ONE // 10**6, _DEAR_OUTPUT * ONE // 10**6
 
 
 def spend(agent: Agent, model: str, tokens: tuple[int, int, int, int], usd: Any) -> None:
@@ -58,8 +58,15 @@ def rates(
     try:
         input, output = dearest(model, provider, context, prompt, text, agent.runtime.clock())
     except UnknownModel:  # the name may be an alias, so the warning waits for the reply
-        return _DEAR
+        return DEAR
     return float(input * ONE), float(output * ONE)
+
+
+def no_price(model: str) -> str:
+    return (
+        f"genai-prices has no price for {model!r}, so the budget counts ${_DEAR_INPUT} for a million input tokens and "
+        f"${_DEAR_OUTPUT} for output."
+    )
 
 
 def warn_of_missing_usage(agent: Agent) -> None:
@@ -83,12 +90,8 @@ def _dollars(agent: Agent, parts: Sequence[Billed], provider: str) -> tuple[int,
         try:
             total += read_amount(price(part, provider, agent.runtime.clock())) or 0
         except UnknownModel:
-            total += int(part.units.get("input_tokens", 0) * _DEAR[0] + part.units.get("output_tokens", 0) * _DEAR[1])
+            total += int(part.units.get("input_tokens", 0) * DEAR[0] + part.units.get("output_tokens", 0) * DEAR[1])
             estimated = True
-            agent.warn(
-                ("price", part.model),
-                f"genai-prices has no price for {part.model!r}, so the budget counts ${_DEAR_INPUT} for a million "
-                f"input tokens and ${_DEAR_OUTPUT} for output. "
-                "Budget in tokens, or report costs with chat.spend(usd=...).",
-            )
+            advice = "Budget in tokens, or report costs with chat.spend(usd=...)."
+            agent.warn(("price", part.model), f"{no_price(part.model)} {advice}")
     return total, estimated

@@ -128,7 +128,7 @@ class Reservation:
     def _take(self, bars: int) -> None:
         agent, (ask, fitting) = self._agent, self._fitting(bars)
         is_last = agent.tally.meter.is_on_last_turn(agent.journal.totals.spending)
-        self.refusal, self._reserved = self._refusal(fitting, is_last), None
+        self.refusal, self._reserved = self._refusal(ask, fitting, is_last), None
         if self.refusal and self._enforced:
             return
         cap = fitting.cap(is_last=is_last)
@@ -149,14 +149,16 @@ class Reservation:
         )
         agent.add(self._reserved)
 
-    def _refusal(self, fitting: Fitting, is_last: bool) -> BudgetExceeded | None:
+    def _refusal(self, ask: Ask, fitting: Fitting, is_last: bool) -> BudgetExceeded | None:
         agent, short = self._agent, fitting.leaves_no_next_turn()
         meter = agent.tally.meter
         # A turn that has been paused may be finished, even if it is the last.
         if is_last and meter.last_turn and short and not self._terms.resumes:
             return budgeting.had_last_turn(short)
         if unpaid := fitting.cannot_pay():
-            return BudgetExceeded(f"the budget of {' and '.join(unpaid)} has too little left to pay for this request")
+            reason = f"the budget of {' and '.join(unpaid)} has too little left to pay for this request"
+            is_guess = "usd" in unpaid and ask.rates == metering.DEAR
+            return BudgetExceeded(f"{reason}. {metering.no_price(self._terms.model)}" if is_guess else reason)
         # When time is out, only an agent that has begun its work gets a last turn.
         if "seconds" in short and not meter.sends and (agent.parent or self._transcript is None):
             return BudgetExceeded("the budget of seconds is spent")

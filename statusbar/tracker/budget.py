@@ -68,8 +68,12 @@ class Allowance(NamedTuple):
         return self.leaves_one_turn or self.left <= max(self.total / 5, min(turns * self.turn, self.total / 2))
 
 
+def added_to(spending: Spending) -> Raised:
+    return Raised(*map(sum, zip(*spending.raises, strict=True)))
+
+
 def allowances(budget: Budget, spending: Spending, now: float) -> Iterator[Allowance]:
-    added, used = Raised(*map(sum, zip(*spending.raises, strict=True))), spending.used
+    added, used = added_to(spending), spending.used
     if budget.steps:
         yield Allowance("steps", (total := budget.steps + added.steps) - used.steps, total, 1)
     if budget.tokens:
@@ -77,5 +81,7 @@ def allowances(budget: Budget, spending: Spending, now: float) -> Iterator[Allow
     if usd := read_amount(budget.usd):
         yield Allowance("usd", (total := usd + added.usd) - used.usd, total, spending.dearest.usd)
     if isinstance(budget.seconds, int | float):
-        elapsed = 0 if spending.started is None else now - spending.started
-        yield Allowance("seconds", budget.seconds + added.seconds - elapsed, budget.seconds + added.seconds, 0)
+        end = (now if spending.started is None else spending.started) + budget.seconds
+        for one in spending.raises:  # time goes on while a person decides, so more counts from then if it had run out
+            end = max(end, one.at) + one.seconds if one.seconds else end
+        yield Allowance("seconds", end - now, budget.seconds + added.seconds, 0)

@@ -243,6 +243,7 @@ class Raised(NamedTuple):
     tokens: int = 0
     usd: int = 0
     seconds: float = 0
+    at: float = 0
 
 
 class LastTurn(NamedTuple):

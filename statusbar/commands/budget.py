@@ -1,0 +1,85 @@
+"""`statusbar budget`: see what a conversation has spent, and add to its budget."""
+
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from statusbar.commands.stored import (
+    ConfigFlag,
+    JsonFlag,
+    StoreFlag,
+    TenantFlag,
+    fail,
+    json_text,
+    opened,
+    quoted,
+    stored_agent,
+)
+from statusbar.conversation.budgeting import add_budget
+from statusbar.tracker.amounts import number_of
+from statusbar.tracker.budget import added_to
+
+app = typer.Typer(help="Show and raise one conversation's budget.", no_args_is_help=True)
+
+Id = Annotated[str, Argument(help="The conversation's id.")]
+
+
+@app.command()
+def show(
+    id: Id, tenant: TenantFlag = None, store: StoreFlag = None, config: ConfigFlag = None, as_json: JsonFlag = False
+) -> None:
+    """Show what a conversation has spent and what was added. With a config file, also show what is left."""
+    with opened(store, config) as runtime:
+        agent = stored_agent(runtime, id, tenant)
+        agent.journal.catch_up()
+        left = {one.kind: max(int(one.left), 0) for one in agent.allowances()}
+    spending = agent.journal.totals.spending
+    seconds = 0 if spending.started is None else runtime.clock() - spending.started
+    columns = {
+        "spent": {**spending.used._asdict(), "seconds": seconds},
+        "added": added_to(spending)._asdict(),
+        "left": left,
+    }
+    parts = {
+        kind: {column: _figure(kind, amounts[kind]) for column, amounts in columns.items() if kind in amounts}
+        for kind in ("steps", "tokens", "usd", "seconds")
+    }
+    if as_json:
+        typer.echo(json_text({**parts, "estimated": spending.estimates > 0}))
+        return
+    for kind, figures in parts.items():
+        if shown := [
+            f"{json_text(amount)} {column}" for column, amount in figures.items() if amount or column == "left"
+        ]:
+            typer.echo(f"{kind}: {', '.join(shown)}")
+    if spending.estimates > 0:
+        typer.echo("Some of what is spent is an estimate, as for a request that has had no reply.")
+
+
+@app.command()
+def add(
+    id: Id,
+    steps: Annotated[int | None, Option(help="More turns of the model.")] = None,
+    tokens: Annotated[int | None, Option(help="More tokens.")] = None,
+    usd: Annotated[str | None, Option(metavar="NUMBER", help="More dollars.")] = None,
+    seconds: Annotated[float | None, Option(help="More time. If it has run out, this counts from now.")] = None,
+    tenant: TenantFlag = None,
+    store: StoreFlag = None,
+    config: ConfigFlag = None,
+) -> None:
+    """Add to one conversation's budget, so that a run which was stopped can go on."""
+    parts = {"steps": steps, "tokens": tokens, "usd": usd, "seconds": seconds}
+    if all(amount is None for amount in parts.values()):
+        fail("Say what to add, with --steps, --tokens, --usd or --seconds.", 2)
+    with opened(store, config) as runtime:
+        try:
+            add_budget(stored_agent(runtime, id, tenant), **parts)
+        except ValueError as error:
+            fail(f"Nothing was added: {str(error).replace('Budget.', '--')}", 2)
+    added = " and ".join(f"{amount} {kind}" for kind, amount in parts.items() if amount)
+    typer.echo(f"Added {added} to the budget of {quoted(id)}.")
+
+
+def _figure(kind: str, amount: float) -> Any:
+    return number_of(int(amount)) if kind == "usd" else int(amount)
