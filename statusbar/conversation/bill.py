@@ -46,6 +46,7 @@ class Bill:
         self._agent, self._reserved, self._billing = agent, reserved, billing
         self._request, self._provider, self.cap = request, provider, cap
         self._settled: Settled | None = None
+        self._has_usage = False
 
     def answered(self, body: Mapping[str, Any], reply: Any, *, has_calls: bool = False) -> bool:
         """The model has finished. True if the body says what that cost, which a stream may still do later."""
@@ -53,9 +54,10 @@ class Bill:
         with suppress(ValueError, TypeError, LookupError, AttributeError):  # a reply that cannot be read still costs
             parts = self._billing.billed(self._request, body)
         if parts:
+            self._has_usage = True
             self._settle(parts, has_calls, estimated=False)
             self._agent.runtime.saw_model(self._provider, self._billing.terms(self._request).model, parts[0].model)
-        elif self._settled is None or self._settled.estimated:
+        elif not self._has_usage:
             self.estimate(reply, str(body.get("model") or body.get("modelVersion") or ""), has_calls=has_calls)
         return bool(parts)
 
@@ -72,7 +74,7 @@ class Bill:
         """No more of the reply will come. If it was cut short, the model may have gone on, so all stays counted."""
         if self._settled is None:
             self.failed(None)
-        if self._settled and self._settled.estimated:
+        if not self._has_usage and self._settled and self._settled.estimated:
             self._agent.warn(
                 "no usage",
                 "A response came with no usage or was cut short, so the budget counts a high estimate for it. "

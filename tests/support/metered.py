@@ -40,7 +40,7 @@ class _Chat(Provider):
 
 class _Responses(ResponsesProvider):
     def reply(self, body, turn):
-        self.finished = {**super().reply(body, turn), **self.extras}
+        self.finished = {**super().reply(body, turn), "status": "completed", **self.extras}
         return (
             {**self.finished, "status": "queued", "output": [], "usage": None}
             if body.get("background")

@@ -13,11 +13,12 @@ def budget(*arguments):
 
 
 @pytest.fixture
-def stopped(durable_url, opened):
-    chat = StatusBar(store=opened(durable_url), budget=Budget(steps=1, usd=5)).conversation("ticket-42", tenant="red")
+def stopped(tmp_path):
+    url = f"sqlite:///{tmp_path}/state.db"
+    chat = StatusBar(store=url, budget=Budget(steps=1, usd=5)).conversation("ticket-42", tenant="red")
     chat.project(body([user()]))
     chat.spend("scripted", input_tokens=900, usd="0.25")
-    return chat, ["ticket-42", "--tenant", "red", "--store", durable_url]
+    return chat, ["ticket-42", "--tenant", "red", "--store", url]
 
 
 def test_a_stopped_run_goes_on_once_a_person_adds_to_its_budget(stopped, tmp_path):

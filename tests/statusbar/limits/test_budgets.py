@@ -162,12 +162,9 @@ async def test_a_reply_with_no_usage_is_reported_and_estimated(api, stream):
     chat = StatusBar(budget=BIG).conversation()
     with pytest.warns(LimitWarning, match="no usage"):
         await Metered(chat, api, stream=stream, usage=None).ask("word " * 300)
-    spent = chat.state().spent  # Anthropic adds instructions of its own for tools
-    assert (
-        (spent.steps, spent.estimated) == (1, True)
-        and 300 < spent.tokens < (1600 if api == "anthropic" else 900)
-        and spent.usd > 0
-    )
+    spent = chat.state().spent
+    least = 100 if api == "anthropic" else 300  # its request caps the reply at 100 tokens
+    assert (spent.steps, spent.estimated) == (1, True) and least < spent.tokens < 3 * least and spent.usd > 0
 
 
 @every_api
