@@ -17,8 +17,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice, Provider
 
-NEEDS_EXTRA = 'prices need an extra: pip install "agent-statusbar[prices]"'
-
 _MILLION = 1_000_000
 _PERIOD = 900  # seconds; a price changes only on a quarter of an hour
 
@@ -37,19 +35,16 @@ _LONGEST_REPLIES = (
     (r"claude-(opus-4(-[01])?(-\d{8}|@|$)|4-opus)", 32_000),
     (r"gpt-4\.1|gemini-.*-image", 32_768),
     (r"claude-(3-7|4-sonnet|(haiku|sonnet|opus)-4(-[05])?(-\d{8}|@|$))", 64_000),
-    (r"gemini-(2\.5|3)", 65_536),
+    (r"gemini-(2\.5|3|(flash|pro)[a-z-]*latest)|deepseek-reasoner", 65_536),
     (r"o[134](-|:|$)", 100_000),
     (r"gpt-5-pro", 272_000),
     (r"gpt-[56]|claude-[a-z]+-(4-[678]|5)", 128_000),
     (r"deepseek-(v4|flash)", 393_216),
+    (r"gemini-4", 1_048_576),
 )
 
 
-class PriceUnavailable(LookupError):
-    pass
-
-
-class UnknownModel(PriceUnavailable):
+class UnknownModel(LookupError):
     pass
 
 
@@ -65,8 +60,10 @@ def price(billed: Billed, provider: str = "", at: float | None = None) -> Decima
     """US dollars. `provider` is the request's URL, a provider's id in genai-prices, or "". `at` is a Unix time."""
     rates = rates_of(billed.model, provider, billed.context, time.time() if at is None else at)
     units = {name: count for name, count in billed.units.items() if 0 < count < inf}
+    # An overlap that is not given, such as audio in the cache, is taken to be none, which is the dearer guess.
+    none = {kind.replace("_mtok", "_tokens"): 0 for kind in vars(rates)}
     with suppress(ValueError):
-        return rates.calc_price(units)["total_price"]
+        return rates.calc_price({**none, **units})["total_price"]
     # The parts overlap, or exceed their total. Paying for each on top of the total is never too little.
     tokens = {name: units.pop(name) for name in list(units) if name.endswith("_tokens")}
     prompt = sum(count for name, count in tokens.items() if not name.startswith("output"))
@@ -157,47 +154,3 @@ def _ceilings(
         marked = sorted(((rate, marks[kind]) for kind, rate in most.items() if rate > reading), reverse=True)
         tiers.append((start, _Ceiling(reading, marked, writing)))
     return tiers, max(rates.calc_price({})["total_price"] for rates in lists)
-
-
-class Price:
-    def __init__(self, model: str) -> None:
-        try:
-            import genai_prices
-        except ImportError as error:
-            raise PriceUnavailable(NEEDS_EXTRA) from error
-        # Some prices follow the clock. A fixed hour keeps a report the same all day.
-        noon = datetime.now(UTC).replace(hour=12, minute=0)
-        # Gateways put the maker in front, as in openai/gpt-4o. A fine-tuned or Bedrock name needs its provider.
-        name = model.rpartition("/")[2]
-        provider = "openai" if name.startswith("ft:") else "aws" if "anthropic." in name else None
-        try:
-            found = genai_prices.calc_price(
-                genai_prices.Usage(), name, provider_id=provider, genai_request_timestamp=noon
-            )
-        except LookupError as error:
-            raise UnknownModel(f"genai-prices has no price for {model!r}") from error
-        self.name = f"{found.provider.id}/{found.model.id}"
-        self.source = f"genai-prices {genai_prices.__version__}"
-        self._prices = found.model_price
-        self._usage = genai_prices.Usage
-        # The lengths of prompt above which some rate changes.
-        self.tiers = sorted({tier.start for rate in vars(self._prices).values() for tier in getattr(rate, "tiers", ())})
-
-    def of_request(
-        self, prompt: int, output: int, cache_read: int = 0, cache_write: int = 0, for_an_hour: int = 0
-    ) -> float:
-        return float(self.exactly(prompt, output, cache_read, cache_write, for_an_hour))
-
-    def exactly(
-        self, prompt: int, output: int, cache_read: int = 0, cache_write: int = 0, for_an_hour: int = 0
-    ) -> Decimal:
-        """US dollars. `prompt` includes the tokens that are read from the cache and written to it."""
-        usage = self._usage(
-            input_tokens=prompt, output_tokens=output, cache_read_tokens=cache_read, cache_write_tokens=cache_write
-        )
-        if for_an_hour:
-            usage.cache_write_1h_tokens = for_an_hour
-        return self._prices.calc_price(usage)["total_price"]
-
-
-price_of = lru_cache(maxsize=256)(Price)

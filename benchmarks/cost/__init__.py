@@ -1,6 +1,6 @@
 r"""What the bar costs in tokens and money, computed from recorded runs. docs/cost.md has the figures.
 
-The suite needs no model, but does need the `prices` extra and tiktoken's vocabulary (see docs/replay.md). It reads Chat
+The suite needs no model, but does need tiktoken's vocabulary (see docs/replay.md). It reads Chat
 Completions runs of up to 500 steps, in any form that replay reads. The published figures use the default settings.
 
 Method and limits:

@@ -19,7 +19,7 @@ from benchmarks.cost.trials import Trial, trials_of
 from benchmarks.replay.runs import generated_run
 from statusbar.apis.base import Json
 from statusbar.config import read_config
-from statusbar.prices import PriceUnavailable
+from statusbar.prices import UnknownModel
 from statusbar.replay.files import NotATranscript, files_in
 from statusbar.replay.loading import read_recordings
 from statusbar.replay.text import visible
@@ -69,7 +69,7 @@ def cost(
             _rewrite(page, "measured", write_check(hits))
     except OpenAIError as error:
         _fail(f"The cache check needs a llama.cpp server at {base_url}: {error}")
-    except (OSError, ValueError, VocabularyUnavailable, PriceUnavailable) as error:
+    except (OSError, ValueError, VocabularyUnavailable, UnknownModel) as error:
         _fail(str(error))
 
 

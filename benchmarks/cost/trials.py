@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from benchmarks.cost.arms import ARMS, model_turns, prompt_of, requests_of, text_of
 from benchmarks.cost.caches import RULES, size
 from statusbar.apis.base import Json
-from statusbar.prices import price_of
+from statusbar.replay.rates import Rates
 
 _MILLION = 1_000_000
 
@@ -42,7 +42,7 @@ def trials_of(name: str, source: str, run: Json, settings: Json, count_tokens: C
         prompts = [prompt_of(request, count) for request in requests_of(run, arm, settings)]
         sizes = [size(prompt) for prompt in prompts]
         for rule, (model, use) in RULES.items():
-            price, uses = price_of(model), list(use(prompts))
+            price, uses = Rates(model), list(use(prompts))
             yield Trial(
                 run=name,
                 source=source,

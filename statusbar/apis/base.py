@@ -24,16 +24,6 @@ class Reply(NamedTuple):
     unfinished: str = ""  # the id by which the rest of the reply may be fetched
 
 
-class TokenUsage(NamedTuple):
-    input: int = 0  # all of the prompt, cached or not
-    cached: int = 0
-    output: int = 0  # reasoning included
-    reasoning: int | None = None
-    cache_write: int = 0  # the part of `input` that was written to the cache
-    reported: bool = False  # False when the body has no usage, so that the zeros are no counts
-    hourly_write: int = 0  # the part of `cache_write` that is kept for an hour, at a higher price
-
-
 class StreamReader(ABC):
     """Adds a stream's events up to the body that an unstreamed call would have returned."""
 
@@ -127,16 +117,9 @@ class Api(ABC):
     @abstractmethod
     def stream_reader(self) -> StreamReader: ...
 
-    @abstractmethod
-    def usage(self, body: Json) -> TokenUsage: ...
-
     def with_usage(self, request: Json) -> Json:
         """The request, asking for usage where a stream has none unless asked. Else the very same object."""
         return request
-
-    def model(self, request: Mapping[str, Any], body: Json) -> str:
-        """The model that answered, which an alias or a fallback makes differ from the one asked for. May be ""."""
-        return str(body.get("model") or request.get("model") or "")
 
     @abstractmethod
     def offered_tools(self, request: Mapping[str, Any]) -> list[str] | None:

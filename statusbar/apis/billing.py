@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from statusbar.apis.usage import text_in
 from statusbar.prices import Billed
 
 
@@ -34,3 +35,7 @@ class Billing(ABC):
     @abstractmethod
     def billed(self, request: Mapping[str, Any], body: Mapping[str, Any]) -> list[Billed]:
         """What the reply says was used, in one part for each model that worked on it. Empty if it does not say."""
+
+    def model(self, request: Mapping[str, Any], body: Mapping[str, Any]) -> str:
+        """The model that answered, which an alias or a fallback makes differ from the one asked for. May be ""."""
+        return text_in("model", body, request)

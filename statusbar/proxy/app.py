@@ -32,7 +32,7 @@ from statusbar.proxy.recording import Recorder, Recordings
 from statusbar.proxy.records import RecordStore
 from statusbar.proxy.relay import relay
 from statusbar.proxy.routes import history_reader_for, rewriter_for, unread_route
-from statusbar.proxy.upstream import OF_THE_BYTES, Upstream, end_to_end
+from statusbar.proxy.upstream import OF_THE_BYTES, Upstream, end_to_end, parse_upstream
 
 DEEPEST = 200
 _SET_BY_THE_TRANSPORT = (b"host", b"content-length", b"expect")
@@ -63,7 +63,8 @@ class Proxy:
         runtime.reporter = self._reporter = ProxyReporter(None, runtime.settings.event_content)
         self._enforcing, self._observing = runtime.settings.enforces, runtime.settings.mode == "observe"
         self._records = RecordStore(runtime)
-        self._recordings = Recordings(Path(options.record), self._reporter) if options.record else None
+        host = parse_upstream(options.upstream).host
+        self._recordings = Recordings(Path(options.record), self._reporter, host) if options.record else None
 
     async def close(self) -> None:
         await self._upstream.close()

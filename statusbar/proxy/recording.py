@@ -1,4 +1,4 @@
-"""Writing each conversation as a log for `statusbar replay`. A change to its form needs a new version.
+"""Writing each conversation as a log for `statusbar replay`. A change to a field needs a new version.
 
 A file has one JSON line for each turn of the model, with what the model was newly told and what it answered. No header,
 system prompt or tool definition is written.
@@ -29,13 +29,20 @@ from statusbar.turns import Item
 FORMAT, VERSION = "statusbar-proxy-log", 1
 _SHORTEST_KEY = 8  # a shorter one is a stand-in, such as "dummy", and may be an ordinary word
 _MOST_OPEN = 10_000
+_TOTALS = {
+    "input": "input_tokens",
+    "output": "output_tokens",
+    "cached": "cache_read_tokens",
+    "cache_write": "cache_write_tokens",
+}
 
 
 class Recordings:
     """The folder. A conversation with no id finds its file by the turn that the file ends in."""
 
-    def __init__(self, folder: Path, reporter: Reporter) -> None:
+    def __init__(self, folder: Path, reporter: Reporter, host: str = "") -> None:
         self.folder, self.reporter = folder, reporter
+        self.provider = f"https://{host}" if host else ""  # it selects the prices, and holds no key
         self._lock = Lock()
         self._ending_in: OrderedDict[str, list[Path]] = OrderedDict()  # several, where they are alike so far
 
@@ -63,7 +70,7 @@ class Recorder:
         api, caller = self._api, self._caller
         if aside and not caller.conversation:
             return
-        messages, reply, usage = api.messages(request), api.reply(request, body), api.usage(body)
+        messages, reply, billed = api.messages(request), api.reply(request, body), api.billing.billed(request, body)
         said = [api.read(message) for message in reply.messages]
         try:
             path, known = self._file(request)
@@ -74,8 +81,10 @@ class Recorder:
                 "tenant": caller.tenant,
                 "subagent": caller.subagent,
                 "aside": aside,
-                "model": api.model(request, body),
-                "usage": {key: getattr(usage, key) for key in ("input", "output", "cached", "cache_write")},
+                "model": api.billing.model(request, body),
+                "provider": self._recordings.provider,
+                "usage": {key: sum(part.units.get(unit, 0) for part in billed) for key, unit in _TOTALS.items()},
+                "billed": [{**part._asdict(), "context": dict(part.context)} for part in billed],
                 "told": [] if aside else list(_entries(_news(api, messages, known))),
                 "reply": [] if aside else list(_entries(said)),
                 "refused": self._refusals(said, body, refused),

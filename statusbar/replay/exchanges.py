@@ -65,13 +65,11 @@ class _Run:
             self.times[place] = time
         if api_of_response(body) != api.name:
             return ()
-        reply, usage, model = api.reply(request, body), api.usage(body), api.model(request, body)
-        if usage.reported:
-            prompt, output, *cache = (
-                max(int(n), 0) for n in (usage.input, usage.output, usage.cached, usage.cache_write)
-            )
-            self.usage.setdefault(place, []).append(Usage(prompt, output, cache[0], cache[1], model=model))
-        self.request.request["model"] = self.request.model or model
+        reply, billed = api.reply(request, body), api.billing.billed(request, body)
+        if billed:
+            url = exchange.entry.maybe("url").value or exchange.entry.maybe("request", "url").value
+            self.usage.setdefault(place, []).extend(Usage.of(part, str(url or "")) for part in billed)
+        self.request.request["model"] = self.request.model or api.billing.model(request, body)
         self.request.format, self.unanswered = "requests", None
         self.extend(reply.messages)
         return tuple(map(str, reply.held_as))

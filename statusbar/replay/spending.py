@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from statusbar.prices import PriceUnavailable, UnknownModel
-from statusbar.replay.rates import Rates, rates_of
+from statusbar.prices import UnknownModel, price
+from statusbar.replay.rates import Rates, noon_today
 from statusbar.replay.readers.log import Usage
 from statusbar.replay.recordings import Recording
 from statusbar.replay.report import Bill, ModelUse, Money, RunReport, Step, Stretch, Tokens
@@ -57,6 +57,8 @@ class RunMeter:
         self._history = self._estimate(preamble_text(recording.request)) if self._estimate else 0
         self._began = min(recording.times.values(), default=0)
         self._position = self._bars = self._bars_written = self._last_prompt = 0
+        self._time, self._today = self._began, noon_today()
+        self._last_usage: dict[str, Usage] = {}  # for each model
         self._uses: dict[str, ModelUse] = {}
         self._unpriced: dict[str, str] = {}  # the reason, for each model
 
@@ -69,6 +71,7 @@ class RunMeter:
             times[place] for place, item in zip(places, items, strict=True) if place in times and item.role == "model"
         ]:
             step.seconds = round(known[0] - self._began, 3)
+            self._time = known[0]
         spent = [usage for place in places for usage in self._recording.usage.get(place, ())]
         if spent := spent or list(self._estimated(messages, items)):
             self._charge(step, [_consistent(usage) for usage in spent])
@@ -104,6 +107,7 @@ class RunMeter:
         step.usd = 0.0
         for usage in spent:
             model = usage.model or self._recording.model or ""
+            self._last_usage[model] = usage
             use = self._uses.setdefault(model, ModelUse(model, estimated=bool(self._estimate)))
             use.input, use.cached = use.input + usage.input, use.cached + usage.cache_read
             use.output += usage.output
@@ -114,24 +118,33 @@ class RunMeter:
     def _cost(self, usage: Usage, model: str) -> float | None:
         if usage.usd is not None and not self._chosen_model:
             return usage.usd
-        price = self._price(self._chosen_model or model)
-        if price:
-            return price.of_request(*usage[:5])
+        name = self._chosen_model or model
+        try:
+            return float(price(usage.billed_as(name), *self._where_and_when(usage)))
+        except UnknownModel as error:
+            self._lacks_a_price(name, error)
         rate = None if self._chosen_model else self._recording.rates.get(model)
         return rate and rate * (usage.input + usage.output)
 
-    def _price(self, model: str) -> Rates | None:
-        if model in self._unpriced:
-            return None
+    def _where_and_when(self, usage: Usage) -> tuple[str, float]:
+        """A model that is chosen in place of the log's is priced as its maker sells it today."""
+        return ("", self._today) if self._chosen_model else (usage.provider, self._time or self._today)
+
+    def _rates(self) -> Rates | None:
+        """On the terms of the last request to the run's own model."""
+        own = self._recording.model or ""
+        name, usage = self._chosen_model or own, self._last_usage.get(own, Usage(0, 0))
+        provider, at = self._where_and_when(usage)
         try:
-            if not model:
-                raise PriceUnavailable("the recording names no model; name one with --model")
-            return rates_of(model)
-        except PriceUnavailable as error:
-            self._unpriced[model] = (
-                f"{error}; name another with --model" if isinstance(error, UnknownModel) else str(error)
-            )
+            return Rates(name, provider, usage.context, at)
+        except UnknownModel as error:
+            self._lacks_a_price(name, error)
             return None
+
+    def _lacks_a_price(self, model: str, error: UnknownModel) -> None:
+        self._unpriced[model] = (
+            f"{error}; name another with --model" if model else "the recording names no model; name one with --model"
+        )
 
     def add_totals(self, report: RunReport) -> None:
         report.usage = list(self._uses.values())
@@ -145,8 +158,8 @@ class RunMeter:
             ]
             prompt, bars, output = (sum(request[column] for request in requests) for column in range(3))
             report.tokens = Tokens(prompt, output, bars, self._bars_written)
-            if price := self._price(self._chosen_model or self._recording.model or ""):
-                report.money = _money(requests, price)
+            if rates := self._rates():
+                report.money = _money(requests, rates)
                 if self._recording.usage and report.usd is not None:
                     report.money.cached.run = report.usd
         if report.usd is None:
@@ -164,16 +177,16 @@ def _consistent(usage: Usage) -> Usage:
     return usage._replace(input=prompt, cache_write_1h=min(usage.cache_write_1h, usage.cache_write))
 
 
-def _money(requests: Sequence[tuple[int, int, int]], price: Rates) -> Money:
+def _money(requests: Sequence[tuple[int, int, int]], rates: Rates) -> Money:
     """The cached bill is the best case: each request reads all of the one before, and writes the rest."""
-    money = Money(price.name, price.source, Bill(), Bill())
+    money = Money(rates.name, rates.source, Bill(), Bill())
     for with_bars in (False, True):
         cached = uncached = 0.0
         before = 0
         for history, bars, output in requests:
             prompt = history + bars if with_bars else history
-            cached += price.of_request(prompt, output, min(before, prompt), max(prompt - before, 0))
-            uncached += price.of_request(prompt, output)
+            cached += rates.of_request(prompt, output, min(before, prompt), max(prompt - before, 0))
+            uncached += rates.of_request(prompt, output)
             before = prompt
         if with_bars:
             money.cached.bars, money.uncached.bars = cached - money.cached.run, uncached - money.uncached.run

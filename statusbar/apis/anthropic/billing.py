@@ -9,8 +9,13 @@ from statusbar.apis.usage import Units, context_in, count_in, extracted, lowered
 from statusbar.prices import Billed
 
 _CONTEXT = ("speed", "service_tier", "inference_geo")
+_FREE_REFUSALS = ("cyber", "cryptanalysis", "general_harms", "")
 _LEAST_THINKING = 1024
-_TOOLS_PROMPT = 600  # tokens; the system prompt that comes with tools, which differs a little by model
+# Tokens. Any tool brings a system prompt, and these are the longest that Anthropic publishes.
+_TOOLS_PROMPT, _TOOLS_PROMPT_OF_OPUS_4_7 = 589, 804
+# A tool that Anthropic defines is only named in a request. These are high estimates of its definition, by its type.
+_BUILT_IN = {"bash": 350, "text_editor": 1000, "toolset": 7000}
+_OTHER_BUILT_IN = 2500
 
 
 class AnthropicBilling(Billing):
@@ -22,7 +27,7 @@ class AnthropicBilling(Billing):
             cap=max(caps, default=None),
             least=max(map(least_cap, attempts)),
             context=context_in(_CONTEXT, request),
-            hidden=_TOOLS_PROMPT if request.get("tools") else 0,
+            hidden=_hidden(text_in("model", request), parts_of(request.get("tools"))),
             resumes=bool(text_in("token", request.get("resumption"))) or _continues_a_pause(request),
         )
 
@@ -39,7 +44,7 @@ class AnthropicBilling(Billing):
         usage = body.get("usage")
         if not (units := _units(usage)):
             return []
-        answer = Billed(text_in("model", body, request), units, context_in(_CONTEXT, usage, request))
+        answer = Billed(self.model(request, body), units, context_in(_CONTEXT, usage, request))
         return [answer, *_left_out(answer, request, body)]
 
 
@@ -57,6 +62,13 @@ def thinking_below(request: dict[str, Any], cap: int) -> dict[str, Any]:
 def _capped(request: Mapping[str, Any], cap: int) -> dict[str, Any]:
     capped = lowered(request, "max_tokens", cap)
     return capped if capped["max_tokens"] == request.get("max_tokens") else thinking_below(capped, cap)
+
+
+def _hidden(model: str, tools: list[dict[str, Any]]) -> int:
+    kinds = [kind for tool in tools if (kind := text_in("type", tool)) not in ("", "custom")]
+    sizes = (next((size for name, size in _BUILT_IN.items() if name in kind), _OTHER_BUILT_IN) for kind in kinds)
+    prompt = _TOOLS_PROMPT_OF_OPUS_4_7 if "opus-4-7" in model else _TOOLS_PROMPT
+    return prompt + sum(sizes) if tools else 0
 
 
 def _continues_a_pause(request: Mapping[str, Any]) -> bool:
@@ -83,8 +95,17 @@ def _left_out(answer: Billed, request: Mapping[str, Any], body: Mapping[str, Any
             yield Billed(model or answer.model, units, answer.context)
         elif kind == "advisor_message":
             yield Billed(model or answer.model, units)
-        elif kind == "message" and answered and model not in ("", answered):
+        elif kind == "message" and answered and model not in ("", answered) and not _is_free(one, body):
             yield Billed(model, units, context_in(_CONTEXT, request))
+
+
+def _is_free(declined: Mapping[str, Any], body: Mapping[str, Any]) -> bool:
+    """An attempt that was declined before any output is billed only in some categories. A new one counts as billed."""
+    return not declined.get("output_tokens") and any(
+        text_in("category", block["trigger"]) in _FREE_REFUSALS
+        for block in parts_of(body.get("content"))
+        if block.get("trigger") and text_in("model", block.get("from")) == declined["model"]
+    )
 
 
 BILLING = AnthropicBilling()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from statusbar.apis.anthropic.stream import MessageStream
-from statusbar.apis.base import Api, Json, Reply, StreamReader, TokenUsage, names_or_none, parse_arguments
+from statusbar.apis.base import Api, Json, Reply, StreamReader, names_or_none, parse_arguments
 from statusbar.apis.content import (
     attach_to_content,
     carries_text,
@@ -172,19 +172,6 @@ class Anthropic(Api):
 
     def stream_reader(self) -> StreamReader:
         return MessageStream(self.read)
-
-    def usage(self, body: Json) -> TokenUsage:
-        usage = body.get("usage") or {}
-        # The tokens of a compaction are billed, but left out of the totals.
-        parts = [usage, *(step for step in parts_of(usage.get("iterations")) if step.get("type") == "compaction")]
-        fresh, cached, written, output = (
-            sum(part.get(f"{name}_tokens") or 0 for part in parts)
-            for name in ("input", "cache_read_input", "cache_creation_input", "output")
-        )
-        reasoning = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
-        reported = any(usage.get(key) is not None for key in ("input_tokens", "output_tokens"))
-        hourly = sum((part.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0 for part in parts)
-        return TokenUsage(fresh + cached + written, cached, output, reasoning, written, reported, hourly)
 
     def offered_tools(self, request: Mapping[str, Any]) -> list[str] | None:
         if self.parent(request) or request.get("mcp_servers"):

@@ -39,11 +39,15 @@ class GeminiBilling(Billing):
         usage = _in_camel_case(_field(body, "usageMetadata"))
         if not (units := extracted("google", "default", {"usageMetadata": usage})):
             return []
-        asked = self.terms(request)
-        model = text_in(_key(body, "modelVersion"), body).removeprefix("models/") or asked.model
+        model = self.model(request, body)
         units = with_fees(reconciled(units, count_in(usage, "totalTokenCount")), web_searches=_searches(model, body))
         served = _TIERS.get(text_in("trafficType", usage))
-        return [Billed(model, units, {"service_tier": served} if served else _tier(usage) or asked.context)]
+        return [
+            Billed(model, units, {"service_tier": served} if served else _tier(usage) or self.terms(request).context)
+        ]
+
+    def model(self, request: Mapping[str, Any], body: Mapping[str, Any]) -> str:
+        return (text_in(_key(body, "modelVersion"), body) or text_in("model", request)).removeprefix("models/")
 
 
 def billed_searches(model: str, queries: int) -> int:

@@ -4,7 +4,7 @@ goes inside the last response."""
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from statusbar.apis.base import Api, Json, Reply, StreamReader, TokenUsage, names_or_none, parse_arguments
+from statusbar.apis.base import Api, Json, Reply, StreamReader, names_or_none, parse_arguments
 from statusbar.apis.content import (
     attach_to_content,
     detach_from_content,
@@ -228,24 +228,6 @@ class Gemini(Api):
 
     def stream_reader(self) -> StreamReader:
         return ContentStream(self.read)
-
-    def usage(self, body: Json) -> TokenUsage:
-        counts = _either_case(_field(body, "usageMetadata", "usage_metadata") or {})
-        prompt, from_tools, cached, answer, thoughts = (
-            counts.get(f"{name}tokencount")
-            for name in ("prompt", "tooluseprompt", "cachedcontent", "candidates", "thoughts")
-        )
-        return TokenUsage(
-            input=(prompt or 0) + (from_tools or 0),
-            cached=cached or 0,
-            output=(answer or 0) + (thoughts or 0),
-            reasoning=thoughts,
-            reported=prompt is not None or answer is not None,
-        )
-
-    def model(self, request: Mapping[str, Any], body: Json) -> str:
-        name = body.get("modelVersion") or body.get("model_version") or request.get("model") or ""
-        return str(name).removeprefix("models/")
 
     def offered_tools(self, request: Mapping[str, Any]) -> list[str] | None:
         fields = _either_case(request)

@@ -21,6 +21,7 @@ from statusbar.prices import Billed
 
 _CONTEXT = ("service_tier", "speed")
 _CAPS = ("max_tokens", "max_completion_tokens")
+_LITELLM_WRITES = ("prompt_tokens_details", "cache_creation_token_details")
 _OPENAI = lazy(r"^openai$|^https://([\w-]+\.)?api\.openai\.com")
 _AZURE = lazy(r"^azure$|^https://[^/]*\.azure(\.com|-api\.net)")
 _REASONS = lazy(r"(^|[/:])(o\d|gpt-([5-9]|[12]\d))")
@@ -47,7 +48,7 @@ class ChatBilling(Billing):
         return thinking_below(capped, cap)
 
     def billed(self, request: Mapping[str, Any], body: Mapping[str, Any]) -> list[Billed]:
-        model = text_in("model", body, request)
+        model = self.model(request, body)
         # A framework's adapter describes its reply as a body of this API, whose `usage` has no place for much that is
         # billed. It may add "billed": [{"model": ..., "units": {...}, "context": {...}}], with the fields of `Billed`,
         # and that is then taken in place of `usage`. No provider sends this field.
@@ -61,6 +62,7 @@ class ChatBilling(Billing):
             units,
             cache_read_tokens=_first(usage, "prompt_cache_hit_tokens", "cache_read_input_tokens", "cached_tokens"),
             cache_write_tokens=_first(usage, "cache_creation_input_tokens"),
+            cache_write_1h_tokens=count_in(usage, *_LITELLM_WRITES, "ephemeral_1h_input_tokens"),
             web_searches=count_in(usage, "server_tool_use", "web_search_requests")
             or int(request.get("web_search_options") is not None),
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from statusbar.apis.base import Api, Json, Reply, StreamReader, TokenUsage, names_or_none, parse_arguments
+from statusbar.apis.base import Api, Json, Reply, StreamReader, names_or_none, parse_arguments
 from statusbar.apis.content import (
     attach_to_content,
     carries_text,
@@ -102,18 +102,6 @@ class OpenAIChat(Api):
 
     def stream_reader(self) -> StreamReader:
         return ChatStream(self.read)
-
-    def usage(self, body: Json) -> TokenUsage:
-        usage = body.get("usage") or {}
-        details = usage.get("prompt_tokens_details") or {}
-        return TokenUsage(
-            input=usage.get("prompt_tokens") or 0,
-            cached=details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0,
-            output=usage.get("completion_tokens") or 0,
-            reasoning=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
-            cache_write=details.get("cache_write_tokens") or 0,
-            reported=any(usage.get(key) is not None for key in ("prompt_tokens", "completion_tokens")),
-        )
 
     def with_usage(self, request: Json) -> Json:
         """The stream then ends in one more chunk, whose `choices` is empty."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from statusbar.apis.base import Api, Json, Reply, StreamReader, TokenUsage, names_or_none, parse_arguments
+from statusbar.apis.base import Api, Json, Reply, StreamReader, names_or_none, parse_arguments
 from statusbar.apis.content import (
     attach_to_content,
     carries_text,
@@ -203,18 +203,6 @@ class OpenAIResponses(Api):
 
     def stream_reader(self) -> StreamReader:
         return ResponsesStream(self.read)
-
-    def usage(self, body: Json) -> TokenUsage:
-        usage = body.get("usage") or {}
-        details = usage.get("input_tokens_details") or {}
-        return TokenUsage(
-            input=usage.get("input_tokens") or 0,
-            cached=details.get("cached_tokens") or 0,
-            output=usage.get("output_tokens") or 0,
-            reasoning=(usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
-            cache_write=details.get("cache_write_tokens") or 0,
-            reported=any(usage.get(key) is not None for key in ("input_tokens", "output_tokens")),
-        )
 
     def offered_tools(self, request: Mapping[str, Any]) -> list[str] | None:
         if request.get("prompt") or (request.get("tools") is None and self.parent(request)):

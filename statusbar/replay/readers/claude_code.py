@@ -6,7 +6,7 @@ from pathlib import Path
 
 from statusbar.apis import api_named
 from statusbar.replay.readers.base import Reader, Session
-from statusbar.replay.readers.log import Log, Usage
+from statusbar.replay.readers.log import Log, usage_in
 from statusbar.replay.readers.node import Node
 
 # These show calls again that messages already hold.
@@ -68,16 +68,9 @@ def _message(log: Log, record: Node) -> None:
         log.model = model or log.model
         if message["usage"]:
             # Each line of a turn repeats its usage, and the last is the most complete.
-            log.reply(time, message["id"].id).usage[:] = [_usage(message["usage"], model)]
+            log.reply(time, message["id"].id).usage[:] = usage_in("anthropic", message)
     if subagent := record.maybe("toolUseResult", "agentId").id:
         log.started.append(subagent)
-
-
-def _usage(usage: Node, model: str) -> Usage:
-    read, written = usage["cache_read_input_tokens"].count, usage["cache_creation_input_tokens"].count
-    for_an_hour = usage["cache_creation"]["ephemeral_1h_input_tokens"].count
-    prompt = usage["input_tokens"].count + read + written
-    return Usage(prompt, usage["output_tokens"].count, read, written, for_an_hour, model=model)
 
 
 def _rates(models: Node) -> Iterator[tuple[str, float]]:

@@ -7,7 +7,7 @@ from typing import Any
 from statusbar.apis import api_named
 from statusbar.apis.base import parse_arguments
 from statusbar.replay.readers.base import Reader, Session
-from statusbar.replay.readers.log import Log, Usage
+from statusbar.replay.readers.log import Log, Usage, tier_in
 from statusbar.replay.readers.node import Node
 
 _KINDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted", "world_state")
@@ -39,6 +39,7 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
             rollout.usage(payload["usage"], payload["thread_token_usage"])
         elif kind == "turn_context":
             rollout.log.model = payload["model"].text or rollout.log.model
+            rollout.tier = tier_in(payload)
         elif kind not in _KINDS:
             rollout.log.pass_over(record)
     yield rollout.log
@@ -47,6 +48,7 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
 class _Rollout:
     def __init__(self) -> None:
         self.log = Log()
+        self.tier: dict[str, str] = {}
         self._total: Any = None
         self._failed: dict[str, bool] = {}  # by call id: the event with the exit code comes before the output
         self._script = ""  # the open call of the JavaScript tool, from inside which other tools are called
@@ -94,7 +96,7 @@ class _Rollout:
             names = ("input", "output", "cached_input", "cache_write_input")
             prompt, output, read, written = (last[f"{name}_tokens"].count for name in names)
             if prompt or output:
-                self.log.spend(Usage(prompt, output, read, written, model=self.log.model))
+                self.log.spend(Usage(prompt, output, read, written, model=self.log.model, context=self.tier))
 
 
 def _exit_code(output: Node) -> bool:

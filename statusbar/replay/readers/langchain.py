@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from statusbar.apis.content import text_of
 from statusbar.replay.readers.base import Reader
-from statusbar.replay.readers.log import Log, Usage
+from statusbar.replay.readers.log import Log, Usage, tier_in
 from statusbar.replay.readers.node import Node
 
 _ROLES = {"user": "human", "assistant": "ai", "developer": "system"}
@@ -88,11 +88,23 @@ def _reply(log: Log, message: Node) -> None:
     if usage := message["usage_metadata"]:
         details = usage["input_token_details"]
         read, written, for_an_hour = (
-            details[key].count for key in ("cache_read", "cache_creation", "ephemeral_1h_input_tokens")
+            # Outside the standard tier, the tier's name is put in front, as in priority_cache_read.
+            sum(details[key].count for key in details.fields if key.endswith(kind))
+            for kind in ("cache_read", "cache_creation", "ephemeral_1h_input_tokens")
         )
         written = written or for_an_hour + details["ephemeral_5m_input_tokens"].count
         prompt, output = usage["input_tokens"].count, usage["output_tokens"].count
-        reply.usage.append(Usage(prompt, output, read, written, for_an_hour, model=log.model))
+        own = metadata.maybe("usage")  # Anthropic's, as it came
+        others = {
+            "input_audio_tokens": details["audio"].count,
+            "output_audio_tokens": usage["output_token_details"]["audio"].count,
+            "web_searches": own.maybe("server_tool_use", "web_search_requests").count,
+        }
+        context = {**tier_in(metadata), "speed": own.maybe("speed").text}
+        provider = metadata["model_provider"].text
+        reply.usage.append(
+            Usage(prompt, output, read, written, for_an_hour, None, log.model, others, context, provider)
+        )
 
 
 READER = Reader(

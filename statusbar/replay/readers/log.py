@@ -5,17 +5,22 @@ file's order and keeps each result with its call.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise, takewhile
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from statusbar.apis import api_named
 from statusbar.apis.base import parse_arguments
 from statusbar.apis.content import result_of
+from statusbar.prices import Billed
 from statusbar.replay.readers.node import Node
 from statusbar.replay.readers.signs import calls_in
 from statusbar.tracker.digests import digest_value
 from statusbar.turns import Item
+
+_UNITS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens")
 
 
 class Usage(NamedTuple):
@@ -28,6 +33,28 @@ class Usage(NamedTuple):
     cache_write_1h: int = 0  # the part of `cache_write` that is kept for an hour, at a higher price
     usd: float | None = None  # where the log itself gives the cost
     model: str = ""
+    others: Mapping[str, int | float] = MappingProxyType({})  # further units of `Billed`, such as searches and audio
+    context: Mapping[str, str] = MappingProxyType({})  # selects a price, as a service tier does
+    provider: str = ""  # its name or URL
+
+    @classmethod
+    def of(cls, billed: Billed, provider: str = "") -> "Usage":
+        others = dict(billed.units)
+        prompt, output, read, written, for_an_hour = (int(others.pop(name, 0)) for name in _UNITS)
+        return cls(prompt, output, read, written, for_an_hour, None, billed.model, others, billed.context, provider)
+
+    def billed_as(self, model: str) -> Billed:
+        return Billed(model, {**dict(zip(_UNITS, self[:5], strict=True)), **self.others}, self.context)
+
+
+def usage_in(api: str, response: Node) -> list[Usage]:
+    """For a log that keeps the provider's own response. It is read as a live budget would read it."""
+    return [Usage.of(part) for part in api_named(api).billing.billed({}, response.fields)]
+
+
+def tier_in(holder: Node, key: str = "service_tier") -> dict[str, str]:
+    tier = holder.maybe(key).value
+    return {"service_tier": tier} if isinstance(tier, str) else {}
 
 
 @dataclass(slots=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from statusbar.replay.readers.base import Reader
-from statusbar.replay.readers.log import Log, Usage, as_text
+from statusbar.replay.readers.log import Log, as_text, usage_in
 from statusbar.replay.readers.node import Node
 
 _BLOCK = re.compile(r"```(?:bash|mswea_bash_command)[ \t]*\n((?:(?!```bash).)*?)\n```", re.DOTALL)
@@ -46,10 +46,10 @@ def _reply(log: Log, message: Node, time: float | None) -> int:
         log.pass_over(message["tool_calls"])
     for command in commands:
         log.call(reply, "", "bash", {"command": command.strip()})
-    if usage := extra.maybe("response", "usage") or message["usage"]:
-        prompt, output = usage.first("prompt_tokens", "input_tokens"), usage.first("completion_tokens", "output_tokens")
-        cached = usage.first("prompt_tokens_details", "input_tokens_details")["cached_tokens"]
-        reply.usage.append(Usage(prompt.count, output.count, cached.count, usd=extra["cost"].number or None))
+    response = extra.maybe("response") if extra.maybe("response", "usage") else message
+    api = "openai_chat" if "prompt_tokens" in response["usage"] else "openai_responses"
+    usd = extra["cost"].number or None
+    reply.usage += [usage._replace(usd=usd, model="") for usage in usage_in(api, response)[:1]]
     return len(commands)
 
 

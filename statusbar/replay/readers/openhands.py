@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from statusbar.replay.readers.base import Reader
-from statusbar.replay.readers.log import Log, Usage, as_text
+from statusbar.replay.readers.log import Log, Usage, as_text, usage_in
 from statusbar.replay.readers.node import Node
 
 # What the program does for itself, as opposed to the actions that the model asks for.
@@ -51,11 +51,8 @@ class _Events:
             reply = log.reply(time, response["id"].id)
             log.model = response["model"].text or log.model
             reply.text = reply.text or arguments["thought"].text
-            if usage := response["usage"]:
-                read = usage["prompt_tokens_details"]["cached_tokens"] or usage["cache_read_input_tokens"]
-                counts = usage["prompt_tokens"], usage["completion_tokens"], read, usage["cache_creation_input_tokens"]
-                prompt, output, cached, written = (count.count for count in counts)
-                reply.usage[:] = [Usage(prompt, output, cached, written, model=log.model)]
+            if spent := usage_in("openai_chat", response):
+                reply.usage[:] = spent
             asked = (call for choice in response["choices"] for call in choice["message"]["tool_calls"])
             own = next((call for call in asked if call["id"].id == metadata["tool_call_id"].id), None)
             given = own["function"]["arguments"].value if own else _without_thought(arguments)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from statusbar.replay.readers.base import Reader
-from statusbar.replay.readers.log import Log, Usage, as_text
+from statusbar.replay.readers.log import Log, Usage, as_text, tier_in
 from statusbar.replay.readers.node import Mismatch, Node
 from statusbar.replay.readers.span_messages import parts_in
 from statusbar.replay.readers.spans import Span, holds_spans, spans_in
@@ -124,7 +124,13 @@ def _request(log: Log, span: Span, asked: dict[str, Any], take_calls: bool) -> N
     prompt, output, read, written = (attributes.first(*names).count for names in _TOKENS)
     if prompt or output:
         usd = sum(attributes[f"gen_ai.usage.{name}"].number for name in ("input_cost", "output_cost"))
-        reply.usage.append(Usage(prompt, output, read, written, usd=usd or None, model=log.model))
+        tier = tier_in(attributes, "openai.response.service_tier") or tier_in(
+            attributes, "gen_ai.openai.response.service_tier"
+        )
+        provider = attributes.first("gen_ai.provider.name", "gen_ai.system").text
+        reply.usage.append(
+            Usage(prompt, output, read, written, usd=usd or None, model=log.model, context=tier, provider=provider)
+        )
 
 
 def _call(log: Log, span: Span, asked: dict[str, Any], ends_reply: bool) -> None:

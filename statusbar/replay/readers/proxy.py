@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from statusbar.replay.readers.base import Reader
-from statusbar.replay.readers.log import Log, Outcome, Usage
+from statusbar.replay.readers.log import Log, Outcome, Usage, usage_in
 from statusbar.replay.readers.node import Node
 
 _VERSION = 1
@@ -17,30 +17,37 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
         name = line["subagent"].text
         log = logs.setdefault(name, Log(name))
         log.tenant = line["tenant"].text or None
-        tokens = (line["usage"][key].count for key in ("input", "output", "cached", "cache_write"))
-        usage = Usage(next(tokens), next(tokens), next(tokens), next(tokens), model=line["model"].text)
+        spent = _spent(line)
         if not line["aside"].value:
-            _turn(log, line, usage)
-        elif usage.input or usage.output:
-            log.spend(usage)
+            _turn(log, line, spent)
+        else:
+            for usage in spent:
+                log.spend(usage)
     main, *subagents = logs.values()
     main.subagents = subagents
     yield main
 
 
-def _turn(log: Log, line: Node, usage: Usage) -> None:
+def _spent(line: Node) -> list[Usage]:
+    """Earlier releases wrote only the totals."""
+    tokens = (line["usage"][key].count for key in ("input", "output", "cached", "cache_write"))
+    totals = Usage(next(tokens), next(tokens), next(tokens), next(tokens), model=line["model"].text)
+    spent = usage_in("openai_chat", line) or [totals]
+    return [usage._replace(provider=line["provider"].text) for usage in spent if usage.input or usage.output]
+
+
+def _turn(log: Log, line: Node, spent: list[Usage]) -> None:
     time = line["time"].time
     for message in line["told"]:
         _message(log, message, time)
     log.end_reply()
-    reply, log.model = log.reply(time), usage.model or log.model
+    reply, log.model = log.reply(time), line["model"].text or log.model
     for message in line["reply"]:
         _message(log, message, time)
     for call, refusal in zip(reply.calls, line["refused"], strict=False):
         if refusal.text:
             call.outcome = Outcome(call.tool, refusal.text, None, True, time)
-    if usage.input or usage.output:
-        reply.usage.append(usage)
+    reply.usage += spent
     log.end_reply()
 
 

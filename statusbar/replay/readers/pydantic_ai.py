@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 from statusbar.replay.readers.base import Reader
-from statusbar.replay.readers.log import Log, Usage
+from statusbar.replay.readers.log import Log, Usage, tier_in
 from statusbar.replay.readers.node import Node
 
 
 def _recognises(record: Node) -> bool:
     return record["kind"].value in ("request", "response") and isinstance(record["parts"].value, list)
+
+
+_OTHER_UNITS = ("input_audio_tokens", "cache_audio_read_tokens", "output_audio_tokens", "web_searches")
 
 
 def _read(records: Iterable[Node]) -> Iterator[Log]:
@@ -22,7 +25,12 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
             output = usage.first("output_tokens", "response_tokens").count
             if prompt or output:
                 cache = usage["cache_read_tokens"].count, usage["cache_write_tokens"].count
-                reply.usage.append(Usage(prompt, output, *cache, usd=usage["cost"].number or None, model=log.model))
+                spent = Usage(prompt, output, *cache, usd=usage["cost"].number or None, model=log.model)
+                others = {name: usage[name].count for name in _OTHER_UNITS}
+                provider = message.first("provider_url", "provider_name").text
+                reply.usage.append(
+                    spent._replace(others=others, context=tier_in(message["provider_details"]), provider=provider)
+                )
         for part in message["parts"]:
             _part(log, part)
     yield log

@@ -181,7 +181,9 @@ def test_a_stream_keeps_thinking_signatures_citations_and_usage():
         reader.feed(event)
     thinking = {"type": "thinking", "thinking": "Hm", "signature": "s"}
     assert reader.body()["content"] == [thinking, {**text("Yes"), "citations": [{"url": "u"}]}, use("a")]
-    assert api_named(API).usage(reader.body()) == (100, 90, 9, 4, 5, True, 0)
+    [billed] = api_named(API).billing.billed({}, reader.body())
+    tokens = {"input": 100, "cache_read": 90, "cache_write": 5, "output": 9, "output_reasoning": 4}
+    assert billed.units == {f"{kind}_tokens": count for kind, count in tokens.items()}
 
 
 def test_a_tag_in_a_browser_tab_is_defused():

@@ -147,7 +147,7 @@ def test_so_is_one_that_only_its_calls_give_away(given, named):
 @every_api
 def test_a_body_with_no_usage_or_reply_is_read_as_empty(api):
     api = api_named(api)
-    assert api.usage({}) == (0, 0, 0, None, 0, False, 0)
+    assert api.billing.billed({}, {}) == []
     assert not any(api.read(message).calls for message in api.reply({}, {}).messages)
 
 

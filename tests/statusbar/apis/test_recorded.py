@@ -172,7 +172,8 @@ def test_a_stream_adds_up_to_the_calls_that_the_next_request_carries(api, record
             for messages in (reading.reply({}, body).messages, second["request"][FIELD[api]])
         )
         assert made and made == carried
-        assert reading.usage(body).input > 0 and reading.usage(body).output > 0
+        [billed] = reading.billing.billed({}, body)
+        assert billed.units["input_tokens"] > 0 and billed.units["output_tokens"] > 0
 
 
 @pytest.mark.parametrize("api", ["anthropic"])

@@ -42,45 +42,8 @@ def test_offered_tools_are_named_as_calls_name_them_or_not_at_all(name, asked, o
     assert api_named(name).offered_tools(asked) == offered
 
 
-@pytest.mark.parametrize("name", APIS)
-def test_the_model_that_answered_comes_before_the_one_asked_for(name):
-    api, body = api_named(name), {"modelVersion" if name == GEMINI else "model": "b"}
-    assert [api.model({"model": "a"}, body), api.model({"model": "a"}, {}), api.model({}, {})] == ["b", "a", ""]
-
-
 def test_only_a_chat_stream_has_to_ask_for_usage():
     asked, whole = {"stream": True, "stream_options": {"other": 1}}, {"stream": False}
     assert api_named(CHAT).with_usage(asked)["stream_options"] == {"other": 1, "include_usage": True}
     assert asked["stream_options"] == {"other": 1} and api_named(CHAT).with_usage(whole) is whole
     assert all(api_named(name).with_usage(asked) is asked for name in APIS[1:])
-
-
-DETAILS = {"cached_tokens": 60, "cache_write_tokens": 30}
-CACHE = {"cache_read_input_tokens": 60, "cache_creation_input_tokens": 30}
-COMPACTED = [{"type": "compaction", "input_tokens": 4, "output_tokens": 2}, {"type": "message", "input_tokens": 6}]
-
-
-@pytest.mark.parametrize(
-    ("name", "usage"),
-    [
-        (CHAT, {"prompt_tokens": 100, "completion_tokens": 7, "prompt_tokens_details": DETAILS}),
-        (RESPONSES, {"input_tokens": 100, "output_tokens": 7, "input_tokens_details": DETAILS}),
-        (ANTHROPIC, {"input_tokens": 10, "output_tokens": 7, **CACHE}),
-        (ANTHROPIC, {"input_tokens": 6, "output_tokens": 5, **CACHE, "iterations": COMPACTED}),
-    ],
-)
-def test_cache_reads_and_writes_are_parts_of_the_input(name, usage):
-    assert api_named(name).usage({"usage": usage}) == (100, 60, 7, None, 30, True, 0)
-
-
-def test_geminis_input_and_output_add_up_to_its_total():
-    counts = {"prompt": 10, "toolUsePrompt": 200, "candidates": 3, "thoughts": 40}
-    usage = api_named(GEMINI).usage({"usageMetadata": {f"{name}TokenCount": n for name, n in counts.items()}})
-    assert (usage.input, usage.output) == (210, 43)
-
-
-@pytest.mark.parametrize("name", APIS)
-def test_zero_tokens_are_told_from_no_usage(name):
-    zeros = {"usage": {"prompt_tokens": 0, "input_tokens": 0}, "usageMetadata": {"promptTokenCount": 0}}
-    assert api_named(name).usage(zeros).reported
-    assert not api_named(name).usage({"usage": None, "usageMetadata": {"trafficType": "ON_DEMAND"}}).reported

@@ -55,7 +55,8 @@ def test_each_call_is_told_once_before_its_last_chunk_and_the_body_at_most_twice
     assert [known.index(count + 1) for count in range(20)] == closing
     assert listener.calls == listener.final_calls()
     assert listener.calls[7] == ("call_7", "insert", {"rows": [{"id": 0}, {"id": 1}, {"id": 2}]})
-    assert len(listener.bodies) <= 2 and listener.api.usage(listener.bodies[-1])[:3] == (5, 0, 7)
+    [billed] = listener.api.billing.billed({}, listener.bodies[-1])
+    assert len(listener.bodies) <= 2 and billed.units == {"input_tokens": 5, "output_tokens": 7}
 
 
 def closes_a_call(event):

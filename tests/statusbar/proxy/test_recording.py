@@ -2,8 +2,10 @@
 
 import stat
 
+import httpx2
 import pytest
 
+from tests.support.chat import completion, step
 from tests.support.proxy import ACME, AGENTS, GLOBEX, NAMED, ONE_DIAL, Chat, ChatAgent, GeminiAgent
 from tests.support.replay import Replayer, byte_tokens  # noqa: F401
 
@@ -40,6 +42,13 @@ def test_conversations_that_are_alike_get_a_file_each(proxy, logs):
     for turn in (0, 1) * 3:
         agents[turn].step()
     assert [(run["steps"], run["calls"]) for run in replayed(logs)] == [(3, {"dial": 2})] * 2
+
+
+def test_replay_prices_a_turn_in_the_tier_that_served_it(proxy, logs):
+    usage = {"prompt_tokens": 10_000, "completion_tokens": 1000}
+    reply = {**completion(step("dial")[0]), "model": "gpt-5.5", "service_tier": "priority", "usage": usage}
+    ChatAgent(proxy(lambda _: httpx2.Response(200, json=reply), mode="observe", record=str(logs))).step()
+    assert replayed(logs)[0]["usage"][0]["usd"] == pytest.approx(0.2)
 
 
 def test_replay_knows_each_conversations_tenant(proxy, logs):

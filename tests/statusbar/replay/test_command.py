@@ -8,7 +8,7 @@ import threading
 import pytest
 import tiktoken
 
-from statusbar import prices, tokens
+from statusbar import tokens
 from statusbar.replay import batch
 from tests.support.chat import answer, body, dials, step, user
 from tests.support.replay import THREE_DIALS, Replayer
@@ -91,14 +91,9 @@ def test_counts_need_no_vocabulary(tmp_path, monkeypatch, hangs):
     assert "TIKTOKEN_CACHE_DIR" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
-def test_money_is_left_out_with_its_reason(replay, monkeypatch):
+def test_money_is_left_out_with_its_reason(replay):
     assert "names no model" in replay.run(STUCK)["notes"][0]
     assert "no price for 'scripted'" in replay.run(body(STUCK))["notes"][0]
-    monkeypatch.setitem(sys.modules, "genai_prices", None)
-    prices.price_of.cache_clear()
-    run = replay.run(STUCK, "--model", "gpt-4o")
-    assert (run["money"], run["tokens"]["bars_sent"] > 0) == (None, True)
-    assert "agent-statusbar[prices]" in run["notes"][0]
 
 
 def test_starting_the_command_loads_neither_the_tokenizer_nor_the_prices():

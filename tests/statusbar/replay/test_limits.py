@@ -2,13 +2,12 @@
 
 import json
 import random
-import sys
 
 import pytest
 
 from statusbar import BudgetExceeded, StatusBar
-from statusbar.prices import price_of
-from statusbar.replay.rates import rates_of
+from statusbar.prices import Billed, price
+from statusbar.replay.rates import Rates, noon_today
 from tests.statusbar.replay import logs
 from tests.statusbar.replay.logs import SESSION
 from tests.support.chat import answer, body, completion, dials, step, user
@@ -141,18 +140,14 @@ def test_a_budget_that_a_log_has_no_figures_for_fails_a_check(replay, budget):
     assert json.loads(outcome.stdout)["unchecked"][0].startswith(f"the budget of {budget.split()[0]}, in 1 run")
 
 
-def test_a_budget_in_dollars_names_the_extra_that_it_needs(replay, monkeypatch):
-    monkeypatch.setitem(sys.modules, "genai_prices", None)
-    outcome = replay(session(DIAL), config="[budget]\nusd = 1")
-    assert outcome.exit_code == 2
-    assert "prices" in outcome.stderr
-
-
 @pytest.mark.parametrize("model", ["gpt-4o", "gpt-5.4", "claude-sonnet-4-5", "gemini-2.5-pro"])
 def test_rates_give_the_librarys_own_prices(model):
-    rng, price = random.Random(model), price_of(model)
-    for prompt in [0, *price.tiers, *(tier + 1 for tier in price.tiers), *rng.choices(range(500_000), k=20)]:
+    rng, rates = random.Random(model), Rates(model)
+    for prompt in [0, *rates.tiers, *(tier + 1 for tier in rates.tiers), *rng.choices(range(500_000), k=20)]:
         read = rng.randint(0, prompt)
         written = rng.randint(0, prompt - read)
-        usage = prompt, rng.randrange(9000), read, written, rng.randint(0, written)
-        assert rates_of(model).of_request(*usage) == pytest.approx(price.of_request(*usage))
+        usage = prompt, rng.randrange(9000), read, written
+        units = dict(
+            zip(("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"), usage, strict=True)
+        )
+        assert rates.of_request(*usage) == pytest.approx(float(price(Billed(model, units), at=noon_today())))
