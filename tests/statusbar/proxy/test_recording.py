@@ -46,7 +46,12 @@ def test_conversations_that_are_alike_get_a_file_each(proxy, logs):
 
 def test_replay_prices_a_turn_in_the_tier_that_served_it(proxy, logs):
     usage = {"prompt_tokens": 10_000, "completion_tokens": 1000}
-    reply = {**completion(step("dial")[0]), "model": "gpt-5.5", "service_tier": "priority", "usage": usage}
+    reply = {
+        **completion(step("dial", merchant="Acme")[0]),
+        "model": "gpt-5.5",
+        "service_tier": "priority",
+        "usage": usage,
+    }
     ChatAgent(proxy(lambda _: httpx2.Response(200, json=reply), mode="observe", record=str(logs))).step()
     assert replayed(logs)[0]["usage"][0]["usd"] == pytest.approx(0.2)
 
