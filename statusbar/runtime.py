@@ -9,6 +9,7 @@ from statusbar.projector.render import Projector
 from statusbar.reporting import Reporter, Whose
 from statusbar.settings import Settings
 from statusbar.stores import Store, StoreError
+from statusbar.threads import Threads
 from statusbar.tracker.limits import Limit, Limits
 from statusbar.tracker.rules import Rules
 
@@ -31,6 +32,7 @@ class Runtime:
             settings.todo_tools,
             settings.language,
         )
+        self.threads = Threads()
         self.projector = Projector(settings)
         self.changes_with_time = bool(settings.rows or settings.budget) or any(one.live for one in self.limits.values())
         self.needs_usage = bool(settings.budget and (settings.budget.tokens or settings.budget.usd))
@@ -61,12 +63,11 @@ class Runtime:
                 f"Give each a name: in their present order, {names} keep the counts.",
             )
 
-    async def off_loop(self, work: Callable[[], _Result]) -> _Result:
-        if not self.store.blocking:
-            return work()
-        import asyncio
-
-        return await asyncio.to_thread(work)
+    async def off_loop(
+        self, work: Callable[[], _Result], *, is_slow: bool = False, undo: Callable[[_Result], object] | None = None
+    ) -> _Result:
+        """Work that may use the store, or that `is_slow` for another reason, runs on a thread."""
+        return await self.threads.run(work, undo) if is_slow or self.store.blocking else work()
 
     def rule_needing_a_conversation(self, tool: str, limits: Iterable[Limit]) -> str:
         """The rule, in words, that cannot be enforced on a call of unknown origin. Empty if there is none."""

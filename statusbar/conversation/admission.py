@@ -1,8 +1,9 @@
 """Deciding whether one call may run, charging every limit that applies or none."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.budgeting import part_that_stops_tools
@@ -18,6 +19,7 @@ from statusbar.tracker.limits import Limit
 from statusbar.tracker.refusals import QuotaExceeded, Refusal, not_run, over_limit
 
 BY_GUARD = "g"  # starts the ticket of a call whose guard will take in its result, so that `record` leaves it alone
+_Result = TypeVar("_Result")
 _NO_TENANT = (
     "A quota has scope='tenant', but this conversation has no tenant, so it shares one count with all others that "
     "have none. Give it one: bar.conversation(id, tenant=...)."
@@ -84,6 +86,8 @@ class Admission:
         self._action = "refuse" if agent.runtime.settings.mode == "enforce" else "show"  # of all but quotas
         self._granted: dict[Key, int] | None = None  # on the limits that only the store counts; read once it matters
         self._obstacles: list[Obstacle] = []
+        self._issued: Ticket | None = None
+        self._is_abandoned = False
         self._error_before = agent.runtime.latest_store_error  # from before it began to wait for a thread or a lock
         batch = agent.batch if by_guard and self._demands else None
         self.place = batch.place_of(call) if batch else None
@@ -107,16 +111,47 @@ class Admission:
             if self.place:
                 self.place.leave()
 
+    async def off_loop(self, admit: Callable[[], _Result]) -> _Result:
+        """Wait for this call's turn, and then run `admit`, with the event loop left free."""
+        try:
+            if self.place and await self._agent.off_loop(self.must_wait):
+                import asyncio
+
+                while pause := self.place.pause():
+                    await asyncio.sleep(pause)
+            return await self._agent.off_loop(admit)
+        except BaseException as error:
+            if not isinstance(error, Exception):
+                self._abandon()
+            raise
+
+    def _abandon(self) -> None:
+        """The caller was cancelled while it waited, so the tool will never start, and the call must cost nothing."""
+        agent, self._is_abandoned = self._agent, True
+        if self.place:
+            self.place.leave()
+        # A retry may reach the lock before this thread does, so whichever comes first gives the call back.
+        agent.abandoned.append(self._take_back)
+        agent.runtime.threads.leave(partial(agent.write, partial(_give_back_abandoned, agent), self._call.tool))
+
+    def _take_back(self) -> None:
+        if ticket := self._issued:
+            withdraw(ticket)
+
     def _admit(self) -> tuple[Decision, Ticket | None]:
         agent, call, runtime, error_before = self._agent, self._call, self._agent.runtime, self._error_before
         fault = None
         with agent.journal.lock:
+            if self._is_abandoned:
+                return Decision(False), None
             try:
+                if agent.abandoned:
+                    _give_back_abandoned(agent)
                 # Calls queued behind one that has just timed out would otherwise each wait as long again.
                 if runtime.latest_store_error is not error_before and runtime.latest_store_error and self._uses_store():
                     raise StoreError(str(runtime.latest_store_error))
                 if outer := self._replaces:
-                    give_back(outer, outer.call.uses, [Cancelled(outer.id, outer.call, outer.charged)])
+                    withdraw(outer)
                 self._obstacles = self._decide()
             except StoreError as error:
                 if runtime.latest_store_error is error_before:
@@ -132,17 +167,19 @@ class Admission:
                 else:
                     with suppress(StoreError):  # it goes with the next entry
                         agent.journal.save()
+            else:
+                self._issued = Ticket(agent, self.ticket, call, fault is None)
             news = agent.take_news()
         if news:
             agent.conclude(news)
         if fault:
             agent.store_failed(fault, call.tool)
-        return self._announce(stopped, charged=fault is None)
+        return self._announce(stopped)
 
-    def _announce(self, stopped: Obstacle | None, *, charged: bool) -> tuple[Decision, Ticket | None]:
+    def _announce(self, stopped: Obstacle | None) -> tuple[Decision, Ticket | None]:
         agent, call = self._agent, self._call
         if not self._obstacles and not agent.runtime.reporter.is_heard("admitted"):
-            return Decision(True), Ticket(agent, self.ticket, call, charged)
+            return Decision(True), self._issued
         passed = tuple([one.passed for one in self._obstacles])
         labels = ", ".join({use.label: None for _, use in call.each_use() if use.label})
         if stopped:
@@ -158,7 +195,7 @@ class Admission:
             if action != "show":
                 message = f"A call to {call.tool!r} ran past the limit {name!r}. Ask chat.admit before running a call."
                 agent.warn((name, "unadmitted"), message)
-        return Decision(True, None, passed), Ticket(agent, self.ticket, call, charged)
+        return Decision(True, None, passed), self._issued
 
     def _stops(self, obstacle: Obstacle) -> bool:
         return obstacle.refuses and not self.has_run
@@ -293,6 +330,16 @@ def _demands_of(agent: Agent, call: CallSummary) -> list[Demand]:
 
 def _obstacle(name: str, reason: str, action: str = "refuse") -> Obstacle:
     return Obstacle(PassedLimit(name, None, reason), action)
+
+
+def _give_back_abandoned(agent: Agent) -> None:
+    while agent.abandoned:
+        agent.abandoned.pop()()
+
+
+def withdraw(ticket: Ticket) -> None:
+    """The call will not run under this ticket, so it is taken back whole."""
+    give_back(ticket, ticket.call.uses, [Cancelled(ticket.id, ticket.call, ticket.charged)])
 
 
 def give_back(ticket: Ticket, limits: Collection[str], events: Sequence[TrackerEvent]) -> None:

@@ -9,6 +9,7 @@ from statusbar.conversation.readings import read_live
 from statusbar.journal.journal import SEPARATOR, Journal
 from statusbar.projector.render import NO_BAR, Bar, Present
 from statusbar.stores import StoreError
+from statusbar.threads import is_large
 from statusbar.tracker.amounts import ONE
 from statusbar.tracker.budget import Allowance, BudgetExceeded, allowances
 from statusbar.tracker.events import (
@@ -60,6 +61,7 @@ class Agent:
         self.answer_text = ""  # the model's words since the latest request, where they were seen
         self.successes: dict[str, tuple[str, str]] = {}  # by ticket: the text and digest of a result just judged
         self.outage_bars: dict[str, str] = {}  # by place: sent while the store was down
+        self.abandoned: list[Callable[[], None]] = []  # each gives back a call that was cancelled before it began
         self.late_limits = False
         self._generation = journal.generation
 
@@ -94,6 +96,17 @@ class Agent:
     def warn(self, cause: object, message: str) -> None:
         if self.journal.writes:
             self.runtime.reporter.warn(cause, message, **self.journal.whose)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether another thread holds the journal's lock, for which the event loop must not wait."""
+        if is_free := self.journal.lock.acquire(blocking=False):
+            self.journal.lock.release()
+        return not is_free
+
+    async def off_loop(self, work: Callable[[], _Result], read: Any = None) -> _Result:
+        """For work that takes the journal's lock. `read` is what it has to read, which may be large."""
+        return await self.runtime.off_loop(work, is_slow=self.is_busy or (read is not None and is_large(read)))
 
     def tell(self, work: Callable[[], _Result], tool: str | None = None) -> _Result:
         """Run it on the latest state, and store its events. If the store is down, they wait for the next entry."""

@@ -36,7 +36,7 @@ class Aside:
             self.bill.save()
 
     async def acomplete(self, body: Json) -> None:
-        await self.agent.runtime.off_loop(partial(self.complete, body))
+        await self.agent.off_loop(partial(self.complete, body))
 
     async def afail(self, failure: BaseException | int | None) -> None:
-        await self.agent.runtime.off_loop(partial(self.fail, failure))
+        await self.agent.off_loop(partial(self.fail, failure))

@@ -86,6 +86,11 @@ class Bill:
             cost = Cost() if was_rejected(failure) else self._reserved.cost
             self._add(Settled(self._reserved.id, cost, estimated=bool(cost.tokens)))
 
+    def withdraw(self) -> None:
+        """The request will never be sent."""
+        self._add(Settled(self._reserved.id, Cost()))
+        self.save()
+
     def save(self) -> None:
         if self._agent.journal.unsaved:
             self._agent.write(self._agent.journal.save)

@@ -106,6 +106,12 @@ class Middleware:
         """
         return self._requester.project(request, api_for_request(request, api), provider)
 
+    async def aproject(
+        self, request: Mapping[str, Any], api: str = "openai_chat", *, provider: str = ""
+    ) -> dict[str, Any]:
+        """As `project`, without blocking the event loop."""
+        return await self._requester.aproject(request, api_for_request(request, api), provider)
+
     def begin(
         self, request: Mapping[str, Any], api: str = "openai_chat", *, provider: str = "", aside: bool = False
     ) -> ModelCall:
@@ -120,7 +126,7 @@ class Middleware:
     async def abegin(
         self, request: Mapping[str, Any], api: str = "openai_chat", *, provider: str = "", aside: bool = False
     ) -> ModelCall:
-        """As `begin`, without blocking the event loop on a store."""
+        """As `begin`, without blocking the event loop."""
         if aside:
             return await self._directory.runtime.off_loop(
                 partial(self.begin, request, api, provider=provider, aside=True)
@@ -332,6 +338,31 @@ class Conversation(Middleware):
             scratch = self._agent.scratch()
         return state_of(scratch, scratch.tally.news.bar or "")
 
+    async def aadmit(self, tool: str, arguments: Any = None, *, call_id: str | None = None) -> Decision:
+        """As `admit`, without blocking the event loop. If it is cancelled, the call costs nothing."""
+        gate = Gate(self._directory.runtime, self._agent)
+        return await gate.aadmit(_checked_tool(tool), arguments, str(call_id or ""))
+
+    async def arecord(
+        self, tool: str, arguments: Any, result: Any, *, call_id: str | None = None, failed: bool | None = None
+    ) -> None:
+        """As `record`, without blocking the event loop."""
+        await self._agent.off_loop(
+            partial(self.record, tool, arguments, result, call_id=call_id, failed=failed), result
+        )
+
+    async def anext_bar(self, *, full: bool = False, excerpts: bool = True) -> str:
+        """As `next_bar`, without blocking the event loop."""
+        return await self._agent.off_loop(partial(self.next_bar, full=full, excerpts=excerpts))
+
+    async def aunfinished(self, answer: str | None = None) -> str | None:
+        """As `unfinished`, without blocking the event loop."""
+        return await self._agent.off_loop(partial(self.unfinished, answer))
+
+    async def aspend(self, model: str = "", **usage: Any) -> None:
+        """As `spend`, without blocking the event loop."""
+        await self._agent.off_loop(partial(self.spend, model, **usage))
+
     def __enter__(self) -> Self:
         """Inside the block, the bar's own clients and guards use this conversation."""
         self._blocks.append(enter_block(self._agent, sys._getframe(1)))
@@ -348,7 +379,7 @@ class Conversation(Middleware):
     async def __aexit__(self, *exception: object) -> None:
         self._leave()
         if self._agent.journal.unsaved:
-            await self._agent.runtime.off_loop(self._save)
+            await self._agent.off_loop(self._save)
 
     def _leave(self) -> None:
         block = BLOCKS.get()

@@ -126,15 +126,15 @@ class Exchange:
         self.end()
 
     async def afinish(self, body: Json) -> None:
-        await self.agent.runtime.off_loop(partial(self.finish, body))
+        await self.agent.off_loop(partial(self.finish, body))
 
     async def aend(self) -> None:
         if self.bill:
-            await self.agent.runtime.off_loop(self.end)
+            await self.agent.off_loop(self.end)
 
     async def acomplete(self, body: Json) -> None:
-        await self.agent.runtime.off_loop(partial(self.complete, body))
+        await self.agent.off_loop(partial(self.complete, body))
 
     async def afail(self, failure: BaseException | int | None) -> None:
         if self.bill:
-            await self.agent.runtime.off_loop(partial(self.fail, failure))
+            await self.agent.off_loop(partial(self.fail, failure))

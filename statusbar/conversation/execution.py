@@ -6,7 +6,6 @@ charged again.
 """
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from contextvars import ContextVar, Token
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -16,6 +15,7 @@ from statusbar.conversation.agent import Agent
 from statusbar.conversation.context import BLOCKS
 from statusbar.conversation.results import finish, is_cancellation, refundable
 from statusbar.runtime import Runtime
+from statusbar.threads import postpone_cancellation
 from statusbar.tracker.events import CallSummary
 
 _Result = TypeVar("_Result")
@@ -109,16 +109,20 @@ class Execution:
             finish(self.ticket, self._arguments, outcome, may_wait=in_block)
 
     async def afinish(self, outcome: Any) -> None:
-        # A task that has been cancelled must not wait again, so its outcome is written behind its back.
-        if self.runtime.store.blocking and not is_cancellation(outcome):
-            await self.runtime.off_loop(partial(self.finish, outcome))
+        if self.ticket is None:
             return
-        self.finish(outcome)
-        if self.runtime.store.blocking and self.agent:
-            import asyncio
-
-            with suppress(RuntimeError):  # the loop is shutting down
-                asyncio.get_running_loop().run_in_executor(None, self.agent.write, self.agent.journal.save)
+        agent, finish = self.ticket.agent, partial(self.finish, outcome)
+        if is_cancellation(outcome):  # the task must not wait again, so its outcome is written behind its back
+            self.runtime.threads.leave(finish) if agent.is_busy else finish()
+            if self.runtime.store.blocking:
+                self.runtime.threads.leave(partial(agent.write, agent.journal.save))
+            return
+        try:
+            await agent.off_loop(finish, outcome)
+        except BaseException as error:
+            if type(error).__name__ != "CancelledError":
+                raise
+            postpone_cancellation(error)  # the tool has done its work, so its caller gets the outcome first
 
 
 def enclosing(inner: Execution) -> Execution | None:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from statusbar.apis.base import parse_arguments
-from statusbar.conversation.admission import Admission, Decision, Ticket
+from statusbar.conversation.admission import Admission, Decision
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.context import BLOCKS, innermost_block
 from statusbar.conversation.execution import RUNNING, Execution, awaited, enclosing
@@ -57,19 +57,13 @@ class Gate:
         if admission.place and admission.must_wait():
             while pause := admission.place.pause():
                 time.sleep(pause)
-        return self._decided(execution, *admission.admit())
+        return self._decide(execution, admission)
 
     async def aenter(self, arrival: Arrival) -> Execution | Refusal:
         execution, admission = self._arrive(arrival)
         if admission is None:
             return execution
-        must_wait = admission.place is not None and await self.runtime.off_loop(admission.must_wait)
-        if admission.place and must_wait:
-            import asyncio
-
-            while pause := admission.place.pause():
-                await asyncio.sleep(pause)
-        return self._decided(execution, *await self.runtime.off_loop(admission.admit))
+        return await admission.off_loop(partial(self._decide, execution, admission))
 
     async def acall(self, arrival: Arrival, run: Callable[[], Awaitable[_Result]]) -> _Result | Refusal:
         execution = await self.aenter(arrival)
@@ -77,6 +71,15 @@ class Gate:
 
     def admit(self, tool: str, arguments: Any, call_id: str = "") -> Decision:
         """Charge a call that someone else will run. Only a gate with an agent can."""
+        admission = self._admission_of(tool, arguments, call_id)
+        return admission.admit()[0] if admission else Decision(True)
+
+    async def aadmit(self, tool: str, arguments: Any, call_id: str = "") -> Decision:
+        admission = self._admission_of(tool, arguments, call_id)
+        return (await admission.off_loop(admission.admit))[0] if admission else Decision(True)
+
+    def _admission_of(self, tool: str, arguments: Any, call_id: str) -> Admission | None:
+        """None if this is the very call that a guard round the caller has charged."""
         assert self._agent is not None
         call = self._read(self._agent, tool, arguments, call_id, None)[1]
         self.runtime.charged_limits.update(call.uses)
@@ -84,15 +87,15 @@ class Gate:
         # The guard has filled in its tool's defaults, so equal arguments may differ in their target here.
         is_same = outer and (outer.call.signature == call.signature or outer.is_charged_as(call, self._agent))
         if outer and outer.agent and is_same and outer.lets_through("admit", call, self._agent):
-            return Decision(True)
-        return Admission(self._agent, call).admit()[0]
+            return None
+        return Admission(self._agent, call)
 
     def turn_down(self, arrival: Arrival, error: object) -> None:
         """The call does not fit its tool, so it costs nothing. The model still needs its error and its hint."""
         if agent := self._agent or self._agent_in_context():
             arguments, call = self._read(agent, *arrival)
-            with agent.journal.lock:
-                answer_uncounted(agent, call, arguments, error, None)
+            answer = partial(agent.write, partial(answer_uncounted, agent, call, arguments, error, None))
+            self.runtime.threads.leave(answer) if agent.is_busy else answer()
 
     def _read(
         self, agent: Agent | None, tool: str, arguments: Any, call_id: str, defaults: Any
@@ -146,7 +149,8 @@ class Gate:
         return agent, call._replace(uses=shared)
 
     @staticmethod
-    def _decided(execution: Execution, decision: Decision, ticket: Ticket | None) -> Execution | Refusal:
+    def _decide(execution: Execution, admission: Admission) -> Execution | Refusal:
+        decision, ticket = admission.admit()
         if execution.agent and not execution.agent.histories:
             check_for_a_bar(execution.agent, execution.call.tool, refused=ticket is None)
         execution.ticket = ticket

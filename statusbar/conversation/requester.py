@@ -15,6 +15,7 @@ from statusbar.conversation.execution import RUNNING
 from statusbar.conversation.sync import Sync
 from statusbar.history.held import Held, earlier_messages
 from statusbar.history.transcript import Transcript
+from statusbar.threads import is_large
 
 if TYPE_CHECKING:
     from statusbar.apis.billing import Billing
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _KEPT_HISTORIES = 5
 _KEPT_HELD = 8
+_LONG_HISTORY = 200  # messages; an edit may have all of them read again
 
 
 class Route(NamedTuple):
@@ -43,6 +45,9 @@ class Requester:
     def project(self, request: Mapping[str, Any], api: Api, provider: str = "") -> dict[str, Any]:
         return self._send(request, api, None, Route(provider, False)).request
 
+    async def aproject(self, request: Mapping[str, Any], api: Api, provider: str = "") -> dict[str, Any]:
+        return (await self._asend(request, api, None, Route(provider, False))).request
+
     def begin(
         self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None = None, provider: str = ""
     ) -> Exchange:
@@ -53,7 +58,7 @@ class Requester:
     async def abegin(
         self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None = None, provider: str = ""
     ) -> Exchange:
-        sent = await self.runtime.off_loop(partial(self._send, request, api, objects, Route(provider, True)))
+        sent = await self._asend(request, api, objects, Route(provider, True))
         return Exchange(self.directory, self.caller, api, request, sent, current_worker())
 
     def aside(self, request: Mapping[str, Any], billing: "Billing", provider: str = "", *, steps: int = 0) -> "Aside":
@@ -108,6 +113,19 @@ class Requester:
         """What this process knows of a provider's history. An agent may not read that of another conversation."""
         holder = self.directory.by_parent.get(self.caller + parent)
         return holder.held.get(parent) if holder and (agent in (None, holder) or holder.is_unnamed) else None
+
+    async def _asend(self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None, route: Route) -> Sent:
+        agent, messages = self._given(), api.messages(request)
+        # A short history that has only grown is read where it is new.
+        known = len(latest[0].seen) if agent and (latest := agent.histories) else 0
+        is_slow = (
+            len(messages) > _LONG_HISTORY or is_large(messages[known:] or messages) or bool(agent and agent.is_busy)
+        )
+        work = partial(self._send, request, api, objects, route)
+        return await self.runtime.off_loop(work, is_slow=is_slow, undo=lambda sent: sent.bill and sent.bill.withdraw())
+
+    def _given(self) -> Agent | None:
+        return self.agent
 
     def _send(self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None, route: Route) -> Sent:
         assert self.agent is not None

@@ -1,6 +1,5 @@
 """LangChain and LangGraph: `create_agent(..., middleware=[StatusBarMiddleware(bar)])`, or a graph's own two nodes."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from typing import Annotated, Any, NotRequired, Self
@@ -207,14 +206,21 @@ class _FinishesTodos:
 
     @hook_config(can_jump_to=["model"])
     def after_agent(self, state: Any, runtime: Any) -> Json | None:
-        chat, last = self._chat(state, runtime), state["messages"][-1]
-        answered = isinstance(last, AIMessage) and not last.tool_calls
-        reminder = answered and isinstance(chat, Conversation) and chat.unfinished(last.text)
-        return {"messages": [HumanMessage(reminder)], "jump_to": "model"} if reminder else None
+        chat = self._answered(state, runtime)
+        return _sending_back(chat and chat.unfinished(state["messages"][-1].text))
 
     @hook_config(can_jump_to=["model"])
     async def aafter_agent(self, state: Any, runtime: Any) -> Json | None:
-        return await asyncio.to_thread(self.after_agent, state, runtime)
+        chat = self._answered(state, runtime)
+        return _sending_back(chat and await chat.aunfinished(state["messages"][-1].text))
+
+    def _answered(self, state: Any, runtime: Any) -> Conversation | None:
+        chat, last = self._chat(state, runtime), state["messages"][-1]
+        return chat if isinstance(last, AIMessage) and not last.tool_calls and isinstance(chat, Conversation) else None
+
+
+def _sending_back(reminder: str | None) -> Json | None:
+    return {"messages": [HumanMessage(reminder)], "jump_to": "model"} if reminder else None
 
 
 def _streaming_usage(model: BaseChatModel) -> BaseChatModel:

@@ -1,6 +1,5 @@
 """`OpenAI` and `AsyncOpenAI`, and their Azure and Bedrock forms."""
 
-import asyncio
 import json
 import re
 from collections.abc import Sequence
@@ -38,7 +37,7 @@ class _AddedItems:
         self._requester.hold(self._id or body["id"], items, new=self._id is None)
 
     async def afinish(self, body: Json) -> None:
-        await asyncio.to_thread(self.finish, body)  # the conversation's lock may be held across a store call
+        self.finish(body)
 
     def end(self) -> None:
         """There is no usage to wait for."""

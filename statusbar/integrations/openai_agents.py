@@ -1,6 +1,5 @@
 """The OpenAI Agents SDK: `StatusBarRunner(bar).run(agent, ...)` in place of `Runner.run(agent, ...)`."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
@@ -89,7 +88,7 @@ class StatusBarRunner(AgentRunner):
         with self._running(input, kwargs) as run:
             result = await super().run(starting_agent, input, **kwargs)
             while self._finish_todos and run.found and isinstance(result.final_output, str):
-                if not (reminder := await asyncio.to_thread(run.found.unfinished, result.final_output)):
+                if not (reminder := await run.found.aunfinished(result.final_output)):
                     break
                 input, kwargs = _continued(result, reminder, kwargs)
                 result = await super().run(result.last_agent, input, **kwargs)

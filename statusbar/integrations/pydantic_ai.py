@@ -1,6 +1,5 @@
 """Pydantic AI agents: `Agent(..., capabilities=[StatusBarCapability(bar)])`."""
 
-import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager, suppress
 from copy import copy
@@ -85,7 +84,7 @@ class StatusBarCapability(AbstractCapability[Any]):
         answer = ctx.messages[-1]
         if not isinstance(answer, ModelResponse) or answer.tool_calls:  # it waits for someone, or its output is typed
             return result
-        reminder = await asyncio.to_thread(self._chat.unfinished, answer.text)
+        reminder = await self._chat.aunfinished(answer.text)
         return ModelRequestNode(ModelRequest([UserPromptPart(reminder)])) if reminder else result
 
 

@@ -4,7 +4,6 @@ A named conversation has a journal of its own. All others share a fixed number o
 take turns: when one is full, the other is emptied and written next. So the oldest records go and the total is bounded.
 """
 
-import asyncio
 import json
 from collections import OrderedDict
 from collections.abc import Callable
@@ -102,7 +101,7 @@ class RecordStore:
         return any(limit.cap is not None and not limit.live for limit in self._runtime.limits.for_tool(call.tool))
 
     async def _off_loop(self, work: Callable[[], _Result]) -> _Result:
-        return await asyncio.to_thread(work) if self._runtime.store.blocking else work()
+        return await self._runtime.off_loop(work)
 
     def _put(self, conversation: str | None, record: Record) -> None:
         store = self._runtime.store

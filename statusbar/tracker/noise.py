@@ -7,6 +7,7 @@ from statusbar.patterns import lazy
 from statusbar.tracker.digests import canonical, digest
 
 _SHORT = 4000  # characters
+_LONGEST_LINE = 100_000  # a longer one is data, and would take seconds to search
 _EDGE = 12  # lines at each end of a longer result, where a tool puts its ids and timings
 _DIGIT = lazy(r"\d")
 _OPAQUE = lazy(r'"<[\w.<> ]{1,200} at 0x[0-9a-fA-F]+>"')  # how Python shows an object that has no repr of its own
@@ -78,7 +79,7 @@ def steady_digest(value: Any) -> str:
     lines = text.split("\n")
     read = range(len(lines))
     edges = read if len(text) < _SHORT or len(lines) <= 2 * _EDGE else (*read[:_EDGE], *read[-_EDGE:])
-    numbered = [index for index in edges if _DIGIT.search(lines[index])]
+    numbered = [index for index in edges if len(lines[index]) < _LONGEST_LINE and _DIGIT.search(lines[index])]
     if numbered:
         steadied = _without_noise("\n".join(map(lines.__getitem__, numbered)))
         for index, line in zip(numbered, steadied.split("\n"), strict=True):

@@ -106,7 +106,8 @@ class Tally:
             self.steps += 1
             meter = self.meter
             if not (meter.sends or meter.steps_paid):
-                self.totals.spending.used = events.Cost((used := self.totals.spending.used).steps + 1, *used[1:])
+                steps, tokens, usd = self.totals.spending.used
+                self.totals.spending.used = events.Cost(steps + 1, tokens, usd)
                 meter.last_turn = None if meter.last_turn is None else meter.last_turn + 1
             meter.steps_paid = 0 if event.latest else max(meter.steps_paid - 1, 0)
         was_looping = self.outcomes.watch.loop is not None

@@ -25,7 +25,9 @@ class GeminiBilling(Billing):
         )
 
     def capped(self, request: Mapping[str, Any], cap: int, provider: str) -> dict[str, Any]:
-        where = _config_key(request)
+        # A request on the wire has its model in its URL, so one that names it and has no URL is for the SDK.
+        is_for_sdk = "model" in request and "://" not in provider and _config_key(request) not in request
+        where = "config" if is_for_sdk else _config_key(request)
         config = dict(request[where]) if isinstance(request.get(where), Mapping) else {}
         key = _key(config, "maxOutputTokens", snake=where != "generationConfig")
         config[key] = min(count_in(config, key) or cap, cap)

@@ -100,6 +100,7 @@ def thoughts(budget):
             {"max_tokens": 3000, "fallbacks": [{"max_tokens": 3000}, thinking(1500)]},
         ),
         (GEMINI, {}, {"generationConfig": {"maxOutputTokens": 3000}}),
+        (GEMINI, {"model": "m"}, {"config": {"max_output_tokens": 3000}}),
         (GEMINI, {"generation_config": {"seed": 1}}, {"generation_config": {"seed": 1, "max_output_tokens": 3000}}),
         (GEMINI, {"generationConfig": {"max_output_tokens": 9000}}, {"generationConfig": {"max_output_tokens": 3000}}),
         (GEMINI, {"generationConfig": thoughts(-1)}, {"generationConfig": {"maxOutputTokens": 3000, **thoughts(-1)}}),

@@ -100,20 +100,21 @@ def test_runs_with_times_share_quotas_by_their_scope(replay, scope, expected):
 
 
 # Each step takes 1,020 tokens, $0.00081 and ten seconds.
-BUDGETS = ["steps = 5", "tokens = 4000", "usd = 0.003", "seconds = 35"]
+BUDGETS = ["steps = 5", "tokens = 5500", "usd = 0.0045", "seconds = 35"]
 
 
 @pytest.mark.parametrize("budget", BUDGETS)
 def test_a_budget_refuses_tools_and_then_ends_the_run(replay, budget):
     text, config = session(*[("look", {"page": page}) for page in range(9)], apart=10), f"[budget]\n{budget}"
     run = replay.run(text, "--no-tokens", config=config)
-    assert [(found["step"], found["tool"]) for found in run["violations"]] == [(4, "look"), (5, "look"), (6, "")]
+    late = [(4, "look")] if "seconds" in budget else []  # time runs out in the middle of a turn
+    assert [(found["step"], found["tool"]) for found in run["violations"]] == [*late, (5, "look"), (6, "")]
     assert {found["limit"] for found in run["violations"]} == {f"budget.{budget.split()[0]}"}
     assert [entry["number"] for entry in run["timeline"] if entry["past_budget"]] == [6, 7, 8, 9]
     assert len({entry["bar"].splitlines()[-2] for entry in run["timeline"][:5]}) > 1
     assert replay(text, "--check", config=config).exit_code == 1
     shown = replay.run(text, config=f'mode = "show"\n{config}')
-    assert (refused(shown), len(shown["violations"])) == ([], 7)
+    assert (refused(shown), len(shown["violations"])) == ([], 6 + len(late))
 
 
 @pytest.mark.parametrize("budget", BUDGETS[:3])

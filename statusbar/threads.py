@@ -1,0 +1,83 @@
+"""Keeping slow work off the event loop, on threads that are not the application's own."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import copy_context
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+_Result = TypeVar("_Result")
+_MOST_THREADS = 16
+# Reading a value of this size takes about a millisecond, which is ten times the cost of going to a thread.
+_MOST_CHARACTERS, _CHARACTERS_A_PART = 50_000, 50
+
+
+class Threads:
+    """Each bar has its own, so a store that hangs holds up nothing but that bar's work."""
+
+    def __init__(self) -> None:
+        self._pools: dict[int, ThreadPoolExecutor] = {}  # by process, since a fork takes no threads along
+
+    def start(self, work: Callable[[], _Result]) -> "Future[_Result]":
+        from concurrent.futures import ThreadPoolExecutor
+
+        pid = os.getpid()
+        pool = self._pools.get(pid) or self._pools.setdefault(pid, ThreadPoolExecutor(_MOST_THREADS, "statusbar"))
+        return pool.submit(copy_context().run, work)
+
+    def leave(self, work: Callable[[], object]) -> None:
+        """For a caller that cannot wait, such as a task that has been cancelled."""
+        with suppress(RuntimeError):  # the interpreter is shutting down
+            self.start(work)
+
+    async def run(self, work: Callable[[], _Result], undo: Callable[[_Result], object] | None = None) -> _Result:
+        """The work is done even if the caller is cancelled meanwhile. Its result then goes to `undo`."""
+        import asyncio
+
+        if asyncio._get_running_loop() is None:  # another library's loop, which an asyncio future could not wake
+            return work()
+        future = self.start(work)
+        try:
+            return await asyncio.shield(asyncio.wrap_future(future))
+        except asyncio.CancelledError:
+            if undo:
+                future.add_done_callback(lambda done: done.exception() or self.leave(lambda: undo(done.result())))
+            raise
+
+
+def postpone_cancellation(caught: BaseException) -> None:
+    """Call it after catching a cancellation, to have that strike again at the task's next wait, if it has one."""
+    import asyncio
+
+    def cancel_again(task: "asyncio.Task[Any]") -> None:
+        if task.cancelling():  # else the block with the deadline has ended meanwhile
+            task.uncancel()
+            task.cancel(*caught.args[:1])  # anyio knows its own cancellations by their message
+
+    if task := asyncio.current_task():
+        task.get_loop().call_soon(cancel_again, task)
+
+
+def is_large(value: Any) -> bool:
+    """Whether reading it would hold the event loop for too long. This looks at no more of it than it must."""
+    room, parts = _MOST_CHARACTERS, [value]
+    while parts and room > 0:
+        part, room = parts.pop(), room - _CHARACTERS_A_PART
+        if (kind := type(part)) in (str, bytes):
+            room -= len(part)
+        elif kind in (list, tuple, set, dict):
+            parts += islice(part.values() if kind is dict else part, room // _CHARACTERS_A_PART + 2)
+        elif kind not in (int, float, bool, type(None)):
+            with suppress(Exception):  # it may be anything that a tool returns
+                parts.append(str.__str__(part) if issubclass(kind, str) else _inside(part))
+    return room <= 0
+
+
+def _inside(value: Any) -> Any:
+    if issubclass(type(value), BaseException):
+        return value.args
+    return object.__getattribute__(value, "__dict__")
