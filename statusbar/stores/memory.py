@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from statusbar.stores.forks import pause_at_fork
 from statusbar.stores.protocol import Admission, Amount, Charge, Counter, Cursor, Entry, Journal, Usage
@@ -107,6 +107,42 @@ class MemoryStore:
         with self._lock:
             for counter in counters:
                 self._drop(counter)
+
+    def rename(self, old: Counter, new: Counter) -> None:
+        with self._lock:
+            if old not in self._used:
+                return
+            self._used[new] = self._used.get(new, 0) + self._used[old]
+            if new.conversation:
+                self._conversations[new.conversation].counters.add(new)
+            if new.window:
+                calls = [*self._calls.get(new, {}).items(), *self._calls.pop(old).items()]
+                self._calls[new] = OrderedDict(sorted(calls, key=lambda call: call[1][0]))
+                queue = self._queues[new.window].items()
+                self._queues[new.window] = OrderedDict(
+                    ((new if counter == old else counter, ticket), expires) for (counter, ticket), expires in queue
+                )
+            self._drop(old)
+
+    def conversations(self) -> Iterator[str]:
+        with self._lock:
+            return iter(list(self._conversations))
+
+    def values(self, conversation: str) -> Mapping[str, str]:
+        with self._lock:
+            self._expire()
+            return dict(self._conversations.get(conversation, _UNKNOWN).values)
+
+    def rewrite(self, conversation: str, end: Cursor, entries: Mapping[int, str], values: Mapping[str, str]) -> bool:
+        with self._lock:
+            self._expire()
+            found = self._conversations.get(conversation, _UNKNOWN)
+            if not found.entries or end != (found.epoch, len(found.entries)):
+                return False
+            found.entries = [entries.get(index, text) for index, text in enumerate(found.entries)]
+            found.values.update(values)
+            found.epoch = found.version = new_epoch()
+            return True
 
     def close(self) -> None:
         """There is nothing to release, and the counts stay."""

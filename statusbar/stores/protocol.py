@@ -100,4 +100,19 @@ class Store(Protocol):
     def reset(self, counters: Sequence[Counter]) -> None:
         """Set counters to zero."""
 
+    def rename(self, old: Counter, new: Counter) -> None:
+        """Move all that one counter holds to another that differs only in its target. Calls keep their expiry."""
+
+    def conversations(self) -> Iterator[str]:
+        """The name of everything that has a journal or counters, even if it has expired and is not yet deleted."""
+
+    def values(self, conversation: str) -> Mapping[str, str]:
+        """All of a conversation's keyed values."""
+
+    def rewrite(self, conversation: str, end: Cursor, entries: Mapping[int, str], values: Mapping[str, str]) -> bool:
+        """Replace entries (by index, from zero) and existing values, unless the journal no longer ends at `end`.
+
+        The journal gets a new epoch and version, so every worker reads it afresh. Its idle time goes on.
+        """
+
     def close(self) -> None: ...

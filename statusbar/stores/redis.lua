@@ -217,11 +217,11 @@ local function save_plain()
   end
 end
 
-local function add_call(counter)
-  local scope, id, expiry = counter.scope, counter.id, now + counter.window
-  local member = id .. '\n' .. stamp(expiry) .. request.ticket
+local function add_call(counter, ticket, expiry)
+  local scope, id = counter.scope, counter.id
+  local member = id .. '\n' .. stamp(expiry) .. ticket
   scope.has_calls = true
-  call('ZADD', scope.due, digits(expiry), id .. '\n' .. request.ticket)
+  call('ZADD', scope.due, digits(expiry), id .. '\n' .. ticket)
   if call('ZADD', scope.calls, '0', member) == 0 or counter.amount == ONE then return end
   local count, sum = weighted(scope, id)
   scope.has_amounts = true
@@ -298,7 +298,9 @@ if step == 'admit' then
   sign()
   for _, counter in ipairs(counters) do
     counter.used = add(counter.used, counter.amount)
-    if counter.window > 0 and exceeds(counter.amount, ZERO) then add_call(counter) end
+    if counter.window > 0 and exceeds(counter.amount, ZERO) then
+      add_call(counter, request.ticket, now + counter.window)
+    end
   end
   save_plain()
   local reply = report(ADMITTED)
@@ -364,6 +366,46 @@ elseif step == 'reset' then
   end
   sign()
   return 1
+
+-- The new counter is written before the old one goes, since a key that is emptied would lose its expiry.
+elseif step == 'rename' then
+  if done_before() then return 1 end
+  read_counters()
+  sign()
+  local old, new, scope = counters[1], counters[2], scopes[1]
+  if old.window == 0 and exceeds(old.used, ZERO) then
+    call('HSET', scope.state, new.id, show(add(old.used, new.used)))
+    call('HDEL', scope.state, old.id)
+  end
+  for _, member in ipairs(call('ZRANGEBYLEX', scope.calls, '[' .. old.id .. '\n', '(' .. old.id .. '\n:')) do
+    local ticket, expiry = member:sub(#old.id + 18), expiry_of(old.id, member)
+    local amount = call('HGET', scope.amounts, member)
+    new.amount = amount and parse(amount) or ONE
+    add_call(new, ticket, expiry)
+    remove_call(scope, old.id, ticket, expiry)
+  end
+  return 1
+
+elseif step == 'values' then
+  exists(scopes[1].values, 'hash')
+  return call('HGETALL', scopes[1].values)
+
+-- ARGV has the new entries, then keys and values.
+elseif step == 'rewrite' then
+  if done_before() then return 1 end
+  local scope = scopes[1]
+  local is_same = call('HGET', scope.state, 'epoch') == request.epoch and call('LLEN', scope.journal) == request.position
+  if not is_same then return 0 end
+  sign()
+  for at, index in ipairs(request.indexes) do call('LSET', scope.journal, index, ARGV[at + 1]) end
+  call_paged('HSET', scope.values, ARGV, #request.indexes + 2)
+  call('HSET', scope.state, 'epoch', request.fresh, 'version', cjson.encode(request.fresh))
+  return 1
+
+elseif step == 'list_keys' then
+  local pattern = KEYS[1]:gsub('store:format$', ''):gsub('%p', '\\%0') .. '*'
+  local cursor, keys = unpack(call('SCAN', request.cursor or 0, 'MATCH', pattern, 'COUNT', 1000))
+  return {cursor == '0' and '' or cursor, keys}
 
 -- The two listings give a page of ids and sums, after the cursor for the next page ('' at the end).
 elseif step == 'list_plain' then

@@ -3,17 +3,18 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from itertools import chain
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote_to_bytes
 
 from statusbar.stores.address import Address
 from statusbar.stores.protocol import Admission, Amount, Charge, Counter, Cursor, Entry, Journal, Usage
 from statusbar.stores.redis_link import RedisLink
-from statusbar.stores.rules import ceiling, to_billionths, to_bytes, to_digits, to_text
+from statusbar.stores.rules import ceiling, new_epoch, to_billionths, to_bytes, to_digits, to_text
 
 _ADMITTED, _STALE = -1, -2
 _LONGEST_WINDOW = 1e11  # seconds: three thousand years, and still exact in Lua as milliseconds
@@ -82,6 +83,31 @@ class RedisStore:
     def reset(self, counters: Sequence[Counter]) -> None:
         if counters:
             self._run("reset", [Charge(counter, None) for counter in counters])
+
+    def rename(self, old: Counter, new: Counter) -> None:
+        self._run("rename", [Charge(old, None), Charge(new, None)])
+
+    def conversations(self) -> Iterator[str]:
+        ours = re.compile(re.escape(self._prefix) + rb":(?:state|calls):([^:]+)")
+        seen, cursor = set(), None
+        while cursor != b"":
+            cursor, keys = self._run("list_keys", cursor=cursor.decode() if cursor else False)
+            for found in filter(None, map(ours.fullmatch, keys)):
+                if found[1] not in seen:
+                    seen.add(found[1])
+                    yield to_text(unquote_to_bytes(found[1]))
+
+    def values(self, conversation: str) -> Mapping[str, str]:
+        try:
+            texts = list(map(to_text, self._run("values", scope=conversation)))
+        except ValueError as error:
+            raise self._link.damaged() from error
+        return dict(zip(texts[::2], texts[1::2], strict=True))
+
+    def rewrite(self, conversation: str, end: Cursor, entries: Mapping[int, str], values: Mapping[str, str]) -> bool:
+        texts = [*entries.values(), *chain.from_iterable(values.items())]
+        request: dict[str, Any] = {"indexes": list(map(str, entries)), "fresh": new_epoch(), **end._asdict()}
+        return bool(self._run("rewrite", scope=conversation, texts=texts, **request))
 
     def close(self) -> None:
         self._link.close()

@@ -2,7 +2,7 @@
 
 import operator
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from sqlite3 import Connection
 
 from statusbar.stores import sqlite_counters
@@ -150,6 +150,43 @@ class SQLiteStore:
     def reset(self, counters: Sequence[Counter]) -> None:
         keys = [key_of(counter) for counter in counters]
         self._file.transact(lambda db: sqlite_counters.reset(db, keys), write=True)
+
+    def rename(self, old: Counter, new: Counter) -> None:
+        self._file.transact(lambda db: sqlite_counters.rename(db, key_of(old), key_of(new)), write=True)
+
+    def conversations(self) -> Iterator[str]:
+        query = (
+            "SELECT conversation FROM conversations UNION SELECT conversation FROM counters WHERE conversation > x''"
+        )
+        return iter(self._file.transact(lambda db: [to_text(name) for (name,) in db.execute(query)], write=False))
+
+    def values(self, conversation: str) -> Mapping[str, str]:
+        name = to_bytes(conversation)
+
+        def step(db: Connection) -> dict[str, str]:
+            if _has_expired(db, name, time.time()):
+                return {}
+            rows = db.execute("SELECT key, CAST(value AS BLOB) FROM keyed_values WHERE conversation = ?", (name,))
+            return {to_text(key): to_text(value) for key, value in rows}
+
+        return self._file.transact(step, write=False)
+
+    def rewrite(self, conversation: str, end: Cursor, entries: Mapping[int, str], values: Mapping[str, str]) -> bool:
+        name, epoch = to_bytes(conversation), new_epoch()
+
+        def step(db: Connection) -> bool:
+            if not end.position or _head(db, conversation, time.time()).cursor != end:
+                return False
+            texts = [(to_bytes(text), name, index + 1) for index, text in entries.items()]
+            db.executemany("UPDATE entries SET text = ? WHERE conversation = ? AND position = ?", texts)
+            rows = [(name, to_bytes(key), to_bytes(value)) for key, value in values.items()]
+            db.executemany("INSERT OR REPLACE INTO keyed_values VALUES (?, ?, ?)", rows)
+            db.execute(
+                "UPDATE conversations SET epoch = ?, version = ? WHERE conversation = ?", (epoch, to_bytes(epoch), name)
+            )
+            return True
+
+        return self._file.transact(step, write=True)
 
     def close(self) -> None:
         self._file.close()

@@ -80,6 +80,14 @@ def reset(db: Connection, keys: Sequence[Key]) -> None:
         db.executemany(f"DELETE FROM {table} WHERE {_IS_KEY}", keys)
 
 
+def rename(db: Connection, old: Key, new: Key) -> None:
+    (moved, held), _ = read(db, [old, new], None)
+    if moved:
+        run_batched(db, _WRITE, _WRITE_ROW, [(*new, str(moved + held))])
+        db.execute(f"UPDATE calls SET target = ? WHERE {_IS_KEY}", (new[2], *old))
+        reset(db, [old])
+
+
 def opens_in(db: Connection, key: Key, excess: int, now: float) -> float:
     """Seconds until `excess` has left the window."""
     rows = db.execute(
