@@ -69,8 +69,10 @@ def open_trace(path: str | os.PathLike[str] | None) -> Iterator[Callable[[Record
     if path is None:
         yield None
         return
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "a+b") as file:
+    # A trace holds the whole conversation, so a new one is for its owner alone.
+    for folder in reversed(Path(path).parents):
+        folder.mkdir(mode=0o700, exist_ok=True)
+    with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
 
         def write(record: Record) -> None:
             line = json.dumps(record, ensure_ascii=False).translate(_LINE_BREAKS)

@@ -2,7 +2,7 @@
 
 import typer
 
-from statusbar.commands import budget, hooks, proxy, quota, replay, status
+from statusbar.commands import budget, hooks, proxy, quota, replay, status, store
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(replay.replay)
@@ -10,6 +10,7 @@ app.command()(proxy.proxy)
 app.command()(status.status)
 app.add_typer(quota.app, name="quota")
 app.add_typer(budget.app, name="budget")
+app.add_typer(store.app, name="store")
 app.add_typer(hooks.app, name="hooks")
 
 

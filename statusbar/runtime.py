@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from statusbar.projector.render import Projector
 from statusbar.reporting import Reporter, Whose
 from statusbar.settings import Settings
-from statusbar.stores import Store, StoreError
+from statusbar.stores import Store
 from statusbar.threads import Threads
 from statusbar.tracker.limits import Limit, Limits
 from statusbar.tracker.rules import Rules
@@ -49,7 +49,6 @@ class Runtime:
         self.handing_on: dict[Any, None] = {}  # the executions that may hand their call to a guard on another thread
         self.paused: dict[tuple[str, str, str], Any] = {}  # the tickets of calls that wait for a person
         self.models: dict[tuple[str, str], str] = {}  # by provider and by the name in a request, which may be an alias
-        self.latest_store_error: StoreError | None = None
         self.unchecked_names = {limit.id for limit in self.limits.values() if limit.name}  # against the store's pins
         self._spelt: set[tuple[str, bool]] = set()  # the tools that the unmatched patterns have been held against
         self.unmatched = {

@@ -9,6 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 from typer import Option
 
+from statusbar import private
 from statusbar.config import settings_of
 from statusbar.proxy.options import Options
 from statusbar.settings import Mode
@@ -68,7 +69,7 @@ def _check(options: Options, workers: int) -> None:
             raise ValueError("Several workers need a store that they share, such as --store redis://localhost:6379/0")
         store.read("~", Cursor())
     if options.record:
-        Path(options.record).mkdir(mode=0o700, parents=True, exist_ok=True)
+        private.make_folder(options.record)
         TemporaryFile(dir=options.record).close()
     settings = settings_of(options.read())
     if any(quota.refund_failures for quota in settings.quotas):

@@ -10,6 +10,7 @@ from typing import Annotated, NoReturn, TypeVar
 import typer
 from typer import Argument, Option
 
+from statusbar import private
 from statusbar.apis import APIS, api_named
 from statusbar.config import read_config
 from statusbar.replay.text import counted, visible
@@ -71,8 +72,10 @@ def replay(
         _fail(str(error))
     if html:
         try:
-            html.parent.mkdir(parents=True, exist_ok=True)
-            html.write_text(render_page(found), encoding="utf-8")
+            page = render_page(found)
+            private.make_folder(html.parent)
+            with open(html, "w", encoding="utf-8", opener=private.opener) as file:
+                file.write(page)
         except OSError as error:
             _fail(f"{html}: {error.strerror}")
         typer.echo(f"Wrote {visible(str(html))}", err=True)

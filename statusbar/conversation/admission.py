@@ -88,7 +88,6 @@ class Admission:
         self._obstacles: list[Obstacle] = []
         self._issued: Ticket | None = None
         self._is_abandoned = False
-        self._error_before = agent.runtime.latest_store_error  # from before it began to wait for a thread or a lock
         batch = agent.batch if by_guard and self._demands else None
         self.place = batch.place_of(call) if batch else None
 
@@ -139,7 +138,7 @@ class Admission:
             withdraw(ticket)
 
     def _admit(self) -> tuple[Decision, Ticket | None]:
-        agent, call, runtime, error_before = self._agent, self._call, self._agent.runtime, self._error_before
+        agent, call = self._agent, self._call
         fault = None
         with agent.journal.lock:
             if self._is_abandoned:
@@ -147,15 +146,10 @@ class Admission:
             try:
                 if agent.abandoned:
                     _give_back_abandoned(agent)
-                # Calls queued behind one that has just timed out would otherwise each wait as long again.
-                if runtime.latest_store_error is not error_before and runtime.latest_store_error and self._uses_store():
-                    raise StoreError(str(runtime.latest_store_error))
                 if outer := self._replaces:
                     withdraw(outer)
                 self._obstacles = self._decide()
             except StoreError as error:
-                if runtime.latest_store_error is error_before:
-                    runtime.latest_store_error = error
                 fault, agent.journal.failing = error, True
                 self._obstacles = self._decide_without_store(error)
             stopped = next(filter(self._stops, self._obstacles), None)
@@ -199,9 +193,6 @@ class Admission:
 
     def _stops(self, obstacle: Obstacle) -> bool:
         return obstacle.refuses and not self.has_run
-
-    def _uses_store(self) -> bool:
-        return self._agent.journal.name is not None or any(one.limit.live for one in self._demands)
 
     def _decide(self) -> list[Obstacle]:
         agent, journal, call = self._agent, self._agent.journal, self._call

@@ -10,6 +10,7 @@ import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from statusbar import private
 from statusbar.hooks import places
 
 KEPT_DAYS = 30
@@ -107,7 +108,8 @@ class Notes:
             return []
 
     def _open(self) -> sqlite3.Connection:
-        os.makedirs(places.state_folder(), mode=0o700, exist_ok=True)
+        private.make_folder(places.state_folder())
+        private.make_file(self._path)
         db = sqlite3.connect(self._path, isolation_level=None)
         db.execute("PRAGMA synchronous = OFF")
         for table in _TABLES:

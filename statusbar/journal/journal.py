@@ -133,8 +133,9 @@ class Journal:
             if checkpoint := store.lookup(name, [CHECKPOINT])[0]:
                 self._cursor = format.read_checkpoint(checkpoint, self.totals, self.tally)
         news = store.read(name, self._cursor)
-        if self._cursor.epoch not in ("", news.cursor.epoch) or not self._own.issubset(news.entries):
-            self.clear()  # it was forgotten, or has expired
+        is_cut = not first and news.cursor.position < self._cursor.position
+        if is_cut or self._cursor.epoch not in ("", news.cursor.epoch) or not self._own.issubset(news.entries):
+            self.clear()  # it was forgotten, has expired, or is back from a backup
             return self._read(name) or True
         entries = [text for text in news.entries if text not in self._own]
         if entries or first:

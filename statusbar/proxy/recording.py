@@ -5,7 +5,6 @@ system prompt or tool definition is written.
 """
 
 import json
-import os
 import re
 import time
 from collections import OrderedDict
@@ -15,6 +14,7 @@ from secrets import token_hex
 from threading import Lock
 from typing import Any
 
+from statusbar import private
 from statusbar.apis.base import Api, Json
 from statusbar.apis.rewrite import Rewriter
 from statusbar.history.transcript import read_message
@@ -124,7 +124,7 @@ class Recorder:
         for key in self._keys:
             text = text.replace(key, "[key]")
         # One unbuffered write, so that the lines of several workers do not mix.
-        with open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(path, "ab", buffering=0, opener=private.opener) as file:
             file.write(f"{text}\n".encode())
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from statusbar.stores.address import Address
 from statusbar.stores.memory import MemoryStore
-from statusbar.stores.protocol import Store, StoreError
+from statusbar.stores.protocol import DataLost, Store, StoreError, StoreTimeout
 
-__all__ = ["MemoryStore", "Store", "StoreError", "open_store"]
+__all__ = ["DataLost", "MemoryStore", "Store", "StoreError", "StoreTimeout", "open_store"]
 
 
 def open_store(

@@ -144,6 +144,10 @@ class MemoryStore:
             found.epoch = found.version = new_epoch()
             return True
 
+    def accept_loss(self) -> bool:
+        """No worker outlives this store's data, so none can see it lost."""
+        return False
+
     def close(self) -> None:
         """There is nothing to release, and the counts stay."""
 

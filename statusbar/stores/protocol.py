@@ -13,6 +13,14 @@ class StoreError(Exception):
     """The store is down, locked, full, damaged or of a newer format. The message names the cause."""
 
 
+class StoreTimeout(StoreError):
+    """The store did not answer in time. Until it answers again, a step that would wait for it raises this at once."""
+
+
+class DataLost(StoreError):
+    """The store no longer holds a write that some worker saw. Every step raises this until `accept_loss`."""
+
+
 class Counter(NamedTuple):
     """What was spent under one quota to one target."""
 
@@ -113,6 +121,12 @@ class Store(Protocol):
         """Replace entries (by index, from zero) and existing values, unless the journal no longer ends at `end`.
 
         The journal gets a new epoch and version, so every worker reads it afresh. Its idle time goes on.
+        """
+
+    def accept_loss(self) -> bool:
+        """Let every worker go on with what the store holds now, even one that has yet to notice a loss.
+
+        True if a loss was marked. A later loss is noticed anew.
         """
 
     def close(self) -> None: ...

@@ -1,6 +1,7 @@
 -- Every step of the Redis store. Redis cannot roll a script back, so each step checks all it needs before it writes.
 --
--- KEYS  the format marker, this step's receipt, then six keys for each scope (a conversation, or the shared one):
+-- KEYS  the format marker, this step's receipt, the shared state, then six keys for each scope (a conversation, or the
+--       shared one):
 --   state    hash: the id of a counter with no window -> its sum; "epoch" and "version" of the journal
 --   journal  list of entries
 --   calls    sorted set, all scores 0: id LF expiry ticket. One counter's calls are a range, oldest first.
@@ -11,9 +12,15 @@
 -- ARGV  the request as JSON, then its entry's text, keys and values, or the keys to look up. A counter's id is JSON, so
 --       it holds no line feed.
 --
--- Format 1 had whole sums and lacked the last two keys. Its data is valid as it is, and the first write marks it as 2.
+-- The shared state also holds the ledger that losses.py describes, so that neither can be evicted without the other:
+--   ledger   the store's id, the number and time of its latest write, when a loss was last accepted, the time of a write
+--            that is marked as lost, when the keys of the shared windows expire, and how many they are. 0 is no time.
+--   w0, w1   and so on: the time of each of the latest writes, by its number's remainder
+--
+-- Format 1 had whole sums and lacked the last two keys, and format 2 lacked the ledger. Their data is valid as it is,
+-- and the first write marks it as 3.
 
-local FORMAT, MARK = 2, 'agent-statusbar '
+local FORMAT, MARK = 3, 'agent-statusbar '
 local call = redis.call
 local request = cjson.decode(ARGV[1])
 local clock = call('TIME')
@@ -61,7 +68,7 @@ local function exceeds(a, b)
 end
 
 local marker = redis.pcall('GET', KEYS[1])
-if marker and marker ~= MARK .. FORMAT and marker ~= MARK .. 1 then
+if marker and marker ~= MARK .. FORMAT and marker ~= MARK .. 2 and marker ~= MARK .. 1 then
   local found = type(marker) == 'string' and tonumber(marker:match('^agent%-statusbar (%d+)$'))
   if found and found > FORMAT then
     refuse('has format ' .. found .. ", newer than this release's " .. FORMAT .. '; upgrade agent-statusbar')
@@ -70,9 +77,42 @@ if marker and marker ~= MARK .. FORMAT and marker ~= MARK .. 1 then
 end
 if not marker and request.existing then refuse('does not exist under this prefix in this database') end
 
+local step, seen = request.step, request.seen -- the worker's latest write: its time, number and store
+local function slot(number) return 'w' .. number % request.kept end
+local stored = redis.pcall('HMGET', KEYS[3], 'ledger', slot(seen[2]))
+if stored.err then refuse("is damaged, or holds another program's data: see the key " .. KEYS[3]) end
+local store, number, written, accepted, lost, windows, held_keys = KEYS[2]:sub(-16), 0, 0, 0, 0, 0, 0
+if stored[1] then
+  store, number, written, accepted, lost, windows, held_keys = stored[1]:match('^(%x+)' .. (' (%d+)'):rep(6) .. '$')
+  if not store then refuse('is damaged: its ledger cannot be read') end
+  number, written, accepted, lost, windows = number + 0, written + 0, accepted + 0, lost + 0, windows + 0
+end
+local microseconds, has_written = clock[1] * 1e6 + clock[2], false
+
+-- `%d` takes a C long, which holds a time in microseconds only where it has 64 bits.
+local LONG = string.format('%d', 2 ^ 40) == '1099511627776' and '%d ' or '%.0f '
+
+local function save_ledger(...)
+  local times = string.format(LONG:rep(5), number, written, accepted, lost, windows)
+  call('HSET', KEYS[3], 'ledger', store .. ' ' .. times .. held_keys, ...)
+  if marker ~= MARK .. FORMAT then call('SET', KEYS[1], MARK .. FORMAT) end
+end
+
+local function mark_loss(time)
+  if time > lost then
+    lost = time
+    save_ledger()
+  end
+  refuse('has lost data')
+end
+
+local is_held = seen[3] == store and (tonumber(stored[2]) == seen[1] or seen[2] <= number - request.kept)
+local missing = (is_held or seen[1] <= accepted) and 0 or seen[1]
+if step ~= 'accept_loss' and lost + missing > 0 then mark_loss(missing) end
+
 local function exists(key, expected)
   local found = call('TYPE', key).ok
-  if found ~= 'none' and (found ~= expected or not marker) then
+  if found ~= 'none' and (found ~= expected or not (marker or stored[1])) then
     refuse("is damaged, or holds another program's data: see the key " .. key)
   end
   return found ~= 'none'
@@ -80,15 +120,21 @@ end
 
 local PAGE = 1000 -- Lua unpacks no more than a few thousand values
 local scopes = {}
-for first = 3, #KEYS, 6 do
+for first = 4, #KEYS, 6 do
   local scope = {
     state = KEYS[first], journal = KEYS[first + 1], calls = KEYS[first + 2], due = KEYS[first + 3],
     amounts = KEYS[first + 4], values = KEYS[first + 5], walked = 0, plain = {}, plain_ids = {},
   }
   scopes[#scopes + 1] = scope
-  exists(scope.state, 'hash')
-  scope.has_journal = #scopes ~= request.shared and exists(scope.journal, 'list')
+  local is_shared = #scopes == request.shared
+  if not is_shared then exists(scope.state, 'hash') end
+  scope.has_journal = not is_shared and exists(scope.journal, 'list')
   local window_keys = call('EXISTS', scope.calls, scope.due, scope.amounts)
+  if is_shared and windows > now and window_keys < held_keys + 0 then
+    if step ~= 'accept_loss' then mark_loss(written) end
+    call('UNLINK', scope.calls, scope.due, scope.amounts) -- those that were not evicted are of no use alone
+    window_keys, windows, missing = 0, 0, written
+  end
   scope.has_calls, scope.has_amounts = window_keys > 0, window_keys > 2 and exists(scope.amounts, 'hash')
   if scope.has_calls and not (exists(scope.calls, 'zset') and exists(scope.due, 'zset')) then
     refuse('is damaged: part of the keys of its windows are gone')
@@ -199,7 +245,7 @@ local function report(verdict)
     reply[2 * index] = show(counter.used)
     reply[2 * index + 1] = blocking and digits(expiry_of(counter.id, blocking) - now) or '-1'
   end
-  return {ok = table.concat(reply, ' ')}
+  return table.concat(reply, ' ')
 end
 
 -- Saving a counter or adding a call twice is the same as doing it once, so two charges may name one counter.
@@ -246,7 +292,7 @@ local function done_before() return call('EXISTS', KEYS[2]) == 1 end
 -- and steps that free it sign last.
 local function sign()
   call('SET', KEYS[2], '1', 'PX', request.receipt)
-  if marker ~= MARK .. FORMAT then call('SET', KEYS[1], MARK .. FORMAT) end
+  has_written = true
 end
 
 local function is_stale()
@@ -278,6 +324,7 @@ local function tidy(index)
     local id, ticket = expired[at]:match('^(.-)\n(.*)$')
     remove_call(scope, id, ticket, tonumber(expired[at + 1]))
   end
+  if index == request.shared then windows = tonumber(last) end
   deadline = digits(math.min(deadline, tonumber(last)))
   call('PEXPIREAT', scope.calls, deadline)
   call('PEXPIREAT', scope.due, deadline)
@@ -285,11 +332,11 @@ local function tidy(index)
 end
 
 local ADMITTED, STALE = -1, -2
-local step = request.step
+local steps = {}
 
-if step == 'admit' then
+function steps.admit()
   local repeated = done_before()
-  if not repeated and is_stale() then return {ok = tostring(STALE)} end
+  if not repeated and is_stale() then return tostring(STALE) end
   read_counters()
   if repeated then return report(ADMITTED) end
   for index, counter in ipairs(counters) do
@@ -307,12 +354,14 @@ if step == 'admit' then
   write_entry()
   for index = 1, #scopes do tidy(index) end
   return reply
+end
 
-elseif step == 'usage' then
+function steps.usage()
   read_counters()
   return report(ADMITTED)
+end
 
-elseif step == 'refund' then
+function steps.refund()
   if done_before() then return 1 end
   read_counters()
   sign()
@@ -327,8 +376,9 @@ elseif step == 'refund' then
     tidy(request.journal)
   end
   return 1
+end
 
-elseif step == 'append' then
+function steps.append()
   if done_before() then return 1 end
   if is_stale() then return 0 end
   sign()
@@ -336,24 +386,28 @@ elseif step == 'append' then
   call('HSET', scopes[1].state, 'version', request.version)
   tidy(1)
   return 1
+end
 
-elseif step == 'read' then
+function steps.read()
   local epoch, version = unpack(call('HMGET', scopes[1].state, 'epoch', 'version'))
   local length = call('LLEN', scopes[1].journal)
   if (length > 0) ~= (epoch ~= false) then refuse("is damaged: part of a conversation's keys are gone") end
   local entries = call('LRANGE', scopes[1].journal, epoch == request.epoch and request.position or 0, -1)
   return {epoch or '', length, version or '""', entries}
+end
 
-elseif step == 'lookup' then
+function steps.lookup()
   return call_paged('HMGET', scopes[1].values, ARGV, 2)
+end
 
-elseif step == 'forget' then
+function steps.forget()
   if done_before() then return 1 end
-  call('UNLINK', unpack(KEYS, 3))
+  call('UNLINK', unpack(KEYS, 4))
   sign()
   return 1
+end
 
-elseif step == 'reset' then
+function steps.reset()
   if done_before() then return 1 end
   for _, counter in ipairs(counters) do
     local scope, id = counter.scope, counter.id .. '\n'
@@ -366,9 +420,10 @@ elseif step == 'reset' then
   end
   sign()
   return 1
+end
 
 -- The new counter is written before the old one goes, since a key that is emptied would lose its expiry.
-elseif step == 'rename' then
+function steps.rename()
   if done_before() then return 1 end
   read_counters()
   sign()
@@ -385,13 +440,15 @@ elseif step == 'rename' then
     remove_call(scope, old.id, ticket, expiry)
   end
   return 1
+end
 
-elseif step == 'values' then
+function steps.values()
   exists(scopes[1].values, 'hash')
   return call('HGETALL', scopes[1].values)
+end
 
 -- ARGV has the new entries, then keys and values.
-elseif step == 'rewrite' then
+function steps.rewrite()
   if done_before() then return 1 end
   local scope = scopes[1]
   local is_same = call('HGET', scope.state, 'epoch') == request.epoch and call('LLEN', scope.journal) == request.position
@@ -401,19 +458,22 @@ elseif step == 'rewrite' then
   call_paged('HSET', scope.values, ARGV, #request.indexes + 2)
   call('HSET', scope.state, 'epoch', request.fresh, 'version', cjson.encode(request.fresh))
   return 1
+end
 
-elseif step == 'list_keys' then
+function steps.list_keys()
   local pattern = KEYS[1]:gsub('store:format$', ''):gsub('%p', '\\%0') .. '*'
   local cursor, keys = unpack(call('SCAN', request.cursor or 0, 'MATCH', pattern, 'COUNT', 1000))
   return {cursor == '0' and '' or cursor, keys}
+end
 
 -- The two listings give a page of ids and sums, after the cursor for the next page ('' at the end).
-elseif step == 'list_plain' then
+function steps.list_plain()
   local cursor, page = unpack(call('HSCAN', scopes[1].state, request.cursor or 0, 'MATCH', '\\[*', 'COUNT', 1000))
   for at = 2, #page, 2 do page[at] = show(parse(page[at])) end
   return {cursor == '0' and '' or cursor, page}
+end
 
-elseif step == 'list_windowed' then
+function steps.list_windowed()
   local cursor, page = request.cursor or '-', {}
   for _ = 1, 500 do
     local member = call('ZRANGEBYLEX', scopes[1].calls, cursor, '+', 'LIMIT', 0, 1)[1]
@@ -425,3 +485,24 @@ elseif step == 'list_windowed' then
   end
   return {cursor, page}
 end
+
+function steps.accept_loss()
+  if done_before() then return 1 end -- a late copy must not accept a later loss
+  sign()
+  local had_loss = lost + missing > 0
+  -- A clock that was set back must not leave the lost write in the future.
+  accepted, lost = math.max(microseconds, lost, missing, written), 0
+  return had_loss and 1 or 0
+end
+
+local reply = steps[step]()
+if has_written then
+  -- A step may have emptied a key of the windows, which is no loss.
+  local shared = scopes[request.shared]
+  if shared and shared.has_calls then held_keys = call('EXISTS', shared.calls, shared.due, shared.amounts) end
+  number, written = number + 1, math.max(microseconds, written, accepted + 1)
+  save_ledger(slot(number), string.format(LONG, written):sub(1, -2))
+end
+-- Every reply starts with the latest write. Where the rest is a line too, the two go as one.
+local latest = string.format(LONG:rep(2), written, number) .. store
+return type(reply) == 'string' and {ok = latest .. ' ' .. reply} or {latest, reply}

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
 from statusbar.stores.address import Address
+from statusbar.stores.losses import KEPT_WRITES, Write
 from statusbar.stores.protocol import Admission, Amount, Charge, Counter, Cursor, Entry, Journal, Usage
 from statusbar.stores.redis_link import RedisLink
 from statusbar.stores.rules import ceiling, new_epoch, to_billionths, to_bytes, to_digits, to_text
@@ -19,7 +20,7 @@ from statusbar.stores.rules import ceiling, new_epoch, to_billionths, to_bytes, 
 _ADMITTED, _STALE = -1, -2
 _LONGEST_WINDOW = 1e11  # seconds: three thousand years, and still exact in Lua as milliseconds
 # Repeating one of these steps would give calls back, so its receipt outlasts any copy delayed in the network.
-_GIVES_BACK = ("refund", "forget", "reset")
+_GIVES_BACK = ("refund", "forget", "reset", "accept_loss")
 _HOUR = 3600
 _HIGHEST = 10**38  # billionths: no sum comes near it, and it is still exact in the script
 _KINDS = (b"state", b"journal", b"calls", b"due", b"amounts", b"values")
@@ -29,12 +30,13 @@ class RedisStore:
     blocking = True
 
     def __init__(self, address: Address, *, create: bool = True) -> None:
-        self._link = RedisLink(address)
         self._prefix = to_bytes(address.prefix)
+        self._seen = Write()
         self._receipt_life = 2 * address.timeout + 5
-        self._settings: dict[str, object] = {} if create else {"existing": True}
+        self._settings: dict[str, object] = {"kept": KEPT_WRITES, "existing": not create}
         if address.retention is not None:
             self._settings["retention"] = _milliseconds(address.retention)
+        self._link = RedisLink(address, probe=self._message("usage"))
 
     def admit(self, charges: Sequence[Charge], ticket: str, entry: Entry | None = None) -> Admission:
         verdict, usage = _report(self._run("admit", charges, entry, ticket=json.dumps(ticket)))
@@ -109,10 +111,23 @@ class RedisStore:
         request: dict[str, Any] = {"indexes": list(map(str, entries)), "fresh": new_epoch(), **end._asdict()}
         return bool(self._run("rewrite", scope=conversation, texts=texts, **request))
 
+    def accept_loss(self) -> bool:
+        return bool(self._run("accept_loss", scope=""))
+
     def close(self) -> None:
         self._link.close()
 
-    def _run(
+    def _run(self, step: str, charges: Sequence[Charge] = (), entry: Entry | None = None, **request: Any) -> Any:
+        reply = self._link.run(*self._message(step, charges, entry, **request))
+        if isinstance(reply, bytes):
+            time, number, store, reply = reply.split(b" ", 3)
+        else:
+            (time, number, store), reply = reply[0].split(), reply[1]
+        # Threads get their replies in any order.
+        self._seen = max(self._seen, Write(int(time), int(number), store.decode()))
+        return reply
+
+    def _message(
         self,
         step: str,
         charges: Sequence[Charge] = (),
@@ -120,7 +135,8 @@ class RedisStore:
         scope: str | None = None,
         texts: Sequence[str] = (),
         **request: Any,
-    ) -> Any:
+    ) -> tuple[list[bytes], list[bytes]]:
+        """The script's keys and arguments."""
         scopes = {} if scope is None else {scope: 1}  # numbered from one, as Lua does
         request["counters"] = [
             (
@@ -139,9 +155,11 @@ class RedisStore:
         life = self._receipt_life + (_HOUR if step in _GIVES_BACK else 0)
         request.update(self._settings, step=step, shared=scopes.get("", 0), receipt=str(_milliseconds(life)))
         keys = [self._prefix + b":store:format", self._prefix + b":receipt:" + os.urandom(12).hex().encode()]
+        keys.append(self._prefix + b":state:")
+        request["seen"] = self._seen
         for conversation in scopes:
             keys += _keys(self._prefix, conversation)
-        return self._link.run(keys, [json.dumps(request).encode(), *map(to_bytes, texts)])
+        return keys, [json.dumps(request).encode(), *map(to_bytes, texts)]
 
     def _counter(self, name: bytes, conversation: str) -> Counter:
         try:

@@ -14,7 +14,10 @@ from redis.connection import Connection, parse_url
 
 from statusbar.reporting import logger
 from statusbar.stores.address import Address
-from statusbar.stores.protocol import StoreError
+from statusbar.stores.breaker import Breaker
+from statusbar.stores.losses import data_lost
+from statusbar.stores.protocol import StoreError, StoreTimeout
+from statusbar.stores.redis_settings import risks_of
 
 _SCRIPT = files(__package__).joinpath("redis.lua").read_bytes()
 _DIGEST = hashlib.sha1(_SCRIPT, usedforsecurity=False).hexdigest().encode()
@@ -29,12 +32,16 @@ def _pack(*words: bytes) -> bytes:
 class RedisLink:
     """Keeps idle connections in a plain list: redis-py's pool has locks that a fork can inherit held."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, probe: tuple[Sequence[bytes], Sequence[bytes]]) -> None:
+        """`probe` is a step that changes nothing. PING would not do, as it is answered while writes are paused."""
         self._name = f"The Redis store at {address.server or address.path}"
         self._timeout = address.timeout
         self._idle: list[Any] = []
         self._pid = os.getpid()
-        self._surveyed = False
+        self._unsurveyed = [True]  # taken by one thread, with no lock for a fork to inherit
+        self._probe_step = probe
+        self._probing: Any = None
+        self._breaker = Breaker(self._probe)
         settings: dict[str, Any] = parse_url(f"{address.base}?{urlencode(address.options)}")  # type: ignore[no-untyped-call]
         self._secrets = [settings[name] for name in ("password", "ssl_password") if name in settings]
         self._class = settings.pop("connection_class", Connection)
@@ -52,6 +59,7 @@ class RedisLink:
 
     def run(self, keys: Sequence[bytes], arguments: Sequence[bytes]) -> Any:
         """Run the script, a second time if the connection fails. The script's receipts make that safe."""
+        self._breaker.check()
         connection = self._take()
         started = time.monotonic()
         try:
@@ -64,6 +72,10 @@ class RedisLink:
                 return self._evaluate(connection, keys, arguments)
         except BaseException as error:
             connection.disconnect()  # a reply still on its way must not be taken for the next step's
+            if isinstance(error, exceptions.TimeoutError):
+                raise self._breaker.trip(f"{self._name} did not answer within {self._timeout:g} s") from None
+            if str(error).startswith(f"{_OWN_ERROR}has lost data"):
+                raise data_lost(self._name) from None
             if isinstance(error, exceptions.RedisError | OSError | ValueError):
                 raise StoreError(f"{self._name} {self._cause(error)}") from None
             raise
@@ -74,9 +86,23 @@ class RedisLink:
         return StoreError(f"{self._name} is damaged: it holds text that this format does not write")
 
     def close(self) -> None:
+        self._breaker.close(self._interrupt_probe)
         with suppress(IndexError):
             while True:
                 self._idle.pop().disconnect()
+
+    def _probe(self) -> None:
+        connection = self._probing = self._class(**self._settings)
+        try:
+            self._evaluate(connection, *self._probe_step)
+        except exceptions.TimeoutError:
+            raise StoreTimeout from None
+        finally:
+            connection.disconnect()
+
+    def _interrupt_probe(self) -> None:
+        if self._probing:
+            self._probing.disconnect()
 
     def _take(self) -> Any:
         if self._pid != os.getpid():
@@ -88,8 +114,8 @@ class RedisLink:
             return self._class(**self._settings)
 
     def _evaluate(self, connection: Any, keys: Sequence[bytes], arguments: Sequence[bytes]) -> Any:
-        if not self._surveyed:
-            self._warn_of_eviction(connection)
+        if self._unsurveyed:
+            self._survey(connection)
         try:
             connection.send_packed_command([_pack(b"EVALSHA", _DIGEST, b"%d" % len(keys), *keys, *arguments)])
             return connection.read_response()
@@ -97,13 +123,11 @@ class RedisLink:
             connection.send_command(b"EVAL", _SCRIPT, len(keys), *keys, *arguments)
             return connection.read_response()
 
-    def _warn_of_eviction(self, connection: Any) -> None:
-        with suppress(exceptions.ResponseError):  # an account may be denied INFO
-            connection.send_command(b"INFO", b"memory")
-            lines = connection.read_response().split()
-            if b"maxmemory:0" not in lines and b"maxmemory_policy:noeviction" not in lines:
-                logger().warning("%s may evict keys, which refills quotas; set maxmemory-policy noeviction", self._name)
-        self._surveyed = True
+    def _survey(self, connection: Any) -> None:
+        risks = risks_of(connection)
+        with suppress(IndexError):
+            if self._unsurveyed.pop() and risks:
+                logger().warning("%s can lose counts, which refills limits: %s", self._name, "; ".join(risks))
 
     def _cause(self, error: Exception) -> str:
         text = str(error)
@@ -112,8 +136,6 @@ class RedisLink:
         text = self._scrub(error).partition(" script: ")[0]
         if isinstance(error, exceptions.AuthenticationError):
             return f"refused the user name or password: {text}"
-        if isinstance(error, exceptions.TimeoutError):
-            return f"did not answer within {self._timeout:g} s"
         if isinstance(error, exceptions.OutOfMemoryError):
             return f"is full: {text}"
         if isinstance(error, exceptions.ConnectionError):

@@ -62,7 +62,7 @@ class SQLiteStore:
                 self._touch(db, conversation, now)
             sqlite_counters.add(db, keys, stored, amounts, ticket, now)
             if can_expire:
-                _sweep(db, now, calls=_SWEPT + len(keys))
+                self._sweep(db, now, calls=_SWEPT + len(keys))
             return Admission(_usage(db, keys, ceilings, list(map(operator.add, used, amounts)), now))
 
         return self._file.transact(step, write=True)
@@ -120,7 +120,7 @@ class SQLiteStore:
             head = _head(db, entry.conversation, now)
             if head.version != entry.expects:
                 return False
-            _sweep(db, now, calls=_SWEPT)
+            self._sweep(db, now, calls=_SWEPT)
             self._write(db, entry, head._replace(version=version), now)
             return True
 
@@ -128,7 +128,7 @@ class SQLiteStore:
 
     def forget(self, conversation: str) -> None:
         if conversation:  # the empty name would match the shared counters
-            self._file.transact(lambda db: _forget(db, to_bytes(conversation)), write=True)
+            self._file.erase(lambda db: self._forget(db, to_bytes(conversation)))
 
     def counters(self, conversation: str = "") -> Iterator[tuple[Counter, Amount]]:
         last: Key = (to_bytes(conversation), b"", b"", -1.0)
@@ -149,10 +149,13 @@ class SQLiteStore:
 
     def reset(self, counters: Sequence[Counter]) -> None:
         keys = [key_of(counter) for counter in counters]
-        self._file.transact(lambda db: sqlite_counters.reset(db, keys), write=True)
+        self._file.erase(lambda db: sqlite_counters.reset(db, keys))
+
+    def accept_loss(self) -> bool:
+        return self._file.accept_loss()
 
     def rename(self, old: Counter, new: Counter) -> None:
-        self._file.transact(lambda db: sqlite_counters.rename(db, key_of(old), key_of(new)), write=True)
+        self._file.erase(lambda db: sqlite_counters.rename(db, key_of(old), key_of(new)))
 
     def conversations(self) -> Iterator[str]:
         query = (
@@ -186,7 +189,7 @@ class SQLiteStore:
             )
             return True
 
-        return self._file.transact(step, write=True)
+        return self._file.erase(step)
 
     def close(self) -> None:
         self._file.close()
@@ -198,7 +201,7 @@ class SQLiteStore:
         """Add an entry at the journal's head, and give the conversation the head's version."""
         name, (epoch, length) = to_bytes(entry.conversation), head.cursor
         if not length and _has_expired(db, name, now):
-            _forget(db, name)
+            self._forget(db, name)
         db.execute(
             "INSERT OR REPLACE INTO conversations VALUES (?, ?, ?, ?, ?)",
             (name, epoch or new_epoch(), to_bytes(head.version), length + 1, self._expiry(now)),
@@ -212,10 +215,25 @@ class SQLiteStore:
         """Restart the idle time of a conversation that is charged without an entry."""
         name = to_bytes(conversation)
         if _has_expired(db, name, now):
-            _forget(db, name)
+            self._forget(db, name)
         if self._retention is not None:  # or there is no row, and nothing is left once its windows pass
             db.execute("INSERT OR IGNORE INTO conversations (conversation) VALUES (?)", (name,))
         db.execute("UPDATE conversations SET expires = ? WHERE conversation = ?", (self._expiry(now), name))
+
+    def _forget(self, db: Connection, name: bytes) -> None:
+        for table in ("counters", "calls", "entries", "keyed_values", "conversations"):
+            db.execute(f"DELETE FROM {table} WHERE conversation = ?", (name,))
+        self._file.erased()
+
+    def _sweep(self, db: Connection, now: float, calls: int) -> None:
+        """Delete a little of what has expired: more than a step adds, and too little to hold up other writers."""
+        if not db.execute(_ANY_EXPIRED, {"now": now}).fetchone():
+            return
+        sqlite_counters.delete_expired(db, now, calls)
+        for (name,) in db.execute(
+            "SELECT conversation FROM conversations WHERE expires <= ? LIMIT 4", (now,)
+        ).fetchall():
+            self._forget(db, name)
 
 
 def _head(db: Connection, conversation: str, now: float) -> Journal:
@@ -240,17 +258,3 @@ def _usage(db: Connection, keys: list[Key], ceilings: list[int | None], used: li
         else:
             usage.append(Usage(to_amount(held)))
     return usage
-
-
-def _forget(db: Connection, name: bytes) -> None:
-    for table in ("counters", "calls", "entries", "keyed_values", "conversations"):
-        db.execute(f"DELETE FROM {table} WHERE conversation = ?", (name,))
-
-
-def _sweep(db: Connection, now: float, calls: int) -> None:
-    """Delete a little of what has expired: more than a step adds, and too little to hold up other writers."""
-    if not db.execute(_ANY_EXPIRED, {"now": now}).fetchone():
-        return
-    sqlite_counters.delete_expired(db, now, calls)
-    for (name,) in db.execute("SELECT conversation FROM conversations WHERE expires <= ? LIMIT 4", (now,)).fetchall():
-        _forget(db, name)

@@ -3,7 +3,7 @@
 import sqlite3
 
 APPLICATION_ID = 0x53424152  # "SBAR"
-VERSION = 2
+VERSION = 3
 _CHECKED_WHOLE_UP_TO = 256 * 1024  # bytes. Opening takes bounded time, so a larger file's damage is found when reached.
 
 # Names and text are UTF-8 in blobs, since SQLite's text cannot be trusted with a NUL or half a surrogate pair.
@@ -33,7 +33,18 @@ _TO_FORMAT_2 = (
         PRIMARY KEY (conversation, key))""",
     "PRAGMA user_version = 2",
 )
-_NAMES = {1: {*_FORMAT_1, "uncount"}, 2: {*_FORMAT_1, "keyed_values"}}
+# `lost` is the time of a write that a worker has missed, and `accepted` is when a loss was last accepted, or else 0.
+_TO_FORMAT_3 = (
+    "CREATE TABLE ledger (store TEXT NOT NULL, accepted INTEGER NOT NULL, lost INTEGER NOT NULL)",
+    "INSERT INTO ledger VALUES (lower(hex(randomblob(8))), 0, 0)",
+    "CREATE TABLE writes (number INTEGER PRIMARY KEY, time INTEGER NOT NULL)",
+    "PRAGMA user_version = 3",
+)
+_NAMES = {
+    1: {*_FORMAT_1, "uncount"},
+    2: {*_FORMAT_1, "keyed_values"},
+    3: {*_FORMAT_1, "keyed_values", "ledger", "writes"},
+}
 
 
 class Unusable(Exception):
@@ -80,10 +91,11 @@ def create_tables(db: sqlite3.Connection) -> None:
     for statement in _FORMAT_1.values():
         db.execute(statement)
     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-    upgrade(db)
+    upgrade(db, 1)
 
 
-def upgrade(db: sqlite3.Connection) -> None:
-    """Turn format 1 into the current one. Call it in a write transaction."""
-    for statement in _TO_FORMAT_2:
-        db.execute(statement)
+def upgrade(db: sqlite3.Connection, version: int) -> None:
+    """Turn that format into the current one. Call it in a write transaction."""
+    for statements in (_TO_FORMAT_2, _TO_FORMAT_3)[version - 1 :]:
+        for statement in statements:
+            db.execute(statement)

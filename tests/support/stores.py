@@ -1,7 +1,20 @@
 """Helpers for tests that run on several stores."""
 
 import multiprocessing
+import time
 import traceback
+
+from statusbar.stores import StoreTimeout
+
+
+def wait_for(store):
+    """Returns once a store that has timed out has found its server again."""
+    for _ in range(3000):
+        try:
+            return store.usage([])
+        except StoreTimeout:
+            time.sleep(0.01)
+    raise AssertionError("the store did not recover")
 
 
 def with_options(url, **options):

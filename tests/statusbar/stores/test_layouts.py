@@ -74,8 +74,9 @@ def test_the_current_layout_has_a_saved_store():
     assert (SAVED / f"layout{sqlite_format.VERSION}").is_dir()
 
 
-def test_layout_2_opens_whole(copy_of, opened):
-    store = opened(copy_of("layout2"))
+@pytest.mark.parametrize("layout", ["layout2", "layout3"])
+def test_a_later_layout_opens_whole(copy_of, opened, layout):
+    store = opened(copy_of(layout))
     held = {**dict(store.counters()), **dict(store.counters("ticket:1"))}
     assert held == dict.fromkeys(COUNTERS, Decimal("1000000000000000000.2"))
     assert list(store.read("ticket:1", Cursor()).entries) == ["first", "one", "cents", "huge"]
@@ -152,7 +153,7 @@ def test_an_old_worker_carries_on_until_a_new_one_writes_and_is_then_refused(rel
         assert dial() == "'ran'"  # reading did not upgrade the store
         assert store.admit([Charge(counter, 3, Decimal("0.5"))], "new").usage[0].used == Decimal("2.5")
         before = contents(store)
-        assert all("format 2" in dial(name) for name in ("", "ticket:1", "held"))
+        assert all("format 3" in dial(name) for name in ("", "ticket:1", "held"))
     restarted = subprocess.check_output(command, cwd=release, env=environment, input="\n", text=True)
-    assert "format 2" in restarted
+    assert "format 3" in restarted
     assert contents(store) == before

@@ -12,6 +12,7 @@ import pytest
 from statusbar import Quota, Refusal, StatusBar, StoreError
 from statusbar.stores import open_store
 from tests.support.chat import Scripted, body, extends, last_bar, phone, run_rounds, user
+from tests.support.stores import wait_for
 
 OWN = Quota("dial", 3, per="merchant")
 SHARED = Quota("dial", 3, per="merchant", scope="shared")
@@ -37,6 +38,7 @@ def outage(request, tmp_path, opened):
         yield
         server.kill()
         server.start()
+        wait_for(store)
 
     @contextmanager
     def stopped():
@@ -45,7 +47,8 @@ def outage(request, tmp_path, opened):
         server.start()
 
     if request.param == "redis frozen":
-        return opened(server.url, timeout="600ms"), frozen, "did not answer"
+        store = opened(server.url, timeout="600ms")
+        return store, frozen, "did not answer"
     return opened(server.url), stopped, "refused"
 
 

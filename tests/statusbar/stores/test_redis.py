@@ -12,9 +12,12 @@ import traceback
 
 import pytest
 
+from benchmarks.stress.redis_server import DURABLE, free_port
 from statusbar.stores import StoreError
 from statusbar.stores.protocol import Charge, Counter, Cursor, Entry
+from tests.support.stores import wait_for
 
+EVICTS = ("--maxmemory", "100mb", "--maxmemory-policy", "volatile-lru")
 ACME = Counter("dial per merchant", "acme")
 DIAL = [Charge(ACME, 3)]
 
@@ -110,6 +113,7 @@ def test_a_frozen_server_times_out_and_its_late_reply_is_not_reused(start_redis,
         store.admit(DIAL, "b")
     assert time.monotonic() - started < 4
     server.process.send_signal(signal.SIGCONT)
+    wait_for(store)
     assert store.admit([Charge(Counter("other", ""), 0)], "c").refused_by == 0
 
 
@@ -127,22 +131,34 @@ def test_a_full_server_refuses_whole_and_can_still_be_cleared(start_redis, opene
     assert (store.read("c", Cursor()).entries, store.usage(DIAL)[0].used) == ([], 0)
 
 
-def test_a_server_that_evicts_is_warned_of_once(start_redis, redis_url, opened, caplog):
-    opened(redis_url).usage(DIAL)
-    assert not caplog.records
-    store = opened(start_redis("--maxmemory", "100mb", "--maxmemory-policy", "volatile-lru").url)
-    store.usage(DIAL)
-    store.usage(DIAL)
-    assert ["noeviction" in message for message in caplog.messages] == [True]
+@pytest.mark.parametrize(
+    ("flags", "cures"),
+    [
+        (DURABLE, []),
+        ((*DURABLE, "--maxmemory", "100mb"), []),
+        ((), ["appendonly yes"]),
+        (("--appendonly", "yes"), ["appendfsync always"]),
+        ((*DURABLE, *EVICTS), ["noeviction"]),
+        ((*EVICTS, "--rename-command", "CONFIG", ""), ["appendonly yes", "noeviction"]),
+        ((*EVICTS, "--rename-command", "INFO", ""), ["appendonly yes", "noeviction"]),
+        (("--rename-command", "INFO", "", "--rename-command", "CONFIG", ""), []),
+    ],
+)
+def test_settings_that_can_lose_counts_are_reported_once(start_redis, opened, caplog, flags, cures):
+    store = opened(start_redis(*flags).url)
+    assert [store.admit(DIAL, ticket).usage[0].used for ticket in "ab"] == [1, 2]
+    assert len(caplog.messages) == bool(cures)
+    assert all(cure in caplog.text for cure in cures)
+    assert caplog.text.count(", so set ") == len(cures)
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (("SET", "statusbar:store:format", "agent-statusbar 3"), "format 3, newer than this release's 2; upgrade"),
+        (("SET", "statusbar:store:format", "agent-statusbar 4"), "format 4, newer than this release's 3; upgrade"),
         (("SET", "statusbar:store:format", "something else"), "another program's data"),
         (("RENAME", "statusbar:journal:c", "statusbar:store:format"), "another program's data"),
-        (("DEL", "statusbar:store:format"), "damaged"),
+        (("HSET", "statusbar:state:", "ledger", "text"), "ledger cannot be read"),
         (("SET", "statusbar:journal:c", "text"), "damaged.*statusbar:journal:c$"),
         (("HSET", "statusbar:state:", '["dial per merchant", "acme", 0.0]', "many"), "count is not a number$"),
     ],
@@ -189,8 +205,6 @@ def test_password_database_prefix_and_socket(start_redis, opened):
 
 @pytest.mark.skipif(shutil.which("openssl") is None, reason="openssl is needed to make a certificate")
 def test_tls_checks_the_certificate(start_redis, opened, tmp_path):
-    from benchmarks.stress.redis_server import free_port
-
     key, certificate, port = tmp_path / "key.pem", tmp_path / "cert.pem", free_port()
     request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)

@@ -44,7 +44,7 @@ def fill(path):
 
 def newer(path):
     fill(path)
-    sql(path, "PRAGMA user_version = 3")
+    sql(path, "PRAGMA user_version = 4")
 
 
 def truncated(path):
@@ -65,7 +65,7 @@ def without_a_table(path):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (newer, "format 3, newer than this release's 2; upgrade"),
+        (newer, "format 4, newer than this release's 3; upgrade"),
         (truncated, "is damaged"),
         (overwritten, "is damaged"),
         (without_a_table, "lacks entries"),
@@ -89,7 +89,7 @@ def test_a_newer_stores_unmerged_log_is_left_too(path, store):
     source = path.with_name("source.db")
     fill(source)
     with closing(sqlite3.connect(source, isolation_level=None)) as db:
-        db.execute("PRAGMA user_version = 3")
+        db.execute("PRAGMA user_version = 4")
         copies = [shutil.copy(f"{source}{ending}", path.with_name(path.name + ending)) for ending in ("", "-wal")]
     before = [copy.read_bytes() for copy in copies]
     with pytest.raises(StoreError, match="newer"):
@@ -99,7 +99,7 @@ def test_a_newer_stores_unmerged_log_is_left_too(path, store):
 
 def test_an_upgrade_by_another_process_stops_an_open_store(path, store):
     store.admit(DIAL, "t")
-    sql(path, "PRAGMA user_version = 3")
+    sql(path, "PRAGMA user_version = 4")
     with pytest.raises(StoreError, match="newer"):
         store.admit(DIAL, "u")
     assert sql(path, "SELECT used FROM counters") == [(1,)]
@@ -159,16 +159,6 @@ def test_a_missing_folder_or_a_folder_is_named(tmp_path, opened):
     for place, cause in ((tmp_path / "typo" / "a.db", "folder does not exist"), (tmp_path, "is a folder")):
         with pytest.raises(StoreError, match=cause):
             opened(f"sqlite:///{place}").admit(DIAL, "t")
-
-
-def test_a_deleted_file_is_not_counted_in(path, url, store, opened):
-    store.admit(DIAL, "t")
-    for file in path.parent.iterdir():
-        file.unlink()
-    with pytest.raises(StoreError, match="deleted or replaced"):
-        store.admit(DIAL, "u")
-    store.admit(DIAL, "v")
-    assert opened(url).usage(DIAL)[0].used == 1
 
 
 def test_a_lock_refuses_all_waiting_threads_in_one_timeout_and_reads_go_on(path, url, opened):
