@@ -75,7 +75,14 @@ class StatusBar(Middleware):
         check = Checker(SimpleNamespace(clock=clock), "StatusBar")
         check.that("clock", callable, "a function", optional=True)
         check.functions("clock", None, [clock])
-        self._runtime = Runtime(Settings(**{**given, "targets": targets or {}}), open_store(store, clock=clock), clock)
+        settings = Settings(**{**given, "targets": targets or {}})
+        if store is None and (wide := next((one for one in settings.quotas if one.scope != "conversation"), None)):
+            raise ValueError(
+                f"The quota on {wide.tool!r} has scope={wide.scope!r}, but the bar has no store, so each worker "
+                'and each restart would count from zero. Name a store, such as store="sqlite:///state.db" or a '
+                'PostgreSQL or Redis URL. If one process is all that you mean, say store="memory://".'
+            )
+        self._runtime = Runtime(settings, open_store(store, clock=clock), clock)
         self._directory = Directory(self._runtime)
 
     @cached_property

@@ -58,4 +58,6 @@ def _stand_in(event: HookEvent, problem: str) -> Outcome:
 
 def _admits(quota: Quota, event: HookEvent) -> bool:
     with warnings.catch_warnings(action="ignore"):
-        return StatusBar([quota]).conversation().admit(event.calls[0].tool, event.calls[0].arguments).allowed
+        return (
+            StatusBar([quota], "memory://").conversation().admit(event.calls[0].tool, event.calls[0].arguments).allowed
+        )

@@ -43,9 +43,10 @@ def keys_to_show(tally: Tally, full: bool, most: int, *, quiet: bool) -> tuple[l
         keys = list(filter(is_shown, [*reversed(others), *news.changed_counts]))
         return keys[-most:], max(len(keys) - most, 0)
     keys = [(id, "") for id, limit in limits.items() if limit.per is None and (id, "") not in counts]
+    keys, unused = keys[-most:], len(keys)
     if len(counts) <= most and not counts.archive:
-        return keys + list(filter(is_shown, counts)), 0
-    total = len(keys) + sum(size for id, size in tally.totals.targets.items() if is_shown((id, "")))
+        return keys + list(filter(is_shown, counts)), unused - len(keys)
+    total = unused + sum(size for id, size in tally.totals.targets.items() if is_shown((id, "")))
     latest, spent = (islice(filter(is_shown, reversed(order)), most) for order in (counts, tally.totals.spent))
     keys += reversed(dict.fromkeys([*latest, *spent]))
     return keys, total - len(keys)
@@ -58,12 +59,13 @@ def count_rows(
     latest_tool = next(reversed(tally.tools)) if tally.news.changed_tools else None
     # The last key of a limit is that of its latest call.
     latest = {key[0]: key for key in keys}
-    latest_limits = [limit.id for limit in limits.for_tool(latest_tool)] if latest_tool is not None else []
+    latest_limits = {limit.id for limit in limits.for_tool(latest_tool)} if latest_tool is not None else set()
+    calls_left = _calls_left(tally, keys, readings) if len(limits) > 1 else {}
     rows = []
     with_a_row, with_a_total = set(), set()
     for key in keys:
         limit, count = limits[key[0]], tally.totals.counts[key]
-        text, spent = _target_row(tally, key, readings, wording)
+        text, spent = _target_row(tally, key, readings, calls_left.get(key), wording)
         if count.touched <= tally.news.bar_clock:
             need = Need.SPENT if spent else Need.USEFUL if limit.cap is not None else Need.REST
         elif key[0] in latest_limits and latest[key[0]] == key:
@@ -88,16 +90,21 @@ def count_rows(
             else:
                 need = Need.LATEST_CALL if tool == latest_tool else Need.CHANGED
             totals.append(Row(text, need))
-    unused = _unused_quota_rows(tally, set(latest), wording) if full else []
-    return [*unused, *reversed(totals), *rows], max(len(tools) - most, 0)
+    quotas = [one for one in limits.values() if one.per is not None and one.cap is not None] if full else []
+    unused = [one for one in quotas if one.id not in latest] if quotas else []
+    first = [_unused_quota_row(one, wording) for one in unused[-most:]] if unused else []
+    return [*first, *reversed(totals), *rows], max(len(tools) - most, 0) + max(len(unused) - most, 0)
 
 
 def is_at_limit(tally: Tally) -> bool:
     """Whether the calls since the latest bar were all for one tool and target, whose limit allows no more."""
     if len(tally.news.changed_tools) != 1:
         return False
+    changed: dict[str, list[Key]] = {}
+    for key in tally.news.changed_counts:
+        changed.setdefault(key[0], []).append(key)
     for limit in tally.rules.limits.for_tool(next(iter(tally.news.changed_tools))):
-        keys = [key for key in tally.news.changed_counts if key[0] == limit.id]
+        keys = changed.get(limit.id, [])
         # What only the store counts may have room again, and a condition may not cover the latest call.
         if len(keys) == 1 and keys[0] in tally.totals.spent and limit.counts_every_call and not limit.live:
             return True
@@ -143,7 +150,9 @@ def _reach(limit: Limit, wording: Wording) -> str:
     return window + {"shared": wording.shared, "tenant": wording.tenant}.get(limit.scope, "")
 
 
-def _target_row(tally: Tally, key: Key, readings: Readings, wording: Wording) -> tuple[str, bool]:
+def _target_row(
+    tally: Tally, key: Key, readings: Readings, calls_left: int | None, wording: Wording
+) -> tuple[str, bool]:
     limit, count = tally.rules.limits[key[0]], tally.totals.counts[key]
     subject = _subject(limit, wording)
     if limit.per is not None:
@@ -163,43 +172,52 @@ def _target_row(tally: Tally, key: Key, readings: Readings, wording: Wording) ->
         if reading.opens_in is not None:
             text += wording.opens.format(time=duration(reading.opens_in))
     else:
-        text += wording.left.format(left=text_of(_allowed(tally, key, cap - used, readings)))
+        # Another limit may stop the calls sooner. One call may take any amount, so a sum is lessened only to nothing.
+        is_lessened = calls_left is not None and (limit.amount is None or not calls_left)
+        text += wording.left.format(left=text_of(min(cap - used, calls_left or 0) if is_lessened else cap - used))
     return text, used >= cap
 
 
-def _overlapping(tally: Tally, key: Key) -> Iterator[tuple[Limit, Key]]:
-    """The other limits that count all the same calls, each with its own key for them."""
-    limit = tally.rules.limits[key[0]]
+def _overlapping(tally: Tally, limit: Limit, target: str) -> Iterator[tuple[Limit, Key]]:
+    """The limits that count all the same calls as this one, each with its own key for them."""
     for other in tally.rules.limits.for_tool(limit.tools[0]):
-        if other is limit or other.cap is None or not other.counts_every_call:
-            continue
-        has_same_targets = (other.per, other.normalize) == (limit.per, limit.normalize)
-        if (other.per is None or has_same_targets) and all(map(other.covers, limit.tools)):
-            yield other, (other.id, "" if other.per is None else key[1])
+        has_same_targets = other.per is None or (other.per, other.normalize) == (limit.per, limit.normalize)
+        if (
+            has_same_targets
+            and other.cap is not None
+            and other.counts_every_call
+            and all(map(other.covers, limit.tools[1:]))
+        ):
+            yield other, (other.id, "" if other.per is None else target)
+
+
+def _calls_of(limit: Limit, key: Key) -> tuple[Any, ...]:
+    """Equal for the limits that overlap the same others, so that many limits on one tool are compared only once."""
+    return limit.tools, id(limit.per) if callable(limit.per) else limit.per, id(limit.normalize), key[1]
+
+
+def _groups(tally: Tally, keys: list[Key]) -> dict[tuple[Any, ...], list[tuple[Limit, Key]]]:
+    limits = tally.rules.limits
+    latest = {_calls_of(limits[key[0]], key): key for key in keys if limits.for_tool(limits[key[0]].tools[0])[1:]}
+    return {calls: list(_overlapping(tally, limits[key[0]], key[1])) for calls, key in latest.items()}
 
 
 def keys_to_read(tally: Tally, keys: list[Key]) -> list[Key]:
     """A limit that has no row of its own may still lessen what another allows."""
-    return keys + [other_key for key in keys for other, other_key in _overlapping(tally, key) if other.live]
+    return keys + [key for group in _groups(tally, keys).values() for other, key in group if other.live]
 
 
-def _allowed(tally: Tally, key: Key, left: int, readings: Readings) -> int:
-    """What is `left` of one limit, unless another that counts all the same calls will stop them sooner."""
-    for other, other_key in _overlapping(tally, key):
-        if reading := readings.get(other_key) if other.live else tally.totals.counts[other_key]:
-            calls_left = max((other.cap or 0) + reading.granted - reading.used, 0)
-            if tally.rules.limits[key[0]].amount is None or not calls_left:  # one call may take any amount
-                left = min(left, calls_left)
-    return left
+def _calls_left(tally: Tally, keys: list[Key], readings: Readings) -> dict[Key, int]:
+    """For each key that several limits share: the calls that the tightest of them allows."""
+    tightest = {}
+    for calls, group in _groups(tally, keys).items():
+        found = [(one, readings.get(key) if one.live else tally.totals.counts[key]) for one, key in group]
+        if rooms := [max((one.cap or 0) + count.granted - count.used, 0) for one, count in found if count]:
+            tightest[calls] = min(rooms)
+    return {key: tightest[calls] for key in keys if (calls := _calls_of(tally.rules.limits[key[0]], key)) in tightest}
 
 
-def _unused_quota_rows(tally: Tally, shown: set[str], wording: Wording) -> list[Row]:
-    rows = []
-    for limit in tally.rules.limits.values():
-        if limit.cap is not None and limit.per is not None and limit.id not in shown:
-            row = wording.unused_quota if limit.amount is None else wording.unused_amount
-            text = row.format(
-                name=_subject(limit, wording), limit=text_of(limit.cap), unit=_unit(limit), per=_per(limit)
-            )
-            rows.append(Row(text.replace("  ", " ") + _reach(limit, wording), Need.USEFUL))
-    return rows
+def _unused_quota_row(limit: Limit, wording: Wording) -> Row:
+    row = wording.unused_quota if limit.amount is None else wording.unused_amount
+    text = row.format(name=_subject(limit, wording), limit=text_of(limit.cap or 0), unit=_unit(limit), per=_per(limit))
+    return Row(text.replace("  ", " ") + _reach(limit, wording), Need.USEFUL)

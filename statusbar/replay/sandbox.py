@@ -24,7 +24,7 @@ def sandbox(settings: Settings, clock: LogClock, **changes: Any) -> StatusBar:
     """Runs are taken to have had the bar from their first request. Settings that only observe are enforced."""
     mode = "enforce" if settings.mode == "observe" else settings.mode
     fixed = {"mode": mode, "rows": (), "backfill": True, "guarded": (), "on_event": None}
-    return StatusBar(**{**vars(settings), **fixed, **changes}, clock=clock)
+    return StatusBar(**{**vars(settings), **fixed, **changes}, store="memory://", clock=clock)
 
 
 def spend(chat: Conversation, step: Step) -> None:

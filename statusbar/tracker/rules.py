@@ -43,9 +43,10 @@ class Rules:
         self._todo_tools, self._language = todo_tools, language
         self.loop_rule = lru_cache(maxsize=1024)(self._loop_rule)
         # Once one of these is reached, its tools allow no call at all.
-        self.whole_limits = [
-            one for one in limits.values() if one.per is None and one.counts_every_call and not one.live
-        ]
+        self.whole_limits = {
+            id: one for id, one in limits.items() if one.per is None and one.counts_every_call and not one.live
+        }
+        self.closed_limits = [id for id, one in self.whole_limits.items() if one.cap == 0]
 
     def _loop_rule(self, tool: str) -> LoopRule:
         return next((rule for rule in self._loops if fnmatchcase(tool, rule.tool)), _DEFAULT_LOOP_RULE)

@@ -143,7 +143,8 @@ class Tally:
         for failed in self.outcomes.open_errors.values():
             if failed.tool in news.changed_tools:
                 news.hints_given[failed.tool] = failed.failure.hint
-        news.used_up = [limit.id for limit in self.rules.whole_limits if counts[limit.id, ""].has_reached(limit)]
+        whole, used = self.rules.whole_limits, (*self.totals.targets, *self.rules.closed_limits)
+        news.used_up = [id for id in used if id in whole and counts[id, ""].has_reached(whole[id])]
         news.loop_advised = (loop.kind, loop.since_step) if loop else None
         news.bar, news.bar_clock = event.text, self.totals.clock
         news.brief_bars = 0 if event.full else news.brief_bars + 1
