@@ -232,7 +232,7 @@ def test_named_conversation(run, model):
 
 def test_tenants(run, model):
     """Tenants"""
-    bar, (dial, dialled) = StatusBar([Quota("dial", 3, scope="tenant")]), phone()
+    bar, (dial, dialled) = StatusBar([Quota("dial", 3, scope="tenant")], "memory://"), phone()
     for name, tenant, total in ("ann", "north", 2), ("bob", "north", 3), ("ann", "south", 5):
         run(bar, model.script([ACME], [ACME]), dial, name=name, tenant=tenant)
         assert len(dialled) == total

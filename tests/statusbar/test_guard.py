@@ -54,12 +54,12 @@ def test_the_refusal_is_one_fixed_sentence_that_names_the_limit_and_its_scope():
     assert [dial("Acme") for _ in range(3)][2] == (
         "Not run: the limit of 2 calls to dial per merchant in this conversation was reached (statusbar refusal v1)."
     )
-    assert "across conversations" in phone(StatusBar([Quota("dial", 0, scope="shared")]))[0]("Acme")
+    assert "across conversations" in phone(StatusBar([Quota("dial", 0, scope="shared")], "memory://"))[0]("Acme")
 
 
 @pytest.mark.parametrize("scope", ["conversation", "shared"])
 def test_several_quotas_are_charged_all_or_none(inside, scope):
-    bar = StatusBar([Quota("*", 3), Quota("dial", 1, per="merchant", scope=scope)])
+    bar = StatusBar([Quota("*", 3), Quota("dial", 1, per="merchant", scope=scope)], "memory://")
     dial, dialled = phone(bar)
     with inside(bar):
         for merchant in "AAAABCD":
@@ -186,7 +186,7 @@ def test_limit_one_and_three_calls_then_a_user_turn(inside):
 
 @pytest.mark.parametrize("scope", ["conversation", "shared"])
 def test_of_eight_concurrent_calls_the_first_six_run(inside, scope):
-    chat = inside(StatusBar([Quota("dial", 6, scope=scope)]))
+    chat = inside(StatusBar([Quota("dial", 6, scope=scope)], "memory://"))
     model = Scripted(lambda _: asks(*(call("dial", merchant=n) for n in range(8))))
     dial, dialled = phone(chat)
 
@@ -302,7 +302,7 @@ def test_approval_between_the_call_and_its_execution(inside):
 
 @pytest.mark.parametrize("scope", ["conversation", "shared"])
 def test_failed_calls_can_be_given_back(inside, scope):
-    bar, model = StatusBar([Quota("dial", 2, scope=scope, refund_failures=True)]), Scripted()
+    bar, model = StatusBar([Quota("dial", 2, scope=scope, refund_failures=True)], "memory://"), Scripted()
     replies = iter(["busy", "connected", "busy", "busy", "connected", "never"])
     dial = bar.guard(lambda merchant: next(replies), name="dial")
     with inside(bar):
@@ -359,6 +359,6 @@ def test_a_refusal_that_the_loop_rewords_costs_nothing(inside):
     ("options", "shown"), [({"scope": "shared"}, '"Acme": 4/3'), ({"window": 60}, '"Acme": 4 calls')]
 )
 def test_a_quota_that_no_guard_charges_shows_what_the_history_proves(options, shown):
-    bar = StatusBar([Quota("dial", 3, per="merchant", **options)])
+    bar = StatusBar([Quota("dial", 3, per="merchant", **options)], "memory://")
     bar.guard(lambda: None, name="other")
     assert shown in last_bar(bar.project(body([user(), *dials(*["Acme"] * 4)])))

@@ -46,7 +46,7 @@ def same_every_time(request):
 
 @pytest.mark.parametrize(("scope", "total"), [("conversation", 6), ("shared", 3)])
 def test_a_second_user_with_the_same_words_starts_at_zero_unless_the_quota_is_shared(scope, total):
-    bar = StatusBar([Quota("dial", 3, per="merchant", scope=scope)])
+    bar = StatusBar([Quota("dial", 3, per="merchant", scope=scope)], "memory://")
     model, (dial, dialled) = Scripted(same_every_time), phone(bar)
     for _ in range(2):
         run_unnamed_rounds(bar, model, dial, [user()], 5)

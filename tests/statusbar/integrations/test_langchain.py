@@ -459,7 +459,7 @@ def test_a_subagent_that_pauses_is_charged_once_and_stays_a_child():
 
 
 def test_the_tenant_can_come_from_the_runs_context():
-    bar, (dial, dialled) = StatusBar([Quota("dial", 3, scope="tenant")]), bare_phone()
+    bar, (dial, dialled) = StatusBar([Quota("dial", 3, scope="tenant")], "memory://"), bare_phone()
     middleware = StatusBarMiddleware(bar, tenant=lambda context: context["firm"])
     agent = agent_of(dialling(2), [dial], middleware, saved=False)
     for firm in ("north", "north", "south"):

@@ -265,7 +265,7 @@ async def test_an_approved_call_finds_its_counts_in_a_history_that_the_server_ho
 
 
 async def test_the_tenant_can_come_from_the_runs_context():
-    bar, (dial, dialled) = StatusBar([Quota("dial", 3, scope="tenant")]), phone()
+    bar, (dial, dialled) = StatusBar([Quota("dial", 3, scope="tenant")], "memory://"), phone()
     runner = StatusBarRunner(bar, tenant=lambda context: context["firm"])
     for firm in ("north", "north", "south"):
         await runner.run(agent_of(dialling(2), dial), ASK, context={"firm": firm})

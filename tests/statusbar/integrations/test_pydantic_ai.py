@@ -319,7 +319,7 @@ async def test_an_agent_inside_a_tool_shares_the_quota_unless_it_has_an_id_of_it
 
 
 async def test_the_tenant_can_come_from_the_runs_deps():
-    bar, (dial, dialled) = StatusBar([Quota("dial", 3, scope="tenant")]), bare_phone()
+    bar, (dial, dialled) = StatusBar([Quota("dial", 3, scope="tenant")], "memory://"), bare_phone()
     agent = agent_of(dialling(2), [dial], StatusBarCapability(bar, tenant=lambda deps: deps["firm"]))
     for firm in ("north", "north", "south"):
         await agent.run(ASK, deps={"firm": firm})

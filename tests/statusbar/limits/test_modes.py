@@ -55,7 +55,7 @@ async def test_observing_a_conversation_that_had_bars_sends_none(worker):
 def test_would_refuse_names_the_limit_and_target_to_every_listener(mode, caplog):
     events = []
     quota = Quota("dial", 1, "merchant", "tenant", name="dials", on_limit="raise")
-    chat = StatusBar([quota], mode=mode, on_event=events.append).conversation("c", tenant="t")
+    chat = StatusBar([quota], "memory://", mode=mode, on_event=events.append).conversation("c", tenant="t")
     with TracerProvider().get_tracer("test").start_as_current_span("agent") as span:
         decisions = [chat.admit("dial", {"merchant": "Acme"}) for _ in range(2)]
     assert [(one.allowed, len(one.passed)) for one in decisions] == [(True, 0), (True, 1)]

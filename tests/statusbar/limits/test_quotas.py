@@ -56,7 +56,7 @@ def test_a_bad_amount_gets_a_hint_and_earns_no_credit(worker, usd):
 
 def test_the_bar_and_the_refusal_say_what_is_left():
     daily = Quota("refund", 500, "customer", "shared", amount="usd", window=86400, name="daily refunds")
-    chat = StatusBar([daily]).conversation()
+    chat = StatusBar([daily], "memory://").conversation()
     assert "daily refunds: limit 500 usd per customer in 24h across conversations" in chat.next_bar()
     refunds(chat, "480.5")
     assert 'daily refunds "Ann": 480.50/500 usd in 24h across conversations, 19.50 more allowed' in chat.next_bar()
@@ -403,7 +403,7 @@ def test_each_line_of_the_manuals_table_allows_what_its_rule_says():
     lines = re.findall(r"`(Quota\(.*\))` \|", (ROOT / "docs/quotas.md").read_text(encoding="utf-8"))
     tools = ["dial", "search_web", "refund", "sms", "edit", "bash", "export"]
     call = {"merchant": "Acme", "customer": "Ann", "usd": 125, "to": "Ann", "path": "src/a", "command": "git push"}
-    chat = StatusBar([eval(line) for line in lines]).conversation(tenant="t")
+    chat = StatusBar([eval(line) for line in lines], "memory://").conversation(tenant="t")
     assert [sum(allowed(chat, tool, *[call] * 101)) for tool in tools] == [3, 10, 4, 2, 5, 1, 100]
 
 

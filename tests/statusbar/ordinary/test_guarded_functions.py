@@ -118,7 +118,7 @@ def test_a_call_made_while_a_generator_of_that_tool_is_paused_is_another_charge(
     ("form", "where"), [("private", "in place"), ("named", "in place"), ("bound", "in place"), ("bound", "on a pool")]
 )
 def test_a_guarded_dispatcher_and_its_guarded_tool_make_one_charge(form, where):
-    bar = StatusBar([Quota("dial", 4, per="merchant"), Quota("*", 4, scope="shared")])
+    bar = StatusBar([Quota("dial", 4, per="merchant"), Quota("*", 4, scope="shared")], "memory://")
     with entered(bar, form) as owner, ThreadPoolExecutor(1) as pool:
         talk, (dial, dialled) = Talk(owner), phone(owner)
 
@@ -260,7 +260,7 @@ def test_a_guard_does_not_hold_on_to_a_long_stream(chunk):
 
 @pytest.mark.parametrize("scope", ["conversation", "shared"])
 def test_a_bound_tool_inside_an_unbound_dispatcher_is_charged_once_to_its_own_limit(scope):
-    bar = StatusBar([Quota("dial", 3, scope=scope)])
+    bar = StatusBar([Quota("dial", 3, scope=scope)], "memory://")
     chat = bar.conversation("ticket-42")
     dial, dialled = phone(chat)
     with chat if scope == "conversation" else nullcontext():

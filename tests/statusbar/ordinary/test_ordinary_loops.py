@@ -218,7 +218,7 @@ def test_a_call_refused_for_an_outage_spends_nothing(tmp_path, api, form, next_w
 @every_api
 @every_form
 def test_a_call_that_a_person_turns_down_holds_nothing_of_a_shared_quota(api, form):
-    with entered(StatusBar([Quota("refund", 1, scope="shared")]), form) as owner:
+    with entered(StatusBar([Quota("refund", 1, scope="shared")], "memory://"), form) as owner:
         refund = owner.guard(lambda amount: "paid", name="refund")
         Talk(owner, api).ask(("refund", {"amount": 900}), ("refund", {"amount": 9}))
         assert refund(9) == "paid"

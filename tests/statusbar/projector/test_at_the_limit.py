@@ -58,7 +58,7 @@ def test_a_retry_that_may_be_allowed_is_not_ruled_out(quota, turns):
     ],
 )
 def test_a_row_allows_only_the_calls_that_every_limit_would_let_through(other, allowed):
-    chat = StatusBar([Quota("dial", 3, per="merchant"), other]).conversation()
+    chat = StatusBar([Quota("dial", 3, per="merchant"), other], "memory://").conversation()
     dial = chat.guard(lambda merchant: "on hold", name="dial")
     dial("A"), dial("B")
     assert f'dial "B": 1/3 calls, {allowed} more allowed' in chat.next_bar().splitlines()

@@ -187,7 +187,7 @@ def test_a_count_is_called_a_total_only_beside_rows_for_its_targets(language, di
     ],
 )
 def test_a_count_is_a_total_under_any_quota_whose_rows_count_only_this_conversation(quota, row):
-    chat = StatusBar([quota]).conversation()
+    chat = StatusBar([quota], "memory://").conversation()
     for merchant in "AAB":
         chat.guard(lambda merchant: "on hold", name="dial")(merchant)
     assert row in chat.next_bar().splitlines()
