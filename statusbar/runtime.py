@@ -44,7 +44,6 @@ class Runtime:
             if limit.covers(tool) or any(fnmatchcase(own, tool) for own in limit.tools)
         }
         self.unbound_guards: set[str] = set()  # their tools, where those cannot run without a conversation
-        self.free_guards: set[str] = set()  # their other tools, whose calls may be charged outside any conversation
         self.tools: set[str] = set()  # all that a request has offered or a model has asked for
         self.handing_on: dict[Any, None] = {}  # the executions that may hand their call to a guard on another thread
         self.paused: dict[tuple[str, str, str], Any] = {}  # the tickets of calls that wait for a person

@@ -134,9 +134,7 @@ class Agent:
         journal = self.journal
         if self._generation != journal.generation:
             self.check_generation()
-        # A request with no name may be from a program that guards nothing, so it goes by its own guards alone.
-        guards = journal.guards if self.is_unnamed else journal.guards | self.runtime.unbound_guards
-        if new := guards.difference(journal.totals.guarded):
+        if new := journal.guards.difference(journal.totals.guarded):
             self.add(Guarded(tuple(sorted(new))))
         if journal.has_news:
             journal.has_news = False

@@ -47,8 +47,6 @@ class Gate:
                 self._agent.journal.guards.add(tool)
             elif runtime.rule_needing_a_conversation(tool, runtime.limits.for_tool(tool)):
                 runtime.unbound_guards.add(tool)
-            else:
-                runtime.free_guards.add(tool)
 
     def enter(self, arrival: Arrival) -> Execution | Refusal:
         execution, admission = self._arrive(arrival)

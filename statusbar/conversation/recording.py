@@ -7,7 +7,7 @@ from statusbar.apis.base import parse_arguments
 from statusbar.conversation.admission import BY_GUARD, Admission, Ticket
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.results import finish, is_cancellation, refund, refundable
-from statusbar.conversation.unguarded import answer_uncounted, count
+from statusbar.conversation.unguarded import answer_uncounted
 from statusbar.journal.index import call_key
 from statusbar.plain import plain_arguments
 from statusbar.stores import StoreError
@@ -35,13 +35,6 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
             agent.update_todos(ticket.id, tool, arguments, result)
         elif not (ticket or is_refusal) and agent.journal.totals.has_guard(tool) and _missed_its_guard(agent, call):
             answer_uncounted(agent, call, arguments, result, failed)  # the model still needs its error and its hint
-        elif not (ticket or is_refusal or agent.journal.totals.has_guard(tool)) and tool in agent.runtime.free_guards:
-            # Its guard ran with no conversation and has charged the store, so this is the same as a history's word.
-            count(agent, call, live=False)
-            agent.add(answered := agent.answer("", call, arguments, result, failed))
-            if not answered.failure:
-                agent.update_todos("", tool, arguments, result)
-            return True
         return bool(ticket) or agent.journal.totals.has_guard(tool)  # only its guard counts the calls of a guarded tool
 
     # In one step, so that two workers never take one execution for their own.

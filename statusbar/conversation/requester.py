@@ -97,6 +97,8 @@ class Requester:
         if running := RUNNING.get():
             # A dispatcher may ask a model about the call that it hands on, but not as an agent with tools or a name.
             running.has_subagent |= bool(offered) or agent is not running.agent or not running.hands_on
+        if not agent.is_unnamed:  # a `with` block round its calls alone may yet give it the bar's own guards
+            journal.guards.update(runtime.unbound_guards)
         with journal.lock:
             for exchange in list(agent.unfinished):  # a stream that was dropped half-read is paid for now
                 exchange.end()

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
-from statusbar.stores.protocol import Amount, Charge, Counter, Entry
+from statusbar.stores.protocol import Amount, Charge, Counter
 
 ONE = 10**9
 
@@ -57,12 +57,6 @@ def opening(calls: Iterable[tuple[float, int]], excess: int) -> float | None:
 def amounts_of(charges: Sequence[Charge]) -> dict[Counter, int]:
     """The billionths that a step moves on each counter, leaving out those that it does not change."""
     return {counter: to_billionths(amount) for counter, _, amount in charges if amount}
-
-
-def conversations_of(counters: Iterable[Counter], entry: Entry | None) -> set[str]:
-    """The named conversations that a step touches."""
-    names = {counter.conversation for counter in counters if counter.conversation}
-    return names if entry is None else names | {entry.conversation}
 
 
 def new_epoch() -> str:

@@ -363,13 +363,6 @@ def test_a_guard_of_the_bar_claims_its_tool_where_only_the_calls_are_in_a_block(
     assert chat.state().calls == {}
 
 
-def test_recording_a_call_that_a_guard_charged_outside_the_conversation_charges_nothing():
-    bar = StatusBar([Quota("dial", 3, scope="shared")], "memory://")
-    chat = bar.conversation("c")
-    chat.record(*ACME, phone(bar)[0]("Acme"))
-    assert (chat.state().calls, chat.state().quotas[0].used) == ({"dial": 1}, 1)
-
-
 def test_another_worker_learns_that_a_call_was_cancelled(worker):
     async def dial(merchant):
         asyncio.current_task().cancel()
@@ -378,3 +371,13 @@ def test_another_worker_learns_that_a_call_was_cancelled(worker):
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(worker(THREE_DIALS).conversation("c").guard(dial)("Acme"))
     assert [error.kind for error in worker(THREE_DIALS).conversation("c").state().errors] == ["cancelled"]
+
+
+@every_api
+def test_a_summary_after_a_reply_with_calls_is_no_opening_balance(api):
+    chat = StatusBar([THREE_DIALS], guarded=["dial"]).conversation("c")
+    talk, summary = Talk(chat, api), Talk(chat, api, "Summary: a refund is wanted.")
+    talk.answer(talk.ask(ACME), ["Cancelled by user."])
+    summary.history += talk.history[1:]
+    summary.ask("Stopped.")
+    assert chat.state().calls == {}
