@@ -415,7 +415,8 @@ class _Simulation:
 
     def _failures(self, member: Member, call: Call, step: Step) -> int | None:
         """None where it cannot be read, or where a child may share the guard, so that a history gives the outcome."""
-        has_children = any(other.user.parent == member.name for other in self.members.values())
+        root = member.user.parent if member.user.role == "tab" and member.user.parent else member.name
+        has_children = any(other.user.parent == root and other.user.role != "tab" for other in self.members.values())
         if self._runs_as(member) is not member.agent or has_children or self.reference.down:
             return None
         count = self.product.chat(member.name, step.worker).state().tools.get(call.tool)

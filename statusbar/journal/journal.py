@@ -137,6 +137,9 @@ class Journal:
             self.clear()  # it was forgotten, or has expired
             return self._read(name) or True
         entries = [text for text in news.entries if text not in self._own]
+        if entries and self.owes and not first:
+            self._unload()  # the unsaved events will be stored after these entries, so they are folded in that order
+            return self._read(name) or True
         if entries or first:
             self._fold(entries, self.unsaved if first else ())
         self._cursor, self._version, self._own, self.loaded = news.cursor, news.version, set(), True

@@ -50,6 +50,11 @@ def _same_targets(call: CallSummary) -> Hashable:
     return call.tool, *[(use.key, use.amount) for use in call.uses.values()]
 
 
+def _same_id_unless_reused(call: CallSummary) -> Hashable:
+    """An id that is only a count may be another call's by now, so the targets must bear it out."""
+    return call.id, call.tool if looks_unique(call.id) else _same_targets(call)
+
+
 def _same_tool(call: CallSummary) -> Hashable:
     return call.tool
 
@@ -57,7 +62,7 @@ def _same_tool(call: CallSummary) -> Hashable:
 # A loop may change a call's id, or add to its arguments, before it runs it. So the search grows ever looser.
 EXACTLY: tuple[Likeness, ...] = (_same_id_and_arguments, _same_arguments, _same_id)
 BY_ARGUMENTS: tuple[Likeness, ...] = (_same_arguments,)
-BY_TARGET = (*EXACTLY, _same_targets)
+BY_TARGET = (_same_id_and_arguments, _same_arguments, _same_id_unless_reused, _same_targets, _same_id)
 LOOSELY = (*BY_TARGET, _same_tool)
 
 

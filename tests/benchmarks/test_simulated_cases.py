@@ -317,6 +317,13 @@ CASES = {
         do("unseen", "ann", calls=["no push"]),
         do("run", "ann"),
     ),
+    "a tab's call is cancelled while a child may be using its guard": case(
+        {},
+        {"ann": {}, "cat": {"parent": "ann", "role": "tab", "is_async": True}, "dan": {"parent": "ann"}},
+        ask("cat", "todo"),
+        ask("dan"),
+        do("cancel", "cat"),
+    ),
     "a dry run takes no step for a call that has no conversation": case(
         {}, {"bob": {"kind": "unnamed"}}, ask("bob", "refund"), do("run", "bob"), mode="observe", budget=("steps", 2)
     ),

@@ -381,3 +381,20 @@ def test_a_summary_after_a_reply_with_calls_is_no_opening_balance(api):
     summary.history += talk.history[1:]
     summary.ask("Stopped.")
     assert chat.state().calls == {}
+
+
+def test_the_opening_balance_is_not_misled_by_an_id_that_the_loop_has_given_to_another_call():
+    chat, messages = StatusBar([Quota("dial", 3, per="merchant")]).conversation(), [{"role": "user", "content": "Go."}]
+    assert chat.admit("dial", {"merchant": "Globex", "user": 7}, call_id="call_0")
+    for id, merchant in (("call_0", "Acme"), ("call_1", "Globex")):
+        call = {
+            "id": id,
+            "type": "function",
+            "function": {"name": "dial", "arguments": f'{{"merchant": "{merchant}"}}'},
+        }
+        messages += [
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": id, "content": "busy"},
+        ]
+    chat.project({"messages": messages})
+    assert {use.target: use.used for use in chat.state().quotas} == {"Acme": 1, "Globex": 1}

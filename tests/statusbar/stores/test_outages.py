@@ -159,3 +159,15 @@ def test_a_worker_that_is_told_to_allow_calls_still_counts_its_own(monkeypatch):
         monkeypatch.setattr(store, name, Mock(side_effect=StoreError("no answer")))
     chat = StatusBar([OWN], store, on_store_error="allow").conversation("c")
     assert [chat.admit("dial", {"merchant": "Acme"}).allowed for _ in range(5)] == [True] * 3 + [False] * 2
+
+
+def test_a_call_from_an_outage_is_news_although_another_worker_had_sent_a_bar_before_it(monkeypatch):
+    store = open_store()
+    first, second = [StatusBar([OWN], store, on_store_error="allow").conversation("c") for _ in range(2)]
+    first.user_spoke()
+    second.next_bar()
+    with monkeypatch.context() as patch:
+        for name in ("read", "lookup", "append", "admit"):
+            patch.setattr(store, name, Mock(side_effect=StoreError("no answer")))
+        assert first.admit("dial", {"merchant": "Acme"})
+    assert "1/3" in first.next_bar()
