@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from statusbar.apis.base import Api
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.batch import Batch, current_worker
+from statusbar.conversation.context import innermost_block
 from statusbar.conversation.directory import Directory
 from statusbar.conversation.exchange import Exchange, Sent
 from statusbar.conversation.execution import RUNNING
@@ -97,7 +98,7 @@ class Requester:
         if running := RUNNING.get():
             # A dispatcher may ask a model about the call that it hands on, but not as an agent with tools or a name.
             running.has_subagent |= bool(offered) or agent is not running.agent or not running.hands_on
-        if not agent.is_unnamed:  # a `with` block round its calls alone may yet give it the bar's own guards
+        if runtime.unbound_guards and (block := innermost_block(runtime)) and block.agent.journal is journal:
             journal.guards.update(runtime.unbound_guards)
         with journal.lock:
             for exchange in list(agent.unfinished):  # a stream that was dropped half-read is paid for now

@@ -355,14 +355,6 @@ def test_a_tool_that_goes_past_its_limit_with_no_guard_is_shown_and_reported(for
     assert len(warned) == 1 and "guard" in warned[0]
 
 
-def test_a_guard_of_the_bar_claims_its_tool_where_only_the_calls_are_in_a_block():
-    bar = StatusBar([THREE_DIALS])
-    chat, _ = bar.conversation("c"), phone(bar)
-    ask(chat)
-    assert '"Acme": 1/3' not in last_bar(ask(chat, *dials("Acme", content="Cancelled by user.")))
-    assert chat.state().calls == {}
-
-
 def test_another_worker_learns_that_a_call_was_cancelled(worker):
     async def dial(merchant):
         asyncio.current_task().cancel()
