@@ -88,7 +88,8 @@ class Sync:
         is_first, was_unsettled = not tally.histories.end, tally.requests and agent.is_unsettled
         found = self._recognize(turns)
         goes_on = not is_first and (found.grows or any(read.counted for read in turns))
-        is_opening = not (tally.totals.opened or goes_on or agent.replies)  # we saw the replies that asked for calls
+        # Once the reply to a history that was read has asked for calls, those are not from before we were there.
+        is_opening = not (tally.totals.opened or goes_on or tally.histories.end in agent.replies)
         tail = answered[-1] if answered and (not answered[-1].counted or self._is_stale(answered[-1], found)) else None
         if tail and self._rows is None and agent.shows_present and agent.runtime.changes_with_time:
             self._rows = agent.runtime.own_rows()  # before any change, since it may raise

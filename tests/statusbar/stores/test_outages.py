@@ -171,3 +171,17 @@ def test_a_call_from_an_outage_is_news_although_another_worker_had_sent_a_bar_be
             patch.setattr(store, name, Mock(side_effect=StoreError("no answer")))
         assert first.admit("dial", {"merchant": "Acme"})
     assert "1/3" in first.next_bar()
+
+
+def test_an_outage_at_the_first_request_does_not_lose_the_opening_balance(monkeypatch):
+    store, messages = open_store(), [user()]
+    run_rounds(Scripted().client(), lambda merchant: "busy", messages, 3)
+    chat = StatusBar([OWN], store).conversation("c")
+    client, (dial, dialled) = chat.wrap(Scripted().client()), phone(chat)
+    with monkeypatch.context() as patch:
+        for name in ("read", "lookup", "append", "admit"):
+            patch.setattr(store, name, Mock(side_effect=StoreError("no answer")))
+        run_rounds(client, dial, messages, 1)
+    run_rounds(client, dial, messages, 2)
+    assert not dialled
+    assert chat.state().calls == {"dial": 3}
