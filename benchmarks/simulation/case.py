@@ -119,10 +119,6 @@ class Case(_Data):
     on_store_error: Literal["refuse", "allow"] = "refuse"
     refresh_every: int = 10
 
-    @property
-    def has_guards_on_the_bar(self) -> bool:
-        return any(user.kind in ("named", "unnamed") for user in self.cast().values())
-
     def cast(self) -> dict[str, User]:
         """The users, each with what its parent and its kind decide for it."""
         cast = {}

@@ -288,7 +288,7 @@ class Product:
             on_event=self.events.append,
         )
         self._bars_made += 1
-        if case.has_guards_on_the_bar:
+        if any(user.kind in ("named", "unnamed") for user in self._users.values()):
             for tool in self._guardable:  # as an application does at start-up
                 self._guard(bar, tool, False)
         return bar

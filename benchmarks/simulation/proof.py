@@ -31,7 +31,10 @@ class Proof:
 
     def holds(self, turns: Sequence[Turn], extends: bool) -> bool:
         """What other users might send too counts only in a request that `extends` the whole of the last one."""
-        return self.is_sure_in(turns) or (extends and bool(self._found(turns)))
+        return self.is_sure_in(turns) or (extends and self.is_in(turns))
+
+    def is_in(self, turns: Sequence[Turn]) -> bool:
+        return bool(self._found(turns))
 
     def is_sure_in(self, turns: Sequence[Turn]) -> bool:
         """An application may give every user the same opening, or the same object for a user's message."""

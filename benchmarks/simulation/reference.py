@@ -97,8 +97,7 @@ class Reference:
             book.guarded.update(self.guardable)
         if user.guards == "dispatcher":
             book.guarded.update(tool for name in self.case.limits if KINDS[name].refuses for tool in KINDS[name].tools)
-        # The bar's own guards hold for each conversation that has a name or an object, and that sends requests.
-        if user.kind in ("bound", "named", "private") and self.case.has_guards_on_the_bar:
+        if user.kind == "named":
             book.guarded.update(tool for tool in self.guardable if self._needs_conversation(self._limits_on(tool)))
         return Agent(book)
 

@@ -54,6 +54,7 @@ class _Simulation:
         self.tally: Counter[str] = Counter()
         self.members: dict[str, Member] = {}
         self._tail_bars: dict[int, set[str]] = defaultdict(set)  # by message: of each history that was sent twice
+        self._first_sent: dict[tuple[Agent, int], Sent] = {}  # by its last message
         self._wait = WAIT if clock_moves else 0
         for name, user in self.case.cast().items():
             if user.parent is None:
@@ -274,11 +275,12 @@ class _Simulation:
                 # that could not be read in an outage comes back.
                 if position < len(messages) - 1 and (before or not last.in_outage):
                     checks.same_bar(position, before, bars[position], self._tail_bars[id(messages[position])])
-        if last is None or last.messages != messages:
+        first = self._first_sent.setdefault((member.agent, id(messages[-1])), now)
+        if first is now or first.messages != messages:
             self._check_bars(member, bars)
             return
         versions = self._tail_bars[id(messages[-1])]
-        versions.add(last.bars[-1])
+        versions.add(first.bars[-1])
         if bars[-1] not in versions:  # else it was checked when it was new
             self._check_bars(member, bars)
             versions.add(bars[-1])

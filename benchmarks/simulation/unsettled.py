@@ -11,8 +11,8 @@
    or equal calls came out differently under a refund, nothing says which of its calls to leave out.
 4. Under a budget, an agent admits calls before its first request, or sends no requests and admits a child's calls.
    Its steps then come from turns that nothing marks.
-5. A request with no name repeats its opening, as another user's might, or its only proof is from an earlier turn
-   or an earlier conversation, so that it may be a new branch.
+5. A request with no name repeats its opening, as another user's might, or an edit leaves it only the calls of its
+   opening, of an earlier turn or of an earlier conversation as proof, so that it may be a new branch.
 6. A result is recorded with no admission while the store is down, or with no id in the turn in which an equal call
    was refused. It may be the result of a call that was admitted or refused before.
 
@@ -20,7 +20,7 @@ In two more places, either of two answers is right.
 
 7. No guard has charged a shared, tenant or windowed quota for some of a conversation's calls. A bar with a guard for
    that quota shows the store's count. One with none shows the conversation's own, or for a window no figure.
-8. A history is sent twice and gets a newer bar the second time. A later request may carry either of the two.
+8. A history is sent twice. It gets its first bar again or a true new one, and a later request may carry either.
 """
 
 from collections.abc import Iterable
@@ -153,4 +153,5 @@ class Unsettled:
         if step.edit == "restore":
             return not member.has_lost_proof
         # A trim keeps the first turn, which may be an earlier one of this conversation.
-        return member.proof.is_sure_in(trial.turns[step.edit == "trim" :]) or not member.proof.is_sure_in(trial.turns)
+        is_sure = member.proof.is_sure_in(trial.turns[step.edit == "trim" :])
+        return is_sure or not member.proof.is_in([turn for turn in trial.turns if turn.calls])
