@@ -69,9 +69,13 @@ class Register:
                 self.owner(agent.caller, call.id) or _FIRST_OF_A_COUNT.fullmatch(call.id)
             ):
                 self.counts_repeat = True
-        # The latest message objects still count, since these ids may be missing or prove nothing.
-        objects = {key for key in agent.latest if isinstance(key, int)}
-        agent.latest = {*objects, *[call.id for batch in agent.replies.values() for call in batch.calls]}
+        reply = agent.batch
+        if reply and len(reply.calls) > len(calls) and reply.calls[0].id in agent.latest:
+            agent.latest.update([call.id for call in calls])  # a stream has completed more calls of the same reply
+        else:
+            # The latest message objects still count, since these ids may be missing or prove nothing.
+            objects = {key for key in agent.latest if isinstance(key, int)}
+            agent.latest = {*objects, *[call.id for batch in agent.replies.values() for call in batch.calls]}
         self.claim(agent, {call.id: Proof(True, call.signature) for call in calls if call.id})
 
     def claim(self, agent: Unnamed, proofs: Mapping[Hashable, Proof]) -> None:
