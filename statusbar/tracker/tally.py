@@ -185,7 +185,8 @@ class Tally:
             self.last_turn += steps
 
     def _last_turn(self, event: events.LastTurn) -> None:
-        self.last_turn = 0 if event.given else None
+        # A request that is being tried again has taken its step already.
+        self.last_turn = int(self.histories.end in (self.requests or ())) if event.given else None
 
 
 def _mark(changed: dict[Any, bool], key: Any, shown: bool) -> None:

@@ -152,3 +152,14 @@ def test_with_no_requests_the_turns_are_the_steps(spends):
             ran.append((decision := chat.admit("look", {"page": page})).allowed)
             chat.record("look", {"page": page}, decision.refusal or "found")
     assert ran == [True] * 8 + [False] * 2
+
+
+def test_a_last_turn_that_is_given_to_a_request_tried_again_is_the_only_one():
+    chat = StatusBar(budget=Budget(steps=3)).conversation()
+    first, answer = {"role": "user", "content": "Go."}, {"role": "assistant", "content": "Done."}
+    chat.project({"messages": [first]})
+    for messages in ([first], [first, answer, first]):
+        chat.child("helper").project({"messages": messages})
+    assert "budget: spent" in chat.project({"messages": [first]})["messages"][-1]["content"]
+    with pytest.raises(BudgetExceeded):
+        chat.project({"messages": [first, answer, first]})
