@@ -79,8 +79,8 @@ class StatusBar(Middleware):
         if store is None and (wide := next((one for one in settings.quotas if one.scope != "conversation"), None)):
             raise ValueError(
                 f"The quota on {wide.tool!r} has scope={wide.scope!r}, but the bar has no store, so each worker "
-                'and each restart would count from zero. Name a store, such as store="sqlite:///state.db" or a '
-                'PostgreSQL or Redis URL. If one process is all that you mean, say store="memory://".'
+                'and each restart would count from zero. Name a store, such as "sqlite:///state.db" or a PostgreSQL or '
+                'Redis URL. If one process is all that you mean, name the store "memory://".'
             )
         self._runtime = Runtime(settings, open_store(store, clock=clock), clock)
         self._directory = Directory(self._runtime)

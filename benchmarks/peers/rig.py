@@ -48,7 +48,7 @@ class Scene:
 
     def bar(self) -> StatusBar:
         quota = Quota("dial", LIMIT, per="merchant", scope="shared" if self.shared else "conversation")
-        return StatusBar([quota], f"sqlite:///{self.folder / 'state.db'}" if self.durable else None)
+        return StatusBar([quota], f"sqlite:///{self.folder / 'state.db'}" if self.durable else "memory://")
 
 
 class Rig(ABC):

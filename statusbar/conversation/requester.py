@@ -139,6 +139,8 @@ class Requester:
         if running := RUNNING.get():
             # A dispatcher may ask a model about the call that it hands on, but not as an agent with tools or a name.
             running.has_subagent |= bool(offered) or agent is not running.agent or not running.hands_on
+        if runtime.unbound_guards and (block := innermost_block(runtime)) and block.agent.journal is journal:
+            journal.guards.update(runtime.unbound_guards)
         with journal.lock:
             messages = self._with_held(agent, request, api, own)
             transcript = self._follow(agent, api, messages)

@@ -17,7 +17,8 @@ CASES = {
     "amount": ({"quotas": [Quota("pay", 500, amount="usd")]}, [{"usd": 320.5}, {"usd": 200}]),
     "no amount": ({"quotas": [Quota("pay", 500, amount="usd")]}, [{"usd": "lots"}]),
     "loop": ({"loops": [LoopRule("pay", block=True)]}, [{}] * 4),
-    "budget": ({"budget": Budget(steps=4)}, [{}] * 3),
+    # 04a349a refused the tools of the last two turns, so its history was saved under four steps.
+    "budget": ({"budget": Budget(steps=3)}, [{}] * 3),
 }
 
 

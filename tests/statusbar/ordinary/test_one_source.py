@@ -355,21 +355,6 @@ def test_a_tool_that_goes_past_its_limit_with_no_guard_is_shown_and_reported(for
     assert len(warned) == 1 and "guard" in warned[0]
 
 
-def test_a_guard_of_the_bar_claims_its_tool_where_only_the_calls_are_in_a_block():
-    bar = StatusBar([THREE_DIALS])
-    chat, _ = bar.conversation("c"), phone(bar)
-    ask(chat)
-    assert '"Acme": 1/3' not in last_bar(ask(chat, *dials("Acme", content="Cancelled by user.")))
-    assert chat.state().calls == {}
-
-
-def test_recording_a_call_that_a_guard_charged_outside_the_conversation_charges_nothing():
-    bar = StatusBar([Quota("dial", 3, scope="shared")], "memory://")
-    chat = bar.conversation("c")
-    chat.record(*ACME, phone(bar)[0]("Acme"))
-    assert (chat.state().calls, chat.state().quotas[0].used) == ({"dial": 1}, 1)
-
-
 def test_another_worker_learns_that_a_call_was_cancelled(worker):
     async def dial(merchant):
         asyncio.current_task().cancel()
@@ -378,3 +363,30 @@ def test_another_worker_learns_that_a_call_was_cancelled(worker):
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(worker(THREE_DIALS).conversation("c").guard(dial)("Acme"))
     assert [error.kind for error in worker(THREE_DIALS).conversation("c").state().errors] == ["cancelled"]
+
+
+@every_api
+def test_a_summary_after_a_reply_with_calls_is_no_opening_balance(api):
+    chat = StatusBar([THREE_DIALS], guarded=["dial"]).conversation("c")
+    talk, summary = Talk(chat, api), Talk(chat, api, "Summary: a refund is wanted.")
+    talk.answer(talk.ask(ACME), ["Cancelled by user."])
+    summary.history += talk.history[1:]
+    summary.ask("Stopped.")
+    assert chat.state().calls == {}
+
+
+def test_the_opening_balance_is_not_misled_by_an_id_that_the_loop_has_given_to_another_call():
+    chat, messages = StatusBar([Quota("dial", 3, per="merchant")]).conversation(), [{"role": "user", "content": "Go."}]
+    assert chat.admit("dial", {"merchant": "Globex", "user": 7}, call_id="call_0")
+    for id, merchant in (("call_0", "Acme"), ("call_1", "Globex")):
+        call = {
+            "id": id,
+            "type": "function",
+            "function": {"name": "dial", "arguments": f'{{"merchant": "{merchant}"}}'},
+        }
+        messages += [
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": id, "content": "busy"},
+        ]
+    chat.project({"messages": messages})
+    assert {use.target: use.used for use in chat.state().quotas} == {"Acme": 1, "Globex": 1}

@@ -28,6 +28,7 @@ def proxy(config_file):
     with ExitStack() as running:
 
         def start(handle, config=THREE_DIALS, upstream="http://model.test/v1", **options):
+            options["store"] = options.get("store") or (None if "store" in config else "memory://")
             app = create_app(Options(upstream, config_file(config), **options), httpx2.MockTransport(handle))
             return running.enter_context(TestClient(app))
 

@@ -330,3 +330,11 @@ def test_a_long_conversation_opens_from_a_checkpoint_with_every_count(store, mon
     }
     assert [opened().admit("dial", {"merchant": f"m\t{number}"}).allowed for number in (7, 8, 8)] == [0, 1, 0]
     assert '"m\\t8": 2/2' in opened().next_bar()
+
+
+@pytest.mark.parametrize("scope", ["shared", "tenant"])
+def test_a_limit_beyond_one_conversation_needs_its_store_named(scope):
+    quotas = [Quota("look", 9), Quota("refund", 500, amount="usd", scope=scope)]
+    with pytest.raises(ValueError, match=f"'refund' has scope='{scope}'.*sqlite:///.*memory://"):
+        StatusBar(quotas)
+    assert StatusBar(quotas, "memory://").conversation(tenant="red").admit("refund", {"usd": 500})
