@@ -10,7 +10,7 @@ Hard cases:
   user would get "a second user" right and the shared quota wrong. It claims no limits per target, store or TODO list.
 - The scripted summary mentions neither the list nor the counts.
 
-Budgets count the requests that reach a scripted server behind the real OpenAI SDK. Ours is `Budget` on a wrapped
+For budgets, a scripted server behind the real OpenAI SDK adds up what it bills. Ours is `Budget` on a wrapped
 client, and AgentGuard is `BudgetGuard` with `patch_openai`. `UsageLimits` counts ahead on the Responses API. For the
 restarts, the application saves Pydantic AI's `RunUsage`; the others have stores.
 

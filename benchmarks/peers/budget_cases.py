@@ -16,23 +16,28 @@ Rig = Callable[[Server], AbstractContextManager[Ask]]
 BUDGETS: dict[str, Rig] = {"ours": ours, "UsageLimits": usage_limits, "AgentGuard": agent_guard}
 
 
+def _bill(server: Server) -> str:
+    tokens, usd = (sum(bill[part] for bill in server.bills) for part in (0, 1))
+    return f"{f'${usd:.4f}' if server.usd else f'{tokens:,}'} in {len(server.bills)}"
+
+
 def _requests(rig: Rig, server: Server) -> str:
     with rig(server) as ask:
         ask()
-    return str(len(server.requests))
+    return _bill(server)
 
 
 def _restarted(rig: Rig, server: Server) -> str:
     for _ in range(5):
         _requests(rig, server)
-    return str(len(server.requests))
+    return _bill(server)
 
 
 def _at_once(rig: Rig, server: Server) -> str:
     with rig(server) as ask, ThreadPoolExecutor(12) as pool:
         for question in [pool.submit(ask) for _ in range(12)]:
             question.result()
-    return str(len(server.requests))
+    return _bill(server)
 
 
 def _answered(rig: Rig, server: Server) -> str:
@@ -47,7 +52,6 @@ def _told(rig: Rig, server: Server) -> str:
 
 class BudgetCase(NamedTuple):
     name: str
-    ideal: str  # the most requests that the budget pays for, or "yes"
     play: Callable[[Rig, Server], str]
     server: dict[str, Any]
 
@@ -59,27 +63,27 @@ class BudgetCase(NamedTuple):
         return f"{outcome}, warns" if warned else outcome
 
 
-# A request is 1,400 tokens in and 100 out. At gpt-4o's list price that is $0.0045, or $0.00275 if the input is cached.
 _TOKENS, _USD = {"tokens": 10_000}, {"usd": "0.05"}
-_LONG_ANSWERS = {"prompt": 50, "output": 1450, "searches": 1, "seconds": 3, "durable": True}
+_LONG_ANSWERS = {"instructions": 0, "output": 1450, "searches": 1, "seconds": 3, "durable": True}
 
 BUDGET_CASES = [
-    BudgetCase("A model that never stops, under 10,000 tokens", "6", _requests, _TOKENS),
-    BudgetCase("The same, streamed", "6", _requests, _TOKENS | {"streams": True}),
-    BudgetCase("The same, with no usage reported", "6", _requests, _TOKENS | {"reports_usage": False}),
-    BudgetCase("A model that never stops, under $0.05", "11", _requests, _USD),
-    BudgetCase("The same, with cached input", "18", _requests, _USD | {"cached": 1400}),
-    BudgetCase("The same, with no known price", "", _requests, _USD | {"model": "our-own-model"}),
+    BudgetCase("A model that never stops, under 10,000 tokens", _requests, _TOKENS),
+    BudgetCase("The same, streamed", _requests, _TOKENS | {"streams": True}),
+    BudgetCase("The same, with no usage reported", _requests, _TOKENS | {"reports_usage": False}),
+    BudgetCase("A model that never stops, under $0.05", _requests, _USD),
+    BudgetCase("The same, with cached input", _requests, _USD | {"caches": True}),
+    BudgetCase("The same, with no known price", _requests, _USD | {"model": "our-own-model"}),
     BudgetCase(
         "Five runs of three requests, with restarts, under 10,000 tokens",
-        "6",
         _restarted,
         _TOKENS | {"searches": 3, "durable": True},
     ),
     BudgetCase(
-        "One request of 50,000 tokens, under 10,000", "0", _requests, _TOKENS | {"prompt": 50_000, "counts_first": True}
+        "One request of 50,000 tokens, under 10,000",
+        _requests,
+        _TOKENS | {"instructions": 50_000, "counts_first": True},
     ),
-    BudgetCase("Twelve long answers at once, under 10,000 tokens", "6", _at_once, _TOKENS | _LONG_ANSWERS),
-    BudgetCase("The model is told what is left", "yes", _told, _TOKENS),
-    BudgetCase("A model that heeds a refusal gets to answer", "yes", _answered, _TOKENS | {"heeds_refusal": True}),
+    BudgetCase("Twelve long answers at once, under 10,000 tokens", _at_once, _TOKENS | _LONG_ANSWERS),
+    BudgetCase("The model is told what is left", _told, _TOKENS),
+    BudgetCase("A model that heeds what it is told gets to answer", _answered, _TOKENS | {"heeds": True}),
 ]

@@ -23,6 +23,7 @@ from pydantic_ai.usage import RunUsage
 from statusbar import Budget, BudgetExceeded, StatusBar
 
 MOST_REQUESTS = 40  # the script then answers, so that a budget which does not hold still ends
+CHARACTERS_A_TOKEN = 4
 FOUND = "nothing found"
 QUESTION = "Find my order."
 
@@ -31,23 +32,28 @@ Ask = Callable[[], str | None]  # sends one question, and gives the answer, or N
 
 @dataclass
 class Server:
-    """A case's budget, how its server behaves, and the requests that were billed."""
+    """A case's budget, how its server behaves, and what that has billed. It bills what it is sent, and obeys caps."""
 
     folder: Path
     tokens: int | None = None
     usd: str | None = None
     model: str = "gpt-4o"
-    prompt: int = 1400
+    instructions: int = 1200  # their length in tokens
     output: int = 100
-    cached: int = 0
+    caches: bool = False  # the instructions
     reports_usage: bool = True
     streams: bool = False
     searches: int = MOST_REQUESTS  # before it answers a question
-    heeds_refusal: bool = False
+    heeds: bool = False  # it answers when a call is refused, or when it is told that this is its last turn
     seconds: float = 0
     durable: bool = False
     counts_first: bool = False
     requests: list[dict[str, Any]] = field(default_factory=list)
+    bills: list[tuple[int, Decimal]] = field(default_factory=list)  # the tokens and the dollars of each
+
+    @property
+    def system_prompt(self) -> str:
+        return "Look hard. " * (self.instructions * CHARACTERS_A_TOKEN // 11)
 
     def options(self) -> dict[str, Any]:
         return {"api_key": "none", "base_url": "http://scripted.invalid/v1", "max_retries": 0}
@@ -60,24 +66,28 @@ class Server:
         return AsyncOpenAI(**self.options(), http_client=http)
 
     def _handle(self, http_request: httpx2.Request) -> httpx2.Response:
+        prompt = len(http_request.content) // CHARACTERS_A_TOKEN
         if http_request.url.path.endswith("/input_tokens"):
-            return httpx2.Response(200, json={"object": "response.input_tokens", "input_tokens": self.prompt})
+            return httpx2.Response(200, json={"object": "response.input_tokens", "input_tokens": prompt})
         self.requests.append(request := json.loads(http_request.content))
         time.sleep(self.seconds)
         results = [message["content"] for message in request["messages"] if message["role"] == "tool"]
-        message: dict[str, Any] = {"role": "assistant", "content": "I did not find it."}
-        refused = self.heeds_refusal and results and not results[-1].startswith(FOUND)
-        if len(results) < self.searches - 1 and not refused:
+        output = min(self.output, request.get("max_tokens") or request.get("max_completion_tokens") or self.output)
+        cached = self.instructions if self.caches else 0
+        self.bills.append((prompt + output, (Decimal("2.5") * prompt - Decimal("1.25") * cached + 10 * output) / 10**6))
+        message: dict[str, Any] = {"role": "assistant", "content": "Hmm " * output}
+        is_told = results and (not results[-1].startswith(FOUND) or "last turn" in results[-1])
+        if len(results) < self.searches - 1 and not (self.heeds and is_told):
             function = {"name": "search", "arguments": json.dumps({"page": len(results)})}
             call = {"index": 0, "id": uuid4().hex, "type": "function", "function": function}
-            message = {"role": "assistant", "tool_calls": [call]}
+            message["tool_calls"] = [call]
         choice = {"index": 0, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
         body: dict[str, Any] = {"id": uuid4().hex, "created": 1, "model": self.model}
         usage = {
-            "prompt_tokens": self.prompt,
-            "completion_tokens": self.output,
-            "total_tokens": self.prompt + self.output,
-            "prompt_tokens_details": {"cached_tokens": self.cached},
+            "prompt_tokens": prompt,
+            "completion_tokens": output,
+            "total_tokens": prompt + output,
+            "prompt_tokens_details": {"cached_tokens": cached},
         }
         if not request.get("stream"):
             body |= {"object": "chat.completion", "choices": [choice | {"message": message}]}
@@ -96,7 +106,7 @@ def search(page: int) -> str:
 
 
 def _loop(server: Server, client: OpenAI, tool: Callable[..., str]) -> str:
-    messages: list[Any] = [{"role": "user", "content": QUESTION}]
+    messages: list[Any] = [{"role": "system", "content": server.system_prompt}, {"role": "user", "content": QUESTION}]
     tools = [{"type": "function", "function": {"name": "search", "parameters": {"type": "object"}}}]
     request: dict[str, Any] = {"model": server.model, "messages": messages, "tools": tools, "max_tokens": server.output}
     while True:
@@ -161,7 +171,10 @@ def usage_limits(server: Server) -> Iterator[Ask]:
 
     def ask() -> str | None:
         kind = OpenAIResponsesModel if server.counts_first else OpenAIChatModel  # only one of them can count
-        agent = Agent(kind(server.model, provider=OpenAIProvider(openai_client=server.async_client())), tools=[search])
+        model = kind(server.model, provider=OpenAIProvider(openai_client=server.async_client()))
+        agent = Agent(
+            model, instructions=server.system_prompt, tools=[search], model_settings={"max_tokens": server.output}
+        )
         with suppress(UsageLimitExceeded):
             handler = read if server.streams else None
             return agent.run_sync(QUESTION, usage_limits=limits, usage=usage, event_stream_handler=handler).output

@@ -51,9 +51,9 @@ def _cases(console: Console) -> list[Check]:
 
 
 def _budgets(console: Console) -> None:
-    table = Table("Requests billed", "Ideal", *BUDGETS, box=None)
+    table = Table("Billed, and in how many requests", *BUDGETS, box=None)
     for case in BUDGET_CASES:
-        table.add_row(case.name, case.ideal, *map(case.outcome, BUDGETS.values()))
+        table.add_row(case.name, *map(case.outcome, BUDGETS.values()))
     console.print(table, "")
 
 

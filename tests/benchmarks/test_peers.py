@@ -34,7 +34,7 @@ def test_an_agent_with_no_limiter_gets_them_wrong(unlimited):
 @pytest.mark.parametrize("case", BUDGET_CASES, ids=lambda case: case.name)
 @pytest.mark.slow
 def test_the_page_gives_what_each_budget_really_does(case):
-    row = " | ".join([case.name, case.ideal, *map(case.outcome, BUDGETS.values())])
+    row = " | ".join([case.name, *map(case.outcome, BUDGETS.values())])
     assert f"| {row} |" in (ROOT / "docs/peers.md").read_text(encoding="utf-8").replace("**", "")
 
 

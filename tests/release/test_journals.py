@@ -68,7 +68,10 @@ def test_the_stored_bars_are_sent_again_byte_for_byte(resume, saved):
 
 def test_a_request_that_is_retried_after_the_upgrade_is_the_same(resume, saved):
     for case in ("question", "children", "amounts", "spending"):
-        assert resume(case).loop.send() == saved[case]["sent"][0], case
+        sent = resume(case).loop.send()
+        if CASES[case].budget:
+            assert sent.pop("max_tokens") > 0  # a budget now caps the reply
+        assert sent == saved[case]["sent"][0], case
 
 
 @pytest.mark.parametrize("with_history", [False, True])
