@@ -416,10 +416,8 @@ class _Simulation:
             self._finish(member)
 
     def _failures(self, member: Member, call: Call, step: Step) -> int | None:
-        """None where it cannot be read, or where a child may share the guard, so that a history gives the outcome."""
-        root = member.user.parent if member.user.role == "tab" and member.user.parent else member.name
-        has_children = any(other.user.parent == root and other.user.role != "tab" for other in self.members.values())
-        if self._runs_as(member) is not member.agent or has_children or self.reference.down:
+        """None where it cannot be read, or where a history may give the outcome."""
+        if self.reference.down or self.unsettled.may_share_a_guard(member):
             return None
         count = self.product.chat(member.name, step.worker).state().tools.get(call.tool)
         return count.failures if count else 0

@@ -16,14 +16,16 @@
 6. A result is recorded with no admission while the store is down, or with no id in the turn in which an equal call
    was refused. It may be the result of a call that was admitted or refused before.
 
-In two more places, either of two answers is right.
+In three more places, either of two answers is right.
 
 7. No guard has charged a shared, tenant or windowed quota for some of a conversation's calls. A bar with a guard for
    that quota shows the store's count. One with none shows the conversation's own, or for a window no figure.
 8. A history is sent twice. It gets its first bar again or a true new one, and a later request may carry either.
+9. A cancelled call's guard may be shared with a child or a second history. The guard does not know which of them asked
+   for the call, so it may leave the failure for a history to give. The call itself counts all the same.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from benchmarks.simulation.case import Step
 from benchmarks.simulation.generate import ANSWERS, REQUESTS
@@ -81,10 +83,14 @@ class Unsettled:
             changes["calls"] = tuple(key for key in step.calls if CALLS[key][0] in book.guarded)
         return step.model_copy(update=changes) if changes else step
 
-    def before_reading(self, member: Member, agent: Agent, messages: list[Message], calls: Iterable[Call]) -> None:
-        """Ends the case if a history that has been edited has a new call which could pass for an old one."""
+    def before_reading(self, member: Member, agent: Agent, messages: list[Message], calls: Collection[Call]) -> None:
+        """Ends the case if a new call could pass for an admitted one in a first history, or for an old one later."""
         book, user, latest = agent.book, member.user, self._latest.get(agent, [])
         self._latest[agent] = messages
+        if not book.is_opened:
+            admitted_elsewhere = {call.tool for call in book.known if call not in calls}
+            if any(call.tool in admitted_elsewhere and call not in book.known for call in calls):
+                raise NoOneAnswer
         if not member.was_edited or messages[: len(latest)] == latest:
             return
         last = next((turn.calls for turn in reversed(member.transcript.turns) if turn.is_reply), [])
@@ -98,6 +104,10 @@ class Unsettled:
 
     def has_tabs(self, member: Member) -> bool:
         return (member.user.parent or member.name) in self._with_tabs
+
+    def may_share_a_guard(self, member: Member) -> bool:
+        user, others = member.user, self._reference.case.users.values()
+        return user.role != "child" if user.parent else any(other.parent == member.name for other in others)
 
     def may_restart(self, worker: int) -> bool:
         return worker not in self._held_by.values()
