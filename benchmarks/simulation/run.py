@@ -417,7 +417,7 @@ class _Simulation:
 
     def _failures(self, member: Member, call: Call, step: Step) -> int | None:
         """None where it cannot be read, or where a history may give the outcome."""
-        if self.reference.down or self.unsettled.may_share_a_guard(member):
+        if self.reference.down or not self._has_chat(member) or self.unsettled.may_share_a_guard(member):
             return None
         count = self.product.chat(member.name, step.worker).state().tools.get(call.tool)
         return count.failures if count else 0
