@@ -19,6 +19,7 @@ class Terms(NamedTuple):
     context: Mapping[str, str] = MappingProxyType({})  # selects a price, as a service tier does
     hidden: int = 0  # the tokens that the provider adds to the prompt
     resumes: bool = False  # it continues a turn that the provider paused
+    fees: Mapping[str, int | float] = MappingProxyType({})  # the most units other than tokens that it is billed for
 
 
 class Billing(ABC):

@@ -6,8 +6,21 @@ from typing import Any
 
 from statusbar.apis.base import Json
 from statusbar.apis.billing import Billing
+from statusbar.apis.side import Unseen
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.reservation import Reservation
+from statusbar.tracker.budget import BudgetExceeded
+
+
+class OutOfSight(BudgetExceeded):
+    """No more budget would let this request go."""
+
+
+def _out_of_sight(route: Unseen) -> OutOfSight:
+    return OutOfSight(
+        f"the cost of {route.what} cannot be seen, so a budget of tokens or dollars cannot hold it; send it straight "
+        "to the provider with a client that is not wrapped, and report its cost with chat.spend(usd=...)"
+    )
 
 
 class Aside:
@@ -17,7 +30,9 @@ class Aside:
         self, agent: Agent, billing: Billing, request: Mapping[str, Any], provider: str, *, steps: int = 0
     ) -> None:
         self.agent, self.request, self.bill = agent, dict(request), None
-        if agent.runtime.settings.budget:
+        if isinstance(billing, Unseen):
+            agent.conclude([], _out_of_sight(billing) if agent.runtime.needs_usage else None)
+        elif agent.runtime.settings.budget:
             reservation = Reservation(agent, billing, request, provider)
             with agent.journal.lock:
                 reservation.take_aside(steps)

@@ -50,6 +50,13 @@ class Bill:
 
     def answered(self, body: Mapping[str, Any], reply: Any, *, has_calls: bool = False) -> bool:
         """The model has finished. True if the body says what that cost, which a stream may still do later."""
+        is_reported = self.reported(body, has_calls=has_calls)
+        if not self._has_usage:
+            self.estimate(reply, str(body.get("model") or body.get("modelVersion") or ""), has_calls=has_calls)
+        return is_reported
+
+    def reported(self, body: Mapping[str, Any], *, has_calls: bool = False) -> bool:
+        """Settles the request if the body says what it cost."""
         parts = []
         with suppress(ValueError, TypeError, LookupError, AttributeError):  # a reply that cannot be read still costs
             parts = self._billing.billed(self._request, body)
@@ -57,8 +64,6 @@ class Bill:
             self._has_usage = True
             self._settle(parts, has_calls, estimated=False)
             self._agent.runtime.saw_model(self._provider, self._billing.terms(self._request).model, parts[0].model)
-        elif not self._has_usage:
-            self.estimate(reply, str(body.get("model") or body.get("modelVersion") or ""), has_calls=has_calls)
         return bool(parts)
 
     def estimate(self, reply: Any, model: str = "", *, has_calls: bool = False) -> None:

@@ -83,6 +83,7 @@ class Exchange:
             agent.replied((), reply.held_as)
             self._in_background = bool(reply.unfinished and self._original.get("background"))
             is_whole = not reply.unfinished and (self._stream is None or self._stream.ended)
+            is_whole &= body.get("status") != "cancelled" or bool(body.get("usage"))  # its work so far is not shown
             # An estimate is not worth a write of its own while the stream may still give its usage.
             is_paid = self.bill and is_whole and self.bill.answered(body, messages, has_calls=bool(self._batch.calls))
             if reply.held_as and not agent.is_unnamed:

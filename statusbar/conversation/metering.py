@@ -1,8 +1,9 @@
 """Turning a model's usage into what a budget counts. What cannot be known is estimated high, never as free."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from statusbar.apis.billing import Terms
 from statusbar.conversation.agent import Agent
 from statusbar.prices import Billed, UnknownModel, dearest, price
 from statusbar.tracker.amounts import ONE, read_amount
@@ -49,14 +50,14 @@ def settlement(agent: Agent, reserved: Reserved, parts: Sequence[Billed], provid
     return Settled(reserved.id, Cost(reserved.cost.steps, prompt + output, usd), estimated, prompt, output)
 
 
-def rates(
-    agent: Agent, model: str, provider: str, context: Mapping[str, str], prompt: int, text: bytes
-) -> tuple[float, float]:
+def rates(agent: Agent, model: str, provider: str, terms: Terms, prompt: int, text: bytes) -> tuple[float, float]:
     """The most that one token of input and one of output can cost in a request."""
     if not _counts_dollars(agent):
         return 0, 0
     try:
-        input, output = dearest(model, provider, context, prompt, text, agent.runtime.clock())
+        input, output = dearest(model, provider, terms.context, prompt, text, agent.runtime.clock())
+        if terms.fees:  # they are spread over the prompt
+            input += price(Billed(model, terms.fees, terms.context), provider, agent.runtime.clock()) / max(prompt, 1)
     except UnknownModel:  # the name may be an alias, so the warning waits for the reply
         return DEAR
     return float(input * ONE), float(output * ONE)

@@ -120,7 +120,7 @@ class Reservation:
                 highest_cap=terms.cap or longest_reply(model) or _SAFE_CAP,
                 least=terms.least,
                 replies=terms.replies,
-                rates=metering.rates(agent, model, self._provider, terms.context, prompt.tokens + bars, text),
+                rates=metering.rates(agent, model, self._provider, terms, prompt.tokens + bars, text),
                 siblings=_CHILDS_SIBLINGS if agent.parent else int(ask.is_aside),
             )
         return ask, Fitting(ask, agent.allowances(), agent.journal.totals.spending, meter.kept)

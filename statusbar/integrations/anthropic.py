@@ -7,6 +7,7 @@ from anthropic import APIRequest, APIResponse, AsyncAPIResponse, AsyncCallNext, 
 
 from statusbar.apis import api_named
 from statusbar.apis.base import Json
+from statusbar.conversation.failures import Failing
 from statusbar.conversation.requester import Requester
 from statusbar.integrations.clients import rewrapping_copies
 from statusbar.integrations.replies import awatch, watch
@@ -14,22 +15,19 @@ from statusbar.integrations.replies import awatch, watch
 _API = api_named("anthropic")
 
 
-def _model_request(request: APIRequest) -> Json | None:
-    body = request.json
-    asks_the_model = request.method.upper() == "POST" and _API.serves(request.path)
-    return body if asks_the_model and isinstance(body, dict) else None
-
-
 class _BarMiddleware(Middleware):
+    client: Any  # the one that it serves
+
     def __init__(self, requester: Requester) -> None:
         self._requester = requester
 
     def handle(self, request: APIRequest, call_next: CallNext) -> APIResponse[Any]:
-        body = _model_request(request)
+        body = self._model_request(request)
         if body is None:
             return call_next(request)
-        exchange = self._requester.begin(body, _API, self._requester.objects("anthropic"))
-        response = call_next(request.copy(body=exchange.request))
+        exchange = self._requester.begin(body, _API, self._requester.objects("anthropic"), self._url(request))
+        with Failing(exchange):
+            response = call_next(request.copy(body=exchange.request))
         if response.http_response.is_success:
             watch(response.http_response, exchange)
         else:
@@ -37,14 +35,34 @@ class _BarMiddleware(Middleware):
         return response
 
     async def handle_async(self, request: APIRequest, call_next: AsyncCallNext) -> AsyncAPIResponse[Any]:
-        body = _model_request(request)
+        body = self._model_request(request)
         if body is None:
             return await call_next(request)
-        exchange = await self._requester.abegin(body, _API, self._requester.objects("anthropic"))
-        response = await call_next(request.copy(body=exchange.request))
+        exchange = await self._requester.abegin(body, _API, self._requester.objects("anthropic"), self._url(request))
+        async with Failing(exchange):
+            response = await call_next(request.copy(body=exchange.request))
         if response.http_response.is_success:
             await awatch(response.http_response, exchange)
+        else:
+            await exchange.afail(response.http_response.status_code)
         return response
+
+    def _model_request(self, request: APIRequest) -> Json | None:
+        """Raises BudgetExceeded for a route that the budget cannot hold, as all of the API's other billed ones are."""
+        body, path = request.json, request.path
+        if request.method.upper() == "POST" and _API.serves(path):
+            return body if isinstance(body, dict) else None
+        if self._requester.runtime.needs_usage:
+            from statusbar.apis.routes import side_route
+            from statusbar.apis.side import Unseen
+
+            if isinstance(route := side_route(request.method, path), Unseen):
+                self._requester.aside({}, route)
+        return None
+
+    def _url(self, request: APIRequest) -> str:
+        """A cloud form moves the model into the path later, so here it is still in the body."""
+        return str(self.client.base_url).rstrip("/") + request.path if self._requester.runtime.needs_usage else ""
 
 
 def wrap(client: Any, requester: Requester) -> Any:
@@ -52,5 +70,6 @@ def wrap(client: Any, requester: Requester) -> Any:
         raise TypeError(f"wrap the client itself, such as Anthropic(), not {type(client).__name__}")
     # Innermost, so that it also sees the requests that other middleware makes. A newer bar takes an older one's place.
     others = [entry for entry in client.middleware if not isinstance(entry, _BarMiddleware)]
-    wrapped = type(client).copy(client, middleware=[*others, _BarMiddleware(requester)])
+    ours = _BarMiddleware(requester)
+    ours.client = wrapped = type(client).copy(client, middleware=[*others, ours])
     return rewrapping_copies(wrapped, partial(wrap, requester=requester))

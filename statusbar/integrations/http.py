@@ -4,11 +4,16 @@ import json
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from statusbar.apis.base import Api, Json
+from statusbar.conversation.failures import Failing
 from statusbar.conversation.requester import Requester
 from statusbar.integrations.replies import Listener, awatch, watch
+
+if TYPE_CHECKING:
+    from statusbar.conversation.exchange import Exchange
+    from statusbar.conversation.side_call import SideCall
 
 # The request extension that holds a function to sign a request again, since an AWS signature covers the body.
 SIGNER = "statusbar_signer"
@@ -36,6 +41,28 @@ class _Carrier:
             return None
         return json.loads(request.content), api
 
+    def _side_request(self, request: Any) -> tuple[Json, Callable[[], "SideCall"]] | None:
+        """For a billed route that carries no bar: what the request says, and the way to reserve its cost."""
+        if not self._requester.runtime.settings.budget:
+            return None
+        from statusbar.apis.forms import form_fields
+        from statusbar.apis.routes import side_route
+        from statusbar.conversation.side_call import SideCall
+
+        if (route := side_route(request.method, request.url.path)) is None:
+            return None
+        kind, content = request.headers.get("content-type", ""), request.read()
+        body = form_fields(kind, content) if "multipart" in kind else json.loads(content) if content[:1] == b"{" else {}
+        return body, partial(SideCall, self._requester, route, body, _provider(request))
+
+    def _listener(self, request: Any) -> Listener | None:
+        if self._requester.runtime.settings.budget and self._requester.directory.unfinished:
+            from statusbar.apis.routes import fetched_id
+
+            if found := self._requester.unfinished(fetched_id(request.method, request.url.path)):
+                return found
+        return self._bystander(request)
+
     @staticmethod
     def _with_body(request: Any, body: Json) -> Any:
         headers = request.headers.copy()
@@ -44,6 +71,10 @@ class _Carrier:
         return type(request)(
             request.method, request.url, headers=headers, content=content, extensions=request.extensions
         )
+
+
+def _provider(request: Any) -> str:
+    return str(request.url).partition("?")[0]
 
 
 def _unsign(request: Any) -> Any:
@@ -63,16 +94,21 @@ class _SyncCarrier(_Carrier):
         return SimpleNamespace(handle_request=partial(self._carry, self._inner._transport_for_url(url).handle_request))
 
     def _carry(self, send: Callable[[Any], Any], request: Any) -> Any:
-        listener = self._bystander(request)
+        call: Exchange | SideCall | None = None
         if found := self._model_request(request):
-            listener = exchange = self._requester.begin(*found, self._requester.objects("openai"), str(request.url))
-            if exchange.request != found[0]:  # else the caller's own bytes go
-                request = self._with_body(request, exchange.request)
+            body, call = found[0], self._requester.begin(*found, self._requester.objects("openai"), _provider(request))
+        elif side := self._side_request(request):
+            body, call = side[0], side[1]()
+        with Failing(call):
+            if call and call.request != body:  # else the caller's own bytes go
+                request = self._with_body(request, call.request)
                 if sign := _unsign(request):
                     sign(request)
-        response = send(request)
-        if listener and response.is_success:
+            response = send(request)
+        if response.is_success and (listener := call or self._listener(request)):
             watch(response, listener)
+        elif call:
+            call.fail(response.status_code)
         return response
 
     def close(self) -> None:
@@ -88,18 +124,22 @@ class _AsyncCarrier(_Carrier):
         return SimpleNamespace(handle_async_request=partial(self._carry, send))
 
     async def _carry(self, send: Callable[[Any], Any], request: Any) -> Any:
-        listener = self._bystander(request)
+        requester = self._requester
+        call: Exchange | SideCall | None = None
         if found := self._model_request(request):
-            listener = exchange = await self._requester.abegin(
-                *found, self._requester.objects("openai"), str(request.url)
-            )
-            if exchange.request != found[0]:  # else the caller's own bytes go
-                request = self._with_body(request, exchange.request)
+            body, call = found[0], await requester.abegin(*found, requester.objects("openai"), _provider(request))
+        elif side := self._side_request(request):
+            body, call = side[0], await requester.runtime.off_loop(side[1])
+        async with Failing(call):
+            if call and call.request != body:  # else the caller's own bytes go
+                request = self._with_body(request, call.request)
                 if sign := _unsign(request):
                     await sign(request)
-        response = await send(request)
-        if listener and response.is_success:
+            response = await send(request)
+        if response.is_success and (listener := call or self._listener(request)):
             await awatch(response, listener)
+        elif call:
+            await call.afail(response.status_code)
         return response
 
     async def aclose(self) -> None:

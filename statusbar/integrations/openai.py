@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from openai import AsyncOpenAI, OpenAI
@@ -13,9 +13,10 @@ from statusbar.apis.base import Json
 from statusbar.conversation.requester import Requester
 from statusbar.integrations.clients import rewrapping_copies
 from statusbar.integrations.http import SIGNER, carrying_bar
-from statusbar.integrations.openai_errors import letting_errors_out
+from statusbar.integrations.openai_errors import letting_errors_out, unpacked
 from statusbar.integrations.recast import mixed
 from statusbar.integrations.replies import Listener
+from statusbar.integrations.sockets import asking_first
 from statusbar.turns import Call
 
 _RESPONSE = re.compile(r"/responses/([^/]+)$")
@@ -54,6 +55,23 @@ class _LendsItsSigner:
         return prepare(request)
 
 
+def _with_sockets(name: str, *paths: str) -> Any:
+    """The SDK imports each resource at its first use, which takes a while, and so this waits for that too."""
+
+    def resource(client: Any) -> Any:
+        requester = client._client._requester
+        return asking_first(getattr(super(_AsksBeforeSockets, client), name), unpacked(requester), *paths)
+
+    return cached_property(resource)
+
+
+class _AsksBeforeSockets:
+    realtime = _with_sockets("realtime", "", "translations")
+    live = _with_sockets("live", "", "forks", "sideband")
+    responses = _with_sockets("responses", "")
+    beta = _with_sockets("beta", "realtime", "responses")
+
+
 def _bystander(requester: Requester, request: Any) -> Listener | None:
     if request.method == "GET" and (found := _RESPONSE.search(request.url.path)):
         return requester.unfinished(found[1])
@@ -70,6 +88,8 @@ def wrap(client: Any, requester: Requester) -> Any:
     runtime = getattr(client, "_provider_runtime", None)
     if runtime and runtime.name == "bedrock" and not isinstance(client, _LendsItsSigner):
         client = mixed(client, _LendsItsSigner)
+    if requester.runtime.needs_usage and not isinstance(client, _AsksBeforeSockets):
+        client = mixed(client, _AsksBeforeSockets)
     # The SDK has no middleware, and `parse` and `with_options` would slip past a patched method.
     carrier = carrying_bar(client._client, requester, apis, partial(_bystander, requester))
     return rewrapping_copies(type(client).copy(client, http_client=carrier), partial(wrap, requester=requester))

@@ -37,6 +37,10 @@ class _Packing:
         with _packed():
             return self._requester.begin(*args, **kwargs)
 
+    def aside(self, *args: Any, **kwargs: Any) -> Any:
+        with _packed():
+            return self._requester.aside(*args, **kwargs)
+
     async def abegin(self, *args: Any, **kwargs: Any) -> Any:
         with _packed():
             return await self._requester.abegin(*args, **kwargs)
@@ -58,6 +62,11 @@ class _AsyncUnpacking:
         except _Crossing as crossing:
             error = crossing.args[0]
         raise error
+
+
+def unpacked(requester: Any) -> Any:
+    """For work that does not pass through the SDK's `request`."""
+    return unpacked(requester._requester) if isinstance(requester, _Packing) else requester
 
 
 def letting_errors_out(client: Any, requester: Any) -> tuple[Any, Any]:

@@ -1,24 +1,33 @@
 """Reading a model's reply as the caller does: each chunk just before they get it, holding nothing back."""
 
 import json
+import sys
+from asyncio import CancelledError
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Protocol
 
-from statusbar.apis.base import Api, Json
+from statusbar.apis.base import Json, StreamReader
 from statusbar.apis.openai_chat.usage_chunk import UsageChunkFilter
 from statusbar.apis.sse import EventDecoder
 from statusbar.conversation.exchange import Exchange
+from statusbar.conversation.failures import without_waiting
 from statusbar.reporting import logger
 from statusbar.turns import Call
 
 _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError)
 
 
+class _Streaming(Protocol):
+    def stream_reader(self) -> StreamReader: ...
+
+
 class Listener(Protocol):
     """What wants a response: mostly, an `Exchange`."""
 
-    api: Api
+    @property
+    def api(self) -> _Streaming: ...
 
     def saw(self, calls: Sequence[Call]) -> None:
         """Calls that a stream has just completed. Each comes once here, and again in every later body."""
@@ -91,8 +100,9 @@ class ReplyTap:
         return None
 
     def leave(self) -> Json | None:
-        """The caller has closed the response. It may go on with the calls that it has."""
-        return self._rest() if self._had_calls or self._reader.ended else None
+        """The caller has closed the response. It may go on with the calls that it has, or fetch the rest by its id."""
+        is_wanted = self._had_calls or self._reader.ended or not isinstance(self._listener, Exchange)
+        return self._rest() if is_wanted or getattr(self._listener, "request", {}).get("background") else None
 
     def _rest(self) -> Json | None:
         unreported, self._unreported = self._unreported, False
@@ -123,6 +133,14 @@ async def aconclude(listener: Listener, body: Json | None) -> None:
     await listener.aend()
 
 
+async def aleave(listener: Listener, tap: ReplyTap, error: BaseException | None) -> None:
+    """The caller reads no further, perhaps because of this exception."""
+    if isinstance(error, CancelledError) and hasattr(listener, "agent"):
+        without_waiting(listener.agent, partial(conclude, listener, tap.leave()))
+    else:
+        await aconclude(listener, tap.leave())
+
+
 def _tap_for(response: Any, listener: Listener) -> ReplyTap:
     content_type = response.headers.get("content-type", "")
     # The SDKs read a stream as one whatever its label, and some servers give it none.
@@ -131,7 +149,7 @@ def _tap_for(response: Any, listener: Listener) -> ReplyTap:
 
 
 def _filter_for(response: Any, listener: Listener) -> UsageChunkFilter | None:
-    if not (isinstance(listener, Exchange) and listener.added_usage):
+    if not getattr(listener, "added_usage", False):
         return None
     return None if "json" in response.headers.get("content-type", "") else UsageChunkFilter()
 
@@ -149,24 +167,40 @@ def watch(response: Any, listener: Listener) -> None:
         conclude(listener, _read_already(response, tap, hiding))
         return
     iter_bytes, close = response.iter_bytes, response.close
+    is_open, is_reading = True, False  # the HTTP client closes a response itself, before it gives the last bytes
 
     def tapped(*args: Any, **kwargs: Any) -> Iterator[bytes]:
+        nonlocal is_open, is_reading
         del response.iter_bytes
-        response.close = closed
-        for chunk in iter_bytes(*args, **kwargs):
-            finish(listener, tap.feed(chunk))
-            if passed := hiding.feed(chunk) if hiding else chunk:
-                yield passed
+        try:
+            is_reading = True
+            for chunk in iter_bytes(*args, **kwargs):
+                is_reading = False
+                finish(listener, tap.feed(chunk))
+                if passed := hiding.feed(chunk) if hiding else chunk:
+                    yield passed
+                is_reading = True
+        except BaseException:
+            leave()
+            raise
+        is_open = False
         conclude(listener, tap.end())
         if hiding and (rest := hiding.rest()):
             yield rest
 
+    def leave() -> None:
+        nonlocal is_open
+        if is_open:
+            is_open = False
+            conclude(listener, tap.leave())
+
     def closed() -> None:
         vars(response).pop("close", None)
         close()
-        conclude(listener, tap.leave())
+        if not is_reading:
+            leave()
 
-    response.iter_bytes = tapped
+    response.iter_bytes, response.close = tapped, closed
 
 
 async def awatch(response: Any, listener: Listener) -> None:
@@ -175,25 +209,42 @@ async def awatch(response: Any, listener: Listener) -> None:
         await aconclude(listener, _read_already(response, tap, hiding))
         return
     aiter_bytes, aclose = response.aiter_bytes, response.aclose
+    is_open, is_reading = True, False
 
     async def tapped(*args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
+        nonlocal is_open, is_reading
         del response.aiter_bytes
-        response.aclose = closed
         chunks = aiter_bytes(*args, **kwargs)
         try:
+            is_reading = True
             async for chunk in chunks:
+                is_reading = False
                 await afinish(listener, tap.feed(chunk))
                 if passed := hiding.feed(chunk) if hiding else chunk:
                     yield passed
+                is_reading = True
+        except BaseException as error:
+            await leave(error)
+            raise
         finally:
             await chunks.aclose()
+        is_open = False
         await aconclude(listener, tap.end())
         if hiding and (rest := hiding.rest()):
             yield rest
 
+    async def leave(error: BaseException | None) -> None:
+        nonlocal is_open
+        if is_open:
+            is_open = False
+            await aleave(listener, tap, error)
+
     async def closed() -> None:
         vars(response).pop("aclose", None)
-        await aclose()
-        await aconclude(listener, tap.leave())
+        try:
+            await aclose()
+        finally:
+            if not is_reading:
+                await leave(sys.exception())
 
-    response.aiter_bytes = tapped
+    response.aiter_bytes, response.aclose = tapped, closed

@@ -15,8 +15,12 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from statusbar.apis.base import Json
+from statusbar.apis.forms import form_fields
 from statusbar.apis.rewrite import Rewriter
+from statusbar.apis.routes import fetched_id, side_route
+from statusbar.apis.side import Unseen
 from statusbar.apis.sse import encode
+from statusbar.proxy import side
 from statusbar.proxy.callers import CONVERSATION_HEADER, Caller, identify, keys_in
 from statusbar.proxy.coding_agents import with_subagent
 from statusbar.proxy.compression import decompress
@@ -24,7 +28,7 @@ from statusbar.proxy.downstream import Downstream
 from statusbar.proxy.errors import ProxyError
 from statusbar.proxy.hidden import HiddenTurns
 from statusbar.proxy.judge import Judge
-from statusbar.proxy.log import ProxyReporter, log
+from statusbar.proxy.log import NAME_IT, ProxyReporter, log
 from statusbar.proxy.model import Model
 from statusbar.proxy.observer import observe
 from statusbar.proxy.options import Options
@@ -32,7 +36,7 @@ from statusbar.proxy.recording import Recorder, Recordings
 from statusbar.proxy.records import RecordStore
 from statusbar.proxy.relay import relay
 from statusbar.proxy.routes import history_reader_for, rewriter_for, unread_route
-from statusbar.proxy.upstream import OF_THE_BYTES, Upstream, end_to_end, parse_upstream
+from statusbar.proxy.upstream import OF_THE_BYTES, Upstream, end_to_end, parse_upstream, provider_at
 
 DEEPEST = 200
 _SET_BY_THE_TRANSPORT = (b"host", b"content-length", b"expect")
@@ -62,6 +66,7 @@ class Proxy:
         runtime = self._bar._runtime
         runtime.reporter = self._reporter = ProxyReporter(None, runtime.settings.event_content)
         self._enforcing, self._observing = runtime.settings.enforces, runtime.settings.mode == "observe"
+        self._has_budget = bool(runtime.settings.budget)
         self._records = RecordStore(runtime)
         host = parse_upstream(options.upstream).host
         self._recordings = Recordings(Path(options.record), self._reporter, host) if options.record else None
@@ -108,19 +113,52 @@ class Proxy:
         return bytes(body)
 
     async def _pass(self, request: Request, url: httpx2.URL, body: bytes, agent: Downstream) -> None:
-        headers = end_to_end(request.headers.raw, _SET_BY_THE_TRANSPORT)
-        if request.method == "POST" and (route := unread_route(request.scope["path"])):
+        headers, path = end_to_end(request.headers.raw, _SET_BY_THE_TRANSPORT), request.scope["path"]
+        asked: Json | None = None
+        if request.method == "POST" and not self._observing and (rewriter := history_reader_for(path)):
+            own = self._parse(rewriter, request, body)
+            asked = await HiddenTurns(self._records, rewriter, identify(request)).restore(own)
+            if asked != own:
+                headers, body = end_to_end(headers, OF_THE_BYTES), encode(asked)
+        call = listener = None
+        ending = unread_route(path) if request.method == "POST" else None
+        if self._has_budget:
+            listener = self._bar._directory.unfinished.get(fetched_id(request.method, path))
+            route = side_route(request.method, path) or (ending and Unseen(f"a route that ends in {ending!r}"))
+            if route and (caller := self._payer(request)):
+                asked = asked or ({} if isinstance(route, Unseen) else self._fields(request, body))
+                call = await side.reserve(self._bar._directory, caller, route, asked, url)
+                listener = call if call.bill else None
+                if call.request != asked:
+                    headers, body = end_to_end(headers, OF_THE_BYTES), encode(call.request)
+        if ending and not listener:
             message = (
-                f"A route that ends in {route!r} passes through with no bar and no limit. Use a route that is served."
+                f"A route that ends in {ending!r} passes through with no bar and no limit. Use a route that is served."
             )
-            self._reporter.warn(("route", route), message)
-        if request.method == "POST" and not self._observing and (rewriter := history_reader_for(request.scope["path"])):
-            asked = self._parse(rewriter, request, body)
-            restored = await HiddenTurns(self._records, rewriter, identify(request)).restore(asked)
-            if restored != asked:
-                headers, body = end_to_end(headers, OF_THE_BYTES), encode(restored)
-        async with self._upstream.open(request.method, url, headers, body) as response:
-            await agent.copy(response)
+            self._reporter.warn(("route", ending), message)
+        if listener:
+            headers = [*end_to_end(headers, (b"accept-encoding",)), (b"accept-encoding", b"identity")]
+        async with self._upstream.open(request.method, url, headers, body, call) as response:
+            await (
+                side.pass_on(response, agent, listener) if listener and response.is_success else agent.copy(response)
+            )
+
+    def _payer(self, request: Request) -> Caller | None:
+        """A request with no history can be told to be a conversation's only by its name."""
+        if (caller := identify(request)).conversation:
+            return caller
+        self._reporter.warn("unnamed route", f"With no id, a billed request with no bar is in no budget. {NAME_IT}")
+        return None
+
+    def _fields(self, request: Request, body: bytes) -> Json:
+        kind, packing = request.headers.get("content-type", ""), request.headers.get("content-encoding", "")
+        try:
+            body = decompress(body, packing, self._options.max_body)
+            return form_fields(kind, body) if "multipart" in kind.lower() else _json_object(body or b"{}")
+        except ProxyError:
+            if self._observing:
+                return {}
+            raise
 
     async def _ask(self, rewriter: Rewriter, request: Request, url: httpx2.URL, body: bytes, agent: Downstream) -> None:
         caller, asked = self._read(rewriter, request, body)
@@ -131,7 +169,7 @@ class Proxy:
             raise ProxyError(400, "cannot_enforce", f"{problem}; send it in full, or send {CONVERSATION_HEADER}")
         model = Model(self._upstream, url, request.headers.raw, rewriter, agent, caller, self._enforcing, asked)
         hidden = HiddenTurns(self._records, rewriter, caller)
-        await relay(asked, model, hidden, self._judge(rewriter, request, caller), self._options.max_reasks)
+        await relay(asked, model, hidden, self._judge(rewriter, request, caller, url), self._options.max_reasks)
 
     async def _observe(
         self, rewriter: Rewriter, request: Request, url: httpx2.URL, body: bytes, agent: Downstream
@@ -141,12 +179,14 @@ class Proxy:
         except ProxyError as error:
             log.warning("%s, so the request passes unobserved", error)
             return await self._pass(request, url, body, agent)
-        judge = self._judge(rewriter, request, caller)
+        judge = self._judge(rewriter, request, caller, url)
         await judge.begin(asked)
         headers = end_to_end(request.headers.raw, (*_SET_BY_THE_TRANSPORT, b"accept-encoding"))
-        async with self._upstream.open("POST", url, [*headers, (b"accept-encoding", b"identity")], body) as response:
+        headers.append((b"accept-encoding", b"identity"))
+        async with self._upstream.open("POST", url, headers, body, judge.exchange) as response:
             if response.is_success:
                 await observe(response, agent, caller.reply_headers, rewriter, judge, bool(asked.get("stream")))
+                await judge.exchange.afail(None)  # for a reply that was cut short; a whole one is settled by now
             else:
                 await agent.copy(response)
 
@@ -154,15 +194,15 @@ class Proxy:
         caller, asked = identify(request), self._parse(rewriter, request, body)
         return with_subagent(caller, rewriter.api, asked), asked
 
-    def _judge(self, rewriter: Rewriter, request: Request, caller: Caller) -> Judge:
+    def _judge(self, rewriter: Rewriter, request: Request, caller: Caller, url: httpx2.URL) -> Judge:
         recorder = Recorder(self._recordings, rewriter, caller, keys_in(request)) if self._recordings else None
-        return Judge(self._bar._directory, rewriter, caller, recorder)
+        return Judge(self._bar._directory, rewriter, caller, recorder, provider_at(url))
 
     def _parse(self, rewriter: Rewriter, request: Request, body: bytes) -> Json:
         return _parse(rewriter, decompress(body, request.headers.get("content-encoding", ""), self._options.max_body))
 
 
-def _parse(rewriter: Rewriter, body: bytes) -> Json:
+def _json_object(body: bytes) -> Json:
     too_deep = ProxyError(400, "bad_request", f"the body is nested more than {DEEPEST} levels deep")
     try:
         asked = json.loads(body)
@@ -179,11 +219,16 @@ def _parse(rewriter: Rewriter, body: bytes) -> Json:
             break
     else:
         raise too_deep
+    return asked  # type: ignore[no-any-return]
+
+
+def _parse(rewriter: Rewriter, body: bytes) -> Json:
+    asked = _json_object(body)
     try:
         rewriter.api.messages(asked)
     except ValueError:
         raise ProxyError(400, "bad_request", f"the body needs {rewriter.needs}") from None
-    return asked  # type: ignore[no-any-return]
+    return asked
 
 
 async def _while_connected(work: Coroutine[Any, Any, None], receive: Receive, agent: Downstream) -> None:

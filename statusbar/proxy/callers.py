@@ -7,6 +7,8 @@ from typing import NamedTuple
 from starlette.requests import Request
 
 from statusbar import agents
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.directory import Directory
 from statusbar.journal.journal import stored_name
 from statusbar.proxy.errors import ProxyError
 from statusbar.proxy.upstream import Headers
@@ -30,6 +32,11 @@ class Caller(NamedTuple):
     @property
     def stored_name(self) -> str | None:
         return self.conversation and stored_name(self.conversation, self.tenant)
+
+    def agent_in(self, directory: Directory) -> Agent | None:
+        """None if the request names no conversation."""
+        named = directory.named(self.conversation, self.tenant) if self.conversation else None
+        return named.child(self.subagent) if named and self.subagent else named
 
     @property
     def reply_headers(self) -> Headers:

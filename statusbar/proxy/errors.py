@@ -1,6 +1,10 @@
 """Failures that the proxy itself reports, in a shape that the OpenAI and Anthropic SDKs both read."""
 
+from statusbar.agents import Agent
 from statusbar.apis.base import Json
+from statusbar.conversation.aside import OutOfSight
+from statusbar.stores import StoreError
+from statusbar.tracker.budget import BudgetExceeded
 
 
 class ProxyError(Exception):
@@ -14,3 +18,12 @@ class ProxyError(Exception):
     def body(self) -> Json:
         kind = "api_error" if self.status >= 500 else "invalid_request_error"
         return {"type": "error", "error": {"type": kind, "code": self.code, "message": str(self), "param": None}}
+
+
+def over_budget(error: BudgetExceeded, client: Agent | None) -> ProxyError:
+    if isinstance(error, StoreError):
+        return ProxyError(503, "store_error", f"{error}; the proxy's log has the cause")
+    # Codex retries any status but 400. Claude Code sends a request twelve times on 400, and three on 402.
+    status = 402 if client and client.name == "claude-code" else 400
+    cure = "" if isinstance(error, OutOfSight) else "; start a new conversation, or raise the budget"
+    return ProxyError(status, "budget_exceeded", f"{error}{cure}")

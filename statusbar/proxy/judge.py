@@ -33,15 +33,17 @@ def _token(call: Call) -> str:
 
 
 class Judge:
-    def __init__(self, directory: Directory, rewriter: Rewriter, caller: Caller, recorder: Recorder | None) -> None:
+    def __init__(
+        self, directory: Directory, rewriter: Rewriter, caller: Caller, recorder: Recorder | None, provider: str
+    ) -> None:
+        self._provider = provider
         self._directory, self._runtime = directory, directory.runtime
         self._rewriter, self._caller, self._recorder = rewriter, caller, recorder
         self._api = coding_agents.api_for(rewriter.api, caller.client)
-        named = directory.named(caller.conversation, caller.tenant) if caller.conversation else None
-        self._named = named.child(caller.subagent) if named and caller.subagent else named
+        self._named = caller.agent_in(directory)
         self._requester = UnnamedRequester(directory, caller.id, caller.tenant)
         self._requester.agent = self._named
-        self._exchange: Exchange | Aside
+        self.exchange: Exchange | Aside
         settings = self._runtime.settings
         # A limit that is only shown must outlive a trim too, or its bar would be wrong.
         self.needs_proof = not self._named and bool(settings.quotas or settings.budget or settings.enforces)
@@ -56,7 +58,7 @@ class Judge:
     def gave(self, calls: list[Call], tag: str) -> None:
         """These calls go to the agent. Without a tag, no other conversation has been given their ids."""
         if self.needs_proof:
-            self._requester.vouch(self._exchange.agent, [tag] if tag else list(map(_token, calls)))
+            self._requester.vouch(self.exchange.agent, [tag] if tag else list(map(_token, calls)))
 
     def recall(self, request: Json, calls: list[Call]) -> None:
         """Where the provider holds the history, tell the bar of the calls that other workers have released."""
@@ -73,13 +75,17 @@ class Judge:
         self._request, offered = request, self._rewriter.api.offered_tools(request)
         if offered == [] and self._is_aside(request):
             agent = self._named or self._directory.private(self._caller.tenant)
-            self._exchange = await self._runtime.off_loop(partial(Aside, agent, self._api.billing, request, ""))
-            return self._exchange.request
+            self.exchange = await self._runtime.off_loop(
+                partial(Aside, agent, self._api.billing, request, self._provider)
+            )
+            return self.exchange.request
         script = coding_agents.script_tool(self._caller.client, offered)
         self._warn_of_gaps(script)
-        self._exchange = await self._requester.abegin(request, self._api, ())
-        self._requester.agent = self._exchange.agent  # a further turn is the same conversation's
-        return request if script else self._exchange.request  # a bar that misses calls is worse than none
+        self.exchange = await self._requester.abegin(request, self._api, (), self._provider)
+        self._requester.agent = self.exchange.agent  # a further turn is the same conversation's
+        if script:  # a bar that misses calls is worse than none, but the budget's cap must still go
+            return self._api.with_messages(self.exchange.request, self._api.messages(request))
+        return self.exchange.request
 
     def _is_aside(self, request: Json) -> bool:
         """A request with no tools is the loop's own if it shows calls, or if the loop is not known to have tools."""
@@ -115,8 +121,8 @@ class Judge:
         return await self._runtime.off_loop(partial(self._judge, body, self._rewriter.calls(body)))
 
     def _judge(self, body: Json, calls: list[Call]) -> Verdict:
-        self._exchange.complete(body)
-        gate, refused, raises = Gate(self._runtime, self._exchange.agent), {}, False
+        self.exchange.complete(body)
+        gate, refused, raises = Gate(self._runtime, self.exchange.agent), {}, False
         for position, call in enumerate(calls):
             if coding_agents.submits(call, self._api.messages(self._request)):
                 continue
@@ -126,5 +132,5 @@ class Judge:
             except QuotaExceeded as error:
                 refused[position], raises = str(error), True
         if self._recorder:
-            self._recorder.write(self._request, body, refused, aside=isinstance(self._exchange, Aside))
+            self._recorder.write(self._request, body, refused, aside=isinstance(self.exchange, Aside))
         return Verdict(calls, refused, raises)

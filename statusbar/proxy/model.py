@@ -11,6 +11,7 @@ import httpx2
 from statusbar.apis.base import Json
 from statusbar.apis.rewrite import Rewriter, StreamRewriter, Withheld, reported_usage
 from statusbar.apis.sse import EventDecoder, encode
+from statusbar.conversation.failures import Outgoing
 from statusbar.proxy.callers import Caller
 from statusbar.proxy.downstream import Downstream
 from statusbar.proxy.errors import ProxyError
@@ -73,14 +74,14 @@ class Model:
         self._shown: list[Json] = []  # what the agent gets of each turn
         self._frames: list[bytes] = []  # released, and not yet written
 
-    async def turn(self, request: Json) -> Json | None:
+    async def turn(self, request: Json, outgoing: Outgoing) -> Json | None:
         """The model's reply, of which streamed text has gone out already. None when the agent has had an error."""
         self._hides_usage = request.get("stream_options") != self._asked.get("stream_options")
         if self._events:
             frames, self._frames = self._frames, []
             self._agent.queue(frames)
             self._keep_alive(again=True)
-        async with self._upstream.open("POST", self._url, self._headers, encode(request)) as response:
+        async with self._upstream.open("POST", self._url, self._headers, encode(request), outgoing) as response:
             # The upstream would answer a second turn under the same key with the first.
             self._headers = [header for header in self._headers if header[0] != b"idempotency-key"]
             self._status = response.status_code

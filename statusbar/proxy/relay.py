@@ -1,8 +1,9 @@
 """One request from the agent: ask the model until it says something that the agent may have."""
 
 from statusbar.apis.base import Json
+from statusbar.conversation.failures import Failing
 from statusbar.proxy.callers import Caller
-from statusbar.proxy.errors import ProxyError
+from statusbar.proxy.errors import ProxyError, over_budget
 from statusbar.proxy.hidden import HiddenTurns
 from statusbar.proxy.judge import Judge
 from statusbar.proxy.model import Model, reading_reply
@@ -25,11 +26,12 @@ async def relay(request: Json, model: Model, hidden: HiddenTurns, judge: Judge, 
 async def _converse(request: Json, model: Model, hidden: HiddenTurns, judge: Judge, max_reasks: int) -> None:
     sent = await _with_bars(judge, request, model.caller)
     for reasks_left in range(max_reasks, -1, -1):
-        body = await model.turn(sent)
-        if body is None:
-            return
-        with reading_reply():
-            calls, refused, raises = await judge.judge(body)
+        async with Failing(judge.exchange):
+            body = await model.turn(sent, judge.exchange)
+            if body is None:
+                return await judge.exchange.afail(None)
+            with reading_reply():
+                calls, refused, raises = await judge.judge(body)
         answers = model.rewriter.refusals(body, refused)
         released = [call for position, call in enumerate(calls) if position not in refused]
         if released or not refused or hidden.agent_owes_results:
@@ -63,6 +65,4 @@ async def _with_bars(judge: Judge, request: Json, caller: Caller) -> Json:
     try:
         return await judge.begin(request)
     except BudgetExceeded as error:
-        # Codex retries any status but 400. Claude Code sends a request twelve times on 400, and three on 402.
-        status = 402 if caller.client and caller.client.name == "claude-code" else 400
-        raise ProxyError(status, "budget_exceeded", f"{error}; start a new conversation, or raise the budget") from None
+        raise over_budget(error, caller.client) from None

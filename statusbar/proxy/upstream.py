@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import httpx2
 from starlette.requests import Request
 
+from statusbar.conversation.failures import Failing, Outgoing
 from statusbar.proxy.errors import ProxyError
 
 Headers = list[tuple[bytes, bytes]]
@@ -39,6 +40,11 @@ def parse_upstream(url: str) -> httpx2.URL:
     return parsed
 
 
+def provider_at(url: httpx2.URL) -> str:
+    """What selects a price. The query is left out, because it may hold a key."""
+    return str(url).partition("?")[0]
+
+
 class Upstream:
     """Uses a transport, not a client: a client would share one cookie jar among callers and log every URL."""
 
@@ -63,15 +69,23 @@ class Upstream:
             raise ProxyError(400, "bad_path", "the path or the query is not valid in a URL") from None
 
     @asynccontextmanager
-    async def open(self, method: str, url: httpx2.URL, headers: Headers, body: bytes) -> AsyncIterator[httpx2.Response]:
-        """Leaving the block early closes the connection, which is how a provider learns to stop generating."""
+    async def open(
+        self, method: str, url: httpx2.URL, headers: Headers, body: bytes, outgoing: Outgoing | None = None
+    ) -> AsyncIterator[httpx2.Response]:
+        """Leaving the block early closes the connection, which is how a provider learns to stop generating.
+
+        `outgoing` is told of an error status, and of any exception before the block ends.
+        """
         request = httpx2.Request(method, url, headers=headers, content=body, extensions={"timeout": self._timeout})
         try:
-            response = await self._transport.handle_async_request(request)
-            try:
-                yield response
-            finally:
-                await response.aclose()
+            async with Failing(outgoing):
+                response = await self._transport.handle_async_request(request)
+                try:
+                    if outgoing and not response.is_success:
+                        await outgoing.afail(response.status_code)
+                    yield response
+                finally:
+                    await response.aclose()
         except httpx2.RequestError as error:
             cause = type(error).__name__  # its text may quote a header
             if isinstance(error, httpx2.TimeoutException):

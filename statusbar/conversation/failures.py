@@ -1,0 +1,58 @@
+"""Telling the budget of a request that ends in an exception, and not in a reply."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from types import TracebackType
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from statusbar.conversation.agent import Agent
+    from statusbar.conversation.bill import Bill
+
+
+class Outgoing(Protocol):
+    """A request that is on its way."""
+
+    agent: "Agent"
+    bill: "Bill | None"
+
+    def fail(self, failure: BaseException | int | None) -> None: ...
+
+    async def afail(self, failure: BaseException | int | None) -> None: ...
+
+
+def without_waiting(agent: "Agent", work: Callable[[], None]) -> None:
+    """For a task that is being cancelled. It may neither wait again, nor hold the event loop for the store."""
+    if agent.runtime.store.blocking:
+        try:
+            asyncio.get_running_loop().run_in_executor(None, work)
+            return
+        except RuntimeError:  # the loop has ended, so there is nothing to hold
+            pass
+    work()
+
+
+class Failing:
+    """A block, sync or async, whose exception is the request's failure. The exception goes on."""
+
+    def __init__(self, outgoing: Outgoing | None) -> None:
+        self._outgoing = outgoing if outgoing and outgoing.bill else None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is not None and self._outgoing:
+            self._outgoing.fail(error)
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is None or self._outgoing is None:
+            return
+        if isinstance(error, Exception):
+            await self._outgoing.afail(error)  # before a retry asks for the same room
+        else:
+            without_waiting(self._outgoing.agent, partial(self._outgoing.fail, None))
