@@ -78,10 +78,10 @@ class Agent:
                 ending = run.loop()
             except ModelError as error:
                 ending = Ending(Outcome.ERROR, str(error))
-            except BudgetExceeded as error:
-                ending = Ending(Outcome.BUDGET_EXCEEDED, str(error))
             except StoreError as error:
                 return transcript.finish(Ending(Outcome.ERROR, f"the status bar's store failed: {error}"), None)
+            except BudgetExceeded as error:
+                ending = Ending(Outcome.BUDGET_EXCEEDED, str(error))
             except KeyboardInterrupt:
                 transcript.finish(Ending(Outcome.INTERRUPTED, "stopped by the user"), None)
                 raise

@@ -111,7 +111,13 @@ def _find(model: str, provider: str) -> "tuple[Provider, ModelInfo] | None":
     # A gateway puts the host or the maker in front, as in groq/llama-3.3-70b-versatile or openai/gpt-4o.
     (prefix, _, rest), name = model.partition("/"), model.rpartition("/")[2]
     # A fine-tuned or Bedrock name does not find its own provider.
-    maker = "openai" if name.startswith("ft:") else "aws" if "anthropic." in name else ""
+    maker = (
+        "openai"
+        if name.startswith(("ft:", "text-embedding-3", "text-embedding-ada"))
+        else "aws"
+        if "anthropic." in name
+        else ""
+    )
     hosted = [(provider, model), (provider, name)] if provider else []
     for host, known_as in [*hosted, *([(prefix, rest)] if rest else []), (maker, name)]:
         by_id, by_url = (None, host) if "://" in host else (host or None, None)

@@ -37,6 +37,14 @@ class Billing(ABC):
     def billed(self, request: Mapping[str, Any], body: Mapping[str, Any]) -> list[Billed]:
         """What the reply says was used, in one part for each model that worked on it. Empty if it does not say."""
 
+    def pause_token(self, body: Mapping[str, Any]) -> str:
+        """What a request must carry to continue this reply's turn, if the provider has paused it."""
+        return ""
+
+    def resume_token(self, request: Mapping[str, Any]) -> str:
+        """That token, where a request carries one."""
+        return ""
+
     def model(self, request: Mapping[str, Any], body: Mapping[str, Any]) -> str:
         """The model that answered, which an alias or a fallback makes differ from the one asked for. May be ""."""
         return text_in("model", body, request)

@@ -96,6 +96,8 @@ class Exchange:
             self._directory.unfinished[reply.unfinished] = agent.background[reply.unfinished] = self
         elif agent.background:
             agent.background.pop(str(body.get("id")), None)
+        if self.bill and (token := api.billing.pause_token(body)):
+            self._directory.unfinished[self._caller + token] = agent.background["paused"] = self
         for parent in reply.held_as:
             self._directory.by_parent[self._caller + parent] = agent
 

@@ -1,6 +1,7 @@
 """A request's way in: take in what is new in its history, add the bars, and give its `Exchange`."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -52,7 +53,7 @@ class Requester:
         self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None = None, provider: str = ""
     ) -> Exchange:
         """For a caller that will see the reply. `objects` are its own messages, where the request holds copies."""
-        sent = self._send(request, api, objects, Route(provider, True))
+        sent = self._begin(request, api, objects, Route(provider, True))
         return Exchange(self.directory, self.caller, api, request, sent, current_worker())
 
     async def abegin(
@@ -121,11 +122,22 @@ class Requester:
         is_slow = (
             len(messages) > _LONG_HISTORY or is_large(messages[known:] or messages) or bool(agent and agent.is_busy)
         )
-        work = partial(self._send, request, api, objects, route)
+        work = partial(self._begin if route.awaits_reply else self._send, request, api, objects, route)
         return await self.runtime.off_loop(work, is_slow=is_slow, undo=lambda sent: sent.bill and sent.bill.withdraw())
 
     def _given(self) -> Agent | None:
         return self.agent
+
+    def _begin(self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None, route: Route) -> Sent:
+        """A resume belongs to the conversation of the request that was paused, and gets the cap that that one got."""
+        token = api.billing.resume_token(request) if self.runtime.settings.budget else ""
+        if not token or (paused := self.unfinished(self.caller + token)) is None:
+            return self._send(request, api, objects, route)
+        if (cap := api.billing.terms(paused.request).cap) and self.runtime.settings.mode == "enforce":
+            request = api.billing.capped(request, cap, route.provider)
+        bound = copy(self)
+        bound.agent = self.agent or paused.agent
+        return bound._send(request, api, objects, route)
 
     def _send(self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None, route: Route) -> Sent:
         assert self.agent is not None

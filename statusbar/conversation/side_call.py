@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from statusbar.apis.base import Json
-from statusbar.apis.side import SideRoute
 from statusbar.conversation.requester import Requester
+from statusbar.threads import is_large
 from statusbar.turns import Call
+
+if TYPE_CHECKING:
+    from statusbar.apis.side import SideRoute
 
 
 class SideCall:
     """It is used as an `Exchange` is. Making one reserves its cost, or raises BudgetExceeded."""
 
-    def __init__(self, requester: Requester, route: SideRoute, request: Json, url: str) -> None:
+    def __init__(self, requester: Requester, route: "SideRoute", request: Json, url: str) -> None:
         self.api, self._directory = route, requester.directory
         aside = requester.aside(request, route, url, steps=route.steps(request))
         self.agent, self.bill, self.request = aside.agent, aside.bill, aside.request
@@ -51,5 +55,8 @@ class SideCall:
         await self.agent.runtime.off_loop(self.end)
 
 
-async def begin_side_call(requester: Requester, route: SideRoute, request: Json, url: str) -> SideCall:
-    return await requester.runtime.off_loop(partial(SideCall, requester, route, request, url))
+async def begin_side_call(requester: Requester, route: "SideRoute", request: Json, url: str) -> SideCall:
+    work = partial(SideCall, requester, route, request, url)
+    return await requester.runtime.off_loop(
+        work, is_slow=is_large([request]), undo=lambda call: call.bill and call.bill.withdraw()
+    )

@@ -8,7 +8,6 @@ import json
 from collections.abc import AsyncIterator, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from google.genai.client import AsyncClient, Client
@@ -17,6 +16,7 @@ from statusbar.apis import api_named
 from statusbar.apis.base import Json
 from statusbar.conversation.failures import Failing
 from statusbar.conversation.requester import Requester
+from statusbar.conversation.side_call import SideCall, begin_side_call
 from statusbar.integrations.http import carrying_bar
 from statusbar.integrations.recast import mixed
 from statusbar.integrations.replies import Listener, ReplyTap, aconclude, afinish, aleave, conclude, finish
@@ -25,7 +25,6 @@ from statusbar.integrations.sockets import asking_first
 if TYPE_CHECKING:
     from statusbar.apis.side import SideRoute
     from statusbar.conversation.exchange import Exchange
-    from statusbar.conversation.side_call import SideCall
 
 _API = api_named("gemini")
 _BILLED = ("_models", "_batches", "_caches", "_tunings", "_tokens", "_live")  # chats go through `_models` too
@@ -47,7 +46,9 @@ class _Tries:
     def _request_once(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         url = self._url(request)
         call = (
-            self._side_call(request, url) if self.route else self.requester.begin(request.data, _API, self.objects, url)
+            SideCall(self.requester, self.route, request.data, url)
+            if self.route
+            else self.requester.begin(request.data, _API, self.objects, url)
         )
         with Failing(call):
             response = super()._request_once(replace(request, data=call.request), *args, **kwargs)  # type: ignore[misc]
@@ -58,19 +59,13 @@ class _Tries:
         url, send = self._url(request), super()._async_request_once  # type: ignore[misc]
         call: Exchange | SideCall
         if self.route:
-            call = await self.requester.runtime.off_loop(partial(self._side_call, request, url))
+            call = await begin_side_call(self.requester, self.route, request.data, url)
         else:
             call = await self.requester.abegin(request.data, _API, self.objects, url)
         async with Failing(call):
             response = await send(replace(request, data=call.request), *args, **kwargs)
         self.answered = call
         return response
-
-    def _side_call(self, request: Any, url: str) -> "SideCall":
-        from statusbar.conversation.side_call import SideCall
-
-        assert self.route is not None
-        return SideCall(self.requester, self.route, request.data, url)
 
     def _url(self, request: Any) -> str:
         """A gateway's URL may be used as it is, without the path that names the model."""

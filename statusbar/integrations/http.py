@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from statusbar.apis.base import Api, Json
 from statusbar.conversation.failures import Failing
 from statusbar.conversation.requester import Requester
+from statusbar.conversation.side_call import SideCall, begin_side_call
 from statusbar.integrations.replies import Listener, awatch, watch
 
 if TYPE_CHECKING:
+    from statusbar.apis.side import SideRoute
     from statusbar.conversation.exchange import Exchange
-    from statusbar.conversation.side_call import SideCall
 
 # The request extension that holds a function to sign a request again, since an AWS signature covers the body.
 SIGNER = "statusbar_signer"
@@ -41,19 +42,18 @@ class _Carrier:
             return None
         return json.loads(request.content), api
 
-    def _side_request(self, request: Any) -> tuple[Json, Callable[[], "SideCall"]] | None:
-        """For a billed route that carries no bar: what the request says, and the way to reserve its cost."""
+    def _side_request(self, request: Any) -> tuple["SideRoute", Json] | None:
+        """For a billed route that carries no bar: that route, and what the request says."""
         if not self._requester.runtime.settings.budget:
             return None
         from statusbar.apis.forms import form_fields
         from statusbar.apis.routes import side_route
-        from statusbar.conversation.side_call import SideCall
 
         if (route := side_route(request.method, request.url.path)) is None:
             return None
         kind, content = request.headers.get("content-type", ""), request.read()
         body = form_fields(kind, content) if "multipart" in kind else json.loads(content) if content[:1] == b"{" else {}
-        return body, partial(SideCall, self._requester, route, body, _provider(request))
+        return route, body
 
     def _listener(self, request: Any) -> Listener | None:
         if self._requester.runtime.settings.budget and self._requester.directory.unfinished:
@@ -98,7 +98,7 @@ class _SyncCarrier(_Carrier):
         if found := self._model_request(request):
             body, call = found[0], self._requester.begin(*found, self._requester.objects("openai"), _provider(request))
         elif side := self._side_request(request):
-            body, call = side[0], side[1]()
+            body, call = side[1], SideCall(self._requester, *side, _provider(request))
         with Failing(call):
             if call and call.request != body:  # else the caller's own bytes go
                 request = self._with_body(request, call.request)
@@ -129,7 +129,7 @@ class _AsyncCarrier(_Carrier):
         if found := self._model_request(request):
             body, call = found[0], await requester.abegin(*found, requester.objects("openai"), _provider(request))
         elif side := self._side_request(request):
-            body, call = side[0], await requester.runtime.off_loop(side[1])
+            body, call = side[1], await begin_side_call(requester, *side, _provider(request))
         async with Failing(call):
             if call and call.request != body:  # else the caller's own bytes go
                 request = self._with_body(request, call.request)

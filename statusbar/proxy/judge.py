@@ -76,7 +76,8 @@ class Judge:
         if offered == [] and self._is_aside(request):
             agent = self._named or self._directory.private(self._caller.tenant)
             self.exchange = await self._runtime.off_loop(
-                partial(Aside, agent, self._api.billing, request, self._provider)
+                partial(Aside, agent, self._api.billing, request, self._provider),
+                undo=lambda aside: aside.bill and aside.bill.withdraw(),
             )
             return self.exchange.request
         script = coding_agents.script_tool(self._caller.client, offered)

@@ -95,8 +95,8 @@ def test_a_spent_budget_ends_the_run_with_every_call_answered(play, dial):
         message = {"role": "assistant", "tool_calls": [{"type": "function", **call}]}
         return httpx2.Response(200, json={"choices": [{"message": message}], "usage": usage})
 
-    result, requests = play(script, [dial], bar=StatusBar(budget=Budget(tokens=300)))
-    assert (result.outcome, len(requests), len(dial.dialled)) == (Outcome.BUDGET_EXCEEDED, 4, 2)
+    result, requests = play(script, [dial], bar=StatusBar(budget=Budget(steps=10)))
+    assert (result.outcome, len(requests), len(dial.dialled)) == (Outcome.BUDGET_EXCEEDED, 10, 9)
     assert result.messages[-1]["role"] == "tool"
 
 

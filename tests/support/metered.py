@@ -117,7 +117,7 @@ class Metered:
             return (models.generate_content_stream if self.stream else models.generate_content)(**request)
         request |= {"stream": True} if self.stream else {}
         if self.api == "anthropic":
-            return client.messages.create(max_tokens=100, **request)
+            return client.messages.create(**{"max_tokens": 100, **request})
         return (client.responses if self.api == "openai_responses" else client.chat.completions).create(**request)
 
     async def ask(self, *turns, **options):

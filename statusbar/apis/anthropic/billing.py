@@ -25,11 +25,18 @@ class AnthropicBilling(Billing):
         return Terms(
             model=text_in("model", request),
             cap=max(caps, default=None),
-            least=max(map(least_cap, attempts)),
+            # A resume is rejected unless it is edited as the paused request was, so it cannot get a lower cap.
+            least=max([*map(least_cap, attempts), *(caps if self.resume_token(request) else ())]),
             context=context_in(_CONTEXT, request),
             hidden=_hidden(text_in("model", request), parts_of(request.get("tools"))),
-            resumes=bool(text_in("token", request.get("resumption"))) or _continues_a_pause(request),
+            resumes=bool(self.resume_token(request)) or _continues_a_pause(request),
         )
+
+    def pause_token(self, body: Mapping[str, Any]) -> str:
+        return text_in("token", field_of(body.get("stop_details"), "resumption"))
+
+    def resume_token(self, request: Mapping[str, Any]) -> str:
+        return text_in("token", request.get("resumption"))
 
     def capped(self, request: Mapping[str, Any], cap: int, provider: str) -> dict[str, Any]:
         capped = _capped(request, cap)

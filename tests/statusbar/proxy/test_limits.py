@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from statusbar import Budget, StatusBar
 from statusbar.cli import app
 from tests.support import chat
+from tests.support.billed import spent_at
 from tests.support.events import Script, message, quota
 from tests.support.proxy import (
     ACME,
@@ -123,13 +124,13 @@ def test_a_warning_is_logged_once_with_a_cure_that_needs_no_python(proxy, caplog
 @pytest.mark.parametrize("loop", [*AGENTS, GeminiAgent])
 @streamed_or_not
 @named_or_not
-def test_a_budget_of_tokens_counts_hidden_turns_and_ends_in_an_error(proxy, loop, stream, headers):
+def test_a_budget_counts_hidden_turns_and_ends_in_an_error(proxy, loop, stream, headers):
     model = loop.provider([ACME], [ACME], *[[("dial", {"merchant": str(number)})] for number in range(9)])
-    agent = loop(proxy(model.handle, ONE_DIAL + "[budget]\ntokens = 48"), stream, headers=headers)
-    with pytest.raises(Exception, match="the budget of tokens is spent"):
+    agent = loop(proxy(model.handle, ONE_DIAL + "[budget]\nsteps = 5\ntokens = 100_000"), stream, headers=headers)
+    with pytest.raises(Exception, match="the budget of steps is spent"):
         agent.run()
-    # Four turns of 12 tokens, the second of them hidden, and then the last turn.
-    assert (agent.dialled, len(model.requests)) == ({"Acme": 1, "0": 1}, 5)
+    # The second turn is hidden, and the call of the fifth is refused.
+    assert (agent.dialled, len(model.requests)) == ({"Acme": 1, "0": 1, "1": 1}, 5)
     assert "budget" in json.dumps(model.contexts[-1][-1])
 
 
@@ -152,14 +153,15 @@ def test_dollars_are_counted_at_the_list_price(proxy):
         *[{**chat.completion(chat.asks(chat.call("dial", n=n))), "model": "gpt-4o", "usage": usage} for n in "ab"]
     )
     model.replies.append(chat.completion(chat.answer()))
-    assert released(proxy(model, "[budget]\nusd = 0.5"), NAMED) == ["a"]
+    assert released(http := proxy(model, "[budget]\nusd = 5"), NAMED) == ["a", "b"]
+    assert float(spent_at(http).usd) == pytest.approx(0.5, abs=0.001)
 
 
 @pytest.mark.parametrize("asks", [False, True])
 def test_a_stream_shows_usage_only_to_an_agent_that_asked(proxy, asks):
     model, options = Chat(), {"stream_options": {"include_usage": True}} if asks else {}
     request = {**chat.body([chat.user()]), "stream": True, **options}
-    text = proxy(model.handle, "[budget]\ntokens = 99").post(ROUTE, json=request).text
+    text = proxy(model.handle, "[budget]\ntokens = 9999").post(ROUTE, json=request).text
     assert model.requests[0]["stream_options"] == {"include_usage": True}
     assert ("prompt_tokens" in text, '"choices":[]' in text) == (asks, asks)
 
