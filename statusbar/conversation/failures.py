@@ -1,6 +1,5 @@
 """Telling the budget of a request that ends in an exception, and not in a reply."""
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 from types import TracebackType
@@ -25,12 +24,9 @@ class Outgoing(Protocol):
 def without_waiting(agent: "Agent", work: Callable[[], None]) -> None:
     """For a task that is being cancelled. It may neither wait again, nor hold the event loop for the store."""
     if agent.runtime.store.blocking:
-        try:
-            asyncio.get_running_loop().run_in_executor(None, work)
-            return
-        except RuntimeError:  # the loop has ended, so there is nothing to hold
-            pass
-    work()
+        agent.runtime.threads.leave(work)
+    else:
+        work()
 
 
 class Failing:

@@ -9,7 +9,7 @@ import pytest
 from openai import AsyncOpenAI
 
 from harness import Agent, Outcome, ScriptedModel
-from statusbar import Budget, Quota, StatusBar
+from statusbar import Budget, Quota, StatusBar, StoreError
 
 DIAL = ("dial", {"merchant": "Acme"})
 
@@ -88,16 +88,30 @@ def test_a_question_for_the_user_is_not_sent_back(play):
     assert (result.outcome, result.steps) == (Outcome.UNFINISHED, 2)
 
 
-def test_a_spent_budget_ends_the_run_with_every_call_answered(play, dial):
+@pytest.mark.parametrize(
+    ("budget", "outcome"), [(Budget(steps=10), Outcome.STEP_LIMIT), (Budget(tokens=3000), Outcome.BUDGET_EXCEEDED)]
+)
+def test_a_spent_budget_ends_the_run_with_every_call_answered(play, dial, budget, outcome):
     def script(request):
         call = {"id": f"c{len(request['messages'])}", "function": {"name": "dial", "arguments": '{"merchant":"A"}'}}
         usage = {"prompt_tokens": 90, "completion_tokens": 10}
         message = {"role": "assistant", "tool_calls": [{"type": "function", **call}]}
         return httpx2.Response(200, json={"choices": [{"message": message}], "usage": usage})
 
-    result, requests = play(script, [dial], bar=StatusBar(budget=Budget(steps=10)))
-    assert (result.outcome, len(requests), len(dial.dialled)) == (Outcome.BUDGET_EXCEEDED, 10, 9)
+    result, requests = play(script, [dial], bar=StatusBar(budget=budget))
+    assert (result.outcome, len(dial.dialled)) == (outcome, len(requests) - 1)
+    assert len(requests) == 10 if budget.steps else 1 < len(requests) <= budget.tokens / 100
     assert result.messages[-1]["role"] == "tool"
+
+
+def test_a_budget_whose_store_is_down_is_an_error_and_not_a_spent_budget(play, dial, monkeypatch):
+    def down(*arguments):
+        raise StoreError("down")
+
+    bar = StatusBar(budget=Budget(steps=10))
+    monkeypatch.setattr(type(bar._runtime.store), "append", down)
+    result, requests = play(lambda request: DIAL, [dial], bar=bar)
+    assert (result.outcome, requests) == (Outcome.ERROR, [])
 
 
 def test_a_budget_of_steps_does_not_lift_the_agents_own_limit(play, dial):

@@ -165,7 +165,8 @@ async def test_a_cancelled_request_stays_counted_and_is_no_longer_under_way(api,
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
-    await asyncio.get_running_loop().shutdown_default_executor()
+    for pool in chat._agent.runtime.threads._pools.values():
+        pool.shutdown()  # waits for the write that the task has left behind
     assert (chat.state().spent.tokens, under_way(chat)) == (reserved, 0) and reserved
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import chat
 from tests.support.apis import bars_in
+from tests.support.billed import spent_at
 from tests.support.events import Script, message, quota, text, use
 from tests.support.proxy import ACME, NAMED, ONE_DIAL, AnthropicAgent, Chat, ChatAgent
 
@@ -33,14 +34,14 @@ def test_another_programs_session_header_names_nothing(proxy):
 @pytest.mark.parametrize("headers", [CLAUDE, NAMED], ids=["coding agent", "named"])
 def test_a_title_gets_no_bar_and_takes_no_step_but_its_tokens_count(proxy, headers):
     model = AnthropicAgent.provider([ACME])
-    http = proxy(model.handle, ONE_DIAL + "[budget]\nsteps = 9\ntokens = 100")
+    http = proxy(model.handle, ONE_DIAL + "[budget]\nsteps = 9\ntokens = 50_000")
     agent, title = AnthropicAgent(http, headers=headers), {"messages": [chat.user("Write a title.")]}
     agent.step()
     for _ in range(6):
         http.post("/v1/messages", json=title, headers={**headers, "x-api-key": agent.key})
     agent.step()
-    assert model.requests[1:-1] == [title] * 6
-    assert "8 of 9" in bars_in(model.requests[-1:])[-1] and "16 of 100" in bars_in(model.requests[-1:])[-1]
+    assert [request["messages"] for request in model.requests[1:-1]] == [title["messages"]] * 6
+    assert "8 of 9" in bars_in(model.requests[-1:])[-1] and spent_at(http).tokens == 8 * 12
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,9 @@ from statusbar.apis.routes import side_route
 from tests.support.billed import client_of, spent_at, through
 from tests.support.proxy import stream_of
 
-pytestmark = pytest.mark.filterwarnings("ignore:A response came with no usage", "ignore:.*experimental")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:A response came with no usage", "ignore:.*experimental", "ignore::DeprecationWarning"
+)
 TOKENS = {"input_tokens": 1000, "output_tokens": 100}
 CHAT = {"prompt_tokens": 1000, "completion_tokens": 100}
 TOTALS = {"total_input_tokens": 1000, "total_output_tokens": 60, "total_thought_tokens": 40, "total_tokens": 1100}
@@ -257,7 +259,6 @@ def test_a_background_stream_that_was_left_early_is_settled_when_it_is_resumed()
     assert chat.state().spent.tokens == 1100
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("route", UNSEEN)
 @pytest.mark.parametrize(
     ("settings", "goes"), [({"usd": 5}, False), ({"steps": 5}, True), ({"usd": 5, "mode": "show"}, True)]
