@@ -1,0 +1,134 @@
+"""A store in a PostgreSQL schema, for any number of hosts. `postgres_steps.sql` holds the steps."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+from statusbar.stores.address import Address
+from statusbar.stores.postgres_link import PostgresLink
+from statusbar.stores.protocol import Admission, Amount, Charge, Counter, Cursor, Entry, Journal, Usage
+from statusbar.stores.rules import ceiling, to_amount, to_billionths, to_bytes
+
+_LONGEST_WINDOW = 1e18  # seconds; JSON has no infinity
+
+
+class PostgresStore:
+    blocking = True
+
+    def __init__(self, address: Address, *, create: bool = True) -> None:
+        self._link = PostgresLink(address, create=create)
+        self._retention = address.retention
+
+    def admit(self, charges: Sequence[Charge], ticket: str, entry: Entry | None = None) -> Admission:
+        answer = self._write("admit", charges, entry, ticket=_digest(ticket))
+        if not answer:
+            return Admission(stale=True)
+        sums, waits, refused_by = answer
+        return Admission(_usage(sums, waits), refused_by)
+
+    def refund(self, charges: Sequence[Charge], ticket: str, entry: Entry | None = None) -> None:
+        self._write("refund", charges, entry, ticket=_digest(ticket))
+
+    def usage(self, charges: Sequence[Charge]) -> Sequence[Usage]:
+        return _usage(*self._run("usage", charges))
+
+    def read(self, conversation: str, after: Cursor) -> Journal:
+        entries, epoch, length, version = self._run(
+            "read", conversation=conversation, epoch=_escape(after.epoch), position=after.position
+        )
+        return Journal([self._unescape(entry) for entry in entries], Cursor(epoch, length), self._unescape(version))
+
+    def lookup(self, conversation: str, keys: Sequence[str]) -> Sequence[str | None]:
+        values = self._run("lookup", conversation=conversation, keys=[_digest(key) for key in keys])
+        return [None if value is None else self._unescape(value) for value in values]
+
+    def append(self, entry: Entry, version: str) -> bool:
+        return bool(self._write("append", entry=entry, version=_escape(version)))
+
+    def forget(self, conversation: str) -> None:
+        if conversation:  # the empty name would match the shared counters
+            self._write("forget", conversation=conversation)
+
+    def counters(self, conversation: str = "") -> Iterator[tuple[Counter, Amount]]:
+        after = ""
+        while page := self._run("counters", conversation=conversation or None, after=after):
+            yield from ((self._counter(name, conversation), to_amount(used)) for _, name, used in page if used)
+            after = page[-1][0]
+
+    def reset(self, counters: Sequence[Counter]) -> None:
+        if counters:
+            self._write("reset", [Charge(counter, None) for counter in counters])
+
+    def accept_loss(self) -> None:
+        self._write("accept_loss")
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _write(self, step: str, charges: Sequence[Charge] = (), entry: Entry | None = None, **request: Any) -> Any:
+        if entry is not None:
+            request["conversation"] = entry.conversation
+            request["journal"] = _scope(entry.conversation)[0]
+            request["expects"] = _escape(entry.expects)
+            request["text"] = _escape(entry.text)
+            if entry.values:
+                request["values"] = {_digest(key): _escape(value) for key, value in entry.values.items()}
+        if self._retention is not None:
+            request["retention"] = self._retention
+        return self._run(step, charges, receipt=os.urandom(16).hex(), **request)
+
+    def _run(self, step: str, charges: Sequence[Charge] = (), conversation: str | None = None, **request: Any) -> Any:
+        scopes = {} if conversation is None else {conversation: _scope(conversation)}
+        rows, named = [], set()
+        for charge in charges:
+            counter = charge.counter
+            if counter.conversation:
+                scopes[counter.conversation] = _scope(counter.conversation)
+            key, name = _key(counter)
+            rows.append((*key, to_billionths(charge.amount), ceiling(charge), None if key in named else name))
+            named.add(key)
+        request.update(step=step, charges=rows, scopes=list(scopes.values()))
+        return self._link.run(request)
+
+    def _counter(self, name: str, conversation: str) -> Counter:
+        try:
+            quota, target, window = json.loads(name)
+        except (TypeError, ValueError) as error:
+            raise self._link.damaged() from error
+        return Counter(self._unescape(quota), self._unescape(target), conversation, window or None)
+
+    def _unescape(self, text: str) -> str:
+        try:
+            return text.encode("ascii").decode("unicode_escape")
+        except ValueError as error:
+            raise self._link.damaged() from error
+
+
+def _escape(text: str) -> str:
+    """Any text as printable ASCII, which a database of any encoding keeps exactly."""
+    return text.encode("unicode_escape").decode("ascii")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(to_bytes(text)).hexdigest()[:40]
+
+
+@lru_cache(maxsize=256)
+def _scope(conversation: str) -> tuple[str, str]:
+    return _digest(conversation), _escape(conversation)
+
+
+@lru_cache(maxsize=1024)
+def _key(counter: Counter) -> tuple[tuple[str, str, float], str]:
+    """A counter's scope, id and window, and its name within the scope."""
+    window = float(counter.window or 0)
+    name = json.dumps([_escape(counter.quota), _escape(counter.target), window])
+    scope = _scope(counter.conversation)[0] if counter.conversation else ""
+    return (scope, _digest(name), min(window, _LONGEST_WINDOW)), name
+
+
+def _usage(sums: list[int], waits: list[float | None]) -> list[Usage]:
+    return [Usage(to_amount(used), wait) for used, wait in zip(sums, waits, strict=True)]
