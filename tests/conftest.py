@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from statusbar import tokens
+from tests.support.postgres import pgbouncer_url, postgres_server, postgres_url, start_postgres  # noqa: F401
 from tests.support.redis import redis_server, redis_url, start_redis  # noqa: F401
 
 RECORDED = Path(__file__).resolve().parents[2] / "shared" / "data"

@@ -28,6 +28,7 @@ Runner = Callable[[Case], Outcome]
 class StoreKind(StrEnum):
     MEMORY = "memory"
     SQLITE = "sqlite"
+    POSTGRES = "postgres"
     REDIS = "redis"
 
 
@@ -41,6 +42,11 @@ def simulate(
     """Drive scripted users through one bar and one store, against a reference counter. Fails on any violation."""
     if store is StoreKind.REDIS and not shutil.which("redis-server"):
         raise typer.BadParameter("redis-server is not on PATH; install it, or choose another store")
+    if store is StoreKind.POSTGRES:
+        from benchmarks.stress import postgres_server
+
+        if not postgres_server.programs():
+            raise typer.BadParameter(f"{postgres_server.MISSING}; install it, or choose another store")
     try:
         given = None if case is None else Case.model_validate_json(case)
     except ValidationError as error:
@@ -58,6 +64,16 @@ def runner(store: StoreKind) -> Iterator[Runner]:
         yield run
     elif store is StoreKind.SQLITE:
         yield _on_sqlite
+    elif store is StoreKind.POSTGRES:
+        from benchmarks.stress.postgres_server import NOT_SYNCING, PostgresServer
+
+        with PostgresServer(*NOT_SYNCING) as postgres, postgres.client() as admin:
+
+            def on_postgres(case: Case) -> Outcome:
+                admin.execute("DROP SCHEMA IF EXISTS statusbar CASCADE")
+                return run(case, postgres.url)
+
+            yield on_postgres
     else:
         from benchmarks.stress.redis_server import RedisServer
 

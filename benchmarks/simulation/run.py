@@ -40,8 +40,8 @@ class Outcome(NamedTuple):
 
 
 def run(case: Case, url: str = "memory://", make_bar: MakeBar = StatusBar) -> Outcome:
-    """`url` is that of an empty store. Redis keeps its own time, so there a wait does nothing."""
-    reference, clock_moves = Reference(case), not url.startswith("redis")
+    """`url` is that of an empty store. A server keeps its own time, so there a wait does nothing."""
+    reference, clock_moves = Reference(case), not url.startswith(("redis", "postgres"))
     clock = patch("time.time", lambda: _EPOCH + reference.now) if clock_moves else nullcontext()
     with clock, closing(Product(case, url, make_bar)) as product, warnings.catch_warnings(action="ignore"):
         return _Simulation(reference, product, clock_moves).play()

@@ -9,8 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from benchmarks.stress.figures import Figure
-from benchmarks.stress.kills import run_and_kill
-from benchmarks.stress.redis_server import RedisServer
+from benchmarks.stress.kills import Server, run_and_kill
 from benchmarks.stress.workers import Outcome, outcome_of
 from statusbar import Quota, StatusBar
 from statusbar.stores import open_store
@@ -60,7 +59,7 @@ class _Refunds:
         return customers, sum(int(used * 100) for counter, used in rows if not counter.window)
 
 
-def refund_and_crash(url: str, folder: Path, kills: int, seed: int, server: RedisServer | None = None) -> list[Figure]:
+def refund_and_crash(url: str, folder: Path, kills: int, seed: int, server: Server | None = None) -> list[Figure]:
     refunds = _Refunds(url, folder / "refunds.log")
     figures = run_and_kill(refunds.work, WORKERS, kills, seed, server)
     paid, (charged, total) = refunds.paid(), refunds.charged()

@@ -4,7 +4,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -15,14 +15,16 @@ from typer import Option
 
 from benchmarks.stress.amounts import refund_and_crash
 from benchmarks.stress.contention import contend
-from benchmarks.stress.cost import bare_redis, bare_sqlite, compare
+from benchmarks.stress.cost import Write, bare_postgres, bare_redis, bare_sqlite, compare
 from benchmarks.stress.crashes import crash, crash_without_persistence
 from benchmarks.stress.figures import Figure
 from benchmarks.stress.memory import serve_conversations
 from benchmarks.stress.mixed import five_against_one
+from benchmarks.stress.postgres_server import MISSING, PostgresServer, programs
 from benchmarks.stress.redis_server import DURABLE, RedisServer
 
 Section = tuple[str, list[Figure]]
+Server = PostgresServer | RedisServer
 
 
 class Part(StrEnum):
@@ -36,6 +38,7 @@ class Part(StrEnum):
 
 class Kind(StrEnum):
     SQLITE = "sqlite"
+    POSTGRES = "postgres"
     REDIS = "redis"
 
 
@@ -65,6 +68,8 @@ def stress(
     parts, kinds = part or list(Part), store or list(Kind)
     if Kind.REDIS in kinds and parts != [Part.MEMORY] and not shutil.which("redis-server"):
         raise typer.BadParameter("redis-server is not on PATH; install it, or pass --store sqlite")
+    if Kind.POSTGRES in kinds and parts != [Part.MEMORY] and not programs():
+        raise typer.BadParameter(f"{MISSING}; install it, or pass --store sqlite")
     sections = {}
     with tempfile.TemporaryDirectory(prefix="stress-", dir=folder) as scratch:
         for title, figures in _run(parts, kinds, QUICK if quick else FULL, Path(scratch).absolute(), seed):
@@ -83,16 +88,16 @@ def stress(
 def _run(parts: list[Part], kinds: list[Kind], size: Size, scratch: Path, seed: int) -> Iterator[Section]:
     for kind in kinds:
         if Part.CONTENTION in parts:
-            with _new_store(kind, scratch) as (url, folder, _):
-                yield f"{kind}: contention", contend(url, folder, size.targets, seed)
+            with _new_store(kind, scratch) as (url, folder, server):
+                yield f"{kind}: contention", contend(url, folder, size.targets, seed) + _deadlocks(server)
         if Part.CRASHES in parts:
             with _new_store(kind, scratch) as (url, folder, server):
-                yield f"{kind}: crashes", crash(url, folder, size.kills, seed, server)
+                yield f"{kind}: crashes", crash(url, folder, size.kills, seed, server) + _deadlocks(server)
             if kind is Kind.REDIS:
                 yield "redis without persistence: crashes (control)", crash_without_persistence(scratch / "lossy", seed)
         if Part.AMOUNTS in parts:
             with _new_store(kind, scratch) as (url, folder, server):
-                yield f"{kind}: amounts", refund_and_crash(url, folder, size.kills, seed, server)
+                yield f"{kind}: amounts", refund_and_crash(url, folder, size.kills, seed, server) + _deadlocks(server)
         if Part.COST in parts:
             yield from _cost(kind, size, scratch, seed)
         if Part.MIXED in parts:
@@ -108,7 +113,7 @@ def _cost(kind: Kind, size: Size, scratch: Path, seed: int) -> Iterator[Section]
     amounts = (size.timed_calls, size.stored_targets, seed)
     with _new_store(kind, scratch) as (url, folder, server):
         large = f"{url}?prefix=large" if server else f"{url}-large"
-        with bare_redis(server) if server else bare_sqlite(folder / "bare.db") as bare:
+        with _bare(server, folder) as bare:
             yield f"{kind}: cost", compare(bare, url, large, *amounts)
     if kind is Kind.REDIS:
         # With no disk to wait for, our own work is the largest share that it can be.
@@ -116,11 +121,28 @@ def _cost(kind: Kind, size: Size, scratch: Path, seed: int) -> Iterator[Section]
             yield "redis without persistence: cost", compare(bare, server.url, f"{server.url}?prefix=large", *amounts)
 
 
+def _bare(server: Server | None, folder: Path) -> AbstractContextManager[Write]:
+    if server is None:
+        return bare_sqlite(folder / "bare.db")
+    return bare_redis(server) if isinstance(server, RedisServer) else bare_postgres(server)
+
+
+def _deadlocks(server: Server | None) -> list[Figure]:
+    """They are counted in the server's log, so even one that the store hid from its caller would show."""
+    if not isinstance(server, PostgresServer):
+        return []
+    return [Figure("deadlocks", server.log().count("deadlock detected"), must_be=0)]
+
+
 @contextmanager
-def _new_store(kind: Kind, scratch: Path) -> Iterator[tuple[str, Path, RedisServer | None]]:
+def _new_store(kind: Kind, scratch: Path) -> Iterator[tuple[str, Path, Server | None]]:
     folder = Path(tempfile.mkdtemp(dir=scratch))
     if kind is Kind.SQLITE:
         yield f"sqlite:///{quote(str(folder))}/state.db", folder, None
+    elif kind is Kind.POSTGRES:
+        # Its data goes beside the scratch folder, which the server's user may not be able to enter.
+        with PostgresServer(parent=scratch.parent) as postgres:
+            yield postgres.url, folder, postgres
     else:
         with RedisServer(folder, *DURABLE) as server:
             yield server.url, folder, server

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.stress.figures import Figure
+from benchmarks.stress.postgres_server import PostgresServer
 from benchmarks.stress.redis_server import RedisServer
 from statusbar import Quota, Refusal, StatusBar
 from statusbar.stores import Store, open_store
@@ -47,6 +48,15 @@ def bare_redis(server: RedisServer) -> Iterator[Write]:
     with server.client() as client:
         script = client.register_script("return redis.call('HINCRBY', KEYS[1], ARGV[1], 1)")
         yield lambda target: script(["bare"], [target])
+
+
+@contextmanager
+def bare_postgres(server: PostgresServer) -> Iterator[Write]:
+    """One autocommitted INSERT through psycopg, which prepares it after a few uses."""
+    with server.client() as client:
+        client.execute("CREATE TABLE counts (target text PRIMARY KEY, used bigint)")
+        statement = "INSERT INTO counts VALUES (%s, 1) ON CONFLICT (target) DO UPDATE SET used = counts.used + 1"
+        yield lambda target: client.execute(statement, (target,))
 
 
 def _guarded(store: Store, window: float | None = None, conversation: str = "") -> Arm:

@@ -1,4 +1,4 @@
-"""Counts stay right while workers, and the Redis server, are killed."""
+"""Counts stay right while workers, and the store's server, are killed."""
 
 import time
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from benchmarks.stress.figures import Figure
-from benchmarks.stress.kills import run_and_kill
+from benchmarks.stress.kills import Server, run_and_kill
 from benchmarks.stress.redis_server import RedisServer
 from benchmarks.stress.workers import Dialler
 
@@ -14,7 +14,7 @@ WORKERS = 4
 LIMIT = 3
 
 
-def crash(url: str, folder: Path, kills: int, seed: int, server: RedisServer | None = None) -> list[Figure]:
+def crash(url: str, folder: Path, kills: int, seed: int, server: Server | None = None) -> list[Figure]:
     dialler = Dialler(url, LIMIT, folder / "crashes.log")
 
     def work(seed: int, merchants: Iterator[int]) -> None:

@@ -1,4 +1,4 @@
-"""Workers, and the Redis server, are killed at random moments."""
+"""Workers, and the store's server, are killed at random moments."""
 
 import os
 import random
@@ -7,15 +7,21 @@ import time
 from collections.abc import Callable, Iterator
 from ctypes import c_long
 from multiprocessing.process import BaseProcess
+from typing import Protocol
 
 from benchmarks.stress.figures import Figure
-from benchmarks.stress.redis_server import RedisServer
 from benchmarks.stress.workers import PROCESSES
 
 _ATTEMPTS_PER_TARGET = 8
 _BAND = 8
 
 Work = Callable[[int, Iterator[int]], None]  # takes a seed, and the targets to work on
+
+
+class Server(Protocol):
+    def kill(self) -> None: ...
+
+    def start(self) -> None: ...
 
 
 def _targets(attempts: c_long, seed: int, parent: int) -> Iterator[int]:
@@ -26,7 +32,7 @@ def _targets(attempts: c_long, seed: int, parent: int) -> Iterator[int]:
         yield attempts.value // _ATTEMPTS_PER_TARGET + rng.randrange(_BAND)
 
 
-def run_and_kill(work: Work, processes: int, kills: int, seed: int, server: RedisServer | None) -> list[Figure]:
+def run_and_kill(work: Work, processes: int, kills: int, seed: int, server: Server | None) -> list[Figure]:
     rng, attempts = random.Random(seed), PROCESSES.RawValue(c_long)
 
     def start() -> BaseProcess:

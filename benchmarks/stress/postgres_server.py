@@ -54,7 +54,17 @@ class PostgresServer:
     def __enter__(self) -> Self:
         self.folder, self._as_owner = private_folder(self._parent)
         try:
-            command = [str(self.programs / "initdb"), "-D", "data", "-U", "statusbar", "-E", "UTF8", "--no-locale", "-N"]
+            command = [
+                str(self.programs / "initdb"),
+                "-D",
+                "data",
+                "-U",
+                "statusbar",
+                "-E",
+                "UTF8",
+                "--no-locale",
+                "-N",
+            ]
             made = subprocess.run(command, capture_output=True, text=True, **self._as_owner)
             if made.returncode:
                 raise RuntimeError(f"initdb failed:\n{made.stderr}")

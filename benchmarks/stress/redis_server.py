@@ -1,6 +1,5 @@
 """A private `redis-server` on loopback, for the stress command and the tests."""
 
-import socket
 import subprocess
 import time
 from pathlib import Path
@@ -8,13 +7,9 @@ from typing import Self
 
 import redis
 
+from benchmarks.stress.ports import free_port
+
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
 
 
 class RedisServer:

@@ -1,4 +1,4 @@
-"""Where counts and journals are kept: in memory, in SQLite or in Redis."""
+"""Where counts and journals are kept: in memory, SQLite, PostgreSQL or Redis."""
 
 from collections.abc import Callable
 
@@ -30,6 +30,16 @@ def open_store(
         from statusbar.stores.sqlite import SQLiteStore
 
         return SQLiteStore(address.path, timeout=address.timeout, retention=address.retention, create=create)
+    if address.scheme == "postgresql":
+        try:
+            from statusbar.stores.postgres import PostgresStore
+        except ModuleNotFoundError as error:
+            if not (error.name or "").startswith("psycopg"):
+                raise
+            raise ImportError(
+                "A PostgreSQL store needs the postgres extra: pip install 'agent-statusbar[postgres]'"
+            ) from error
+        return PostgresStore(address, create=create)
     try:
         from statusbar.stores.redis import RedisStore
     except ModuleNotFoundError as error:

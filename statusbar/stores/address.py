@@ -8,9 +8,13 @@ DEFAULT_TIMEOUT = 5.0
 
 _REDIS = ("timeout", "retention", "prefix", "db", "username", "password")
 _TLS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_password", "ssl_cert_reqs", "ssl_check_hostname")
+_POSTGRES = ("timeout", "retention", "prefix", "host", "port", "dbname", "user", "password", "passfile", "service")
+_POSTGRES += ("sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "sslcrl", "sslnegotiation", "gssencmode")
+_POSTGRES += ("channel_binding", "require_auth", "target_session_attrs", "application_name", "options")
 _OPTIONS = {
     "memory": ("retention",),
     "sqlite": ("timeout", "retention"),
+    "postgresql": _POSTGRES,
     "redis": _REDIS,
     "rediss": _REDIS + _TLS,
     "unix": _REDIS,
@@ -35,10 +39,10 @@ class Address(NamedTuple):  # not a dataclass, whose import would slow every hoo
     @classmethod
     def parse(cls, url: str) -> Self:
         scheme, separator, rest = url.strip().partition("://")
-        scheme = scheme.lower()
+        scheme = "postgresql" if scheme.lower() == "postgres" else scheme.lower()
         if not separator or scheme not in _OPTIONS:
             raise ValueError(
-                "A store URL starts with memory://, sqlite:///, redis://, rediss:// or unix://, "
+                "A store URL starts with memory://, sqlite:///, postgresql://, redis://, rediss:// or unix://, "
                 "as in 'sqlite:///state.db' or 'redis://localhost:6379/0'"
             )
         if "#" in rest:
@@ -48,6 +52,8 @@ class Address(NamedTuple):  # not a dataclass, whose import would slow every hoo
         options = _options(scheme, query)
         timeout, retention = (_duration(name, options.pop(name, None)) for name in ("timeout", "retention"))
         prefix = options.pop("prefix", "statusbar")
+        if scheme == "postgresql" and not re.fullmatch(r"[A-Za-z0-9_.:-]{1,63}", prefix):
+            raise ValueError("A PostgreSQL store's prefix names its schema: up to 63 letters, digits and _ . : -")
         return cls(scheme, path, server, f"{scheme}://{place}", options, timeout or DEFAULT_TIMEOUT, retention, prefix)
 
 
@@ -76,6 +82,8 @@ def _locate(scheme: str, place: str) -> tuple[str, str]:
         if not place.startswith("/") or place.endswith("/"):
             raise ValueError("A SQLite URL names a file: sqlite:///relative.db or sqlite:////absolute/path.db")
         return unquote(place[1:]), ""
+    if scheme == "postgresql":
+        return "", _postgres_server(place)
     from urllib.parse import urlsplit
 
     try:
@@ -90,6 +98,22 @@ def _locate(scheme: str, place: str) -> tuple[str, str]:
         pass  # its message quotes the "port", which is often the start of an unescaped password
     raise ValueError(
         "A Redis URL is redis://[user:password@]host[:port][/db] or unix:///path/to/socket; "
+        "percent-encode any of / ? # @ [ ] in the password"
+    )
+
+
+def _postgres_server(place: str) -> str:
+    from urllib.parse import urlsplit
+
+    try:
+        parts = urlsplit(f"postgresql://{place}")
+        server = parts.netloc.rpartition("@")[2]
+        if re.fullmatch(r"(/[^/@]*)?", parts.path) and "," not in server and parts.port != 0:
+            return unquote(server) or "the host that its settings name"
+    except ValueError:
+        pass  # its message quotes the "port", which is often the start of an unescaped password
+    raise ValueError(
+        "A PostgreSQL URL is postgresql://[user[:password]@][host][:port][/database], with one host; "
         "percent-encode any of / ? # @ [ ] in the password"
     )
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -53,17 +53,32 @@ class PostgresStore:
             self._write("forget", conversation=conversation)
 
     def counters(self, conversation: str = "") -> Iterator[tuple[Counter, Amount]]:
-        after = ""
-        while page := self._run("counters", conversation=conversation or None, after=after):
-            yield from ((self._counter(name, conversation), to_amount(used)) for _, name, used in page if used)
-            after = page[-1][0]
+        for _, name, used in self._list("counters", conversation or None):
+            if used:
+                yield self._counter(name), to_amount(used)
 
     def reset(self, counters: Sequence[Counter]) -> None:
         if counters:
             self._write("reset", [Charge(counter, None) for counter in counters])
 
-    def accept_loss(self) -> None:
-        self._write("accept_loss")
+    def rename(self, old: Counter, new: Counter) -> None:
+        if old != new:
+            self._write("rename", [Charge(old, None), Charge(new, None)])
+
+    def conversations(self) -> Iterator[str]:
+        return (self._unescape(name) for _, name in self._list("conversations"))
+
+    def values(self, conversation: str) -> Mapping[str, str]:
+        rows = self._run("values", conversation=conversation)
+        return {self._unescape(key): self._unescape(value) for key, value in rows}
+
+    def rewrite(self, conversation: str, end: Cursor, entries: Mapping[int, str], values: Mapping[str, str]) -> bool:
+        texts = [(index, _escape(text)) for index, text in entries.items()]
+        at: dict[str, Any] = {"conversation": conversation, "epoch": _escape(end.epoch), "position": end.position}
+        return bool(self._write("rewrite", entries=texts, values=_items(values), **at))
+
+    def accept_loss(self) -> bool:
+        return bool(self._write("accept_loss"))
 
     def close(self) -> None:
         self._link.close()
@@ -75,7 +90,7 @@ class PostgresStore:
             request["expects"] = _escape(entry.expects)
             request["text"] = _escape(entry.text)
             if entry.values:
-                request["values"] = {_digest(key): _escape(value) for key, value in entry.values.items()}
+                request["values"] = _items(entry.values)
         if self._retention is not None:
             request["retention"] = self._retention
         return self._run(step, charges, receipt=os.urandom(16).hex(), **request)
@@ -93,12 +108,18 @@ class PostgresStore:
         request.update(step=step, charges=rows, scopes=list(scopes.values()))
         return self._link.run(request)
 
-    def _counter(self, name: str, conversation: str) -> Counter:
+    def _list(self, step: str, conversation: str | None = None) -> Iterator[Any]:
+        after = ""
+        while page := self._run(step, conversation=conversation, after=after):
+            yield from page
+            after = page[-1][0]
+
+    def _counter(self, name: str) -> Counter:
         try:
-            quota, target, window = json.loads(name)
+            quota, target, window, conversation = json.loads(name)
         except (TypeError, ValueError) as error:
             raise self._link.damaged() from error
-        return Counter(self._unescape(quota), self._unescape(target), conversation, window or None)
+        return Counter(self._unescape(quota), self._unescape(target), self._unescape(conversation), window or None)
 
     def _unescape(self, text: str) -> str:
         try:
@@ -116,6 +137,10 @@ def _digest(text: str) -> str:
     return hashlib.sha256(to_bytes(text)).hexdigest()[:40]
 
 
+def _items(values: Mapping[str, str]) -> list[tuple[str, str, str]]:
+    return [(_digest(key), _escape(key), _escape(value)) for key, value in values.items()]
+
+
 @lru_cache(maxsize=256)
 def _scope(conversation: str) -> tuple[str, str]:
     return _digest(conversation), _escape(conversation)
@@ -123,9 +148,9 @@ def _scope(conversation: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=1024)
 def _key(counter: Counter) -> tuple[tuple[str, str, float], str]:
-    """A counter's scope, id and window, and its name within the scope."""
+    """A counter's scope, id and window, and its name."""
     window = float(counter.window or 0)
-    name = json.dumps([_escape(counter.quota), _escape(counter.target), window])
+    name = json.dumps([_escape(counter.quota), _escape(counter.target), window, _escape(counter.conversation)])
     scope = _scope(counter.conversation)[0] if counter.conversation else ""
     return (scope, _digest(name), min(window, _LONGEST_WINDOW)), name
 

@@ -8,7 +8,7 @@ _TABLES, _STEPS = (files(__package__).joinpath(f"postgres_{name}.sql").read_text
 # The functions are named after their source, so that releases which share a layout each run their own.
 _CODE = hashlib.sha256(_STEPS.encode()).hexdigest()[:12]
 
-# It is sent whole and runs as one transaction, so a worker that stalls or dies cannot keep the lock or leave half a store.
+# It is sent whole, as one transaction, so a worker that stalls or dies cannot keep the lock or leave half a store.
 _INSTALL = f"""
 SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 SET LOCAL client_min_messages = error;

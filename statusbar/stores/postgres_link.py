@@ -14,14 +14,17 @@ from psycopg_pool import PoolClosed, PoolTimeout
 
 from statusbar.stores import postgres_format
 from statusbar.stores.address import Address, unquote
+from statusbar.stores.breaker import Breaker
 from statusbar.stores.forks import pause_at_fork
+from statusbar.stores.losses import data_lost
 from statusbar.stores.postgres_pool import Pool, execute
-from statusbar.stores.protocol import StoreError
+from statusbar.stores.protocol import StoreError, StoreTimeout
 
 _OWN_ERROR = "SB000"
-_NOT_INSTALLED = (errors.InvalidSchemaName, errors.UndefinedFunction, errors.UndefinedTable)
+_NOT_INSTALLED = (errors.InvalidSchemaName, errors.UndefinedFunction, errors.UndefinedTable, errors.UndefinedObject)
 # The server has undone the step. Our own steps cannot deadlock, but one can with a program that locks our tables.
-_UNDONE = (errors.DeadlockDetected, errors.SerializationFailure, errors.LockNotAvailable)
+_UNDONE = (errors.DeadlockDetected, errors.SerializationFailure, errors.LockNotAvailable, errors.QueryCanceled)
+_TIMED_OUT = (TimeoutError, PoolTimeout, errors.ConnectionTimeout)
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -33,19 +36,25 @@ class PostgresLink:
         self._call = postgres_format.call(address.prefix)
         self._lock = threading.Lock()
         self._pool: Pool | None = None
+        self._is_closed = False
         self._seen: list[Any] | None = None  # the mark of the latest write that this worker knows of
+        self._breaker = Breaker(self._probe)
         pause_at_fork(self)
 
     def run(self, request: dict[str, Any]) -> Any:
         """Do a step and give its answer."""
+        self._breaker.check()
+        self._is_closed = False
         if self._seen:
             request["seen"] = self._seen
         try:
             reply = json.loads(self._persist(_encode(request).encode()))
+        except _TIMED_OUT:
+            raise self._breaker.trip(f"{self._name} did not answer within {self._timeout:g} s") from None
         except (psycopg.Error, OSError) as error:
             raise self._explain(error) from None
         if reply is None:
-            raise StoreError(f"{self._name} has lost data")
+            raise data_lost(self._name)
         mark, answer = reply
         with self._lock:
             if mark and mark[1] and (not self._seen or mark[:2] > self._seen[:2]):
@@ -56,8 +65,9 @@ class PostgresLink:
         return StoreError(f"{self._name} is damaged: it holds text that this format does not write")
 
     def close(self) -> None:
-        if pool := self._pool:
-            pool.abandon()
+        self._is_closed = True
+        self._breaker.close(self._close_pool)
+        self._close_pool()
 
     def pause(self) -> None:
         self._lock.acquire()
@@ -65,21 +75,30 @@ class PostgresLink:
     def resume(self) -> None:
         self._lock.release()
 
-    def _persist(self, request: bytes) -> bytes:
+    def _probe(self) -> None:
+        """Wait for the writers' lock and change nothing. A read would not do, as it is answered while writes wait."""
+        try:
+            self._persist(_encode({"step": "probe", "receipt": os.urandom(16).hex()}).encode(), is_last=True)
+        except _TIMED_OUT:
+            raise StoreTimeout from None
+
+    def _persist(self, request: bytes, *, is_last: bool = False) -> bytes:
         """Send a request, a second time if its connection fails or is silent. The step's receipt makes that safe."""
         deadline = time.monotonic() + self._timeout
-        is_repeat = must_install = False
+        must_install = False
         while (left := deadline - time.monotonic()) > 0:
             pool = self._open_pool()
             try:
                 connection = pool.getconn(left)
             except PoolClosed:
-                if pool.failures:
-                    raise pool.failures[-1] from None
+                if pool.cause:
+                    raise pool.cause from None
+                if is_last and self._is_closed:  # a probe must not open again what its store has closed
+                    raise
                 continue
             now = time.monotonic()
-            wait = (deadline - now) / (1 if is_repeat else 2)
-            # The server gives up on a lock just before we give up on it, so that the step is not done after we have left.
+            wait = (deadline - now) / (1 if is_last else 2)
+            # The server gives up on a lock just before we do, so that the step is not done after we have left.
             patience = max(1, int(wait * 900))
             try:
                 if must_install:
@@ -99,9 +118,9 @@ class PostgresLink:
                 # A reply on its way must not be taken for the next step's, and the other connections are as doubtful.
                 connection.close()
                 pool.abandon()
-                if is_repeat or not isinstance(error, psycopg.Error | OSError):
+                if is_last or not isinstance(error, psycopg.Error | OSError):
                     raise
-                is_repeat = True
+                is_last = True
             finally:
                 pool.putconn(connection)
         raise TimeoutError
@@ -112,9 +131,11 @@ class PostgresLink:
                 self._pool = Pool(self._settings)
             return self._pool
 
+    def _close_pool(self) -> None:
+        if pool := self._pool:
+            pool.abandon()
+
     def _explain(self, error: Exception) -> StoreError:
-        if isinstance(error, TimeoutError | PoolTimeout | errors.ConnectionTimeout):
-            return StoreError(f"{self._name} did not answer within {self._timeout:g} s")
         # Only the first part of the server's message is used, since its details can quote what was being stored.
         primary = error.diag.message_primary if isinstance(error, psycopg.Error) else None
         text = " ".join(self._scrub(primary or str(error)).split())

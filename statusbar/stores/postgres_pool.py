@@ -1,7 +1,9 @@
 """Connections to a PostgreSQL server, and statements on them that end by a deadline even if the server hangs."""
 
+import logging
 import os
 import select
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -10,35 +12,38 @@ from psycopg import Connection, OperationalError, errors, pq
 from psycopg_pool import ConnectionPool
 
 MOST_CONNECTIONS = 4  # writes take turns, so more would only use up the server's
+_NAME = "statusbar-pool"
+
+# A store reports each fault itself. Our pools would add two lines to the application's log for every call in an outage.
+logging.getLogger("psycopg.pool").addFilter(lambda record: _NAME not in (record.args or ()))
 
 
 class Pool(ConnectionPool[Connection[Any]]):
-    """Closes itself when it has no connection and cannot make one, and keeps the cause in `failures`.
+    """Closes itself when it has no connection and cannot make one, and keeps the `cause`.
 
     psycopg's pool would leave its callers waiting, tell them no cause, and try again at ever longer intervals.
     """
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.pid = os.getpid()
-        self.failures = failures = list[Exception]()
+        self.cause: Exception | None = None
+        self._failures = failures = list[Exception]()
 
         class Recorded(Connection[Any]):
             @classmethod
             def connect(cls, *arguments: Any, **options: Any) -> Self:
                 try:
-                    connection = super().connect(*arguments, **options)
+                    return super().connect(*arguments, **options)
                 except Exception as error:
                     failures[:] = [error]
                     raise
-                failures.clear()
-                return connection
 
         super().__init__(
             connection_class=Recorded,
             kwargs={**settings, "autocommit": True},
             min_size=0,
             max_size=MOST_CONNECTIONS,
-            name="statusbar",
+            name=_NAME,
             reconnect_timeout=0,
             num_workers=1,
             open=True,
@@ -46,12 +51,17 @@ class Pool(ConnectionPool[Connection[Any]]):
 
     def reconnect_failed(self) -> None:
         if not self.get_stats()["pool_size"]:
+            self.cause = self._failures[-1]
             self.abandon()
 
     def abandon(self) -> None:
-        """Close without waiting for a thread that may be connecting to a hung server."""
         if self.pid == os.getpid():  # a forked child must touch neither its parent's sockets nor the pool's locks
             self.close(timeout=0)
+
+    def _signal_stop_worker(self) -> list[threading.Thread]:
+        """Give `close` no threads to wait for: one may be connecting to a hung server, or be the caller itself."""
+        super()._signal_stop_worker()
+        return []
 
     def __del__(self) -> None:
         self.abandon()

@@ -67,6 +67,13 @@ BEGIN
   IF NOT FOUND THEN DELETE FROM store.counters WHERE scope = of_scope AND id = of_id; END IF;
 END $$;
 
+-- Each of `items` is [key, name, value].
+CREATE FUNCTION store.set_values_{{code}}(of_scope text, items jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  INSERT INTO store.keyed_values SELECT of_scope, item->>0, item->>1, item->>2 FROM jsonb_array_elements(items) AS item
+    ON CONFLICT (scope, key) DO UPDATE SET value = excluded.value;
+END $$;
+
 -- Delete some of what has expired: more than the writes since the last sweep have added, and too little to hold others up.
 CREATE FUNCTION store.sweep_{{code}}(now float8, most_calls integer) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -106,7 +113,7 @@ DECLARE
   taken numeric;
 BEGIN
   wrote := false;
-  IF done AND step <> 'admit' THEN
+  IF step = 'probe' OR done AND step <> 'admit' THEN
     answer := 'true';
     RETURN;
   END IF;
@@ -176,6 +183,29 @@ BEGIN
       DELETE FROM store.counters WHERE scope = charges->i->>0 AND id = charges->i->>1;
       DELETE FROM store.calls WHERE scope = charges->i->>0 AND id = charges->i->>1;
     END LOOP;
+
+  ELSIF step = 'rename' THEN
+    DELETE FROM store.counters WHERE scope = charges->0->>0 AND id = charges->0->>1 RETURNING used INTO taken;
+    IF FOUND THEN
+      INSERT INTO store.counters AS c VALUES (charges->1->>0, charges->1->>1, charges->1->>5, taken)
+        ON CONFLICT (scope, id) DO UPDATE SET used = c.used + taken;
+      WITH moved AS (DELETE FROM store.calls WHERE scope = charges->0->>0 AND id = charges->0->>1 RETURNING *)
+        INSERT INTO store.calls AS c SELECT scope, charges->1->>1, expires, ticket, amount FROM moved
+        ON CONFLICT (scope, id, expires, ticket) DO UPDATE SET amount = c.amount + excluded.amount;
+    END IF;
+
+  ELSIF step = 'rewrite' THEN
+    UPDATE store.conversations SET epoch = left(request->>'receipt', 16), version = left(request->>'receipt', 16)
+      WHERE scope = scopes->0->>0 AND epoch = request->>'epoch' AND length = (request->'position')::bigint AND length > 0;
+    IF NOT FOUND THEN
+      answer := 'false';
+      RETURN;
+    END IF;
+    FOR i IN 0..jsonb_array_length(request->'entries') - 1 LOOP
+      UPDATE store.entries SET text = request->'entries'->i->>1
+        WHERE scope = scopes->0->>0 AND position = (request->'entries'->i->0)::bigint + 1;
+    END LOOP;
+    PERFORM store.set_values_{{code}}(scopes->0->>0, request->'values');
   END IF;
 
   IF journal IS NOT NULL THEN
@@ -189,10 +219,7 @@ BEGIN
         WHERE scope = journal;
     END IF;
     INSERT INTO store.entries VALUES (journal, head.length, request->>'text');
-    IF request ? 'values' THEN
-      INSERT INTO store.keyed_values SELECT journal, key, value FROM jsonb_each_text(request->'values')
-        ON CONFLICT (scope, key) DO UPDATE SET value = excluded.value;
-    END IF;
+    IF request ? 'values' THEN PERFORM store.set_values_{{code}}(journal, request->'values'); END IF;
   END IF;
   wrote := true;
 END $$;
@@ -240,6 +267,18 @@ BEGIN
       SELECT (SELECT value FROM store.keyed_values WHERE scope = head.scope AND key = wanted)
       FROM jsonb_array_elements_text(request->'keys') WITH ORDINALITY AS keys (wanted, place) ORDER BY place));
 
+  ELSIF step = 'values' THEN
+    RETURN to_jsonb(ARRAY(SELECT ARRAY[name, value] FROM store.keyed_values WHERE scope = head.scope));
+
+  -- The two listings give a page, whose rows each start with the place to go on from.
+  ELSIF step = 'conversations' THEN
+    RETURN to_jsonb(ARRAY(
+      (SELECT ARRAY[scope, name] FROM store.conversations WHERE scope > request->>'after' ORDER BY scope LIMIT 1000)
+      UNION
+      (SELECT DISTINCT ON (scope) ARRAY[scope, name::jsonb->>3] FROM store.counters
+        WHERE scope > greatest(request->>'after', '-' COLLATE "C") ORDER BY scope LIMIT 1000)
+      ORDER BY 1 LIMIT 1000));
+
   ELSIF step = 'counters' THEN
     RETURN to_jsonb(ARRAY(
       SELECT jsonb_build_array(id, name, store.used_{{code}}(scope, id, true, now)) FROM store.counters
@@ -275,6 +314,7 @@ BEGIN
 
   is_lost := state.format IS NULL OR state.lost OR NOT state.has_counters;
   IF request->>'step' = 'accept_loss' THEN
+    IF state.done THEN RETURN '[null, true]'; END IF;
     DELETE FROM store.layout;
     INSERT INTO store.layout
       VALUES ({{format}}, coalesce(state.born, now * 1e6), greatest(now * 1e6, state.accepted + 1), false);
@@ -283,6 +323,7 @@ BEGIN
       DELETE FROM store.calls AS c WHERE NOT EXISTS (SELECT FROM store.counters WHERE scope = c.scope AND id = c.id);
       INSERT INTO store.counters VALUES ('-', '', '', 0) ON CONFLICT DO NOTHING;
     END IF;
+    INSERT INTO store.receipts SELECT coalesce(max(number), 0) + 1, receipt, now + 3700 FROM store.receipts;
     RETURN jsonb_build_array(NULL, is_lost);
   END IF;
   IF is_lost THEN RETURN 'null'; END IF;

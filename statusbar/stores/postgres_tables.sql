@@ -48,7 +48,7 @@ BEGIN
   CREATE TABLE IF NOT EXISTS store.entries (
     scope text COLLATE "C", position bigint, text text NOT NULL, PRIMARY KEY (scope, position));
   CREATE TABLE IF NOT EXISTS store.keyed_values (
-    scope text COLLATE "C", key text COLLATE "C", value text NOT NULL, PRIMARY KEY (scope, key));
+    scope text COLLATE "C", key text COLLATE "C", name text NOT NULL, value text NOT NULL, PRIMARY KEY (scope, key));
 
   IF was_store THEN
     UPDATE store.layout SET lost = true;

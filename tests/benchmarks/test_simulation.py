@@ -44,11 +44,12 @@ def slow(*values):
         slow("memory", 200, 2000),
         slow("sqlite", 2000, 2200),
         slow("redis", 2200, 2400),
+        slow("postgres", 2400, 2500),
     ],
 )
 def test_no_seed_breaks_an_invariant(store, start, stop, request):
-    if store == "redis":
-        request.getfixturevalue("redis_server")  # skips where there is no redis-server
+    if store in ("redis", "postgres"):
+        request.getfixturevalue(f"{store}_server")  # skips where there is no such server
     with runner(StoreKind(store)) as play:
         for seed in range(start, stop):
             if finding := play(case := generate(seed)).finding:

@@ -72,6 +72,12 @@ def test_refunds_go_over_on_a_server_that_keeps_nothing(start_redis, tmp_path):
     assert "cents over the cap" in missed(refund_and_crash(server.url, tmp_path, 20, 0, server))
 
 
+@pytest.mark.slow
+def test_refunds_are_never_a_cent_over_on_a_postgres_that_is_set_not_to_wait_for_its_disk(start_postgres, tmp_path):
+    server = start_postgres("synchronous_commit=off", "wal_writer_delay=10s")
+    assert missed(refund_and_crash(server.url, tmp_path, 20, 0, server)) == []
+
+
 def test_every_timed_call_is_charged_to_all_five_limits(tmp_path):
     url = f"sqlite:///{tmp_path}/state.db"
     assert all(figure.value > 0 for figure in mixed.five_against_one(url, 20, seed=0))

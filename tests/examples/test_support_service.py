@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx2
 import pytest
 
-from benchmarks.stress.redis_server import free_port
+from benchmarks.stress.ports import free_port
 from tests.support.chat import asks, call, extends, last_bar, stream_events
 from tests.support.docs import ROOT
 

@@ -17,6 +17,13 @@ def wait_for(store):
     raise AssertionError("the store did not recover")
 
 
+def url_of(request, tmp_path):
+    """The URL of an empty store, of the kind that is the fixture's parameter."""
+    if request.param in ("redis", "postgres", "pgbouncer"):
+        return request.getfixturevalue(f"{request.param}_url")
+    return {"memory": "memory://", "sqlite": f"sqlite:///{tmp_path}/state.db"}[request.param]
+
+
 def with_options(url, **options):
     query = "&".join(f"{name}={value}" for name, value in options.items())
     return f"{url}{'&' if '?' in url else '?'}{query}" if options else url

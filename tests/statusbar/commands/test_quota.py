@@ -28,9 +28,9 @@ def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(params=["sqlite", "redis"])
+@pytest.fixture(params=["sqlite", "redis", "postgres"])
 def url(request):
-    return request.getfixturevalue("redis_url") if request.param == "redis" else "sqlite:///state.db"
+    return "sqlite:///state.db" if request.param == "sqlite" else request.getfixturevalue(f"{request.param}_url")
 
 
 @pytest.fixture

@@ -1,23 +1,17 @@
 import pytest
 
 from statusbar.stores import open_store
-from tests.support.stores import with_options
-
-
-def _url(request, tmp_path):
-    if request.param == "redis":
-        return request.getfixturevalue("redis_url")
-    return {"memory": "memory://", "sqlite": f"sqlite:///{tmp_path}/state.db"}[request.param]
+from tests.support.stores import url_of, with_options
 
 
 @pytest.fixture(params=["memory", "sqlite", "redis"])
 def url(request, tmp_path):
-    return _url(request, tmp_path)
+    return url_of(request, tmp_path)
 
 
 @pytest.fixture(params=["sqlite", "redis"])
 def durable_url(request, tmp_path):
-    return _url(request, tmp_path)
+    return url_of(request, tmp_path)
 
 
 @pytest.fixture

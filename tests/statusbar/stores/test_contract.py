@@ -13,7 +13,7 @@ import pytest
 
 from statusbar.stores import MemoryStore, Store
 from statusbar.stores.protocol import Admission, Charge, Counter, Cursor, Entry, Usage
-from tests.support.stores import Forked
+from tests.support.stores import Forked, url_of
 
 ACME = Counter("dial per merchant", "acme")
 TOTAL = Counter("*", "")
@@ -21,6 +21,20 @@ DAILY = ACME._replace(window=86400)
 MINE = ACME._replace(conversation="mine")
 HOSTILE = ["", " ", "a", "A", "a:b", "a%3Ab", "a\nb", "a\0", "a\0b", "*", "[", '"', "\\", "{a}", "'; DROP TABLE calls;"]
 HOSTILE += ["epoch", "version", "商家", "é", "e\u0301", "😀" * 200, "\ud83d", "\udc80", "1", "1.0"]
+
+
+POOLED = pytest.param("pgbouncer", marks=pytest.mark.slow)
+
+
+# These add PostgreSQL to the stores that the rest of this folder is tested on.
+@pytest.fixture(params=["memory", "sqlite", "redis", "postgres", POOLED])
+def url(request, tmp_path):
+    return url_of(request, tmp_path)
+
+
+@pytest.fixture(params=["sqlite", "redis", "postgres", POOLED])
+def durable_url(request, tmp_path):
+    return url_of(request, tmp_path)
 
 
 def admit(store, *counters, room=3, ticket=None, entry=None):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sqlite3
+import subprocess
 import time
 from contextlib import closing
 from decimal import Decimal
@@ -64,15 +65,40 @@ class Redis:
         self.server.start()
 
 
+class Postgres:
+    def __init__(self, server, url):
+        self.server, self.url, self.schema = server, url, url.rpartition("=")[2]
+
+    def run(self, statements):
+        with self.server.client() as client:
+            client.execute(f"SET search_path = {self.schema}; {statements}")
+
+    def save(self):
+        command = [self.server.programs / "pg_dump", "--schema", self.schema, self.server.url]
+        self.dump = subprocess.run(command, capture_output=True, check=True).stdout
+
+    def schema_dropped(self):
+        self.run(f"DROP SCHEMA {self.schema} CASCADE")
+
+    def dump_loaded(self):
+        self.schema_dropped()
+        command = [self.server.programs / "psql", "-X", "--set", "ON_ERROR_STOP=1", self.server.url]
+        subprocess.run(command, input=self.dump, capture_output=True, check=True)
+
+
 LOSSES = ["deleted", "deleted_without_its_log", "replaced", "restored", "flushed", "restarted"]
+LOSSES += ["schema_dropped", pytest.param("dump_loaded", marks=pytest.mark.slow)]
 
 
 @pytest.fixture(params=LOSSES)
 def place(request, tmp_path):
     """A store's URL, with `save` to take a backup and `lose` to lose what came after it, or everything."""
-    found = SQLite(tmp_path) if hasattr(SQLite, request.param) else Redis(request.getfixturevalue("start_redis")())
+    if hasattr(Postgres, request.param):
+        found = Postgres(*map(request.getfixturevalue, ("postgres_server", "postgres_url")))
+    else:
+        found = SQLite(tmp_path) if hasattr(SQLite, request.param) else Redis(request.getfixturevalue("start_redis")())
     found.lose = getattr(found, request.param)
-    found.kept = int(request.param in ("replaced", "restored", "restarted"))
+    found.kept = int(request.param in ("replaced", "restored", "restarted", "dump_loaded"))
     return found
 
 

@@ -5,6 +5,12 @@ from decimal import Decimal
 import pytest
 
 from statusbar.stores.protocol import Charge, Counter, Cursor, Entry
+from tests.support.stores import url_of
+
+
+@pytest.fixture(params=["memory", "sqlite", "redis", "postgres"])
+def url(request, tmp_path):
+    return url_of(request, tmp_path)
 
 
 @pytest.mark.parametrize("conversation", ["", "a"])
