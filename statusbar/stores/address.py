@@ -8,9 +8,11 @@ DEFAULT_TIMEOUT = 5.0
 
 _REDIS = ("timeout", "retention", "prefix", "db", "username", "password")
 _TLS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_password", "ssl_cert_reqs", "ssl_check_hostname")
-_POSTGRES = ("timeout", "retention", "prefix", "host", "port", "dbname", "user", "password", "passfile", "service")
-_POSTGRES += ("sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "sslcrl", "sslnegotiation", "gssencmode")
-_POSTGRES += ("channel_binding", "require_auth", "target_session_attrs", "application_name", "options")
+_POSTGRES = (
+    *("timeout", "retention", "prefix", "host", "port", "dbname", "user", "password", "passfile", "service"),
+    *("sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "sslcrl", "sslnegotiation", "gssencmode"),
+    *("channel_binding", "require_auth", "target_session_attrs", "application_name", "options"),
+)
 _OPTIONS = {
     "memory": ("retention",),
     "sqlite": ("timeout", "retention"),

@@ -12,7 +12,8 @@ import traceback
 
 import pytest
 
-from benchmarks.stress.redis_server import DURABLE, free_port
+from benchmarks.stress.ports import free_port
+from benchmarks.stress.redis_server import DURABLE
 from statusbar.stores import StoreError
 from statusbar.stores.protocol import Charge, Counter, Cursor, Entry
 from tests.support.stores import wait_for
