@@ -1,5 +1,6 @@
 """The time of one admitted call beside one bare write, in an empty store and in a large one."""
 
+import json
 import random
 import sqlite3
 import statistics
@@ -28,6 +29,7 @@ _WARM_UP = 1100  # a new SQLite log grows for its first thousand pages, and sync
 class Arm(NamedTuple):
     write: Write
     context: Callable[[], AbstractContextManager[object]] = nullcontext
+    before: Write = str  # what comes before each call, and is not timed
 
 
 @contextmanager
@@ -70,6 +72,26 @@ def _guarded(store: Store, window: float | None = None, conversation: str = "") 
     return Arm(write, (lambda: bar.conversation(conversation)) if conversation else nullcontext)
 
 
+def _bound(store: Store, conversation: str, *, projects: bool) -> Arm:
+    """A guard that is bound to its conversation, with no `with` block whose end would write the outcomes."""
+    chat = StatusBar([Quota("dial", _LIMIT, per="merchant", scope="shared")], store).conversation(conversation)
+    dial = chat.guard(lambda merchant: "busy", name="dial")
+    messages: list[dict[str, object]] = [{"role": "user", "content": "Call the merchants."}]
+
+    def ask(target: str) -> None:
+        chat.project({"model": "scripted", "messages": messages})
+        function = {"name": "dial", "arguments": json.dumps({"merchant": target})}
+        call = {"id": f"call_{len(messages)}", "type": "function", "function": function}
+        messages.append({"role": "assistant", "tool_calls": [call]})
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": "busy"})
+
+    def write(target: str) -> None:
+        if isinstance(answer := dial(target), Refusal):
+            raise RuntimeError(answer)
+
+    return Arm(write, before=ask) if projects else Arm(write)
+
+
 def _fill(store: Store, targets: int) -> int:
     """Add targets under the very quota that the guard charges, and return how many the store lists."""
     _guarded(store).write("0")
@@ -86,6 +108,7 @@ def medians(arms: dict[str, Arm], calls: int, targets: int, seed: int) -> dict[s
         for name, arm in rng.sample(list(arms.items()), len(arms)):
             with arm.context():
                 for target in [str(rng.randrange(targets)) for _ in range(_TURN)]:
+                    arm.before(target)
                     started = time.perf_counter()
                     arm.write(target)
                     times[name].append(time.perf_counter() - started)
@@ -101,6 +124,8 @@ def compare(bare: Write, url: str, large_url: str, calls: int, targets: int, see
             "guard": _guarded(store),
             "window": _guarded(store, window=86400),
             "named": _guarded(store, conversation="timed"),
+            "bound": _bound(store, "bound", projects=False),
+            "loop": _bound(store, "loop", projects=True),
             "large": _guarded(large),
         }
         medians({name: arms[name] for name in ("bare", "guard", "large")}, _WARM_UP, targets, seed + 1)
@@ -116,6 +141,8 @@ def compare(bare: Write, url: str, large_url: str, calls: int, targets: int, see
         Figure("guarded call / bare", ratio("guard"), at_most=2, timed=True),
         Figure("guarded call with a window / bare", ratio("window"), at_most=2, timed=True),
         Figure("guarded call in a named conversation / bare", ratio("named"), at_most=2, timed=True),
+        Figure("the same, with no `with` block / bare", ratio("bound"), at_most=2, timed=True),
+        Figure("the same, in a loop that projects / bare", ratio("loop"), at_most=2, timed=True),
         Figure("targets in the large store", stored, must_be=targets),
         Figure("guarded call, large store / small", ratio("large", "guard"), at_most=1.25, timed=True),
     ]
