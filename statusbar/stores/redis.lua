@@ -77,13 +77,14 @@ if marker and marker ~= MARK .. FORMAT and marker ~= MARK .. 2 and marker ~= MAR
 end
 if not marker and request.existing then refuse('does not exist under this prefix in this database') end
 
+local LEDGER = '^(%x+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+)$'
 local step, seen = request.step, request.seen -- the worker's latest write: its time, number and store
 local function slot(number) return 'w' .. number % request.kept end
 local stored = redis.pcall('HMGET', KEYS[3], 'ledger', slot(seen[2]))
 if stored.err then refuse("is damaged, or holds another program's data: see the key " .. KEYS[3]) end
 local store, number, written, accepted, lost, windows, held_keys = KEYS[2]:sub(-16), 0, 0, 0, 0, 0, 0
 if stored[1] then
-  store, number, written, accepted, lost, windows, held_keys = stored[1]:match('^(%x+)' .. (' (%d+)'):rep(6) .. '$')
+  store, number, written, accepted, lost, windows, held_keys = stored[1]:match(LEDGER)
   if not store then refuse('is damaged: its ledger cannot be read') end
   number, written, accepted, lost, windows = number + 0, written + 0, accepted + 0, lost + 0, windows + 0
 end
@@ -313,7 +314,11 @@ local function tidy(index)
   if index ~= request.shared then
     if request.retention then deadline = now + request.retention end
     for _, key in ipairs({scope.state, scope.journal, scope.values}) do
-      if request.retention then call('PEXPIREAT', key, digits(deadline)) else call('PERSIST', key) end
+      if request.retention then
+        call('PEXPIREAT', key, digits(deadline))
+      elseif call('PERSIST', key) == 0 and key == scope.state then
+        break
+      end
     end
   end
   local last = scope.has_calls and call('ZRANGE', scope.due, '-1', '-1', 'WITHSCORES')[2]

@@ -23,6 +23,7 @@ _LONGEST_WINDOW = 1e11  # seconds: three thousand years, and still exact in Lua 
 _GIVES_BACK = ("refund", "forget", "reset", "accept_loss")
 _HOUR = 3600
 _HIGHEST = 10**38  # billionths: no sum comes near it, and it is still exact in the script
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _KINDS = (b"state", b"journal", b"calls", b"due", b"amounts", b"values")
 
 
@@ -159,7 +160,7 @@ class RedisStore:
         request["seen"] = self._seen
         for conversation in scopes:
             keys += _keys(self._prefix, conversation)
-        return keys, [json.dumps(request).encode(), *map(to_bytes, texts)]
+        return keys, [_encode(request).encode(), *map(to_bytes, texts)]
 
     def _counter(self, name: bytes, conversation: str) -> Counter:
         try:

@@ -1,13 +1,13 @@
 """A table with a row for each target, which a checkpoint can hold and a new process open without reading it all."""
 
 import json
-from bisect import bisect_left
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from statusbar.tracker.events import Key
 
 _Row = TypeVar("_Row")
+_SCANNED = 1024  # characters, which `find` reads sooner than they can be halved
 
 
 class Table(dict[Key, _Row], Generic[_Row]):
@@ -43,13 +43,14 @@ class Table(dict[Key, _Row], Generic[_Row]):
     def archived(self, key: Key) -> _Row | None:
         if not (archive := self.archive) or key == self._absent:
             return None
-
-        def line_at(offset: int) -> list[str]:
-            return archive[archive.rfind("\n", 0, offset) + 1 : archive.find("\n", offset)].split("\t")
-
-        wanted = json.dumps(key)
-        found, row = line_at(bisect_left(range(len(archive) - 1), wanted, key=lambda offset: line_at(offset)[0]))
-        if found == wanted:
-            return self._row(*json.loads(row))
+        wanted, low, high = f"{json.dumps(key)}\t", 0, len(archive)
+        while high - low > _SCANNED and (middle := archive.rfind("\n", low, (low + high) // 2) + 1):
+            if archive[middle : middle + len(wanted)] <= wanted:
+                low = middle
+            else:
+                high = middle
+        start = low if archive.startswith(wanted, low) else archive.find(f"\n{wanted}", low, high) + 1
+        if archive.startswith(wanted, start):
+            return self._row(*json.loads(archive[start + len(wanted) : archive.index("\n", start)]))
         self._absent = key
         return None

@@ -11,6 +11,7 @@ import pytest
 
 from statusbar import Quota, Refusal, StatusBar, StoreError
 from statusbar.stores import open_store
+from statusbar.stores.breaker import Breaker
 from tests.support.chat import Scripted, body, extends, last_bar, phone, run_rounds, user
 from tests.support.stores import wait_for
 
@@ -93,7 +94,7 @@ def test_a_bar_can_be_made_while_its_server_is_down(start_redis):
 
 async def test_a_crowd_of_tasks_does_not_wait_out_one_timeout_after_another(outage, monkeypatch):
     store, down, cause = outage
-    bar, attempts, admit = StatusBar([SHARED], store), [], store.admit
+    bar, waits, trip = StatusBar([SHARED], store), [], Breaker.trip
 
     @bar.guard
     async def dial(merchant):
@@ -104,11 +105,11 @@ async def test_a_crowd_of_tasks_does_not_wait_out_one_timeout_after_another(outa
             return await dial("Acme")
 
     await dial("Acme")
-    monkeypatch.setattr(store, "admit", lambda *arguments: attempts.append(1) or admit(*arguments))
+    monkeypatch.setattr(Breaker, "trip", lambda *arguments: waits.append(1) or trip(*arguments))
     with down():
         answers = await asyncio.gather(*map(in_its_own_conversation, range(100)))
     assert all(cause in answer for answer in answers)
-    assert cause == "refused" or len(attempts) <= 32  # asyncio's most threads; a refused connection takes no time
+    assert len(waits) <= 32  # only those that had a thread before the first timeout
 
 
 async def test_no_store_call_runs_on_the_event_loop(durable_url, opened, monkeypatch):
