@@ -23,6 +23,7 @@ from statusbar.tracker.targets import Per
 if TYPE_CHECKING:
     from uuid import UUID
 
+    from statusbar.conversation.erasure import Erasure
     from statusbar.conversation.requester import Requester
     from statusbar.state import State
     from statusbar.tracker.errors import ErrorRule
@@ -129,3 +130,9 @@ class StatusBar(Middleware):
         self._directory.forget(
             checked_name(id, "a conversation's id"), None if tenant is None else checked_name(tenant, "a tenant")
         )
+
+    def erase(self, *texts: str) -> "Erasure":
+        """Erase these texts, such as a customer's phone number, from the whole store. Every count stands."""
+        from statusbar.conversation.erasure import erase
+
+        return erase(self._runtime.store, texts)

@@ -2,12 +2,13 @@
 
 import typer
 
-from statusbar.commands import budget, hooks, proxy, quota, replay, status, store
+from statusbar.commands import budget, erase, hooks, proxy, quota, replay, status, store
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(replay.replay)
 app.command()(proxy.proxy)
 app.command()(status.status)
+app.command()(erase.erase)
 app.add_typer(quota.app, name="quota")
 app.add_typer(budget.app, name="budget")
 app.add_typer(store.app, name="store")

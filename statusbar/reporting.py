@@ -7,6 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from statusbar.event_kinds import Kind
+from statusbar.masking import mask
 
 if TYPE_CHECKING:
     from logging import Logger
@@ -56,7 +57,7 @@ class Reporter:
             return
         # A dry run is of no use unless it says whom it would have stopped.
         private = () if self._with_content else ("content",) if kind == "would_refuse" else ("content", "target")
-        told = {key: value for key, value in fields.items() if value and key not in private}
+        told = {key: mask(value) for key, value in fields.items() if value and key not in private}
         if logged:
             logger().log(level, "%s %s", kind, " ".join(f"{key}={value!r}" for key, value in told.items()))
         if span:
@@ -78,7 +79,7 @@ class Reporter:
         if not self.is_new(cause):
             return
         self.report("warning", reason=message, **fields)
-        warnings.warn(message, LimitWarning, stacklevel=2)
+        warnings.warn(mask(message), LimitWarning, stacklevel=2)
 
 
 def _recording_span() -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
+from statusbar.masking import mask_all
 from statusbar.projector.render import Projector
 from statusbar.reporting import Reporter, Whose
 from statusbar.settings import Settings
@@ -82,7 +83,7 @@ class Runtime:
             if (row := make_row()) is not None:
                 if not (isinstance(row, tuple) and len(row) == 2):
                     raise TypeError(f"a row must return (key, value) or None, but {make_row!r} returned {row!r}")
-                rows.append((str(row[0]), str(row[1])))
+                rows.extend(mask_all({str(row[0]): str(row[1])}).items())
         return rows
 
     def saw_tools(self, tools: Collection[str], whose: Whose, *, offered: bool = False, by_model: bool = True) -> None:

@@ -10,7 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "statusbar"
 
 # A part may import itself and the parts on earlier lines.
 LAYERS = [
-    "checks nesting patterns plain private rows turns prices threads tokens event_kinds",
+    "checks masking nesting patterns plain private rows turns prices threads tokens event_kinds",
     "events reporting",
     "agents stores",
     "tracker",

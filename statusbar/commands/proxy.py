@@ -11,6 +11,7 @@ from typer import Option
 
 from statusbar import private
 from statusbar.config import settings_of
+from statusbar.masking import mask
 from statusbar.proxy.options import Options
 from statusbar.settings import Mode
 from statusbar.stores import MemoryStore, StoreError
@@ -79,5 +80,5 @@ def _check(options: Options, workers: int) -> None:
 
 
 def _fail(message: str) -> NoReturn:
-    typer.echo(message, err=True)
+    typer.echo(mask(message), err=True)
     raise typer.Exit(2)

@@ -12,6 +12,7 @@ from statusbar.conversation.pins import PINS
 from statusbar.conversation.readings import GRANTS, grants_of
 from statusbar.journal.journal import TENANT
 from statusbar.stores.protocol import Charge, Counter
+from statusbar.stores.seals import seal
 from statusbar.tracker.amounts import amount_of, number_of
 from statusbar.tracker.events import Adjusted
 from statusbar.tracker.limits import Limit
@@ -80,7 +81,9 @@ class Counts:
         if target is not None:
             listed = {count.quota for count in counts if count.counter.target == target}
             keys = {name: target if name in listed else self._key(name, target) for name in {c.quota for c in counts}}
-            counts = [count for count in counts if count.counter.target == keys[count.quota]]
+            # A target that is secret or erased has a seal, and an earlier release may have stored it without one.
+            seals = {name: key and seal(key) for name, key in keys.items()}
+            counts = [count for count in counts if seal(count.counter.target) == seals[count.quota]]
         return counts
 
     def _key(self, quota: str, target: str) -> str | None:

@@ -17,6 +17,7 @@ from statusbar.hooks import places
 from statusbar.hooks.config import settings_for
 from statusbar.hooks.dialects import DIALECTS
 from statusbar.hooks.notes import Notes, Seen
+from statusbar.masking import mask
 
 if TYPE_CHECKING:
     from statusbar.state import Loop, QuotaUse, State
@@ -36,7 +37,7 @@ def status(
             state = StatusBar(**settings_for(DIALECTS[seen.agent], seen.project)).conversation(seen.id).state()
     except (LookupError, OSError, ValueError, ImportError, StoreError) as error:
         # Claude Code shows a status line only from a command that succeeds.
-        typer.echo(_printable(f"statusbar: {error}", 200) if line else error, err=not line)
+        typer.echo(_printable(f"statusbar: {error}", 200) if line else mask(str(error)), err=not line)
         raise typer.Exit(0 if line else 1) from None
     typer.echo(" · ".join(_line(state)) if line else "\n".join(_page(seen, state)))
 
@@ -106,5 +107,5 @@ def _loop(loop: "Loop") -> str:
 
 def _printable(text: str, longest: int = 120) -> str:
     """A model's words must not steer the terminal."""
-    text = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in " ".join(text.split()))
+    text = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in " ".join(mask(text).split()))
     return text if len(text) <= longest else text[: longest - 1] + "…"

@@ -13,6 +13,7 @@ from typer import Option
 from statusbar.config import read_config
 from statusbar.conversation.agent import Agent
 from statusbar.journal.journal import Journal
+from statusbar.masking import mask
 from statusbar.runtime import Runtime
 from statusbar.settings import Settings
 from statusbar.stores import MemoryStore, StoreError, open_store
@@ -49,7 +50,7 @@ def opened(url: str | None, config: Path | None) -> Iterator[Runtime]:
 
 
 def fail(message: str, status: int) -> NoReturn:
-    typer.echo(message, err=True)
+    typer.echo(mask(message), err=True)
     raise typer.Exit(status)
 
 
@@ -72,7 +73,9 @@ def json_text(value: Any) -> str:
         return "{" + ", ".join([f"{json.dumps(key)}: {json_text(item)}" for key, item in value.items()]) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(json_text, value)) + "]"
-    return number_text(value) if isinstance(value, Decimal) else json.dumps(value)
+    return (
+        number_text(value) if isinstance(value, Decimal) else json.dumps(mask(value) if type(value) is str else value)
+    )
 
 
 def number_text(number: Any) -> str:
@@ -81,4 +84,4 @@ def number_text(number: Any) -> str:
 
 def quoted(text: str) -> str:
     """A model chose much of this text, so none of it may reach the terminal as a control code."""
-    return json.dumps(text, ensure_ascii=not text.isprintable())
+    return json.dumps(mask(text), ensure_ascii=not text.isprintable())

@@ -9,8 +9,9 @@ from statusbar.conversation.agent import Agent
 from statusbar.conversation.budgeting import part_that_stops_tools
 from statusbar.conversation.pins import check_pins
 from statusbar.conversation.readings import grants_of
+from statusbar.journal.editing import with_seals
 from statusbar.journal.journal import ATTEMPTS, TOO_BUSY, new_id
-from statusbar.stores import StoreError
+from statusbar.stores import StoreError, seals
 from statusbar.stores.protocol import Charge
 from statusbar.tracker import refusals
 from statusbar.tracker.amounts import amount_of, number_of
@@ -99,7 +100,7 @@ class Admission:
         with agent.journal.lock:
             used = {one.key: agent.journal.totals.counts[one.key].used for one in self._demands}
         with suppress(StoreError):  # admission itself will say so
-            usage = agent.runtime.store.usage([self._charge(one, 0) for one in live]) if live else ()
+            usage = seals.usage(agent.runtime.store, [self._charge(one, 0) for one in live]) if live else ()
             used |= {one.key: amount_of(found.used) for one, found in zip(live, usage, strict=True)}
         return any(one.limit.refuses and self._over(one, used[one.key] + extra[one.key]) for one in self._demands)
 
@@ -151,7 +152,7 @@ class Admission:
                 self._obstacles = self._decide()
             except StoreError as error:
                 fault, agent.journal.failing = error, True
-                self._obstacles = self._decide_without_store(error)
+                self._obstacles = self._decide_without_store()
             stopped = next(filter(self._stops, self._obstacles), None)
             if stopped:
                 agent.add(Refused(self.ticket, call))
@@ -214,6 +215,9 @@ class Admission:
             agent.prepare()
             if journal.owes:
                 journal.save()
+            if journal.totals.seals and (sealed := with_seals(call, journal.totals.seals)) != call:
+                self._call, self._demands = sealed, _demands_of(agent, sealed)  # a target has been erased
+                return self._decide()
             if agent.tally.starts_turn(call):
                 agent.add(TurnEnded(model=not agent.tally.meter.steps_paid))
             obstacles = self._own_obstacles(own)
@@ -244,14 +248,15 @@ class Admission:
             return obstacles + [one for one in map(self._over, stored, before) if one]
         raise StoreError(TOO_BUSY)
 
-    def _decide_without_store(self, error: StoreError) -> list[Obstacle]:
+    def _decide_without_store(self) -> list[Obstacle]:
+        """The cause names a path or a host, so only the operator's event has it."""
         agent, runtime = self._agent, self._agent.runtime
         settings, named = runtime.settings, agent.journal.name is not None
         unchecked = any(one.limit.refuses and (one.limit.live or named) for one in self._demands)
         if named and settings.mode == "enforce":
             unchecked |= settings.budget is not None or runtime.rules.loop_rule(self._call.tool).block
         if unchecked and settings.on_store_error == "refuse" and not self.has_run:
-            return [_obstacle("store", f"{refusals.OUTAGE}: {error}")]
+            return [_obstacle("store", f"{refusals.OUTAGE}: the store is unavailable")]
         obstacles = self._own_obstacles([one for one in self._demands if not one.limit.live])
         if not any(map(self._stops, obstacles)):
             agent.add(Ran(self.ticket, self._call))
@@ -305,7 +310,7 @@ class Admission:
         self._granted = {}
         with suppress(StoreError):  # the limit as it is set stands
             grants = [Charge(grants_of(self._charge(one, 0).counter), None) for one in live]
-            usage = self._agent.runtime.store.usage(grants)
+            usage = seals.usage(self._agent.runtime.store, grants)
             self._granted = {one.key: amount_of(used) for one, (used, _) in zip(live, usage, strict=True)}
         return any(self._granted.values())
 

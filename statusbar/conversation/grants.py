@@ -6,7 +6,7 @@ from typing import Any
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.readings import grants_of
 from statusbar.journal.journal import new_id
-from statusbar.stores import StoreError
+from statusbar.stores import StoreError, seals
 from statusbar.stores.protocol import Charge
 from statusbar.tracker.amounts import ONE, number_of, read_amount, text_of
 from statusbar.tracker.events import Adjusted
@@ -34,7 +34,7 @@ def add_grant(agent: Agent, limit: Limit, found: Target, more: int) -> None:
     journal = agent.journal
     if limit.live:
         counter = grants_of(journal.counter(limit, found.key))
-        agent.runtime.store.admit([Charge(counter, None, number_of(more))], new_id())
+        seals.admit(agent.runtime.store, [Charge(counter, None, number_of(more))], new_id())
     # A live limit has its grant by now. The event only brings the row into the next bar, so its loss is no failure.
     with journal.lock, suppress(StoreError) if limit.live else nullcontext():
         journal.transact(lambda: agent.add(Adjusted(limit.id, *found, granted=0 if limit.live else more)))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from statusbar.journal.journal import Journal
 from statusbar.projector.counts import Reading, Readings
-from statusbar.stores import StoreError
+from statusbar.stores import StoreError, seals
 from statusbar.stores.protocol import Charge, Counter
 from statusbar.tracker.amounts import amount_of, number_of
 from statusbar.tracker.events import Key
@@ -37,11 +37,13 @@ def read_live(journal: Journal, keys: Sequence[Key]) -> Readings:
         charges = [
             _smallest(counter, limit, cap) for counter, limit, cap in zip(counters, live.values(), caps, strict=True)
         ]
-        both = runtime.store.usage([*charges, *[Charge(grants_of(counter), None) for counter in counters]])
+        both = seals.usage(runtime.store, [*charges, *[Charge(grants_of(counter), None) for counter in counters]])
         usage, grants = both[: len(live)], [amount_of(granted.used) for granted in both[len(live) :]]
         if any(grants):
             raised = zip(counters, live.values(), caps, grants, strict=True)
-            usage = runtime.store.usage([_smallest(counter, limit, cap + more) for counter, limit, cap, more in raised])
+            usage = seals.usage(
+                runtime.store, [_smallest(counter, limit, cap + more) for counter, limit, cap, more in raised]
+            )
     except StoreError as error:
         journal.store_failed(error)
         return dict.fromkeys(live)

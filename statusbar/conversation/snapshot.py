@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.readings import read_live
+from statusbar.masking import mask_all
 from statusbar.projector.counts import Reading
 from statusbar.state import Count, Loop, Outcome, QuotaUse, Spent, State, TargetCount, Todo, TurnState
 from statusbar.tracker.amounts import number_of, text_of
@@ -18,7 +19,7 @@ from statusbar.tracker.todos import Task
 def _public_error(failed: Failed) -> ToolError:
     failure = failed.failure
     if failure.detail:
-        arguments = deepcopy(failure.detail.arguments)
+        arguments = mask_all(deepcopy(failure.detail.arguments))
         return ToolError(**failure.detail.error._asdict(), tool=failed.tool, arguments=arguments, streak=failed.streak)
     frames = (failure.frame,) if failure.frame else ()
     return ToolError(

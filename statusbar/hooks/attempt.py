@@ -10,6 +10,7 @@ from statusbar.hooks.answers import Answer
 from statusbar.hooks.config import cautions, limited_calls, settings_for
 from statusbar.hooks.event import HookEvent
 from statusbar.hooks.notes import Notes
+from statusbar.masking import mask
 
 _MEANWHILE = {
     "refuse": "Until it is mended, calls under a limit are refused, and other calls run.",
@@ -32,17 +33,19 @@ def attempt(event: HookEvent, notes: Notes) -> Outcome:
             # Only this kind: making an `Event` imports pydantic, which takes longer than all the rest.
             bar = StatusBar(**settings, on_event={"store_error": lambda told: store_errors.append(told.reason or "")})
             answer = getattr(Adapter(bar.conversation(event.conversation), event, notes), event.moment)()
-    except (OSError, ValueError, ImportError, StoreError) as error:
-        return _stand_in(event, str(error))
+    except (ValueError, ImportError) as error:
+        return _stand_in(event, mask(str(error)), in_settings=True)
+    except (OSError, StoreError) as error:
+        return _stand_in(event, mask(str(error)))
     except Exception as error:  # a crash would let the call run, limit or not
-        return _stand_in(event, f"The hook failed with {error!r}")
+        return _stand_in(event, mask(f"The hook failed with {error!r}"))
     meanwhile = _MEANWHILE[settings.get("on_store_error", "refuse")]
     told = [str(warning.message) for warning in warned if warning.category is LimitWarning]
     faults = [f"{error.rstrip('.')}. {meanwhile}" for error in store_errors[:1]]
     return Outcome(answer, [*cautions(settings, event.project), *told], faults)
 
 
-def _stand_in(event: HookEvent, problem: str) -> Outcome:
+def _stand_in(event: HookEvent, problem: str, *, in_settings: bool = False) -> Outcome:
     """As in a store's outage: only what a limit may cover is refused, so the agent can still mend the file."""
     quotas = []
     for table in limited_calls(event.dialect, event.project):
@@ -52,7 +55,8 @@ def _stand_in(event: HookEvent, problem: str) -> Outcome:
                 break
     answer = Answer()
     if event.moment == "before" and any(not _admits(quota, event) for quota in quotas):
-        answer = Answer(deny=f"Not run: this call is under a limit, which cannot be checked. {problem}")
+        cause = problem if in_settings else "The user has been told why."  # it may name the store's path or host
+        answer = Answer(deny=f"Not run: this call is under a limit, which cannot be checked. {cause}")
     return Outcome(answer, [], [f"{problem}\n{_MEANWHILE['refuse' if quotas else 'allow']}"])
 
 

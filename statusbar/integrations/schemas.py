@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from statusbar.apis.base import Json, parse_arguments
+from statusbar.masking import mask
 
 _NUMBER: TypeAdapter[int | float] = TypeAdapter(int | float)
 _BOOLEAN = TypeAdapter(bool)
@@ -68,4 +69,4 @@ def problem_with(arguments: Any, schema: Json) -> str:
         error = best_match(validator_for(schema)(schema, registry=Registry()).iter_errors(arguments))
     except Exception:  # the server wrote it, and is left to judge by it
         return ""
-    return f"{error.message:.300} (at {error.json_path})" if error else ""
+    return f"{mask(error.message):.300} (at {error.json_path})" if error else ""

@@ -9,9 +9,10 @@ from threading import RLock
 from typing import Any, TypeVar
 
 from statusbar.journal import format
+from statusbar.journal.editing import MASKING, with_seals
 from statusbar.journal.format import CHECKPOINT, AgentEvent
 from statusbar.runtime import Runtime
-from statusbar.stores import StoreError
+from statusbar.stores import StoreError, seals
 from statusbar.stores.protocol import Admission, Charge, Counter, Cursor, Entry
 from statusbar.tracker.counts import Totals
 from statusbar.tracker.events import TrackerEvent
@@ -103,6 +104,7 @@ class Journal:
         return self.tallies[agent]
 
     def add(self, agent: str, event: TrackerEvent) -> None:
+        event = with_seals(event, self.totals.seals) if self.totals.seals else event
         FOLD[type(event)](self.tallies.get(agent) or self.tally(agent), event)
         if self.name is not None:
             self.unsaved.append((agent, event))
@@ -152,11 +154,13 @@ class Journal:
         waiting = {tally: len(tally.outcomes.unreported) for tally in self.tallies.values()}
         stored = (event for text in entries for event in self._events_of(format.loads(text)))
         for agent, event in chain(stored, unsaved):
-            FOLD[type(event)](self.tally(agent), event)
+            # A call that was running during an erasure may have written its target's text since.
+            FOLD[type(event)](self.tally(agent), with_seals(event, self.totals.seals) if self.totals.seals else event)
         for tally in self.tallies.values():
             del tally.outcomes.unreported[waiting.get(tally, 0) :]  # whoever wrote those has reported them
 
     def _events_of(self, entry: list[Any]) -> Iterator[AgentEvent]:
+        entry = MASKING.entry(entry) if entry[0] < 3 else entry
         if entry[0] == 1:
             from statusbar.journal.version1 import Upgrade
 
@@ -218,7 +222,7 @@ class Journal:
     def admit(self, charges: Sequence[Charge], ticket: str, events: Sequence[AgentEvent]) -> Admission:
         """Charge the store's counters and add the events, both or neither."""
         entry = self._entry(self.name, events) if self.name else None
-        admission = self.runtime.store.admit(charges, ticket, entry) if charges or entry else Admission()
+        admission = seals.admit(self.runtime.store, charges, ticket, entry) if charges or entry else Admission()
         if not admission.stale and admission.refused_by is None:
             for agent, event in events:
                 self.add(agent, event)
@@ -231,7 +235,7 @@ class Journal:
             self.save()
         entry = self._entry(self.name, events) if self.name else None
         if charges or entry:
-            self.runtime.store.refund(charges, ticket, entry)
+            seals.refund(self.runtime.store, charges, ticket, entry)
         for agent, event in events:
             self.add(agent, event)
         if entry:

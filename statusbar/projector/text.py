@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from math import ceil
 
+from statusbar.masking import mask
 from statusbar.patterns import lazy
 
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t", "<": "&lt;", "＜": "&lt;"}
@@ -46,18 +47,18 @@ def _escape(text: str) -> str:
 
 @lru_cache(maxsize=1024)
 def quote(text: str, width: int = 48) -> str:
-    return f'"{_escape(_clip(text, width))}"'
+    return f'"{_escape(_clip(mask(text), width))}"'
 
 
 def one_line(text: str, width: int) -> str:
     """For text that the application wrote, which needs no quotes but may still hold anything."""
-    text = _clip(" ".join(text.split()), width).replace("<", "&lt;").replace("＜", "&lt;")
+    text = _clip(" ".join(mask(text).split()), width).replace("<", "&lt;").replace("＜", "&lt;")
     return text if text.isprintable() else _escape(text)
 
 
 @lru_cache(maxsize=1024)
 def name(text: str) -> str:
-    return text if _PLAIN_NAME.fullmatch(text) else quote(text)
+    return text if _PLAIN_NAME.fullmatch(text) and mask(text) == text else quote(text)
 
 
 def duration(seconds: float) -> str:

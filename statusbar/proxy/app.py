@@ -20,6 +20,7 @@ from statusbar.apis.rewrite import Rewriter
 from statusbar.apis.routes import fetched_id, side_route
 from statusbar.apis.side import Unseen
 from statusbar.apis.sse import encode
+from statusbar.masking import mask
 from statusbar.proxy import side
 from statusbar.proxy.callers import CONVERSATION_HEADER, Caller, identify, keys_in
 from statusbar.proxy.coding_agents import with_subagent
@@ -90,11 +91,11 @@ class Proxy:
         except ClientDisconnect:
             pass
         except ProxyError as error:
-            log.warning("%s", error)
+            log.warning("%s", mask(str(error)))
             # A body that has begun is left unfinished, so that the agent does not take it for a whole one.
             if agent.status is None:
                 await agent.json(error.status, error.body())
-        log.info("%s %a %s", request.method, scope["path"], agent.status if agent.ended else "cut short")
+        log.info("%s %a %s", request.method, mask(scope["path"]), agent.status if agent.ended else "cut short")
 
     async def _read_body(self, request: Request) -> bytes:
         limit, seconds = self._options.max_body, self._options.timeout
@@ -177,7 +178,7 @@ class Proxy:
         try:
             caller, asked = self._read(rewriter, request, body)
         except ProxyError as error:
-            log.warning("%s, so the request passes unobserved", error)
+            log.warning("%s, so the request passes unobserved", mask(str(error)))
             return await self._pass(request, url, body, agent)
         judge = self._judge(rewriter, request, caller, url)
         await judge.begin(asked)

@@ -18,6 +18,7 @@ from statusbar import private
 from statusbar.apis.base import Api, Json
 from statusbar.apis.rewrite import Rewriter
 from statusbar.history.transcript import read_message
+from statusbar.masking import mask_all
 from statusbar.proxy.callers import Caller
 from statusbar.proxy.coding_agents import api_for
 from statusbar.proxy.model_turns import model_turns
@@ -89,6 +90,9 @@ class Recorder:
                 "reply": [] if aside else list(_entries(said)),
                 "refused": self._refusals(said, body, refused),
             }
+            # Replay must tell two secrets apart. The caller's keys are in no file, so a reader cannot test a guess.
+            salt = "".join(sorted(self._keys))
+            line |= {part: mask_all(line[part], salt) for part in ("told", "reply", "refused")}
             self._append(path, json.dumps(line, default=str))
         except OSError as error:
             self._recordings.reporter.warn("record", f"A turn could not be recorded ({error}). Check --record.")

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from statusbar import Count, QuotaUse, TargetCount, Todo
+from statusbar.masking import mask_all
 
 FORMAT_VERSION = 1
 
@@ -224,10 +225,11 @@ class Replay:
             "unchecked": self.unchecked,
             "runs": self.runs,
         }
-        return json.dumps(summary, default=_fields)
+        return json.dumps(mask_all(summary), default=_fields)
 
 
-def _fields(value: Any) -> dict[str, Any] | float:
+def _fields(value: Any) -> Any:
     if isinstance(value, Decimal):
         return float(value)
-    return dict(value) if isinstance(value, BaseModel) else {name: getattr(value, name) for name in value.__slots__}
+    names = type(value).model_fields if isinstance(value, BaseModel) else value.__slots__
+    return {name: mask_all(getattr(value, name)) for name in names}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from statusbar.masking import mask
 from statusbar.tracker.digests import canonical
 
 _LONGEST_EXCERPT = 600
@@ -10,7 +11,7 @@ _TYPE_NAMES = {dict: "an object", list: "a list", str: "text", bool: "true or fa
 
 
 def excerpt(value: Any, longest: int = _LONGEST_EXCERPT) -> str:
-    text = value if isinstance(value, str) else canonical(value)
+    text = mask(value if isinstance(value, str) else canonical(value))
     if len(text) <= longest:
         return text
     tail = longest // 3
@@ -19,7 +20,7 @@ def excerpt(value: Any, longest: int = _LONGEST_EXCERPT) -> str:
 
 def visible(text: str, keep: str = "") -> str:
     """Control codes, direction overrides and lone surrogates are spelt out, so that they cannot act."""
-    if text.isprintable():
+    if (text := mask(text)).isprintable():
         return text
     return "".join(
         char if char.isprintable() or char in keep or char in "\xa0\u3000" else ascii(char)[1:-1] for char in text

@@ -3,6 +3,7 @@
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from statusbar.stores.seals import SEAL
 from statusbar.tracker.budget import Spending
 from statusbar.tracker.events import Key
 from statusbar.tracker.limits import Limit
@@ -28,6 +29,7 @@ class Totals:
         self.counts = Table(Count)  # ordered by latest use
         self.spent: dict[Key, None] = {}  # the targets at or past their limit, in the same order
         self.targets: dict[str, int] = {}  # by limit: how many it has
+        self.seals: dict[str, None] = {}  # the keys of the targets whose text is not kept
         self.calls: dict[str, int] = {}  # by tool
         self.examined: dict[str, int] = {}  # by limit: the calls that it has seen, which are fewer if it came late
         self.spending = Spending()
@@ -46,6 +48,8 @@ class Totals:
         """The one place where a count changes. Even a change of nothing makes it the latest."""
         if (count := self.counts.pop(key, None) or self.counts.archived(key)) is None:
             count, self.targets[key[0]] = Count(), self.targets.get(key[0], 0) + 1
+            if key[1].startswith(SEAL):
+                self.seals[key[1]] = None
         self.clock += 1
         is_emptied = calls < 0 and not (count.calls + calls or count.granted)
         self.counts[key] = count = Count(

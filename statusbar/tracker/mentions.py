@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
+from statusbar.masking import mask
 from statusbar.tracker.todos import Task
 
 _LONGEST_VALUE = 100  # a longer argument is a text, not a name
@@ -53,7 +54,7 @@ def _values(arguments: Any) -> list[str]:
     given = arguments.values() if isinstance(arguments, Mapping) else ()
     values = islice(chain.from_iterable(value if type(value) is list else [value] for value in given), _MOST_COMPARED)
     texts = [str(value) for value in values if type(value) is str or (type(value) is int and value.bit_length() < 64)]
-    return [text for text in texts if len(text) <= _LONGEST_VALUE]
+    return [mask(text) for text in texts if len(text) <= _LONGEST_VALUE]
 
 
 @lru_cache(maxsize=256)

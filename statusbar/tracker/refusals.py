@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from statusbar.masking import mask
 from statusbar.patterns import lazy
 from statusbar.tracker.amounts import ONE, text_of
 from statusbar.tracker.digests import canonical
@@ -67,7 +68,7 @@ def over_limit(limit: Limit, cap: int, used: int, use: Use) -> str:
 
 
 def not_run(reason: str) -> Refusal:
-    return Refusal(f"Not run: {' '.join(reason.split())[:400]} {_MARK}")
+    return Refusal(f"Not run: {' '.join(mask(reason).split())[:400]} {_MARK}")
 
 
 def reason_of(refusal: Refusal) -> str:

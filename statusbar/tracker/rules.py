@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, cast
 
 from statusbar import agents
+from statusbar.masking import mask
 from statusbar.patterns import lazy
 from statusbar.tracker.digests import canonical, digest
 from statusbar.tracker.events import CallSummary, Detail, Failure
@@ -131,7 +132,7 @@ class Rules:
             with suppress(ValueError):
                 return parse_todos(arguments, before)
         elif (after := agents.todo_update(tool, arguments, result, before)) is not None:
-            return tuple(Task(content, cast(Status, status), id) for content, status, id in after)
+            return tuple(Task(mask(content), cast(Status, status), id) for content, status, id in after)
         return None
 
     def is_todo_tool(self, tool: str) -> bool:
@@ -160,6 +161,6 @@ def _without_own_arguments(message: str, arguments: Any) -> str:
     """ "No such file: a" and "No such file: b" are one error."""
     if isinstance(arguments, Mapping):
         for value in arguments.values():
-            if isinstance(value, str) and 2 < len(value) < len(message):
-                message = message.replace(value, "")
+            if isinstance(value, str) and len(value) < _LONG_RESULT and 2 < len(said := mask(value)) < len(message):
+                message = message.replace(said, "")
     return message

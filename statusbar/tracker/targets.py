@@ -6,6 +6,8 @@ from math import inf
 from typing import Any, Literal, NamedTuple, TypeGuard
 
 from statusbar.checks import answer_of
+from statusbar.masking import mask
+from statusbar.stores.seals import seal
 from statusbar.tracker.digests import canonical, digest
 
 Per = str | tuple[str, ...] | Callable[[Any], Any]
@@ -52,7 +54,8 @@ def find_target(per: Per | None, normalize: Normalize, arguments: Any) -> Target
 
 def _is_plain(text: Any) -> TypeGuard[str]:
     is_short = type(text) is str and 0 < len(text) <= _LONGEST_KEY
-    return is_short and text.isascii() and text.isprintable() and "  " not in text and text.strip() == text
+    is_simple = is_short and text.isascii() and text.isprintable() and "  " not in text and text.strip() == text
+    return is_simple and mask(text) == text
 
 
 def target_of(values: list[Any], normalize: Normalize) -> Target:
@@ -61,12 +64,18 @@ def target_of(values: list[Any], normalize: Normalize) -> Target:
     if not any(keys):
         return NO_TARGET
     key = keys[0] if len(keys) == 1 else canonical(keys)
+    is_secret = mask(key)[:_LONGEST_KEY] != key[:_LONGEST_KEY]
     if len(key) > _LONGEST_KEY or not key.isprintable():
         key = f"{ascii(key)[1:-1][:_LONGEST_KEY]}#{digest(key)}"
-    label = ", ".join(texts if normalize == "exact" else (text.strip() for text in texts))
+    label = mask(", ".join(texts if normalize == "exact" else (text.strip() for text in texts)))
     if len(label) > _LONGEST_KEY:
         label = f"{label[: _LONGEST_KEY // 2]}…{label[-_LONGEST_KEY // 2 :]}"
-    return Target(key, label.encode("utf-8", "replace").decode())
+    return Target(seal(key) if is_secret else key, label.encode("utf-8", "replace").decode())
+
+
+def safe_target(key: str, label: str) -> Target:
+    """A target that an earlier release has stored, as it is written today."""
+    return Target(key if mask(key) == key else seal(key), mask(label))
 
 
 def follow(path: str, value: Any) -> Any:

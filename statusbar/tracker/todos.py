@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
+from statusbar.masking import mask
 from statusbar.tracker.targets import as_text
 
 Status = Literal["pending", "in_progress", "completed", "cancelled"]
@@ -101,4 +102,4 @@ def _read_item(item: Any, number: int) -> tuple[str, Status | None, str]:
     status = _STATUSES.get("".join(filter(str.isalpha, str(written).lower())))
     if status is None and written is not None:
         raise ValueError(f"item {number} has an unknown status")
-    return content.strip().encode("utf-8", "replace").decode(), status, as_text(item.get("id"))
+    return mask(content).strip().encode("utf-8", "replace").decode(), status, as_text(item.get("id"))

@@ -8,6 +8,7 @@ from typing import Any
 
 from statusbar import agents
 from statusbar.checks import answer_of
+from statusbar.masking import mask
 from statusbar.tracker.amounts import ONE, read_amount
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.events import Use
@@ -30,7 +31,8 @@ def use_of(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
         warn(
             limit,
             "function",
-            f"The {'= or '.join(limit.functions)}= function of the quota {limit.id!r} raised {canonical(error):.200}, "
+            f"The {'= or '.join(limit.functions)}= function of the quota {limit.id!r} raised "
+            f"{mask(canonical(error)):.200}, "
             f"so the call is {'refused' if limit.refuses else 'counted with no target'}. "
             "Make it accept any arguments that a model may send.",
         )

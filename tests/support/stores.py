@@ -5,6 +5,7 @@ import time
 import traceback
 
 from statusbar.stores import StoreTimeout
+from statusbar.stores.protocol import Cursor
 
 
 def wait_for(store):
@@ -55,3 +56,11 @@ class Forked:
             self._process.join()
         assert failure is None, failure
         return value
+
+
+def all_text(store):
+    """Every name, entry and value that a store holds."""
+    names = list(store.conversations())
+    counters = [counter for name in ["", *names] for counter, _ in store.counters(name)]
+    texts = [text for name in names for text in (*store.read(name, Cursor()).entries, *store.values(name).values())]
+    return "\n".join([*names, *map(repr, counters), *texts])

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from statusbar.masking import mask
 from statusbar.tracker.errors import hints
 from statusbar.tracker.errors.causes import CAUSES
 from statusbar.tracker.errors.diagnosis import Diagnosis
@@ -59,7 +60,7 @@ def judge(
         hint = hints.with_advice(own, advice, language)
     else:
         hint = hints.hint(cause, repeats, language, advice or hints.fitting(cause, message, tool, offered, language))
-    return Judgement(kind, _shorten(message), hint, CAUSES[cause].retryable, tuple(frames))
+    return Judgement(kind, _shorten(mask(message)), mask(hint), CAUSES[cause].retryable, tuple(frames))
 
 
 def _shorten(message: str) -> str:

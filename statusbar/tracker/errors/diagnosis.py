@@ -4,6 +4,7 @@ import errno
 from itertools import islice, product
 from typing import NamedTuple
 
+from statusbar.masking import mask
 from statusbar.patterns import lazy
 from statusbar.tracker.errors import signs
 from statusbar.tracker.errors.causes import BY_CODE, STATUS_ALSO_MEANS, by_phrase
@@ -42,7 +43,7 @@ class Diagnosis(NamedTuple):
 
 def diagnose(text: str, exit_code: int | None = None) -> Diagnosis:
     """`text` is a program's output if there is an exit code, and otherwise a tool's own reply."""
-    text = _TAG.sub(" ", plain(text)).strip()
+    text = _TAG.sub(" ", mask(plain(text))).strip()
     by_code = BY_CODE.get(f"exit:{exit_code}")
     if stopped := signs.STOPPED.search(text):
         return Diagnosis("timeout.command", text[text.rfind("\n", 0, stopped.start()) + 1 :].partition("\n")[0])

@@ -9,6 +9,7 @@ from typing import Any
 
 from statusbar import checks
 from statusbar.checks import Checker, is_list, is_text
+from statusbar.masking import mask
 from statusbar.tracker.errors.diagnosis import chain
 from statusbar.tracker.errors.hints import PLAIN_NAME
 from statusbar.tracker.errors.values import text_of
@@ -92,5 +93,5 @@ def _matched_line(rule: ErrorRule, text: str, raised: Sequence[BaseException]) -
     found = re.search(pattern, text)
     if found is None:
         return None
-    start = max(text.rfind("\n", 0, found.start()) + 1, found.start() - 100)
-    return text[start:].partition("\n")[0]
+    start = text.rfind("\n", 0, found.start()) + 1
+    return mask(text[start:].partition("\n")[0])[max(len(mask(text[start : found.start()])) - 100, 0) :]

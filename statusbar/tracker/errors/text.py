@@ -1,9 +1,11 @@
 """Small helpers for reading text cheaply."""
 
+from statusbar.masking import mask
 from statusbar.patterns import lazy
 
 # Characters read from each end of a long result.
 WINDOW = 4000
+_SEAM = 400  # on each side of a cut
 
 _COLOUR = lazy(r"\x1b\[[\d;?]{0,20}[A-Za-z]")
 _WORD = lazy(r"[A-Z]+(?![a-z])|[A-Z]?[a-z][a-z0-9]*")
@@ -11,7 +13,16 @@ _WORD = lazy(r"[A-Z]+(?![a-z])|[A-Z]?[a-z][a-z0-9]*")
 
 def clip(text: str) -> str:
     """Keep the head and the tail, where results say how they went."""
-    return text if len(text) <= 2 * WINDOW else f"{text[:WINDOW]}\n{text[-WINDOW:]}"
+    return text if len(text) <= 2 * WINDOW else f"{head_of(text)}\n{_tail_of(text)}"
+
+
+def head_of(text: str) -> str:
+    """A secret that the cut would halve is masked first. Whole ones wait until the text proves a failure."""
+    return text[: WINDOW - _SEAM] + mask(text[WINDOW - _SEAM : WINDOW + _SEAM])[:_SEAM]
+
+
+def _tail_of(text: str) -> str:
+    return mask(text[-WINDOW - _SEAM : _SEAM - WINDOW])[-_SEAM:] + text[_SEAM - WINDOW :]
 
 
 def plain(text: str) -> str:
@@ -21,7 +32,9 @@ def plain(text: str) -> str:
 
 
 def decode(data: bytes | bytearray) -> str:
-    return (data if len(data) <= 16 * WINDOW else data[:WINDOW] + b"\n" + data[-WINDOW:]).decode(errors="replace")
+    return (data if len(data) <= 16 * WINDOW else data[: 8 * WINDOW] + b"\n" + data[-8 * WINDOW :]).decode(
+        errors="replace"
+    )
 
 
 def words(text: str) -> list[str]:

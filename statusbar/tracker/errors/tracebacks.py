@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
+from statusbar.masking import mask
 from statusbar.patterns import lazy
 
 Frame = tuple[str, str, str]  # path, line and function
@@ -71,6 +72,6 @@ def telling(frames: Sequence[Frame]) -> tuple[str, ...]:
 
 
 def _shown(path: str, line: str, function: str) -> str:
-    name = path.replace("\\", "/").rpartition("/")[2][-80:]
+    name = mask(path).replace("\\", "/").rpartition("/")[2][-80:]
     shown = f"{name}:{line} in {function}" if function else f"{name}:{line}"
     return shown.encode(errors="replace").decode()

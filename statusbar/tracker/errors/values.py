@@ -6,8 +6,9 @@ from functools import lru_cache
 from itertools import islice
 from re import Match
 
+from statusbar.masking import mask
 from statusbar.patterns import lazy
-from statusbar.tracker.errors.text import WINDOW, clip, decode
+from statusbar.tracker.errors.text import WINDOW, clip, decode, head_of
 
 Fields = dict[str, object]
 
@@ -87,7 +88,7 @@ def number(fields: Fields, names: tuple[str, ...]) -> int | None:
 
 
 def line_of(error: BaseException) -> str:
-    message = clip(str(error))
+    message = mask(clip(str(error)))
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
@@ -147,7 +148,7 @@ def parse(text: str) -> object:
             return json.loads(text)
         except (ValueError, RecursionError):
             pass
-    head, tail = text[:WINDOW], text[-150:] if len(text) > WINDOW // 4 else ""
+    head, tail = head_of(text) if len(text) > WINDOW else text, text[-150:] if len(text) > WINDOW // 4 else ""
     closing = _CLOSING_FIELD.search(tail) if "rue" in tail or "ode" in tail else None
     if len(text) > 400 and text[0] in "{[" and not closing and head.isascii():
         low = head.lower()

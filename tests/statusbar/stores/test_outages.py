@@ -65,7 +65,7 @@ def test_calls_are_refused_with_the_cause_and_cost_nothing(outage, quota):
         with down():
             run_rounds(client, dial, messages, 1)
         assert isinstance(messages[-1]["content"], Refusal)
-        assert cause in messages[-1]["content"]
+        assert "the store is unavailable" in messages[-1]["content"]
         assert "unknown" in last_bar(model.requests[-1])
         assert "/3" not in last_bar(model.requests[-1])
         assert any(event.kind == "store_error" and cause in event.reason for event in events)
@@ -108,7 +108,7 @@ async def test_a_crowd_of_tasks_does_not_wait_out_one_timeout_after_another(outa
     monkeypatch.setattr(Breaker, "trip", lambda *arguments: waits.append(1) or trip(*arguments))
     with down():
         answers = await asyncio.gather(*map(in_its_own_conversation, range(100)))
-    assert all(cause in answer for answer in answers)
+    assert all("the store is unavailable" in answer for answer in answers)
     assert len(waits) <= 32  # only those that had a thread before the first timeout
 
 

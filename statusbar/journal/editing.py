@@ -1,0 +1,75 @@
+"""Changing the outside text in what a journal has stored, in every format, and no name or number."""
+
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+from statusbar.masking import mask
+from statusbar.stores.seals import seal
+from statusbar.tracker.events import Adjusted, CallSummary, Use
+from statusbar.tracker.targets import safe_target
+
+
+class Editor(NamedTuple):
+    """Works on decoded JSON, in place."""
+
+    target: Callable[[str, str], tuple[str, str]]  # takes and gives a key and a label
+    text: Callable[[str], str]  # for errors and TODO items
+    bar: Callable[[str], str]
+
+    def entry(self, entry: list[Any]) -> list[Any]:
+        if entry[0] == 1:
+            self._first_format(entry[1])
+        for event in entry[2] if entry[0] > 1 else ():
+            self.calls(event)
+            match event[1:]:
+                case ["adjusted", _, key, label, *_]:
+                    event[3:5] = self.target(key, label)
+                case ["answered", _, _, _, list(failure), *_]:
+                    failure[1], failure[2], failure[5] = [self.text(failure[at]) for at in (1, 2, 5)]
+                case ["todos", todos]:
+                    event[2] = [[self.text(content), *rest] for content, *rest in todos]
+                case ["bar", text, *_]:
+                    event[2] = self.bar(text)
+        return entry
+
+    def calls(self, value: Any) -> None:
+        """The only objects in an event are the uses of its calls."""
+        for part in value if type(value) is list else ():
+            self.calls(part)
+        for use in value.values() if type(value) is dict else ():
+            for target in (use, *(use[4] if len(use) > 4 else ())):
+                target[:2] = self.target(*target[:2])
+
+    def _first_format(self, entry: dict[str, Any]) -> None:
+        held = [call for reply in entry.get("held", {}).values() for call in reply["calls"]]
+        for fact in (entry, *entry.get("facts", ()), *held):
+            self.calls([fact.get("targets"), {"": fact["target"]} if "target" in fact else None])
+            for part in (fact.get("failure") or {}, *(fact.get("todos") or ())):
+                part.update({name: self.text(part[name]) for name in part.keys() & _TEXTS})
+        for bar in entry.get("bars", {}).values():
+            bar[0] = self.bar(bar[0])
+
+
+_TEXTS = {"excerpt", "hint", "frame", "content"}
+
+# For the entries of the releases that masked nothing. Their bars must be sent again as they were.
+MASKING = Editor(safe_target, mask, str)
+ERASED = "[erased]"
+
+
+def with_seals(event: Any, seals: Collection[str]) -> Any:
+    """An event or a call, with each target that this conversation counts under a seal replaced by that."""
+
+    def named(key: str, label: str) -> tuple[str, str]:
+        return (sealed, ERASED) if (sealed := seal(key)) != key and sealed in seals else (key, label)
+
+    if isinstance(event, CallSummary):
+        uses = {
+            id: Use(*named(*use[:2]), *use[2:4], tuple([named(*other) for other in use.others]), *use[5:])
+            for id, use in event.uses.items()
+        }
+        return event._replace(uses=uses)
+    if isinstance(event, Adjusted):
+        key, label = named(event.key, event.label)
+        return event._replace(key=key, label=label)
+    return event._replace(call=with_seals(event.call, seals)) if hasattr(event, "call") else event

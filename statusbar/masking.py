@@ -1,0 +1,110 @@
+"""Masking keys, tokens, passwords and card numbers. Outside text passes through `mask` before it is cut or kept.
+
+Every pattern starts at a fixed word and gives nothing back, or looks a bounded way ahead, so the time is linear.
+Case is ignored, because a target is counted by its folded form, and two spellings of it must be treated alike.
+"""
+
+import re
+from functools import partial
+from typing import Any
+
+from statusbar.patterns import lazy
+
+_FLAGS = re.ASCII | re.IGNORECASE
+_SHORTEST = 8
+_AFTER_ESCAPE = r"(?<=\\[nrt])"  # in JSON, a line may start after the letter of an escape
+_START = rf"(?:(?<![\w-])|{_AFTER_ESCAPE})"
+_HAS_DIGIT = r"(?=[a-z_+/.~-]{0,60}\d)"
+_IS_MIXED = _HAS_DIGIT + r"(?=[\d_+/.~-]{0,60}[a-z])"
+_ASSIGNED = r"""\\?["']? ?[:=] ?\\?["']?"""
+_PASSWORD = r"""[^\s"'`\\&,;<>(){}\[\]]"""
+
+# Each row has the words without which it cannot match, so that ordinary text compiles and runs no pattern.
+# The group `keep` stays. A key's last four characters stay too, so that a model can tell two keys apart.
+_ROWS = (
+    (
+        "private key",
+        r"-----BEGIN [a-z ]{0,20}PRIVATE KEY[a-z ]{0,6}-----[a-z\d+/=\s\\]*+(?:-----END [a-z ]{0,40}-----)?",
+    ),
+    ("://", r"""(?P<keep>://[^\s/:"]{0,200}+:)(?!\d{1,5}[?#,]|\[secret|[$<{%*])[^\s/"]{1,500}(?=@)"""),
+    ("sk-|xai-|glpat-|xox|xapp-", rf"{_START}(?P<key>(?:sk|xai|glpat|xox[abeprs]|xapp)-{_HAS_DIGIT}[\w-]{{20,}}+)"),
+    ("k_live_|k_test_|whsec_|github_pat_", rf"{_START}(?P<key>(?:[sr]k_(?:live|test)|whsec|github_pat)_\w{{16,}}+)"),
+    ("ghp_|gho_|ghu_|ghs_|ghr_|hf_|gsk_|npm_", rf"{_START}(?P<key>(?:gh[pousr]|hf|gsk|npm)_[a-z\d]{{30,}}+)"),
+    ("akia|asia", rf"{_START}(?P<key>(?:akia|(?-i:ASIA)|asia{_HAS_DIGIT})[a-z\d]{{16}})(?![a-z\d])"),
+    ("aiza|ya29.|pypi-age", rf"{_START}(?P<key>(?:aiza|ya29\.|pypi-age)[\w-]{{30,}}+)"),
+    ("eyj|sg.", rf"{_START}(?P<key>(?:eyj[\w-]{{10,}}+\.eyj|sg\.[\w-]{{22}}\.)[\w-]{{10,}}+(?:\.[\w-]++)?)"),
+    ("bearer ", rf"(?P<keep>bearer ){_HAS_DIGIT}(?P<key>[\w+/.~-]{{16,}}+=*+)"),
+    ("authorization", rf"(?P<keep>authorization{_ASSIGNED}(?:basic|token) )[a-z\d+/]{{12,}}+=*+"),
+    (
+        "key|secret|token",
+        r"(?P<keep>(?:(?:api|secret|access|private|account)[_ -]?key|secret|(?:access|auth|api|refresh|session|bot)"
+        rf"[_ -]?token|(?<![\w-])token){_ASSIGNED})(?!/){_IS_MIXED}(?P<key>[\w+/~-]{{16,}}+=*+)(?![(\[]|\.\w)",
+    ),
+    # In prose and in code, the word is mostly followed by other words or by a variable, so a value needs a digit.
+    (
+        "passw",
+        rf"(?P<keep>passw(?:or)?d{_ASSIGNED})(?![$%/])(?![\w.]{{0,60}}+[(\[])"
+        rf"(?={_PASSWORD}{{0,60}}?\d){_PASSWORD}{{6,}}+",
+    ),
+)
+_BY_WORD = [
+    (word, pattern) for words, source in _ROWS for pattern in [lazy(source, _FLAGS)] for word in words.split("|")
+]
+
+# Digits in one run, or grouped as on a card, that are no part of a longer id or number.
+_MAY_BE_CARD = lazy(r"[2-6]\d{3}[ -]?\d{4}[\d -]{6}", re.ASCII)
+_DIGITS = lazy(
+    rf"(?:(?<![a-z\d+#])(?<!\d[.-])|{_AFTER_ESCAPE})"
+    r"(?:\d{15,19}|\d{4}([ -])(?:\d{6}\1\d{5}|\d{4}\1\d{4}\1\d{4}))(?![a-z\d]|[.-]\d)",
+    _FLAGS,
+)
+# Visa, Mastercard, Discover and JCB; American Express; UnionPay.
+_ISSUED = lazy(
+    r"(?=.{16}$)(?:4|5[1-5]|222[1-9]|22[3-9]|2[3-6]|27[01]|2720|6011|64[4-9]|65|35[2-8])|3[47].{13}$|62.{14}"
+)
+
+
+def mask(text: str, salt: str | None = None) -> str:
+    """The text without its secrets. Masking it again changes nothing.
+
+    With a `salt`, each mask ends in a digest of its secret, for text whose calls will be counted later.
+    """
+    if len(text) >= _SHORTEST:
+        lowered = text.lower()
+        for word, pattern in _BY_WORD:
+            if word in lowered:
+                text = pattern.sub(partial(_for_secret, salt), text)
+        if _MAY_BE_CARD.search(text):
+            text = _DIGITS.sub(partial(_for_card, salt), text)
+    return text
+
+
+def mask_all(value: Any, salt: str | None = None, name: Any = "") -> Any:
+    """A copy of a JSON value with each part masked. A field's `name` may be all that marks its value as a secret."""
+    if type(value) is dict:
+        return {mask_all(key, salt): mask_all(item, salt, key) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)([mask_all(item, salt) for item in value])
+    start = f"{name}=" if type(name) is str and name.isidentifier() and mask(name) == name else ""
+    text = f"{start}{value}" if isinstance(value, str) or (type(value) is int and abs(value) < 10**19) else ""
+    return value if (masked := mask(text, salt)) == text else masked.removeprefix(start)
+
+
+def _for_secret(salt: str | None, found: re.Match[str]) -> str:
+    keep, key = found.groupdict().get("keep", ""), found.groupdict().get("key")
+    end = f" *{key.rstrip('=')[-4:]}" if key else ""
+    return f"{keep}[secret{end}{_tag(salt, found[0][len(keep) :])}]"
+
+
+def _for_card(salt: str | None, found: re.Match[str]) -> str:
+    digits = found[0].replace(" ", "").replace("-", "")
+    luhn = sum(sum(divmod(int(digit) * (1 + at % 2), 10)) for at, digit in enumerate(reversed(digits)))
+    return f"[card *{digits[-4:]}{_tag(salt, found[0])}]" if luhn % 10 == 0 and _ISSUED.match(digits) else found[0]
+
+
+def _tag(salt: str | None, secret: str) -> str:
+    if salt is None:
+        return ""
+    from hashlib import sha256  # a hook has no time to load it, and gives no salt
+
+    return f" {sha256(ascii(salt + secret).encode()).hexdigest()[:6]}"
