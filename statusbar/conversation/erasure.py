@@ -93,7 +93,8 @@ class _Eraser:
 
         for name in names:
             for text in self._store.read(name, Cursor()).entries:
-                Editor(note, str, str).entry(format.loads(text))
+                format.loads(text)  # a newer format is refused before anything changes
+                _edited(text, Editor(note, str, str).entry)
         self.spellings = _Spellings(self._texts)
 
     def is_doomed(self, key: str) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -13,11 +14,16 @@ from statusbar.stores.protocol import Cursor, Entry
 from tests.release.checkout import invoke
 from tests.release.stores import Loop, runs
 from tests.support.apis import bars_in
-from tests.support.stores import all_text
+from tests.support.stores import all_text, url_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no request has carried their bar")
 
 NUMBER, OTHER = "+14155550100", "+12125550199"
+
+
+@pytest.fixture(params=["memory", "sqlite", "redis", "postgres"])
+def url(request, tmp_path):
+    return url_of(request, tmp_path)
 
 
 def dial(loop, number=NUMBER):
@@ -77,6 +83,28 @@ def test_a_call_that_fails_during_an_erasure_is_refunded_once(store, scope):
     loop.bar.guard(lambda number: bar.erase(number) and {"error": "no such line"}, name="dial")(NUMBER)
     assert [use.used for use in worker(store, scope=scope)[1].bar.state().quotas] == [1]
     assert runs(lambda: loop.run("dial", number=NUMBER)) == 2
+
+
+@pytest.mark.parametrize(("scope", "window"), [("conversation", None), ("shared", None), ("shared", 3600)])
+def test_workers_that_dial_during_erasures_get_exactly_the_limit(store, scope, window):
+    bars = [StatusBar([Quota("dial", 30, per="number", scope=scope, window=window)], store) for _ in range(3)]
+
+    def work(bar):
+        allowed = 0
+        for step in range(15):
+            allowed += bar.conversation("a").admit("dial", {"number": NUMBER}).allowed
+            if bar is bars[0] and step % 3 == 2:
+                bar.erase(NUMBER)
+        return allowed
+
+    with ThreadPoolExecutor(3) as pool:
+        assert sum(pool.map(work, bars)) == 30
+
+
+def test_a_damaged_conversation_is_a_store_error():
+    (store := MemoryStore()).append(Entry("a", "[3]"), "v")
+    with pytest.raises(StoreError, match="damaged"):
+        StatusBar(store=store).erase(NUMBER)
 
 
 @pytest.mark.parametrize("steps", range(3))

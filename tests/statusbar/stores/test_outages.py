@@ -93,7 +93,7 @@ def test_a_bar_can_be_made_while_its_server_is_down(start_redis):
 
 
 async def test_a_crowd_of_tasks_does_not_wait_out_one_timeout_after_another(outage, monkeypatch):
-    store, down, cause = outage
+    store, down, _ = outage
     bar, waits, trip = StatusBar([SHARED], store), [], Breaker.trip
 
     @bar.guard
