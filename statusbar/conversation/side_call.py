@@ -58,5 +58,5 @@ class SideCall:
 async def begin_side_call(requester: Requester, route: "SideRoute", request: Json, url: str) -> SideCall:
     work = partial(SideCall, requester, route, request, url)
     return await requester.runtime.off_loop(
-        work, is_slow=is_large([request]), undo=lambda call: call.bill and call.bill.withdraw()
+        work, is_slow=is_large([request]), undo=lambda call: call.bill.withdraw() if call.bill else None
     )

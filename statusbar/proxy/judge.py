@@ -77,7 +77,7 @@ class Judge:
             agent = self._named or self._directory.private(self._caller.tenant)
             self.exchange = await self._runtime.off_loop(
                 partial(Aside, agent, self._api.billing, request, self._provider),
-                undo=lambda aside: aside.bill and aside.bill.withdraw(),
+                undo=lambda aside: aside.bill.withdraw() if aside.bill else None,
             )
             return self.exchange.request
         script = coding_agents.script_tool(self._caller.client, offered)

@@ -94,7 +94,7 @@ def test_the_text_of_hidden_turns_is_streamed_but_goes_upstream_once(proxy, loop
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_disconnect_cancels_the_upstream_request_and_costs_nothing(live_proxy, stream):
+def test_a_disconnect_cancels_the_upstream_request_and_costs_nothing(live_proxy, tmp_path, stream):
     model, hung_up = Chat([ACME]), threading.Event()
 
     def hang(request):
@@ -110,7 +110,7 @@ def test_a_disconnect_cancels_the_upstream_request_and_costs_nothing(live_proxy,
         response.headers["content-type"] = "text/event-stream" if stream else "application/json"
         return response
 
-    http = live_proxy(handle, SHARED)
+    http = live_proxy(handle, SHARED, store=f"sqlite:///{tmp_path}/state.db")
     with pytest.raises(httpx2.ReadTimeout):
         http.post(PATHS[ChatAgent], json=request_for(ChatAgent, stream), headers={"x-hang": "1"}, timeout=0.5)
     assert hung_up.wait(10)
