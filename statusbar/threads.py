@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -45,8 +46,12 @@ class Threads:
             return await asyncio.shield(asyncio.wrap_future(future))
         except asyncio.CancelledError:
             if undo:
-                future.add_done_callback(lambda done: done.exception() or self.leave(lambda: undo(done.result())))
+                future.add_done_callback(partial(self._undo, undo))
             raise
+
+    def _undo(self, undo: Callable[[_Result], object], done: "Future[_Result]") -> None:
+        if done.exception() is None:
+            self.leave(partial(undo, done.result()))
 
 
 def postpone_cancellation(caught: BaseException) -> None:

@@ -25,6 +25,8 @@ class Terms(NamedTuple):
 class Billing(ABC):
     """Every method takes wire-form JSON and leaves its input unchanged."""
 
+    rereads_reasoning = True  # a reply's hidden reasoning may be billed again, as part of the next prompt
+
     @abstractmethod
     def terms(self, request: Mapping[str, Any]) -> Terms:
         """Never raises: a field that is malformed is the provider's to reject."""

@@ -114,7 +114,8 @@ class Admission:
     async def off_loop(self, admit: Callable[[], _Result]) -> _Result:
         """Wait for this call's turn, and then run `admit`, with the event loop left free."""
         try:
-            if self.place and await self._agent.off_loop(self.must_wait):
+            must_wait = self.place is not None and await self._agent.off_loop(self.must_wait)
+            if self.place and must_wait:
                 import asyncio
 
                 while pause := self.place.pause():

@@ -83,6 +83,7 @@ def forecast(request: Mapping[str, Any], transcript: Transcript, meter: Meter, h
         return Forecast(Prompt(place, size, preamble, 0, size + max(unseen, 0)), likely, 0, text)
     # The reasoning of a reply may be part of the next prompt, although the history does not show it.
     output = earlier.output if messages[known:] else 0
+    output = output if transcript.api.billing.rereads_reasoning else min(output, replies)
     # The provider has counted the reply itself, so only its framing is new, unless far more has been added.
     framing = max(min(replies - output, _FRAMING + output // 10), replies - 2 * output, 0)
     growth = max(preamble - earlier.preamble, 0) + framing + results

@@ -29,6 +29,8 @@ _PREDATES_REASONING = lazy(r"gpt-[34]")
 
 
 class ChatBilling(Billing):
+    rereads_reasoning = False
+
     def terms(self, request: Mapping[str, Any]) -> Terms:
         # With both caps set, servers differ in which one they obey.
         caps = [cap for key in _CAPS if (cap := count_in(request, key))]
