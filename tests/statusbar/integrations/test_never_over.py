@@ -46,8 +46,7 @@ async def test_a_loop_stays_inside_its_budget_and_uses_most_of_it(
     error = await run_out(loop, **({"max_tokens": 16_000} if api == "anthropic" else {}))
     record_property("share", float(server.billed(part) / total))
     assert type(error) is BudgetExceeded
-    # Room is left for a reply to come back in the next prompt, which endless hidden thinking never does.
-    assert total * (6 if output == 100 else 5) / 10 <= server.billed(part) == getattr(chat.state().spent, part) <= total
+    assert total * 6 / 10 <= server.billed(part) == getattr(chat.state().spent, part) <= total
 
 
 async def test_a_cap_leaves_anthropics_thinking_valid():
