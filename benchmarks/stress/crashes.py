@@ -24,6 +24,7 @@ def crash(url: str, folder: Path, kills: int, seed: int, server: Server | None =
                     time.sleep(0.002)  # or most kills would land on a refusal, which writes nothing
 
     figures = run_and_kill(work, WORKERS, kills, seed, server)
+    has_loss = dialler.store.accept_loss()  # so that the checks below can tell what a loss has cost
     ran, (stored, total) = dialler.executions(), dialler.stored()
     # A lost charge shows as an extra call only when someone asks for it.
     errors = sum(dialler.attempt(int(name)) == "store error" for name in ran for _ in range(LIMIT))
@@ -31,6 +32,7 @@ def crash(url: str, folder: Path, kills: int, seed: int, server: Server | None =
     over = sum(max(0, count - LIMIT) for count in dialler.executions().values())
     return [
         *figures,
+        Figure("losses of data reported", int(has_loss), must_be=0),
         Figure("calls run", ran.total(), at_least=1),
         Figure("calls over the limit", over, must_be=0),
         Figure("calls run but not charged", (ran - stored).total(), must_be=0),
@@ -41,7 +43,7 @@ def crash(url: str, folder: Path, kills: int, seed: int, server: Server | None =
 
 
 def crash_without_persistence(folder: Path, seed: int) -> list[Figure]:
-    """The control: the same check must find extra calls on a server that keeps nothing."""
+    """The control: the same check must find extra calls on a server that keeps nothing, once its loss is accepted."""
     with RedisServer(folder) as server:
         figures = {figure.name: figure.value for figure in crash(server.url, folder, 20, seed, server)}
-    return [Figure("calls over the limit", figures["calls over the limit"], at_least=1)]
+    return [Figure(name, figures[name], at_least=1) for name in ("losses of data reported", "calls over the limit")]

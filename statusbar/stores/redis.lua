@@ -104,7 +104,7 @@ local function mark_loss(time)
     lost = time
     save_ledger()
   end
-  refuse('has lost data')
+  refuse('has lost the write of ' .. digits(lost))
 end
 
 local is_held = seen[3] == store and (tonumber(stored[2]) == seen[1] or seen[2] <= number - request.kept)

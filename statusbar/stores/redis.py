@@ -32,12 +32,11 @@ class RedisStore:
 
     def __init__(self, address: Address, *, create: bool = True) -> None:
         self._prefix = to_bytes(address.prefix)
-        self._seen = Write()
         self._receipt_life = 2 * address.timeout + 5
         self._settings: dict[str, object] = {"kept": KEPT_WRITES, "existing": not create}
         if address.retention is not None:
             self._settings["retention"] = _milliseconds(address.retention)
-        self._link = RedisLink(address, probe=self._message("usage"))
+        self._link = RedisLink(address, probe=self._message("usage", seen=Write()))
 
     def admit(self, charges: Sequence[Charge], ticket: str, entry: Entry | None = None) -> Admission:
         verdict, usage = _report(self._run("admit", charges, entry, ticket=json.dumps(ticket)))
@@ -119,13 +118,12 @@ class RedisStore:
         self._link.close()
 
     def _run(self, step: str, charges: Sequence[Charge] = (), entry: Entry | None = None, **request: Any) -> Any:
-        reply = self._link.run(*self._message(step, charges, entry, **request))
+        reply = self._link.run(*self._message(step, charges, entry, seen=self._link.seen, **request))
         if isinstance(reply, bytes):
             time, number, store, reply = reply.split(b" ", 3)
         else:
             (time, number, store), reply = reply[0].split(), reply[1]
-        # Threads get their replies in any order.
-        self._seen = max(self._seen, Write(int(time), int(number), store.decode()))
+        self._link.saw(Write(int(time), int(number), store.decode()))
         return reply
 
     def _message(
@@ -157,7 +155,6 @@ class RedisStore:
         request.update(self._settings, step=step, shared=scopes.get("", 0), receipt=str(_milliseconds(life)))
         keys = [self._prefix + b":store:format", self._prefix + b":receipt:" + os.urandom(12).hex().encode()]
         keys.append(self._prefix + b":state:")
-        request["seen"] = self._seen
         for conversation in scopes:
             keys += _keys(self._prefix, conversation)
         return keys, [_encode(request).encode(), *map(to_bytes, texts)]

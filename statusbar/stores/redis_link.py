@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,7 +16,7 @@ from redis.connection import Connection, parse_url
 from statusbar.reporting import logger
 from statusbar.stores.address import Address
 from statusbar.stores.breaker import Breaker
-from statusbar.stores.losses import data_lost
+from statusbar.stores.losses import Write, data_lost
 from statusbar.stores.protocol import StoreError, StoreTimeout
 from statusbar.stores.redis_settings import risks_of
 
@@ -36,6 +37,7 @@ class RedisLink:
         """`probe` is a step that changes nothing. PING would not do, as it is answered while writes are paused."""
         self._name = f"The Redis store at {address.server or address.path}"
         self._timeout = address.timeout
+        self.seen = Write()
         self._idle: list[Any] = []
         self._pid = os.getpid()
         self._unsurveyed = [True]  # taken by one thread, with no lock for a fork to inherit
@@ -74,13 +76,17 @@ class RedisLink:
             connection.disconnect()  # a reply still on its way must not be taken for the next step's
             if isinstance(error, exceptions.TimeoutError):
                 raise self._breaker.trip(f"{self._name} did not answer within {self._timeout:g} s") from None
-            if str(error).startswith(f"{_OWN_ERROR}has lost data"):
+            if lost := re.match(rf"{_OWN_ERROR}has lost the write of (\d+)", str(error)):
+                self.saw(Write(int(lost[1])))
                 raise data_lost(self._name) from None
             if isinstance(error, exceptions.RedisError | OSError | ValueError):
                 raise StoreError(f"{self._name} {self._cause(error)}") from None
             raise
         finally:
             self._idle.append(connection)
+
+    def saw(self, write: Write) -> None:
+        self.seen = max(self.seen, write)  # threads get their replies in any order
 
     def damaged(self) -> StoreError:
         return StoreError(f"{self._name} is damaged: it holds text that this format does not write")

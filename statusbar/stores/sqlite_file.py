@@ -162,6 +162,7 @@ class SQLiteFile:
                     ledger.mark_loss(db)
                     db.commit()
                 if ledger.has_loss:
+                    self._seen = max(self._seen, ledger.lost)
                     raise data_lost(self._name)
             changes = db.total_changes
             result = step(db)

@@ -22,7 +22,8 @@ class Ledger:
         self.latest = Write(latest, number, store)
         is_held = store == seen.store and (found == seen.time or seen.number <= number - KEPT_WRITES)
         self._missing = 0 if is_held or seen.time <= self._accepted else seen.time
-        self.has_loss = bool(self._lost or self._missing)
+        self.lost = Write(max(self._lost, self._missing))
+        self.has_loss = bool(self.lost.time)
         self.must_mark = self._missing > self._lost
 
     def mark_loss(self, db: Connection) -> None:

@@ -25,6 +25,7 @@ def echo(text: str) -> str:
 def test_each_message_appears_once_and_each_step_has_the_bar_that_was_sent(play):
     result, requests = play([("echo", {"text": "退款\u2028\n"}), "", "done"], [echo], trace="new/t.jsonl")
     records = read("new/t.jsonl")
+    assert [Path(name).stat().st_mode & 0o777 for name in ("new", "new/t.jsonl")] == [0o700, 0o600]
     assert list(records[0].items())[:3] == [("type", "run"), ("format", "statusbar-agent-trace"), ("version", 1)]
     assert messages(records) == result.messages
     bars = [record["bar"] for record in records if record["type"] == "step"]

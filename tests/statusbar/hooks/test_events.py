@@ -306,7 +306,7 @@ def test_old_conversations_expire(config, home, monkeypatch):
     session.send("start", source="startup")
     session.run("git push")
     folder = home / ".local/state/statusbar"
-    assert folder.stat().st_mode & 0o077 == 0
+    assert not any(path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir()))
     for name in ("hooks.db", "hook-notes-1.db"):
         with closing(sqlite3.connect(folder / name)) as db:
             rows = "\n".join(line for line in db.iterdump() if line.startswith("INSERT"))

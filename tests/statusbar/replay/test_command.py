@@ -68,6 +68,7 @@ def test_the_page_never_overwrites_a_transcript(replay):
     assert "would overwrite" in replay.error(path, "--html", path)
     assert "looks like an input" in replay.error(path, "--html", replay.save(STUCK, "other.json"))
     assert replay.json(path, "--html", replay.folder / "out/page.html")["calls"] == {"dial": 4, "write_todos": 1}
+    assert [(replay.folder / name).stat().st_mode & 0o777 for name in ("out", "out/page.html")] == [0o700, 0o600]
 
 
 @pytest.mark.parametrize("hangs", [False, True])

@@ -143,6 +143,19 @@ def test_a_new_workers_writes_do_not_hide_the_loss(place, opened):
     assert is_stopped(witness) and is_stopped(newcomer)
 
 
+def test_losing_the_mark_does_not_accept_the_loss(place, opened):
+    witness, newcomer = opened(place.url), opened(place.url)
+    charge(witness)
+    place.save()
+    charge(witness)
+    place.lose()
+    assert is_stopped(witness) and is_stopped(newcomer)
+    place.lose()
+    assert is_stopped(newcomer) and is_stopped(opened(place.url))
+    assert opened(place.url).accept_loss()
+    assert charge(newcomer) == place.kept + 1
+
+
 def test_workers_in_other_processes_stop_and_go_on(place, opened, tmp_path):
     def wait(name):
         while not (tmp_path / name).exists():
