@@ -53,7 +53,9 @@ class PostgresLink:
             raise self._breaker.trip(f"{self._name} did not answer within {self._timeout:g} s") from None
         except (psycopg.Error, OSError) as error:
             raise self._explain(error) from None
-        if reply is None:
+        if isinstance(reply, int):
+            with self._lock:  # the store's mark can be lost too, so ask for a write that no store holds
+                self._seen = [max(reply, self._seen[0] if self._seen else 0), 0, 0, None]
             raise data_lost(self._name)
         mark, answer = reply
         with self._lock:

@@ -287,7 +287,7 @@ BEGIN
   RAISE 'does not know the step %', step USING ERRCODE = 'SB000';
 END $$;
 
--- Checks the store, and then does the step. The reply is [mark, answer], or null if the store has lost data.
+-- Checks the store, and then does the step. The reply is [mark, answer], or `accepted` alone after a loss.
 --
 -- A mark is [accepted, number, born, id]: the store's latest write, and which store it was. The worker sends back the
 -- latest that it has `seen`. Unless a loss has been accepted since, that write must still be here, or have been swept.
@@ -326,7 +326,7 @@ BEGIN
     INSERT INTO store.receipts SELECT coalesce(max(number), 0) + 1, receipt, now + 3700 FROM store.receipts;
     RETURN jsonb_build_array(NULL, is_lost);
   END IF;
-  IF is_lost THEN RETURN 'null'; END IF;
+  IF is_lost THEN RETURN to_jsonb(coalesce(state.accepted, 0)); END IF;
   IF state.accepted <= (seen->0)::bigint THEN
     is_lost := state.born <> (seen->2)::bigint OR state.number < (seen->1)::bigint;
     IF NOT is_lost AND state.id <> (seen->>3)::uuid THEN
@@ -335,7 +335,7 @@ BEGIN
     IF is_lost THEN
       PERFORM pg_advisory_xact_lock({{lock}});
       UPDATE store.layout SET lost = true WHERE accepted = state.accepted;
-      RETURN 'null';
+      RETURN to_jsonb(coalesce(state.accepted, 0));
     END IF;
   END IF;
 
