@@ -123,7 +123,9 @@ class Requester:
             len(messages) > _LONG_HISTORY or is_large(messages[known:] or messages) or bool(agent and agent.is_busy)
         )
         work = partial(self._begin if route.awaits_reply else self._send, request, api, objects, route)
-        return await self.runtime.off_loop(work, is_slow=is_slow, undo=lambda sent: sent.bill.withdraw() if sent.bill else None)
+        return await self.runtime.off_loop(
+            work, is_slow=is_slow, undo=lambda sent: sent.bill.withdraw() if sent.bill else None
+        )
 
     def _given(self) -> Agent | None:
         return self.agent

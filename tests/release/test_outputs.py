@@ -37,7 +37,10 @@ def test_replays_json(release, tmp_path):
 
 @pytest.mark.usefixtures("count_tokens")
 def test_replays_json_with_tokens_and_money(release, tmp_path):
-    assert losses(release.load("replay.json")["with tokens"], replay(release, tmp_path)) == []
+    def rounded(report):  # the releases added prices up as floats, which left noise in the last digits
+        return json.loads(json.dumps(report), parse_float=lambda text: float(f"{float(text):.12g}"))
+
+    assert losses(rounded(release.load("replay.json")["with tokens"]), rounded(replay(release, tmp_path))) == []
 
 
 def test_a_new_key_is_no_loss_but_a_changed_or_dropped_one_is():

@@ -248,7 +248,8 @@ def test_a_broken_config_or_store_follows_the_outage_rule(agent, text, cause, co
     for turn in (1, 2):
         session.send("prompt", prompt="Go")
         assert not denial_in(session.run("ls"))
-        assert cause in denial_in(session.run("git push"))
+        # The model is never told where a store is, but the person is.
+        assert ("the store is unavailable" if "sqlite" in text else cause) in denial_in(session.run("git push"))
         assert sum(cause in message and "are refused" in message for message in session.messages) == turn
     config.write_text('on_store_error = "allow"\n' + text)
     session.send("prompt", prompt="Go")

@@ -390,7 +390,7 @@ def test_every_kind_of_limit_can_be_written_in_toml(tmp_path):
           { tool = "bash", limit = 0, command = "git push" },
         ]"""
     )
-    chat = StatusBar.from_toml(path, mode="enforce").conversation(tenant="t")
+    chat = StatusBar.from_toml(path, mode="enforce", store="memory://").conversation(tenant="t")
     assert refunds(chat, 0.1, 0.2, 0.01) == [True, True, False]
     assert allowed(chat, "sms", {"to": {"country": "US"}}, {"to": {"country": "FR"}}) == [False, True]
     assert not chat.admit("bash", {"command": "sudo git push"})

@@ -49,7 +49,7 @@ def request_ends(history):
 def test_the_bars_and_counts_are_those_of_project_step_by_step(replay, seed, api):
     history = random_history(seed)
     run = replay.run(request_in(api, history), config=CONFIGS[seed])
-    bar = StatusBar.from_toml(replay.folder / "statusbar.toml")
+    bar = StatusBar.from_toml(replay.folder / "statusbar.toml", store="memory://")
     chat = bar.conversation("a")  # each request is made anew, so only a name shows that they belong together
     for end in request_ends(history):
         sent = chat.project(request_in(api, history[:end]), api=api)
@@ -69,7 +69,7 @@ def test_the_bars_of_the_recorded_runs_are_those_of_project(replay, data_dir):
 def test_the_refusals_are_those_of_a_guard_given_the_same_calls(replay, seed):
     history = random_history(seed)
     run = replay.run(history, config=CONFIGS[1 + seed % 4])
-    chat = StatusBar.from_toml(replay.folder / "statusbar.toml").conversation()
+    chat = StatusBar.from_toml(replay.folder / "statusbar.toml", store="memory://").conversation()
     recorded, live, refused = iter([message for message in history if message["role"] == "tool"]), [], []
     execute = chat.guard(lambda name, args: outcome, dispatcher=True)
     for message in history:
