@@ -34,13 +34,18 @@ def _awaited_turn(turns: list[ReadTurn], tally: Tally, asked: Sequence[Sequence[
     last = max((index for index, read in enumerate(turns) if read.calls), default=None)
     if last is None or turns[last].mark.end == CLEARED:
         return None
-    calls = turns[last].calls
+    calls, mark = turns[last].calls, turns[last].mark
+    if any(is_same_batch(batch, calls) for batch in asked):
+        return last
+    # The model has answered this batch, and a request has shown its like. An execution since then is another call's.
+    is_answered = any(read.turn.model for read in turns[last + 1 :])
+    if is_answered and any((mark.said, mark.end) == (old.said, old.end) for old in tally.histories.turns):
+        return None
     ids = {call.id for call in calls}
     waiting = {t: one.call for t, one in tally.outcomes.this_turn().items() if may_be_among(one.call.id, ids)}
     # With no arguments it may be an old batch that was cleared, so an id or a tool in common says nothing.
-    how = BY_ARGUMENTS if turns[last].mark.said.startswith(NO_ARGUMENTS) else BY_TARGET
-    was_asked = any(is_same_batch(batch, calls) for batch in asked)
-    return last if was_asked or match(dict(enumerate(calls)), waiting, how) else None
+    how = BY_ARGUMENTS if mark.said.startswith(NO_ARGUMENTS) else BY_TARGET
+    return last if match(dict(enumerate(calls)), waiting, how) else None
 
 
 def recognize(
