@@ -32,10 +32,15 @@ Ids = Literal[
     "repeated",  # every reply starts again from call_0
     "renumbered",  # the loop numbers the calls by their place in the history, again after each trim
 ]
-BudgetKind = Literal["steps", "tokens", "usd"]
+BudgetKind = Literal["steps", "tokens", "usd", "seconds"]
+Fate = Literal[
+    "rejected",  # the provider answers 503, and bills nothing
+    "timeout",  # the model works, and bills, but its reply never comes
+    "lost",  # the same, and nobody tells the bar, as when a worker dies
+]
 Action = Literal[
     "ask",  # send the history; the model replies with `calls`, or with text. Calls still open are skipped first.
-    "resend",  # the same, but the first attempt gets no reply, and the request is sent again
+    "resend",  # the same, but the first attempt meets its `fate`, and the request is sent again
     "double",  # a tab sends its parent's last request once more, and goes on from a reply of its own
     "unseen",  # the request goes to the model without passing the bar
     "run",  # the next open call, through its guard if it has one
@@ -51,6 +56,7 @@ Action = Literal[
     "side",  # an unrelated question through the same client
     "look",  # read the state
     "grant",  # allow one more of each named limit on the first of `calls`
+    "add",  # add `keep` units, and at least one, to the tightest part of the budget
     "wait",  # the clock moves on
     "restart",  # a new bar takes the worker's place
     "down",
@@ -86,6 +92,7 @@ class User(_Data):
     results_as_text: bool = False
     adds_argument: bool = False  # passes the tool an argument that the model did not write
     reports: bool = True  # calls `spend` after a reply to `project`
+    cap: int | None = None  # its requests' own `max_tokens`
 
     @property
     def has_no_name(self) -> bool:
@@ -102,6 +109,8 @@ class Step(_Data):
     calls: tuple[str, ...] = ()  # keys of `limits.CALLS`
     edit: Edit | None = None
     keep: int = 0
+    fate: Fate = "rejected"  # `project` takes a second attempt for the first, so there it is always this
+    rambles: bool = False  # the model reasons until its cap stops it, unless nothing will report that
     slow: bool = False  # an async call, or a request through `begin`, is under way until its user's next step
     worker: int = 0  # which of two bars on the store; a conversation that is not stored stays with the first
 
@@ -114,7 +123,7 @@ class Case(_Data):
     unguarded: tuple[str, ...] = ()  # tools that have no guard anywhere
     declares: bool = False  # the other tools are listed in `StatusBar(guarded=...)`
     names: bool = False  # each quota has its key as `name=`, and every other bar has edited settings
-    budget: tuple[BudgetKind, int] | None = None  # and its size, in `limits.BUDGET_UNITS`
+    budget: dict[BudgetKind, int] = {}  # the size of each part, in `limits.BUDGET_UNITS`
     own_row: bool = False  # each bar shows the marker of the user who is being served
     on_store_error: Literal["refuse", "allow"] = "refuse"
     refresh_every: int = 10

@@ -23,6 +23,7 @@ class Invariant(StrEnum):
     LEAK = "no user's marker is in another's request"
     MODE = "a dry run only reports"
     BUDGET = "a budget gives one last turn, then stops"
+    BILL = "the bill never passes the budget"
     HARM = "a tool's outcome reaches its caller"
     CRASH = "the product does not raise"
 
@@ -56,7 +57,9 @@ def admission(reference: Reference, call: Call, verdict: Verdict, execution: Exe
 def _reported(reference: Reference, what: str, verdict: Verdict, events: list[Event]) -> None:
     """Each limit that a call runs past, as in a dry run, has a `would_refuse` event, with the limit and the target."""
     told = sorted(Key(event.limit or "", (event.target or "").lower()) for event in events)
-    budget = [Key("budget", reference.case.budget[0])] if verdict.budget and reference.case.budget else []
+    budget = [key for key in told if key.limit == "budget" and key.target in reference.case.budget][:1]
+    if bool(budget) != verdict.budget:
+        raise Violation(Invariant.MODE, f"{what} was reported for {told}, against {verdict}")
     due = sorted([*verdict.passed, *verdict.shown, *budget])
     if told != due if reference.case.names else len(told) != len(due):
         raise Violation(Invariant.MODE, f"{what} was reported for {told}, not {due}")

@@ -36,6 +36,7 @@ def simulate(
     seeds: Annotated[int, Option(min=1, help="How many seeds to run.")] = 1000,
     start: Annotated[int, Option(min=0, help="The first seed.")] = 0,
     store: StoreKind = StoreKind.MEMORY,
+    budget: Annotated[bool, Option("--budget", help="Give every seed a budget, in place of three in ten.")] = False,
     show: Annotated[int, Option(min=0, help="How many failures to shorten and print for each invariant.")] = 1,
     case: Annotated[str | None, Option(help="Replay this case, as a failure printed it, in place of seeds.")] = None,
 ) -> None:
@@ -52,7 +53,8 @@ def simulate(
     except ValidationError as error:
         raise typer.BadParameter(str(error), param_hint="--case") from error
     with runner(store) as play:
-        passed = _sweep(play, range(start, start + seeds), store, show) if given is None else _replay(play, given)
+        chosen = range(start, start + seeds)
+        passed = _sweep(play, chosen, budget, store, show) if given is None else _replay(play, given)
     if not passed:
         raise typer.Exit(1)
 
@@ -97,13 +99,13 @@ def _replay(play: Runner, case: Case) -> bool:
     return finding is None
 
 
-def _sweep(play: Runner, seeds: range, store: StoreKind, show: int) -> bool:
+def _sweep(play: Runner, seeds: range, budget: bool, store: StoreKind, show: int) -> bool:
     tally: Counter[str] = Counter()
     failed: dict[Invariant, list[int]] = {invariant: [] for invariant in Invariant}
     seconds = 0.0
     for seed in seeds:
         began = time.perf_counter()
-        finding, checked = play(case := generate(seed))
+        finding, checked = play(case := generate(seed, budget))
         seconds += time.perf_counter() - began
         tally.update(checked)
         if finding:

@@ -1,4 +1,4 @@
-"""Holds each count, limit and budget figure of a bar or a state to the reference."""
+"""Holds each count and limit of a bar or a state to the reference."""
 
 import re
 from collections import Counter
@@ -6,8 +6,9 @@ from collections.abc import Collection
 from decimal import Decimal
 from typing import Any
 
+from benchmarks.simulation import budget_checks
 from benchmarks.simulation.checks import Invariant, Violation
-from benchmarks.simulation.limits import KINDS, SPARE_TOOL, TOKEN_PRICE, TOOLS, Amount, Limit
+from benchmarks.simulation.limits import KINDS, SPARE_TOOL, TOOLS, Amount, Limit
 from benchmarks.simulation.reference import Agent, Key, Reference
 from benchmarks.simulation.unsettled import figures_for, may_lack_figure
 from statusbar import State
@@ -22,12 +23,10 @@ _UNUSED = re.compile(rf"{_SUBJECT}limit (?P<limit>\d+) (?:calls|usd) per \w+{_RE
 _CALLS = re.compile(
     rf"{_SUBJECT}(?P<calls>\d+) calls?(?P<total> in total)?(?:, (?P<own>\d+) by this agent)?(?:, \d+ failed)?"
 )
-_BUDGET = re.compile(r"(?:steps|tokens|dollars) left: (?:over (?P<share>\d+)%|(?P<left>[\d.]+)) of (?P<total>[\d.]+)")
 # Errors, loops and the TODO list come from reading results, which the reference does not do.
 _OTHER = re.compile(r"</?agent_status>|$|error |loop: |todo |in progress|matching call|no matching|account: |budget: ")
 _UNKNOWN = re.compile(r".*: (count )?unknown, the store is unavailable")
 _SCOPES = {None: "conversation", " across conversations": "shared", " for this tenant": "tenant"}
-_SECONDS = {"h": 3600, "min": 60, "s": 1}
 
 
 class Figures:
@@ -46,8 +45,8 @@ class Figures:
                 self._calls_row(agent, found)
             elif found := _UNUSED.fullmatch(row):
                 self._equal(row, int(found["limit"]), self._case.limits[self._key(found).limit])
-            elif found := _BUDGET.fullmatch(row):
-                self._budget_row(agent, found)
+            elif budget_checks.ROW.fullmatch(row):
+                continue
             elif not (_OTHER.match(row) or (self._reference.down and _UNKNOWN.match(row))):
                 raise Violation(Invariant.NUMBER, f"the reference has no such row as {row!r}")
 
@@ -59,9 +58,6 @@ class Figures:
         for key in dict.fromkeys(key for use in reference.uses(book) for key in use.amounts):
             if not KINDS[key.limit].in_store:
                 self._equal(f"the last figure for {key}", latest.get(key, 0), reference.used(book, key))
-        if self._case.budget:
-            self._equal("whether the bar has a budget's row", bool(_BUDGET.search(bars[-1])), True)
-            self._equal("whether the bar says spent", "budget: spent" in bars[-1], reference.is_spent(book))
 
     def state(self, agent: Agent, state: State) -> None:
         reference, book = self._reference, agent.book
@@ -79,14 +75,6 @@ class Figures:
             self._wait(f"state's opens_in of {key}", use.opens_in, reference.opens_in(book, key))
         counted = {key for use in reference.uses(book) for key in use.amounts}
         self._equal("the counts that the state leaves out", counted - listed, set())
-        if self._case.budget:
-            spent, tokens = state.spent, sum(book.replies)
-            self._equal("state.spent.steps", spent and spent.steps, book.steps)
-            self._equal("state.spent.tokens", spent and spent.tokens, tokens)
-            if self._case.budget[0] == "usd":
-                self._equal("state.spent.usd", spent and spent.usd, tokens * TOKEN_PRICE)
-            elif self._case.budget[0] == "steps":
-                self._equal("state.steps_left", state.steps_left, reference.left(book))
 
     def _key(self, found: re.Match[str]) -> Key:
         limit = self._limits.get((found["subject"], _SCOPES[found["scope"]]))
@@ -103,7 +91,7 @@ class Figures:
             self._among(row, found["left"] and Decimal(found["left"]), self._allowed(agent, key, ceiling - used))
         else:
             self._equal(row, found["end"], "reached" if used == ceiling else "exceeded")
-            wait = sum(int(size) * _SECONDS[unit] for size, unit in re.findall(r"(\d+)([a-z]+)", found["wait"] or ""))
+            wait = budget_checks.seconds_in(found["wait"] or "")
             self._wait(row, wait or None, self._reference.opens_in(book, key))
 
     def _allowed(self, agent: Agent, key: Key, left: Amount) -> set[Amount]:
@@ -137,15 +125,6 @@ class Figures:
             if self._subjects[name] == subject and may_lack_figure(self._reference, agent.book, key):
                 true.append(sum(key in use.amounts for use in uses))
         self._among(row, int(found["calls"]), set(true))
-
-    def _budget_row(self, agent: Agent, found: re.Match[str]) -> None:
-        left, total = self._reference.left(agent.book), self._reference.total()
-        self._equal(found[0], Decimal(found["total"]), total)
-        if found["share"]:
-            tenths = max((share for share in range(10) if share * total < left * 10), default=-1)
-            self._equal(found[0], int(found["share"]), tenths * 10)
-        else:
-            self._equal(found[0], Decimal(found["left"]), left)
 
     def _wait(self, what: str, shown: float | None, true: float | None) -> None:
         is_close = shown is not None and true is not None and abs(shown - true) <= self._slack

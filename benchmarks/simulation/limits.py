@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from benchmarks.simulation.case import BudgetKind
+
 Arguments = Mapping[str, Any]
 Amount = int | Decimal
 
@@ -35,12 +37,11 @@ CALLS: dict[str, tuple[str, Arguments]] = {
 TOOLS = tuple(dict.fromkeys(tool for tool, _ in CALLS.values()))
 SPARE_TOOL = "fax"  # offered and never called, so adding it to a quota changes the settings and no count
 
-# Only the model's name is real, for its list price of $2.50 a million input tokens.
-MODEL, TOKEN_PRICE = "gpt-4o", Decimal("0.0000025")
-BUDGET_UNITS: dict[str, Amount] = {"steps": 1, "tokens": 600, "usd": 600 * TOKEN_PRICE}
-
 # In seconds. A call still counts after one wait, and no longer after two.
 WINDOW, WAIT = 3600, 2400
+
+# A unit of tokens or dollars pays for one or two short turns.
+BUDGET_UNITS: dict[BudgetKind, Amount] = {"steps": 1, "tokens": 1000, "usd": Decimal("0.003"), "seconds": WAIT // 2}
 
 _PUSHES = {"git -C repo push": 1, "git push a && env X=1 git push b": 2}
 

@@ -30,4 +30,4 @@ class Member:
     finish: Callable[[], None] | None = None  # ends the call or the request that is still under way
     was_edited: bool = False
     has_lost_proof: bool = False  # so its turns are spread over more than one conversation
-    is_stopped: bool = False  # by the budget
+    is_stopped: bool = False  # by the budget, where its request cannot be sent again

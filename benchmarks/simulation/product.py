@@ -4,14 +4,14 @@ import asyncio
 import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-import httpx2
-from openai import InternalServerError, OpenAI
+from openai import APITimeoutError, InternalServerError
 
-from benchmarks.simulation.case import Case
-from benchmarks.simulation.limits import BUDGET_UNITS, KINDS, MODEL, SPARE_TOOL, TOOLS
+from benchmarks.simulation.case import BudgetKind, Case, User
+from benchmarks.simulation.limits import BUDGET_UNITS, KINDS, SPARE_TOOL, TOOLS, Amount
+from benchmarks.simulation.model import MODEL, Script, Usage, server
 from benchmarks.simulation.reference import Call, Key
 from benchmarks.simulation.transcript import Message, marker
 from statusbar import Budget, Conversation, Event, Quota, StatusBar, StoreError
@@ -22,6 +22,10 @@ MakeBar = Callable[..., StatusBar]
 OFFERED = [
     {"type": "function", "function": {"name": tool, "parameters": {"type": "object"}}} for tool in (*TOOLS, SPARE_TOOL)
 ]
+
+
+def arguments_of(user: User, call: Call) -> Message:
+    return {**call.arguments, **({"user_id": 7} if user.adds_argument else {})}
 
 
 class FaultyStore:
@@ -39,23 +43,6 @@ class FaultyStore:
         if self.down:
             raise StoreError("the store is down")
         return method(*args, **kwargs)
-
-
-class _Model:
-    """Gives the response that it is told to, or else fails, behind the real SDK. No socket is opened."""
-
-    def __init__(self) -> None:
-        self.response: Message | None = None
-        self.received: dict[str, Any] = {}
-        http = httpx2.Client(transport=httpx2.MockTransport(self._answer), trust_env=False)
-        self.client = OpenAI(api_key="none", base_url="http://model.invalid/v1", http_client=http, max_retries=0)
-
-    def _answer(self, request: httpx2.Request) -> httpx2.Response:
-        self.received = json.loads(request.content)
-        return httpx2.Response(200 if self.response else 503, json=self.response)
-
-
-_model = cache(_Model)
 
 
 class ToolFailed(Exception):
@@ -110,7 +97,6 @@ class Product:
         self._replies: dict[str, Callable[[], None]] = {}
         self._runner = asyncio.Runner()
         self._serving = ""
-        self._responses = 0
         self._execution = Execution("")
 
     def close(self) -> None:
@@ -127,48 +113,47 @@ class Product:
 
     # Requests
 
-    def send(self, name: str, worker: int, request: dict[str, Any], reply: Message | None, tokens: int) -> Any:
-        """The request as the model gets it. With no `reply`, the model fails to answer."""
-        user, response = self._users[name], self._response(reply, tokens) if reply else None
+    def send(self, name: str, worker: int, request: Message, script: Script) -> Any:
+        """The request as the model gets it. Only a wrapped client has taken in the outcome by then."""
+        user = self._users[name]
         body = json.loads(json.dumps(request)) if user.rebuilds else request
         source, block = self._source(name, worker, for_request=True)
         with block:
             if user.via == "wrap":
-                return self._through_client(source, body, response)
+                return self._through_client(source, body, script)
             if user.via == "project":
                 sent = source.project(body)
-                if response and user.reports:
-                    self.spend(name, worker, tokens)
+                if user.reports and not script.fate:
+                    self._replies[name] = partial(self.spend, name, worker, script.usage(sent))
                 return sent
             wait_for = self._runner.get_loop().run_until_complete
             call = wait_for(source.abegin(body)) if user.is_async else source.begin(body)
             if user.kind == "adapter" and "tools" in request:
                 self._unstored[name] = self._with_guards(name, call.conversation)
-            if response and user.is_async:
-                self._replies[name] = lambda: wait_for(call.acomplete(response))
-            elif response:
-                self._replies[name] = partial(call.complete, response)
+            if script.fate != "lost":
+                failure = 503 if script.fate == "rejected" else TimeoutError()
+                outcome = failure if script.fate else script.response(call.request)
+                tell, atell = (call.fail, call.afail) if script.fate else (call.complete, call.acomplete)
+                self._replies[name] = lambda: wait_for(atell(outcome)) if user.is_async else tell(outcome)
             return call.request
 
     def deliver(self, name: str) -> None:
-        """Hand over the reply to a request that went through `begin`."""
+        """Tell the bar the outcome of a request that went through `project` or `begin`."""
         if reply := self._replies.pop(name, None):
             reply()
 
-    def spend(self, name: str, worker: int, tokens: int) -> None:
-        self.chat(name, worker).spend(MODEL, input_tokens=tokens)
+    def spend(self, name: str, worker: int, usage: Usage) -> None:
+        self.chat(name, worker).spend(MODEL, input_tokens=usage.prompt, output_tokens=usage.output)
 
-    def _response(self, reply: Message, tokens: int) -> Message:
-        self._responses += 1
-        choice = {"index": 0, "message": reply, "finish_reason": "tool_calls" if "tool_calls" in reply else "stop"}
-        usage = {"prompt_tokens": tokens, "completion_tokens": 0}
-        return {"id": f"chatcmpl-{self._responses}", "model": MODEL, "choices": [choice], "usage": usage}
+    def add_budget(self, name: str, worker: int, kind: BudgetKind, amount: Amount) -> None:
+        parts: dict[str, Any] = {kind: amount}
+        self.chat(name, worker).add_budget(**parts)
 
-    def _through_client(self, source: Any, body: Message, response: Message | None) -> Message:
-        model = _model()
-        model.response = response
+    def _through_client(self, source: Any, body: Message, script: Script) -> Message:
+        model = server()
+        model.script = script
         client = self._keep(source, "client", lambda: source.wrap(model.client))
-        with suppress(InternalServerError):
+        with suppress(InternalServerError, APITimeoutError):
             # `create` takes the same way, after a slow check of each message's type.
             client.post("/chat/completions", body=body, cast_to=object)
         return model.received
@@ -177,7 +162,7 @@ class Product:
 
     def start(self, name: str, worker: int, call: Call, result: str | ToolFailed) -> Execution:
         user = self._users[name]
-        arguments = {**call.arguments, **({"user_id": 7} if user.adds_argument else {})}
+        arguments = arguments_of(user, call)
         owner = user.parent if user.parent and user.role == "borrower" else name
         source, block = self._source(owner, worker, for_request=False)
         is_async = user.is_async and user.guards != "admit"
@@ -274,7 +259,7 @@ class Product:
 
     def _new_bar(self) -> StatusBar:
         case = self._case
-        size: dict[str, Any] = {case.budget[0]: case.budget[1] * BUDGET_UNITS[case.budget[0]]} if case.budget else {}
+        size: dict[str, Any] = {kind: units * BUDGET_UNITS[kind] for kind, units in case.budget.items()}
         bar = self._make_bar(
             [self._quota(name) for name in case.limits],
             self.store,

@@ -1,6 +1,7 @@
 """The plain counter that the product is compared with: a list of calls, added up again for every question.
 
 It is written from the documented rules and shares no code with the product. Every answer is one exact number.
+The budget has a reference of its own, in `ledger`.
 """
 
 from collections import Counter
@@ -9,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from benchmarks.simulation.case import Case, User
-from benchmarks.simulation.limits import BUDGET_UNITS, KINDS, TOKEN_PRICE, TOOLS, WINDOW, Amount, Arguments
+from benchmarks.simulation.ledger import Account, Ledger
+from benchmarks.simulation.limits import KINDS, TOOLS, WINDOW, Amount, Arguments
 
 
 @dataclass(eq=False)
@@ -36,22 +38,19 @@ class Key(NamedTuple):
 class Book:
     """One conversation, with its children."""
 
+    ledger: Ledger
     tenant: str | None = None
     is_stored: bool = False
     guarded: set[str] = field(default_factory=set)
     is_opened: bool = False  # its first history has been read
     known: set[Call] = field(default_factory=set)  # admitted here, or read from a history
-    steps: int = 0
-    replies: list[int] = field(default_factory=list)  # the tokens of each
 
 
 @dataclass(eq=False)
 class Agent:
     book: Book
+    account: Account
     refused: int = 0
-    has_asked: bool = False
-    last_turns: int = 0  # the requests that it has sent since the budget was spent
-    unanswered: list[object] = field(default_factory=list)  # the histories that await a reply or `spend`
 
 
 @dataclass(eq=False)
@@ -71,7 +70,7 @@ class Verdict(NamedTuple):
 
     passed: list[Key]  # the enforced limits that it does not fit
     shown: list[Key]  # those that it does not fit, and that enforce nothing
-    budget: bool
+    budget: bool | None  # None if either answer is right
     outage: bool
     no_conversation: bool
 
@@ -92,21 +91,21 @@ class Reference:
     # Which tools are guarded
 
     def new_agent(self, user: User) -> Agent:
-        book = Book(user.tenant, user.is_stored)
+        book = Book(Ledger(self.case, lambda: self.now), user.tenant, user.is_stored)
         if self.case.declares or user.guards in ("early", "listed", "nested"):
             book.guarded.update(self.guardable)
         if user.guards == "dispatcher":
             book.guarded.update(tool for name in self.case.limits if KINDS[name].refuses for tool in KINDS[name].tools)
         if user.kind == "named":
             book.guarded.update(tool for tool in self.guardable if self._needs_conversation(self._limits_on(tool)))
-        return Agent(book)
+        return Agent(book, Account(book.ledger))
 
     def _limits_on(self, tool: str) -> list[str]:
         return [name for name in self.case.limits if tool in KINDS[name].tools]
 
     def _needs_conversation(self, limits: Iterable[str]) -> bool:
         is_limited = any(KINDS[name].refuses and KINDS[name].scope != "shared" for name in limits)
-        return self.case.mode == "enforce" and (is_limited or self.case.budget is not None)
+        return self.case.mode == "enforce" and (is_limited or bool(self.case.budget))
 
     # Counts
 
@@ -170,8 +169,8 @@ class Reference:
         if book is None and self._needs_conversation(key.limit for key in amounts):
             return Verdict([], [], budget=False, outage=False, no_conversation=True)
         is_stored = book is not None and book.is_stored
-        budget = book is not None and self.is_spent(book)
-        outage = self.down and is_stored and self.case.budget is not None
+        budget = agent.account.stops_tools() if agent else False
+        outage = self.down and is_stored and bool(self.case.budget)
         passed: list[Key] = []
         shown: list[Key] = []
         for key, amount in amounts.items():
@@ -190,6 +189,17 @@ class Reference:
         stopped = verdict.passed or verdict.budget or (verdict.outage and self.case.on_store_error == "refuse")
         return self.case.mode != "enforce" or not stopped
 
+    def before_call(self, agent: Agent | None, as_run: object) -> None:
+        """`as_run` is the tool with its arguments, as its guard gets them."""
+        if agent:
+            agent.account.before_call(as_run)
+            if not self.refuses_in_outage(agent.book):
+                agent.book.ledger.start()
+
+    def after_call(self, agent: Agent | None, as_run: object) -> None:
+        if agent:
+            agent.account.answered.append(as_run)
+
     def admit(self, agent: Agent | None, call: Call) -> Use:
         self._claim(agent, call)
         return self._count(agent, call.tool, call.arguments, reached_store=not self.down)
@@ -197,7 +207,9 @@ class Reference:
     def record(self, agent: Agent, call: Call) -> None:
         """A result with no admission counts as a call, unless its tool has a guard."""
         if not (self.case.declares and call.tool in self.guardable):
+            self.before_call(agent, as_run := (call.tool, call.arguments))
             use = self.admit(agent, call)
+            self.after_call(agent, as_run)
             if call.failed:
                 self.fail(use)
 
@@ -217,6 +229,7 @@ class Reference:
         if agent:
             agent.book.guarded.add(call.tool)
             agent.book.known.add(call)
+            agent.account.is_at_work = agent.account.may_go_on
 
     def _count(self, agent: Agent | None, tool: str, arguments: Arguments, reached_store: bool) -> Use:
         amounts = {key: amount or 0 for key, amount in self.amounts(tool, arguments).items()}
@@ -225,8 +238,8 @@ class Reference:
 
     # A history: the one source for other tools, and for the opening balance
 
-    def read(self, agent: Agent, shown: dict[Call, bool], turns: int) -> None:
-        """`shown` says of each call whether it has been blanked, and `turns` counts the model's."""
+    def read(self, agent: Agent, shown: dict[Call, bool]) -> None:
+        """`shown` says of each call whether it has been blanked."""
         book = agent.book
         for call, is_blank in shown.items():
             if call not in book.known and not (book.is_opened and call.tool in book.guarded):
@@ -237,51 +250,15 @@ class Reference:
                     use.is_refunded = call.failed and not is_blank
         book.known.update(shown)
         book.is_opened = True
-        if not agent.has_asked:
-            book.steps += turns
 
-    # Requests: the one source for a budget
-
-    def total(self) -> Amount:
-        assert self.case.budget
-        return self.case.budget[1] * BUDGET_UNITS[self.case.budget[0]]
-
-    def left(self, book: Book) -> Amount:
-        assert self.case.budget
-        spent: dict[str, Amount] = {"steps": book.steps, "tokens": sum(book.replies)}
-        spent["usd"] = spent["tokens"] * TOKEN_PRICE
-        return max(self.total() - spent[self.case.budget[0]], 0)
-
-    def is_spent(self, book: Book) -> bool:
-        """One step is left, or less than both the dearest turn and a tenth."""
-        if self.case.budget is None:
-            return False
-        kind, left = self.case.budget[0], self.left(book)
-        if kind == "steps":
-            return left <= 1
-        dearest = max(book.replies, default=0) * (TOKEN_PRICE if kind == "usd" else 1)
-        return left < dearest and left * 10 < self.total()
-
-    def send(self, agent: Agent, history: object, awaits_reply: bool) -> None:
-        """Where no reply may ever be reported, only the latest request can be one that is tried again."""
-        agent.last_turns += self.is_spent(agent.book)
-        agent.book.steps += 1
-        agent.has_asked, agent.unanswered = True, [*(agent.unanswered if awaits_reply else ()), history]
-
-    def undo_if_retried(self, agent: Agent, history: object) -> None:
-        """A history that is sent again before its reply stands in for the first attempt."""
-        if history in agent.unanswered:
-            agent.unanswered.remove(history)
-            agent.book.steps -= 1
-            agent.last_turns = max(agent.last_turns - 1, 0)
-
-    def settle(self, agent: Agent, history: object, tokens: int) -> None:
-        agent.book.replies.append(tokens)
-        if history in agent.unanswered:
-            agent.unanswered.remove(history)
-        else:  # a second reply shows that the history was submitted twice, and not retried
-            agent.book.steps += 1
-            agent.last_turns += agent.last_turns > 0
+    # Outages
 
     def cannot_read(self, book: Book) -> bool:
         return self.down and book.is_stored
+
+    def refuses_in_outage(self, book: Book) -> bool:
+        """Whether a budget that cannot be read stops the conversation just now."""
+        case = self.case
+        return (
+            self.cannot_read(book) and bool(case.budget) and (case.mode, case.on_store_error) == ("enforce", "refuse")
+        )

@@ -6,23 +6,27 @@ import traceback
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from contextlib import closing, nullcontext
-from functools import partial
-from typing import Any, NamedTuple
+from contextlib import closing
+from decimal import Decimal
+from typing import NamedTuple
 from unittest.mock import patch
 
 from benchmarks.simulation import checks
+from benchmarks.simulation.budget_checks import BudgetChecks, says_last_turn
 from benchmarks.simulation.case import Case, Step
 from benchmarks.simulation.checks import Invariant, Violation
 from benchmarks.simulation.figures import Figures
-from benchmarks.simulation.limits import KINDS, MODEL, TODO_ITEM, WAIT
+from benchmarks.simulation.ledger import Account
+from benchmarks.simulation.limits import BUDGET_UNITS, KINDS, TODO_ITEM, WAIT
 from benchmarks.simulation.member import Member, Sent
-from benchmarks.simulation.product import OFFERED, MakeBar, Product, ToolFailed
+from benchmarks.simulation.model import MODEL, Script
+from benchmarks.simulation.product import OFFERED, MakeBar, Product, ToolFailed, arguments_of
 from benchmarks.simulation.proof import Proof
 from benchmarks.simulation.reference import Agent, Call, Reference
+from benchmarks.simulation.requests import Requests
 from benchmarks.simulation.transcript import Message, Transcript, marker
 from benchmarks.simulation.unsettled import NoOneAnswer, Unsettled
-from statusbar import BudgetExceeded, StatusBar
+from statusbar import StatusBar
 
 _EPOCH = 1_800_000_000.0
 
@@ -40,9 +44,9 @@ class Outcome(NamedTuple):
 
 
 def run(case: Case, url: str = "memory://", make_bar: MakeBar = StatusBar) -> Outcome:
-    """`url` is that of an empty store. A server keeps its own time, so there a wait does nothing."""
+    """`url` is that of an empty store. A server keeps its own time, so there a wait does nothing to a window."""
     reference, clock_moves = Reference(case), not url.startswith(("redis", "postgres"))
-    clock = patch("time.time", lambda: _EPOCH + reference.now) if clock_moves else nullcontext()
+    clock = patch("time.time", lambda: _EPOCH + reference.now)
     with clock, closing(Product(case, url, make_bar)) as product, warnings.catch_warnings(action="ignore"):
         return _Simulation(reference, product, clock_moves).play()
 
@@ -55,13 +59,16 @@ class _Simulation:
         self.members: dict[str, Member] = {}
         self._tail_bars: dict[int, set[str]] = defaultdict(set)  # by message: of each history that was sent twice
         self._first_sent: dict[tuple[Agent, int], Sent] = {}  # by its last message
-        self._wait = WAIT if clock_moves else 0
+        self._wait = WAIT if clock_moves or not any("window" in KINDS[name].quota for name in self.case.limits) else 0
+        self.budget = BudgetChecks(self.tally)
+        self.requests = Requests(reference, product, self.unsettled, self.tally)
+        self._unsent: set[tuple[Agent, int]] = set()  # by its last message: each history that the budget has refused
         for name, user in self.case.cast().items():
             if user.parent is None:
                 agent = reference.new_agent(user)
             else:
                 parent = self.members[user.parent].agent
-                agent = parent if user.role == "tab" else Agent(parent.book)
+                agent = parent if user.role == "tab" else Agent(parent.book, Account(parent.book.ledger, is_child=True))
             self.members[name] = Member(name, user, Transcript(name, user), agent, Proof(user))
 
     def play(self) -> Outcome:
@@ -95,7 +102,7 @@ class _Simulation:
         if member is None:
             return
         self._finish(member)
-        settled = self.unsettled.settle(member, self._runs_as(member), step)
+        settled = self.unsettled.settle(member, step)
         if settled is None or (settled.do, settled.calls, settled.edit) != (step.do, step.calls, step.edit):
             self.tally["steps steered round an open place"] += 1
         if settled is None or (member.is_stopped and step.do != "look"):
@@ -108,6 +115,7 @@ class _Simulation:
             "side": self._side,
             "look": self._look,
             "grant": self._grant,
+            "add": self._add_budget,
             "work": self._work,
             "abandon": self._abandon,
         }
@@ -123,6 +131,7 @@ class _Simulation:
             self.product.store.down = self.reference.down = step.do == "down"
         elif step.do == "restart" and self.unsettled.may_restart(step.worker):
             self.product.restart(step.worker)
+            self.unsettled.restarted(step.worker)
             for member in self.members.values() if step.worker == 0 else ():
                 member.proof = Proof(member.user)
 
@@ -157,8 +166,7 @@ class _Simulation:
             call.result = member.transcript.words("The operator chose otherwise.")
 
     def _next_bar(self, member: Member, step: Step) -> None:
-        agent, tokens, chat = member.agent, _tokens(step), self.product.chat(member.name, step.worker)
-        text = self._within_budget(member, agent, turn := object(), chat.next_bar)
+        text = self.requests.next_bar(member, step.worker)
         if text is None:
             return
         member.told.append(text)
@@ -167,12 +175,8 @@ class _Simulation:
         elif text:
             raise Violation(Invariant.MODE, f"an observing bar gave {text!r}")
         self._check_markers(member, text)
-        chat.spend(MODEL, input_tokens=tokens)
-        self.reference.send(agent, turn, awaits_reply=False)
-        self.reference.settle(agent, turn, tokens)
         member.transcript.reply(step.calls)
-        if not self.reference.down:
-            self.unsettled.stored(agent.book)
+        self.requests.spend(member, step)
 
     def _request(self, member: Member, step: Step) -> None:
         reference, transcript, user = self.reference, member.transcript, member.user
@@ -187,30 +191,36 @@ class _Simulation:
         agent = member.agent
         if not reference.cannot_read(agent.book):
             self.unsettled.before_reading(member, agent, messages, transcript.shown())
-            reference.read(agent, transcript.shown(), sum(turn.is_reply for turn in transcript.turns))
+            reference.read(agent, transcript.shown())
+            replies = [turn for turn in transcript.turns if turn.is_reply]
+            agent.account.read(replies, [turn for turn in replies if turn.calls and not user.results_as_text])
         member.proof.note_request(transcript.turns)
         reply = transcript.reply(step.calls)
+
+        request, first = {"model": MODEL, "messages": messages, "tools": OFFERED}, None
+        request |= {"max_tokens": user.cap} if user.cap else {}
+        for fate in (step.fate, None) if step.do == "resend" and is_proven else (None,):
+            script = Script(reply, fate, step.rambles)
+            sent = self.requests.send(member, agent, step.worker, _fresh(request), script)
+            if sent is None:
+                self._refused(member, messages, is_proven)
+                return
+            bare = self.budget.without_cap(agent.book.ledger, request, sent)
+            if first is None or (bare != first and self.case.budget):  # a budget may have come to its last turn
+                self._check_request(member, step, request, bare, is_proven, edited and first is None)
+            if first and bare != first and says_last_turn(_tail(bare)) == says_last_turn(_tail(first)):
+                raise Violation(Invariant.PREFIX, f"a retry sent {_tail(bare)!r}, after {_tail(first)!r}")
+            self._pay(member, agent, step, messages, sent, script)
+            first = bare
         member.proof.note_reply(transcript.batch)
 
-        request = {"model": MODEL, "messages": messages, "tools": OFFERED}
-        send = partial(self.product.send, member.name, step.worker, tokens=_tokens(step))
-        first = None
-        if step.do == "resend" and is_proven:
-            first = self._within_budget(member, agent, messages, partial(send, _fresh(request), None))
-            if first is None:
-                return
-            self._check_request(member, step, request, first, is_proven, edited)
-            reference.send(agent, messages, awaits_reply=user.via != "project")
-        sent = self._within_budget(member, agent, messages, partial(send, _fresh(request), reply))
-        if sent is None:
-            return
-        if first is None:
-            self._check_request(member, step, request, sent, is_proven, edited)
-        elif sent != first:
-            raise Violation(Invariant.PREFIX, f"a retry sent {sent['messages'][-1]}, after {first['messages'][-1]}")
-        self._pay(member, agent, messages, step)
-        if not reference.down:
-            self.unsettled.stored(agent.book)
+    def _refused(self, member: Member, messages: list[Message], is_proven: bool) -> None:
+        """The history stays as it was, and the user's next request sends it again."""
+        member.transcript.abandon()
+        self._unsent.add((member.agent, id(messages[-1])))
+        if member.user.has_no_name:
+            member.is_stopped = not is_proven or self.unsettled.is_open(member, Step(do="abandon"))
+            member.last = member.last if is_proven else None
 
     def _side(self, member: Member, step: Step) -> None:
         if member.user.kind == "events":
@@ -219,42 +229,20 @@ class _Simulation:
         messages = [{"role": "user", "content": member.transcript.words("Give this chat a title.")}]
         if not self.reference.cannot_read(agent.book):
             self.unsettled.before_reading(member, agent, messages, ())
-        reply, tokens = {"role": "assistant", "content": "Refunds"}, _tokens(step)
-        send = partial(self.product.send, member.name, step.worker, {"model": MODEL, "messages": messages}, reply)
-        if (sent := self._within_budget(member, agent, messages, partial(send, tokens))) is not None:
+            agent.account.read((), ())
+        script = Script({"role": "assistant", "content": "Refunds"})
+        sent = self.requests.send(member, agent, step.worker, {"model": MODEL, "messages": messages}, script)
+        if sent is not None:
             self._check_markers(member, sent)
-            self._pay(member, agent, messages, step)
+            self._pay(member, agent, step, messages, sent, script)
 
-    def _within_budget(self, member: Member, agent: Agent, history: object, send: Callable[[], Any]) -> Any:
-        """What `send` gives, or None if the budget ends the run."""
-        self.reference.undo_if_retried(agent, history)
-        self.product.events.clear()
-        try:
-            sent = send()
-        except BudgetExceeded:
-            sent, member.is_stopped = None, True
-            self.tally["runs ended by a budget"] += 1
-        if self.case.mode == "enforce":
-            stopped = sent is None
-        elif sent is None:
-            raise Violation(Invariant.MODE, "BudgetExceeded was raised")
-        else:
-            stopped = any(event.kind == "would_refuse" and event.limit == "budget" for event in self.product.events)
-        if stopped != (agent.last_turns > 0):
-            what = "the run was stopped before its last turn" if stopped else "a request went after the last turn"
-            raise Violation(Invariant.BUDGET, f"{what}, at {agent.book.steps} steps")
-        self.tally["requests"] += 1
-        return sent
-
-    def _pay(self, member: Member, agent: Agent, history: object, step: Step) -> None:
-        def deliver() -> None:
-            self.product.deliver(member.name)
-            if member.user.via != "project" or member.user.reports:
-                self.reference.settle(agent, history, _tokens(step))
-
-        self.reference.send(agent, history, awaits_reply=member.user.via != "project")
-        member.finish = deliver
-        if not (step.slow and member.user.via == "begin"):
+    def _pay(
+        self, member: Member, agent: Agent, step: Step, messages: list[Message], sent: Message, script: Script
+    ) -> None:
+        member.finish = self.requests.reserve(member, agent, step.worker, messages, sent, script)
+        if agent is member.agent and self._has_chat(member):
+            self.requests.read_reservation(member, step.worker)
+        if script.fate or not (step.slow and member.user.via == "begin"):
             self._finish(member)
 
     def _check_request(
@@ -276,6 +264,9 @@ class _Simulation:
                 if position < len(messages) - 1 and (before or not last.in_outage):
                     checks.same_bar(position, before, bars[position], self._tail_bars[id(messages[position])])
         first = self._first_sent.setdefault((member.agent, id(messages[-1])), now)
+        if (member.agent, id(messages[-1])) in self._unsent and says_last_turn(bars[-1]):
+            self._tail_bars[id(messages[-1])].update((first.bars[-1], bars[-1]))
+            return  # it may be the bar that was written for the request that was refused
         if first is now or first.messages != messages:
             self._check_bars(member, bars)
             return
@@ -289,6 +280,7 @@ class _Simulation:
         self.figures.bar(member.agent, bars[-1])
         if not self.reference.cannot_read(member.agent.book):
             self.figures.nothing_stale(member.agent, bars)
+            self.budget.bar(member.agent.book.ledger, bars[-1])
 
     def _must_keep_bars(self, member: Member, last: Sent, now: Sent, is_proven: bool, edited: bool) -> bool:
         if not member.user.has_no_name:  # bars reach another process only through the store
@@ -328,6 +320,8 @@ class _Simulation:
         if self._has_chat(member) and not self.reference.down:
             state = self.product.chat(member.name, step.worker).state()
             self.figures.state(member.agent, state)
+            if self.case.budget:
+                self.budget.state(member.agent.account, state)
             self._check_markers(member, state.model_dump_json())
 
     def _grant(self, member: Member, step: Step) -> None:
@@ -338,6 +332,15 @@ class _Simulation:
                     self.product.grant(member.name, step.worker, key)
                     self.reference.grant(member.agent.book, key)
                     self.tally["grants"] += 1
+
+    def _add_budget(self, member: Member, step: Step) -> None:
+        if self.case.budget and self._has_chat(member) and not self.reference.down:
+            ledger = member.agent.book.ledger
+            kind = min(ledger.totals, key=lambda kind: ledger.left(kind).low / Decimal(ledger.totals[kind]))
+            self.product.add_budget(member.name, step.worker, kind, amount := max(step.keep, 1) * BUDGET_UNITS[kind])
+            ledger.add(kind, amount)
+            self.unsettled.served(member.agent.book, step.worker)
+            self.tally["additions to a budget"] += 1
 
     # Calls
 
@@ -371,6 +374,7 @@ class _Simulation:
         if member.user.kind == "events" and self.unsettled.may_record(member, call):
             self.product.chat(member.name, step.worker).record(call.tool, call.arguments, call.result, call_id=call.id)
             self.reference.record(member.agent, call)
+            self.unsettled.served(member.agent.book, step.worker)
 
     def _work(self, member: Member, step: Step) -> None:
         if member.queued and member.agent.book.is_opened:
@@ -381,9 +385,14 @@ class _Simulation:
         reference, agent, fails = self.reference, self._runs_as(member), step.do in ("fail", "raise")
         text = _result(member, fails)
         result = ToolFailed(text) if step.do == "raise" else text
+        reference.before_call(agent, as_run := (call.tool, arguments_of(member.user, call)))
         verdict = reference.verdict(agent, call)
         self.product.events.clear()
         execution = self.product.start(member.name, step.worker, call, result)
+        self.unsettled.served(member.agent.book, step.worker)
+        if verdict.budget is None:
+            verdict = verdict._replace(budget=any(event.limit == "budget" for event in self.product.events))
+            self.tally["calls that a budget may stop or not"] += 1
         checks.admission(reference, call, verdict, execution, self.product.events)
         if verdict.no_conversation:
             call.result = member.transcript.words("The operator chose otherwise.")
@@ -391,6 +400,7 @@ class _Simulation:
             return
         if not execution.runs:
             reference.refuse(agent, call)
+            reference.after_call(agent, as_run)
             # An adapter's history may be read afresh, so it tells the model in its own words.
             call.refused = member.user.kind != "adapter"
             call.result = str(execution.answer) if call.refused else member.transcript.words("Not this time.")
@@ -407,6 +417,7 @@ class _Simulation:
             if not (isinstance(execution.answer, asyncio.CancelledError) if cancels else execution.answer == result):
                 raise Violation(Invariant.HARM, f"{call.tool} ran, and its caller got {execution.answer!r}")
             call.failed = fails
+            reference.after_call(agent, as_run)
             if fails:
                 reference.fail(use)
             call.result = member.transcript.words("The call was stopped.") if cancels else text
@@ -428,8 +439,8 @@ class _Simulation:
             finish()
 
 
-def _tokens(step: Step) -> int:
-    return 400 + 200 * len(step.calls)
+def _tail(request: Message) -> str:
+    return checks.bars_in(request["messages"][-1:])[0]
 
 
 def _result(member: Member, failed: bool) -> str:

@@ -1,27 +1,25 @@
-"""The places where the design leaves a number open. The simulation steers round the first six, and is exact elsewhere.
+"""The places where the design leaves a number open. The simulation steers round the first five, and is exact elsewhere.
 
 1. A call that only a history counts could pass for one that was counted before, because its history has been edited
    or is one of several in the conversation. Either it has no unique id, or it has the arguments and the result of an
    earlier call and is not in the latest reply, as an old call would be if the client had given it a new id.
 2. In an outage a worker goes by what it last read, and keeps what it cannot store until its next write. So the
    conversation stays with that worker until then, with no restart, and no edit drops a call that is still to be
-   counted. Nor is a step taken whose verdict depends on whether the worker had read that a limit or the budget is
-   used up.
+   counted. Nor is a call made whose verdict depends on whether the worker had read that a limit is used up. Where a
+   budget lets an outage pass, only the worker that last served the conversation knows what is left, so it serves it.
 3. A first history counts its calls "less those already admitted". If an admitted call is not in that history,
    or equal calls came out differently under a refund, nothing says which of its calls to leave out.
-4. Under a budget, an agent admits calls before its first request, or sends no requests and admits a child's calls.
-   Its steps then come from turns that nothing marks.
-5. A request with no name repeats its opening, as another user's might, or an edit leaves it only the calls of its
+4. A request with no name repeats its opening, as another user's might, or an edit leaves it only the calls of its
    opening, of an earlier turn or of an earlier conversation as proof, so that it may be a new branch.
-6. A result is recorded with no admission while the store is down, or with no id in the turn in which an equal call
+5. A result is recorded with no admission while the store is down, or with no id in the turn in which an equal call
    was refused. It may be the result of a call that was admitted or refused before.
 
 In three more places, either of two answers is right.
 
-7. No guard has charged a shared, tenant or windowed quota for some of a conversation's calls. A bar with a guard for
+6. No guard has charged a shared, tenant or windowed quota for some of a conversation's calls. A bar with a guard for
    that quota shows the store's count. One with none shows the conversation's own, or for a window no figure.
-8. A history is sent twice. It gets its first bar again or a true new one, and a later request may carry either.
-9. A cancelled call's guard may be shared with a child or a second history. The guard does not know which of them asked
+7. A history is sent twice. It gets its first bar again or a true new one, and a later request may carry either.
+8. A cancelled call's guard may be shared with a child or a second history. The guard does not know which of them asked
    for the call, so it may leave the failure for a history to give. The call itself counts all the same.
 """
 
@@ -40,7 +38,7 @@ class NoOneAnswer(Exception):
 
 
 def figures_for(reference: Reference, book: Book, key: Key) -> set[Amount]:
-    """What may be shown as used, which is one number except in the seventh place."""
+    """What may be shown as used, which is one number except in the sixth place."""
     used = reference.used(book, key)
     if not KINDS[key.limit].in_store or "window" in KINDS[key.limit].quota:
         return {used}
@@ -60,17 +58,22 @@ class Unsettled:
     def __init__(self, reference: Reference) -> None:
         self._reference = reference
         self._held_by: dict[Book, int] = {}  # the worker that has something left to store
+        self._served_by: dict[Book, int | None] = {}  # None once that worker has restarted
         self._latest: dict[Agent, list[Message]] = {}  # the last history that the store took in
         self._has_refunds = any("refund_failures" in KINDS[name].quota for name in reference.case.limits)
         self._with_tabs = {user.parent for user in reference.case.users.values() if user.role == "tab"} - {None}
 
-    def settle(self, member: Member, runs_as: Agent | None, step: Step) -> Step | None:
+    def settle(self, member: Member, step: Step) -> Step | None:
         """The step, or the nearest one that has one right answer."""
         book, user, changes = member.agent.book, member.user, dict[str, object]()
-        if self._is_open(member, runs_as, step):
+        if self.is_open(member, step):
             return None
         worker = self._held_by.get(book, step.worker) if book.is_stored else 0
         if self._reference.cannot_read(book):
+            if self._reference.case.budget and not self._reference.refuses_in_outage(book):
+                if (latest := self._served_by.get(book, worker)) is None:
+                    return None
+                worker = latest
             self._held_by[book] = worker
         if worker != step.worker:
             changes["worker"] = worker
@@ -102,6 +105,12 @@ class Unsettled:
     def stored(self, book: Book) -> None:
         self._held_by.pop(book, None)
 
+    def served(self, book: Book, worker: int) -> None:
+        self._served_by[book] = worker
+
+    def restarted(self, worker: int) -> None:
+        self._served_by = {book: None if by == worker else by for book, by in self._served_by.items()}
+
     def has_tabs(self, member: Member) -> bool:
         return (member.user.parent or member.name) in self._with_tabs
 
@@ -117,24 +126,19 @@ class Unsettled:
         refused = [(one.tool, one.arguments) for one in member.transcript.batch if one.refused and not one.id]
         return not (reference.down or (call.tool, call.arguments) in refused)
 
-    def _is_open(self, member: Member, runs_as: Agent | None, step: Step) -> bool:
+    def is_open(self, member: Member, step: Step) -> bool:
         reference, book, user = self._reference, member.agent.book, member.user
         if step.do == "abandon":
             if user.has_no_name:
                 return member.proof.requests < 2
             return not book.is_opened and user.kind != "events" and not book.known.isdisjoint(member.transcript.batch)
-        if step.do in (*REQUESTS, "side"):
-            return reference.cannot_read(book) and reference.is_spent(book)
         calls = member.queued if step.do == "work" else member.transcript.open_calls()
         if step.do not in ("run", "work", *ANSWERS) or not calls:
             return False
-        is_unmarked = runs_as and (not runs_as.has_asked or (user.kind == "events" and runs_as is not member.agent))
-        if reference.case.budget and is_unmarked:
-            return True
         if not (reference.cannot_read(book) and reference.case.on_store_error == "allow"):
             return False
         times = 2 if step.do == "retry" else 1
-        return reference.is_spent(book) or any(
+        return any(
             reference.used(book, key) + times * (amount or 0) > reference.ceiling(book, key)
             for key, amount in reference.amounts(calls[0].tool, calls[0].arguments).items()
             if not KINDS[key.limit].in_store

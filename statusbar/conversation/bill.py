@@ -89,7 +89,8 @@ class Bill:
     def failed(self, failure: BaseException | int | None) -> None:
         if self._settled is None:
             cost = Cost() if was_rejected(failure) else self._reserved.cost
-            self._add(Settled(self._reserved.id, cost, estimated=bool(cost.tokens)))
+            goes_on = metering.may_go_on(self._agent)
+            self._add(Settled(self._reserved.id, cost, estimated=bool(cost.tokens), has_calls=goes_on))
 
     def withdraw(self) -> None:
         """The request will never be sent."""

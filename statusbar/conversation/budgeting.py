@@ -14,6 +14,13 @@ class BudgetUnknown(BudgetExceeded, StoreError):
     """The store is down, so nobody can tell whether the budget can pay. The request may be tried again later."""
 
 
+def outage_refusal(agent: Agent) -> BudgetUnknown | None:
+    """The store is down. Gives the reason why the model may not be asked, unless it may."""
+    settings = agent.runtime.settings
+    refuses = settings.budget and settings.mode == "enforce" and settings.on_store_error == "refuse"
+    return BudgetUnknown("the budget cannot be checked, because its store is down") if refuses else None
+
+
 def had_last_turn(kinds: list[str]) -> BudgetExceeded:
     return BudgetExceeded(f"the budget of {' and '.join(kinds)} is spent, and the model has had its last turn")
 

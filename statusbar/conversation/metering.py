@@ -37,11 +37,20 @@ def spend(agent: Agent, model: str, tokens: tuple[int, int, int, int], usd: Any)
         if is_turn and waiting:
             # It is not known which of several this is the reply to. The smallest leaves enough for the others.
             request, prompt = min(waiting, key=lambda one: one.cost), tokens[0] if len(waiting) == 1 else 0
-            agent.add(Settled(request.id, cost._replace(steps=request.cost.steps), estimated, prompt, tokens[1]))
+            settled = Settled(request.id, cost._replace(steps=request.cost.steps), estimated, prompt, tokens[1])
+            agent.add(settled._replace(has_calls=may_go_on(agent)))
         else:
             agent.add(Spent(*cost, estimated))
 
     agent.tell(add)
+
+
+def may_go_on(agent: Agent) -> bool:
+    """Whether the room for its last turn stays kept, where no reply shows whether it has finished.
+
+    Children are many and may end unnoticed, but the answer of the first agent is what the whole run is for.
+    """
+    return agent.parent is None
 
 
 def settlement(agent: Agent, reserved: Reserved, parts: Sequence[Billed], provider: str) -> Settled:

@@ -5,8 +5,8 @@ from typing import Any
 
 from statusbar.apis.base import parse_arguments
 from statusbar.conversation.admission import BY_GUARD, Admission, Ticket
-from statusbar.conversation.agent import Agent
-from statusbar.conversation.budgeting import begin_unseen_turn
+from statusbar.conversation.agent import Agent, News
+from statusbar.conversation.budgeting import begin_unseen_turn, outage_refusal
 from statusbar.conversation.metering import warn_of_missing_usage
 from statusbar.conversation.results import finish, is_cancellation, refund, refundable
 from statusbar.conversation.unguarded import answer_uncounted
@@ -107,8 +107,10 @@ def next_bar(agent: Agent, *, full: bool, excerpts: bool) -> str:
             text, refusal = agent.journal.transact(write)
         except StoreError as error:
             agent.store_failed(error)
-            return "" if runtime.settings.mode == "observe" else runtime.projector.store_down().text
-        news = agent.take_news()
+            text = "" if runtime.settings.mode == "observe" else runtime.projector.store_down().text
+            news, refusal = News(), outage_refusal(agent)
+        else:
+            news = agent.take_news()
     agent.conclude(news, refusal)
     return text
 

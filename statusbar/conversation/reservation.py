@@ -85,10 +85,8 @@ class Reservation:
 
     def goes_without_store(self) -> bool:
         """The store is down. If the request goes all the same, its cost is stored with the next entry."""
-        self._reserved = self._cap = self.refusal = None
-        if self._enforced and self._agent.runtime.settings.on_store_error == "refuse":
-            self.refusal = budgeting.BudgetUnknown("the budget cannot be checked, because its store is down")
-        else:
+        self._reserved, self._cap, self.refusal = None, None, budgeting.outage_refusal(self._agent)
+        if self.refusal is None:
             self._agent.journal.owes = True
         return self.refusal is None
 

@@ -31,10 +31,14 @@ def budget_rows(
         text: str = getattr(wording, f"budget_{kind}").format(left=shown, total=_figure(kind, total))
         rows.append(Row(text + wording.budget_estimated if estimated and kind != "seconds" else text, Need.ALWAYS))
     if is_last:
-        rows.append(Row(wording.last_turn if enforcing else wording.budget_spent, Need.ALWAYS))
+        rows.append(last_turn_row(wording, enforcing=enforcing))
     elif any(allowance.low for allowance in allowances):
         rows.append(Row(wording.budget_low, Need.ALWAYS))
     return rows
+
+
+def last_turn_row(wording: Wording, *, enforcing: bool) -> Row:
+    return Row(wording.last_turn if enforcing else wording.budget_spent, Need.ALWAYS)
 
 
 def _tenths(share: float) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from statusbar.projector.budget import budget_rows
+from statusbar.projector.budget import budget_rows, last_turn_row
 from statusbar.projector.counts import Readings, count_rows, is_at_limit, keys_to_read, keys_to_show
 from statusbar.projector.layout import Need, Row, lay_out
 from statusbar.projector.text import name, one_line, quote
@@ -75,8 +75,11 @@ class Projector:
             rows += [Row(f"{one_line(key, 40)}: {one_line(value, 120)}", Need.OWN_ROW) for key, value in present.rows]
         return Bar(lay_out(rows, more_targets + more_tools, self._max_tokens, self.wording), full)
 
-    def store_down(self) -> Bar:
-        return Bar(lay_out([Row(self.wording.store_down, Need.ALWAYS)], 0, self._max_tokens, self.wording), False)
+    def store_down(self, *, is_last: bool = False) -> Bar:
+        rows = [Row(self.wording.store_down, Need.ALWAYS)]
+        if is_last:
+            rows.append(last_turn_row(self.wording, enforcing=self._enforcing))
+        return Bar(lay_out(rows, 0, self._max_tokens, self.wording), False)
 
     def _error_rows(self, tally: Tally, excerpts: bool) -> list[Row]:
         # A failure is news once. After that the count of failures keeps it.
