@@ -1,5 +1,6 @@
 """`python -m benchmarks simulate`."""
 
+import gc
 import shlex
 import shutil
 import tempfile
@@ -21,6 +22,8 @@ from benchmarks.simulation.checks import Invariant
 from benchmarks.simulation.generate import generate
 from benchmarks.simulation.run import Finding, Outcome, run
 from benchmarks.simulation.shrink import shrink
+
+_WARM_UP = 30  # seeds
 
 Runner = Callable[[Case], Outcome]
 
@@ -108,6 +111,9 @@ def _sweep(play: Runner, seeds: range, budget: bool, store: StoreKind, show: int
         finding, checked = play(case := generate(seed, budget))
         seconds += time.perf_counter() - began
         tally.update(checked)
+        if seed == seeds.start + _WARM_UP:  # all is imported by now, and need not be searched for garbage again
+            gc.collect()
+            gc.freeze()
         if finding:
             failed[finding.invariant].append(seed)
             if len(failed[finding.invariant]) <= show:

@@ -262,11 +262,13 @@ class _Simulation:
                 # No turn of the model follows the last message, so its bar may give way to a newer true one. A bar
                 # that could not be read in an outage comes back.
                 if position < len(messages) - 1 and (before or not last.in_outage):
+                    if self._is_unsent_bar(member, messages[position], bars[position]):
+                        continue
                     checks.same_bar(position, before, bars[position], self._tail_bars[id(messages[position])])
         first = self._first_sent.setdefault((member.agent, id(messages[-1])), now)
-        if (member.agent, id(messages[-1])) in self._unsent and says_last_turn(bars[-1]):
+        if self._is_unsent_bar(member, messages[-1], bars[-1]):
             self._tail_bars[id(messages[-1])].update((first.bars[-1], bars[-1]))
-            return  # it may be the bar that was written for the request that was refused
+            return
         if first is now or first.messages != messages:
             self._check_bars(member, bars)
             return
@@ -275,6 +277,10 @@ class _Simulation:
         if bars[-1] not in versions:  # else it was checked when it was new
             self._check_bars(member, bars)
             versions.add(bars[-1])
+
+    def _is_unsent_bar(self, member: Member, message: Message, bar: str) -> bool:
+        """Whether it may be the bar of an attempt that the budget refused, which nobody has seen."""
+        return (member.agent, id(message)) in self._unsent and says_last_turn(bar)
 
     def _check_bars(self, member: Member, bars: list[str]) -> None:
         self.figures.bar(member.agent, bars[-1])

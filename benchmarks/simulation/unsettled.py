@@ -18,7 +18,8 @@ In three more places, either of two answers is right.
 
 6. No guard has charged a shared, tenant or windowed quota for some of a conversation's calls. A bar with a guard for
    that quota shows the store's count. One with none shows the conversation's own, or for a window no figure.
-7. A history is sent twice. It gets its first bar again or a true new one, and a later request may carry either.
+7. A history is submitted twice. It gets its first bar again or a true new one, and a later request may carry either.
+   That holds even if the budget refused one of the two.
 8. A cancelled call's guard may be shared with a child or a second history. The guard does not know which of them asked
    for the call, so it may leave the failure for a history to give. The call itself counts all the same.
 """

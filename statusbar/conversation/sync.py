@@ -203,13 +203,11 @@ class Sync:
         """The store is down. The old bars go out as far as they can be had, and the new one says so."""
         agent, transcript = self._agent, self._transcript
         reservation = self._reservation if self._reservation and self._reservation.goes_without_store() else None
-        is_news = False
         if reservation:  # the budget goes by what was last read, and the model must hear of its last turn even so
             reservation.for_turn(transcript, has_tools=self._has_tools)
-            is_news = reservation.turns() or agent.tally.meter.last_turn is not None
             reservation.begin_turn()
         turns = self._new_turns()
-        if is_news and transcript.turns and not turns:
+        if reservation and transcript.turns and not turns:  # its earlier bar may be wrong about that by now
             transcript.turns.pop()
             turns = self._new_turns()
         stored: list[str | None] = [None] * len(turns)
@@ -219,7 +217,7 @@ class Sync:
             place, end = read.mark.place, read.turn.end
             text = SentBars.read(value).texts[-1] if value else agent.outage_bars.get(place)
             is_due = read is turns[-1] and transcript.can_carry(end) and agent.runtime.settings.mode != "observe"
-            if is_due and (text is None or is_news):
+            if is_due and (text is None or reservation):
                 is_last = bool(reservation) and agent.tally.meter.last_turn is not None
                 text = agent.outage_bars[place] = agent.runtime.projector.store_down(is_last=is_last).text
             transcript.set_bar(end, text or "")

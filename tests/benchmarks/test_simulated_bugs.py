@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from functools import wraps
+from functools import partial, wraps
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +11,11 @@ from benchmarks.simulation.checks import Invariant
 from benchmarks.simulation.generate import generate
 from benchmarks.simulation.run import run
 from statusbar import Conversation, NoConversation, StatusBar
+from statusbar.conversation.agent import Agent
 from statusbar.stores.memory import MemoryStore
+from statusbar.tracker.events import Cost
+from statusbar.tracker.fitting import Fitting
+from statusbar.tracker.meter import Meter
 
 SEEDS = 300
 
@@ -98,14 +102,34 @@ def a_history_counts_a_queued_call(monkeypatch):
 
 
 def a_retried_request_takes_a_step(monkeypatch):
-    latest = [None]
+    """Its first attempt was rejected, and should have cost nothing."""
+    monkeypatch.setattr("statusbar.conversation.bill.was_rejected", lambda failure: False)
 
-    @replace_method(monkeypatch, Conversation, "project")
-    def project(real, chat, request):
-        if latest[0] == (chat, request):
-            chat.spend("gpt-4o")
-        latest[0] = chat, request
-        return real(chat, request)
+
+def a_request_reserves_nothing(monkeypatch):
+    @replace_method(monkeypatch, Meter, "reserve")
+    def reserve(real, meter, event, spending):
+        real(meter, event._replace(cost=event.cost._replace(tokens=min(event.cost.tokens, 1), usd=0)), spending)
+
+
+def a_timeout_is_given_back(monkeypatch):
+    monkeypatch.setattr("statusbar.conversation.bill.was_rejected", lambda failure: True)
+
+
+def a_cap_is_not_sent(monkeypatch):
+    monkeypatch.setattr("statusbar.conversation.reservation.Reservation.capped", lambda reservation, request: request)
+
+
+def no_room_is_kept_for_a_last_turn(monkeypatch):
+    monkeypatch.setattr(Fitting, "room_to_keep", lambda fitting, is_last: Cost())
+
+
+def added_seconds_count_from_the_old_end(monkeypatch):
+    @replace_method(monkeypatch, Agent, "allowances")
+    def allowances(real, agent):
+        spending = agent.journal.totals.spending
+        spending.raises = [one._replace(at=0) for one in spending.raises]
+        return real(agent)
 
 
 def tenants_share_their_ids(monkeypatch):
@@ -130,21 +154,29 @@ BUGS = [
     nested_guards_charge_twice,
     a_guard_with_no_conversation_guesses,
     a_history_counts_a_queued_call,
-    a_retried_request_takes_a_step,
     tenants_share_their_ids,
     earlier_bars_are_dropped,
+]
+BUDGET_BUGS = [
+    a_retried_request_takes_a_step,
+    a_request_reserves_nothing,
+    a_timeout_is_given_back,
+    a_cap_is_not_sent,
+    no_room_is_kept_for_a_last_turn,
+    added_seconds_count_from_the_old_end,
 ]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("plant", BUGS, ids=lambda plant: plant.__name__)
+@pytest.mark.parametrize("plant", BUGS + BUDGET_BUGS, ids=lambda plant: plant.__name__)
 def test_the_seeds_find_a_planted_bug(plant, monkeypatch, caplog):
     caplog.set_level("CRITICAL", logger="statusbar")
+    make = partial(generate, always_budget=plant in BUDGET_BUGS)
     with monkeypatch.context() as patch:
         plant(patch)
-        found = ((seed, finding) for seed in range(SEEDS) if (finding := run(generate(seed)).finding))
+        found = ((seed, finding) for seed in range(SEEDS) if (finding := run(make(seed)).finding))
         seed, finding = next(found, (None, None))
     assert finding, f"none of {SEEDS} seeds found it"
     print(f"{plant.__name__}: seed {seed}, {finding.invariant}")
     assert finding.invariant is not Invariant.CRASH, finding.detail  # a plant that only raises would prove nothing
-    assert run(generate(seed)).finding is None
+    assert run(make(seed)).finding is None

@@ -40,7 +40,7 @@ CASES = {
         {"all": 0}, SUBAGENT, ask("ann", "push twice"), do("run", "ann"), ask("bob", "push twice"), ask("bob")
     ),
     "two workers each pay for a step made in an outage": case(
-        {}, {"dan": {}}, DOWN, ask("dan"), UP, ask("dan", worker=1), budget=("steps", 5)
+        {}, {"dan": {}}, DOWN, ask("dan"), UP, ask("dan", worker=1), budget={"steps": 5}
     ),
     "the first request meets an outage, and a changed call counts twice": case(
         {"pushes": 4},
@@ -147,7 +147,7 @@ CASES = {
         do("run", "ann"),
         ask("ann"),
         ask("ann", worker=1),
-        budget=["steps", 5],
+        budget={"steps": 5},
     ),
     "a worker awaits a reply that another has already had answered": case(
         {"list": 2},
@@ -325,7 +325,7 @@ CASES = {
         do("cancel", "cat"),
     ),
     "a dry run takes no step for a call that has no conversation": case(
-        {}, {"bob": {"kind": "unnamed"}}, ask("bob", "refund"), do("run", "bob"), mode="observe", budget=("steps", 2)
+        {}, {"bob": {"kind": "unnamed"}}, ask("bob", "refund"), do("run", "bob"), mode="observe", budget={"steps": 2}
     ),
 }
 

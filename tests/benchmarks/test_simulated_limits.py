@@ -61,9 +61,10 @@ TENANTS = case(
 )
 SHOWN = case({"dial": 1}, turns("dial Acme", "dial Acme"), mode="show", names=True)
 OBSERVED = case({"dial": 1}, turns("dial Acme", "dial Acme"), mode="observe")
-STEPS = case({}, turns(*["time"] * 6), budget=("steps", 4))
-TOKENS = case({}, [*turns("time"), Step(do="look", user="ann"), *turns(*["time"] * 5)], budget=("tokens", 3))
-DOLLARS = case({}, turns(*["time"] * 6), {"ann": User(via="wrap")}, budget=("usd", 3))
+STEPS = case({}, turns(*["time"] * 6), budget={"steps": 4})
+TOKENS = case({}, [*turns("time"), Step(do="look", user="ann"), *turns(*["time"] * 5)], budget={"tokens": 3})
+SECONDS = case({}, [*turns("time"), Step(do="wait"), *turns("time", "time")], budget={"seconds": 2})
+DOLLARS = case({}, turns(*["time"] * 6), {"ann": User(via="wrap")}, budget={"usd": 3})
 
 # A case ends at the first thing that is wrong, and a bar mostly shows a wrong limit before a guard acts on it.
 BROKEN = {
@@ -89,6 +90,7 @@ BROKEN = {
     "shows no budget": (STEPS, with_settings(budget=None), Invariant.NUMBER),
     "shows the wrong tokens": (TOKENS, with_settings(budget=Budget(tokens=1201)), Invariant.NUMBER),
     "overspends dollars": (DOLLARS, with_settings(budget=Budget(usd=1)), Invariant.NUMBER),
+    "gives a minute more": (SECONDS, with_settings(budget=Budget(seconds=2460)), Invariant.NUMBER),
     "stops a dry run": (STEPS.model_copy(update={"mode": "show"}), with_settings(mode="enforce"), Invariant.MODE),
 }
 
@@ -110,11 +112,24 @@ def test_a_grant_of_the_wrong_size_is_caught(limit, times, monkeypatch):
 
 
 def test_a_run_that_goes_on_after_its_last_turn_is_caught(monkeypatch):
-    monkeypatch.setattr("statusbar.conversation.agent.Agent.out_of_budget", lambda agent: "")
+    monkeypatch.setattr("statusbar.conversation.reservation.Reservation._refusal", lambda *_: None)
     assert "after the last turn" in run(STEPS).finding.detail
+
+
+def test_tools_that_run_on_the_last_turn_are_caught(monkeypatch):
+    monkeypatch.setattr("statusbar.conversation.admission.part_that_stops_tools", lambda agent: "")
+    assert broken(STEPS) is Invariant.OVERRUN
+
+
+@pytest.mark.parametrize(("check", "detail"), [("cannot_pay", "was refused"), ("leaves_no_next_turn", "gives a last")])
+def test_a_budget_that_ends_far_too_early_is_caught(check, detail, monkeypatch):
+    plenty = TOKENS.model_copy(update={"budget": {"tokens": 16}})
+    assert not broken(plenty)
+    monkeypatch.setattr(f"statusbar.tracker.fitting.Fitting.{check}", lambda fitting: ["tokens"])
+    assert detail in run(plenty).finding.detail
 
 
 def test_a_state_that_miscounts_tokens_is_caught(monkeypatch):
     spend = Conversation.spend
-    monkeypatch.setattr(Conversation, "spend", lambda chat, model, input_tokens: spend(chat, model, input_tokens=1))
+    monkeypatch.setattr(Conversation, "spend", lambda chat, model, **usage: spend(chat, model, input_tokens=1))
     assert "state.spent.tokens: 1," in run(TOKENS).finding.detail

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from benchmarks.__main__ import build_app
 from benchmarks.simulation import command
-from benchmarks.simulation.case import Action, BudgetKind, Case, Edit, Guards, Ids, Kind, Role, Step, User, Via
+from benchmarks.simulation.case import Action, BudgetKind, Case, Edit, Fate, Guards, Ids, Kind, Role, Step, User, Via
 from benchmarks.simulation.checks import Invariant
 from benchmarks.simulation.command import StoreKind, explain, runner
 from benchmarks.simulation.generate import generate
@@ -56,16 +56,24 @@ def test_no_seed_breaks_an_invariant(store, start, stop, request):
                 pytest.fail(f"seed {seed}:\n{explain(play, case, finding, store)}", pytrace=False)
 
 
+@pytest.mark.parametrize(("start", "stop"), [(0, 30), slow(30, 600)])
+def test_no_seed_with_a_budget_breaks_an_invariant(start, stop):
+    for seed in range(start, stop):
+        if finding := run(case := generate(seed, always_budget=True)).finding:
+            pytest.fail(f"seed {seed}:\n{explain(run, case, finding, 'memory')}", pytrace=False)
+
+
 def test_the_seeds_mix_everything():
     cases = [generate(seed) for seed in range(500)]
     users = [user for case in cases for user in case.cast().values()]
     steps = [step for case in cases for step in case.steps]
     assert {step.do for step in steps} == set(get_args(Action))
+    assert {step.fate for step in steps} == set(get_args(Fate))
     assert {step.edit for step in steps} == {None, *get_args(Edit)}
     assert {call for step in steps for call in step.calls} == set(CALLS)
     assert {limit for case in cases for limit in case.limits} == set(KINDS)
-    assert {case.budget[0] for case in cases if case.budget} == set(get_args(BudgetKind))
-    assert len({(case.mode, case.names, case.budget is None) for case in cases}) == 3 * 2 * 2
+    assert {kind for case in cases for kind in case.budget} == set(get_args(BudgetKind))
+    assert len({(case.mode, case.names, not case.budget) for case in cases}) == 3 * 2 * 2
     assert {user.tenant for user in users} == {None, "north", "south"}
     assert len({(user.kind, user.ids) for user in users}) == len(get_args(Kind)) * len(get_args(Ids))
     assert len({(user.guards, user.is_async) for user in users}) == len(get_args(Guards)) * 2
@@ -208,7 +216,7 @@ def test_a_failure_prints_a_short_case_that_replays(monkeypatch):
     simulate = partial(CliRunner().invoke, build_app("simulate"))
     with monkeypatch.context() as patch:
         patch.setattr(command, "run", partial(run, make_bar=forgetful))
-        patch.setattr(command, "generate", lambda seed: ORDINARY)
+        patch.setattr(command, "generate", lambda seed, budget: ORDINARY)
         found = simulate(["simulate", "--seeds", "1"])
         assert found.exit_code == 1
         printed = re.search(rf"{Invariant.NUMBER}\..*\n  python -m benchmarks (.*)", found.output)
