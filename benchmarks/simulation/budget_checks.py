@@ -102,9 +102,9 @@ class BudgetChecks:
         steps = ledger.used("steps").low + account.steps_under_way()
         self._within("state.spent.steps", spent.steps, Range(steps, steps))
         self._within("state.spent.seconds", Decimal(spent.seconds), ledger.used("seconds"))
-        costs: dict[BudgetKind, Amount] = {"tokens": spent.tokens} | (
-            {"usd": spent.usd} if "usd" in ledger.costs else {}
-        )
+        costs: dict[BudgetKind, Amount] = {"tokens": spent.tokens}
+        if "usd" in ledger.costs:
+            costs["usd"] = spent.usd
         for kind, used in costs.items():
             self._within(f"state.spent.{kind}", used, ledger.used(kind))
             ledger.narrow(kind, used)

@@ -197,8 +197,9 @@ class _Simulation:
         member.proof.note_request(transcript.turns)
         reply = transcript.reply(step.calls)
 
-        request, first = {"model": MODEL, "messages": messages, "tools": OFFERED}, None
+        request: Message = {"model": MODEL, "messages": messages, "tools": OFFERED}
         request |= {"max_tokens": user.cap} if user.cap else {}
+        first = None
         for fate in (step.fate, None) if step.do == "resend" and is_proven else (None,):
             script = Script(reply, fate, step.rambles)
             sent = self.requests.send(member, agent, step.worker, _fresh(request), script)
