@@ -58,6 +58,12 @@ class Reservation:
         """Whether the model must be told otherwise than before about its last turn."""
         return not self._terms.resumes and budgeting.turns(self._agent, self._is_last())
 
+    def outdates(self, bar: str | None) -> bool:
+        """Whether a history's stored bar is wrong about the last turn, which may have begun or ended in an outage."""
+        agent = self._agent
+        says_last = agent.runtime.projector.gives_last_turn(bar or "")
+        return self.turns() or says_last != (agent.tally.meter.last_turn is not None)
+
     def begin_turn(self) -> None:
         """Call it before the bar is written."""
         if self.turns():

@@ -161,7 +161,7 @@ class Sync:
     def _is_stale(self, tail: ReadTurn, found: Recognition) -> bool:
         """Only a bar that no turn of the model follows may change."""
         is_last = all(item.role != "model" for item in self._transcript.items[tail.turn.end + 1 :])
-        has_news = self._agent.has_news or (self._reservation is not None and self._reservation.turns())
+        has_news = self._agent.has_news or (self._reservation is not None and self._reservation.outdates(tail.bar))
         return (not found.grows or has_news) and is_last and not self._compacts
 
     def _past_is_unknown(self, first: ReadTurn) -> bool:

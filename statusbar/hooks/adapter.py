@@ -1,6 +1,6 @@
 """Each moment of an agent's loop, told to a `Conversation`."""
 
-from statusbar import BudgetExceeded, Conversation, QuotaExceeded
+from statusbar import BudgetExceeded, Conversation, QuotaExceeded, StoreError
 from statusbar.hooks.answers import Answer
 from statusbar.hooks.event import HookEvent, result_of
 from statusbar.hooks.notes import Notes
@@ -66,4 +66,5 @@ class Adapter:
             # The agent gives a hook's text more authority than a tool's, so none of a tool's may be in it.
             return Answer(bar=self._chat.next_bar(full=full or self._event.dialect.full_bars, excerpts=False))
         except BudgetExceeded as error:
-            return Answer(halt=f"{error}. Raise it in statusbar.toml, or start a new conversation.")
+            advice = " Raise it in statusbar.toml, or start a new conversation."
+            return Answer(halt=f"{error}." if isinstance(error, StoreError) else f"{error}.{advice}")

@@ -81,6 +81,9 @@ class Projector:
             rows.append(last_turn_row(self.wording, enforcing=self._enforcing))
         return Bar(lay_out(rows, 0, self._max_tokens, self.wording), False)
 
+    def gives_last_turn(self, bar: str) -> bool:
+        return last_turn_row(self.wording, enforcing=self._enforcing).text in bar.splitlines()
+
     def _error_rows(self, tally: Tally, excerpts: bool) -> list[Row]:
         # A failure is news once. After that the count of failures keeps it.
         recent = [failed for failed in tally.outcomes.open_errors.values() if failed.tool in tally.news.changed_tools]

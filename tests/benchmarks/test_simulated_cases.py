@@ -324,6 +324,17 @@ CASES = {
         ask("dan"),
         do("cancel", "cat"),
     ),
+    "a call that a child has just made is taken for one of a restored batch": case(
+        {},
+        {"ann": {"guards": "dispatcher", "ids": "missing"}, "bob": {"parent": "ann", "role": "borrower"}},
+        ask("ann", "dial ACME"),
+        ask("ann"),
+        ask("ann", "dial Acme", "todo", edit="clear"),
+        ask("ann"),
+        ask("bob", "dial Acme"),
+        do("run", "bob"),
+        ask("ann", edit="restore"),
+    ),
     "a dry run takes no step for a call that has no conversation": case(
         {}, {"bob": {"kind": "unnamed"}}, ask("bob", "refund"), do("run", "bob"), mode="observe", budget={"steps": 2}
     ),

@@ -390,3 +390,20 @@ def test_the_opening_balance_is_not_misled_by_an_id_that_the_loop_has_given_to_a
         ]
     chat.project({"messages": messages})
     assert {use.target: use.used for use in chat.state().quotas} == {"Acme": 1, "Globex": 1}
+
+
+def test_a_restored_batch_with_no_ids_is_not_counted_again_when_a_like_call_has_just_run():
+    def turn(*calls, content):
+        return [asks(*calls), *[result(one, content) for one in calls]]
+
+    chat = StatusBar().conversation("c")
+    dial = chat.guard(lambda merchant: "busy", name="dial")
+    first = [user(), *turn(call("dial", "", merchant="Globex"), content="declined")]
+    cleared = [user(), *turn(call("dial", ""), content="[cleared]")]
+    pause = [answer(), user("Go on.")]
+    second = turn(call("dial", "", merchant="Acme"), call("note", "", text="Acme"), content="skipped")
+    for messages in ([user()], first, cleared + pause, cleared + pause + second):
+        chat.project(body(messages))
+    dial(merchant="Acme")  # as a subagent does through its parent's guard
+    chat.project(body([*first, *pause, *second, answer("All done."), user("Thanks.")]))
+    assert chat.state().calls == {"dial": 1, "note": 1}
