@@ -26,7 +26,7 @@ def proxy(
     config: Annotated[Path | None, Option(help="The bar's settings. Else statusbar.toml, if there is one.")] = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     store: Annotated[str | None, Option(metavar="URL", help="The store. Else the config file's, or memory.")] = None,
-    workers: Annotated[int, Option(min=1, help="Processes. More than one need a Redis or SQLite store.")] = 1,
+    workers: Annotated[int, Option(min=1, help="Processes. More than one need a store that they share.")] = 1,
     show_only: Annotated[bool, Option("--show-only", help="The same as --mode show.")] = False,
     max_reasks: Annotated[
         int, Option(min=0, help="How often one request asks the model again after a refusal.")

@@ -41,7 +41,7 @@ def opened(url: str | None, config: Path | None) -> Iterator[Runtime]:
     except (OSError, ValueError, ImportError) as error:
         fail(str(error), 2)
     if isinstance(store, MemoryStore):
-        fail("Name a SQLite or Redis store, with --store URL or with `store` in the --config file.", 2)
+        fail("Name a SQLite, PostgreSQL or Redis store, with --store URL or with `store` in the --config file.", 2)
     try:
         with closing(store):
             yield Runtime(Settings(**settings), store, silent=True)

@@ -1,6 +1,7 @@
 """PostgreSQL servers that are down, hung or set up oddly, lost replies, and tables that are not ours."""
 
 import os
+import shutil
 import signal
 import socket
 import socketserver
@@ -17,6 +18,7 @@ import pytest
 
 from statusbar.stores import DataLost, StoreError, StoreTimeout, open_store, postgres_format
 from statusbar.stores.protocol import Charge, Counter, Cursor, Entry
+from tests.support.docs import ROOT
 from tests.support.stores import Forked
 
 ACME = Counter("dial per merchant", "acme")
@@ -312,6 +314,29 @@ def test_later_writes_delete_what_has_expired_and_an_idle_worker_goes_on(postgre
     rows = {table: len(found) for table, found in contents(admin)[0].items() if found}
     assert rows == {"layout": 1, "receipts": 15, "counters": 2}
     assert idle.usage(DIAL)[0].used == 15
+
+
+@pytest.mark.slow
+def test_the_manuals_command_starts_a_server(postgres_server):
+    from benchmarks.stress.postgres_server import private_folder
+
+    (command,) = (line for line in (ROOT / "docs/stores.md").read_text().splitlines() if line.startswith("initdb "))
+    folder, as_owner = private_folder()
+    options = {"env": {"PATH": f"{postgres_server.programs}:/usr/bin:/bin"}, "capture_output": True, **as_owner}
+    url = f"postgresql:///postgres?host={folder}/pgdata"
+
+    def as_the_servers_user():
+        store = open_store(url)
+        if "user" in as_owner:
+            os.setuid(as_owner["user"])
+        return store.admit(DIAL, "a").usage[0].used
+
+    try:
+        subprocess.run(command, shell=True, check=True, **options)
+        assert Forked(as_the_servers_user).result() == 1
+    finally:
+        subprocess.run("pg_ctl -D pgdata stop", shell=True, **options)
+        shutil.rmtree(folder)
 
 
 def test_psycopg_is_imported_only_for_its_url_and_its_extra_is_named():
