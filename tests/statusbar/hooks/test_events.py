@@ -237,7 +237,7 @@ def test_having_no_config_is_told():
         (PUSHES.replace("[[quotas]]", "[quota]"), "did you mean 'quotas'"),
         ('quiet = 3\nquotas = [\n{tool = "Bash", command = "git push", limit = 2},\n]', "quiet"),
         ('store = "memory://"\n' + PUSHES, "would forget"),
-        ('store = "postgres://db"\n' + PUSHES, "A store URL starts with"),
+        ('store = "mysql://db"\n' + PUSHES, "A store URL starts with"),
         ('store = "sqlite:///no/such/folder.db"\n' + PUSHES, "folder does not exist"),
     ],
 )
