@@ -51,16 +51,19 @@ _BY_WORD = [
     (word, pattern) for words, source in _ROWS for pattern in [lazy(source, _FLAGS)] for word in words.split("|")
 ]
 
-# Digits in one run, or grouped as on a card, that are no part of a longer id or number.
-_MAY_BE_CARD = lazy(r"[2-6]\d{3}[ -]?\d{4}[\d -]{6}", re.ASCII)
+# Digits in one run, or grouped as on a card, that are no part of a longer id or number. After a "#" they are taken for
+# an order's number, unless the word before it is "card".
+_GAPS = r" .\xa0\u202f-"  # with the spaces that do not break, as in text from a web page
+_MAY_BE_CARD = lazy(rf"[2-6]\d{{3}}[{_GAPS}]?\d{{4}}[\d{_GAPS}]{{6}}", re.ASCII)
 _DIGITS = lazy(
-    rf"(?:(?<![a-z\d+#])(?<!\d[.-])|{_AFTER_ESCAPE})"
-    r"(?:\d{15,19}|\d{4}([ -])(?:\d{6}\1\d{5}|\d{4}\1\d{4}\1\d{4}))(?![a-z\d]|[.-]\d)",
+    rf"(?:(?<![a-z\d+#])(?<!\d[.-])|(?<=card#)|(?<=card #)|{_AFTER_ESCAPE})"
+    rf"(?:\d{{14,19}}|\d{{4}}([{_GAPS}])(?:\d{{6}}\1\d{{4,5}}|\d{{4}}\1\d{{4}}\1\d{{4}}))(?![a-z\d]|[.-]\d)",
     _FLAGS,
 )
-# Visa, Mastercard, Discover and JCB; American Express; UnionPay.
+# Visa, Mastercard, Discover and JCB; American Express; UnionPay; Diners Club.
 _ISSUED = lazy(
     r"(?=.{16}$)(?:4|5[1-5]|222[1-9]|22[3-9]|2[3-6]|27[01]|2720|6011|64[4-9]|65|35[2-8])|3[47].{13}$|62.{14}"
+    r"|(?:30[0-5]|3[689].).{11}(?:..)?$"
 )
 
 
@@ -97,7 +100,7 @@ def _for_secret(salt: str | None, found: re.Match[str]) -> str:
 
 
 def _for_card(salt: str | None, found: re.Match[str]) -> str:
-    digits = found[0].replace(" ", "").replace("-", "")
+    digits = "".join(filter(str.isdigit, found[0]))
     luhn = sum(sum(divmod(int(digit) * (1 + at % 2), 10)) for at, digit in enumerate(reversed(digits)))
     return f"[card *{digits[-4:]}{_tag(salt, found[0])}]" if luhn % 10 == 0 and _ISSUED.match(digits) else found[0]
 

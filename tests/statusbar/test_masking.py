@@ -60,14 +60,20 @@ def test_a_secret_is_masked(secret, form):
     assert mask(masked) == masked
 
 
-@pytest.mark.parametrize("number", [CARD, card("55"), card("2221"), card("37", 15), card("6011"), card("62", 19)])
+@pytest.mark.parametrize(
+    "number", [CARD, card("55"), card("2221"), card("37", 15), card("6011"), card("62", 19), card("36", 14)]
+)
 def test_a_card_keeps_its_last_four_digits(number):
     assert mask(f"卡号{number}。") == f"卡号[card *{number[-4:]}]。"
 
 
-@pytest.mark.parametrize("gap", " -")
+@pytest.mark.parametrize("gap", " -.\xa0\u202f")
 def test_a_card_may_be_written_in_groups(gap):
     assert mask(f"1 {gap.join(CARD[at : at + 4] for at in range(0, 16, 4))} 12/29") == f"1 [card *{CARD[-4:]}] 12/29"
+
+
+def test_a_number_after_a_hash_is_a_card_only_where_it_is_called_one():
+    assert mask(f"order #{CARD}: Card #{CARD} declined") == f"order #{CARD}: Card #[card *{CARD[-4:]}] declined"
 
 
 @pytest.mark.parametrize("text", ORDINARY, ids=range(len(ORDINARY)))
