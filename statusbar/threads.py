@@ -1,7 +1,8 @@
 """Keeping slow work off the event loop, on threads that are not the application's own."""
 
 import os
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
@@ -72,17 +73,26 @@ def is_large(value: Any) -> bool:
     room, parts = _MOST_CHARACTERS, [value]
     while parts and room > 0:
         part, room = parts.pop(), room - _CHARACTERS_A_PART
-        if (kind := type(part)) in (str, bytes):
+        if (kind := type(part)) in (str, bytes, bytearray):
             room -= len(part)
-        elif kind in (list, tuple, set, dict):
-            parts += islice(part.values() if kind is dict else part, room // _CHARACTERS_A_PART + 2)
         elif kind not in (int, float, bool, type(None)):
             with suppress(Exception):  # it may be anything that a tool returns
-                parts.append(str.__str__(part) if issubclass(kind, str) else _inside(part))
+                parts += islice(_inside(part), max(room, 0) // _CHARACTERS_A_PART + 2)
     return room <= 0
 
 
-def _inside(value: Any) -> Any:
-    if issubclass(type(value), BaseException):
-        return value.args
-    return object.__getattribute__(value, "__dict__")
+def _inside(value: Any) -> Iterable[Any]:
+    """The parts of a value. None of its own code is run, since that could use up a stream or wake a lazy proxy."""
+    kind = type(value)
+    if issubclass(kind, dict):
+        return dict.values(value)
+    for base in (list, tuple, set, frozenset, deque):
+        if issubclass(kind, base):
+            return base.__iter__(value)
+    if issubclass(kind, str):
+        return [str.__str__(value)]
+    if issubclass(kind, BaseException):
+        return [value.args]
+    if fields := getattr(kind, "__dataclass_fields__", None):  # it may have slots in place of a `__dict__`
+        return [object.__getattribute__(value, name) for name in fields]
+    return [object.__getattribute__(value, "__dict__")]

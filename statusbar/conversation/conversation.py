@@ -20,6 +20,7 @@ from statusbar.conversation.directory import Directory
 from statusbar.conversation.execution import RUNNING
 from statusbar.conversation.gate import Gate
 from statusbar.conversation.grants import grant
+from statusbar.threads import is_large
 from statusbar.tracker.matching import looks_unique
 from statusbar.tracker.refusals import Refusal
 
@@ -129,7 +130,9 @@ class Middleware:
         """As `begin`, without blocking the event loop."""
         if aside:
             return await self._directory.runtime.off_loop(
-                partial(self.begin, request, api, provider=provider, aside=True)
+                partial(self.begin, request, api, provider=provider, aside=True),
+                is_slow=is_large(request) or bool(self._agent and self._agent.is_busy),
+                undo=lambda call: call._exchange.bill.withdraw() if call._exchange.bill else None,
             )
         exchange = await self._requester.abegin(request, api_for_request(request, api), None, provider)
         return ModelCall(self._directory, exchange)
@@ -348,7 +351,7 @@ class Conversation(Middleware):
     ) -> None:
         """As `record`, without blocking the event loop."""
         await self._agent.off_loop(
-            partial(self.record, tool, arguments, result, call_id=call_id, failed=failed), result
+            partial(self.record, tool, arguments, result, call_id=call_id, failed=failed), (arguments, result)
         )
 
     async def anext_bar(self, *, full: bool = False, excerpts: bool = True) -> str:

@@ -15,6 +15,7 @@ from statusbar.conversation.unguarded import answer_uncounted
 from statusbar.journal.journal import Journal
 from statusbar.plain import plain_arguments
 from statusbar.runtime import Runtime
+from statusbar.threads import is_large
 from statusbar.tracker.events import CallSummary
 from statusbar.tracker.refusals import Refusal
 
@@ -49,7 +50,8 @@ class Gate:
                 runtime.unbound_guards.add(tool)
 
     def enter(self, arrival: Arrival) -> Execution | Refusal:
-        execution, admission = self._arrive(arrival)
+        agent = self._agent or self._agent_in_context()
+        execution, admission = self._arrive(agent, *self._read(agent, *arrival))
         if admission is None:
             return execution
         if admission.place and admission.must_wait():
@@ -58,7 +60,8 @@ class Gate:
         return self._decide(execution, admission)
 
     async def aenter(self, arrival: Arrival) -> Execution | Refusal:
-        execution, admission = self._arrive(arrival)
+        agent = self._agent or self._agent_in_context()
+        execution, admission = self._arrive(agent, *await self._aread(agent, arrival))
         if admission is None:
             return execution
         return await admission.off_loop(partial(self._decide, execution, admission))
@@ -69,17 +72,16 @@ class Gate:
 
     def admit(self, tool: str, arguments: Any, call_id: str = "") -> Decision:
         """Charge a call that someone else will run. Only a gate with an agent can."""
-        admission = self._admission_of(tool, arguments, call_id)
+        admission = self._admission_of(self._read(self._agent, tool, arguments, call_id, None)[1])
         return admission.admit()[0] if admission else Decision(True)
 
     async def aadmit(self, tool: str, arguments: Any, call_id: str = "") -> Decision:
-        admission = self._admission_of(tool, arguments, call_id)
+        admission = self._admission_of((await self._aread(self._agent, (tool, arguments, call_id, None)))[1])
         return (await admission.off_loop(admission.admit))[0] if admission else Decision(True)
 
-    def _admission_of(self, tool: str, arguments: Any, call_id: str) -> Admission | None:
+    def _admission_of(self, call: CallSummary) -> Admission | None:
         """None if this is the very call that a guard round the caller has charged."""
         assert self._agent is not None
-        call = self._read(self._agent, tool, arguments, call_id, None)[1]
         self.runtime.charged_limits.update(call.uses)
         outer = RUNNING.get()
         # The guard has filled in its tool's defaults, so equal arguments may differ in their target here.
@@ -104,10 +106,13 @@ class Gate:
             runtime.saw_tools((tool,), whose, by_model=False)
         return arguments, runtime.rules.summarize(call_id, tool, arguments, partial(runtime.warn_of, whose), defaults)
 
-    def _arrive(self, arrival: Arrival) -> tuple[Execution, Admission | None]:
+    async def _aread(self, agent: Agent | None, arrival: Arrival) -> tuple[Any, CallSummary]:
+        read = partial(self._read, agent, *arrival)
+        return await self.runtime.threads.run(read) if is_large(arrival[1]) else read()
+
+    def _arrive(self, agent: Agent | None, arguments: Any, call: CallSummary) -> tuple[Execution, Admission | None]:
         """Gives no admission for a call that has one already. This part needs the caller's own thread or task."""
-        agent, replaces = self._agent or self._agent_in_context(), None
-        arguments, call = self._read(agent, *arrival)
+        replaces = None
         execution = Execution(self.tool, self.runtime, agent, call, arguments, self.hands_on, self.pauses)
         if outer := enclosing(execution):
             if outer.is_charged_as(call, agent):

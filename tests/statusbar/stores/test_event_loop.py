@@ -2,7 +2,9 @@
 
 import asyncio
 import threading
+from collections import OrderedDict, deque
 from contextlib import asynccontextmanager
+from dataclasses import make_dataclass
 
 import anyio
 import pytest
@@ -91,17 +93,18 @@ async def test_a_call_that_is_cancelled_before_its_tool_starts_costs_nothing(cha
     assert isinstance(await chat.guard(pay)(), Refusal) and chat.state().calls == {"pay": 1}
 
 
-async def test_a_request_that_is_cancelled_before_it_is_sent_costs_nothing(store):
-    chat = StatusBar(store=store, budget=Budget(steps=1)).conversation("c")
+@pytest.mark.parametrize("aside", [False, True])
+async def test_a_request_that_is_cancelled_before_it_is_sent_costs_nothing(store, aside):
+    chat = StatusBar(store=store, budget=Budget(steps=1, tokens=9000)).conversation("c")
     store.open.clear()
-    (task := await store.stalled(chat.abegin(body([user()])))).cancel()
+    (task := await store.stalled(chat.abegin(body([user()]), aside=aside))).cancel()
     await asyncio.wait([task])
     store.reached.clear()
     store.open.set()
     async with asyncio.timeout(30):
         while not chat._agent.tally.meter.settled:
             await asyncio.sleep(0.01)
-    assert chat.state().spent.steps == 0
+    assert (chat.state().spent.steps, chat.state().spent.tokens) == (0, 0)
 
 
 @asynccontextmanager
@@ -173,8 +176,16 @@ async def test_the_loop_does_not_wait_for_a_conversation_that_a_thread_holds():
 
 @pytest.mark.parametrize(
     ("result", "is_large"),
-    [("found", False), ({"rows": [1, 2]}, False), ("x" * 10**6, True), ({"rows": [{"a": 1}] * 10**4}, True)],
-    ids=["short text", "small mapping", "long text", "large mapping"],
+    [
+        ("found", False),
+        ({"rows": [1, 2]}, False),
+        ("x" * 10**6, True),
+        ({"rows": [{"a": 1}] * 10**4}, True),
+        (OrderedDict(rows=deque([1] * 10**4)), True),
+        (bytearray(10**6), True),
+        (make_dataclass("Page", ["text"], slots=True)("x" * 10**6), True),
+    ],
+    ids=["short text", "small mapping", "long text", "large mapping", "other containers", "bytearray", "slots"],
 )
 async def test_a_large_result_is_read_off_the_loop_even_with_no_store(monkeypatch, result, is_large):
     chat, threads = StatusBar().conversation(), []
@@ -201,3 +212,20 @@ async def test_a_long_history_is_read_off_the_loop_even_with_no_store(turns, con
     bar = StatusBar(rows=[lambda: threads.append(threading.current_thread())])
     await (bar.conversation("c") if named else bar).aproject(body([user(), *dials(*["Acme"] * turns, content=content)]))
     assert [thread is not threading.main_thread() for thread in threads] == [is_long]
+
+
+@pytest.mark.parametrize("rows", [1, 10**4])
+@pytest.mark.parametrize("way", ["guard", "admit", "record"])
+async def test_large_arguments_are_read_off_the_loop_even_with_no_store(way, rows):
+    threads, arguments = set(), {"table": "orders", "rows": [{"a": 1}] * rows}
+    quota = Quota("save", 9, per="table", normalize=lambda name: threads.add(threading.current_thread()) or name)
+    chat = StatusBar([quota]).conversation()
+
+    async def save(table, rows):
+        return "saved"
+
+    if way == "guard":
+        await chat.guard(save)(**arguments)
+    else:
+        await (chat.aadmit("save", arguments) if way == "admit" else chat.arecord("save", arguments, "saved"))
+    assert {thread is not threading.main_thread() for thread in threads} == {rows > 1}
