@@ -15,6 +15,7 @@ from benchmarks.simulation.model import LONGEST_REPLY, Usage
 COSTS: tuple[BudgetKind, ...] = ("tokens", "usd")
 
 _ESTIMATE = 2.5  # an estimate of a prompt is at most so many times its tokens
+_EARLIER_BAR = 150  # which the estimate of a history that is sent again may count beside its new one
 _SHORT_REPLY = 64  # the least output that a request is sent for
 _USUAL_REPLY = 300  # the most that is set aside for a reply or its results, until a reply has been longer
 
@@ -190,7 +191,8 @@ class Account:
     def send(self, history: Sequence[object], usage: Usage, cap: int, has_tools: bool, awaits_reply: bool) -> Request:
         """A dry run sends no cap, but reserves as if it had."""
         ledger = self.ledger
-        most = Usage(int(usage.prompt * _ESTIMATE) + ledger.longest_reply(), min(cap, LONGEST_REPLY))
+        prompt = int(usage.prompt * _ESTIMATE) + ledger.longest_reply() + _EARLIER_BAR
+        most = Usage(prompt, min(cap, LONGEST_REPLY))
         counted = _between(Usage(usage.prompt, cap if ledger.enforces else 0), most)
         if not ledger.costs:
             counted = _between(Usage(0, 0), Usage(0, 0))

@@ -58,11 +58,11 @@ class _Simulation:
         self.tally: Counter[str] = Counter()
         self.members: dict[str, Member] = {}
         self._tail_bars: dict[int, set[str]] = defaultdict(set)  # by message: of each history that was sent twice
-        self._first_sent: dict[tuple[Agent, int], Sent] = {}  # by its last message
+        self._first_sent: dict[Agent, list[Sent]] = defaultdict(list)  # each history, as it first went out
         self._wait = WAIT if clock_moves or not any("window" in KINDS[name].quota for name in self.case.limits) else 0
         self.budget = BudgetChecks(self.tally)
         self.requests = Requests(reference, product, self.unsettled, self.tally)
-        self._unsent: set[tuple[Agent, int]] = set()  # by its last message: each history that the budget has refused
+        self._unsent: list[tuple[Agent, Message]] = []  # the last message of each history that the budget has refused
         for name, user in self.case.cast().items():
             if user.parent is None:
                 agent = reference.new_agent(user)
@@ -218,7 +218,7 @@ class _Simulation:
     def _refused(self, member: Member, messages: list[Message], is_proven: bool) -> None:
         """The history stays as it was, and the user's next request sends it again."""
         member.transcript.abandon()
-        self._unsent.add((member.agent, id(messages[-1])))
+        self._unsent.append((member.agent, messages[-1]))
         if member.user.has_no_name:
             member.is_stopped = not is_proven or self.unsettled.is_open(member, Step(do="abandon"))
             member.last = member.last if is_proven else None
@@ -266,14 +266,17 @@ class _Simulation:
                     if self._is_unsent_bar(member, messages[position], bars[position]):
                         continue
                     checks.same_bar(position, before, bars[position], self._tail_bars[id(messages[position])])
-        first = self._first_sent.setdefault((member.agent, id(messages[-1])), now)
+        first = next((one for one in self._first_sent[member.agent] if one.messages == messages), now)
+        if first is now:
+            self._first_sent[member.agent].append(now)
+        # Two tabs can come to equal histories, each with messages of its own.
+        versions = self._tail_bars[id(messages[-1])] = self._tail_bars[id(first.messages[-1])]
         if self._is_unsent_bar(member, messages[-1], bars[-1]):
-            self._tail_bars[id(messages[-1])].update((first.bars[-1], bars[-1]))
+            versions.update((first.bars[-1], bars[-1]))
             return
-        if first is now or first.messages != messages:
+        if first is now:
             self._check_bars(member, bars)
             return
-        versions = self._tail_bars[id(messages[-1])]
         versions.add(first.bars[-1])
         if bars[-1] not in versions:  # else it was checked when it was new
             self._check_bars(member, bars)
@@ -281,7 +284,7 @@ class _Simulation:
 
     def _is_unsent_bar(self, member: Member, message: Message, bar: str) -> bool:
         """Whether it may be the bar of an attempt that the budget refused, which nobody has seen."""
-        return (member.agent, id(message)) in self._unsent and says_last_turn(bar)
+        return (member.agent, message) in self._unsent and says_last_turn(bar)
 
     def _check_bars(self, member: Member, bars: list[str]) -> None:
         self.figures.bar(member.agent, bars[-1])

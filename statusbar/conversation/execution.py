@@ -114,8 +114,8 @@ class Execution:
         agent, finish = self.ticket.agent, partial(self.finish, outcome)
         if is_cancellation(outcome):  # the task must not wait again, so its outcome is written behind its back
             self.runtime.threads.leave(finish) if agent.is_busy else finish()
-            if self.runtime.store.blocking:
-                self.runtime.threads.leave(partial(agent.write, agent.journal.save))
+            save = partial(agent.write, agent.journal.save)
+            self.runtime.threads.leave(save) if self.runtime.store.blocking or agent.is_busy else save()
             return
         try:
             await agent.off_loop(finish, outcome)

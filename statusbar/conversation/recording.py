@@ -100,6 +100,8 @@ def next_bar(agent: Agent, *, full: bool, excerpts: bool) -> str:
         is_first = agent.tally.news.bar is None and not agent.tally.tools
         end_turn(agent)
         refusal = begin_unseen_turn(agent)
+        if refusal and runtime.settings.mode == "enforce":
+            return "", refusal  # nobody would see this bar, so its news waits for the next
         return agent.write_bar(rows, full=full or is_first, excerpts=excerpts).text, refusal
 
     with agent.journal.lock:

@@ -335,6 +335,17 @@ CASES = {
         do("run", "bob"),
         ask("ann", edit="restore"),
     ),
+    "a restart loses the outcome of a cancelled call, and with it a turn": case(
+        {},
+        {"ann": {"is_async": True}},
+        do("unseen", "ann", calls=["search web"]),
+        do("cancel", "ann"),
+        {"do": "restart"},
+        do("unseen", "ann", calls=["search web"]),
+        do("run", "ann"),
+        do("side", "ann"),
+        budget={"steps": 9},
+    ),
     "a dry run takes no step for a call that has no conversation": case(
         {}, {"bob": {"kind": "unnamed"}}, ask("bob", "refund"), do("run", "bob"), mode="observe", budget={"steps": 2}
     ),

@@ -1,10 +1,11 @@
 """The model gets its last turn and is told of it, whatever befalls the requests before it. The model is scripted."""
 
+import asyncio
 from contextlib import contextmanager, suppress
 
 import pytest
 
-from statusbar import Budget, BudgetExceeded, Refusal, StatusBar, StoreError
+from statusbar import Budget, BudgetExceeded, Quota, Refusal, StatusBar, StoreError
 from tests.statusbar.limits.test_reservations import LAST, Model, ask, asking
 from tests.support.chat import answer, user
 
@@ -84,3 +85,26 @@ def test_any_other_such_loop_goes_on(settings):
     bar = StatusBar(**{"budget": Budget(steps=5)} | settings)
     with outage(bar):
         assert "the store is unavailable" in bar.conversation("c").next_bar()
+
+
+def test_the_news_of_a_refused_turn_reaches_the_model_once_there_is_more_budget():
+    chat = StatusBar([Quota("dial", limit=3)], budget=Budget(steps=1)).conversation("c")
+    assert LAST in chat.next_bar()
+    chat.spend("gpt-4o", input_tokens=10)
+    chat.child("helper").record("dial", {}, "busy")
+    with pytest.raises(BudgetExceeded):
+        chat.next_bar()
+    chat.add_budget(steps=5)
+    assert "dial: 1/3 calls" in chat.next_bar()
+
+
+def test_a_cancelled_call_ends_its_turn_for_another_worker_too():
+    async def look():
+        raise asyncio.CancelledError
+
+    bar = StatusBar(budget=Budget(steps=5))
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(bar.conversation("c").guard(look)())
+    chat = StatusBar(store=bar._runtime.store, budget=Budget(steps=5)).conversation("c")
+    chat.admit("look", {})
+    assert chat.state().spent.steps == 2
