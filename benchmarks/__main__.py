@@ -18,6 +18,8 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "report": ("benchmarks.model.cli:report", "Rebuild a model suite's tables and chart from its trials."),
     "local": ("benchmarks.local.cli:local", "Run a command against a small open model on llama.cpp."),
     "proxy": ("benchmarks.proxy.command:proxy", "Concurrent streams through the proxy, beside a bare pass-through."),
+    "proxy-memory": ("benchmarks.proxy.memory:proxy_memory", "Resident memory over many conversations in one proxy."),
+    "hung-store": ("benchmarks.stress.hung:hung_store", "The lag of an event loop while its Redis hangs."),
     "peers": ("benchmarks.peers.command:peers", "Hard cases and time per step, beside two other call limiters."),
     "stress": ("benchmarks.stress.command:stress", "Quotas under many processes and kills, and what admission costs."),
     "simulate": ("benchmarks.simulation.command:simulate", "Seeded users on one bar, against a reference counter."),

@@ -15,7 +15,7 @@ _STATUS = Path("/proc/self/status")
 _WARM_UP = 2500  # more than the bar keeps in its cache
 
 
-def _held() -> tuple[int, float]:
+def held() -> tuple[int, float]:
     """Python's live allocations, and the resident megabytes where the system tells them."""
     gc.collect()
     resident = int(_STATUS.read_text().partition("VmRSS:")[2].split()[0]) / 1024 if _STATUS.exists() else 0
@@ -27,7 +27,7 @@ def _serve(conversations: int) -> list[Figure]:
     bar = StatusBar([Quota("dial", 3, per="merchant", on_limit="show")])
     model = ScriptedModel(lambda request: ("dial", {"merchant": request["messages"][0]["content"].splitlines()[0]}))
     client = bar.wrap(model.client())
-    counted, early, warm = 0, _held(), max(conversations // 10, _WARM_UP)
+    counted, early, warm = 0, held(), max(conversations // 10, _WARM_UP)
     for number in range(1, conversations + 1):
         messages: list[Any] = [{"role": "user", "content": f"merchant {number}"}]
         reply = client.chat.completions.create(model="scripted", messages=messages).choices[0].message
@@ -36,8 +36,8 @@ def _serve(conversations: int) -> list[Figure]:
         counted += "1/3" in bar.project({"messages": messages})["messages"][-1]["content"]
         model.requests.clear()
         if number == warm:
-            early = _held()
-    late = _held()
+            early = held()
+    late = held()
     figures = [
         Figure("conversations whose bar read 1/3", counted, must_be=conversations),
         Figure(

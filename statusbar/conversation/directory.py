@@ -36,6 +36,11 @@ class Directory:
         self.used(agent)
         return agent
 
+    def adopt(self, agent: Agent) -> None:
+        """It has only now been given its name."""
+        with self._lock:
+            self._named[agent.journal.owner] = agent
+
     def private(self, tenant: str | None = None) -> Agent:
         """It is not listed, so it goes when its user lets go of it."""
         journal = Journal(self.runtime, None, tenant)

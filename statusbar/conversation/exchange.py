@@ -86,7 +86,7 @@ class Exchange:
             is_whole &= body.get("status") != "cancelled" or bool(body.get("usage"))  # its work so far is not shown
             # An estimate is not worth a write of its own while the stream may still give its usage.
             is_paid = self.bill and is_whole and self.bill.answered(body, messages, has_calls=bool(self._batch.calls))
-            if reply.held_as and not agent.is_unnamed:
+            if reply.held_as and (agent.journal.name or not agent.is_unnamed):
                 carries = all(item.lets_bar_follow(agent.runtime.settings.placement == "message") for item in items)
                 stored = HeldReply(self._batch.calls, held.place, held.end(api), carries).write()
                 agent.journal.values.update({held_key(agent.path, digest(one)): stored for one in reply.held_as})

@@ -52,11 +52,12 @@ class SideCall:
         self.bill.save()
 
     async def aend(self) -> None:
-        await self.agent.runtime.off_loop(self.end)
+        await self.agent.off_loop(self.end)
 
 
 async def begin_side_call(requester: Requester, route: "SideRoute", request: Json, url: str) -> SideCall:
     work = partial(SideCall, requester, route, request, url)
+    is_slow = is_large([request]) or bool(requester.agent and requester.agent.is_busy)
     return await requester.runtime.off_loop(
-        work, is_slow=is_large([request]), undo=lambda call: call.bill.withdraw() if call.bill else None
+        work, is_slow=is_slow, undo=lambda call: call.bill.withdraw() if call.bill else None
     )

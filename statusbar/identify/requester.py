@@ -34,13 +34,6 @@ class UnnamedRequester(Requester):
             directory, (Register(), HistoryCache())
         )
         self._tenant = tenant
-        self.token: str | None = None  # from a proxy that makes its own ids unique, in place of ids that are counts
-
-    def vouch(self, agent: Agent, tokens: Sequence[str]) -> None:
-        """A proxy has given these to this conversation alone."""
-        if isinstance(agent, Unnamed):
-            agent.latest.update(tokens)
-            self._register.claim(agent, dict.fromkeys(tokens, Proof(True)))
 
     def objects(self, package: str) -> Sequence[Any]:
         return () if self._given() else callers_messages(package)
@@ -100,10 +93,8 @@ class UnnamedRequester(Requester):
 
     def _keys(self, api: Api, messages: list[Any], objects: Sequence[Any]) -> Iterator[tuple[Hashable, str | None]]:
         """What may be a proof, the latest first. An id that is only a count comes with its call's signature."""
-        if self.token:
-            yield self.token, None
         batches, most, has_calls = 0, _SEARCHED_BATCHES, False
-        trusts_counts = self.token is None and not self._register.counts_repeat
+        trusts_counts = not self._register.counts_repeat
         for index in reversed(range(len(messages))):
             if objects:
                 yield id(objects[index]), None

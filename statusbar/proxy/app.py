@@ -1,7 +1,6 @@
 """The ASGI application: routes, limits, and the lifetime of a request."""
 
 import asyncio
-import json
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -19,9 +18,9 @@ from statusbar.apis.forms import form_fields
 from statusbar.apis.rewrite import Rewriter
 from statusbar.apis.routes import fetched_id, side_route
 from statusbar.apis.side import Unseen
-from statusbar.apis.sse import encode
 from statusbar.masking import mask
 from statusbar.proxy import side
+from statusbar.proxy.bodies import encoded, json_object, parsed
 from statusbar.proxy.callers import CONVERSATION_HEADER, Caller, identify, keys_in
 from statusbar.proxy.coding_agents import with_subagent
 from statusbar.proxy.compression import decompress
@@ -31,6 +30,7 @@ from statusbar.proxy.hidden import HiddenTurns
 from statusbar.proxy.judge import Judge
 from statusbar.proxy.log import NAME_IT, ProxyReporter, log
 from statusbar.proxy.model import Model
+from statusbar.proxy.names import Unstored
 from statusbar.proxy.observer import observe
 from statusbar.proxy.options import Options
 from statusbar.proxy.recording import Recorder, Recordings
@@ -38,8 +38,8 @@ from statusbar.proxy.records import RecordStore
 from statusbar.proxy.relay import relay
 from statusbar.proxy.routes import history_reader_for, rewriter_for, unread_route
 from statusbar.proxy.upstream import OF_THE_BYTES, Upstream, end_to_end, parse_upstream, provider_at
+from statusbar.proxy.work import Work
 
-DEEPEST = 200
 _SET_BY_THE_TRANSPORT = (b"host", b"content-length", b"expect")
 
 
@@ -69,6 +69,7 @@ class Proxy:
         self._enforcing, self._observing = runtime.settings.enforces, runtime.settings.mode == "observe"
         self._has_budget = bool(runtime.settings.budget)
         self._records = RecordStore(runtime)
+        self._unstored = Unstored()
         host = parse_upstream(options.upstream).host
         self._recordings = Recordings(Path(options.record), self._reporter, host) if options.record else None
 
@@ -116,22 +117,26 @@ class Proxy:
     async def _pass(self, request: Request, url: httpx2.URL, body: bytes, agent: Downstream) -> None:
         headers, path = end_to_end(request.headers.raw, _SET_BY_THE_TRANSPORT), request.scope["path"]
         asked: Json | None = None
+        work = self._work_for(request, body)
         if request.method == "POST" and not self._observing and (rewriter := history_reader_for(path)):
-            own = self._parse(rewriter, request, body)
-            asked = await HiddenTurns(self._records, rewriter, identify(request)).restore(own)
+            own = await work.compute(self._parse, rewriter, request, body)
+            asked = await work.run(HiddenTurns(self._records, rewriter, identify(request)).restore, own)
             if asked != own:
-                headers, body = end_to_end(headers, OF_THE_BYTES), encode(asked)
+                headers, body = end_to_end(headers, OF_THE_BYTES), await work.compute(encoded, asked, work.is_slow)
         call = listener = None
         ending = unread_route(path) if request.method == "POST" else None
         if self._has_budget:
             listener = self._bar._directory.unfinished.get(fetched_id(request.method, path))
             route = side_route(request.method, path) or (ending and Unseen(f"a route that ends in {ending!r}"))
             if route and (caller := self._payer(request)):
-                asked = asked or ({} if isinstance(route, Unseen) else self._fields(request, body))
+                asked = asked or ({} if isinstance(route, Unseen) else await work.compute(self._fields, request, body))
                 call = await side.reserve(self._bar._directory, caller, route, asked, url)
                 listener = call if call.bill else None
                 if call.request != asked:
-                    headers, body = end_to_end(headers, OF_THE_BYTES), encode(call.request)
+                    headers, body = (
+                        end_to_end(headers, OF_THE_BYTES),
+                        await work.compute(encoded, call.request, work.is_slow),
+                    )
         if ending and not listener:
             message = (
                 f"A route that ends in {ending!r} passes through with no bar and no limit. Use a route that is served."
@@ -144,6 +149,12 @@ class Proxy:
                 side.pass_on(response, agent, listener) if listener and response.is_success else agent.copy(response)
             )
 
+    def _work_for(self, request: Request, body: bytes) -> Work:
+        work = Work(self._bar._runtime)
+        work.is_slow = "content-encoding" in request.headers  # a small body may unpack to a large one
+        work.takes_in(body)
+        return work
+
     def _payer(self, request: Request) -> Caller | None:
         """A request with no history can be told to be a conversation's only by its name."""
         if (caller := identify(request)).conversation:
@@ -155,38 +166,44 @@ class Proxy:
         kind, packing = request.headers.get("content-type", ""), request.headers.get("content-encoding", "")
         try:
             body = decompress(body, packing, self._options.max_body)
-            return form_fields(kind, body) if "multipart" in kind.lower() else _json_object(body or b"{}")
+            return form_fields(kind, body) if "multipart" in kind.lower() else json_object(body or b"{}")
         except ProxyError:
             if self._observing:
                 return {}
             raise
 
     async def _ask(self, rewriter: Rewriter, request: Request, url: httpx2.URL, body: bytes, agent: Downstream) -> None:
+        work = self._work_for(request, body)
+        caller, asked = await work.compute(self._read_enforceable, rewriter, request, body)
+        model = Model(self._upstream, url, request.headers.raw, rewriter, agent, caller, self._enforcing, asked, work)
+        hidden, judge = HiddenTurns(self._records, rewriter, caller), self._judge(rewriter, request, caller, url, work)
+        await relay(asked, model, hidden, judge, work, self._unstored, self._options.max_reasks)
+
+    def _read_enforceable(self, rewriter: Rewriter, request: Request, body: bytes) -> tuple[Caller, Json]:
         caller, asked = self._read(rewriter, request, body)
         if self._enforcing and (problem := rewriter.unenforceable(asked)):
             raise ProxyError(400, "cannot_enforce", f"{problem}; leave it out, or run the proxy with --mode show")
         if self._enforcing and not caller.conversation and rewriter.hides_calls(asked):
             problem = "a call that is sent back as an item_reference cannot be counted"
             raise ProxyError(400, "cannot_enforce", f"{problem}; send it in full, or send {CONVERSATION_HEADER}")
-        model = Model(self._upstream, url, request.headers.raw, rewriter, agent, caller, self._enforcing, asked)
-        hidden = HiddenTurns(self._records, rewriter, caller)
-        await relay(asked, model, hidden, self._judge(rewriter, request, caller, url), self._options.max_reasks)
+        return caller, asked
 
     async def _observe(
         self, rewriter: Rewriter, request: Request, url: httpx2.URL, body: bytes, agent: Downstream
     ) -> None:
+        work = self._work_for(request, body)
         try:
-            caller, asked = self._read(rewriter, request, body)
+            caller, asked = await work.compute(self._read, rewriter, request, body)
         except ProxyError as error:
             log.warning("%s, so the request passes unobserved", mask(str(error)))
             return await self._pass(request, url, body, agent)
-        judge = self._judge(rewriter, request, caller, url)
+        judge = self._judge(rewriter, request, caller, url, work)
         await judge.begin(asked)
         headers = end_to_end(request.headers.raw, (*_SET_BY_THE_TRANSPORT, b"accept-encoding"))
         headers.append((b"accept-encoding", b"identity"))
         async with self._upstream.open("POST", url, headers, body, judge.exchange) as response:
             if response.is_success:
-                await observe(response, agent, caller.reply_headers, rewriter, judge, bool(asked.get("stream")))
+                await observe(response, agent, caller.reply_headers, rewriter, judge, work, bool(asked.get("stream")))
                 await judge.exchange.afail(None)  # for a reply that was cut short; a whole one is settled by now
             else:
                 await agent.copy(response)
@@ -195,41 +212,12 @@ class Proxy:
         caller, asked = identify(request), self._parse(rewriter, request, body)
         return with_subagent(caller, rewriter.api, asked), asked
 
-    def _judge(self, rewriter: Rewriter, request: Request, caller: Caller, url: httpx2.URL) -> Judge:
+    def _judge(self, rewriter: Rewriter, request: Request, caller: Caller, url: httpx2.URL, work: Work) -> Judge:
         recorder = Recorder(self._recordings, rewriter, caller, keys_in(request)) if self._recordings else None
-        return Judge(self._bar._directory, rewriter, caller, recorder, provider_at(url))
+        return Judge(self._bar._directory, rewriter, caller, recorder, provider_at(url), work)
 
     def _parse(self, rewriter: Rewriter, request: Request, body: bytes) -> Json:
-        return _parse(rewriter, decompress(body, request.headers.get("content-encoding", ""), self._options.max_body))
-
-
-def _json_object(body: bytes) -> Json:
-    too_deep = ProxyError(400, "bad_request", f"the body is nested more than {DEEPEST} levels deep")
-    try:
-        asked = json.loads(body)
-    except ValueError as error:
-        raise ProxyError(400, "bad_request", f"the body is not JSON: {error}") from None
-    except RecursionError:
-        raise too_deep from None
-    level = [asked] if isinstance(asked, dict) else []
-    if not level:
-        raise ProxyError(400, "bad_request", "the body must be a JSON object")
-    for _ in range(DEEPEST):
-        members = (member for node in level for member in (node.values() if type(node) is dict else node))
-        if not (level := [member for member in members if type(member) in (dict, list)]):
-            break
-    else:
-        raise too_deep
-    return asked  # type: ignore[no-any-return]
-
-
-def _parse(rewriter: Rewriter, body: bytes) -> Json:
-    asked = _json_object(body)
-    try:
-        rewriter.api.messages(asked)
-    except ValueError:
-        raise ProxyError(400, "bad_request", f"the body needs {rewriter.needs}") from None
-    return asked
+        return parsed(rewriter, decompress(body, request.headers.get("content-encoding", ""), self._options.max_body))
 
 
 async def _while_connected(work: Coroutine[Any, Any, None], receive: Receive, agent: Downstream) -> None:

@@ -1,4 +1,4 @@
-"""Making call ids tell conversations apart, where a server repeats or omits them.
+"""Making call ids tell conversations apart, where a server counts, repeats or omits them.
 
 The agent gets such an id with a random tag after it, and the upstream gets it back without.
 """
@@ -25,6 +25,11 @@ def looks_random(value: str) -> bool:
 
 def tag_of(value: str) -> str:
     return value[value.rindex("_sb") :] if "_sb" in value and _TAG.search(value) else ""
+
+
+def proof_in(value: str) -> str:
+    """The part of a call's id that can tell whose it is, if any."""
+    return tag_of(value) or (value if looks_random(value) else "")
 
 
 def without_tag(value: str) -> str:

@@ -3,6 +3,7 @@
 from statusbar.agents import Agent
 from statusbar.apis.base import Json
 from statusbar.conversation.aside import OutOfSight
+from statusbar.runtime import Runtime
 from statusbar.stores import StoreError
 from statusbar.tracker.budget import BudgetExceeded
 
@@ -18,6 +19,13 @@ class ProxyError(Exception):
     def body(self) -> Json:
         kind = "api_error" if self.status >= 500 else "invalid_request_error"
         return {"type": "error", "error": {"type": kind, "code": self.code, "message": str(self), "param": None}}
+
+
+def store_failed(runtime: Runtime, conversation: str | None, error: StoreError) -> None:
+    """Report a fault in a step that the request needs, and stop the request unless `on_store_error` allows it."""
+    runtime.reporter.report("store_error", conversation=conversation, reason=str(error))
+    if runtime.settings.on_store_error != "allow":
+        raise ProxyError(503, "store_error", "the store cannot be used; the proxy's log has the cause") from None
 
 
 def over_budget(error: BudgetExceeded, client: Agent | None) -> ProxyError:

@@ -5,19 +5,17 @@ from typing import Any
 
 from statusbar.apis.base import Json
 from statusbar.apis.rewrite import Answers, Rewriter
-from statusbar.proxy.call_ids import looks_random, tag_of, without_tag
+from statusbar.proxy.call_ids import without_tag
 from statusbar.proxy.callers import Caller
-from statusbar.proxy.errors import ProxyError
 from statusbar.proxy.model_turns import ModelTurn, model_turns
 from statusbar.proxy.proof import Proof
 from statusbar.proxy.records import Record, RecordStore
-from statusbar.stores import StoreError
-from statusbar.tracker.digests import canonical, digest, digest_value
+from statusbar.tracker.digests import digest, digest_value
 from statusbar.turns import Call
 
 
 class HiddenTurns:
-    """Serves one request."""
+    """Serves one request. Its methods read the whole history, and may use the store."""
 
     def __init__(self, records: RecordStore, rewriter: Rewriter, caller: Caller) -> None:
         self._records, self._rewriter, self._caller = records, rewriter, caller
@@ -27,11 +25,8 @@ class HiddenTurns:
         self._unsent: list[Json] = []  # the end of `_turns`, which a provider that holds the history has not got
         self._body: Json = {}
         self._hides = False
-        self._asked_again = False
         self._calls_before = 0  # of a paused turn, which the reply continues
-        self._spent: list[Call] = []
-        self.earlier_calls: list[Call] = []  # of a provider-held history that has no name
-        self.latest_tag = ""  # in the ids of the request's calls
+        self.earlier_calls: list[Call] = []  # of a provider-held history, as an earlier release stored them
         self._owed = False  # whether the request took up messages that a provider-held history was waiting for
 
     @property
@@ -39,35 +34,31 @@ class HiddenTurns:
         """Whether the reply continues a turn of which the agent has calls. The model cannot be asked again then."""
         return self._calls_before > len(self._refusals)
 
-    async def restore(self, request: Json) -> Json:
+    def restore(self, request: Json) -> Json:
         """The request as it would be if the agent had seen everything."""
         self._asked, api = request, self._rewriter.api
         self._proof = Proof(self._records, self._rewriter, self._caller.id, request)
-        request = await self._with_hidden_turns(request)
+        request = self._with_hidden_turns(request)
         untagged = (
-            self._rewriter.with_ids(one, self._untag) if isinstance(one, dict) else one for one in api.messages(request)
+            self._rewriter.with_ids(one, without_tag) if isinstance(one, dict) else one for one in api.messages(request)
         )
         return api.with_messages(request, list(untagged))
 
-    def _untag(self, id: str) -> str:
-        self.latest_tag = tag_of(id) or self.latest_tag
-        return without_tag(id)
-
-    async def _with_hidden_turns(self, request: Json) -> Json:
+    def _with_hidden_turns(self, request: Json) -> Json:
         rewriter, messages = self._rewriter, self._rewriter.api.messages(request)
         if parent := rewriter.api.parent(request):
-            found = [record for record in await self._find(self._key(parent)) if self._key(parent) in record.keys]
+            found = [record for record in self._find(self._key(parent)) if self._key(parent) in record.keys]
             if not found:
                 return request
             record = found[-1]
             self._owed = bool(record.messages or record.refusals)
-            self._spent, self.earlier_calls = record.spent, [*record.spent, *record.asked]
+            self.earlier_calls = [*record.spent, *record.asked]
             if record.taken == [digest_value(message) for message in messages[: len(record.taken)]]:
                 messages = messages[len(record.taken) :]
             messages = [*record.messages, *rewriter.with_refusals(messages, record.refusals)]
             return rewriter.api.with_messages(rewriter.with_parent(request, record.parent), messages)
         first = next(model_turns(rewriter, self._caller, messages), None)
-        records = await self._find(first.place) if first else []
+        records = self._find(first.place) if first else []
         if records:
             request = rewriter.api.with_messages(request, self._put_back(messages, records))
         # The reply to a history that ends in the model's own words becomes part of that same turn.
@@ -113,18 +104,18 @@ class HiddenTurns:
         """The refusals of the whole turn, given those of the latest reply."""
         return [*self._refusals, *((self._calls_before + at, answer) for at, answer in answers)]
 
-    async def refused_turn(self, request: Json, body: Json, answers: Answers) -> Json:
+    def refused_turn(self, request: Json, body: Json, answers: Answers) -> Json:
         """Note a turn whose calls were all refused. Returns the request that asks the model again."""
         rewriter = self._rewriter
         reply, results = rewriter.reply(request, body), rewriter.with_refusals([], self._turns_refusals(answers))
         self._turns += [*reply, *results]
-        self._body, self._unsent, self._hides, self._asked_again = body, results, True, True
+        self._body, self._unsent, self._hides = body, results, True
         self._refusals, self._calls_before = [], 0
         if held_in := self._rewriter.held_in(request):
             # The provider has added the calls to its conversation, whatever becomes of this request.
-            key, (spent, asked) = self._key(held_in), self._calls_to_carry([])
+            key = self._key(held_in)
             taken = [digest_value(message) for message in self._rewriter.api.messages(self._asked)]
-            await self._put(Record(key, [key], results, spent=spent, asked=asked, taken=taken))
+            self._put(Record(key, [key], results, taken=taken))
         others = set(rewriter.api.offered_tools(request) or ()) - {call.tool for call in rewriter.calls(body)}
         return rewriter.ask_again(rewriter.unforced(request, bool(others)), body, reply, results)
 
@@ -133,53 +124,40 @@ class HiddenTurns:
         self._body, self._unsent, self._refusals = body, [], self._turns_refusals(answers)
         self._hides = self._hides or bool(answers)
 
-    async def tag_for(self, released: Sequence[Call]) -> str:
+    def tag_for(self, released: Sequence[Call]) -> str:
         """What to add to the ids of the calls that go out, so that no other conversation has them. Mostly nothing."""
         if not released or self._rewriter.api.parent(self._asked):
             return ""
-        ids = [call.id if self._rewriter.keeps_ids or looks_random(call.id) else "" for call in released]
-        return await self._proof.tag_for(ids, after_hidden_turn=self._asked_again)
+        return self._proof.tag_for([call.id for call in released])
 
     def close(self, text: str) -> None:
         message = self._rewriter.saying(text)
         self._turns.append(message)
         self._unsent = [*self._unsent, message]
 
-    async def save(self, shown: Sequence[Json]) -> None:
+    def save(self, shown: Sequence[Json]) -> None:
         """Before the agent has the reply, since its next request may reach another worker at once."""
-        await self._save_by_id(shown)
+        self._save_by_id(shown)
         if not self._rewriter.api.parent(self._asked):
-            await self._save_by_place(shown)
+            self._save_by_place(shown)
 
-    async def _save_by_id(self, shown: Sequence[Json]) -> None:
+    def _save_by_id(self, shown: Sequence[Json]) -> None:
         """For a next request that leaves the history with the provider."""
         rewriter, asked = self._rewriter, self._asked
         handles, held_in = rewriter.api.reply(asked, shown[0]).held_as, rewriter.held_in(asked)
         if not handles:
             return
-        spent, unspent = self._calls_to_carry([_bare(call) for call in rewriter.calls(shown[-1])])
-        if self._hides or spent or (held_in and self._owed):
+        if self._hides or (held_in and self._owed):
             for handle in handles:
                 key, parent = self._key(handle), "" if handle == held_in else str(self._body.get("id") or "")
-                await self._put(Record(key, [key], self._unsent, self._refusals, parent, spent, unspent))
+                self._put(Record(key, [key], self._unsent, self._refusals, parent))
 
-    def _calls_to_carry(self, released: list[Call]) -> tuple[list[Call], list[Call]]:
-        """A record's `spent` and `asked`. A named conversation's journal has them already."""
-        if self._caller.conversation:
-            return [], []
-        rewriter = self._rewriter
-        sent = [message for message in rewriter.api.messages(self._asked) if isinstance(message, dict)]
-        made = [*(_bare(call) for message in sent for call in rewriter.calls_in(message)), *released]
-        spent = [*self._spent, *filter(self._records.carries_over, made)]
-        known = set(map(canonical, spent))
-        return spent, [call for call in rewriter.calls(self._body) if canonical(call) not in known] if spent else []
-
-    async def _save_by_place(self, shown: Sequence[Json]) -> None:
+    def _save_by_place(self, shown: Sequence[Json]) -> None:
         """For a next request that carries the history."""
         rewriter, named = self._rewriter, bool(self._caller.conversation)
         reply = [message for body in shown for message in rewriter.api.reply(self._asked, body).messages]
         ids = [found for message in reply for found in rewriter.ids_in(message)]
-        shares_ids = not named and not rewriter.calls(shown[-1]) and await self._proof.were_given_before(ids)
+        shares_ids = not named and not rewriter.calls(shown[-1]) and self._proof.were_given_before(ids)
         if not (self._hides or shares_ids):
             return
         keys: dict[str, list[str]] = {}  # by root, which differs between the forms only in a first turn
@@ -190,12 +168,12 @@ class HiddenTurns:
             call_ids += [call_id for turn in turns for call_id in turn.call_ids]
         for root, found_by in keys.items():
             if named:
-                await self._put(Record(root, found_by, self._turns, self._refusals))
+                self._put(Record(root, found_by, self._turns, self._refusals))
             elif shares_ids and not call_ids:
-                await self._put(Record(root, found_by))  # keeps another user's record for these ids from fitting
+                self._put(Record(root, found_by))  # keeps another user's record for these ids from fitting
             elif self._hides and (call_ids or ids):
                 prompt = self._proof.prompt_to_match(call_ids)
-                await self._put(Record(root, found_by, self._turns, self._refusals, ids=ids, prompt=prompt))
+                self._put(Record(root, found_by, self._turns, self._refusals, ids=ids, prompt=prompt))
 
     def _as_seen(self, reply: list[Json]) -> list[ModelTurn]:
         """The turns of the history that the agent will send next; none if the reply adds nothing to it."""
@@ -205,21 +183,11 @@ class HiddenTurns:
     def _key(self, handle: str) -> str:
         return digest(f"{self._caller.id}held{handle}")
 
-    async def _put(self, record: Record) -> None:
-        await self._records.put(self._caller.stored_name, record)
+    def _put(self, record: Record) -> None:
+        self._records.put(self._caller.stored_name, record)
 
-    async def _find(self, root: str) -> list[Record]:
-        try:
-            return await self._records.find(self._caller.stored_name, root)
-        except StoreError as error:
-            self._records.report(self._caller.stored_name, error)
-            if self._records.allows_outage:
-                return []
-            raise ProxyError(503, "store_error", "the store cannot be read; the proxy's log has the cause") from None
-
-
-def _bare(call: Call) -> Call:
-    return call._replace(id=without_tag(call.id))
+    def _find(self, root: str) -> list[Record]:
+        return self._records.find(self._caller.stored_name, root)
 
 
 def _with_cache_marker(messages: list[Json], seen: Json) -> list[Json]:

@@ -1,7 +1,8 @@
 """One request's dealings with its conversation: the bars that it gets, what it costs, and which calls may go out."""
 
 from collections import Counter
-from functools import partial
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from statusbar.apis.base import Json
@@ -10,15 +11,20 @@ from statusbar.conversation.aside import Aside
 from statusbar.conversation.directory import Directory
 from statusbar.conversation.exchange import Exchange
 from statusbar.conversation.gate import Gate
+from statusbar.conversation.requester import Requester
 from statusbar.history.transcript import Unseen
 from statusbar.identify.requester import UnnamedRequester
 from statusbar.proxy import coding_agents
+from statusbar.proxy.call_ids import new_tag, proof_in
 from statusbar.proxy.callers import CONVERSATION_HEADER, Caller
 from statusbar.proxy.log import NAME_IT
+from statusbar.proxy.names import MadeUpName, Unstored
 from statusbar.proxy.recording import Recorder
+from statusbar.proxy.work import Work
 from statusbar.tracker.refusals import QuotaExceeded
-from statusbar.tracker.rules import signature_of
 from statusbar.turns import Call
+
+_SEARCHED_IDS = 32  # each costs a read, and a long history from before the proxy has none that it gave
 
 
 class Verdict(NamedTuple):
@@ -27,42 +33,65 @@ class Verdict(NamedTuple):
     raises: bool  # one of them is by `on_limit = "raise"`
 
 
-def _token(call: Call) -> str:
-    """A history from before the proxy may hold the same short id, but hardly for the same call."""
-    return f"{call.id} {signature_of(call.tool, call.arguments)}"
+def _withdraw(exchange: Exchange | Aside) -> None:
+    if exchange.bill:
+        exchange.bill.withdraw()
 
 
 class Judge:
     def __init__(
-        self, directory: Directory, rewriter: Rewriter, caller: Caller, recorder: Recorder | None, provider: str
+        self,
+        directory: Directory,
+        rewriter: Rewriter,
+        caller: Caller,
+        recorder: Recorder | None,
+        provider: str,
+        work: Work,
     ) -> None:
-        self._provider = provider
+        self._provider, self._work = provider, work
         self._directory, self._runtime = directory, directory.runtime
         self._rewriter, self._caller, self._recorder = rewriter, caller, recorder
         self._api = coding_agents.api_for(rewriter.api, caller.client)
         self._named = caller.agent_in(directory)
-        self._requester = UnnamedRequester(directory, caller.id, caller.tenant)
+        self._requester: Requester = UnnamedRequester(directory, caller.id, caller.tenant)
         self._requester.agent = self._named
+        self._made_up: MadeUpName | None = None
         self.exchange: Exchange | Aside
         settings = self._runtime.settings
         # A limit that is only shown must outlive a trim too, or its bar would be wrong.
         self.needs_proof = not self._named and bool(settings.quotas or settings.budget or settings.enforces)
 
-    def follow(self, request: Json, tag: str) -> None:
-        """The latest call that the agent was given tells whose request it is. `request` is as the agent sent it."""
+    def follow(self, request: Json, unstored: Unstored) -> None:
+        """Find the conversation of a request that names none. `request` is as the agent sent it."""
         if self.needs_proof:
-            messages = (one for one in reversed(self._api.messages(request)) if isinstance(one, dict))
-            calls = (call for message in messages for call in self._rewriter.calls_in(message))
-            self._requester.token = tag or next(map(_token, calls), "")
+            self._made_up = MadeUpName(self._directory, unstored, self._caller)
+            proofs = dict.fromkeys(islice(filter(None, self._proofs_in(request)), _SEARCHED_IDS))
+            agent = self._made_up.find(proofs, self._api.parent(request))
+            self._requester = Requester(self._directory, agent, self._caller.id)
 
-    def gave(self, calls: list[Call], tag: str) -> None:
-        """These calls go to the agent. Without a tag, no other conversation has been given their ids."""
-        if self.needs_proof:
-            self._requester.vouch(self.exchange.agent, [tag] if tag else list(map(_token, calls)))
+    def _proofs_in(self, request: Json) -> Iterator[str | None]:
+        """The latest first."""
+        yield self._api.parent(request)
+        yield self._api.billing.resume_token(request) if self._runtime.settings.budget else None
+        for message in reversed(self._api.messages(request)):
+            if isinstance(message, dict):
+                yield from (proof_in(call.id) for call in self._rewriter.calls_in(message))
+
+    def give(self, calls: list[Call], tag: str) -> str:
+        """These calls go to the agent. Returns their tag, which they need too if their ids were given before."""
+        if self._made_up:
+            proofs = [tag] if tag else [proof for call in calls if (proof := proof_in(call.id))]
+            if not self._made_up.give(proofs) and not self._api.parent(self._request):
+                self._made_up.give([tag := new_tag()])
+        return tag
+
+    async def end(self) -> None:
+        if self._made_up and self._made_up.has_more_to_store:
+            await self._work.run(self._made_up.end, waits=self._made_up.agent.is_busy)
 
     def recall(self, request: Json, calls: list[Call]) -> None:
-        """Where the provider holds the history, tell the bar of the calls that other workers have released."""
-        if not (calls and (parent := self._api.parent(request))):
+        """Where the provider holds the history, tell a new conversation of the calls that came before it."""
+        if not (calls and self._made_up and self._made_up.is_new and (parent := self._api.parent(request))):
             return
         found = self._requester.held(parent)
         held = [message for message in (found.messages() if found else ()) if isinstance(message, dict)]
@@ -73,16 +102,19 @@ class Judge:
     async def begin(self, request: Json) -> Json:
         """The request with its bars. Raises BudgetExceeded."""
         self._request, offered = request, self._rewriter.api.offered_tools(request)
-        if offered == [] and self._is_aside(request):
-            agent = self._named or self._directory.private(self._caller.tenant)
-            self.exchange = await self._runtime.off_loop(
-                partial(Aside, agent, self._api.billing, request, self._provider),
-                undo=lambda aside: aside.bill.withdraw() if aside.bill else None,
+        if offered == [] and await self._work.compute(self._is_aside, request):
+            agent = self._requester.agent or self._directory.private(self._caller.tenant)
+            self.exchange = await self._work.run(
+                Aside, agent, self._api.billing, request, self._provider, waits=agent.is_busy, undo=_withdraw
             )
             return self.exchange.request
         script = coding_agents.script_tool(self._caller.client, offered)
         self._warn_of_gaps(script)
-        self.exchange = await self._requester.abegin(request, self._api, (), self._provider)
+        arguments = request, self._api, (), self._provider
+        if self._work.is_slow:
+            self.exchange = await self._work.run(self._requester.begin, *arguments, undo=_withdraw)
+        else:
+            self.exchange = await self._requester.abegin(*arguments)
         self._requester.agent = self.exchange.agent  # a further turn is the same conversation's
         if script:  # a bar that misses calls is worse than none, but the budget's cap must still go
             return self._api.with_messages(self.exchange.request, self._api.messages(request))
@@ -112,17 +144,23 @@ class Judge:
                 "Gemini CLI takes headers from the variable GEMINI_CLI_CUSTOM_HEADERS.",
             )
         elif settings.budget:
-            warn(
-                "unnamed",
-                f"With no id, a budget starts again after a summary, a restart or on another worker. {NAME_IT}",
-            )
+            warn("unnamed", f"With no id, a budget starts again when a request keeps none of its calls. {NAME_IT}")
 
     async def judge(self, body: Json) -> Verdict:
         """Take in the model's turn, and charge the calls that may go out."""
-        return await self._runtime.off_loop(partial(self._judge, body, self._rewriter.calls(body)))
+        self._work.takes_in(body)
+        return await self._work.run(self._judge, body, waits=bool(self._recorder) or self.exchange.agent.is_busy)
 
-    def _judge(self, body: Json, calls: list[Call]) -> Verdict:
+    def _judge(self, body: Json) -> Verdict:
+        calls = self._rewriter.calls(body)
+        handles = self._api.reply(self._request, body).held_as if self._made_up else ()
+        if self._made_up and self._runtime.settings.budget and (paused := self._api.billing.pause_token(body)):
+            handles = (*handles, paused)
+        if self._made_up and (calls or handles):
+            self._made_up.keep(calls)
         self.exchange.complete(body)
+        if self._made_up:
+            self._made_up.give(handles, replace=True)
         gate, refused, raises = Gate(self._runtime, self.exchange.agent), {}, False
         for position, call in enumerate(calls):
             if coding_agents.submits(call, self._api.messages(self._request)):

@@ -10,12 +10,14 @@ import httpx2
 
 from statusbar.apis.base import Json
 from statusbar.apis.rewrite import Rewriter, StreamRewriter, Withheld, reported_usage
-from statusbar.apis.sse import EventDecoder, encode
+from statusbar.apis.sse import EventDecoder
 from statusbar.conversation.failures import Outgoing
+from statusbar.proxy.bodies import decoded, encoded
 from statusbar.proxy.callers import Caller
 from statusbar.proxy.downstream import Downstream
 from statusbar.proxy.errors import ProxyError
 from statusbar.proxy.upstream import OF_THE_BYTES, Headers, Upstream, end_to_end
+from statusbar.proxy.work import Work
 
 QUIET_SECONDS = 1.0  # the longest silence of our own making in a stream
 UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
@@ -51,8 +53,9 @@ class Model:
         caller: Caller,
         enforcing: bool,
         asked: Json,
+        work: Work,
     ) -> None:
-        self._asked = asked
+        self._asked, self._work = asked, work
         self.rewriter = rewriter
         self.caller = caller
         self._upstream, self._url, self._agent, self.enforcing = upstream, url, agent, enforcing
@@ -81,7 +84,8 @@ class Model:
             frames, self._frames = self._frames, []
             self._agent.queue(frames)
             self._keep_alive(again=True)
-        async with self._upstream.open("POST", self._url, self._headers, encode(request), outgoing) as response:
+        content = await self._work.compute(encoded, request, self._work.is_slow)
+        async with self._upstream.open("POST", self._url, self._headers, content, outgoing) as response:
             # The upstream would answer a second turn under the same key with the first.
             self._headers = [header for header in self._headers if header[0] != b"idempotency-key"]
             self._status = response.status_code
@@ -95,8 +99,9 @@ class Model:
                 body = await self._stream(request, response)
             else:
                 self._content = await response.aread()
+                self._work.takes_in(self._content)
                 with reading_reply():
-                    parsed = json.loads(self._content)
+                    parsed = await self._work.compute(decoded, self._content)
                     body, self._listed = self.rewriter.whole(parsed), isinstance(parsed, list)
         if body is None:
             return None
@@ -114,8 +119,8 @@ class Model:
         stream_rewriter, decoder, earlier, latest = self._events, EventDecoder(), b"", b""
         stream_rewriter.begin_turn()
         # Plain bytes need none of the decoding layers, which would run for every event.
-        encoded = "content-encoding" in response.headers
-        async for chunk in response.aiter_bytes() if encoded else cast(httpx2.AsyncByteStream, response.stream):
+        packed = "content-encoding" in response.headers
+        async for chunk in response.aiter_bytes() if packed else cast(httpx2.AsyncByteStream, response.stream):
             earlier, latest = (earlier + latest)[-32:] if len(chunk) < 32 else b"", chunk
             self._forward(stream_rewriter, decoder.feed(chunk))
             if stream_rewriter.failed:
@@ -128,7 +133,7 @@ class Model:
             await self._agent.end_events(b"")
             return None
         with reading_reply():
-            body = stream_rewriter.body(said_done=(earlier + latest).rstrip().endswith(b"[DONE]"))
+            body = await self._work.compute(stream_rewriter.body, (earlier + latest).rstrip().endswith(b"[DONE]"))
         if body is None:
             raise ProxyError(502, "upstream_failed", "the upstream's stream ended before the reply did")
         return body
@@ -182,8 +187,12 @@ class Model:
         if self._events and not self._agent.ended:
             await self._agent.end_events(self._events.error(error.body()["error"]))
 
-    def release(self, withheld: Withheld, closing: str = "", tag: str = "") -> None:
+    async def release(self, withheld: Withheld, closing: str = "", tag: str = "") -> None:
         """Settle what the agent gets of the latest turn. `closing` is text of our own to end on; `tag` ends each id."""
+        self.stop_keeping_alive()  # it numbers events too, and must not do so beside a thread
+        await self._work.compute(self._release, withheld, closing, tag)
+
+    def _release(self, withheld: Withheld, closing: str, tag: str) -> None:
         shown = self.rewriter.without(self._body, withheld, closing) if withheld else self._body
         shown = self.rewriter.tagged(shown, tag) if tag else shown
         if self._events:
@@ -193,7 +202,7 @@ class Model:
             if self._shown or shown is not self._received:
                 usage = reported_usage(self._usages)
                 body = {**shown, self.rewriter.usage_field: usage} if usage else shown
-                self._content = encode([body] if self._listed else body)
+                self._content = encoded([body] if self._listed else body, self._work.is_slow)
             self._shown = [shown]
 
     @property
@@ -204,6 +213,8 @@ class Model:
     async def finish(self) -> None:
         if self._events:
             usage = {} if self._hides_usage else reported_usage(self._usages)
-            await self._agent.end_events(b"".join([*self._frames, *self._events.end(self._shown, usage)]))
+            self.stop_keeping_alive()
+            end = await self._work.compute(self._events.end, self._shown, usage)
+            await self._agent.end_events(b"".join([*self._frames, *end]))
         else:
             await self._agent.whole(self._status, self._reply_headers, self._content)

@@ -1,6 +1,5 @@
 """Observing: the request and the response pass byte for byte, and the conversation is told what they held."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,15 +7,23 @@ import httpx2
 
 from statusbar.apis.rewrite import Rewriter
 from statusbar.apis.sse import EventDecoder
+from statusbar.proxy.bodies import decoded
 from statusbar.proxy.downstream import Downstream
 from statusbar.proxy.judge import Judge
 from statusbar.proxy.log import log
 from statusbar.proxy.model import UNREADABLE, is_stream
 from statusbar.proxy.upstream import OF_THE_BYTES, Headers, end_to_end
+from statusbar.proxy.work import Work
 
 
 async def observe(
-    response: httpx2.Response, agent: Downstream, headers: Headers, rewriter: Rewriter, judge: Judge, streamed: bool
+    response: httpx2.Response,
+    agent: Downstream,
+    headers: Headers,
+    rewriter: Rewriter,
+    judge: Judge,
+    work: Work,
+    streamed: bool,
 ) -> None:
     """The turn is judged before the agent has its end, since the next request may come at once."""
     stale = OF_THE_BYTES if "content-encoding" in response.headers else ()
@@ -25,8 +32,9 @@ async def observe(
         last = await _follow(response, agent, rewriter, judge)
     else:
         last = await response.aread()
+        work.takes_in(last)
         with _harmless():
-            await judge.judge(rewriter.whole(json.loads(last)))
+            await judge.judge(rewriter.whole(await work.compute(decoded, last)))
     await agent.write(last, last=True)
 
 

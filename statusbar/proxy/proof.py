@@ -1,10 +1,11 @@
 """What ties a record to a conversation that has no name: an id that no other conversation was given.
 
-A long random id is taken as such until this process sees it repeat. A short one must be new to every worker, and then
-counts only along with the same prompt, since a restart may forget it.
+A long random id is taken as such until it is seen to repeat. A call's short id always gets a tag, since a history from
+before a restart may hold the same one. A short signature cannot be tagged. It must be new to every worker, and then
+counts only along with the same prompt.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from statusbar.apis.base import Json
 from statusbar.apis.content import parts_of, text_of
@@ -13,7 +14,6 @@ from statusbar.proxy.call_ids import looks_random, new_tag, tag_of
 from statusbar.proxy.model_turns import ModelTurn
 from statusbar.proxy.records import Record, RecordStore
 from statusbar.tracker.digests import canonical, digest, digest_value
-from statusbar.turns import Call
 
 
 class Proof:
@@ -39,22 +39,18 @@ class Proof:
         suffices = any(looks_random(call_id) and self._issued(call_id) for call_id in call_ids)
         return "" if suffices else self._prompt_before(len(self._messages))
 
-    async def tag_for(self, ids: list[str], *, after_hidden_turn: bool) -> str:
-        """What to add to these calls' ids, so that no other conversation has them. Mostly nothing."""
-        fresh = self._issue(ids)
-        if any(map(looks_random, fresh)):
-            return ""
-        is_new = fresh and not after_hidden_turn and {call.id for call in self._calls()}.isdisjoint(ids)
-        if is_new and (self._has_own_call(ids) or await self._claim(ids)):
+    def tag_for(self, ids: list[str]) -> str:
+        """What to add to these calls' ids, so that no other conversation has them. Nothing, if they are random."""
+        if any(map(looks_random, self._issue(ids))):
             return ""
         tag = new_tag()
         self._issue([tag])
         return tag
 
-    async def were_given_before(self, ids: list[str]) -> bool:
+    def were_given_before(self, ids: list[str]) -> bool:
         """For signatures and item ids, which cannot be tagged."""
         fresh = self._issue(ids)
-        return bool(ids) and not any(map(looks_random, fresh)) and not (fresh and await self._claim(ids))
+        return bool(ids) and not any(map(looks_random, fresh)) and not (fresh and self._claim(ids))
 
     def _issued(self, value: str) -> bool:
         return self._records.issued_ids.has(self._caller, tag_of(value) or value)
@@ -65,15 +61,8 @@ class Proof:
         self._records.issued_ids.add(self._caller, filter(None, ids))
         return fresh
 
-    def _has_own_call(self, new_ids: list[str]) -> bool:
-        """Then an earlier reply has set this conversation apart, which saves a write to the store."""
-        return any(call.id not in new_ids and self._issued(call.id) for call in self._calls())
-
-    def _calls(self) -> Iterator[Call]:
-        return (call for message in parts_of(self._messages) for call in self._rewriter.calls_in(message))
-
-    async def _claim(self, ids: list[str]) -> bool:
-        return await self._records.claim(digest(f"{self._caller}ids{canonical(ids)}"))
+    def _claim(self, ids: list[str]) -> bool:
+        return self._records.claim(digest(f"{self._caller}ids{canonical(ids)}"))
 
     def _prompt_before(self, end: int) -> str:
         """A digest of what the model read before message `end`, and a turn's place leaves out."""

@@ -5,16 +5,16 @@ take turns: when one is full, the other is emptied and written next. So the olde
 """
 
 import json
+from array import array
 from collections import OrderedDict
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from secrets import token_hex
 from threading import Lock
-from typing import TypeVar
 
 from statusbar.apis.base import Json
 from statusbar.journal.format import hidden_journal
 from statusbar.proxy.call_ids import IssuedIds
+from statusbar.proxy.errors import store_failed
 from statusbar.runtime import Runtime
 from statusbar.stores import MemoryStore, StoreError
 from statusbar.stores.protocol import Cursor, Entry
@@ -26,8 +26,6 @@ JOURNAL_CHARACTERS = 250_000
 _CACHED_JOURNALS = 2 * SLOTS + 1000
 _ATTEMPTS = 50
 
-_Result = TypeVar("_Result")
-
 
 @dataclass(slots=True)
 class Record:
@@ -38,7 +36,7 @@ class Record:
     messages: list[Json] = field(default_factory=list)
     refusals: list[tuple[int, Json]] = field(default_factory=list)  # of a mixed batch, by the call's position
     parent: str = ""  # the provider's own id for the response, when the provider holds the history
-    # When such a history has no name, these stand in for it on another worker.
+    # Earlier releases stored these for such a history if it had no name. They are still read, as its opening balance.
     spent: list[Call] = field(default_factory=list)  # all calls released under a quota so far
     asked: list[Call] = field(default_factory=list)  # the latest turn's other calls, whose results come next
     taken: list[str] = field(default_factory=list)  # digests of input that the provider kept from a failed request
@@ -54,7 +52,8 @@ class _Journal:
     version: str = ""
     generation: int = 0
     size: int = 0
-    records: tuple[Record, ...] = ()
+    records: tuple[Record, ...] = ()  # of a named conversation
+    roots: "array[int]" = field(default_factory=lambda: array("q"))  # of a slot, as hashes: it is too large to cache
 
 
 class RecordStore:
@@ -64,51 +63,48 @@ class RecordStore:
         self._lock = Lock()
         self._read_so_far: OrderedDict[str, _Journal] = OrderedDict()
 
-    async def find(self, conversation: str | None, root: str) -> list[Record]:
-        """Oldest first: all of a named conversation's records, or those with this root. Raises StoreError."""
-        journals = await self._off_loop(lambda: self._journals(conversation, root))
-        return [record for journal in journals for record in journal.records if conversation or record.root == root]
-
-    async def put(self, conversation: str | None, record: Record) -> None:
+    def find(self, conversation: str | None, root: str) -> list[Record]:
+        """Oldest first: all of a named conversation's records, or those with this root."""
         try:
-            await self._off_loop(lambda: self._put(conversation, record))
-        except StoreError as error:  # the calls are charged, so the reply must still go out
-            self.report(conversation, error)
+            return self._find(conversation, root)
+        except StoreError as error:
+            store_failed(self._runtime, conversation, error)
+            return []
 
-    async def claim(self, key: str) -> bool:
+    def put(self, conversation: str | None, record: Record) -> None:
+        try:
+            self._put(conversation, record)
+        except StoreError as error:  # the calls are charged, so the reply must still go out
+            self._runtime.reporter.report("store_error", conversation=conversation, reason=str(error))
+
+    def claim(self, key: str) -> bool:
         """Whether no other process has claimed this key. Of two that try at once, at most one hears yes."""
         if isinstance(self._runtime.store, MemoryStore):
             return True
         try:
-            if await self.find(None, key):
+            if self._find(None, key):
                 return False
-            await self._off_loop(lambda: self._put(None, Record(key, [key])))
-            return len(await self.find(None, key)) == 1
+            self._put(None, Record(key, [key]))
+            return len(self._find(None, key)) == 1
         except StoreError:
             return False
 
-    def report(self, conversation: str | None, error: StoreError) -> None:
-        self._runtime.reporter.report("store_error", conversation=conversation, reason=str(error))
-
-    @property
-    def allows_outage(self) -> bool:
-        return self._runtime.settings.on_store_error == "allow"
-
-    def carries_over(self, call: Call) -> bool:
-        """Whether another process would need to hear of this call in order to enforce a quota."""
-        if isinstance(self._runtime.store, MemoryStore):
-            return False
-        return any(limit.cap is not None and not limit.live for limit in self._runtime.limits.for_tool(call.tool))
-
-    async def _off_loop(self, work: Callable[[], _Result]) -> _Result:
-        return await self._runtime.off_loop(work)
+    def _find(self, conversation: str | None, root: str) -> list[Record]:
+        found: list[Record] = []
+        for journal in self._journals(conversation, root):
+            found += journal.records
+            if hash(root) in journal.roots:
+                start = journal.cursor._replace(position=journal.roots.index(hash(root)))
+                texts = (text for text in self._runtime.store.read(journal.name, start).entries if root in text)
+                found += [record for _, record in map(_decode, texts) if record.root == root]
+        return found
 
     def _put(self, conversation: str | None, record: Record) -> None:
         store = self._runtime.store
         for _ in range(_ATTEMPTS):
             *older, journal = self._journals(conversation, record.root)
             if older and journal.size >= JOURNAL_CHARACTERS:
-                if older[0].records:
+                if older[0].size:
                     store.forget(older[0].name)
                 journal = _Journal(older[0].name, generation=journal.generation + 1)
             text = json.dumps([VERSION, journal.generation or 1, asdict(record)], separators=(",", ":"))
@@ -119,12 +115,12 @@ class RecordStore:
     def _journals(self, conversation: str | None, root: str) -> list[_Journal]:
         """The one to write to comes last."""
         if conversation:
-            return [self._read(hidden_journal(conversation))]
+            return [self._read(hidden_journal(conversation), is_slot=False)]
         slot = int(root[:8], 16) % SLOTS
-        pair = [self._read(hidden_journal(f"~{slot}{side}")) for side in "ab"]
+        pair = [self._read(hidden_journal(f"~{slot}{side}"), is_slot=True) for side in "ab"]
         return sorted(pair, key=lambda journal: journal.generation)
 
-    def _read(self, name: str) -> _Journal:
+    def _read(self, name: str, *, is_slot: bool) -> _Journal:
         known = self._read_so_far.get(name) or _Journal(name)
         news = self._runtime.store.read(name, known.cursor)
         if news.cursor.epoch != known.cursor.epoch:
@@ -132,11 +128,12 @@ class RecordStore:
         if news.entries:
             decoded = [_decode(text) for text in news.entries]
             size = known.size + sum(map(len, news.entries))
-            records = (*known.records, *(record for _, record in decoded))
-            known = _Journal(name, news.cursor, news.version, decoded[-1][0], size, records)
+            records = () if is_slot else (*known.records, *(record for _, record in decoded))
+            roots = known.roots + array("q", [hash(record.root) for _, record in decoded if is_slot])
+            known = _Journal(name, news.cursor, news.version, decoded[-1][0], size, records, roots)
         with self._lock:
             self._read_so_far.pop(name, None)
-            if known.records:
+            if known.size:
                 self._read_so_far[name] = known
             if len(self._read_so_far) > _CACHED_JOURNALS:
                 self._read_so_far.popitem(last=False)

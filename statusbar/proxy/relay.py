@@ -7,15 +7,24 @@ from statusbar.proxy.errors import ProxyError, over_budget
 from statusbar.proxy.hidden import HiddenTurns
 from statusbar.proxy.judge import Judge
 from statusbar.proxy.model import Model, reading_reply
+from statusbar.proxy.names import Unstored
+from statusbar.proxy.work import Work
 from statusbar.tracker.budget import BudgetExceeded
+from statusbar.turns import Call
 
 
-async def relay(request: Json, model: Model, hidden: HiddenTurns, judge: Judge, max_reasks: int) -> None:
-    try:
-        restored = await hidden.restore(request)
-        judge.follow(request, hidden.latest_tag)
+async def relay(
+    request: Json, model: Model, hidden: HiddenTurns, judge: Judge, work: Work, unstored: Unstored, max_reasks: int
+) -> None:
+    def restore() -> Json:
+        restored = hidden.restore(request)
+        judge.follow(request, unstored)
         judge.recall(restored, hidden.earlier_calls)
-        await _converse(restored, model, hidden, judge, max_reasks)
+        work.takes_in(model.rewriter.api.messages(restored))
+        return restored
+
+    try:
+        await _converse(await work.run(restore), model, hidden, judge, work, max_reasks)
     except ProxyError as error:
         await model.fail(error)
         raise
@@ -23,7 +32,9 @@ async def relay(request: Json, model: Model, hidden: HiddenTurns, judge: Judge, 
         model.stop_keeping_alive()
 
 
-async def _converse(request: Json, model: Model, hidden: HiddenTurns, judge: Judge, max_reasks: int) -> None:
+async def _converse(
+    request: Json, model: Model, hidden: HiddenTurns, judge: Judge, work: Work, max_reasks: int
+) -> None:
     sent = await _with_bars(judge, request, model.caller)
     for reasks_left in range(max_reasks, -1, -1):
         async with Failing(judge.exchange):
@@ -36,29 +47,33 @@ async def _converse(request: Json, model: Model, hidden: HiddenTurns, judge: Jud
         released = [call for position, call in enumerate(calls) if position not in refused]
         if released or not refused or hidden.agent_owes_results:
             hidden.last_turn(request, body, answers)
-            tag = await hidden.tag_for(released) if judge.needs_proof else ""
-            judge.gave(released, tag)
-            model.release(refused, tag=tag)
+            tag = await work.run(_tag_for, released, hidden, judge) if judge.needs_proof and released else ""
+            await model.release(refused, tag=tag)
             break
         reasons = " ".join(dict.fromkeys(f"{calls[position].tool}: {why}" for position, why in refused.items()))
-        request = await hidden.refused_turn(request, body, answers)
+        request = await work.run(hidden.refused_turn, request, body, answers)
         try:
             if raises:
                 raise ProxyError(403, "quota_exceeded", reasons)
             if reasks_left and len(answers) == len(refused):
                 sent = await _with_bars(judge, request, model.caller)
-                model.release(refused)
+                await model.release(refused)
                 continue
         except ProxyError:
             # A coding agent takes an error in its stream for a network fault, and asks again without showing it.
             if not model.caller.client:
                 raise
         closing = f"Stopped, because the model asked only for calls that were refused. {reasons}"
-        model.release(refused, closing)
+        await model.release(refused, closing)
         hidden.close(closing)
         break
-    await hidden.save(model.shown)
+    await work.run(hidden.save, model.shown)
+    await judge.end()
     await model.finish()
+
+
+def _tag_for(released: list[Call], hidden: HiddenTurns, judge: Judge) -> str:
+    return judge.give(released, hidden.tag_for(released))
 
 
 async def _with_bars(judge: Judge, request: Json, caller: Caller) -> Json:

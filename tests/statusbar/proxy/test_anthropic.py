@@ -6,6 +6,7 @@ from anthropic import Anthropic, beta_tool
 from anthropic.lib.middleware import BetaAutoResumeMiddleware
 
 from statusbar import Quota, StatusBar
+from statusbar.proxy.call_ids import without_tag
 from tests.support.chat import user
 from tests.support.events import FALLBACK, Script, block_events, message, message_events, quota, text, use
 from tests.support.proxy import NAMED
@@ -31,7 +32,7 @@ def streamed(sdk, **more):
 
 
 def brief(reply):
-    return [getattr(block, "id", None) or getattr(block, "text", block.type) for block in reply.content]
+    return [without_tag(getattr(block, "id", "")) or getattr(block, "text", block.type) for block in reply.content]
 
 
 def cut_call(index):

@@ -107,12 +107,12 @@ def test_a_hidden_first_turn_is_restored_only_where_the_reply_has_an_id(proxy, l
 
 
 @pytest.mark.parametrize("long_ids", [False, True])
-def test_a_changing_system_prompt_loses_no_hidden_turn_unless_the_ids_are_short(proxy, long_ids):
+def test_a_changing_system_prompt_loses_no_hidden_turn(proxy, long_ids):
     model = Chat([ACME], [ACME], "Sorry.")
     agent = ChatAgent(proxy((random_ids(model) if long_ids else model).handle, ONE_DIAL)).run()
     agent.messages.insert(0, {"role": "system", "content": "It is noon."})
     agent.say("Go on.")
-    assert ("Not run" in json.dumps(model.requests[-1])) == long_ids
+    assert "Not run" in json.dumps(model.requests[-1])
 
 
 NO_WIRES = '[[quotas]]\ntool = "wire"\nlimit = 0\n'
@@ -212,15 +212,15 @@ def test_any_script_keeps_the_quota_and_the_prefix(proxy, tmp_path, seed):
     assert_valid_and_growing(model)
 
 
-async def test_unnamed_records_are_bounded_and_the_newest_are_kept(monkeypatch):
+def test_unnamed_records_are_bounded_and_the_newest_are_kept(monkeypatch):
     monkeypatch.setattr(records, "SLOTS", 2)
     monkeypatch.setattr(records, "JOURNAL_CHARACTERS", 1000)
     store = MemoryStore()
     workers = [records.RecordStore(StatusBar(store=store)._runtime) for _ in range(2)]
     roots = [f"{number:08x}" for number in range(200)]
     for number, root in enumerate(roots):
-        await workers[number % 3 % 2].put(None, records.Record(root, [root], [chat.answer("x" * 100)]))
-    kept = [root for root in roots if await workers[0].find(None, root)]
+        workers[number % 3 % 2].put(None, records.Record(root, [root], [chat.answer("x" * 100)]))
+    kept = [root for root in roots if workers[0].find(None, root)]
     assert 8 <= len(kept) <= 20 and set(roots[-8:]) <= set(kept)
     assert len(store._conversations) == 4
 
@@ -266,7 +266,7 @@ def test_a_hidden_turn_in_format_1_opens_but_needs_proof_too(proxy, tmp_path):
 
 
 @pytest.mark.parametrize("own", [True, False])
-async def test_a_signature_is_proof_for_a_record_that_lists_no_ids_as_in_format_1(own):
+def test_a_signature_is_proof_for_a_record_that_lists_no_ids_as_in_format_1(own):
     def reply(signature):
         content = [{"type": "thinking", "thinking": "Hm.", "signature": signature}, {"type": "text", "text": "Sorry."}]
         return {"role": "assistant", "content": content}
@@ -274,7 +274,7 @@ async def test_a_signature_is_proof_for_a_record_that_lists_no_ids_as_in_format_
     rewriter, signature = AnthropicRewriter(), token_hex(20)
     (turn,) = model_turns(rewriter, Caller("caller", None), [chat.user(), reply(signature)])
     store = records.RecordStore(StatusBar()._runtime)
-    await store.put(None, records.Record(turn.place, [turn.place], [chat.answer("Hidden."), reply(signature)]))
+    store.put(None, records.Record(turn.place, [turn.place], [chat.answer("Hidden."), reply(signature)]))
     asked = {"messages": [chat.user(), reply(signature if own else token_hex(20)), chat.user("Why?")]}
-    restored = await HiddenTurns(store, rewriter, Caller("caller", None)).restore(asked)
+    restored = HiddenTurns(store, rewriter, Caller("caller", None)).restore(asked)
     assert ("Hidden." in json.dumps(restored)) == own

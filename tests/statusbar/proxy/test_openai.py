@@ -5,6 +5,7 @@ import json
 import pytest
 from openai import OpenAI
 
+from statusbar.proxy.call_ids import without_tag
 from tests.support.chat import user
 from tests.support.events import Script, chunk, function_call, quota, response, said
 from tests.support.proxy import NAMED
@@ -106,7 +107,7 @@ def streamed(http, **more):
 def test_a_call_whose_id_changes_in_mid_stream_stays_one_call(proxy, repeated):
     pieces = [fragment(id, arguments=piece, **repeated) for id, piece in (("b", '{"merchant":'), ("c", '"Acme"}'))]
     (call,) = streamed(proxy(Script(chat_stream(fragment("a", name="dial", arguments=""), *pieces)))).tool_calls
-    assert (call.id, call.function.name, call.function.arguments) == ("a", "dial", '{"merchant":"Acme"}')
+    assert (without_tag(call.id), call.function.name, call.function.arguments) == ("a", "dial", '{"merchant":"Acme"}')
 
 
 @pytest.mark.parametrize(
