@@ -25,8 +25,9 @@ def watch(monkeypatch, *steps):
     """For each step that has run, whether it ever did so on an event loop."""
     on_loop = {}
     for owner, name in steps:
+        step = getattr(owner, name)
 
-        def spy(*arguments, step=getattr(owner, name), name=name, **options):
+        def spy(*arguments, step=step, name=name, **options):
             on_loop[name] = on_loop.get(name) or asyncio._get_running_loop() is not None
             return step(*arguments, **options)
 
