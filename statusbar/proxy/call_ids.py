@@ -4,13 +4,13 @@ The agent gets such an id with a random tag after it, and the upstream gets it b
 """
 
 import re
-from collections import OrderedDict
 from collections.abc import Iterable
+from itertools import count
 from secrets import token_hex
 
 _TAG = re.compile(r"(?:\A_sb\d+)?_sb[0-9a-f]{20}\Z")  # a call that had no id may be numbered too
 _LONG_RUN = re.compile(r"[A-Za-z0-9+/]{20,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_REMEMBERED = 50_000
+_REMEMBERED, _HASH_BYTES = 50_000, 8
 
 
 def new_tag() -> str:
@@ -37,18 +37,20 @@ def without_tag(value: str) -> str:
 
 
 class IssuedIds:
-    """The latest ids that this process has passed to agents."""
+    """The latest ids that this process has passed to agents, as hashes in a ring of fixed size."""
 
     def __init__(self) -> None:
-        self._latest: OrderedDict[int, None] = OrderedDict()
+        self._ring, self._added = bytearray(_REMEMBERED * _HASH_BYTES), count()
 
     def has(self, caller: str, value: str) -> bool:
-        return hash((caller, value)) in self._latest
+        return _hashed(caller, value) in self._ring
 
     def add(self, caller: str, values: Iterable[str]) -> None:
         for value in values:
-            key = hash((caller, value))  # a signature may be long, and a rare collision costs only a tag
-            self._latest[key] = None
-            self._latest.move_to_end(key)
-        while len(self._latest) > _REMEMBERED:
-            self._latest.popitem(last=False)
+            start = next(self._added) % _REMEMBERED * _HASH_BYTES
+            self._ring[start : start + _HASH_BYTES] = _hashed(caller, value)
+
+
+def _hashed(caller: str, value: str) -> bytes:
+    """A signature may be long, and a rare collision costs only a tag."""
+    return hash((caller, value)).to_bytes(_HASH_BYTES, signed=True)

@@ -13,7 +13,7 @@ import pytest
 from benchmarks.proxy import memory
 from statusbar import StoreError
 from statusbar.conversation import directory
-from statusbar.proxy import call_ids, records
+from statusbar.proxy import records
 from statusbar.proxy.app import create_app
 from statusbar.proxy.options import Options
 from statusbar.stores import open_store, sqlite
@@ -165,7 +165,6 @@ def test_a_single_request_with_nothing_to_refill_leaves_nothing_in_the_store(pro
 async def test_live_objects_do_not_grow_with_conversations(config_file, url, monkeypatch, caplog, naming):
     caplog.set_level("ERROR", "statusbar")  # pytest keeps every record
     monkeypatch.setattr(directory, "MOST_CONVERSATIONS", 3)
-    monkeypatch.setattr(call_ids, "_REMEMBERED", 3)
     monkeypatch.setattr(records, "SLOTS", 2)
     monkeypatch.setattr(records, "_CACHED_JOURNALS", 4)
     options, counts = Options("http://model.test", config_file(memory.CONFIG), url), []
