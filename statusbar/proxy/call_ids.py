@@ -5,12 +5,11 @@ The agent gets such an id with a random tag after it, and the upstream gets it b
 
 import re
 from collections.abc import Iterable
-from itertools import count
 from secrets import token_hex
 
 _TAG = re.compile(r"(?:\A_sb\d+)?_sb[0-9a-f]{20}\Z")  # a call that had no id may be numbered too
 _LONG_RUN = re.compile(r"[A-Za-z0-9+/]{20,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_REMEMBERED, _HASH_BYTES = 50_000, 8
+_ROWS, _ROW_BYTES = 256, 1600  # room for about 50,000 hashes
 
 
 def new_tag() -> str:
@@ -37,20 +36,21 @@ def without_tag(value: str) -> str:
 
 
 class IssuedIds:
-    """The latest ids that this process has passed to agents, as hashes in a ring of fixed size."""
+    """The latest ids that this process has passed to agents, as hashes in rows that are short enough to search."""
 
     def __init__(self) -> None:
-        self._ring, self._added = bytearray(_REMEMBERED * _HASH_BYTES), count()
+        self._rows = [bytearray(_ROW_BYTES) for _ in range(_ROWS)]
 
     def has(self, caller: str, value: str) -> bool:
-        return _hashed(caller, value) in self._ring
+        row, key = self._place(caller, value)
+        return key in row
 
     def add(self, caller: str, values: Iterable[str]) -> None:
         for value in values:
-            start = next(self._added) % _REMEMBERED * _HASH_BYTES
-            self._ring[start : start + _HASH_BYTES] = _hashed(caller, value)
+            row, key = self._place(caller, value)
+            row += key
+            del row[: len(key)]
 
-
-def _hashed(caller: str, value: str) -> bytes:
-    """A signature may be long, and a rare collision costs only a tag."""
-    return hash((caller, value)).to_bytes(_HASH_BYTES, signed=True)
+    def _place(self, caller: str, value: str) -> tuple[bytearray, bytes]:
+        hashed = hash((caller, value))  # a signature may be long, and a rare collision costs only a tag
+        return self._rows[hashed % _ROWS], hashed.to_bytes(8, signed=True)
