@@ -5,6 +5,7 @@ A prompt that extends an earlier one has the tokens that the provider counted th
 
 import json
 import string
+from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,15 +14,21 @@ from statusbar.patterns import lazy
 from statusbar.tracker.events import Prompt
 from statusbar.tracker.meter import Meter
 
-# What each byte of UTF-8 counts, in thirds of a token. Words are long tokens; numbers, codes and rare signs are short.
-_THIRDS = bytes(
-    3
-    if chr(byte) in string.digits + string.ascii_uppercase or byte >= 0xE0
-    else 2
-    if chr(byte) in string.punctuation
-    else 1
-    for byte in range(256)
-)
+
+def _thirds(byte: int) -> int:
+    """What one byte of UTF-8 counts, in thirds of a token. Words are long tokens; codes and rare signs are short."""
+    if byte >= 0xF0:  # it starts an emoji or a rare character
+        return 6
+    if byte >= 0xE0 or chr(byte) in string.digits + string.ascii_uppercase:  # the first starts one of Asia's characters
+        return 3
+    starts_a_rarer_letter = byte in (0xCE, 0xCF) or byte >= 0xD4  # as in Greek, Hebrew and Arabic
+    return 2 if starts_a_rarer_letter or chr(byte) in string.punctuation else 1
+
+
+_THIRDS = bytes(map(_thirds, range(256)))
+_SHAPES = bytes.maketrans((string.digits + string.punctuation).encode(), b"0" * 10 + b"." * len(string.punctuation))
+# A model's reasoning may come back encrypted, and is then billed as the words that it stands for.
+_ENCRYPTED = lazy(rb'"(?:signature|encrypted_content|thought_?[sS]ignature|data)":"[\w+/=-]{100,}')
 # An image or a file in base64 costs far less than its length says.
 _FILE = lazy(r'"(?:data|url|image_url|file_data)":"(?:data:[^",]{0,100},)?[\w+/=-]{7000,}')
 _FILE_TOKENS = 5000
@@ -31,6 +38,8 @@ _FRAMING = 100
 def _plain(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump(exclude_none=True)
+    if isinstance(value, bytes):  # an SDK sends it as base64
+        return b64encode(value).decode()
     return dict(value) if isinstance(value, Mapping) else str(value)
 
 
@@ -43,8 +52,10 @@ def serialized(value: Any) -> bytes:
 
 
 def tokens_in(text: bytes) -> int:
-    thirds = text.translate(_THIRDS)
-    return (len(thirds) + thirds.count(2) + 2 * thirds.count(3) + 2) // 3
+    thirds, shapes = text.translate(_THIRDS), text.translate(_SHAPES)
+    total = len(thirds) + thirds.count(2) + 2 * thirds.count(3) + 5 * thirds.count(6)
+    # A space or a mark joins the word after it, but in front of a digit it is a whole token.
+    return (total + 2 * shapes.count(b" 0") + shapes.count(b".0") + 2) // 3
 
 
 class Forecast(NamedTuple):
@@ -62,16 +73,22 @@ def forecast_whole(request: Mapping[str, Any], hidden: int) -> Forecast:
 
 
 def forecast(request: Mapping[str, Any], transcript: Transcript, meter: Meter, hidden: int) -> Forecast:
-    """`hidden` is what the provider is known to add."""
-    places, messages = transcript.places, list(zip(transcript.seen, transcript.items, strict=True))
-    earlier = next((meter.prompts[place] for place in reversed(places) if place in meter.prompts), None)
-    known = places.index(earlier.place) + 1 if earlier else 0
+    """`hidden` is what the provider is expected to add, until it has counted one of this agent's requests."""
+    places, seen, items = transcript.places, transcript.seen, transcript.items
+    known = next((at for at in range(len(places), 0, -1) if places[at - 1] in meter.prompts), 0)
+    earlier = meter.prompts[places[known - 1]] if known else None
+    while known > 1 and places[known - 2] == places[known - 1]:  # a message that is no turn has the place before it
+        known -= 1
+    by_model = [at for at in range(known, len(items)) if items[at].role == "model" or _is_reasoning(seen[at])]
+    given = [at for at in range(known, len(items)) if items[at].role not in ("model", "other")]
+    instructions = [
+        one for one, item in zip(seen, items, strict=True) if item.role == "other" and not _is_reasoning(one)
+    ]
+    said = serialized([seen[at] for at in by_model])
     texts = [
-        serialized(
-            [transcript.api.with_messages(request, []), *[one for one, item in messages if item.role == "other"]]
-        ),
-        serialized([one for one, item in messages[known:] if item.role == "model"]),
-        serialized([one for one, item in messages[known:] if item.role not in ("model", "other")]),
+        serialized([transcript.api.with_messages(request, []), *instructions]),
+        _ENCRYPTED.sub(lambda found: b"x" * len(found[0]), said),
+        serialized([seen[at] for at in given]),
     ]
     preamble, replies, results = map(tokens_in, texts)
     place, text = "".join(places[-1:]), b"".join(texts)
@@ -82,13 +99,23 @@ def forecast(request: Mapping[str, Any], transcript: Transcript, meter: Meter, h
         likely = size + max(unseen, 0) if meter.prompts else _likely(size)
         return Forecast(Prompt(place, size, preamble, 0, size + max(unseen, 0)), likely, 0, text)
     # The reasoning of a reply may be part of the next prompt, although the history does not show it.
-    output = earlier.output if messages[known:] else 0
+    output = earlier.output if known < len(items) else 0
     output = output if transcript.api.billing.rereads_reasoning else min(output, replies)
+    # After a history has been trimmed or edited, several turns are new, and the reply that was counted may be gone.
+    is_one_turn = not (by_model and given) or by_model[-1] < given[0]
+    shown = tokens_in(_ENCRYPTED.sub(b"", said)) if is_one_turn else replies
     # The provider has counted the reply itself, so only its framing is new, unless far more has been added.
-    framing = max(min(replies - output, _FRAMING + output // 10), replies - 2 * output, 0)
-    growth = max(preamble - earlier.preamble, 0) + framing + results
+    framing = max(min(shown - output, _FRAMING + output // 10), shown - 2 * output, 0)
+    added = max(preamble - earlier.preamble, 0) + framing + results
+    # Only the latest turn tells how much the next one will add.
+    growth = added if is_one_turn else _FRAMING + tokens_in(serialized([seen[at] for at in given if at > by_model[-1]]))
     size, tokens = earlier.size + preamble - earlier.preamble + replies + results, earlier.tokens + output
-    return Forecast(Prompt(place, size, preamble, growth, tokens + growth), tokens + _likely(growth), known, text)
+    return Forecast(Prompt(place, size, preamble, growth, tokens + added), tokens + _likely(added), known, text)
+
+
+def _is_reasoning(message: Any) -> bool:
+    """In the Responses API it is an item of its own, which says nothing about the turn."""
+    return type(message) is dict and message.get("type") == "reasoning"
 
 
 def _likely(size: int) -> int:

@@ -52,7 +52,8 @@ class Reservation:
         for earlier in [one for one in agent.tally.meter.open.values() if not one.awaits_reply]:
             self._close_unreported(earlier, transcript)
         if agent.runtime.needs_usage:
-            self._forecast = prompts.forecast(self._request, transcript, agent.tally.meter, self._terms.hidden)
+            hidden = max(self._terms.hidden, agent.journal.totals.spending.unforeseen)
+            self._forecast = prompts.forecast(self._request, transcript, agent.tally.meter, hidden)
 
     def turns(self) -> bool:
         """Whether the model must be told otherwise than before about its last turn."""

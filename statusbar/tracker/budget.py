@@ -45,6 +45,7 @@ class Spending:
         self.claims = 0  # the requests under way, and the agents that are between two
         self.dearest = Cost()  # of one turn
         self.longest_reply = 0
+        self.unforeseen = 0  # the tokens beyond its estimate in the latest prompt that opened a history
         self.started: float | None = None
         self.raises: list[Raised] = []
 

@@ -61,6 +61,8 @@ class Meter:
             self.prompts = _latest({**self.prompts, prompt.place: prompt}, _KEPT_SETTLED)
             spending.dearest = Cost(*map(max, spending.dearest, event.cost))
             spending.longest_reply = max(spending.longest_reply, event.output)
+            if not prompt.growth:
+                spending.unforeseen = prompt.tokens - prompt.size
         self._keep(self.kept if event.has_calls or self.open or not is_turn else Cost(), claims, spending)
 
     def spend(self, event: Spent, spending: Spending) -> None:

@@ -1,0 +1,97 @@
+"""How well a budget foresees a prompt: never too low for ordinary text, and not so high that the run ends early."""
+
+import base64
+import random
+from contextlib import suppress
+
+import pytest
+
+from statusbar import Budget, BudgetExceeded, StatusBar
+from tests.statusbar.limits.test_reservations import LAST, Model, ask, asking
+from tests.support.chat import answer, result, user
+
+
+def reserved_for(request, api="openai_chat"):
+    chat = StatusBar(budget=Budget(tokens=10**8)).conversation()
+    chat.begin(request, api)
+    return chat.state().spent.tokens
+
+
+# Each count is the higher of what tiktoken's cl100k_base and o200k_base give for the text, written 100 times.
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [
+        ("1 2 3.5, 7 8 ", 1300),
+        ("1,2,3;", 600),
+        ("Η παραγγελία στάλθηκε τη Δευτέρα. ", 3001),
+        ("ההזמנה נשלחה ביום שני ", 2001),
+        ("🦖🦩", 600),
+    ],
+)
+def test_the_estimate_is_not_below_a_tokenizers_count(text, tokens):
+    assert tokens <= reserved_for(asking([user(text * 100)], max_tokens=1)) <= 2 * tokens
+
+
+def test_an_image_that_is_given_as_bytes_is_not_taken_for_text():
+    image = {"inline_data": {"mime_type": "image/png", "data": random.Random(0).randbytes(200_000)}}
+    request = {"contents": [{"role": "user", "parts": [image]}], "config": {"max_output_tokens": 1}}
+    assert 5000 < reserved_for(request, "gemini") < 6000
+
+
+def _responses(number, blob, usage):
+    reply = [
+        {"type": "reasoning", "id": f"rs_{number}", "summary": [], "encrypted_content": blob},
+        {"type": "function_call", "call_id": f"call_{number}", "name": "look", "arguments": "{}"},
+    ]
+    found = {"type": "function_call_output", "call_id": f"call_{number}", "output": f"found {number}"}
+    return {"status": "completed", "output": reply, "usage": usage}, [*reply, found]
+
+
+def _anthropic(number, blob, usage):
+    content = [
+        {"type": "thinking", "thinking": "In short.", "signature": blob},
+        {"type": "tool_use", "id": f"toolu_{number}", "name": "look", "input": {}},
+    ]
+    reply = {"role": "assistant", "content": content}
+    found = {"type": "tool_result", "tool_use_id": f"toolu_{number}", "content": f"found {number}"}
+    return {**reply, "usage": usage}, [reply, {"role": "user", "content": [found]}]
+
+
+@pytest.mark.parametrize("tokens", [12_000, 20_000])
+@pytest.mark.parametrize(
+    ("api", "field", "cap", "turn"),
+    [
+        ("openai_responses", "input", "max_output_tokens", _responses),
+        ("anthropic", "messages", "max_tokens", _anthropic),
+    ],
+)
+def test_encrypted_reasoning_counts_as_the_provider_counted_it(tokens, api, field, cap, turn):
+    chat, history, prompt, billed = StatusBar(budget=Budget(tokens=tokens)).conversation(), [user()], 100, 0
+    with suppress(BudgetExceeded):
+        for number in range(50):
+            asked = chat.begin({"model": "m", field: history, cap: 4096, "tools": [{"name": "look"}]}, api)
+            output = min(1500, asked.request[cap])
+            blob = base64.b64encode(random.Random(number).randbytes(4 * output)).decode()
+            body, added = turn(number, blob, {"input_tokens": prompt, "output_tokens": output})
+            asked.complete(body)
+            history, billed, prompt = [*history, *added], billed + prompt + output, prompt + output + 40
+    assert 0.6 * tokens <= billed <= tokens and LAST in str(asked.request[field][-1])
+
+
+def test_a_new_child_expects_what_the_provider_added_to_the_prompt_of_another():
+    parent = StatusBar(budget=Budget(tokens=5500)).conversation()
+    reply = {"choices": [{"message": answer()}], "usage": {"prompt_tokens": 950, "completion_tokens": 50}}
+    with pytest.raises(BudgetExceeded):
+        for number in range(9):
+            ask(parent.child(number), lambda request: reply, asking([user()], max_tokens=50))
+    assert parent.state().spent.tokens == 5000
+
+
+def test_clearing_old_results_is_not_taken_for_growth():
+    chat, model, messages = StatusBar(budget=Budget(tokens=20_000)).conversation(), Model(30), [user()]
+    with suppress(BudgetExceeded):
+        for _ in range(99):
+            message = ask(chat, model, asking(messages))
+            messages = [{**one, "content": "cleared"} if one["role"] == "tool" else one for one in messages]
+            messages += [message, result(message["tool_calls"][0], "found " * 40)]
+    assert 17_000 <= model.tokens <= 20_000 and LAST in model.requests[-1]["messages"][-1]["content"]
