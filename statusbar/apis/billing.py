@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from statusbar.apis.usage import text_in
+from statusbar.apis.content import parts_of
+from statusbar.apis.usage import context_in, count_in, text_in
 from statusbar.prices import Billed
 
 
@@ -46,6 +47,22 @@ class Billing(ABC):
     def resume_token(self, request: Mapping[str, Any]) -> str:
         """That token, where a request carries one."""
         return ""
+
+    def stated(self, request: Mapping[str, Any], body: Mapping[str, Any]) -> list[Billed]:
+        """A framework's adapter describes its reply as a body of some API, whose usage has no place for much that is
+        billed. It may add "billed": [{"model": ..., "units": {...}, "context": {...}}], with the fields of `Billed`,
+        and that is then taken in place of the usage. No provider sends this field.
+        """
+        stated = []
+        for part in parts_of(body.get("billed")):
+            if units := part.get("units"):
+                counts = {name: units[name] for name in units if count_in(units, name)} if type(units) is dict else {}
+                given = part.get("context")
+                context = context_in(tuple(given), given) if isinstance(given, dict) else {}
+                model = text_in("model", part) or self.model(request, body)
+                units = {"input_tokens": 0, "output_tokens": 0, **counts}
+                stated.append(Billed(model, units, {**self.terms(request).context, **context}))
+        return stated
 
     def model(self, request: Mapping[str, Any], body: Mapping[str, Any]) -> str:
         """The model that answered, which an alias or a fallback makes differ from the one asked for. May be ""."""

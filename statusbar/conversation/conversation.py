@@ -18,6 +18,7 @@ from statusbar.conversation.agent import Agent
 from statusbar.conversation.context import BLOCKS, Block, enter_block, innermost_block
 from statusbar.conversation.directory import Directory
 from statusbar.conversation.execution import RUNNING
+from statusbar.conversation.failures import without_waiting
 from statusbar.conversation.gate import Gate
 from statusbar.conversation.grants import grant
 from statusbar.threads import is_large
@@ -60,10 +61,13 @@ class _Decorator(Protocol):
 
 
 class ModelCall:
-    """One request to the model. Send `request`, and hand the response's body to `complete`, or the error to `fail`."""
+    """One request to the model. Send `request`, and hand the response's body to `complete`, or the error to `fail`.
+
+    A `with` or `async with` block on it tells the budget of an exception, or that the block ended with no reply.
+    """
 
     def __init__(self, directory: Directory, exchange: "Exchange | Aside") -> None:
-        self._exchange = exchange
+        self._exchange, self._is_open = exchange, exchange.bill is not None
         self.request: dict[str, Any] = exchange.request
         self.conversation = Conversation(directory, exchange.agent)
         self.needs_usage = directory.runtime.needs_usage  # so a stream must be asked for it
@@ -72,9 +76,11 @@ class ModelCall:
     def complete(self, response: Mapping[str, Any]) -> None:
         """Take in the calls that the model asks for, and its usage. Do not report that usage with `spend` too."""
         self._exchange.complete(dict(response))
+        self._is_open = False
 
     async def acomplete(self, response: Mapping[str, Any]) -> None:
         await self._exchange.acomplete(dict(response))
+        self._is_open = False
 
     def fail(self, error: BaseException | int) -> None:
         """Tell the budget of the exception or the HTTP status that came in place of a reply.
@@ -85,6 +91,24 @@ class ModelCall:
 
     async def afail(self, error: BaseException | int) -> None:
         await self._exchange.afail(error)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._is_open and kind is GeneratorExit:  # the garbage collector may close a generator inside any lock
+            self._exchange.agent.runtime.threads.leave(partial(self._exchange.fail, None))
+        elif self._is_open:
+            self._exchange.fail(error)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._is_open and isinstance(error, Exception | None):
+            await self._exchange.afail(error)
+        elif self._is_open:
+            without_waiting(self._exchange.agent, partial(self._exchange.fail, None))
 
 
 class Middleware:
@@ -136,6 +160,15 @@ class Middleware:
             )
         exchange = await self._requester.abegin(request, api_for_request(request, api), None, provider)
         return ModelCall(self._directory, exchange)
+
+    async def afind(self, request: Mapping[str, Any], api: str = "openai_chat") -> "Conversation":
+        """The conversation of a history that is not being sent, as when a run resumes. It takes no step."""
+        return Conversation(self._directory, await self._requester.afind(request, api_for_request(request, api)))
+
+    @property
+    def has_budget(self) -> bool:
+        """With none, an adapter need not say what a request costs."""
+        return self._directory.runtime.settings.budget is not None
 
     def current(
         self, id: "str | int | UUID | None" = None, *, tenant: "str | int | UUID | None" = None
@@ -259,6 +292,12 @@ class Conversation(Middleware):
     def child(self, name: str | int) -> "Conversation":
         """A subagent: this conversation's quotas and budget, with its own history, TODO list, errors and loops."""
         return Conversation(self._directory, self._agent.child(checked_name(name, "a child's name")))
+
+    def make_temporary(self) -> bool:
+        """For an id that was made up. True if the store is in memory, which then keeps the conversation only while
+        an object for it is held or it is among those that were used last.
+        """
+        return self._directory.make_temporary(self._agent)
 
     def admit(self, tool: str, arguments: Any = None, *, call_id: str | None = None) -> Decision:
         """Decide whether a call may run, and charge it if so."""

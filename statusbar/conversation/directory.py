@@ -1,15 +1,16 @@
 """A bounded cache of conversations. A named one can be read again from the store, and another from its history."""
 
 import os
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from threading import Lock, RLock
 from typing import Any
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary, finalize
 
 from statusbar.conversation.agent import Agent
 from statusbar.journal.format import hidden_journal
 from statusbar.journal.journal import Journal, stored_name
 from statusbar.runtime import Runtime
+from statusbar.stores.memory import MemoryStore
 
 MOST_CONVERSATIONS = 1000
 MOST_CHARACTERS = 200_000_000
@@ -25,6 +26,10 @@ class Directory:
         self._private: WeakSet[Journal] = WeakSet()
         self.by_parent: WeakValueDictionary[str, Agent] = WeakValueDictionary()  # by the id of a provider's history
         self.unfinished: WeakValueDictionary[str, Any] = WeakValueDictionary()  # exchanges, by their response's id
+        self._temporary: WeakSet[Agent] = WeakSet()
+        self._gone: deque[str] = deque()  # what the store in memory still has of conversations that nobody can reach
+        self._is_in_memory = isinstance(runtime.store, MemoryStore)
+        self._has_windows = any(one.window and one.scope == "conversation" for one in runtime.limits.values())
         _DIRECTORIES.add(self)
 
     def named(self, id: str, tenant: str | None = None) -> Agent:
@@ -32,6 +37,7 @@ class Directory:
         with self._lock:
             agent = self._named.get(name)
             if agent is None:
+                self._release()
                 agent = self._named[name] = Agent(Journal(self.runtime, id, tenant))
         self.used(agent)
         return agent
@@ -46,7 +52,25 @@ class Directory:
         journal = Journal(self.runtime, None, tenant)
         with self._lock:
             self._private.add(journal)
+            self._release()
+        if self._is_in_memory and self._has_windows:  # only its windowed counts are in the store
+            finalize(journal, self._gone.append, journal.owner)
         return Agent(journal)
+
+    def make_temporary(self, agent: Agent) -> bool:
+        if not self._is_in_memory or agent.parent or agent.journal.name is None:
+            return False
+        with self._lock:
+            if agent not in self._temporary:
+                self._temporary.add(agent)
+                finalize(agent, self._gone.append, agent.journal.name)
+        return True
+
+    def _release(self) -> None:
+        """A finalizer cannot do this itself, since the garbage collector may run it inside the store's lock."""
+        while self._gone:
+            if (name := self._gone.popleft()) not in self._named:
+                self.runtime.store.forget(name)
 
     def used(self, agent: Agent) -> None:
         """Note its present size, and make room. A private conversation is kept by its user alone."""

@@ -30,7 +30,7 @@ _SHAPES = bytes.maketrans((string.digits + string.punctuation).encode(), b"0" * 
 # A model's reasoning may come back encrypted, and is then billed as the words that it stands for.
 _ENCRYPTED = lazy(rb'"(?:signature|encrypted_content|thought_?[sS]ignature|data)":"[\w+/=-]{100,}')
 # An image or a file in base64 costs far less than its length says.
-_FILE = lazy(r'"(?:data|url|image_url|file_data)":"(?:data:[^",]{0,100},)?[\w+/=-]{7000,}')
+_FILE = lazy(r'"(?:data|url|image_url|file_data|base64)":"(?:data:[^",]{0,100},)?[\w+/=-]{7000,}')
 _FILE_TOKENS = 5000
 _FRAMING = 100
 

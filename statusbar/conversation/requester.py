@@ -34,6 +34,7 @@ class Route(NamedTuple):
 
     provider: str  # its URL or its provider's name, for its price
     awaits_reply: bool
+    is_sent: bool = True
 
 
 class Requester:
@@ -61,6 +62,9 @@ class Requester:
     ) -> Exchange:
         sent = await self._asend(request, api, objects, Route(provider, True))
         return Exchange(self.directory, self.caller, api, request, sent, current_worker())
+
+    async def afind(self, request: Mapping[str, Any], api: Api) -> Agent:
+        return (await self._asend(request, api, None, Route("", True, is_sent=False))).agent
 
     def aside(self, request: Mapping[str, Any], billing: "Billing", provider: str = "", *, steps: int = 0) -> "Aside":
         """Such a request has no history to know it by, so with no conversation it is one of its own."""
@@ -158,7 +162,7 @@ class Requester:
         with journal.lock:
             messages = self._with_held(agent, request, api, own)
             transcript = self._follow(agent, api, messages)
-            reservation = _reservation(agent, request, api, route) if settings.budget else None
+            reservation = _reservation(agent, request, api, route) if settings.budget and route.is_sent else None
             sync = Sync(agent, transcript, offered, compacts=api.compacts(request), reservation=reservation)
             sync.run()
             if not sync.is_aside:

@@ -6,8 +6,7 @@ Its hooks are global, and an exception in one lets the call run, so the agent's 
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial, wraps
 from typing import Any
 
 from pydantic import PrivateAttr, field_validator
@@ -16,20 +15,18 @@ from statusbar import Conversation, StatusBar, write_todos
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.guards import Schema, by_alias, claim, is_defined_by
 from statusbar.integrations.runs import Bound, Run, bound, checked
-from statusbar.integrations.views import Json, model_view, response_view
 
 with needing_extra("crewai"):
     from crewai import Agent
     from crewai.tools import BaseTool
     from crewai.tools import tool as tool_from
-    from crewai.types.usage_metrics import UsageMetrics
-    from crewai.utilities.agent_utils import extract_tool_call_info
+    from crewai.utilities.llm_utils import create_llm
+    from crewai.utilities.planning_handler import CrewPlanner
     from crewai.utilities.string_utils import sanitize_tool_name
 
-__all__ = ["StatusBarAgent"]
+    from statusbar.integrations.crewai_models import for_run
 
-# A model keeps only a running total, which agents that share it add to at the same time.
-_USAGE: ContextVar[Any] = ContextVar("statusbar_crewai_usage", default=None)
+__all__ = ["StatusBarAgent"]
 
 
 class StatusBarAgent(Agent):  # type: ignore[misc]
@@ -41,6 +38,8 @@ class StatusBarAgent(Agent):  # type: ignore[misc]
     @field_validator("statusbar")
     @classmethod
     def _is_a_bar(cls, bar: object) -> StatusBar | Conversation:
+        if checked(bar).has_budget:
+            _count_crews_plans()
         return checked(bar)
 
     def execute_task(self, *args: Any, **kwargs: Any) -> Any:
@@ -65,6 +64,11 @@ class StatusBarAgent(Agent):  # type: ignore[misc]
     def _started(self) -> Run:
         run = Run(self.statusbar)
         run.start()
+        if run.bar.has_budget:  # it plans, searches its knowledge and converts its output with these, and no executor
+            self.llm = for_run(self.llm, run, takes_turns=False)  # type: ignore[has-type]
+            if (config := self.planning_config) and config.llm:  # type: ignore[has-type]
+                llm = for_run(create_llm(config.llm), run, takes_turns=False)
+                self.planning_config = config.model_copy(update={"llm": llm})
         return run
 
     @contextmanager
@@ -86,10 +90,26 @@ class StatusBarAgent(Agent):  # type: ignore[misc]
 
     def _equip(self, executor: Any) -> None:
         run = self._run or self._started()
-        executor.llm = bound(executor.llm, _WithBar, run)
+        executor.llm = for_run(executor.llm, run, takes_turns=True)
         executor.original_tools = [bound(tool, _Guarded, run) for tool in executor.original_tools]
         claim(run.chat, {sanitize_tool_name(tool.name): _schema(tool) for tool in executor.original_tools})
         executor.tools = [tool.to_structured_tool() for tool in executor.original_tools]
+
+
+@cache
+def _count_crews_plans() -> None:
+    """A crew makes an agent of its own for its plan. The first of our agents that has a budget pays for that."""
+    plan = CrewPlanner._handle_crew_planning
+
+    @wraps(plan)
+    def paid_plan(planner: Any) -> Any:
+        agents = [task.agent for task in planner.tasks if isinstance(task.agent, StatusBarAgent)]
+        if payer := next((agent for agent in agents if agent.statusbar.has_budget), None):
+            llm = create_llm(planner.planning_agent_llm)
+            planner.planning_agent_llm = for_run(llm, payer._started(), takes_turns=False)
+        return plan(planner)
+
+    CrewPlanner._handle_crew_planning = paid_plan
 
 
 def _schema(tool: Any) -> Schema:
@@ -113,48 +133,3 @@ class _Guarded(Bound):
             return asyncio.run(result) if asyncio.iscoroutine(result) else result
 
         return self.statusbar_run.call(sanitize_tool_name(self.name), schema, by_alias(kwargs, schema), run)
-
-
-class _WithBar(Bound):
-    def call(self, messages: Any, tools: Any = None, *args: Any, **kwargs: Any) -> Any:
-        self.statusbar_run.raise_if_stopped()
-        with self.statusbar_run.noting_stop():
-            call = self.statusbar_run.chat.begin(_request(messages, tools))
-        with _metered() as usage:
-            answer = super().call(call.request["messages"], tools, *args, **kwargs)  # type: ignore[misc]
-        call.complete(self._response(answer, usage))
-        return answer
-
-    async def acall(self, messages: Any, tools: Any = None, *args: Any, **kwargs: Any) -> Any:
-        self.statusbar_run.raise_if_stopped()
-        with self.statusbar_run.noting_stop():
-            call = await self.statusbar_run.chat.abegin(_request(messages, tools))
-        with _metered() as usage:
-            answer = await super().acall(call.request["messages"], tools, *args, **kwargs)  # type: ignore[misc]
-        await call.acomplete(self._response(answer, usage))
-        return answer
-
-    def _track_token_usage_internal(self, usage_data: Json) -> None:
-        super()._track_token_usage_internal(usage_data)  # type: ignore[misc]
-        if (usage := _USAGE.get()) is not None and (more := UsageMetrics.from_provider_dict(usage_data)):
-            usage.add_usage_metrics(more)
-
-    def _response(self, answer: Any, usage: Any) -> Json:
-        calls = filter(None, map(extract_tool_call_info, answer)) if isinstance(answer, list) else ()
-        view = model_view("" if isinstance(answer, list) else str(answer), calls)
-        cache = usage.cached_prompt_tokens, usage.cache_creation_tokens
-        return response_view(view, self.model, usage.prompt_tokens, usage.completion_tokens, *cache)
-
-
-@contextmanager
-def _metered() -> Iterator[Any]:
-    token = _USAGE.set(usage := UsageMetrics())
-    try:
-        yield usage
-    finally:
-        _USAGE.reset(token)
-
-
-def _request(messages: Any, tools: Any) -> Json:
-    messages = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
-    return {"messages": messages, "tools": tools}

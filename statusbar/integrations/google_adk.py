@@ -3,6 +3,7 @@
 import json
 from copy import deepcopy
 from typing import Any
+from weakref import finalize
 
 from statusbar import Conversation, ModelCall, StatusBar, write_todos
 from statusbar.integrations.extras import needing_extra
@@ -14,6 +15,7 @@ with needing_extra("google-adk"):
     from google.adk.tools import BaseTool
     from google.genai import types
 
+    from statusbar.integrations.google_adk_costs import body_of, count_compactions, plain, set_cap, terms_of
     from statusbar.integrations.google_adk_tools import guard_call, schema_of
 
 __all__ = ["StatusBarPlugin"]
@@ -43,16 +45,12 @@ class _TodoTool(BaseTool):  # type: ignore[misc]
         return {"result": write_todos(**args)}
 
 
-def _plain(model: Any) -> Any:
-    return model and model.model_dump(mode="json", by_alias=True, exclude_none=True, fallback=str)
-
-
 def _results(content: dict[str, Any]) -> list[dict[str, Any]]:
     return [part["functionResponse"] for part in content.get("parts", ()) if "functionResponse" in part]
 
 
 def _view(content: types.Content) -> dict[str, Any]:
-    view: dict[str, Any] = _plain(content)
+    view: dict[str, Any] = plain(content)
     for result in _results(view):
         if result.get("response") in _NOT_RUN:
             result["skipped"] = True
@@ -73,7 +71,7 @@ class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
         super().__init__(name="statusbar")
         self._bar = checked(bar)
         self._todo_tool = _TodoTool(bar.todo_schema("anthropic"))
-        self._calls: dict[str, dict[str, ModelCall]] = {}  # by invocation and agent
+        self._calls: dict[int, ModelCall | None] = {}  # the latest of each agent's context
 
     def _run(self, context: Any) -> Run:
         run = Run(self._bar)
@@ -82,6 +80,14 @@ class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
 
     def _schema(self, tool: Any) -> Schema:
         return None if tool is self._todo_tool else schema_of(tool)
+
+    async def before_run_callback(self, *, invocation_context: Any) -> None:
+        if self._bar.has_budget:
+            count_compactions(invocation_context, self._run(invocation_context).chat)
+
+    async def before_agent_callback(self, *, agent: Any, callback_context: Any) -> None:
+        """Where the app's root has no model, each agent's own makes its summaries."""
+        await self.before_run_callback(invocation_context=callback_context._invocation_context)
 
     async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> None:
         run, tools = self._run(callback_context), llm_request.tools_dict
@@ -93,24 +99,35 @@ class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
         contents = [_view(content) for content in llm_request.contents]
         offered = [{"functionDeclarations": [{"name": name} for name in tools]}]
         request = {"model": llm_request.model, "contents": contents, "tools": offered}
-        call = await abegin(run.chat, request, guarded, "gemini")
+        context, provider = callback_context._invocation_context, ""
+        if self._bar.has_budget:
+            terms, provider = terms_of(getattr(context.agent, "canonical_model", context.agent), llm_request)
+            request |= terms
+        if (key := id(context)) not in self._calls:  # no callback tells of a run that is cancelled or left half read
+            self._calls[key] = None
+            finalize(context, self._end, key)
+        if earlier := self._calls[key]:
+            await earlier.__aexit__(None, None, None)
+        self._calls[key] = call = await abegin(run.chat, request, guarded, provider, "gemini")
+        set_cap(llm_request, call)
         originals = dict(zip(map(id, contents), llm_request.contents, strict=True))
         llm_request.contents = [originals.get(id(sent)) or _content(sent) for sent in call.request["contents"]]
-        self._calls.setdefault(callback_context.invocation_id, {})[callback_context.agent_name] = call
 
     async def after_model_callback(self, *, callback_context: Any, llm_response: Any) -> None:
-        call = self._calls.get(callback_context.invocation_id, {}).get(callback_context.agent_name)
-        if call and not llm_response.partial:
-            body = {"candidates": [{"content": _plain(llm_response.content)}]}
-            usage = _plain(llm_response.usage_metadata)
-            await call.acomplete({**body, "usageMetadata": usage, "modelVersion": llm_response.model_version})
+        call = self._calls.get(id(callback_context._invocation_context))
+        is_cut_short = llm_response.error_code and not (llm_response.usage_metadata or llm_response.content)
+        if call and not llm_response.partial and not is_cut_short:
+            await call.acomplete(body_of(llm_response))
+
+    async def on_model_error_callback(self, *, callback_context: Any, llm_request: Any, error: Exception) -> None:
+        if call := self._calls.get(id(callback_context._invocation_context)):
+            await call.afail(error)
 
     async def before_tool_callback(self, *, tool: Any, tool_args: dict[str, Any], tool_context: Any) -> None:
         if tool.name not in _ANSWERS:
             guard_call(tool, self._schema(tool), tool_context, self._run(tool_context))
 
-    async def after_run_callback(self, *, invocation_context: Any) -> None:
-        self._calls.pop(invocation_context.invocation_id, None)
-
-    async def on_run_error_callback(self, *, invocation_context: Any, error: Exception) -> None:
-        self._calls.pop(invocation_context.invocation_id, None)
+    def _end(self, key: int) -> None:
+        """The garbage collector calls this, so the call is left as a generator's block would leave it."""
+        if call := self._calls.pop(key, None):
+            call.__exit__(GeneratorExit, None, None)

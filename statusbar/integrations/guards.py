@@ -23,22 +23,26 @@ def claim(chat: Conversation, tools: Mapping[str, Schema]) -> None:
     chat.guard(_execute, dispatcher=True, tools=tools)
 
 
-def begin(chat: StatusBar | Conversation, request: Json, tools: Mapping[str, Schema]) -> ModelCall:
+def begin(chat: StatusBar | Conversation, request: Json, tools: Mapping[str, Schema], provider: str = "") -> ModelCall:
     """Begin a request whose `tools` we run. With a bar, only the request shows which conversation is to claim them."""
     if isinstance(chat, Conversation):
         claim(chat, tools)
-    call = chat.begin(request)
+    call = chat.begin(request, provider=provider)
     if isinstance(chat, StatusBar):
         claim(call.conversation, tools)
     return call
 
 
 async def abegin(
-    chat: StatusBar | Conversation, request: Json, tools: Mapping[str, Schema], api: str = "openai_chat"
+    chat: StatusBar | Conversation,
+    request: Json,
+    tools: Mapping[str, Schema],
+    provider: str = "",
+    api: str = "openai_chat",
 ) -> ModelCall:
     if isinstance(chat, Conversation):
         claim(chat, tools)
-    call = await chat.abegin(request, api)
+    call = await chat.abegin(request, api, provider=provider)
     if isinstance(chat, StatusBar):
         claim(call.conversation, tools)
     return call

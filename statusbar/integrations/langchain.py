@@ -7,6 +7,7 @@ from typing import Annotated, Any, NotRequired, Self
 from statusbar import Conversation, ModelCall, StatusBar, write_todos
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.guards import Schema, abegin, begin
+from statusbar.integrations.handles import Handle
 from statusbar.integrations.sources import Source, Tenant
 from statusbar.integrations.views import Json, request_view
 
@@ -26,36 +27,38 @@ with needing_extra("langchain"):
     from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
     from langchain_core.tools import BaseTool, StructuredTool
     from langgraph.channels.untracked_value import UntrackedValue
+    from langgraph.managed.base import ManagedValue
     from langgraph.prebuilt import ToolNode
     from langgraph.runtime import get_runtime
     from langgraph.types import Command
 
+    from statusbar.integrations.langchain_asides import UNSAVED, install
+    from statusbar.integrations.langchain_costs import terms_of, unseen_in, with_cap
     from statusbar.integrations.langchain_messages import Translations, response_of
     from statusbar.integrations.langchain_tools import Call, guarding, schema_of
 
 __all__ = ["StatusBarMiddleware"]
 
-
-class _Handle(str):
-    """Takes the conversation of a run with no thread from node to node. Wherever it is saved, it is a plain string."""
-
-    chat: Conversation
-
-    @classmethod
-    def of(cls, text: str, chat: Conversation) -> Self:
-        handle = cls(text)
-        handle.chat = chat
-        return handle
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self
-
-    def __reduce__(self) -> tuple[type[str], tuple[str]]:
-        return str, (str(self),)
+_Terms = tuple[Json, str]  # the fields that a budget needs in a request's view, and its provider
+_FREE: _Terms = {}, ""
 
 
 class _State(AgentState[Any]):
     statusbar_run: NotRequired[Annotated[str, UntrackedValue, PrivateStateAttr]]
+
+
+def _state_with(finder: Handle) -> Any:
+    """A state through which LangChain's own middleware finds the conversation that pays for its requests."""
+
+    class Finder(ManagedValue[str]):
+        @staticmethod
+        def get(scratchpad: Any) -> str:
+            return finder
+
+    class State(_State):
+        statusbar_finder: NotRequired[Annotated[str, PrivateStateAttr, Finder]]
+
+    return State
 
 
 class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
@@ -74,7 +77,10 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
 
     def __init__(self, bar: StatusBar | Conversation, *, tenant: Tenant = None, finish_todos: bool = False) -> None:
         self._source, self._finish_todos = Source(bar, tenant), finish_todos
-        self._translations = Translations()
+        self._has_budget, self._translations = bar.has_budget, Translations(bar.has_budget)
+        if bar.has_budget:
+            install()
+            self.state_schema = _state_with(Handle.of("finder", self._chat))
         self._node_tools: dict[str, BaseTool] = {}  # those that a graph runs through `tool_node`
         self._todo_schema = bar.todo_schema()  # every chat model takes this form, with no conversion on each step
         todo = self._todo_schema["function"]
@@ -86,18 +92,21 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
         chat, tools = self._chat(request.state, request.runtime), self._tools(request.tools)
-        call, messages = self._begin(chat, request.messages, tools, _runnable(tools))
-        response = handler(_override(request, messages, tools, call))
-        call.complete(response_of(response.result))
+        call, messages = self._begin(chat, request.messages, tools, _runnable(tools), self._terms(request, tools))
+        with call:
+            response = handler(self._override(request, messages, tools, call))
+            call.complete(response_of(response.result, self._has_budget))
         return self._handed_on(request, response, call.conversation)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
         chat, tools = self._chat(request.state, request.runtime), self._tools(request.tools)
-        call, messages = await self._abegin(chat, request.messages, tools, _runnable(tools))
-        response = await handler(_override(request, messages, tools, call))
-        await call.acomplete(response_of(response.result))
+        terms = self._terms(request, tools)
+        call, messages = await self._abegin(chat, request.messages, tools, _runnable(tools), terms)
+        async with call:
+            response = await handler(self._override(request, messages, tools, call))
+            await call.acomplete(response_of(response.result, self._has_budget))
         return self._handed_on(request, response, call.conversation)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
@@ -130,48 +139,88 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
         if self._finish_todos:
             raise ValueError("a graph decides itself when to end; in place of finish_todos, ask chat.unfinished()")
         offered = self._tools(tools)
-        plain, metered = (one.bind_tools(offered, **options) for one in (model, _streaming_usage(model)))
+        plain, guarded = model.bind_tools(offered, **options), self._node_tools.values()
+
+        def terms(messages: list[Any], given: Json) -> _Terms:
+            return terms_of(model, {**options, **given}, unseen_in(messages, offered)) if self._has_budget else _FREE
+
+        def sender(call: ModelCall, given: Json) -> tuple[Runnable[LanguageModelInput, AIMessage], Json]:
+            if not call.needs_usage:
+                return plain, given
+            capped, changed = with_cap(model, {**options, **given}, call)
+            bound = capped.bind_tools(offered, **{key: changed[key] for key in options})
+            return bound, {key: value for key, value in changed.items() if key in given or key not in options}
 
         def invoke(input: LanguageModelInput, config: RunnableConfig, **kwargs: Any) -> AIMessage:
-            chat = self._graph_chat(config)
-            call, messages = self._begin(chat, _messages(input), offered, self._node_tools.values())
-            answer = (metered if call.needs_usage else plain).invoke(messages, config, **kwargs)
-            call.complete(response_of([answer]))
+            chat, messages = self._graph_chat(config), _messages(input)
+            call, messages = self._begin(chat, messages, offered, guarded, terms(messages, kwargs))
+            with call:
+                bound, kwargs = sender(call, kwargs)
+                answer = bound.invoke(messages, config, **kwargs)
+                call.complete(response_of([answer], self._has_budget))
             return _with_handles(answer, call.conversation) if isinstance(chat, StatusBar) else answer
 
         async def ainvoke(input: LanguageModelInput, config: RunnableConfig, **kwargs: Any) -> AIMessage:
-            chat = self._graph_chat(config)
-            call, messages = await self._abegin(chat, _messages(input), offered, self._node_tools.values())
-            answer = await (metered if call.needs_usage else plain).ainvoke(messages, config, **kwargs)
-            await call.acomplete(response_of([answer]))
+            chat, messages = self._graph_chat(config), _messages(input)
+            call, messages = await self._abegin(chat, messages, offered, guarded, terms(messages, kwargs))
+            async with call:
+                bound, kwargs = sender(call, kwargs)
+                answer = await bound.ainvoke(messages, config, **kwargs)
+                await call.acomplete(response_of([answer], self._has_budget))
             return _with_handles(answer, call.conversation) if isinstance(chat, StatusBar) else answer
 
         return RunnableLambda(invoke, ainvoke, name="statusbar")
 
     def _begin(
-        self, chat: StatusBar | Conversation, messages: list[Any], offered: list[Any], run: Iterable[BaseTool]
+        self,
+        chat: StatusBar | Conversation,
+        messages: list[Any],
+        offered: list[Any],
+        run: Iterable[BaseTool],
+        terms: _Terms,
     ) -> tuple[ModelCall, list[Any]]:
         """The call, and the messages with their bars. `run` are the tools that will come through the guard."""
-        translation = self._translations.of(messages)
-        call = begin(chat, request_view(translation.views, map(_name, offered)), _schemas(run))
+        translation, (fields, provider) = self._translations.of(messages), terms
+        call = begin(chat, request_view(translation.views, map(_name, offered)) | fields, _schemas(run), provider)
         return call, translation.with_bars(call.request["messages"])
 
     async def _abegin(
-        self, chat: StatusBar | Conversation, messages: list[Any], offered: list[Any], run: Iterable[BaseTool]
+        self,
+        chat: StatusBar | Conversation,
+        messages: list[Any],
+        offered: list[Any],
+        run: Iterable[BaseTool],
+        terms: _Terms,
     ) -> tuple[ModelCall, list[Any]]:
-        translation = self._translations.of(messages)
-        call = await abegin(chat, request_view(translation.views, map(_name, offered)), _schemas(run))
+        translation, (fields, provider) = self._translations.of(messages), terms
+        request = request_view(translation.views, map(_name, offered)) | fields
+        call = await abegin(chat, request, _schemas(run), provider)
         return call, translation.with_bars(call.request["messages"])
+
+    def _terms(self, request: ModelRequest[Any], tools: list[Any]) -> _Terms:
+        if not self._has_budget:
+            return _FREE
+        unseen = unseen_in([request.system_message, *request.messages], tools, request.response_format)
+        return terms_of(request.model, request.model_settings, unseen)
+
+    def _override(
+        self, request: ModelRequest[Any], messages: list[Any], tools: list[Any], call: ModelCall
+    ) -> ModelRequest[Any]:
+        if not call.needs_usage:
+            return request.override(messages=messages, tools=tools)
+        model, settings = with_cap(request.model, request.model_settings, call)
+        return request.override(model=model, model_settings=settings, messages=messages, tools=tools)
 
     def _tool_chat(self, request: ToolCallRequest) -> StatusBar | Conversation:
         id = request.tool_call["id"]
         named = self._chat(request.state, request.runtime)
-        return id.chat if isinstance(named, StatusBar) and isinstance(id, _Handle) else named
+        return id.holds if isinstance(named, StatusBar) and isinstance(id, Handle) else named
 
     def _chat(self, state: Any, runtime: Any) -> StatusBar | Conversation:
         """Where nothing names a conversation, the bar finds one for the request."""
         if handle := _handle(state):
-            return handle.chat
+            chat: Conversation = handle.holds
+            return chat
         return self._source.current(_thread_id(runtime), getattr(runtime, "context", None)) or self._source.bar
 
     def _graph_chat(self, config: RunnableConfig) -> StatusBar | Conversation:
@@ -186,10 +235,10 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
         self, request: ModelRequest[Any], response: ModelResponse[Any], chat: Conversation
     ) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
         if handle := _handle(request.state):
-            handle.chat = chat
-        if handle or _thread_id(request.runtime) or self._source.bar.current():
+            handle.holds = chat
+        if (handle and handle != UNSAVED) or _thread_id(request.runtime) or self._source.bar.current():
             return response
-        update = {"statusbar_run": _Handle.of("run", chat)}
+        update = {"statusbar_run": Handle.of("run", chat)}
         return ExtendedModelResponse(model_response=response, command=Command(update=update))
 
     def _tools(self, tools: Sequence[Any]) -> list[Any]:
@@ -223,20 +272,10 @@ def _sending_back(reminder: str | None) -> Json | None:
     return {"messages": [HumanMessage(reminder)], "jump_to": "model"} if reminder else None
 
 
-def _streaming_usage(model: BaseChatModel) -> BaseChatModel:
-    """With a server other than OpenAI's, `ChatOpenAI` does not ask for a stream's usage unless it is told to."""
-    return model.model_copy(update={"stream_usage": True}) if getattr(model, "stream_usage", True) is None else model
-
-
-def _override(request: ModelRequest[Any], messages: list[Any], tools: list[Any], call: ModelCall) -> ModelRequest[Any]:
-    model = _streaming_usage(request.model) if call.needs_usage else request.model
-    return request.override(model=model, messages=messages, tools=tools)
-
-
 def _with_handles(answer: AIMessage, chat: Conversation) -> AIMessage:
     """A graph's state has no place of ours, so the conversation goes to the tool node on the ids of the calls."""
     for call in answer.tool_calls:
-        call["id"] = _Handle.of(call["id"] or "", chat)
+        call["id"] = Handle.of(call["id"] or "", chat)
     return answer
 
 
@@ -263,6 +302,6 @@ def _thread_id(runtime: Any) -> Any:
     return getattr(getattr(runtime, "execution_info", None), "thread_id", None)
 
 
-def _handle(state: Any) -> _Handle | None:
+def _handle(state: Any) -> Handle | None:
     handle = state.get("statusbar_run") if isinstance(state, dict) else getattr(state, "statusbar_run", None)
-    return handle if isinstance(handle, _Handle) else None
+    return handle if isinstance(handle, Handle) else None

@@ -1,18 +1,21 @@
 """LangChain's messages as a request that the bar can read, and back with their bars."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from threading import Lock
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
+from statusbar.integrations.langchain_costs import usage_of
 from statusbar.integrations.views import OTHER, Json, changes, is_bar, model_view, response_view, result_view, user_view
 
 CUSTOM_OUTPUT = "custom_tool_call_output"
 # A provider takes no text beside these.
 _STRUCTURED = ("search_result", "tool_reference", "browser_state", "computer_call_output")
 _PROVIDER_CALLS = ("server_tool_use", "mcp_tool_use", "server_tool_call")
+_IN_VIEW = ("text", "tool_use", "tool_call", "function_call")
+_NOT_READ = ("signature", "encrypted_content", "extras")
 _KEPT = 64
 
 
@@ -41,16 +44,19 @@ def view_of(message: BaseMessage) -> Json:
     return {**view, "carries_bar": False} if is_structured else view
 
 
-def response_of(messages: Sequence[BaseMessage]) -> Json:
+def whole_view_of(message: BaseMessage) -> Json:
+    """For a budget. The model's reasoning and the results of the provider's own calls are part of the prompt too."""
+    view = view_of(message)
+    if isinstance(message, AIMessage):
+        blocks = [block for block in _blocks(message.content) if block.get("type") not in _IN_VIEW]
+        view["unseen"] = [{key: block[key] for key in block if key not in _NOT_READ} for block in blocks]
+    return view
+
+
+def response_of(messages: Sequence[BaseMessage], has_budget: bool) -> Json:
     """The model's message is among these, with any results of its structured output."""
     message = next((one for one in messages if isinstance(one, AIMessage)), None) or AIMessage("")
-    usage: Any = message.usage_metadata or {}
-    details = usage.get("input_token_details") or {}
-    cached = sum(count or 0 for kind, count in details.items() if kind.endswith("cache_read"))
-    written = details.get("cache_creation") or sum(n or 0 for kind, n in details.items() if "ephemeral" in kind)
-    model = message.response_metadata.get("model_name") or message.response_metadata.get("model") or ""
-    tokens = usage.get("input_tokens", 0), usage.get("output_tokens", 0), cached, written
-    return response_view(view_of(message), model, *tokens)
+    return response_view(view_of(message), usage_of(message) if has_budget else None)
 
 
 def _blocks(content: Any) -> list[Json]:
@@ -84,13 +90,13 @@ def _with_content(message: BaseMessage, content: Any) -> BaseMessage:
 class Translation:
     """One request's messages. What the last request had too is not converted or copied again."""
 
-    def __init__(self, messages: list[Any], last: "Translation | None") -> None:
+    def __init__(self, messages: list[Any], last: "Translation | None", view: Callable[[Any], Json]) -> None:
         known = len(last._fields) if last else 0
         if last and not last._is_start_of(messages):
             last, known = None, 0
         self._messages, self._last = messages, last
         self._fields: list[Json] = (last._fields if last else []) + [vars(new).copy() for new in messages[known:]]
-        self.views: list[Json] = (last.views if last else []) + list(map(view_of, messages[known:]))
+        self.views: list[Json] = (last.views if last else []) + list(map(view, messages[known:]))
         self._sent: list[Json] = []
         self._outgoing: list[Any] = []
 
@@ -121,7 +127,8 @@ class Translation:
 class Translations:
     """The latest of a few histories, by their first message's id. They only save time, and are checked by value."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_budget: bool) -> None:
+        self._view = whole_view_of if has_budget else view_of
         self._kept: OrderedDict[str | None, Translation] = OrderedDict()
         self._lock = Lock()
 
@@ -129,7 +136,7 @@ class Translations:
         key = next((message.id for message in messages if message.id), None)
         with self._lock:
             last = self._kept.pop(key, None)
-        translation = Translation(messages, last if last and last._outgoing else None)
+        translation = Translation(messages, last if last and last._outgoing else None, self._view)
         with self._lock:
             self._kept[key] = translation
             if len(self._kept) > _KEPT:

@@ -1,11 +1,12 @@
 """LiteLLM and its `Router`. The bar goes in before the request is translated, so every provider gets it."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
 from typing import Any
 
 import litellm
 
 from statusbar import Conversation, ModelCall, StatusBar
+from statusbar.integrations.costs import CAPS, own_cap, url_of
 
 _CHAT, _RESPONSES = "openai_chat", "openai_responses"
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -29,35 +30,41 @@ def _body(chunks: list[Any]) -> dict[str, Any]:
     return dict(whole.model_dump(warnings=False))
 
 
-def _watched(stream: Iterator[Any], call: ModelCall) -> Iterator[Any]:
+def _watched(stream: Iterator[Any], call: ModelCall) -> Generator[Any]:
     """Usage follows the last chunk, at which a caller may stop, so it is read before that chunk is handed on."""
     chunks = []
-    for chunk in stream:
-        chunks.append(chunk)
-        if _ends_reply(chunk):
-            rest = list(stream)
-            call.complete(_body(chunks + rest))
-            yield from (chunk, *rest)
-            return
-        yield chunk
+    with call:
+        for chunk in stream:
+            chunks.append(chunk)
+            if _ends_reply(chunk):
+                rest = list(stream)
+                call.complete(_body(chunks + rest))
+                yield from (chunk, *rest)
+                return
+            yield chunk
 
 
-async def _awatched(stream: AsyncIterator[Any], call: ModelCall) -> AsyncIterator[Any]:
+async def _awatched(stream: AsyncIterator[Any], call: ModelCall) -> AsyncGenerator[Any]:
     chunks = []
-    async for chunk in stream:
-        chunks.append(chunk)
-        if _ends_reply(chunk):
-            rest = [one async for one in stream]
-            await call.acomplete(_body(chunks + rest))
-            for one in (chunk, *rest):
-                yield one
-            return
-        yield chunk
+    async with call:
+        async for chunk in stream:
+            chunks.append(chunk)
+            if _ends_reply(chunk):
+                rest = [one async for one in stream]
+                await call.acomplete(_body(chunks + rest))
+                for one in (chunk, *rest):
+                    yield one
+                return
+            yield chunk
 
 
 class _Stream:
     def __init__(self, stream: Any, call: ModelCall) -> None:
         self._stream, self._chunks, self._achunks = stream, _watched(stream, call), _awatched(stream, call)
+
+    async def aclose(self) -> None:
+        await self._achunks.aclose()
+        await self._stream.aclose()
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -105,20 +112,44 @@ class _Client:
         return await self._aask(self._inner.aresponses, _named(("input", "model"), args, kwargs), _RESPONSES)
 
     def _ask(self, send: Callable[..., Any], request: dict[str, Any], api: str) -> Any:
-        call = self._bar.begin(request, api)
-        response = send(**call.request)
+        call = self._bar.begin(request, api, provider=self._provider(request))
+        try:
+            response = send(**self._sent(request, call))
+        except BaseException:
+            with call:
+                raise
         if request.get("stream"):
             return _Stream(response, call)
         call.complete(response.model_dump(warnings=False))
         return response
 
     async def _aask(self, send: Callable[..., Any], request: dict[str, Any], api: str) -> Any:
-        call = await self._bar.abegin(request, api)
-        response = await send(**call.request)
+        call = await self._bar.abegin(request, api, provider=self._provider(request))
+        try:
+            response = await send(**self._sent(request, call))
+        except BaseException:
+            async with call:
+                raise
         if request.get("stream"):
             return _Stream(response, call)
         await call.acomplete(response.model_dump(warnings=False))
         return response
+
+    def _provider(self, request: dict[str, Any]) -> str:
+        if not self._bar.has_budget:
+            return ""
+        return url_of(request, *self._deployments(request)) or request.get("custom_llm_provider") or ""
+
+    def _deployments(self, request: dict[str, Any]) -> list[dict[str, Any]]:
+        listed = () if self._inner is litellm else self._inner.get_model_list(request.get("model"))
+        return [one["litellm_params"] for one in listed or ()]
+
+    def _sent(self, request: dict[str, Any], call: ModelCall) -> dict[str, Any]:
+        """A request's cap takes the place of a deployment's own, which the budget must not raise."""
+        if call.output_cap is None or own_cap(request):
+            return call.request
+        cap = min([call.output_cap, *filter(None, map(own_cap, self._deployments(request)))])
+        return call.request | {key: cap for key in CAPS if call.request.get(key)}
 
 
 def wrap(client: Any, bar: StatusBar | Conversation) -> Any:

@@ -1,13 +1,13 @@
 """The OpenAI Agents SDK: `StatusBarRunner(bar).run(agent, ...)` in place of `Runner.run(agent, ...)`."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cache, wraps
 from typing import Any
 
-from statusbar import Conversation, ModelCall, StatusBar, write_todos
+from statusbar import BudgetExceeded, Conversation, ModelCall, StatusBar, write_todos
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.guards import Schema, abegin
 from statusbar.integrations.recast import mixed
@@ -21,6 +21,7 @@ with needing_extra("openai-agents"):
         ItemHelpers,
         Model,
         ModelSettings,
+        OpenAIResponsesCompactionSession,
         RunContextWrapper,
         RunResult,
         RunResultStreaming,
@@ -31,6 +32,7 @@ with needing_extra("openai-agents"):
     from agents.run_internal import run_loop
     from agents.tool import DEFAULT_APPROVAL_REJECTION_MESSAGE
 
+    from statusbar.integrations.openai_agents_costs import provider_of, terms_of, usage_of, with_cap
     from statusbar.integrations.openai_agents_tools import guarded, schema_of
 
 __all__ = ["StatusBarRunner"]
@@ -49,6 +51,7 @@ class _Run:
     in_tool: bool = False  # an agent that runs here is a subagent, whichever runner it uses
     models: dict[int, Model] = field(default_factory=dict)
     tools: dict[str, Schema] = field(default_factory=dict)  # those that the current agent runs through the guard
+    resumed: dict[str, Any] | None = None  # the history by which a saved run is still to be found
 
     @property
     def chat(self) -> StatusBar | Conversation:
@@ -56,8 +59,8 @@ class _Run:
             self.found = self.bar.current()
         return self.found or self.bar
 
-    async def begin(self, request: dict[str, Any]) -> ModelCall:
-        call = await abegin(self.chat, request, self.tools, _API)
+    async def begin(self, request: dict[str, Any], provider: str) -> ModelCall:
+        call = await abegin(self.chat, request, self.tools, provider, _API)
         self.found = call.conversation
         return call
 
@@ -83,6 +86,8 @@ class StatusBarRunner(AgentRunner):
     def __init__(self, bar: StatusBar | Conversation, *, tenant: Tenant = None, finish_todos: bool = False) -> None:
         self._source, self._finish_todos = Source(bar, tenant), finish_todos
         _install()
+        if bar.has_budget:
+            _count_compactions()
 
     async def run(self, starting_agent: Agent[Any], input: Any, **kwargs: Any) -> RunResult:
         with self._running(input, kwargs) as run:
@@ -113,7 +118,7 @@ class StatusBarRunner(AgentRunner):
             # Approved calls run before any request does. A state that was saved as JSON has only its history to go by.
             paused: _Run | None = getattr(state._context, "_statusbar_run", None)
             carried = paused.found if paused and paused.bar is run.bar else None
-            run.found = carried or run.chat.begin(_request_so_far(state), _API).conversation
+            run.found, run.resumed = carried or run.found, None if carried else _request_so_far(state)
         token = _RUN.set(run)
         try:
             yield run
@@ -165,6 +170,8 @@ def _install() -> None:
         tools, run = await get_all_tools(agent, run_context), _RUN.get()
         if run is None:
             return tools
+        if history := run.resumed:
+            run.resumed, run.found = None, await run.chat.afind(history, _API)
         if not run.in_tool:
             run_context._statusbar_run = run  # a `RunState` keeps a copy of this context
         run.tools = {tool.name: schema_of(tool) for tool in tools if isinstance(tool, FunctionTool | CustomTool)}
@@ -187,55 +194,74 @@ def _install() -> None:
     Agent.get_all_tools, run_loop.get_model = tools_of, model_of  # type: ignore[method-assign, assignment]
 
 
+@cache
+def _count_compactions() -> None:
+    """In a run with a budget, a session compacts through a wrapped client, and waits if the budget cannot pay."""
+    session: Any = OpenAIResponsesCompactionSession
+    client, compact = session.client.fget, session._run_compaction
+
+    def client_of(self: Any) -> Any:
+        run = _RUN.get()
+        return run.chat.wrap(client(self)) if run and run.bar.has_budget else client(self)
+
+    @wraps(compact)
+    async def compact_if_paid(self: Any, *args: Any, **kwargs: Any) -> None:
+        with suppress(BudgetExceeded) if _RUN.get() else suppress():  # the run may have its answer already
+            await compact(self, *args, **kwargs)
+
+    session.client, session._run_compaction = property(client_of), compact_if_paid
+
+
 class _CarriesBar:
     """The bar goes on at the model. From an input filter, it would make the SDK resend input and skip compaction."""
 
     _model: Any
     _run: _Run
 
-    async def get_response(self, system_instructions: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
-        call, input = await self._begin(input, kwargs)
-        response = await self._model.get_response(system_instructions, input, *args, **kwargs)
-        await call.acomplete(self._body(response.response_id, response))
+    async def get_response(
+        self, system_instructions: Any, input: Any, model_settings: ModelSettings, *args: Any, **kwargs: Any
+    ) -> Any:
+        call, input, settings = await self._begin(system_instructions, input, model_settings, args, kwargs)
+        async with call:
+            response = await self._model.get_response(system_instructions, input, settings, *args, **kwargs)
+            await call.acomplete(self._body(response.response_id, response))
         return response
 
     async def stream_response(
         self, system_instructions: Any, input: Any, model_settings: ModelSettings, *args: Any, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        call, input = await self._begin(input, kwargs)
-        if model_settings.include_usage is None and call.needs_usage:  # it is asked for only of OpenAI's own server
-            model_settings = replace(model_settings, include_usage=True)
-        events = self._model.stream_response(system_instructions, input, model_settings, *args, **kwargs)
-        async with aclosing(events):
+        call, input, settings = await self._begin(system_instructions, input, model_settings, args, kwargs)
+        if settings.include_usage is None and call.needs_usage:  # it is asked for only of OpenAI's own server
+            settings = replace(settings, include_usage=True)
+        events = self._model.stream_response(system_instructions, input, settings, *args, **kwargs)
+        async with call, aclosing(events):
             async for event in events:
-                if event.type == "response.completed":
+                if event.type in ("response.completed", "response.incomplete"):
                     await call.acomplete(self._body(event.response.id, event.response))
                 yield event
 
-    async def _begin(self, input: Any, options: dict[str, Any]) -> tuple[ModelCall, Any]:
-        call = await self._run.begin(
-            {
-                "input": input if isinstance(input, str) else list(map(_flagged, input)),
-                "previous_response_id": options.get("previous_response_id"),
-                "conversation": options.get("conversation_id"),
-            }
-        )
+    async def _begin(
+        self, instructions: Any, input: Any, settings: ModelSettings, args: tuple[Any, ...], options: dict[str, Any]
+    ) -> tuple[ModelCall, Any, ModelSettings]:
+        request = {
+            "input": input if isinstance(input, str) else list(map(_flagged, input)),
+            "previous_response_id": options.get("previous_response_id"),
+            "conversation": options.get("conversation_id"),
+        }
+        provider = ""
+        if self._run.bar.has_budget:
+            given = dict(zip(("tools", "output_schema", "handoffs"), args, strict=False)) | options
+            request, provider = request | terms_of(self._model, instructions, settings, given), provider_of(self._model)
+        call = await self._run.begin(request, provider)
         sent = call.request["input"]
-        return call, sent if isinstance(sent, str) else list(map(_unflagged, sent))
+        sent = sent if isinstance(sent, str) else list(map(_unflagged, sent))
+        return call, sent, settings if call.output_cap is None else with_cap(self._model, settings, call)
 
     def _body(self, id: str | None, response: Any) -> dict[str, Any]:
-        usage = response.usage
         return {
             "id": None if id == FAKE_RESPONSES_ID else id,  # the one id of all responses that no server keeps
-            "model": getattr(response, "model", None) or str(getattr(self._model, "model", "")),
             "output": [_plain(item) for item in response.output],
-            "usage": {
-                "input_tokens": usage.input_tokens,
-                "output_tokens": usage.output_tokens,
-                "input_tokens_details": _plain(usage.input_tokens_details),
-            }
-            if usage and (usage.input_tokens or usage.output_tokens)
-            else None,
+            **(usage_of(response) if self._run.bar.has_budget else {}),
         }
 
 

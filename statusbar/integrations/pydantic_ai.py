@@ -1,5 +1,6 @@
 """Pydantic AI agents: `Agent(..., capabilities=[StatusBarCapability(bar)])`."""
 
+import time
 from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager, suppress
 from copy import copy
@@ -10,26 +11,31 @@ from uuid import uuid4
 from pydantic import BaseModel
 
 from statusbar import Conversation, ModelCall, Refusal, StatusBar, write_todos
+from statusbar.integrations.costs import capped, terms_view
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.guards import Guard, Schema, by_alias, claim
+from statusbar.integrations.handles import Handle
 from statusbar.integrations.sources import Source, Tenant
-from statusbar.integrations.views import request_view
+from statusbar.integrations.views import Json, request_view
 
 with needing_extra("pydantic-ai"):
     from pydantic_ai import ApprovalRequired, CallDeferred, ModelRequestNode, RunContext, Tool
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
     from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserPromptPart
     from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters, StreamedResponse
+    from pydantic_ai.models.fallback import FallbackModel
     from pydantic_ai.models.wrapper import WrapperModel
     from pydantic_ai.settings import ModelSettings
     from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
     from pydantic_graph import End
 
-    from statusbar.integrations.pydantic_ai_messages import response_of, views_of, with_bars
+    from statusbar.integrations.pydantic_ai_messages import response_of, unseen_in, views_of, with_bars
 
 __all__ = ["StatusBarCapability"]
 
 _MADE_UP = "statusbar-"  # begins the id of a run that was given none, and so does not name a conversation of its own
+_THINKING = "anthropic_thinking"
+_MARK = "57a705ba"  # ends the id of any other run that was given none, so that it is known in a saved history too
 
 
 class StatusBarCapability(AbstractCapability[Any]):
@@ -54,12 +60,21 @@ class StatusBarCapability(AbstractCapability[Any]):
         return CapabilityOrdering(position="innermost")
 
     def get_default_conversation_id(self, run_id: str) -> str | None:
-        return f"{_MADE_UP}{uuid4()}" if self._source.bar.current() else None
+        if self._source.bar.current():
+            return f"{_MADE_UP}{uuid4()}"
+        # It is a UUID of version 7, as Pydantic AI's own would be.
+        now, random = f"{time.time_ns() // 10**6:012x}", str(uuid4())
+        return Handle.of(f"{now[:8]}-{now[8:]}-7{random[15:28]}{_MARK}")
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
-        own, source = copy(self), self._source
-        around = source.bar.current() if (ctx.conversation_id or "").startswith(_MADE_UP) else None
-        own._chat = around or source.current(ctx.conversation_id, ctx.deps)
+        own, source, id = copy(self), self._source, ctx.conversation_id or ""
+        around = source.bar.current() if id.startswith(_MADE_UP) else None
+        own._chat = chat = around or source.current(ctx.conversation_id, ctx.deps)
+        if chat and id.endswith(_MARK) and not source.bar.current() and chat.make_temporary():
+            if isinstance(id, Handle):  # the run's messages and result have this very object
+                id.holds = chat
+            elif chat.has_budget and not chat.state().spent.steps:
+                await _spend_again(chat, ctx.messages)
         return own
 
     async def prepare_model_request(
@@ -86,6 +101,14 @@ class StatusBarCapability(AbstractCapability[Any]):
             return result
         reminder = await self._chat.aunfinished(answer.text)
         return ModelRequestNode(ModelRequest([UserPromptPart(reminder)])) if reminder else result
+
+
+async def _spend_again(chat: Conversation, messages: list[ModelMessage]) -> None:
+    """A saved history has come back after its conversation was released. It shows its calls, and its usage too."""
+    for reply in messages:
+        if isinstance(reply, ModelResponse) and (usage := reply.usage).total_tokens:
+            tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+            await chat.aspend(reply.model_name or "", **tokens, usd=usage.cost)
 
 
 @dataclass(kw_only=True)
@@ -162,9 +185,12 @@ class _BarModel(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        call, sent = await _begin(self._chat, messages, model_request_parameters)
-        response = await self.wrapped.request(sent, model_settings, model_request_parameters)
-        await call.acomplete(response_of(response))
+        call, sent, settings = await _begin(
+            self._chat, self.wrapped, messages, model_settings, model_request_parameters
+        )
+        async with call:
+            response = await self.wrapped.request(sent, settings, model_request_parameters)
+            await call.acomplete(response_of(response, self._chat.has_budget))
         return response
 
     @asynccontextmanager
@@ -175,10 +201,18 @@ class _BarModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: RunContext[Any] | None = None,
     ) -> AsyncGenerator[StreamedResponse]:
-        call, sent = await _begin(self._chat, messages, model_request_parameters)
-        async with self.wrapped.request_stream(sent, model_settings, model_request_parameters, run_context) as stream:
-            yield stream
-        await call.acomplete(response_of(stream.get()))
+        call, sent, settings = await _begin(
+            self._chat, self.wrapped, messages, model_settings, model_request_parameters
+        )
+        async with call:
+            stream = None
+            try:
+                async with self.wrapped.request_stream(sent, settings, model_request_parameters, run_context) as stream:
+                    yield stream
+            finally:
+                # The usage of a stream that was left half read is only that of its beginning.
+                if stream and ((reply := stream.get()).state in ("complete", "suspended") or not call.needs_usage):
+                    await call.acomplete(response_of(reply, self._chat.has_budget))
 
 
 class _CompactsWithBars(WrapperModel):
@@ -191,18 +225,46 @@ class _CompactsWithBars(WrapperModel):
     async def compact_messages(
         self, request_context: ModelRequestContext, *, instructions: str | None = None
     ) -> ModelResponse:
-        parameters = request_context.model_request_parameters
-        call, sent = await _begin(self._chat, request_context.messages, parameters, compaction=True)
-        request_context = replace(request_context, model=self.wrapped, messages=sent)
-        response = await self.wrapped.compact_messages(request_context, instructions=instructions)
-        await call.acomplete(response_of(response))
+        given = request_context.messages, request_context.model_settings, request_context.model_request_parameters
+        call, sent, settings = await _begin(self._chat, self.wrapped, *given, compaction=True)
+        request_context = replace(request_context, model=self.wrapped, messages=sent, model_settings=settings)
+        async with call:
+            response = await self.wrapped.compact_messages(request_context, instructions=instructions)
+            await call.acomplete(response_of(response, self._chat.has_budget))
         return response
 
 
 async def _begin(
-    chat: Conversation, messages: list[ModelMessage], parameters: ModelRequestParameters, *, compaction: bool = False
-) -> tuple[ModelCall, list[ModelMessage]]:
-    views = views_of(messages)
-    tools = [tool.name for tool in (*parameters.function_tools, *parameters.output_tools)]
-    call = await chat.abegin({**request_view(views, tools), "compaction": compaction})
-    return call, with_bars(messages, views, call.request["messages"])
+    chat: Conversation,
+    model: Model,
+    messages: list[ModelMessage],
+    settings: Any,
+    parameters: ModelRequestParameters,
+    *,
+    compaction: bool = False,
+) -> tuple[ModelCall, list[ModelMessage], Any]:
+    """The call, and the messages and settings to send."""
+    views, tools = views_of(messages), (*parameters.function_tools, *parameters.output_tools)
+    request = {**request_view(views, [tool.name for tool in tools]), "compaction": compaction}
+    if not chat.has_budget:
+        call = await chat.abegin(request)
+        return call, with_bars(messages, views, call.request["messages"]), settings
+    model = model.models[0] if isinstance(model, FallbackModel) else model
+    own = _plain_settings({**(model.settings or {}), **(settings or {})})
+    instructions = [part.content for part in parameters.instruction_parts or ()]
+    schemas = [(tool.description, tool.parameters_json_schema) for tool in tools]
+    output = parameters.output_object and parameters.output_object.json_schema
+    request |= terms_view(model.model_name, own, instructions, schemas, output, unseen_in(messages))
+    request["resumes"] = compaction or (isinstance(last := messages[-1], ModelResponse) and last.state == "suspended")
+    call = await chat.abegin(request, provider=model.base_url or model.system)
+    if changed := capped(own, call, "max_tokens"):
+        settings = {**(settings or {}), **{_THINKING if key == "thinking" else key: changed[key] for key in changed}}
+    return call, with_bars(messages, views, call.request["messages"]), settings
+
+
+def _plain_settings(settings: Json) -> Json:
+    """Pydantic AI puts a provider's name in front of the settings that are its own."""
+    own = {
+        name: value for key, value in settings.items() for name in ("service_tier", "speed") if key.endswith(f"_{name}")
+    }
+    return {**settings, **own, "thinking": settings.get(_THINKING)}

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic_ai.messages import CachePoint, ModelMessage, ModelResponse, TextContent, ToolReturnPart, UserPromptPart
 
+from statusbar.integrations.costs import FILE, billed
 from statusbar.integrations.views import OTHER, Json, changes, model_view, response_view, result_view, user_view
 
 
@@ -13,10 +14,25 @@ def views_of(messages: Sequence[ModelMessage]) -> list[Json]:
     return [view for message in messages for view in _views(message)]
 
 
-def response_of(response: ModelResponse) -> Json:
-    usage = response.usage
-    tokens = usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens
-    return response_view(_views(response)[0], response.model_name or "", *tokens)
+def unseen_in(messages: Sequence[ModelMessage]) -> list[Any]:
+    """What the views leave out of a prompt."""
+    unseen: list[Any] = []
+    for part in (part for message in messages for part in message.parts):
+        if isinstance(part, ToolReturnPart):
+            unseen += [FILE] * len(part.files)
+        elif isinstance(part, UserPromptPart) and not isinstance(part.content, str):
+            unseen += [FILE for item in part.content if not isinstance(item, str | TextContent | CachePoint)]
+        elif part.part_kind not in ("user-prompt", "text", "tool-call"):
+            unseen.append(FILE if part.part_kind == "file" else getattr(part, "content", None))
+    return unseen
+
+
+def response_of(response: ModelResponse, has_budget: bool) -> Json:
+    """Pydantic AI keeps usage in genai-prices' own units."""
+    if not has_budget:
+        return response_view(_views(response)[0])
+    units = {name: count for name, count in vars(response.usage).items() if name != "unmeasured_requests"}
+    return response_view(_views(response)[0], billed(response.model_name, units, None, response.provider_details))
 
 
 def with_bars(messages: Sequence[ModelMessage], views: list[Json], changed: list[Json]) -> list[ModelMessage]:

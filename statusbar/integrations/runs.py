@@ -26,7 +26,7 @@ class Bound:
         model: str
 
 
-def bound(original: _Object, mixin: type, run: "Run") -> _Object:
+def bound(original: _Object, mixin: type, run: object) -> _Object:
     """A model or tool with the mixin's methods in front of its own. Other agents may go on using the original."""
     base: type = type(original)
     twin: _Object = recast(original, base if isinstance(original, mixin) else _subclass(mixin, base))

@@ -1,12 +1,15 @@
 """smolagents' tool-calling and code agents, with any of its models: `add_statusbar(agent, bar)`."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from inspect import signature
 from typing import Any, TypeVar
 
-from statusbar import Conversation, ModelCall, Refusal, StatusBar, write_todos
+from statusbar import BudgetExceeded, Conversation, ModelCall, Refusal, StatusBar, write_todos
+from statusbar.integrations.costs import FILE, billed, capped, own_cap, terms_view, url_of
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.guards import Schema, begin
 from statusbar.integrations.runs import Bound, Run, bound
@@ -22,12 +25,13 @@ from statusbar.integrations.views import (
 )
 
 with needing_extra("smolagents"):
-    from smolagents import ActionStep, ChatMessage, CodeAgent, MessageRole, MultiStepAgent, Tool
-    from smolagents.models import agglomerate_stream_deltas
+    from smolagents import ActionStep, AmazonBedrockModel, ChatMessage, CodeAgent, MessageRole, MultiStepAgent, Tool
+    from smolagents.models import agglomerate_stream_deltas, get_tool_json_schema
 
 __all__ = ["add_statusbar"]
 
 _Agent = TypeVar("_Agent")
+_PLAN_ENDS = ["<end_plan>"]  # the stop sequences of a request for a plan
 
 
 def add_statusbar(agent: _Agent, bar: StatusBar | Conversation, *, finish_todos: bool = False) -> _Agent:
@@ -79,16 +83,23 @@ class _AgentRun(Run):
         super().__init__(bar)
         self.agent = agent
 
-    def begin(self, messages: list[Any]) -> tuple[ModelCall, list[Any]]:
+    def begin_plan(self, messages: list[Any], terms: Json, provider: str) -> ModelCall | None:
+        """None if the budget cannot pay for it. The agent then goes on with no plan, and may have its last turn."""
+        self.start(resumed=len(self.agent.memory.steps) > 1)
+        with suppress(BudgetExceeded):
+            return self.chat.begin({"messages": list(map(_text, messages)), **terms}, provider=provider, aside=True)
+        return None
+
+    def begin(self, messages: list[Any], terms: Json, provider: str) -> tuple[ModelCall, list[Any]]:
         """Results are plain text in this history, so only the guard tells the conversation of calls."""
         agent = self.agent
         self.start(resumed=len(agent.memory.steps) > 1)
-        paired = list(_with_views([ChatMessage.from_dict(one) if isinstance(one, dict) else one for one in messages]))
+        paired = list(_with_views(messages))
         views = [view for _, view in paired]
         tools = {**agent.tools, **agent.managed_agents}
         guarded = {name: _schema(tool) for name, tool in tools.items() if isinstance(tool, _Guarded)}
         with self.noting_stop():
-            call = begin(self.chat, request_view(views, tools), guarded)
+            call = begin(self.chat, request_view(views, tools) | terms, guarded, provider)
         sent = []
         for (message, _), (text, bar) in zip(paired, changes(views, call.request["messages"]), strict=True):
             if message:
@@ -134,28 +145,74 @@ def _with_views(messages: list[Any]) -> Iterator[tuple[Any, Json]]:
 
 class _WithBar(Bound):
     def generate(self, messages: list[Any], *args: Any, **kwargs: Any) -> Any:
-        call, sent = self.statusbar_run.begin(messages)
-        reply = super().generate(sent, *args, **kwargs)  # type: ignore[misc]
-        self._complete(call, reply)
+        call, sent = self._begin(messages, kwargs)
+        if call is None:
+            return ChatMessage(MessageRole.ASSISTANT, "")
+        with call:
+            model, kwargs = self._with_cap(call, kwargs)
+            reply = super(_WithBar, model).generate(sent, *args, **kwargs)  # type: ignore[misc]
+            call.complete(_response(reply, call))
         return reply
 
     @property
     def generate_stream(self) -> Any:
         """Missing where the model's own is, since that is how an agent tells whether it can stream."""
-        return partial(self._stream, super().generate_stream)  # type: ignore[misc]
+        return super().generate_stream and self._stream  # type: ignore[misc]
 
-    def _stream(self, generate: Any, messages: list[Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
-        call, sent = self.statusbar_run.begin(messages)
-        deltas = []
-        for delta in generate(sent, *args, **kwargs):
-            deltas.append(delta)
-            yield delta
-        self._complete(call, agglomerate_stream_deltas(deltas))
+    def _stream(self, messages: list[Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
+        call, sent = self._begin(messages, kwargs)
+        if call is None:
+            return
+        with call:
+            (model, kwargs), deltas = self._with_cap(call, kwargs), []
+            for delta in super(_WithBar, model).generate_stream(sent, *args, **kwargs):  # type: ignore[misc]
+                deltas.append(delta)
+                yield delta
+            call.complete(_response(agglomerate_stream_deltas(deltas), call))
 
-    def _complete(self, call: ModelCall, reply: Any) -> None:
-        usage = reply.token_usage
-        tokens = (usage.input_tokens, usage.output_tokens) if usage else ()
-        call.complete(response_view(model_view(_text(reply), ()), getattr(self, "model_id", None) or "", *tokens))
+    def _begin(self, messages: list[Any], given: Json) -> tuple[ModelCall | None, list[Any]]:
+        run, terms, provider = self.statusbar_run, dict[str, Any](), ""
+        messages = [ChatMessage.from_dict(one) if isinstance(one, dict) else one for one in messages]
+        is_plan = given.get("stop_sequences") == _PLAN_ENDS
+        if run.bar.has_budget:
+            texts = [] if is_plan else [_text(one) for one, view in _with_views(messages) if view is OTHER]
+            parts = [part for one in messages if isinstance(one.content, list) for part in one.content]
+            files = [FILE for part in parts if "text" not in part]
+            tools = list(map(get_tool_json_schema, given.get("tools_to_call_from") or ()))
+            own, name = {**given, **getattr(self, "kwargs", {})}, getattr(self, "model_id", "")
+            terms = terms_view(name, own, texts, files, tools, given.get("response_format"))
+            provider = url_of(getattr(self, "client", None), self)
+        return (
+            (run.begin_plan(messages, terms, provider), messages) if is_plan else run.begin(messages, terms, provider)
+        )
+
+    def _with_cap(self, call: ModelCall, given: Json) -> tuple[Any, Json]:
+        """A model's own settings override those of a call, so one that has a cap is copied."""
+        if call.output_cap is None:
+            return self, given
+        own = getattr(self, "kwargs", {})
+        if own_cap(own):
+            model: Any = copy(self)
+            model.kwargs = {**own, **capped(own, call)}
+            return model, given
+        if isinstance(self, AmazonBedrockModel):
+            model = copy(self)
+            model.kwargs = {**own, "inferenceConfig": {**own.get("inferenceConfig", {}), "maxTokens": call.output_cap}}
+            return model, given
+        return self, {**given, **capped(given, call)}
+
+
+def _response(reply: Any, call: ModelCall) -> Json:
+    """smolagents keeps two counts. The provider's own response has the rest, unless it was streamed."""
+    view, usage = model_view(_text(reply), ()), reply.token_usage
+    if not call.conversation.has_budget:
+        return response_view(view)
+    if hasattr(getattr(reply.raw, "usage", None), "model_dump"):
+        fields = {key: getattr(reply.raw, key, None) for key in ("model", "service_tier")}
+        return response_view(view, {**fields, "usage": reply.raw.usage.model_dump(warnings=False)})
+    return response_view(
+        view, usage and billed("", {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens})
+    )
 
 
 class Refused(Exception):

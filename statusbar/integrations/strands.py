@@ -20,6 +20,8 @@ with needing_extra("strands"):
     from strands.tools.decorator import DecoratedFunctionTool
     from strands.tools.tools import PythonAgentTool
 
+    from statusbar.integrations.strands_costs import original, terms_of, unseen_in, usage_of, with_asides, with_cap
+
 __all__ = ["StatusBarPlugin"]
 
 _Next = Callable[[Any], AsyncIterator[Any]]
@@ -37,6 +39,7 @@ class StatusBarPlugin(Plugin):  # type: ignore[misc]
     def init_agent(self, agent: Any) -> None:
         stages = _Stages(self._bar)
         agent.add_hook(lambda event: stages.start_for(event.agent), BeforeInvocationEvent)
+        stages.count_asides(agent)
         agent.add_middleware(InvokeModelStage, stages.invoke_model)
         agent.add_hook(stages.stand_before_the_tools, BeforeToolCallEvent)
         if self._finish_todos:
@@ -74,10 +77,21 @@ class _Stages(Run):
     def start_for(self, agent: Any) -> None:
         # Without a session manager, the id is made up and too short to be unique.
         self.start(resumed=bool(agent.messages), id=agent.session_id if agent._session_manager else None)
+        self.count_asides(agent)
 
-    def send_back(self, event: Any) -> None:
+    def count_asides(self, agent: Any) -> None:
+        """Strands asks these models for summaries and the like, with no hook. They may be replaced between runs."""
+        if not self.bar.has_budget:
+            return
+        if agent.aux_model is not agent.model:
+            agent.aux_model = with_asides(agent.aux_model, self)
+        agent.model = with_asides(agent.model, self)
+        if summarizer := getattr(agent.conversation_manager, "summarization_agent", None):
+            summarizer.model = with_asides(summarizer.model, self)
+
+    async def send_back(self, event: Any) -> None:
         if event.result and event.result.stop_reason == "end_turn" and event.resume is None:
-            event.resume = self.chat.unfinished(str(event.result))
+            event.resume = await self.chat.aunfinished(str(event.result))
 
     async def invoke_model(self, context: Any, next_fn: _Next) -> AsyncIterator[Any]:
         self.raise_if_stopped()
@@ -86,18 +100,26 @@ class _Stages(Run):
         registry = context.agent.tool_registry
         tools = {**registry.registry, **registry.dynamic_tools}
         guarded = {name: _schema(tool) for name, tool in tools.items() if tool.tool_type != "structured_output"}
-        call = await abegin(self.chat, request_view(views, [spec["name"] for spec in context.tool_specs]), guarded)
+        request, provider = request_view(views, [spec["name"] for spec in context.tool_specs]), ""
+        model, has_budget = original(context.model), self.bar.has_budget
+        if has_budget:
+            unseen = [block for message in context.messages for block in unseen_in(message["content"])]
+            output = context.structured_output_model and context.structured_output_model.model_json_schema()
+            terms, provider = terms_of(model, context.system_prompt, context.tool_specs, output, unseen)
+            request |= terms
+        call = await abegin(self.chat, request, guarded, provider)
         edits = changes(views, call.request["messages"])
         messages = [
             _edited(message, [next(edits) for _ in group])
             for message, group in zip(context.messages, groups, strict=True)
         ]
-        async for event in next_fn(context.replace(messages=messages)):
-            if isinstance(event, ModelStopReason):
-                model = context.model.get_config()
-                name = model.get("model_id", "") if isinstance(model, dict) else ""
-                await call.acomplete(response_view(_views(event.message)[0], name, *_tokens(event.usage)))
-            yield event
+        async with call:
+            async for event in next_fn(context.replace(messages=messages, model=with_cap(model, call))):
+                # A stream that was cancelled has not told all of its usage.
+                if isinstance(event, ModelStopReason) and event["stop"][0] != "cancelled":
+                    usage = usage_of(event.usage) if has_budget else None
+                    await call.acomplete(response_view(_views(event.message)[0], usage))
+                yield event
 
     async def execute_tool(self, context: Any, next_fn: _Next) -> AsyncIterator[Any]:
         context, arguments = _validated(context)
@@ -168,14 +190,6 @@ def _outcome(result: Json) -> Any:
     if result.get("status") == "error":
         return {"isError": True, "content": parts}
     return "\n".join(part.get("text") or part.get("digest", "") for part in parts)
-
-
-def _tokens(usage: Json) -> tuple[int, int, int, int]:
-    sent, output = usage["inputTokens"], usage["outputTokens"]
-    cached, written = usage.get("cacheReadInputTokens", 0), usage.get("cacheWriteInputTokens", 0)
-    # Only the total tells whether a provider counts its cache within the input or beside it.
-    is_within = sent + output == usage["totalTokens"] and sent >= cached + written
-    return sent if is_within else sent + cached + written, output, cached, written
 
 
 def _parts(blocks: list[Json]) -> list[Json]:

@@ -32,13 +32,9 @@ def request_view(views: list[Json], tools: Iterable[str] = ()) -> Json:
     return {"messages": views, "tools": [{"function": {"name": tool}} for tool in tools]}
 
 
-def response_view(
-    view: Json, model: str = "", input: int = 0, output: int = 0, cached: int = 0, cache_write: int = 0
-) -> Json:
-    """`input` includes the tokens read from or written to the cache. With no tokens, a budget estimates them."""
-    details = {"cached_tokens": cached, "cache_write_tokens": cache_write}
-    usage = {"prompt_tokens": input, "completion_tokens": output, "prompt_tokens_details": details}
-    return {"model": model, "choices": [{"message": view}], "usage": usage if input or output else None}
+def response_view(view: Json, usage: Json | None = None) -> Json:
+    """`usage` has the fields that tell a budget what the reply cost."""
+    return {"choices": [{"message": view}], **(usage or {})}
 
 
 def changes(views: Iterable[Json], sent: list[Json]) -> Iterator[tuple[Any, str]]:

@@ -6,10 +6,10 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from math import inf
 from uuid import uuid4
 
 MODEL = "gpt-4.1"
-INPUT_TOKENS, OUTPUT_TOKENS = 100, 10  # of every response
 
 
 def text_of(message):
@@ -18,6 +18,10 @@ def text_of(message):
         with suppress(ValueError):
             return "\n".join(map(str, json.loads(content).values()))
     return content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
+
+
+def cap_of(request):
+    return request.get("max_completion_tokens") or request.get("max_tokens")
 
 
 def chat_message(turn):
@@ -37,6 +41,25 @@ class Endpoint:
     scripts: dict = field(default_factory=dict)
     requests: dict = field(default_factory=lambda: defaultdict(list))  # by prompt
     together: threading.Barrier | None = None  # holds each request until another user's has come too
+    reasoning: int = 0  # the tokens that it thinks in each reply, as far as the request's cap allows
+    status: int = 200  # of every response
+    tier: str | None = None
+    bills: list = field(default_factory=list)  # the usage of each reply
+    asides: list = field(default_factory=list)  # the requests that are no turn of a script
+    aside: object = None  # gives the message for such a request, or None for any other
+
+    @property
+    def billed(self):
+        return sum(usage["total_tokens"] for usage in self.bills)
+
+    def bill(self, request, message):
+        """Four characters are a token."""
+        prompt = len(json.dumps([request.get(key) for key in ("messages", "tools", "response_format")])) // 4
+        said = len(json.dumps(message)) // 4
+        output = min(said + self.reasoning, cap_of(request) or inf)
+        usage = {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
+        self.bills.append(usage | {"completion_tokens_details": {"reasoning_tokens": max(output - said, 0)}})
+        return self.bills[-1]
 
     def script(self, *turns):
         """The prompt to which the model plays these turns, and then answers "Done."."""
@@ -45,6 +68,9 @@ class Endpoint:
         return prompt
 
     def reply(self, request):
+        if message := self.aside and self.aside(request):
+            self.asides.append(request)
+            return message
         said = "\n".join(text_of(message) for message in request["messages"] if message["role"] == "user")
         prompt = max(self.scripts, key=said.rfind)
         assert prompt in said, said
@@ -68,11 +94,13 @@ class Endpoint:
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        message = self.server.endpoint.reply(request)
-        head = {"id": f"chatcmpl-{uuid4().hex}", "created": 1, "model": MODEL}
+        endpoint = self.server.endpoint
+        message = endpoint.reply(request)
+        if endpoint.status != 200:
+            return self._send(endpoint.status, "application/json", json.dumps({"error": {"message": "No."}}))
+        head = {"id": f"chatcmpl-{uuid4().hex}", "created": 1, "model": MODEL, "service_tier": endpoint.tier}
         end = {"index": 0, "finish_reason": "tool_calls" if message.get("tool_calls") else "stop"}
-        total = INPUT_TOKENS + OUTPUT_TOKENS
-        usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": total}
+        usage = endpoint.bill(request, message)
         if request.get("stream"):
             chunks = [{"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in _deltas(message)]
             chunks.append({"choices": [{**end, "delta": {}}]})
@@ -83,7 +111,11 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             whole = {**head, "object": "chat.completion", "choices": [{**end, "message": message}], "usage": usage}
             kind, body = "application/json", json.dumps(whole)
-        self.send_response(200)
+        return self._send(200, kind, body)
+
+    def _send(self, status, kind, body):
+        self.send_response(status)
+        self.send_header("x-should-retry", "false")
         self.send_header("content-type", kind)
         self.send_header("content-length", str(len(body)))
         self.end_headers()

@@ -3,6 +3,7 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import pairwise
 from typing import Annotated
 
@@ -10,12 +11,11 @@ import pytest
 from pydantic import AfterValidator
 
 from statusbar import Budget, BudgetExceeded, Quota, StatusBar
-from tests.contract.endpoint import INPUT_TOKENS, OUTPUT_TOKENS, text_of
+from tests.contract.endpoint import cap_of, text_of
 
 pytestmark = pytest.mark.filterwarnings("error::statusbar.LimitWarning")
 
 ACME = ("dial", {"merchant": "Acme"})
-TOKENS = INPUT_TOKENS + OUTPUT_TOKENS
 
 
 def three_dials(**settings):
@@ -211,15 +211,63 @@ def test_finish_todos(run, model):
     assert "still open" in last and "&lt;todo_reminder" not in last
 
 
-def test_budget(run, model):
-    """Budget"""
-    bar, (dial, dialled) = StatusBar(budget=Budget(tokens=3 * TOKENS)), phone()
-    prompt = model.script(*[[ACME]] * 9)
+@pytest.mark.parametrize(
+    ("budget", "reasoning", "stream"),
+    [(Budget(tokens=25_000), 0, False), (Budget(tokens=30_000), 50_000, True), (Budget(usd=0.1), 3000, False)],
+)
+def test_budget(run, model, budget, reasoning, stream):
+    """A model that never stops is billed within the budget"""
+    bar, (dial, dialled) = StatusBar(budget=budget), phone()
+    dial.__doc__ = dial.__doc__.replace("Phone a merchant.", "Phone a merchant. " + "Be polite to them. " * 400)
+    prompt, model.reasoning = model.script(*[[ACME]] * 99), reasoning
     with pytest.raises(BudgetExceeded):
-        run(bar, prompt, dial, name="ann")
-    assert (len(dialled), len(model.requests[prompt])) == (2, 4)
+        run(bar, prompt, dial, name="ann", stream=stream)
+    requests, spent = model.requests[prompt], bar.conversation("ann").state().spent
+    dollars = sum(2 * one["prompt_tokens"] + 8 * one["completion_tokens"] for one in model.bills) / 10**6
+    assert 0.5 < (model.billed / budget.tokens if budget.tokens else dollars / float(budget.usd)) <= 1
+    assert (spent.steps, spent.tokens, spent.estimated) == (len(requests), model.billed, False)
+    assert budget.tokens or float(spent.usd) == pytest.approx(dollars)
+    assert all(map(cap_of, requests))
+    assert "last turn" in last_bar(requests[-1]) and len(dialled) == len(requests) - 1 > 0
+
+
+def test_first_prompt(run, model):
+    """A prompt that does not fit is not sent"""
+    dial, prompt = phone()[0], model.script()
+    dial.__doc__ = dial.__doc__.replace("Phone a merchant.", "Phone a merchant. " + "Be polite to them. " * 2000)
+    with pytest.raises(BudgetExceeded):
+        run(StatusBar(budget=Budget(tokens=8000)), prompt, dial, name="ann")
+    assert not model.requests[prompt]
+
+
+@pytest.mark.parametrize("name", ["ann", None])
+def test_steps(run, model, name):
+    """Ten steps are ten requests"""
+    (dial, dialled), prompt = phone(), model.script(*[[ACME]] * 20)
+    with pytest.raises(BudgetExceeded):
+        run(StatusBar(budget=Budget(steps=10)), prompt, dial, name=name)
+    assert (len(model.requests[prompt]), len(dialled)) == (10, 9)
+    assert not any(map(cap_of, model.requests[prompt]))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_rejected_request(run, model, stream):
+    """A rejected request is free"""
+    bar, prompt, model.status = StatusBar(budget=Budget(tokens=100_000)), model.script(), 400
+    with suppress(Exception):
+        run(bar, prompt, phone()[0], name="ann", stream=stream)
     spent = bar.conversation("ann").state().spent
-    assert (spent.steps, spent.tokens, spent.estimated) == (4, 4 * TOKENS, False)
+    assert model.requests[prompt] and (spent.steps, spent.tokens) == (0, 0)
+
+
+def test_timeout(run, model):
+    """A request that times out is not free"""
+    bar, prompt, model.status = StatusBar(budget=Budget(tokens=100_000)), model.script(), 504
+    with suppress(Exception):
+        run(bar, prompt, phone()[0], name="ann")
+    spent, requests = bar.conversation("ann").state().spent, model.requests[prompt]
+    assert spent.estimated and spent.steps == len(requests) > 0
+    assert sum(map(cap_of, requests)) < spent.tokens <= 100_000
 
 
 def test_named_conversation(run, model):
@@ -275,13 +323,13 @@ def test_subagent(run, model):
 
 def test_streaming(run, model):
     """Streaming"""
-    bar, (dial, dialled) = three_dials(budget=Budget(tokens=50 * TOKENS)), phone()
+    bar, (dial, dialled) = three_dials(budget=Budget(tokens=500_000)), phone()
     prompt = model.script([ACME, ACME], [ACME, ACME])
     assert "Done." in run(bar, prompt, dial, name="ann", stream=True)
     assert len(dialled) == 3
     assert all(request.get("stream") for request in model.requests[prompt])
     assert "3/3" in last_bar(model.requests[prompt][-1])
-    assert bar.conversation("ann").state().spent.tokens == 3 * TOKENS
+    assert bar.conversation("ann").state().spent.tokens == model.billed
 
 
 def test_requests_extend(run, model):

@@ -38,6 +38,8 @@ class GeminiBilling(Billing):
         return {**request, where: config}
 
     def billed(self, request: Mapping[str, Any], body: Mapping[str, Any]) -> list[Billed]:
+        if stated := self.stated(request, body):
+            return stated
         usage = _in_camel_case(_field(body, "usageMetadata"))
         if not (units := extracted("google", "default", {"usageMetadata": usage})):
             return []

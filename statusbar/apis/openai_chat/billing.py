@@ -5,9 +5,7 @@ from typing import Any
 
 from statusbar.apis.anthropic.billing import least_cap, thinking_below
 from statusbar.apis.billing import Billing, Terms
-from statusbar.apis.content import field_of, parts_of
 from statusbar.apis.usage import (
-    Units,
     context_in,
     count_in,
     extracted,
@@ -40,6 +38,7 @@ class ChatBilling(Billing):
             least=least_cap(request),  # gateways pass `thinking` on to Anthropic
             replies=count_in(request, "n") or 1,
             context=context_in(_CONTEXT, request),
+            resumes=request.get("resumes") is True,  # only an adapter says so
         )
 
     def capped(self, request: Mapping[str, Any], cap: int, provider: str) -> dict[str, Any]:
@@ -51,10 +50,7 @@ class ChatBilling(Billing):
 
     def billed(self, request: Mapping[str, Any], body: Mapping[str, Any]) -> list[Billed]:
         model = self.model(request, body)
-        # A framework's adapter describes its reply as a body of this API, whose `usage` has no place for much that is
-        # billed. It may add "billed": [{"model": ..., "units": {...}, "context": {...}}], with the fields of `Billed`,
-        # and that is then taken in place of `usage`. No provider sends this field.
-        if stated := [_stated(part, model) for part in parts_of(body.get("billed")) if part.get("units")]:
+        if stated := self.stated(request, body):
             return stated
         usage = body.get("usage")
         counts = with_counts(usage, "prompt_tokens", "completion_tokens")
@@ -81,16 +77,6 @@ def _honoured(model: str, provider: str) -> str:
 
 def _first(usage: Any, *keys: str) -> int | None:
     return next(filter(None, (count_in(usage, key) for key in keys)), None)
-
-
-def _stated(part: Mapping[str, Any], model: str) -> Billed:
-    units, context = part["units"], field_of(part, "context")
-    counts: Units = {name: units[name] for name in units if count_in(units, name)} if isinstance(units, dict) else {}
-    return Billed(
-        text_in("model", part) or model,
-        {"input_tokens": 0, "output_tokens": 0, **counts},
-        context_in(tuple(context), context) if isinstance(context, dict) else {},
-    )
 
 
 BILLING = ChatBilling()

@@ -326,10 +326,10 @@ async def test_a_run_with_no_session_keeps_its_counts_over_many_approvals(how):
     assert all(f"{n}/3" in bars_in(model.requests[n])[-1] for n in (1, 2, 3))
 
 
-@pytest.mark.parametrize(("session", "saved"), [("ann", True), ("ann", False), (None, False)])
+@pytest.mark.parametrize(("session", "saved"), [("ann", True), ("ann", False), (None, False), (None, True)])
 async def test_resuming_after_an_approval_takes_no_step(session, saved):
     model, (dial, dialled) = ResponsesProvider(*[[ACME]] * 9), phone(needs_approval=True)
     runners = repeat(StatusBarRunner(StatusBar(budget=Budget(steps=6))))
     with pytest.raises(BudgetExceeded):
         await approve_all(runners, agent_of(model, dial), saved=saved, session=session and SQLiteSession(session))
-    assert (len(dialled), len(model.requests)) == (4, 6)
+    assert (len(dialled), len(model.requests)) == (5, 6)

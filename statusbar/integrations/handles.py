@@ -1,0 +1,21 @@
+"""Carrying a conversation through a framework that has room only for a string."""
+
+from typing import Any, Self
+
+
+class Handle(str):
+    """It keeps what it `holds` alive. Wherever it is saved, it is a plain string."""
+
+    holds: Any
+
+    @classmethod
+    def of(cls, text: str, holds: Any = None) -> Self:
+        handle = cls(text)
+        handle.holds = holds
+        return handle
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
