@@ -16,6 +16,7 @@ with needing_extra("google-adk"):
     from google.genai import types
 
     from statusbar.integrations.google_adk_costs import body_of, count_compactions, plain, set_cap, terms_of
+    from statusbar.integrations.google_adk_sessions import tie_to_session, watch_sessions
     from statusbar.integrations.google_adk_tools import guard_call, schema_of
 
 __all__ = ["StatusBarPlugin"]
@@ -70,6 +71,7 @@ class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
     def __init__(self, bar: StatusBar | Conversation) -> None:
         super().__init__(name="statusbar")
         self._bar = checked(bar)
+        watch_sessions()
         self._todo_tool = _TodoTool(bar.todo_schema("anthropic"))
         self._calls: dict[int, ModelCall | None] = {}  # the latest of each agent's context
 
@@ -82,12 +84,15 @@ class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
         return None if tool is self._todo_tool else schema_of(tool)
 
     async def before_run_callback(self, *, invocation_context: Any) -> None:
+        chat = self._run(invocation_context).chat
+        tie_to_session(invocation_context, self._bar, chat)
         if self._bar.has_budget:
-            count_compactions(invocation_context, self._run(invocation_context).chat)
+            count_compactions(invocation_context, chat)
 
     async def before_agent_callback(self, *, agent: Any, callback_context: Any) -> None:
         """Where the app's root has no model, each agent's own makes its summaries."""
-        await self.before_run_callback(invocation_context=callback_context._invocation_context)
+        if self._bar.has_budget:
+            count_compactions(callback_context._invocation_context, self._run(callback_context).chat)
 
     async def before_model_callback(self, *, callback_context: Any, llm_request: Any) -> None:
         run, tools = self._run(callback_context), llm_request.tools_dict

@@ -1,7 +1,7 @@
 """The OpenAI Agents SDK: `StatusBarRunner(bar).run(agent, ...)` in place of `Runner.run(agent, ...)`."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cache, wraps
@@ -206,8 +206,11 @@ def _count_compactions() -> None:
 
     @wraps(compact)
     async def compact_if_paid(self: Any, *args: Any, **kwargs: Any) -> None:
-        with suppress(BudgetExceeded) if _RUN.get() else suppress():  # the run may have its answer already
+        try:
             await compact(self, *args, **kwargs)
+        except BudgetExceeded:
+            if _RUN.get() is None:  # one of our runs may have its answer already
+                raise
 
     session.client, session._run_compaction = property(client_of), compact_if_paid
 

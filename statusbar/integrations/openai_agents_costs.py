@@ -6,7 +6,7 @@ from typing import Any
 from agents import ModelSettings, OpenAIChatCompletionsModel
 
 from statusbar import ModelCall
-from statusbar.integrations.costs import capped, terms_view, url_of
+from statusbar.integrations.costs import capped, own_cap, terms_view, url_of
 from statusbar.integrations.views import Json
 
 
@@ -32,10 +32,9 @@ def terms_of(model: Any, instructions: Any, settings: ModelSettings, given: Json
 def with_cap(model: Any, settings: ModelSettings, call: ModelCall) -> ModelSettings:
     changed = capped(vars(settings), call, "max_tokens")
     is_openai = any(host in provider_of(model) for host in (".openai.com", ".azure.com"))
-    if is_openai and isinstance(model, OpenAIChatCompletionsModel) and settings.max_tokens is None:
+    if is_openai and isinstance(model, OpenAIChatCompletionsModel) and own_cap(vars(settings)) is None:
         # The SDK might send `max_tokens`, which OpenAI's reasoning models reject.
-        if cap := changed.pop("max_tokens", None):
-            changed["extra_args"] = {**(settings.extra_args or {}), "max_completion_tokens": cap}
+        changed["extra_args"] = {**(settings.extra_args or {}), "max_completion_tokens": changed.pop("max_tokens")}
     return replace(settings, **changed)
 
 

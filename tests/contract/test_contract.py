@@ -1,5 +1,6 @@
 """What holds on every stack, with the real framework and a scripted model. A docstring is its row in the manual."""
 
+import gc
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,9 @@ import pytest
 from pydantic import AfterValidator
 
 from statusbar import Budget, BudgetExceeded, Quota, StatusBar
+from statusbar.conversation import directory
+from statusbar.journal.journal import Journal
+from statusbar.stores.memory import MemoryStore
 from tests.contract.endpoint import cap_of, text_of
 
 pytestmark = pytest.mark.filterwarnings("error::statusbar.LimitWarning")
@@ -276,6 +280,20 @@ def test_named_conversation(run, model):
     for source, name, total in (bar, "ann", 2), (bar, "bob", 4), (bar, "ann", 5), (bar.conversation("bob"), None, 6):
         run(source, model.script([ACME], [ACME]), dial, name=name)
         assert len(dialled) == total
+
+
+def test_release(run, model, monkeypatch):
+    """A run with no id leaves nothing behind"""
+    monkeypatch.setattr(directory, "MOST_CONVERSATIONS", 1)  # the latest few are kept for a history that comes back
+    store, (dial, dialled) = MemoryStore(), phone()
+    bar = StatusBar([Quota("dial", 3, window=3600)], store, budget=Budget(steps=9))
+    for _ in range(5):
+        run(bar, model.script([ACME]), dial)
+    gc.collect()
+    gc.collect()  # what a finalizer has held goes in the second
+    bar.conversation()
+    live = [one for one in gc.get_objects() if type(one) is Journal and one.runtime.store is store and one.tallies]
+    assert len(dialled) == 5 and len(live) <= 2 and len(list(store.conversations())) <= 2
 
 
 def test_tenants(run, model):

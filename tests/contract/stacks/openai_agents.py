@@ -16,7 +16,7 @@ def run(run):
     async def answer():
         runner = StatusBarRunner(run.bar, tenant=run.tenant, finish_todos=run.finish_todos)
         config = RunConfig(tracing_disabled=True, tool_error_formatter=lambda given: repr(given.error))
-        options = {"session": SQLiteSession(run.name) if run.name else None, "run_config": config}
+        options = {"session": SQLiteSession(run.name) if run.name else None, "run_config": config, "max_turns": 99}
         async with AsyncOpenAI(base_url=run.url, api_key="scripted") as client:
             model = OpenAIChatCompletionsModel(MODEL, client)
             agent = Agent("caller", model=model, tools=list(map(function_tool, run.tools)))

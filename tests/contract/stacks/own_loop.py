@@ -16,8 +16,11 @@ LACKS = {}
 def offer(chat, functions, retries=0):
     """The tools' schemas, and a function that gives a call's result."""
     tools = {tool.__name__: tool for tool in functions}
-    parameters = {name: TypeAdapter(tool).json_schema() for name, tool in tools.items()}
-    schemas = [{"type": "function", "function": {"name": name, "parameters": parameters[name]}} for name in tools]
+    described = [
+        {"name": name, "description": tool.__doc__, "parameters": TypeAdapter(tool).json_schema()}
+        for name, tool in tools.items()
+    ]
+    schemas = [{"type": "function", "function": function} for function in described]
     tools = {name: validate_call(chat.guard(tool)) for name, tool in tools.items()}
     if chat.needs_todo_tool(tools):
         tools["write_todos"] = write_todos
