@@ -1,7 +1,6 @@
 """What a request to a Strands model may cost, how to cap it, and what its reply did cost."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing
 from copy import copy
 from typing import Any
 
@@ -108,11 +107,10 @@ class _Asides:
     async def stream(self, messages: Any, tool_specs: Any = None, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         prompt = args[:1] or kwargs.get("system_prompt") or kwargs.get("system_prompt_content")
         async with await self._begin(messages, tool_specs, prompt) as call:
-            async with aclosing(with_cap(self._model, call).stream(messages, tool_specs, *args, **kwargs)) as events:
-                async for event in events:
-                    if usage := usage_of(event.get("metadata", {}).get("usage")):
-                        await call.acomplete(response_view(model_view("", ()), usage))
-                    yield event
+            async for event in with_cap(self._model, call).stream(messages, tool_specs, *args, **kwargs):
+                if usage := usage_of(event.get("metadata", {}).get("usage")):
+                    await call.acomplete(response_view(model_view("", ()), usage))
+                yield event
 
     async def structured_output(self, output: Any, prompt: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         """Few models tell the usage of this one, which then stays counted at its estimate."""

@@ -152,6 +152,22 @@ async def test_counts_and_todos_outlive_compaction():
     assert len(dialled) == 3
 
 
+@pytest.mark.parametrize(("tokens", "compacts"), [(1_000_000, True), (1500, False)])
+async def test_a_compaction_counts_and_one_that_cannot_be_paid_for_costs_no_answer(tokens, compacts):
+    model, chat = Compacting("Later."), StatusBar(budget=Budget(tokens=tokens)).conversation()
+    client, spent = model.client(True), []
+    session = OpenAIResponsesCompactionSession(
+        "ann",
+        SQLiteSession("ann"),
+        client=client,
+        should_trigger_compaction=lambda _: spent.append(chat.state().spent.tokens) or True,
+    )
+    result = await StatusBarRunner(chat).run(agent_of(model), ASK, session=session)
+    assert result.final_output == "Later." and session.client is client and chat.state().spent.steps == 1
+    assert (chat.state().spent.tokens > spent[0]) == compacts
+    assert any(item.get("type") == "compaction" for item in await session.get_items()) == compacts
+
+
 @pytest.mark.parametrize("session", [True, False], ids=["session", "no session"])
 @pytest.mark.parametrize("saved", [True, False], ids=["through JSON", "in memory"])
 async def test_approvals(session, saved):
