@@ -81,7 +81,7 @@ class _WithBar(Bound):
         if not run.bar.has_budget:
             return request, options
         own, output = self._settings(), given.get("response_model") or getattr(self, "response_format", None)
-        schema = output.model_json_schema() if hasattr(output, "model_json_schema") else output
+        schema = output.model_json_schema() if output and hasattr(output, "model_json_schema") else output
         files = [FILE for message in messages for _ in message.get("files") or ()]
         provider = url_of(own) or own.get("provider") or ""
         return request | terms_view(self.model, own, schema, files), {**options, "provider": provider}

@@ -256,12 +256,12 @@ class _FinishesTodos:
     @hook_config(can_jump_to=["model"])
     def after_agent(self, state: Any, runtime: Any) -> Json | None:
         chat = self._answered(state, runtime)
-        return _sending_back(chat and chat.unfinished(state["messages"][-1].text))
+        return _sending_back(chat.unfinished(state["messages"][-1].text) if chat else None)
 
     @hook_config(can_jump_to=["model"])
     async def aafter_agent(self, state: Any, runtime: Any) -> Json | None:
         chat = self._answered(state, runtime)
-        return _sending_back(chat and await chat.aunfinished(state["messages"][-1].text))
+        return _sending_back(await chat.aunfinished(state["messages"][-1].text) if chat else None)
 
     def _answered(self, state: Any, runtime: Any) -> Conversation | None:
         chat, last = self._chat(state, runtime), state["messages"][-1]

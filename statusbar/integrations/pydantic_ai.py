@@ -73,7 +73,7 @@ class StatusBarCapability(AbstractCapability[Any]):
         if chat and id.endswith(_MARK) and not source.bar.current() and chat.make_temporary():
             if isinstance(id, Handle):  # the run's messages and result have this very object
                 id.holds = chat
-            elif chat.has_budget and not chat.state().spent.steps:
+            elif chat.has_budget and (spent := chat.state().spent) and not (spent.steps or spent.tokens):
                 await _spend_again(chat, ctx.messages)
         return own
 
@@ -106,9 +106,10 @@ class StatusBarCapability(AbstractCapability[Any]):
 async def _spend_again(chat: Conversation, messages: list[ModelMessage]) -> None:
     """A saved history has come back after its conversation was released. It shows its calls, and its usage too."""
     for reply in messages:
-        if isinstance(reply, ModelResponse) and (usage := reply.usage).total_tokens:
-            tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
-            await chat.aspend(reply.model_name or "", **tokens, usd=usage.cost)
+        if isinstance(reply, ModelResponse) and reply.usage.total_tokens:
+            request, provider = {"model": reply.model_name, "max_tokens": 1}, reply.provider_url or ""
+            call = await chat.abegin(request, provider=provider, aside=True)  # the history itself counts its steps
+            await call.acomplete(response_of(reply, has_budget=True))
 
 
 @dataclass(kw_only=True)

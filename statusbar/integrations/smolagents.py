@@ -31,6 +31,7 @@ with needing_extra("smolagents"):
 __all__ = ["add_statusbar"]
 
 _Agent = TypeVar("_Agent")
+_FIRST_PLAN = "Here are the facts I know and the plan of action"
 _PLAN_ENDS = ["<end_plan>"]  # the stop sequences of a request for a plan
 
 
@@ -132,6 +133,8 @@ def _with_views(messages: list[Any]) -> Iterator[tuple[Any, Json]]:
         role = message.role
         if role == MessageRole.SYSTEM or (role == MessageRole.TOOL_CALL and before == MessageRole.ASSISTANT):
             yield message, OTHER
+        elif role == MessageRole.ASSISTANT and _text(message).startswith(_FIRST_PLAN):
+            yield message, OTHER  # as a turn that came before the first request, it would take a step
         elif role in (MessageRole.ASSISTANT, MessageRole.TOOL_CALL):
             yield message, model_view(_text(message), ())
         else:

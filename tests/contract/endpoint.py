@@ -72,6 +72,8 @@ class Endpoint:
             self.asides.append(request)
             return message
         said = "\n".join(text_of(message) for message in request["messages"] if message["role"] == "user")
+        if not any(prompt in said for prompt in self.scripts):  # a summary may have taken the user's place
+            said = json.dumps(request["messages"])
         prompt = max(self.scripts, key=said.rfind)
         assert prompt in said, said
         self.requests[prompt].append(request)

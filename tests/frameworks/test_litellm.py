@@ -6,7 +6,7 @@ import pytest
 
 from statusbar import Budget, StatusBar
 from tests.contract.endpoint import MODEL
-from tests.contract.test_contract import ACME, TOKENS, last_bar, phone, three_dials
+from tests.contract.test_contract import ACME, last_bar, phone, three_dials
 from tests.support.providers import ResponsesProvider
 
 litellm = pytest.importorskip("litellm")
@@ -96,7 +96,7 @@ def test_a_stream_that_is_left_at_its_finish_reason_is_paid_for(model):
     messages = [{"role": "user", "content": model.script()}]
     stream = chat.wrap(litellm).completion(f"openai/{MODEL}", messages, stream=True)
     next(chunk for chunk in stream if chunk.choices[0].finish_reason)
-    assert (chat.state().spent.tokens, chat.state().spent.estimated) == (TOKENS, False)
+    assert (chat.state().spent.tokens, chat.state().spent.estimated) == (model.billed, False)
 
 
 def test_a_function_of_litellm_cannot_be_wrapped():
