@@ -158,7 +158,7 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
                 bound, kwargs = sender(call, kwargs)
                 answer = bound.invoke(messages, config, **kwargs)
                 call.complete(response_of([answer], self._has_budget))
-            return _with_handles(answer, call.conversation) if isinstance(chat, StatusBar) else answer
+            return self._with_handles(messages, answer, call.conversation) if isinstance(chat, StatusBar) else answer
 
         async def ainvoke(input: LanguageModelInput, config: RunnableConfig, **kwargs: Any) -> AIMessage:
             chat, messages = self._graph_chat(config), _messages(input)
@@ -167,7 +167,7 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
                 bound, kwargs = sender(call, kwargs)
                 answer = await bound.ainvoke(messages, config, **kwargs)
                 await call.acomplete(response_of([answer], self._has_budget))
-            return _with_handles(answer, call.conversation) if isinstance(chat, StatusBar) else answer
+            return self._with_handles(messages, answer, call.conversation) if isinstance(chat, StatusBar) else answer
 
         return RunnableLambda(invoke, ainvoke, name="statusbar")
 
@@ -210,6 +210,14 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
             return request.override(messages=messages, tools=tools)
         model, settings = with_cap(request.model, request.model_settings, call)
         return request.override(model=model, model_settings=settings, messages=messages, tools=tools)
+
+    def _with_handles(self, messages: list[Any], answer: AIMessage, chat: Conversation) -> AIMessage:
+        """A graph's state has no place of ours, so the conversation goes to the tool node on the ids of the calls."""
+        for call in answer.tool_calls:
+            call["id"] = Handle.of(call["id"] or "", chat)
+        if not answer.tool_calls:  # the run is over, and its earlier calls must not keep the conversation alive
+            self._translations.drop(messages)
+        return answer
 
     def _tool_chat(self, request: ToolCallRequest) -> StatusBar | Conversation:
         id = request.tool_call["id"]
@@ -270,13 +278,6 @@ class _FinishesTodos:
 
 def _sending_back(reminder: str | None) -> Json | None:
     return {"messages": [HumanMessage(reminder)], "jump_to": "model"} if reminder else None
-
-
-def _with_handles(answer: AIMessage, chat: Conversation) -> AIMessage:
-    """A graph's state has no place of ours, so the conversation goes to the tool node on the ids of the calls."""
-    for call in answer.tool_calls:
-        call["id"] = Handle.of(call["id"] or "", chat)
-    return answer
 
 
 def _runnable(tools: list[Any]) -> list[BaseTool]:

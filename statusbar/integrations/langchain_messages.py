@@ -124,6 +124,10 @@ class Translation:
         return outgoing.copy()
 
 
+def _key(messages: list[Any]) -> str | None:
+    return next((message.id for message in messages if message.id), None)
+
+
 class Translations:
     """The latest of a few histories, by their first message's id. They only save time, and are checked by value."""
 
@@ -132,8 +136,12 @@ class Translations:
         self._kept: OrderedDict[str | None, Translation] = OrderedDict()
         self._lock = Lock()
 
+    def drop(self, messages: list[Any]) -> None:
+        with self._lock:
+            self._kept.pop(_key(messages), None)
+
     def of(self, messages: list[Any]) -> Translation:
-        key = next((message.id for message in messages if message.id), None)
+        key = _key(messages)
         with self._lock:
             last = self._kept.pop(key, None)
         translation = Translation(messages, last if last and last._outgoing else None, self._view)

@@ -65,7 +65,7 @@ def test_a_coworker_shares_the_limits_but_not_the_todo_list(model):
 
 @pytest.mark.parametrize(
     ("settings", "stop"),
-    [({"budget": Budget(steps=3)}, BudgetExceeded), ({"quotas": [Quota("dial", 1, on_limit="raise")]}, QuotaExceeded)],
+    [({"budget": Budget(steps=2)}, BudgetExceeded), ({"quotas": [Quota("dial", 1, on_limit="raise")]}, QuotaExceeded)],
 )
 def test_starting_a_task_again_refills_nothing(model, settings, stop):
     dial, dialled = phone()
