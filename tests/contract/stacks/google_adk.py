@@ -25,6 +25,7 @@ def run(run):
     from google.adk.models.lite_llm import LiteLlm
     from google.adk.runners import InMemoryRunner
     from google.genai import types
+    from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
 
     from statusbar.integrations.google_adk import StatusBarPlugin
 
@@ -47,7 +48,9 @@ def run(run):
             new_message=types.UserContent(run.prompt),
             run_config=RunConfig(streaming_mode=StreamingMode.SSE if run.stream else StreamingMode.NONE),
         )
-        return [event async for event in events][-1].content.parts[0].text
+        text = [event async for event in events][-1].content.parts[0].text
+        await asyncio.wait_for(GLOBAL_LOGGING_WORKER.flush(), 30)  # until then, LiteLLM's queue holds the whole run
+        return text
 
     try:
         return asyncio.run(answer())
