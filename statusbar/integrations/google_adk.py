@@ -65,6 +65,10 @@ def _content(view: dict[str, Any]) -> types.Content:
     return types.Content.model_validate_json(json.dumps(view))  # as JSON, so that bytes are read from base64
 
 
+def _key(context: Any) -> tuple[str, int]:
+    return context.invocation_id, id(context)
+
+
 class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
     """A session's id names the conversation, and its user is the tenant, since two users may have the same id."""
 
@@ -73,7 +77,7 @@ class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
         self._bar = checked(bar)
         watch_sessions()
         self._todo_tool = _TodoTool(bar.todo_schema("anthropic"))
-        self._calls: dict[int, ModelCall | None] = {}  # the latest of each agent's context
+        self._calls: dict[tuple[str, int], ModelCall | None] = {}  # the latest of each agent's context
 
     def _run(self, context: Any) -> Run:
         run = Run(self._bar)
@@ -108,7 +112,7 @@ class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
         if self._bar.has_budget:
             terms, provider = terms_of(getattr(context.agent, "canonical_model", context.agent), llm_request)
             request |= terms
-        if (key := id(context)) not in self._calls:  # no callback tells of a run that is cancelled or left half read
+        if (key := _key(context)) not in self._calls:  # no callback tells of a run that is cancelled or left half read
             self._calls[key] = None
             finalize(context, self._end, key)
         if earlier := self._calls[key]:
@@ -119,20 +123,25 @@ class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
         llm_request.contents = [originals.get(id(sent)) or _content(sent) for sent in call.request["contents"]]
 
     async def after_model_callback(self, *, callback_context: Any, llm_response: Any) -> None:
-        call = self._calls.get(id(callback_context._invocation_context))
+        call = self._calls.get(_key(callback_context._invocation_context))
         is_cut_short = llm_response.error_code and not (llm_response.usage_metadata or llm_response.content)
         if call and not llm_response.partial and not is_cut_short:
             await call.acomplete(body_of(llm_response))
 
     async def on_model_error_callback(self, *, callback_context: Any, llm_request: Any, error: Exception) -> None:
-        if call := self._calls.get(id(callback_context._invocation_context)):
+        if call := self._calls.get(_key(callback_context._invocation_context)):
             await call.afail(error)
 
     async def before_tool_callback(self, *, tool: Any, tool_args: dict[str, Any], tool_context: Any) -> None:
         if tool.name not in _ANSWERS:
             guard_call(tool, self._schema(tool), tool_context, self._run(tool_context))
 
-    def _end(self, key: int) -> None:
+    async def after_run_callback(self, *, invocation_context: Any) -> None:
+        for key in list(self._calls):
+            if key[0] == invocation_context.invocation_id and (call := self._calls.pop(key, None)):
+                await call.__aexit__(None, None, None)
+
+    def _end(self, key: tuple[str, int]) -> None:
         """The garbage collector calls this, so the call is left as a generator's block would leave it."""
         if call := self._calls.pop(key, None):
             call.__exit__(GeneratorExit, None, None)

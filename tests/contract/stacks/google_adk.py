@@ -25,7 +25,6 @@ def run(run):
     from google.adk.models.lite_llm import LiteLlm
     from google.adk.runners import InMemoryRunner
     from google.genai import types
-    from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
 
     from statusbar.integrations.google_adk import StatusBarPlugin
 
@@ -49,7 +48,8 @@ def run(run):
             run_config=RunConfig(streaming_mode=StreamingMode.SSE if run.stream else StreamingMode.NONE),
         )
         text = [event async for event in events][-1].content.parts[0].text
-        await asyncio.wait_for(GLOBAL_LOGGING_WORKER.flush(), 30)  # until then, LiteLLM's queue holds the whole run
+        # LiteLLM keeps a connection pool for each event loop, and through its timers this run's session service.
+        await runner.session_service.delete_session(app_name="app", user_id=user, session_id=session.id)
         return text
 
     try:
