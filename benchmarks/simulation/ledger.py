@@ -249,7 +249,7 @@ class Account:
             up_to_last_batch = max(
                 (at + 1 for at, one in enumerate(replies) if one in with_calls), default=len(replies)
             )
-            marked = 0 if self.has_history else min(self.turns_ended, up_to_last_batch)
+            marked = 0 if self.turns_shown else min(self.turns_ended, up_to_last_batch)
             self._take_steps(len({*replies} - self.turns_shown) - marked)
             self.turns_shown.update(replies)
         self.has_history = True

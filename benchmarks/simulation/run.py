@@ -192,7 +192,7 @@ class _Simulation:
         if not reference.cannot_read(agent.book):
             self.unsettled.before_reading(member, agent, messages, transcript.shown())
             reference.read(agent, transcript.shown())
-            replies = [turn for turn in transcript.turns if turn.is_reply]
+            replies = transcript.replies()
             agent.account.read(replies, [turn for turn in replies if turn.calls and not user.results_as_text])
         member.proof.note_request(transcript.turns)
         reply = transcript.reply(step.calls)

@@ -4,6 +4,7 @@ import json
 from copy import copy
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
+from itertools import pairwise
 from typing import Any, Self
 
 from benchmarks.simulation.case import Edit, User
@@ -106,6 +107,11 @@ class Transcript:
 
     def messages(self) -> list[Message]:
         return [SYSTEM, *(message for turn in self.turns for message in turn.messages)]
+
+    def replies(self) -> list[Turn]:
+        """The model's turns. Where an edit has left two of its messages side by side, they are one."""
+        joined = {one for one, after in pairwise(self.turns) if after.is_reply and not one.calls}
+        return [turn for turn in self.turns if turn.is_reply and turn not in joined]
 
     def shown(self) -> dict[Call, bool]:
         """The calls that the history shows as calls, and whether each has been blanked."""

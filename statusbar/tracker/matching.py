@@ -47,7 +47,7 @@ def _same_arguments(call: CallSummary) -> Hashable:
 
 
 def _same_targets(call: CallSummary) -> Hashable:
-    return call.tool, *[(use.key, use.amount) for use in call.uses.values()]
+    return call.tool, *[(limit, use.key, use.amount) for limit, use in call.uses.items()]
 
 
 def _same_id_unless_reused(call: CallSummary) -> Hashable:

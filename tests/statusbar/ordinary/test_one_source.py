@@ -407,3 +407,12 @@ def test_a_restored_batch_with_no_ids_is_not_counted_again_when_a_like_call_has_
     dial(merchant="Acme")  # as a subagent does through its parent's guard
     chat.project(body([*first, *pause, *second, answer("All done."), user("Thanks.")]))
     assert chat.state().calls == {"dial": 1, "note": 1}
+
+
+def test_an_admission_is_not_taken_for_a_call_of_the_opening_that_another_quota_counts():
+    quotas = [Quota("edit", limit=2, when={"path": f"{name}/*"}, name=name) for name in ("docs", "src")]
+    chat = StatusBar(quotas).conversation("c")
+    calls = [call("edit", path="docs/a.md"), call("edit", path="src/a.py")]
+    chat.guard(lambda **arguments: "ok", name="edit")(path="docs/a.md", user_id=7)
+    chat.project(body([user(), asks(*calls), *[result(one, "ok") for one in calls]]))
+    assert {use.name: use.used for use in chat.state().quotas} == {"docs": 1, "src": 1}
