@@ -85,7 +85,8 @@ class Fitting:
             fits = ask.own_cap <= (share if self._crowd > 1 and not is_last else room if ask.has_tools else whole)
         if fits:
             return None
-        share = share / self._crowd if is_last or not ask.has_tools else min(share / self._crowd, whole / 3)
+        # A turn's reply is paid for again in the next prompt, so a third leaves that turn as long a reply.
+        share = share / self._crowd if is_last or ask.is_aside else min(share / self._crowd, whole / 3)
         cap = int(min(whole, ask.highest_cap, max(share, self._answer if is_last else self._usual)))
         return None if cap == ask.own_cap else max(cap, 0)
 
