@@ -17,7 +17,7 @@ from statusbar.tracker.targets import target_of
 
 _FEWEST_BYTES = 3
 _SHORTEST_PART = 4  # letters or digits beside a cut, for which they are taken to be the rest of the text
-_BETWEEN = r"(?:[\W_]|\\[nt]|&lt;){0,3}"
+_MARK, _USUAL_MARKS = r"(?:[\W_]|\\[nt]|&lt;)", 3  # between two letters or digits
 _SIGNS = r"[+(]{0,2}"  # in front of a phone number
 # The fields of a message that the provider has chosen, in which a match is chance.
 _NAMES = ("role", "type", "signature", "encrypted_content", "thoughtSignature", "thought_signature")
@@ -38,13 +38,15 @@ class _Spellings:
         whole, parts = [], []
         for text in sorted(texts, key=len, reverse=True):
             letters = [re.escape(letter) for letter in text if letter.isalnum()]
+            marks = max([_USUAL_MARKS, *map(len, re.findall(r"[\W_]+", text))])
+            between = f"{_MARK}{{0,{marks}}}"
             # "Ann" is not in "planning", but a phone number is in the same number with its country's code.
             start = r"(?:(?<![a-z])|(?<=\\[nt]))" if re.match("[a-zA-Z]", letters[0]) else _SIGNS
             end = "(?![a-z])" if re.match("[a-zA-Z]", letters[-1]) else ""
-            whole.append(start + _BETWEEN.join(letters) + end)
+            whole.append(start + between.join(letters) + end)
             for size in range(min(len(letters) - 1, 100), _SHORTEST_PART - 1, -1):
-                parts.append(f"{start}{_BETWEEN.join(letters[:size])}[ -]?(?=…)")
-                parts.append(f"(?<=…)[ -]?{_BETWEEN.join(letters[-size:])}{end}")
+                parts.append(f"{start}{between.join(letters[:size])}[ -]?(?=…)")
+                parts.append(f"(?<=…)[ -]?{between.join(letters[-size:])}{end}")
         self.whole, self._cut = (re.compile("|".join(one), re.IGNORECASE) for one in (whole, whole + parts))
 
     def erase(self, text: str) -> str:

@@ -183,3 +183,12 @@ def test_the_command_erases_and_the_others_still_find_the_count(durable_url, ope
     for verb, allowed in (("grant", 1), ("reset", 3)):
         invoke("quota", verb, "dial", "--target", NUMBER, "--store", durable_url)
         assert runs(lambda: loop.run("dial", number=NUMBER)) == allowed
+
+
+@pytest.mark.parametrize("name", ["O'Brien & <Sons>", "Lee, Jr. -- Ann"])
+def test_a_text_with_many_marks_in_a_row_is_found(name):
+    bar = StatusBar([Quota("dial", 1, per="name")])
+    chat = bar.conversation("c")
+    assert chat.admit("dial", {"name": name})
+    assert bar.erase(name) == (1, 1)
+    assert not chat.admit("dial", {"name": name}) and "[erased]" in chat.state().quotas[0].target
