@@ -6,6 +6,7 @@ to lie between the most that the request can truly cost and a generous bound, un
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from benchmarks.simulation.case import BudgetKind, Case
@@ -131,6 +132,7 @@ class Account:
     # These tell the turns of an agent that has sent no request.
     has_history: bool = False
     is_paid: bool = False  # by `spend`
+    spends: list[Usage] = field(default_factory=list)
     has_called: bool = False
     answered: list[object] = field(default_factory=list)  # the calls of this turn that have their results
     turns_ended: int = 0
@@ -255,17 +257,22 @@ class Account:
         self.has_history = True
 
     def next_bar(self) -> Outlook:
-        """It is the last turn when less than twice the dearest turn is left."""
+        """It is the last turn when less than twice the dearest turn is left, and three times a steady rise."""
         ledger = self.ledger
         ledger.start()
         self._end_turn()
         self.is_paid = False
         lefts = {kind: ledger.left(kind).low for kind in ledger.totals}
-        is_short = any(left <= 0 or left < 2 * ledger.dearest_turn(kind) for kind, left in lefts.items())
+        is_short = False
+        for kind, left in lefts.items():
+            costs = [usage.cost(kind) for usage in self.spends[-3:] if kind in COSTS]
+            rise = max(min((later - earlier for earlier, later in pairwise(costs)), default=0), 0)
+            is_short |= left <= 0 or left < 2 * ledger.dearest_turn(kind) + 3 * rise
         return Outlook({is_short}, {is_short and self.last_turns > 0})
 
     def spend(self, usage: Usage) -> None:
         self.ledger.requests.append(Request((), usage, _between(usage, usage)))
+        self.spends.append(usage)
         self.is_paid, self.last_turns = True, self.last_turns + bool(self.is_last)
 
     def steps_under_way(self) -> int:

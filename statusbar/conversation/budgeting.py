@@ -33,7 +33,9 @@ def turns(agent: Agent, is_last: bool) -> bool:
 
 def begin_unseen_turn(agent: Agent) -> BudgetExceeded | None:
     """The model is about to be asked in a request that is not seen. Gives the reason why it may not be."""
-    short = [one.kind for one in agent.allowances() if one.leaves_one_turn]
+    # Where the cost rises steadily, the coming turn adds one rise to the dearest, and the turn after it adds two.
+    rise = agent.tally.meter.rise
+    short = [one.kind for one in agent.allowances() if one._replace(left=one.left - 3 * rise(one.kind)).leaves_one_turn]
     if not agent.tally.meter.sends and turns(agent, bool(short)):
         agent.add(LastTurn(bool(short)))
     return had_last_turn(short) if short and agent.tally.meter.last_turn else None

@@ -152,6 +152,7 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     "counts": lambda pairs: _table(Count, pairs),
     "spent": lambda keys: dict.fromkeys(map(tuple, keys)),
     **dict.fromkeys(("used", "kept", "dearest", "room"), lambda cost: Cost(*cost)),
+    "reported": lambda costs: [Cost(*cost) for cost in costs],
     "raises": lambda raises: [event.Raised(*one) for one in raises],
     "open": lambda requests: {id: _reserved(*fields) for id, fields in requests.items()},
     "settled": lambda requests: {id: (_reserved(*fields), estimated) for id, (fields, estimated) in requests.items()},

@@ -4,7 +4,7 @@ A request takes the most that it can cost before it is sent, and its reply puts 
 request whose reply never comes stays counted, and nothing has to notice that its worker has died.
 """
 
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 from statusbar.tracker.budget import Spending
@@ -21,6 +21,7 @@ class Meter:
         self.open: dict[str, Reserved] = {}
         self.settled: dict[str, tuple[Reserved, bool]] = {}  # with their cost so far, and whether that is an estimate
         self.prompts: dict[str, Prompt] = {}  # of the latest requests that were answered, by place
+        self.reported: list[Cost] = []  # the latest turns that `spend` has told of, with no request seen
         self.growth = 0  # the most that one turn's results have added to its prompt
         self.room = Cost()  # what its last turn is expected to cost
         self.kept = Cost()  # that room while it is at work, and nothing once it has answered
@@ -33,6 +34,11 @@ class Meter:
 
     def is_on_last_turn(self, spending: Spending) -> bool:
         return self.last_turn is not None and self.given_after == len(spending.raises)
+
+    def rise(self, kind: str) -> int:
+        """By how much each of the last two reported turns has cost more than the one before, as a history grows."""
+        costs = [getattr(cost, kind, 0) for cost in self.reported]
+        return max(min((later - earlier for earlier, later in pairwise(costs)), default=0), 0)
 
     def reserve(self, event: Reserved, spending: Spending) -> None:
         if event.id in self.open or event.id in self.settled:
@@ -70,6 +76,7 @@ class Meter:
         self.steps_paid += event.steps
         if event.steps:
             spending.dearest = Cost(*map(max, spending.dearest, cost))
+            self.reported = [*self.reported[-2:], cost]
         if spending.started is None:
             spending.started = event.at
 

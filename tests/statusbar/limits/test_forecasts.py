@@ -95,3 +95,15 @@ def test_clearing_old_results_is_not_taken_for_growth():
             messages = [{**one, "content": "cleared"} if one["role"] == "tool" else one for one in messages]
             messages += [message, result(message["tool_calls"][0], "found " * 40)]
     assert 17_000 <= model.tokens <= 20_000 and LAST in model.requests[-1]["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize(("first", "rise"), [(150, 100), (900, 0)])
+def test_a_loop_whose_requests_are_not_seen_stays_inside_where_its_turns_are_steady(first, rise):
+    for tokens in range(2000, 9000, 250):
+        chat, bars = StatusBar(budget=Budget(tokens=tokens)).conversation(), []
+        with pytest.raises(BudgetExceeded):
+            for turn in range(99):
+                bars.append(chat.next_bar())
+                chat.spend("gpt-4o", input_tokens=first + rise * turn)
+        assert tokens / 2 < chat.state().spent.tokens <= tokens
+        assert LAST in bars[-1]
