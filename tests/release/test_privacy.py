@@ -8,7 +8,7 @@ from statusbar import Quota, StatusBar
 from statusbar.stores import MemoryStore
 from statusbar.stores.protocol import Charge, Counter, Entry
 from tests.release.stores import CONVERSATIONS, SHARED_CALLS, Loop, new_bar, runs
-from tests.support.secrets import CARD, leaks
+from tests.support.sensitive import CARD, leaks
 from tests.support.stores import all_text
 
 STORE = "state"

@@ -14,7 +14,7 @@ from statusbar.stores import MemoryStore
 from tests.release.checkout import invoke
 from tests.release.stores import Loop
 from tests.support.chat import asks, call, result, user
-from tests.support.secrets import CARD, KEY, PASSWORD, URL, card, leaks, noise
+from tests.support.sensitive import CARD, KEY, PASSWORD, URL, card, leaks, noise
 from tests.support.stores import all_text
 
 BODY = noise(40)

@@ -8,7 +8,7 @@ from statusbar import StatusBar
 from statusbar.stores import open_store
 from tests.support.proxy import ACME, AGENTS, GLOBEX, NAMED, ONE_DIAL, Chat, ChatAgent, assert_every_call_answered
 from tests.support.replay import Replayer, byte_tokens  # noqa: F401
-from tests.support.secrets import CARD, KEY, PASSWORD, URL, leaks
+from tests.support.sensitive import CARD, KEY, PASSWORD, URL, leaks
 from tests.support.stores import all_text
 
 
