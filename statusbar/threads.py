@@ -36,6 +36,11 @@ class Threads:
         with suppress(RuntimeError):  # the interpreter is shutting down
             self.start(work)
 
+    def wait(self) -> None:
+        """Until all the work that has been started is done."""
+        if pool := self._pools.pop(os.getpid(), None):
+            pool.shutdown()
+
     async def run(self, work: Callable[[], _Result], undo: Callable[[_Result], object] | None = None) -> _Result:
         """The work is done even if the caller is cancelled meanwhile. Its result then goes to `undo`."""
         import asyncio

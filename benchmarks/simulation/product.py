@@ -103,6 +103,11 @@ class Product:
         self._runner.close()
         self._real_store.close()
 
+    def wait(self) -> None:
+        """A cancelled call's outcome is written in the background, and a seed must not depend on when."""
+        for bar in self._bars.values():
+            bar._runtime.threads.wait()
+
     def restart(self, worker: int) -> None:
         self._bars.pop(worker, None)
 

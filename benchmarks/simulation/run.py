@@ -422,6 +422,8 @@ class _Simulation:
         def finish() -> None:
             failures = self._failures(member, call, step) if cancels else None
             execution.finish(cancels)
+            if cancels:
+                self.product.wait()
             if failures is not None and self._failures(member, call, step) != failures + 1:
                 raise Violation(Invariant.NUMBER, f"a cancelled {call.tool} is not one more than {failures} failures")
             if not (isinstance(execution.answer, asyncio.CancelledError) if cancels else execution.answer == result):

@@ -361,7 +361,8 @@ def test_another_worker_learns_that_a_call_was_cancelled(worker):
         await asyncio.sleep(0)
 
     with pytest.raises(asyncio.CancelledError):
-        asyncio.run(worker(THREE_DIALS).conversation("c").guard(dial)("Acme"))
+        asyncio.run((bar := worker(THREE_DIALS)).conversation("c").guard(dial)("Acme"))
+    bar._runtime.threads.wait()  # a cancelled task does not wait for its outcome to be written
     assert [error.kind for error in worker(THREE_DIALS).conversation("c").state().errors] == ["cancelled"]
 
 
