@@ -2,6 +2,7 @@
 
 import os
 from collections import deque
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import copy_context
@@ -10,10 +11,12 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
+    import asyncio
     from concurrent.futures import Future, ThreadPoolExecutor
 
 _Result = TypeVar("_Result")
 _MOST_THREADS = 16
+_WOKEN_AT_ONCE = 4  # callers, in one pass of the event loop
 # Reading a value of this size takes about a millisecond, which is ten times the cost of going to a thread.
 _MOST_CHARACTERS, _CHARACTERS_A_PART = 50_000, 50
 
@@ -23,6 +26,7 @@ class Threads:
 
     def __init__(self) -> None:
         self._pools: dict[int, ThreadPoolExecutor] = {}  # by process, since a fork takes no threads along
+        self._waiting: dict[asyncio.AbstractEventLoop, deque[asyncio.Future[None]]] = {}  # whose work is done
 
     def start(self, work: Callable[[], _Result]) -> "Future[_Result]":
         from concurrent.futures import ThreadPoolExecutor
@@ -45,15 +49,39 @@ class Threads:
         """The work is done even if the caller is cancelled meanwhile. Its result then goes to `undo`."""
         import asyncio
 
-        if asyncio._get_running_loop() is None:  # another library's loop, which an asyncio future could not wake
+        if (loop := asyncio._get_running_loop()) is None:  # another library's loop, which asyncio could not wake
             return work()
-        future = self.start(work)
+        future, waiter = self.start(work), loop.create_future()
+        future.add_done_callback(partial(self._done, waiter))
         try:
-            return await asyncio.shield(asyncio.wrap_future(future))
+            await waiter
         except asyncio.CancelledError:
             if undo:
                 future.add_done_callback(partial(self._undo, undo))
             raise
+        return future.result()
+
+    def _done(self, waiter: "asyncio.Future[None]", _: object) -> None:
+        with suppress(RuntimeError):  # the loop has been closed
+            waiter.get_loop().call_soon_threadsafe(self._queue, waiter)
+
+    def _queue(self, waiter: "asyncio.Future[None]") -> None:
+        loop = waiter.get_loop()
+        if loop in self._waiting:
+            self._waiting[loop].append(waiter)
+        else:
+            self._waiting[loop] = deque([waiter])
+            self._wake(loop)
+
+    def _wake(self, loop: "asyncio.AbstractEventLoop") -> None:
+        """When a store times out, all its callers are done at once. Going on together, they would hold the loop."""
+        if not (waiting := self._waiting[loop]):
+            del self._waiting[loop]
+            return
+        for _ in range(min(len(waiting), _WOKEN_AT_ONCE)):
+            if not (waiter := waiting.popleft()).done():
+                waiter.set_result(None)
+        loop.call_soon(self._wake, loop)
 
     def _undo(self, undo: Callable[[_Result], object], done: "Future[_Result]") -> None:
         if done.exception() is None:
