@@ -2,7 +2,6 @@
 
 import os
 from collections import deque
-from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import copy_context

@@ -6,10 +6,11 @@ import time
 from collections import Counter
 
 from statusbar.tracker.events import CallSummary, Key
-from statusbar.tracker.matching import LOOSELY, match
+from statusbar.tracker.matching import EXACTLY, LOOSELY, match
 
 _LONGEST_WAIT = 0.5  # seconds for which a call lets the earlier ones go first
 _POLL = 0.002
+_IN_A_REPLY = (*EXACTLY, *LOOSELY)  # no other turn can have reused an id here, so even a counted one is trusted
 
 
 def current_worker() -> int:
@@ -29,7 +30,7 @@ class Batch:
     def place_of(self, call: CallSummary) -> "Place | None":
         """None for a call that the reply did not ask for, and for a retry."""
         while found := match(
-            {0: call}, {at: one for at, one in enumerate(self.calls) if at not in self.arrived}, LOOSELY
+            {0: call}, {at: one for at, one in enumerate(self.calls) if at not in self.arrived}, _IN_A_REPLY
         ):
             if self.arrived.setdefault(found[0], place := Place(self, found[0], call)) is place:
                 return place

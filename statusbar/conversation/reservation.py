@@ -41,6 +41,7 @@ class Reservation:
         self._transcript: Transcript | None = None
         self._steps, self._has_tools = 0, False
         self._forecast = prompts.forecast_whole({}, 0)
+        self._short: list[str] = []  # the parts of the budget that made the bar tell of a last turn
         self._reserved: Reserved | None = None
         self._cap: int | None = None
         self.refusal: BudgetExceeded | None = None
@@ -107,7 +108,8 @@ class Reservation:
 
     def _is_last(self) -> bool:
         bar = prompts.tokens_in((self._agent.tally.news.bar or "").encode(errors="replace"))
-        return bool(self._fitting(bar)[1].leaves_no_next_turn())
+        self._short = self._fitting(bar)[1].leaves_no_next_turn()
+        return bool(self._short)
 
     def _fitting(self, bars: int) -> tuple[Ask, Fitting]:
         agent, terms, (prompt, likely, _, text) = self._agent, self._terms, self._forecast
@@ -155,7 +157,7 @@ class Reservation:
         agent.add(self._reserved)
 
     def _refusal(self, ask: Ask, fitting: Fitting, is_last: bool) -> BudgetExceeded | None:
-        agent, short = self._agent, fitting.leaves_no_next_turn()
+        agent, short = self._agent, self._short or fitting.leaves_no_next_turn()
         meter = agent.tally.meter
         # A turn that has been paused may be finished, even if it is the last.
         if is_last and meter.last_turn and short and not self._terms.resumes:

@@ -57,12 +57,15 @@ class Fitting:
         self._wanted = ask.wanted
         # These are the lengths of reply that the budget tries to leave for the answer and for a turn with tools.
         whole = min(self._rooms({one.kind: one.total for one in allowances if one.kind != "steps"}, Cost()).values())
-        fair = min(max(whole / _ANSWERS_A_BUDGET / (1 + others), _SHORTEST_ANSWER), _LONGEST_ANSWER)
+        fair = min(max(whole / _ANSWERS_A_BUDGET / self._crowd, _SHORTEST_ANSWER), _LONGEST_ANSWER)
         self._answer = min(self._wanted, max(int(fair), spending.longest_reply, ask.least))
         stated = ask.own_cap if ask.own_cap and ask.own_cap <= min(_MODEST_CAP, whole / 4) else self._answer
         self._usual = min(self._wanted, max(spending.longest_reply or stated, _SHORTEST_ANSWER, ask.least))
         # Until some results have been seen, they are taken to be as long as a few short answers.
         self._growth = _BAR_GROWTH + (0 if ask.next_prompt > ask.likely else int(fair) + 2 * _SHORTEST_ANSWER)
+        # Other agents will take all that is not kept, so kept room allows for the longest prompt and a longer bar.
+        self._doubt = ask.prompt - ask.likely + 2 * _BAR_GROWTH
+        self._has_company = others > 0
 
     def leaves_no_next_turn(self) -> list[str]:
         """The parts of the budget that cannot pay for this turn and one more. If there are any, this is the last."""
@@ -82,7 +85,9 @@ class Fitting:
         if ask.own_cap is None:
             fits = max(ask.longest, ANY_REPLY) <= share
         else:
-            fits = ask.own_cap <= (share if self._crowd > 1 and not is_last else room if ask.has_tools else whole)
+            fits = ask.own_cap <= (
+                min(room, whole / 3) if self._crowd > 1 and not is_last else room if ask.has_tools else whole
+            )
         if fits:
             return None
         # A turn's reply is paid for again in the next prompt, so a third leaves that turn as long a reply.
@@ -95,7 +100,7 @@ class Fitting:
         ask = self._ask
         if is_last or not ask.has_tools:
             return Cost()
-        return ask.cost(1, ask.next_prompt + self._growth + self._usual, self._answer)
+        return ask.cost(1, ask.next_prompt + self._doubt + self._growth + self._usual, self._answer)
 
     def _rooms_for_this_turn(self) -> dict[str, float]:
         return self._rooms(self.free, self._ask.cost(self._ask.steps, self._ask.prompt, 0))
@@ -103,7 +108,9 @@ class Fitting:
     def _rooms_with_a_next_turn(self) -> dict[str, float]:
         """A reply is paid for twice here, since it is also part of the next prompt."""
         ask, now = self._ask, self._rooms_for_this_turn()
-        both = ask.cost(ask.steps + 1, ask.likely + ask.next_prompt + self._growth, self._answer)
+        # A lone agent may go by what is likely. Beside others, all that it reserves and keeps must really be free.
+        first = ask.prompt + self._doubt if self._has_company else ask.likely
+        both = ask.cost(ask.steps + 1, first + ask.next_prompt + self._growth, self._answer)
         return {kind: min(room, now[kind]) for kind, room in self._rooms(self.free, both, _ECHO).items()}
 
     def _rooms(self, free: dict[str, float], first: Cost, echoes: float = 0) -> dict[str, float]:

@@ -62,14 +62,20 @@ class Meter:
         now = request._replace(cost=event.cost), event.estimated
         self.settled = _latest({**self.settled, event.id: now}, _KEPT_SETTLED)
         is_turn = request.room is not None
-        if is_turn and event.prompt:
+        if request.room is not None and event.prompt:
+            # The next prompt holds this one and its reply, and both may be longer than was foreseen.
+            more = max(event.prompt - request.prompt.tokens, 0) + max(event.output - spending.longest_reply, 0)
+            if more and request.room.tokens and self.room == request.room:
+                steps, tokens, usd = self.room
+                self.room = Cost(steps, tokens + more, usd * (tokens + more) // tokens)
             prompt = request.prompt._replace(tokens=event.prompt, output=event.output)
             self.prompts = _latest({**self.prompts, prompt.place: prompt}, _KEPT_SETTLED)
             spending.dearest = Cost(*map(max, spending.dearest, event.cost))
             spending.longest_reply = max(spending.longest_reply, event.output)
             if not prompt.growth:
                 spending.unforeseen = prompt.tokens - prompt.size
-        self._keep(self.kept if event.has_calls or self.open or not is_turn else Cost(), claims, spending)
+        room = self.room if any(self.kept) else self.kept
+        self._keep(room if event.has_calls or self.open or not is_turn else Cost(), claims, spending)
 
     def spend(self, event: Spent, spending: Spending) -> None:
         self._add(cost := Cost(*event[:3]), event.estimated, spending)

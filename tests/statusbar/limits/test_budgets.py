@@ -1,6 +1,7 @@
 """Budgets, through the real SDKs and through `spend`. The model is scripted."""
 
 from decimal import Decimal
+from functools import partial
 
 import httpx2
 import pytest
@@ -83,12 +84,14 @@ async def test_workers_share_a_budget_and_a_larger_one_takes_the_history_up(work
 
 async def test_a_child_spends_its_parents_budget_and_each_gets_a_last_turn(worker):
     parent = worker(budget=Budget(tokens=6200)).conversation("c")
-    loop = Metered(parent, "anthropic")
+    loop = Metered(parent, "openai_chat")
+    # Its prompt is billed at ten times its estimate, and the room for its last turn must follow that.
+    loop.create = partial(loop.create, tools=[{"type": "function", "function": {"name": "look"}}])
     await loop.step(parent.guard(look), page=0)
     child = worker(budget=Budget(tokens=6200)).conversation("c").child("research")
-    assert await run_out(Metered(child, "gemini"), child) == [True, True, False]
+    assert await run_out(Metered(child, "gemini"), child) == [True, False]
     assert await run_out(loop, parent) == [False]
-    assert "tokens left: 1800 of 6200" in loop.bar
+    assert "tokens left: 2900 of 6200" in loop.bar
 
 
 def test_the_bar_is_coarse_then_exact_then_says_to_answer(worker):

@@ -1,6 +1,7 @@
 """How well a budget foresees a prompt: never too low for ordinary text, and not so high that the run ends early."""
 
 import base64
+import itertools
 import random
 from contextlib import suppress
 
@@ -87,7 +88,8 @@ def test_a_new_child_expects_what_the_provider_added_to_the_prompt_of_another():
     assert parent.state().spent.tokens == 5000
 
 
-def test_clearing_old_results_is_not_taken_for_growth():
+def test_clearing_old_results_is_not_taken_for_growth(monkeypatch):
+    monkeypatch.setattr("tests.support.chat._ids", itertools.count(1))  # the length of the ids is billed too
     chat, model, messages = StatusBar(budget=Budget(tokens=20_000)).conversation(), Model(30), [user()]
     with suppress(BudgetExceeded):
         for _ in range(99):

@@ -396,7 +396,7 @@ def test_every_kind_of_limit_can_be_written_in_toml(tmp_path):
     assert not chat.admit("bash", {"command": "sudo git push"})
     chat.spend("mine", usd="0.01")
     assert "dollars left: over 90% of 0.25" in chat.next_bar()
-    assert StatusBar.from_toml(path).conversation().admit("bash", {"command": "git push"})
+    assert StatusBar.from_toml(path, store="memory://").conversation().admit("bash", {"command": "git push"})
 
 
 def test_each_line_of_the_manuals_table_allows_what_its_rule_says():
