@@ -90,8 +90,8 @@ async def test_a_child_spends_its_parents_budget_and_each_gets_a_last_turn(worke
     await loop.step(parent.guard(look), page=0)
     child = worker(budget=Budget(tokens=6200)).conversation("c").child("research")
     assert await run_out(Metered(child, "gemini"), child) == [True, False]
-    assert await run_out(loop, parent) == [False]
-    assert "tokens left: 2900 of 6200" in loop.bar
+    assert await run_out(loop, parent) == [True, False]
+    assert "tokens left: 1800 of 6200" in loop.bar
 
 
 def test_the_bar_is_coarse_then_exact_then_says_to_answer(worker):
