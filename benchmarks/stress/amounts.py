@@ -62,6 +62,7 @@ class _Refunds:
 def refund_and_crash(url: str, folder: Path, kills: int, seed: int, server: Server | None = None) -> list[Figure]:
     refunds = _Refunds(url, folder / "refunds.log")
     figures = run_and_kill(refunds.work, WORKERS, kills, seed, server)
+    has_loss = refunds.store.accept_loss()  # so that the checks below can tell what a loss has cost
     paid, (charged, total) = refunds.paid(), refunds.charged()
 
     # What the store says is left must be paid to the cent, and no more. A lost charge then shows as money over the cap.
@@ -72,6 +73,7 @@ def refund_and_crash(url: str, folder: Path, kills: int, seed: int, server: Serv
     refunds.store.close()
     return [
         *figures,
+        Figure("losses of data reported", int(has_loss), must_be=0),
         Figure("cents refunded", paid.total(), at_least=1),
         Figure("customers", len(paid)),
         Figure("cents over the cap", sum(max(0, cents - CAP) for cents in refunds.paid().values()), must_be=0),

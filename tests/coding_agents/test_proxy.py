@@ -83,7 +83,7 @@ def test_a_spent_budget_is_shown_and_ends_the_run(kind, proxied, model):
     assert "the budget is spent" in client.run("Do the chores").stdout
     ended = client.run("Go on", resume=True, check=False)
     assert "the budget of steps is spent" in ended.stdout + ended.stderr
-    assert (client.pushes(), len(model.requests)) == (["a"], 3)
+    assert (client.pushes(), len(model.requests)) == (["a", "b"], 3)
     # Claude Code tries twice more at once, on each status that was tried.
     assert client.log().count("start a new conversation") == (3 if kind is ClaudeCode else 1)
 

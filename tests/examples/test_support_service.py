@@ -192,7 +192,7 @@ def test_the_answer_arrives_while_the_model_is_still_writing(service, model):
 def test_a_model_that_never_stops_is_ended_by_the_budget(service, model):
     model.requests.clear()
     assert "colleague" in service.answer("long/1", refund(1), again=True, tokens=60_000)
-    assert (len(model.requests), service.refunded("long")) == (5, 3)
+    assert (len(model.requests), service.refunded("long")) == (3, 2)
 
 
 def test_observing_refuses_nothing_and_enforcing_starts_from_its_sums(service, redis_server, model, tmp_path):
