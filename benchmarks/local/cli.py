@@ -14,8 +14,6 @@ from typer import Option
 from benchmarks.local.server import LocalModelError, find_program, serving
 from benchmarks.local.weights import MODELS, fetch
 
-_TEMPLATE = Path(__file__).with_name("chatml-tools.jinja")
-
 
 def local(
     command: Annotated[list[str], typer.Argument(help="What to run, after --.")],
@@ -46,7 +44,7 @@ def local(
                 "--model",
                 str(fetch(model, cache.expanduser(), program)),
                 "--chat-template-file",
-                str(_TEMPLATE),
+                str(MODELS[model].template),
             ]
         else:
             name, options = Path(model).stem, ["--model", model]

@@ -1,4 +1,4 @@
-"""SmolLM weights as a GGUF file. llama.cpp's own converter needs PyTorch and its source tree; this needs neither."""
+"""A model's weights as a GGUF file. llama.cpp's own converter needs PyTorch and its source tree; this needs neither."""
 
 import json
 from pathlib import Path
@@ -9,15 +9,21 @@ import numpy as np
 from gguf.utility import LocalTensor, SafetensorsLocal
 
 # By the model_type in config.json: llama.cpp's architecture, and its name for the tokenizer's splitting rules.
-_FAMILIES = {"llama": (gguf.MODEL_ARCH.LLAMA, "smollm"), "smollm3": (gguf.MODEL_ARCH.SMOLLM3, "smaug-bpe")}
+_FAMILIES = {
+    "llama": (gguf.MODEL_ARCH.LLAMA, "smollm"),
+    "smollm3": (gguf.MODEL_ARCH.SMOLLM3, "smaug-bpe"),
+    "granite": (gguf.MODEL_ARCH.GRANITE, "gpt-2"),
+}
 
 
 def write_gguf(snapshot: Path, target: Path) -> None:
-    """`snapshot` is a download of a SmolLM2 or SmolLM3 repository, whose weights are bfloat16."""
+    """`snapshot` is a download of a SmolLM2, SmolLM3 or Granite 3 repository, whose weights are bfloat16."""
     config = json.loads((snapshot / "config.json").read_text(encoding="utf-8"))
     architecture, splitter = _FAMILIES[config["model_type"]]
     writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[architecture])
     _add_shape(writer, config)
+    if architecture == gguf.MODEL_ARCH.GRANITE:
+        _add_multipliers(writer, config)
     _add_tokenizer(writer, snapshot, splitter)
     names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
     for shard in sorted(snapshot.glob("*.safetensors")):
@@ -39,6 +45,14 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+
+
+def _add_multipliers(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+    """Granite is Llama with four of its steps scaled by constants."""
+    writer.add_attention_scale(config["attention_multiplier"])
+    writer.add_embedding_scale(config["embedding_multiplier"])
+    writer.add_residual_scale(config["residual_multiplier"])
+    writer.add_logit_scale(config["logits_scaling"])
 
 
 def _add_tokenizer(writer: gguf.GGUFWriter, snapshot: Path, splitter: str) -> None:

@@ -57,3 +57,33 @@ def test_weights_keep_their_values_and_rotary_pairs_are_interleaved(tmp_path):
         gguf.TokenType.CONTROL,
         gguf.TokenType.USER_DEFINED,
     ]
+
+
+def test_granite_keeps_its_multipliers_and_its_end_token(tmp_path):
+    multipliers = {
+        "attention_multiplier": 0.015625,
+        "embedding_multiplier": 12.0,
+        "residual_multiplier": 0.25,
+        "logits_scaling": 8.0,
+    }
+    config = CONFIG | multipliers | {"model_type": "granite", "eos_token_id": 3}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "tokenizer.json").write_text(json.dumps(TOKENIZER))
+    rows = np.arange(64).reshape(8, 8)
+    save_bfloat16(tmp_path / "model.safetensors", {"model.layers.0.self_attn.q_proj.weight": rows})
+
+    write_gguf(tmp_path, tmp_path / "model.gguf")
+
+    reader = gguf.GGUFReader(tmp_path / "model.gguf")
+    expected = {
+        "general.architecture": "granite",
+        "granite.attention.scale": 0.015625,
+        "granite.embedding_scale": 12.0,
+        "granite.residual_scale": 0.25,
+        "granite.logit_scale": 8.0,
+        "tokenizer.ggml.pre": "gpt-2",
+        "tokenizer.ggml.eos_token_id": 3,
+    }
+    assert {key: reader.fields[key].contents() for key in expected} == expected
+    [query] = reader.tensors
+    assert gguf.dequantize(query.data, query.tensor_type).tolist() == rows[[0, 2, 1, 3, 4, 6, 5, 7]].tolist()

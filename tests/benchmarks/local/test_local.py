@@ -6,11 +6,13 @@ import signal
 import socket
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 from benchmarks.local.server import LocalModelError, find_program, serving
+from benchmarks.local.weights import MODELS
 
 STAND_IN = """
 import http.server, json, os, sys
@@ -37,10 +39,12 @@ def server(tmp_path):
     return path
 
 
-def start_local(server, code):
-    model = server.with_name("tiny.gguf")
-    model.touch()
+def start_local(server, code, model=None):
+    if model is None:
+        model = server.with_name("tiny.gguf")
+        model.touch()
     command = [sys.executable, "-m", "benchmarks", "local", "--model", model, "--llama-server", server]
+    command += ["--cache", server.parent]
     root = Path(__file__).parents[3]
     return subprocess.Popen([*command, "--", sys.executable, "-c", code], cwd=root, stdout=subprocess.PIPE, text=True)
 
@@ -57,6 +61,19 @@ def test_the_command_gets_the_server_and_its_status_is_passed_on(server):
     assert url.startswith("http://127.0.0.1:")
     assert (model, process.returncode) == ("tiny", 7)
     assert_stopped(server)
+
+
+@pytest.mark.parametrize(
+    ("model", "turn_marker"), [("SmolLM3-3B", "<|im_start|>"), ("granite-3.3-2b-instruct", "<|start_of_role|>")]
+)
+def test_a_named_model_is_served_from_the_cache_with_its_template(server, model, turn_marker):
+    weights = server.with_name(f"{model}-{MODELS[model].quantisation}.gguf")
+    weights.touch()
+    process = start_local(server, "import os; print(os.environ['STATUSBAR_MODEL'])", model)
+    assert process.communicate()[0].split() == [model]
+    after = dict(pairwise(json.loads(server.with_suffix(".json").read_text())["options"]))
+    assert after["--model"] == str(weights)
+    assert turn_marker in Path(after["--chat-template-file"]).read_text()
 
 
 def test_terminating_the_command_stops_the_server(server):
