@@ -18,6 +18,9 @@ from statusbar import Quota, Refusal, StatusBar
 _LIMIT = 3
 # A template may render the end of one prompt differently once a reply follows it.
 _UNCACHED_SLACK = 4
+# llama.cpp lets a model write any text before a required call, and Granite writes until it is cut off.
+# Favouring the token that opens a call, <|tool_call|>, makes the call come first.
+_CALL_BIAS = {"granite-3.3-2b-instruct": {"49154": 12}}
 
 
 def run_checks(bare_client: OpenAI, model: str) -> dict[str, bool]:
@@ -41,6 +44,7 @@ def run_checks(bare_client: OpenAI, model: str) -> dict[str, bool]:
             tools=[schema],
             tool_choice="required",
             parallel_tool_calls=False,
+            logit_bias=_CALL_BIAS.get(model, {}),
             temperature=0,
             max_completion_tokens=200,
         )
