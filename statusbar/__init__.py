@@ -5,12 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from statusbar.bar import StatusBar
-    from statusbar.conversation.admission import Decision
+    from statusbar.conversation.approvals import ApprovalRequest
     from statusbar.conversation.conversation import Conversation, ModelCall
     from statusbar.conversation.gate import NoConversation
+    from statusbar.conversation.obstacles import Decision
     from statusbar.events import Event
     from statusbar.reporting import LimitWarning
     from statusbar.rows import cwd_row, time_row
+    from statusbar.rules.approval import Approval
+    from statusbar.rules.base import Calls
+    from statusbar.rules.condition import Condition
+    from statusbar.rules.once import Once
+    from statusbar.rules.prerequisite import Prerequisite
     from statusbar.state import Count, Outcome, QuotaUse, State, TargetCount, Todo, TurnState
     from statusbar.stores import StoreError
     from statusbar.todo_tool import write_todos
@@ -21,8 +27,12 @@ if TYPE_CHECKING:
     from statusbar.tracker.refusals import QuotaExceeded, Refusal
 
 __all__ = [
+    "Approval",
+    "ApprovalRequest",
     "Budget",
     "BudgetExceeded",
+    "Calls",
+    "Condition",
     "Conversation",
     "Count",
     "Decision",
@@ -32,7 +42,9 @@ __all__ = [
     "LoopRule",
     "ModelCall",
     "NoConversation",
+    "Once",
     "Outcome",
+    "Prerequisite",
     "Quota",
     "QuotaExceeded",
     "QuotaUse",
@@ -52,13 +64,19 @@ __all__ = [
 
 # Each name is imported when it is first used, since a hook starts a new process for every event.
 _MODULES = {
-    "conversation.admission": "Decision",
+    "conversation.approvals": "ApprovalRequest",
+    "conversation.obstacles": "Decision",
     "bar": "StatusBar",
     "conversation.conversation": "Conversation ModelCall",
     "conversation.gate": "NoConversation",
     "events": "Event",
     "reporting": "LimitWarning",
     "rows": "cwd_row time_row",
+    "rules.approval": "Approval",
+    "rules.base": "Calls",
+    "rules.condition": "Condition",
+    "rules.once": "Once",
+    "rules.prerequisite": "Prerequisite",
     "state": "Count Outcome QuotaUse State TargetCount Todo TurnState",
     "stores": "StoreError",
     "todo_tool": "write_todos",

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
     from statusbar.conversation.erasure import Erasure
     from statusbar.conversation.requester import Requester
+    from statusbar.rules.base import Rule
     from statusbar.state import State
     from statusbar.tracker.errors import ErrorRule
 
@@ -51,6 +52,7 @@ class StatusBar(Middleware):
         quotas: Sequence[Quota] = (),
         store: str | Store | None = None,
         *,
+        rules: Sequence["Rule"] = (),
         budget: Budget | None = None,
         mode: Mode = "enforce",
         guarded: Sequence[str] = (),
@@ -77,9 +79,14 @@ class StatusBar(Middleware):
         check.that("clock", callable, "a function", optional=True)
         check.functions("clock", None, [clock])
         settings = Settings(**{**given, "targets": targets or {}})
-        if store is None and (wide := next((one for one in settings.quotas if one.scope != "conversation"), None)):
+        wide: list[tuple[str, Any]] = [("quota", one) for one in settings.quotas] + [
+            ("rule", one) for one in settings.rules
+        ]
+        wide = [(noun, one) for noun, one in wide if getattr(one, "scope", "conversation") != "conversation"]
+        if store is None and wide:
+            noun, first = wide[0]
             raise ValueError(
-                f"The quota on {wide.tool!r} has scope={wide.scope!r}, but the bar has no store, so each worker "
+                f"The {noun} on {first.tool!r} has scope={first.scope!r}, but the bar has no store, so each worker "
                 'and each restart would count from zero. Name a store, such as "sqlite:///state.db" or a PostgreSQL or '
                 'Redis URL. If one process is all that you mean, name the store "memory://".'
             )

@@ -75,13 +75,14 @@ class Checker:
         self.set(field, tuple(getattr(self._owner, field)))
         self.that(field, lambda items: all(map(holds, items)), f"a list of {expected}")
 
-    def functions(self, field: str, given: str | None, values: Iterable[Any]) -> None:
+    def functions(self, field: str, given: str | None, values: Iterable[Any], *, may_await: bool = False) -> None:
         """Those of the values that are functions must answer when called with what is `given`, or with nothing."""
         for function in filter(callable, values):
             import inspect
 
             name = getattr(function, "__name__", type(function).__name__)
-            deferring = (inspect.iscoroutinefunction, inspect.isasyncgenfunction, inspect.isgeneratorfunction)
+            deferring: list[Any] = [inspect.isasyncgenfunction, inspect.isgeneratorfunction]
+            deferring += [] if may_await else [inspect.iscoroutinefunction]
             if any(defers(one) for defers in deferring for one in (function, type(function).__call__)):
                 raise self.fail(field, f"expected a plain function; {name} would never be awaited or iterated")
             try:

@@ -86,22 +86,30 @@ def _problems(config: dict[str, Any]) -> Iterator[tuple[Place, str]]:
                 yield (key,), "expected a URL such as sqlite:///state.db"
         elif key == "budget" and isinstance(value, dict):
             yield from _table_problems(Budget, value, (key,))
-        elif key not in ("quotas", "loops", "error_rules"):
+        elif key not in ("quotas", "rules", "loops", "error_rules"):
             yield from _table_problems(Settings, {key: value}, ())
         elif isinstance(value, list) and all(isinstance(table, dict) for table in value):
-            each = (_table_problems(_rule_class(key), table, (key, index)) for index, table in enumerate(value))
+            each = (_rule_problems(key, table, (key, index)) for index, table in enumerate(value))
             found = list(islice((problem for problems in each for problem in problems), _MOST_PROBLEMS))
             yield from found or _table_problems(Settings, {key: value}, ())
         else:
             yield (key,), f"expected a list of tables, each headed [[{key}]]"
 
 
-def _rule_class(key: str) -> type:
-    if key != "error_rules":
-        return Quota if key == "quotas" else LoopRule
-    from statusbar.tracker.errors import ErrorRule
+def _rule_problems(key: str, table: dict[str, Any], place: Place) -> Iterator[tuple[Place, str]]:
+    kind: type = Quota if key == "quotas" else LoopRule
+    if key == "error_rules":
+        from statusbar.tracker.errors import ErrorRule
 
-    return ErrorRule
+        kind = ErrorRule
+    elif key == "rules":
+        from statusbar.rules.book import kind_of
+
+        try:
+            kind, table = kind_of(table)
+        except SettingError as error:
+            return iter([((*place, error.field), error.problem)])
+    return _table_problems(kind, table, place)
 
 
 def _table_problems(kind: Any, table: dict[str, Any], place: Place) -> Iterator[tuple[Place, str]]:

@@ -2,5 +2,17 @@
 
 from typing import Literal, get_args
 
-Kind = Literal["admitted", "refused", "would_refuse", "granted", "loop", "error", "warning", "store_error"]
+Kind = Literal[
+    "admitted",
+    "refused",
+    "would_refuse",
+    "granted",
+    "approved",
+    "rejected",
+    "settled",
+    "loop",
+    "error",
+    "warning",
+    "store_error",
+]
 KINDS = get_args(Kind)

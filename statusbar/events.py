@@ -16,3 +16,6 @@ class Event(BaseModel):
     limit: str | None = None  # the name of the limit that refused, or would have
     target: str | None = None  # that limit's target; in `refused`, only with `event_content=True`
     tenant: str | None = None
+    approval: str | None = None  # the id of the request, for a call that waits and for a person's answer
+    by: str | None = None  # who has approved, rejected or settled
+    outcome: str | None = None

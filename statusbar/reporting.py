@@ -19,7 +19,8 @@ OnEvent = Callable[["Event"], object] | Mapping[str, Callable[["Event"], object]
 Whose = Mapping[str, str | None]  # an event's conversation and tenant, where it has them
 
 _DEBUG, _INFO, _WARNING, _ERROR = 10, 20, 30, 40
-_LEVELS = {"admitted": _DEBUG, "error": _INFO, "granted": _INFO, "store_error": _ERROR}
+_LEVELS = {"admitted": _DEBUG, "error": _INFO, "store_error": _ERROR}
+_LEVELS |= dict.fromkeys(("granted", "approved", "rejected", "settled"), _INFO)
 _MOST_CAUSES = 1000
 
 

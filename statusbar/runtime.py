@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakValueDictionary
 
 from statusbar.masking import mask_all
 from statusbar.projector.render import Projector
@@ -13,6 +14,9 @@ from statusbar.stores import Store
 from statusbar.threads import Threads
 from statusbar.tracker.limits import Limit, Limits
 from statusbar.tracker.rules import Rules
+
+if TYPE_CHECKING:
+    from statusbar.rules.book import Rulebook
 
 _Result = TypeVar("_Result")
 _MOST_TOOLS = 10_000
@@ -26,6 +30,14 @@ class Runtime:
         self.reporter = Reporter(settings.on_event, settings.event_content)
         self.reporter.silent = silent
         self.limits = Limits(settings.quotas, settings.targets, enforcing=settings.mode == "enforce")
+        self.asking = {id for id, limit in self.limits.items() if limit.action == "ask"}
+        self.rulebook: Rulebook | None = None  # a bar with no rules loads none of their code
+        if settings.rules or self.asking:
+            from statusbar.rules import book
+
+            self.rulebook = book.Rulebook(settings.rules, self.limits, enforcing=settings.mode == "enforce")
+        # The limits whose calls the rules have a say on.
+        self.ruled = self.asking | {id for id, limit in self.limits.items() if limit.role}
         self.rules = Rules(
             self.limits,
             settings.loops,
@@ -35,7 +47,9 @@ class Runtime:
         )
         self.threads = Threads()
         self.projector = Projector(settings)
-        self.changes_with_time = bool(settings.rows or settings.budget) or any(one.live for one in self.limits.values())
+        self.changes_with_time = bool(settings.rows or settings.budget or self.rulebook) or any(
+            one.live for one in self.limits.values()
+        )
         self.needs_usage = bool(settings.budget and (settings.budget.tokens or settings.budget.usd))
         # The limits that some guard charges.
         self.charged_limits = {
@@ -47,12 +61,16 @@ class Runtime:
         self.unbound_guards: set[str] = set()  # their tools, where those cannot run without a conversation
         self.tools: set[str] = set()  # all that a request has offered or a model has asked for
         self.handing_on: dict[Any, None] = {}  # the executions that may hand their call to a guard on another thread
-        self.paused: dict[tuple[str, str, str], Any] = {}  # the tickets of calls that wait for a person
+        # By the id of a request for approval: its conversation, if that has no name and so is not in the store.
+        self.unstored_requests: WeakValueDictionary[str, Any] = WeakValueDictionary()
         self.models: dict[tuple[str, str], str] = {}  # by provider and by the name in a request, which may be an alias
         self.unchecked_names = {limit.id for limit in self.limits.values() if limit.name}  # against the store's pins
         self._spelt: set[tuple[str, bool]] = set()  # the tools that the unmatched patterns have been held against
         self.unmatched = {
-            (limit.id, tool) for limit in self.limits.values() if limit.cap is not None for tool in limit.tools
+            (limit.id, tool)
+            for limit in self.limits.values()
+            for tool in limit.tools
+            if limit.cap is not None or limit.role
         }
         if clashing := list(dict.fromkeys(limit.id for limit in self.limits.by_order)):
             names = " and ".join(f"name={name!r}" for name in clashing)
@@ -74,7 +92,7 @@ class Runtime:
             return ""
         for limit in limits:
             if limit.refuses and limit.scope != "shared":
-                return f"the quota {limit.id!r}"
+                return f"the {limit.noun} {limit.id!r}"
         return "the budget" if self.settings.budget else "its loop rule" if self.rules.loop_rule(tool).block else ""
 
     def own_rows(self) -> list[tuple[str, str]]:
@@ -95,7 +113,7 @@ class Runtime:
             from statusbar.spelling import report_unmatched
 
             self._spelt.update([(tool, offered) for tool in unspelt if len(self._spelt) < _MOST_TOOLS])
-            report_unmatched(self.unmatched, unspelt, self.reporter, whose, certain=offered)
+            report_unmatched(self.unmatched, self.limits, unspelt, self.reporter, whose, certain=offered)
 
     def saw_model(self, provider: str, asked: str, answered: str) -> None:
         if answered and len(self.models) < _MOST_TOOLS:

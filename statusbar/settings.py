@@ -14,6 +14,7 @@ from statusbar.tracker.loops import LoopRule
 from statusbar.tracker.targets import Per, is_per
 
 if TYPE_CHECKING:
+    from statusbar.rules.base import Rule
     from statusbar.tracker.errors import ErrorRule
 
 Mode = Literal["enforce", "show", "observe"]
@@ -24,6 +25,7 @@ _NAMED_ROWS = {"time": time_row, "cwd": cwd_row}
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     quotas: Sequence[Quota] = ()
+    rules: Sequence["Rule"] = ()
     budget: Budget | None = None
     mode: Mode = "enforce"
     guarded: Sequence[str] = ()
@@ -50,6 +52,10 @@ class Settings:
         names = [quota.name for quota in self.quotas if quota.name]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise check.fail("quotas", f"two quotas have the name {twice!r}; give each its own")
+        if self.rules != ():
+            from statusbar.rules.book import check_rules
+
+            check_rules(check, self.rules)
         if isinstance(self.budget, Mapping):
             check.set("budget", Budget(**self.budget))
         check.that("budget", lambda budget: isinstance(budget, Budget), "a Budget", optional=True)
@@ -89,4 +95,4 @@ class Settings:
     def enforces(self) -> bool:
         """Whether any call can be refused."""
         refusing = any(quota.on_limit != "show" for quota in self.quotas) or any(rule.block for rule in self.loops)
-        return self.mode == "enforce" and (refusing or self.budget is not None)
+        return self.mode == "enforce" and (refusing or bool(self.rules) or self.budget is not None)

@@ -6,10 +6,17 @@ from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 from statusbar.reporting import Reporter, Whose
+from statusbar.tracker.limits import Limits
 
 
 def report_unmatched(
-    unmatched: set[tuple[str, str]], tools: Collection[str], reporter: Reporter, whose: Whose, *, certain: bool
+    unmatched: set[tuple[str, str]],
+    limits: Limits,
+    tools: Collection[str],
+    reporter: Reporter,
+    whose: Whose,
+    *,
+    certain: bool,
 ) -> None:
     """Takes from `unmatched` each limit and pattern that a tool fits, or that is reported.
 
@@ -21,7 +28,8 @@ def report_unmatched(
             unmatched.discard((limit, pattern))
         elif cure := _respelt(pattern, tools) or (certain and _nearest(pattern, tools)):
             unmatched.discard((limit, pattern))
-            message = f"The quota on {pattern!r} matches no tool that was offered, so it limits nothing. {cure}"
+            noun = limits[limit].noun
+            message = f"The {noun} on {pattern!r} matches no tool that was offered, so it limits nothing. {cure}"
             reporter.warn((limit, pattern), message, limit=limit, **whose)
 
 

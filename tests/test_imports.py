@@ -14,6 +14,7 @@ LAYERS = [
     "events reporting",
     "agents stores",
     "tracker",
+    "rules",
     "settings spelling state todo_tool",
     "config projector",
     "apis runtime",

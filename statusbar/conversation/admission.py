@@ -3,47 +3,30 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.budgeting import part_that_stops_tools
+from statusbar.conversation.obstacles import NO_TENANT, Decision, Obstacle, PassedLimit
 from statusbar.conversation.pins import check_pins
 from statusbar.conversation.readings import grants_of
 from statusbar.journal.editing import with_seals
+from statusbar.journal.format import AgentEvent
 from statusbar.journal.journal import ATTEMPTS, TOO_BUSY, new_id
 from statusbar.stores import StoreError, seals
+from statusbar.stores.protocol import Admission as Answer
 from statusbar.stores.protocol import Charge
 from statusbar.tracker import refusals
 from statusbar.tracker.amounts import amount_of, number_of
 from statusbar.tracker.events import Answered, CallSummary, Cancelled, Key, Ran, Refused, TrackerEvent, TurnEnded, Use
 from statusbar.tracker.limits import Limit
-from statusbar.tracker.refusals import QuotaExceeded, Refusal, not_run, over_limit
+from statusbar.tracker.refusals import QuotaExceeded, not_run, over_limit
+
+if TYPE_CHECKING:
+    from statusbar.conversation.ruling import Ruling
 
 BY_GUARD = "g"  # starts the ticket of a call whose guard will take in its result, so that `record` leaves it alone
 _Result = TypeVar("_Result")
-_NO_TENANT = (
-    "A quota has scope='tenant', but this conversation has no tenant, so it shares one count with all others that "
-    "have none. Give it one: bar.conversation(id, tenant=...)."
-)
-
-
-class PassedLimit(NamedTuple):
-    """A limit that a call goes past."""
-
-    name: str
-    target: str | None
-    reason: str
-
-
-class Decision(NamedTuple):
-    """Whether a call may run. If not, hand `refusal` to the model as its result."""
-
-    allowed: bool
-    refusal: Refusal | None = None
-    passed: tuple[PassedLimit, ...] = ()
-
-    def __bool__(self) -> bool:
-        return self.allowed
 
 
 class Ticket(NamedTuple):
@@ -53,16 +36,6 @@ class Ticket(NamedTuple):
     id: str
     call: CallSummary
     charged: bool
-
-
-class Obstacle(NamedTuple):
-    passed: PassedLimit
-    action: str  # "refuse", "raise" or "show"
-    outcome: str = ""  # what its refusal is to the watch for loops; a blocked loop must stay blocked
-
-    @property
-    def refuses(self) -> bool:
-        return self.action != "show"
 
 
 class Demand(NamedTuple):
@@ -77,7 +50,7 @@ class Admission:
     """The decision on one call."""
 
     def __init__(
-        self, agent: Agent, call: CallSummary, *, replaces: Ticket | None = None, by_guard: bool = False
+        self, agent: Agent, call: CallSummary, arguments: Any, *, replaces: Ticket | None = None, by_guard: bool = False
     ) -> None:
         """`replaces` is an outer guard's charge for this call. A guard lets a batch's earlier calls go first."""
         self._agent, self._call, self._replaces = agent, call, replaces
@@ -89,6 +62,11 @@ class Admission:
         self._obstacles: list[Obstacle] = []
         self._issued: Ticket | None = None
         self._is_abandoned = False
+        self._ruling: Ruling | None = None
+        if not agent.runtime.ruled.isdisjoint(call.uses):
+            from statusbar.conversation import ruling
+
+            self._ruling = ruling.Ruling(agent, call, arguments, by_guard=by_guard)
         batch = agent.batch if by_guard and self._demands else None
         self.place = batch.place_of(call) if batch else None
 
@@ -106,6 +84,8 @@ class Admission:
 
     def admit(self) -> tuple[Decision, Ticket | None]:
         try:
+            if self._ruling:
+                self._ruling.ask_conditions()
             return self._admit()
         finally:
             if self.place:
@@ -120,6 +100,8 @@ class Admission:
 
                 while pause := self.place.pause():
                     await asyncio.sleep(pause)
+            if self._ruling:
+                await self._ruling.aask_conditions()
             return await self._agent.off_loop(admit)
         except BaseException as error:
             if not isinstance(error, Exception):
@@ -150,13 +132,13 @@ class Admission:
                     _give_back_abandoned(agent)
                 if outer := self._replaces:
                     withdraw(outer)
-                self._obstacles = self._decide()
+                self._obstacles = self._decide_with(self._ruling) if self._ruling else self._decide()
             except StoreError as error:
                 fault, agent.journal.failing = error, True
                 self._obstacles = self._decide_without_store()
             stopped = next(filter(self._stops, self._obstacles), None)
             if stopped:
-                agent.add(Refused(self.ticket, call))
+                agent.add(Refused(self.ticket, call, 1, stopped.passed.name, stopped.state))
                 agent.add(Answered(self.ticket, call, stopped.outcome, refused=True))
                 if fault:
                     agent.journal.owes = agent.journal.name is not None
@@ -181,12 +163,15 @@ class Admission:
         if stopped:
             refusal, (name, target, reason) = not_run(stopped.passed.reason), stopped.passed
             said = str(refusal) if stopped.outcome else reason
-            agent.report("refused", tool=call.tool, reason=said, content=labels, limit=name, target=target)
+            if approval := self._ruling and self._ruling.approval:
+                refusal.approval = approval
+            told = {"limit": name, "target": target, "approval": approval or None}
+            agent.report("refused", tool=call.tool, reason=said, content=labels, **told)
             if stopped.action == "raise":
                 raise QuotaExceeded(refusal)
             return Decision(False, refusal, passed), None
         agent.report("admitted", tool=call.tool, content=labels)
-        for (name, target, reason), action, _ in self._obstacles:
+        for (name, target, reason), action, *_ in self._obstacles:
             agent.report("would_refuse", tool=call.tool, reason=reason, content=labels, limit=name, target=target)
             if action != "show":
                 message = f"A call to {call.tool!r} ran past the limit {name!r}. Ask chat.admit before running a call."
@@ -196,8 +181,16 @@ class Admission:
     def _stops(self, obstacle: Obstacle) -> bool:
         return obstacle.refuses and not self.has_run
 
+    def _decide_with(self, ruling: "Ruling") -> list[Obstacle]:
+        for _ in range(ATTEMPTS):
+            self._agent.journal.catch_up()
+            obstacles = self._decide()
+            if (found := obstacles if self.has_run else ruling.ask(obstacles)) is not None:
+                return found
+        raise StoreError(TOO_BUSY)
+
     def _decide(self) -> list[Obstacle]:
-        agent, journal, call = self._agent, self._agent.journal, self._call
+        agent, journal, call, ruling = self._agent, self._agent.journal, self._call, self._ruling
         if not journal.loaded or agent.runtime.settings.budget or agent.runtime.rules.loop_rule(call.tool).block:
             journal.catch_up()
         stored: list[Demand] = []  # the store checks these
@@ -209,7 +202,7 @@ class Admission:
             if not in_store or (one.limit.name and one.limit.refuses and not (one.limit.live or self.has_run)):
                 own.append(one)
             if one.limit.scope == "tenant" and journal.tenant is None:
-                agent.warn("tenant", _NO_TENANT)
+                agent.warn("tenant", NO_TENANT)
         if (unchecked := agent.runtime.unchecked_names) and any(one.limit.id in unchecked for one in stored):
             check_pins(agent.runtime, journal.whose, [one.limit for one in stored])
         for _ in range(ATTEMPTS):
@@ -218,18 +211,27 @@ class Admission:
                 journal.save()
             if journal.totals.seals and (sealed := with_seals(call, journal.totals.seals)) != call:
                 self._call, self._demands = sealed, _demands_of(agent, sealed)  # a target has been erased
+                if ruling:
+                    ruling.take(sealed)
                 return self._decide()
             if agent.tally.starts_turn(call):
                 agent.add(TurnEnded(model=not agent.tally.meter.steps_paid))
-            obstacles = self._own_obstacles(own)
-            if any(map(self._stops, obstacles)):
-                if own and journal.catch_up():
-                    continue
+            obstacles = (ruling.obstacles() if ruling else []) + self._own_obstacles(own)
+            stopping = {one.action for one in obstacles if self._stops(one)} if obstacles else None
+            if stopping and own and journal.catch_up():
+                continue
+            if stopping and stopping != {"ask"}:
                 return obstacles
             # The counter of a conversation's own limit does not hold the calls that no guard saw.
             outside = [0 if one.limit.live else journal.totals.counts[one.key].uncharged for one in stored]
             charges = list(map(self._charge, stored, outside))
-            admission = journal.admit(charges, self.ticket, [(agent.path, Ran(self.ticket, call, True))])
+            events: list[AgentEvent] = [(agent.path, Ran(self.ticket, call, True))]
+            if stopping:  # nobody is asked about a call that a limit in the store would refuse
+                admission = Answer(seals.usage(agent.runtime.store, charges) if charges else (), refused_by=0)
+            elif ruling:
+                admission = ruling.admit(charges, self.ticket, events, has_run=self.has_run)
+            else:
+                admission = journal.admit(charges, self.ticket, events)
             refused = admission.refused_by is not None
             if admission.stale:
                 journal.catch_up()
@@ -246,7 +248,7 @@ class Admission:
             has_grants = self._read_grants(stored)
             if refused and (journal.catch_up() or has_grants):
                 continue
-            return obstacles + [one for one in map(self._over, stored, before) if one]
+            return obstacles + [one for one in map(self._over, stored, before) if one and one not in obstacles]
         raise StoreError(TOO_BUSY)
 
     def _decide_without_store(self) -> list[Obstacle]:
@@ -256,11 +258,16 @@ class Admission:
         unchecked = any(one.limit.refuses and (one.limit.live or named) for one in self._demands)
         if named and settings.mode == "enforce":
             unchecked |= settings.budget is not None or runtime.rules.loop_rule(self._call.tool).block
-        if unchecked and settings.on_store_error == "refuse" and not self.has_run:
+        ruling = self._ruling
+        if (
+            (unchecked and settings.on_store_error == "refuse") or (ruling and ruling.needs_store)
+        ) and not self.has_run:
             return [_obstacle("store", f"{refusals.OUTAGE}: the store is unavailable")]
-        obstacles = self._own_obstacles([one for one in self._demands if not one.limit.live])
+        obstacles = ruling.obstacles(with_store=False) if ruling else []
+        obstacles += self._own_obstacles([one for one in self._demands if not one.limit.live])
         if not any(map(self._stops, obstacles)):
-            agent.add(Ran(self.ticket, self._call))
+            for event in (Ran(self.ticket, self._call), *(ruling.marks(self.ticket) if ruling else ())):
+                agent.add(event)
             agent.journal.owes = named
         return obstacles
 
@@ -293,15 +300,16 @@ class Admission:
 
     def _charge(self, demand: Demand, outside: int) -> Charge:
         journal, (limit, use, _) = self._agent.journal, demand
-        room = number_of(self._cap(demand) - outside) if limit.refuses and not self.has_run else None
+        is_held = limit.refuses and not (self.has_run or (self._ruling and limit.id in self._ruling.approved))
+        room = number_of(self._cap(demand) - outside) if is_held else None
         return Charge(journal.counter(limit, use.key), room, number_of(use.amount))
 
     def _over(self, demand: Demand, used: int) -> Obstacle | None:
         (limit, use, _), cap = demand, self._cap(demand)
-        if used + use.amount <= cap or not use.valid:
+        if used + use.amount <= cap or not use.valid or (self._ruling and limit.id in self._ruling.approved):
             return None
         passed = PassedLimit(limit.id, use.label or None, over_limit(limit, cap, used, use))
-        return Obstacle(passed, limit.action, "refused")
+        return Obstacle(passed, limit.action, "refused", limit.id)
 
     def _read_grants(self, demands: list[Demand]) -> bool:
         """True if there are any, the first time. Grants only add room, so they need no atomic step of their own."""
@@ -336,10 +344,17 @@ def _give_back_abandoned(agent: Agent) -> None:
 
 def withdraw(ticket: Ticket) -> None:
     """The call will not run under this ticket, so it is taken back whole."""
-    give_back(ticket, ticket.call.uses, [Cancelled(ticket.id, ticket.call, ticket.charged)])
+    claims = []
+    if ticket.charged and ticket.agent.runtime.rulebook:
+        from statusbar.conversation.marking import claims_of
+
+        claims = claims_of(ticket.agent, ticket.call)
+    give_back(ticket, ticket.call.uses, [Cancelled(ticket.id, ticket.call, ticket.charged)], claims)
 
 
-def give_back(ticket: Ticket, limits: Collection[str], events: Sequence[TrackerEvent]) -> None:
+def give_back(
+    ticket: Ticket, limits: Collection[str], events: Sequence[TrackerEvent], claims: Sequence[Charge] = ()
+) -> None:
     """Take the call's charges on these limits off the store's counters, in one step with the events."""
     agent, journal = ticket.agent, ticket.agent.journal
     charges = [
@@ -347,4 +362,4 @@ def give_back(ticket: Ticket, limits: Collection[str], events: Sequence[TrackerE
         for limit, use, _ in _demands_of(agent, ticket.call)
         if limit.id in limits and ticket.charged and (limit.live or journal.name is not None)
     ]
-    journal.refund(charges, ticket.id, [(agent.path, event) for event in events])
+    journal.refund([*charges, *claims], ticket.id, [(agent.path, event) for event in events])

@@ -94,8 +94,7 @@ class Agent:
         return twin
 
     def warn(self, cause: object, message: str) -> None:
-        if self.journal.writes:
-            self.runtime.reporter.warn(cause, message, **self.journal.whose)
+        self.journal.warn(cause, message)
 
     @property
     def is_busy(self) -> bool:
@@ -190,7 +189,7 @@ class Agent:
         """A late limit on whole tools needs only their counts. Any other has to wait for a history."""
         for id, missed in self.missed_calls().items():
             limit = self.runtime.limits[id]
-            if limit.per is None and limit.counts_every_call:
+            if limit.per is None and limit.counts_every_call and not limit.role:
                 self.add(Adjusted(id, "", "", missed, missed * ONE))
                 self.add(Examined(id, missed))
                 self.journal.owes = True
@@ -214,7 +213,12 @@ class Agent:
             present = None
             if rows is not None and runtime.changes_with_time:
                 present = Present(lambda keys: read_live(self.journal, keys), rows, self.allowances())
-            bar = runtime.projector.render(tally, present, full=full, excerpts=excerpts)
+            ahead = []
+            if runtime.rulebook:
+                from statusbar.conversation.outlook import outlook
+
+                ahead = outlook(self.journal, runtime.rulebook, self.offered, is_newest=rows is not None)
+            bar = runtime.projector.render(tally, present, ahead, full=full, excerpts=excerpts)
         self.add(BarSent(*bar))
         return bar
 

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar, overl
 
 from statusbar.apis import api_for_request, api_named
 from statusbar.conversation import budgeting, metering, recording, sending_back
-from statusbar.conversation.admission import Decision
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.context import BLOCKS, Block, enter_block, innermost_block
 from statusbar.conversation.directory import Directory
-from statusbar.conversation.execution import RUNNING
+from statusbar.conversation.execution import RUNNING, Exits
 from statusbar.conversation.failures import without_waiting
 from statusbar.conversation.gate import Gate
 from statusbar.conversation.grants import grant
+from statusbar.conversation.obstacles import Decision
 from statusbar.threads import is_large
 from statusbar.tracker.matching import looks_unique
 from statusbar.tracker.refusals import Refusal
@@ -28,6 +28,7 @@ from statusbar.tracker.refusals import Refusal
 if TYPE_CHECKING:
     from uuid import UUID
 
+    from statusbar.conversation.approvals import ApprovalRequest
     from statusbar.conversation.aside import Aside
     from statusbar.conversation.exchange import Exchange
     from statusbar.conversation.requester import Requester
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
 _Client = TypeVar("_Client")
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
-_Pauses = tuple[type[Exception], ...]
 _Schemas = Mapping[str, Mapping[str, Any] | None] | None
 
 # The package that a client's class comes from, and the module in `integrations/` that wraps it. It is loaded by name,
@@ -232,7 +232,8 @@ class Middleware:
         *,
         dispatcher: bool | None = None,
         tools: _Schemas = None,
-        pauses: _Pauses = (),
+        pauses: Exits = (),
+        defers: Exits = (),
     ) -> Callable[_Arguments, Coroutine[Any, Any, _Result | Refusal]]: ...
     @overload
     def guard(
@@ -242,11 +243,18 @@ class Middleware:
         *,
         dispatcher: bool | None = None,
         tools: _Schemas = None,
-        pauses: _Pauses = (),
+        pauses: Exits = (),
+        defers: Exits = (),
     ) -> Callable[_Arguments, _Result | Refusal]: ...
     @overload
     def guard(
-        self, *, name: str | None = None, dispatcher: bool | None = None, tools: _Schemas = None, pauses: _Pauses = ()
+        self,
+        *,
+        name: str | None = None,
+        dispatcher: bool | None = None,
+        tools: _Schemas = None,
+        pauses: Exits = (),
+        defers: Exits = (),
     ) -> _Decorator: ...
     def guard(
         self,
@@ -255,26 +263,63 @@ class Middleware:
         *,
         dispatcher: bool | None = None,
         tools: _Schemas = None,
-        pauses: _Pauses = (),
+        pauses: Exits = (),
+        defers: Exits = (),
     ) -> Any:
         """The function, made to return a `Refusal` instead of running when a limit is reached.
 
         `dispatcher` says whether it is a function like `execute_tool(name, args)`, which runs any tool. With
         True, a further parameter named `call_id` is read as the call's id, and `tools` may map the name of each tool
         that it runs to the JSON Schema of its parameters, or to None. `pauses` are the exceptions by which a call
-        stops to ask a person; entered again with the same arguments, it is not charged again.
+        stops to ask a person: it is given back, and judged afresh when it is entered again. `defers` are those by which
+        it is handed out to run elsewhere, and stays charged.
         """
         from statusbar.conversation.guard import guarded
 
-        if not isinstance(pauses, tuple) or not all(isinstance(one, type) for one in pauses):
-            raise TypeError(f"pauses= is a tuple of exception classes, not {pauses!r}")
+        for given in (pauses, defers):
+            if not isinstance(given, tuple) or (given and not all(isinstance(one, type) for one in given)):
+                raise TypeError(f"pauses= and defers= are tuples of exception classes, not {given!r}")
 
         def decorate(function: Any) -> Any:
             gate = Gate(self._directory.runtime, self._agent)
-            gate.pauses = pauses
+            gate.pauses, gate.defers = pauses, defers
             return guarded(gate, function, name, dispatcher, tools)
 
         return decorate if fn is None else decorate(fn)
+
+    def approvals(self) -> "list[ApprovalRequest]":
+        """The calls that wait for a person, oldest first: this conversation's, or for a bar those of all."""
+        from statusbar.conversation import approvals
+
+        return approvals.waiting(self._directory.runtime, self._directory.named, self._agent)
+
+    def approve(self, id: str, *, by: str = "") -> None:
+        """Let the call with this approval id run once, when the model makes it again with the same arguments.
+
+        Raises ValueError if there is no such call, or it has run, was rejected or has expired.
+        """
+        self._answer(id, "approved", by)
+
+    def reject(self, id: str, reason: str = "", *, by: str = "") -> None:
+        """Refuse the call with this approval id, even one that is approved but has not run. The model reads why."""
+        self._answer(id, "rejected", by, reason)
+
+    def _answer(self, id: str, state: str, by: str, reason: str = "") -> None:
+        from statusbar.conversation import approvals
+
+        approvals.answer(self._directory.runtime, self._directory.named, self._agent, id, state, by, reason)
+
+    async def aapprovals(self) -> "list[ApprovalRequest]":
+        """As `approvals`, without blocking the event loop."""
+        return await self._directory.runtime.threads.run(self.approvals)
+
+    async def aapprove(self, id: str, *, by: str = "") -> None:
+        """As `approve`, without blocking the event loop."""
+        await self._directory.runtime.threads.run(partial(self.approve, id, by=by))
+
+    async def areject(self, id: str, reason: str = "", *, by: str = "") -> None:
+        """As `reject`, without blocking the event loop."""
+        await self._directory.runtime.threads.run(partial(self.reject, id, reason, by=by))
 
 
 class Conversation(Middleware):
@@ -362,8 +407,17 @@ class Conversation(Middleware):
         """Raise one limit for one target, wherever that limit is counted."""
         grant(self._agent, quota_name, target, amount)
 
+    def settle(self, name: str, target: Any = None, *, done: bool, by: str = "") -> None:
+        """Say how the call for this target came out, where a `Once` rule has its outcome as unknown.
+
+        With `done=False` the call may be made again. Raises ValueError if the outcome is not unknown.
+        """
+        from statusbar.conversation.settling import settle
+
+        settle(self._agent, name, target, done, by)
+
     def unfinished(self, answer: str | None = None) -> str | None:
-        """The message that sends a model back to its open TODO items, or None.
+        """The message that sends a model back to its open TODO items or to a rule on finishing, or None.
 
         An answer that asks the user a question is left alone. Give its text, unless a wrapped client has seen it.
         """

@@ -7,8 +7,8 @@ from typing import Any
 from weakref import WeakSet, WeakValueDictionary, finalize
 
 from statusbar.conversation.agent import Agent
-from statusbar.journal.format import hidden_journal
-from statusbar.journal.journal import Journal, stored_name
+from statusbar.journal.format import dumps, hidden_journal
+from statusbar.journal.journal import APPROVALS, Journal, stored_name
 from statusbar.runtime import Runtime
 from statusbar.stores.memory import MemoryStore
 
@@ -29,7 +29,9 @@ class Directory:
         self._temporary: WeakSet[Agent] = WeakSet()
         self._gone: deque[str] = deque()  # what the store in memory still has of conversations that nobody can reach
         self._is_in_memory = isinstance(runtime.store, MemoryStore)
-        self._has_windows = any(one.window and one.scope == "conversation" for one in runtime.limits.values())
+        self._has_windows = any(
+            (one.window or one.role) and one.scope == "conversation" for one in runtime.limits.values()
+        )
         _DIRECTORIES.add(self)
 
     def named(self, id: str, tenant: str | None = None) -> Agent:
@@ -91,6 +93,9 @@ class Directory:
         name = stored_name(id, tenant)
         self.runtime.store.forget(name)
         self.runtime.store.forget(hidden_journal(name))
+        if self.runtime.rulebook:
+            listed = [one for one, _ in self.runtime.store.counters(APPROVALS) if one.quota == dumps([id, tenant])]
+            self.runtime.store.reset(listed)
         if agent := self._named.get(name):
             with agent.journal.lock:
                 agent.journal.clear()

@@ -63,6 +63,7 @@ class Dispatcher:
             self._gate.claim(tools)
             return
         quotas = [quota.tool for quota in self._gate.runtime.settings.quotas if quota.on_limit != "show"]
+        quotas += [limit.tools for limit in self._gate.runtime.limits.values() if limit.role and limit.refuses]
         self._gate.claim([tool for names in quotas for tool in ([names] if isinstance(names, str) else names)])
 
     def _dispatches(self, called: Any, arguments: Any) -> bool:
@@ -82,16 +83,14 @@ class Dispatcher:
 
 def check_arguments(runtime: Runtime, tool: str, names: list[str]) -> None:
     for limit in runtime.limits.for_tool(tool):
-        needs = [("counts per", path) for path in paths_of(limit.per)]
+        needs = [("counts per", path) for path in paths_of(limit.per) if limit.role != "since"]
         needs += [("sums", limit.amount)] if isinstance(limit.amount, str) else []
         if isinstance(limit.when, Mapping) and tool in limit.tools:
             needs += [("has a condition on", path) for path in limit.when]
-        for verb, path in needs if limit.cap is not None else ():
+        for verb, path in needs if limit.cap is not None or limit.role else ():
             if path.partition(".")[0] not in names and not (path == "path" and tool == "apply_patch"):
-                takes = f"{tool}({', '.join(names)})"
-                raise ValueError(
-                    f"the quota on {' or '.join(limit.tools)!r} {verb} {path!r}, but {takes} has no such argument"
-                )
+                takes, tools = f"{tool}({', '.join(names)})", " or ".join(limit.tools)
+                raise ValueError(f"the {limit.noun} on {tools!r} {verb} {path!r}, but {takes} has no such argument")
 
 
 def has_rule(runtime: Runtime, tool: str) -> bool:

@@ -15,6 +15,7 @@ from statusbar.history.reading import ReadTurn
 from statusbar.history.transcript import Transcript
 from statusbar.tracker.digests import digest_value
 from statusbar.tracker.events import Answered, CallSummary, Key, Matched, Refused, TurnEnded, UserSpoke
+from statusbar.tracker.matching import is_same_call
 from statusbar.tracker.noise import steady_digest
 from statusbar.tracker.outcomes import streak_key
 from statusbar.tracker.refusals import read_refusal
@@ -58,7 +59,7 @@ def _enter_turn(agent: Agent, transcript: Transcript, read: ReadTurn, opening: b
             continue
         is_balance = opening and not _was_admitted_elsewhere(agent, call.tool)
         if ticket := read.tickets.get(position):
-            _answer_attempt(agent, ticket, asked, result, succeeded)
+            _answer_attempt(agent, ticket, asked, call, result, succeeded)
         elif not (is_balance or position in read.from_elsewhere or _is_counted_by_history(agent, asked, call)):
             _answer_uncounted(agent, asked, call, result, succeeded)
         elif result and (result.skipped or unguarded.is_believable_refusal(agent, call, result.value)):
@@ -105,14 +106,25 @@ def _mark_calls_from_elsewhere(agent: Agent, turns: list[ReadTurn]) -> None:
                 read.from_elsewhere |= {at} if asked[call.signature] < 0 else set()
 
 
-def _answer_attempt(agent: Agent, ticket: str, asked: Call, result: Result | None, succeeded: set[Key]) -> None:
+def _answer_attempt(
+    agent: Agent, ticket: str, asked: Call, shown: CallSummary, result: Result | None, succeeded: set[Key]
+) -> None:
     outcomes = agent.tally.outcomes
     call, ran = outcomes.attempts[ticket][:2]
     if not ran:  # a loop may put a refusal in its own words
         outcome = outcomes.batch[ticket].result if ticket in outcomes.batch else ""
         agent.add(Answered(ticket, call, outcome, refused=True, shown=True))
-    else:
-        _take_in(agent, ticket, asked, _judge(agent, ticket, asked, call, result, succeeded), result)
+        return
+    answer = _judge(agent, ticket, asked, call, result, succeeded)
+    if agent.runtime.rulebook and answer and result and is_same_call(call, shown):
+        _mark_shown(agent, ticket, call, result, answer)
+    _take_in(agent, ticket, asked, answer, result)
+
+
+def _mark_shown(agent: Agent, ticket: str, call: CallSummary, result: Result, answer: Answered) -> None:
+    from statusbar.conversation import marking
+
+    marking.shown(agent, ticket, call, result, answer.failure)
 
 
 def _answer_uncounted(agent: Agent, asked: Call, call: CallSummary, result: Result | None, succeeded: set[Key]) -> None:
@@ -130,7 +142,7 @@ def _count_and_answer(
 ) -> None:
     answer = _judge(agent, "", asked, call, result, succeeded)
     failed = bool(answer and answer.failure)
-    unguarded.count(agent, call, failed=failed, live=live)
+    unguarded.count(agent, call, asked.arguments, answer and result and (result.value, answer.failure), live=live)
     if live and result and call.uses and not isinstance(asked, ProviderCall):
         check_for_a_guard(agent, call, failed=failed)
     _take_in(agent, "", asked, answer, result)
@@ -175,7 +187,11 @@ def _enter_late_results(agent: Agent, transcript: Transcript, read: ReadTurn) ->
         is_late = result.call_id and all(call.id != result.call_id for call in turn.calls)
         if is_late and (asked := _waiting_call(transcript, result, turn.end)):
             call = agent.summarize(*asked)
-            agent.add(agent.answer("", call, asked.arguments, result.value, result.failed)._replace(shown=True))
+            answer = agent.answer("", call, asked.arguments, result.value, result.failed)._replace(shown=True)
+            agent.add(answer)
+            for ticket, admitted in list(agent.tally.outcomes.awaited.items()) if agent.runtime.rulebook else ():
+                if admitted.id == call.id and is_same_call(admitted, call):
+                    _mark_shown(agent, ticket, admitted, result, answer)
 
 
 def _waiting_call(transcript: Transcript, result: Result, end: int) -> Call | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from statusbar.conversation.pins import PINS
 from statusbar.journal import format
 from statusbar.journal.editing import ERASED, Editor
-from statusbar.journal.journal import ATTEMPTS, TENANT, TOO_BUSY
+from statusbar.journal.journal import APPROVALS, ATTEMPTS, TENANT, TOO_BUSY
 from statusbar.stores import Store, StoreError
 from statusbar.stores.protocol import Cursor
 from statusbar.stores.seals import seal
@@ -69,7 +69,7 @@ def erase(store: Store, texts: Sequence[str]) -> Erasure:
     moved = [counter for counter, _ in shared if eraser.is_doomed(counter.target) and counter.quota != PINS]
     for counter in moved:
         store.rename(counter, counter._replace(target=seal(counter.target)))
-    done = list(map(eraser.erase_in, names))
+    done = list(map(eraser.erase_in, [name for name in names if name != APPROVALS]))
     return Erasure(sum(one.conversations for one in done), len(moved) + sum(one.counts for one in done))
 
 

@@ -109,7 +109,7 @@ class Exchange:
             one for item in items for one in item.calls if isinstance(one, ProviderCall) and one.id not in taken_back
         ]
         for call in calls[self._provider_calls :]:
-            unguarded.count(self.agent, self.agent.summarize(*call), ticket=new_id())
+            unguarded.count(self.agent, self.agent.summarize(*call), call.arguments, ticket=new_id())
             self._provider_calls, self.agent.journal.owes = self._provider_calls + 1, True
 
     def end(self) -> None:

@@ -10,16 +10,16 @@ from contextvars import ContextVar, Token
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from statusbar.conversation.admission import Ticket
+from statusbar.conversation.admission import Ticket, withdraw
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.context import BLOCKS
-from statusbar.conversation.results import finish, is_cancellation, refundable
+from statusbar.conversation.results import finish, hand_out, is_cancellation, is_ruled, refundable, store_outcome
 from statusbar.runtime import Runtime
 from statusbar.threads import postpone_cancellation
 from statusbar.tracker.events import CallSummary
 
 _Result = TypeVar("_Result")
-_MOST_PAUSED = 10_000
+Exits = tuple[type[Exception], ...]
 
 RUNNING: "ContextVar[Execution | None]" = ContextVar("statusbar_running", default=None)
 
@@ -37,11 +37,12 @@ class Execution:
         call: CallSummary,
         arguments: Any,
         hands_on: bool,
-        pauses: tuple[type[Exception], ...],
+        pauses: Exits,
+        defers: Exits,
     ) -> None:
         """`agent` is None for a call that belongs to no conversation."""
         self.runtime, self.agent, self.call, self.block = runtime, agent, call, BLOCKS.get()
-        self.hands_on, self._arguments, self._pauses = hands_on, arguments, pauses
+        self.hands_on, self._arguments, self.pauses, self.defers = hands_on, arguments, pauses, defers
         self.ticket: Ticket | None = None  # None if another guard answers for this call
         self.outermost: Execution | None = None  # of the guards that this call has passed, if there is one before this
         self.gates: tuple[object, ...] = (gate,)  # all of those
@@ -93,29 +94,42 @@ class Execution:
         ticket, owner.ticket = owner.ticket, None
         return ticket
 
-    def finish(self, outcome: Any) -> None:
+    def finish(self, outcome: Any, *, may_block: bool = True) -> None:
         if not self.hands_on:  # the tool has run, so a task that it left behind makes calls of its own
             self._passed = {"guard": None, "admit": None}
-        if self.ticket is None:
+        if self.outermost:
+            self._take_over()
+        if (ticket := self.ticket) is None:
             return
-        if issubclass(type(outcome), self._pauses):
-            paused = self.runtime.paused
-            paused[self.ticket.agent.journal.owner, self.call.id, self.call.signature] = self.ticket
-            if len(paused) > _MOST_PAUSED:
-                paused.pop(next(iter(paused)), None)
-        elif self.agent or refundable(self.ticket):
+        if issubclass(type(outcome), self.pauses):  # it may wait for days, and be resumed by any worker or by none
+            ticket.agent.write(partial(withdraw, ticket), self.call.tool)
+        elif issubclass(type(outcome), self.defers):
+            hand_out(ticket)
+        elif self.agent or refundable(ticket) or is_ruled(ticket):
             # The end of a `with` block writes what is unsaved.
             in_block = self.block is not None and self.block.agent is self.agent and not self.block.left
-            finish(self.ticket, self._arguments, outcome, may_wait=in_block)
+            finish(ticket, self._arguments, outcome, may_wait=in_block)
+            if self.runtime.rulebook and may_block and is_cancellation(outcome):
+                store_outcome(ticket)
+
+    def _take_over(self) -> None:
+        """A dispatcher may turn an exception into a result, or retry. What the tool itself did is what decides."""
+        outer = self.outermost
+        if self.ticket is None and outer and outer.ticket and (is_ruled(outer.ticket) or refundable(outer.ticket)):
+            self.ticket = self.give_up_ticket()
 
     async def afinish(self, outcome: Any) -> None:
-        if self.ticket is None:
+        self._take_over()
+        if (ticket := self.ticket) is None:
             return
-        agent, finish = self.ticket.agent, partial(self.finish, outcome)
+        agent, finish = ticket.agent, partial(self.finish, outcome, may_block=False)
         if is_cancellation(outcome):  # the task must not wait again, so its outcome is written behind its back
-            self.runtime.threads.leave(finish) if agent.is_busy else finish()
-            save = partial(agent.write, agent.journal.save)
-            self.runtime.threads.leave(save) if self.runtime.store.blocking or agent.is_busy else save()
+            save = partial(store_outcome, ticket) if self.runtime.rulebook else partial(agent.write, agent.journal.save)
+            if agent.is_busy:
+                self.runtime.threads.leave(lambda: (finish(), save()))
+                return
+            finish()
+            self.runtime.threads.leave(save) if self.runtime.store.blocking else save()
             return
         try:
             await agent.off_loop(finish, outcome)

@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any, TypeVar
 
 from statusbar.apis.base import parse_arguments
-from statusbar.conversation.admission import Admission, Decision
+from statusbar.conversation.admission import Admission
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.context import BLOCKS, innermost_block
-from statusbar.conversation.execution import RUNNING, Execution, awaited, enclosing
+from statusbar.conversation.execution import RUNNING, Execution, Exits, awaited, enclosing
 from statusbar.conversation.halves import check_for_a_bar
+from statusbar.conversation.obstacles import Decision
 from statusbar.conversation.unguarded import answer_uncounted
 from statusbar.journal.journal import Journal
 from statusbar.plain import plain_arguments
@@ -35,7 +36,8 @@ class Gate:
         self.runtime, self._agent = runtime, agent
         self.tool: object = self  # a tool that is entered twice runs twice, even through two guards
         self.hands_on = False  # its function only passes calls on, as a dispatcher does, or a wrapper of another guard
-        self.pauses: tuple[type[Exception], ...] = ()  # a call that raises one will be entered again, and is one call
+        self.pauses: Exits = ()  # a call that raises one waits for a person, and will be entered again
+        self.defers: Exits = ()  # one that raises one of these runs elsewhere
 
     def claim(self, tools: Iterable[str]) -> None:
         """Say that every call of these tools will come through here, so that no history counts one."""
@@ -72,14 +74,14 @@ class Gate:
 
     def admit(self, tool: str, arguments: Any, call_id: str = "") -> Decision:
         """Charge a call that someone else will run. Only a gate with an agent can."""
-        admission = self._admission_of(self._read(self._agent, tool, arguments, call_id, None)[1])
+        admission = self._admission_of(*self._read(self._agent, tool, arguments, call_id, None))
         return admission.admit()[0] if admission else Decision(True)
 
     async def aadmit(self, tool: str, arguments: Any, call_id: str = "") -> Decision:
-        admission = self._admission_of((await self._aread(self._agent, (tool, arguments, call_id, None)))[1])
+        admission = self._admission_of(*await self._aread(self._agent, (tool, arguments, call_id, None)))
         return (await admission.off_loop(admission.admit))[0] if admission else Decision(True)
 
-    def _admission_of(self, call: CallSummary) -> Admission | None:
+    def _admission_of(self, arguments: Any, call: CallSummary) -> Admission | None:
         """None if this is the very call that a guard round the caller has charged."""
         assert self._agent is not None
         self.runtime.charged_limits.update(call.uses)
@@ -88,7 +90,7 @@ class Gate:
         is_same = outer and (outer.call.signature == call.signature or outer.is_charged_as(call, self._agent))
         if outer and outer.agent and is_same and outer.lets_through("admit", call, self._agent):
             return None
-        return Admission(self._agent, call)
+        return Admission(self._agent, call, arguments)
 
     def turn_down(self, arrival: Arrival, error: object) -> None:
         """The call does not fit its tool, so it costs nothing. The model still needs its error and its hint."""
@@ -113,21 +115,19 @@ class Gate:
     def _arrive(self, agent: Agent | None, arguments: Any, call: CallSummary) -> tuple[Execution, Admission | None]:
         """Gives no admission for a call that has one already. This part needs the caller's own thread or task."""
         replaces = None
-        execution = Execution(self.tool, self.runtime, agent, call, arguments, self.hands_on, self.pauses)
+        execution = Execution(self.tool, self.runtime, agent, call, arguments, self.hands_on, self.pauses, self.defers)
         if outer := enclosing(execution):
+            execution.pauses, execution.defers = self.pauses + outer.pauses, self.defers + outer.defers
             if outer.is_charged_as(call, agent):
                 return execution.inside(outer), None
             # The tool receives other arguments than were handed on, and what it receives is what counts.
             replaces = outer.give_up_ticket()
         if agent is None:
             agent, call = self._stand_in(call)
-        elif self.pauses and (ticket := self.runtime.paused.pop((agent.journal.owner, call.id, call.signature), None)):
-            execution.ticket = ticket._replace(agent=agent)
-            return execution, None
         if call.tool not in agent.journal.guards:
             agent.journal.guards.add(call.tool)
             self.runtime.charged_limits.update(call.uses)
-        return execution, Admission(agent, call, replaces=replaces, by_guard=True)
+        return execution, Admission(agent, call, arguments, replaces=replaces, by_guard=True)
 
     def _agent_in_context(self) -> Agent | None:
         """That of the guarded call that this one runs inside, unless a `with` block has been opened since."""
@@ -138,7 +138,7 @@ class Gate:
         return block.agent if block else None
 
     def _stand_in(self, call: CallSummary) -> tuple[Agent, CallSummary]:
-        """A call that belongs to no conversation is charged to the shared quotas alone."""
+        """A call that belongs to no conversation is charged to the shared quotas and rules alone."""
         limits = [self.runtime.limits[id] for id in call.uses]
         if rule := self.runtime.rule_needing_a_conversation(call.tool, limits):
             raise NoConversation(

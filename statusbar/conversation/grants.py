@@ -35,9 +35,9 @@ def add_grant(agent: Agent, limit: Limit, found: Target, more: int) -> None:
     if limit.live:
         counter = grants_of(journal.counter(limit, found.key))
         seals.admit(agent.runtime.store, [Charge(counter, None, number_of(more))], new_id())
-    # A live limit has its grant by now. The event only brings the row into the next bar, so its loss is no failure.
+    # A live limit has its grant by now. The event is only for the next bar and the log, so its loss is no failure.
     with journal.lock, suppress(StoreError) if limit.live else nullcontext():
-        journal.transact(lambda: agent.add(Adjusted(limit.id, *found, granted=0 if limit.live else more)))
+        journal.transact(lambda: agent.add(Adjusted(limit.id, *found, granted=more)))
     agent.report("granted", limit=limit.id, target=found.label, reason=text_of(more))
 
 
@@ -56,10 +56,10 @@ def find_limit(limits: Limits, name: str) -> Limit:
 def target_for(limit: Limit, target: Any) -> Target:
     if limit.per is None:
         if target is not None:
-            raise ValueError(f"the quota {limit.id!r} has no targets, so leave the target out")
+            raise ValueError(f"the {limit.noun} {limit.id!r} has no targets, so leave the target out")
         return NO_TARGET
     parts = len(paths_of(limit.per))
     if target is None or (parts > 1 and not (isinstance(target, list | tuple) and len(target) == parts)):
         form = f"a list of {parts} values" if parts > 1 else "a value"
-        raise ValueError(f"the quota {limit.id!r} counts per {name_of(limit.per)}, so the target must be {form}")
+        raise ValueError(f"the {limit.noun} {limit.id!r} counts per {name_of(limit.per)}, so the target must be {form}")
     return target_of(list(target) if parts > 1 else [target], limit.normalize)

@@ -33,7 +33,7 @@ def check_for_a_guard(agent: Agent, call: CallSummary, *, failed: bool) -> None:
         if id in runtime.limits and runtime.limits[id].refuses:
             agent.warn(
                 (id, "unguarded"),
-                f"A call to {call.tool!r} ran with no guard, so the quota {id!r} cannot stop it. Guard the tool with "
-                "chat.guard(tool) or ask chat.admit. If another process does that, name the tool in "
-                "StatusBar(guarded=[...]). If the bar need only inform, set on_limit='show'.",
+                f"A call to {call.tool!r} ran with no guard, so the {runtime.limits[id].noun} {id!r} cannot stop it. "
+                "Guard the tool with chat.guard(tool) or ask chat.admit. If another process does that, name the tool "
+                "in StatusBar(guarded=[...]). If the bar need only inform, set on_limit='show' or mode='show'.",
             )

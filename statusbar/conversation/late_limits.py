@@ -17,7 +17,15 @@ def count_from_history(agent: Agent, transcript: Transcript) -> None:
     labels: dict[Key, str] = {}
     for read in read_turns(transcript, agent.summarize, 0) if late else ():
         for call, result in zip(read.calls, read.results, strict=True):
-            for id, use in call.each_use() if not (result and read_refusal(result.value)) else ():
+            if result and read_refusal(result.value):
+                continue
+            if agent.runtime.rulebook:
+                from statusbar.conversation import marking
+
+                failure = result and agent.answer("", call, None, result.value, result.failed).failure
+                own = call._replace(uses={id: use for id, use in call.uses.items() if id in late})
+                marking.counted(agent, own, result and (result.value, failure), live=False)
+            for id, use in call.each_use():
                 if id in late:
                     calls[id, use.key] += 1
                     amounts[id, use.key] += use.amount

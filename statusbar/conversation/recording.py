@@ -8,14 +8,14 @@ from statusbar.conversation.admission import BY_GUARD, Admission, Ticket
 from statusbar.conversation.agent import Agent, News
 from statusbar.conversation.budgeting import begin_unseen_turn, outage_refusal
 from statusbar.conversation.metering import warn_of_missing_usage
-from statusbar.conversation.results import finish, is_cancellation, refund, refundable
+from statusbar.conversation.results import finish, is_ruled, refund, refundable, store_outcome, take_outcome
 from statusbar.conversation.unguarded import answer_uncounted
 from statusbar.journal.index import call_key
 from statusbar.plain import plain_arguments
 from statusbar.stores import StoreError
 from statusbar.tracker.budget import BudgetExceeded
-from statusbar.tracker.events import CallSummary, TurnEnded, UserSpoke
-from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, looks_unique, match
+from statusbar.tracker.events import CallSummary, Failure, TurnEnded, UserSpoke
+from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, is_same_call, looks_unique, match
 from statusbar.tracker.refusals import QuotaExceeded, read_refusal
 
 
@@ -26,26 +26,34 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
         issubclass(type(result), str) and read_refusal(result) is not None
     )
 
-    def answer() -> Ticket | bool:
-        """The execution that this result is from, or else whether the call is accounted for."""
+    def answer() -> tuple[Ticket, Failure | None] | bool:
+        """The execution that this result is from and its failure, or else whether the call is accounted for."""
         agent.prepare()
         ticket = _admitted(agent, call, is_refusal)
         if isinstance(ticket, Ticket):
             answered = agent.answer(ticket.id, ticket.call, arguments, result, failed)
             agent.add(answered)
-            if answered.failure:
-                return ticket
-            agent.update_todos(ticket.id, tool, arguments, result)
-        elif not (ticket or is_refusal) and agent.journal.totals.has_guard(tool) and _missed_its_guard(agent, call):
+            if not answered.failure:
+                agent.update_todos(ticket.id, tool, arguments, result)
+            # A result that only fits loosely says nothing sure of that call's target.
+            if not is_same_call(ticket.call, call):
+                return True
+            if is_ruled(ticket):
+                take_outcome(ticket, result, answered.failure)
+            return ticket, answered.failure
+        if not (ticket or is_refusal) and agent.journal.totals.has_guard(tool) and _missed_its_guard(agent, call):
             answer_uncounted(agent, call, arguments, result, failed)  # the model still needs its error and its hint
         return bool(ticket) or agent.journal.totals.has_guard(tool)  # only its guard counts the calls of a guarded tool
 
     # In one step, so that two workers never take one execution for their own.
     found = agent.tell(answer, tool)
-    if isinstance(found, Ticket) and refundable(found) and not is_cancellation(result):
-        agent.write(partial(refund, found), tool)
+    if isinstance(found, tuple):
+        if found[1] and found[1].firm and refundable(found[0]):
+            agent.write(partial(refund, found[0]), tool)
+        if is_ruled(found[0]):
+            store_outcome(found[0])
     elif not (found or is_refusal):
-        admission = Admission(agent, call)
+        admission = Admission(agent, call, arguments)
         admission.has_run = True
         if ticket := admission.admit()[1]:
             finish(ticket, arguments, result, failed)

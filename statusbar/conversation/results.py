@@ -5,7 +5,7 @@ from typing import Any
 
 from statusbar.conversation.admission import Ticket, give_back
 from statusbar.journal.journal import SEPARATOR
-from statusbar.tracker.events import Adjusted
+from statusbar.tracker.events import Adjusted, Failure
 
 _MOST_REMEMBERED = 256
 
@@ -16,9 +16,37 @@ def is_cancellation(result: Any) -> bool:
 
 
 def refundable(ticket: Ticket) -> list[str]:
-    """The limits that give the call back if it fails."""
+    """The limits that give the call back if it fails firmly."""
     limits = ticket.agent.runtime.limits  # a worker with other settings may have admitted the call
     return [id for id in ticket.call.uses if id in limits and limits[id].refunds]
+
+
+def is_ruled(ticket: Ticket) -> bool:
+    return not ticket.agent.runtime.ruled.isdisjoint(ticket.call.uses)
+
+
+def take_outcome(ticket: Ticket, result: Any, failure: Failure | None) -> None:
+    """Hold the journal's lock, and call `store_outcome` afterwards."""
+    from statusbar.conversation import marking
+
+    marking.ended(ticket.agent, ticket.id, ticket.call, result, failure)
+
+
+def store_outcome(ticket: Ticket) -> None:
+    """At once, since a rule reads it. If the store is down, the outcome goes with the conversation's next step."""
+    from statusbar.conversation import marking
+
+    ticket.agent.write(partial(marking.store_outcomes, ticket.agent), ticket.call.tool)
+
+
+def hand_out(ticket: Ticket) -> None:
+    """The call has left to run elsewhere. It stays charged, and a history will bring its result."""
+    if is_ruled(ticket):
+        from statusbar.conversation import marking
+
+        with ticket.agent.journal.lock:
+            marking.hand_out(ticket.agent, ticket.id, ticket.call)
+        store_outcome(ticket)
 
 
 def refund(ticket: Ticket) -> None:
@@ -37,6 +65,8 @@ def finish(ticket: Ticket, arguments: Any, result: Any, failed: bool | None = No
         is_own = not (has_history and journal.latest_asker.startswith(agent.path + SEPARATOR))
         if is_own:
             journal.add(agent.path, answer)
+        if has_rules := agent.runtime.rulebook and is_ruled(ticket):
+            take_outcome(ticket, result, answer.failure)
         if is_cancellation(result):
             return
         wrote_todos = is_own and not answer.failure and agent.update_todos(ticket.id, call.tool, arguments, result)
@@ -44,7 +74,9 @@ def finish(ticket: Ticket, arguments: Any, result: Any, failed: bool | None = No
             may_wait = True  # a history will show this result to whichever worker serves the next request
             if type(result) is str and not answer.failure and len(agent.successes) < _MOST_REMEMBERED:
                 agent.successes[ticket.id] = result, answer.result
-    if answer.failure and refundable(ticket):
+    if answer.failure and answer.failure.firm and refundable(ticket):
         agent.write(partial(refund, ticket), call.tool)  # if the store is down the call stays spent, the safe side
+    if has_rules:
+        store_outcome(ticket)
     elif wrote_todos or not may_wait or agent.runtime.rules.loop_rule(call.tool).block:
         agent.write(journal.save, call.tool)

@@ -1,13 +1,15 @@
-"""Sending a model that has stopped early back to its open TODO items."""
+"""Sending a model that has stopped early back to its open TODO items, or to a rule on finishing."""
 
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.recording import end_turn
 from statusbar.patterns import lazy
+from statusbar.projector.tags import REMINDER_CLOSE, REMINDER_OPEN
 from statusbar.projector.todos import reminder
 from statusbar.stores import StoreError
 from statusbar.tracker.events import Branched, SentBack
 
 _MOST_SENT_BACK = 3
+_MOST_REASONS = 3
 _QUESTION_MARK = lazy(r"？|[?؟][\"'”)*_]*(?=\s|$)")  # the "?" in an address asks nothing
 _QUESTION_REACH = 300  # characters from the end: a question may be followed by its choices, or by a polite last line
 
@@ -25,10 +27,11 @@ def unfinished(agent: Agent, answer: str | None) -> str | None:
         tally, histories = agent.tally, agent.tally.histories
         if histories.end != histories.asked_at and any(one.end == histories.asked_at for one in histories.branches):
             agent.add(Branched(histories.asked_at))  # a side request has come since the answer
-        if not (tally.plan.touched and any(task.is_open for task in tally.plan.todos) and _can_go_on(agent)):
+        has_todos, unmet = tally.plan.touched and any(task.is_open for task in tally.plan.todos), _unmet_rules(agent)
+        if not ((has_todos or unmet) and _can_go_on(agent)):
             return None
-        agent.add(SentBack(tally.plan.sent_back + 1))
-        return reminder(tally, agent.runtime.projector.wording)
+        agent.add(SentBack(tally.plan.sent_back + 1, for_rule=not has_todos))
+        return reminder(tally, agent.runtime.projector.wording) if has_todos else unmet
 
     try:
         with agent.journal.lock:
@@ -36,6 +39,17 @@ def unfinished(agent: Agent, answer: str | None) -> str | None:
     except StoreError as error:
         agent.store_failed(error)
         return None
+
+
+def _unmet_rules(agent: Agent) -> str:
+    """A child answers to its parent, so only the conversation's own agent is held."""
+    book, tally = agent.runtime.rulebook, agent.tally
+    if not (book and book.on_finishing) or agent.parent or tally.plan.held_by_rules >= _MOST_SENT_BACK:
+        return ""
+    from statusbar.conversation.outlook import holds_finishing
+
+    reasons = holds_finishing(agent.journal, book)[-_MOST_REASONS:] if agent.runtime.settings.mode == "enforce" else []
+    return f"{REMINDER_OPEN}Not done yet: {'; '.join(reasons)}.{REMINDER_CLOSE}" if reasons else ""
 
 
 def _can_go_on(agent: Agent) -> bool:

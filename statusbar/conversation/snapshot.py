@@ -60,6 +60,7 @@ def state_of(agent: Agent, bar: str) -> State:
     counts, failed = tally.totals.counts.whole(), tally.outcomes.streaks.whole()
     untouched = [(limit.id, "") for limit in runtime.limits.values() if limit.per is None]
     keys = [key for key in dict.fromkeys([*counts, *untouched]) if key[0] in runtime.limits]
+    keys = [key for key in keys if not runtime.limits[key[0]].role]
     keys = [key for key in keys if not key[1] or counts[key].label]  # not those whose calls were all cancelled
     readings = read_live(agent.journal, keys)
     targets: dict[tuple[str, str, str], TargetCount] = {}

@@ -175,7 +175,7 @@ class Sync:
         if self._compacts and read.bar is not None:
             self._restore_or_write_bar(read, write=False)
         elif self._transcript.can_carry(read.turn.end):
-            text, read.full = self._agent.write_bar(self._rows if newest else None, full=full)
+            text, read.full, _ = self._agent.write_bar(self._rows if newest else None, full=full)
             if read.stored and text != read.bar:
                 read.version = len(read.stored.texts)
             read.bar = text

@@ -5,17 +5,31 @@ from typing import Any
 from statusbar.conversation.agent import Agent
 from statusbar.tracker import refusals
 from statusbar.tracker.amounts import ONE
-from statusbar.tracker.events import Adjusted, CallSummary, Ran, Use
+from statusbar.tracker.events import Adjusted, CallSummary, Failure, Ran, Use
 from statusbar.tracker.limits import Limit
 from statusbar.tracker.refusals import over_limit, read_refusal, subject_of
 
 
-def count(agent: Agent, call: CallSummary, *, ticket: str = "", failed: bool = False, live: bool = True) -> None:
-    """A `live` call has only just run, so it is reported if it went past a limit."""
+def count(
+    agent: Agent,
+    call: CallSummary,
+    arguments: Any = None,
+    answer: tuple[Any, Failure | None] | None = None,
+    *,
+    ticket: str = "",
+    live: bool = True,
+) -> None:
+    """`answer` is its result and its failure. A `live` call has only just run, so an overrun is reported."""
+    if not agent.runtime.ruled.isdisjoint(call.uses):
+        from statusbar.conversation import marking, ruling
+
+        if live and agent.journal.writes and agent.runtime.settings.mode != "enforce":
+            ruling.report_dry_run(agent, call, arguments)
+        marking.counted(agent, call, answer, live=live)
     agent.add(Ran(ticket, call))
     for id, use in call.each_use():
         limit = agent.runtime.limits.get(id)
-        if limit and failed and limit.refunds:
+        if limit and limit.refunds and answer and answer[1] and answer[1].firm:
             agent.add(Adjusted(id, use.key, use.label, used=-use.amount))
         elif limit and limit.cap is not None and live and not limit.window:
             _report_overrun(agent, call, limit, use)
@@ -57,6 +71,8 @@ def is_believable_refusal(agent: Agent, call: CallSummary, result: Any) -> bool:
     limits = [limit for limit in runtime.limits.for_tool(call.tool) if limit.cap is not None and limit.id in call.uses]
     if claim.limit is not None:
         return bool(limits)
+    if any(id in runtime.ruled and runtime.limits[id].refuses for id in call.uses):
+        return True  # a rule's verdict may have depended on anything
     if claim.subject.startswith(refusals.OUTAGE):  # the store that would have recorded it was down
         return agent.journal.name is not None or any(limit.live for limit in limits)
     if claim.subject == refusals.NO_BUDGET:

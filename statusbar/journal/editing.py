@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from statusbar.masking import mask
 from statusbar.stores.seals import seal
-from statusbar.tracker.events import Adjusted, CallSummary, Use
+from statusbar.tracker.events import Adjusted, CallSummary, Marked, Use
+from statusbar.tracker.marks import APPROVAL
 from statusbar.tracker.targets import safe_target
 
 
@@ -20,8 +21,11 @@ class Editor(NamedTuple):
         if entry[0] == 1:
             self._first_format(entry[1])
         for event in entry[2] if entry[0] > 1 else ():
-            self.calls(event)
+            self.calls(event if event[1] != "marked" else None)
             match event[1:]:
+                case ["marked", rule, key, label, _, _, _, note, begins, by]:
+                    event[3:5] = (key, label) if rule == APPROVAL else self.target(key, label)
+                    event[8:] = self._texts_in(note), begins, by and self.text(by)
                 case ["adjusted", _, key, label, *_]:
                     event[3:5] = self.target(key, label)
                 case ["answered", _, _, _, list(failure), *_]:
@@ -32,8 +36,15 @@ class Editor(NamedTuple):
                     event[2] = self.bar(text)
         return entry
 
+    def _texts_in(self, value: Any) -> Any:
+        if type(value) is dict:
+            return {key: self._texts_in(item) for key, item in value.items()}
+        if type(value) is list:
+            return list(map(self._texts_in, value))
+        return new if type(value) in (str, int) and (new := self.text(str(value))) != str(value) else value
+
     def calls(self, value: Any) -> None:
-        """The only objects in an event are the uses of its calls."""
+        """Apart from a mark's note, the only objects in an event are the uses of its calls."""
         for part in value if type(value) is list else ():
             self.calls(part)
         for use in value.values() if type(value) is dict else ():
@@ -69,7 +80,7 @@ def with_seals(event: Any, seals: Collection[str]) -> Any:
             for id, use in event.uses.items()
         }
         return event._replace(uses=uses)
-    if isinstance(event, Adjusted):
+    if isinstance(event, Adjusted | Marked):
         key, label = named(event.key, event.label)
         return event._replace(key=key, label=label)
     return event._replace(call=with_seals(event.call, seals)) if hasattr(event, "call") else event

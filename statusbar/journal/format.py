@@ -1,6 +1,6 @@
 """The stored form of entries and checkpoints. A change here needs a new version and a way to read the old one.
 
-An entry is `[VERSION, id, events]`, and an event is its agent, its name and its fields in order.
+An entry is `[VERSION, id, events, time]`, and an event is its agent, its name and its fields in order.
 """
 
 import json
@@ -25,6 +25,7 @@ from statusbar.tracker.events import (
 )
 from statusbar.tracker.histories import Branch
 from statusbar.tracker.loops import Batch, Looping, LoopWatch, Recurring
+from statusbar.tracker.marks import Mark
 from statusbar.tracker.outcomes import Attempt, Failed, Streak
 from statusbar.tracker.plan import Plan
 from statusbar.tracker.table import Table
@@ -64,8 +65,8 @@ def damaged() -> StoreError:
     return StoreError("a stored conversation is damaged")
 
 
-def write_entry(id: str, events: Sequence[AgentEvent]) -> str:
-    return dumps([VERSION, id, [(agent, _NAMES[type(one)], *one) for agent, one in events]])
+def write_entry(id: str, events: Sequence[AgentEvent], at: float) -> str:
+    return dumps([VERSION, id, [(agent, _NAMES[type(one)], *one) for agent, one in events], round(at, 3)])
 
 
 def read_event(name: str, fields: list[Any]) -> TrackerEvent:
@@ -128,6 +129,7 @@ _EVENTS: dict[str, tuple[type, Callable[..., TrackerEvent] | None]] = {
     "matched": (event.Matched, lambda tickets: event.Matched(tuple(tickets))),
     "cancelled": (event.Cancelled, lambda ticket, call, charged: event.Cancelled(ticket, read_call(call), charged)),
     "adjusted": (event.Adjusted, None),
+    "marked": (event.Marked, None),
     "examined": (event.Examined, None),
     "todos": (event.TodosWritten, lambda todos: event.TodosWritten(_tasks(todos))),
     "called": (event.TodoCalled, None),
@@ -150,6 +152,7 @@ _READERS: dict[str, Callable[..., TrackerEvent]] = {name: read or kind for name,
 # How the fields of the totals and of a tally's parts are read back. The others are plain JSON.
 _FIELDS: dict[str, Callable[[Any], Any]] = {
     "counts": lambda pairs: _table(Count, pairs),
+    "marks": lambda pairs: _table(Mark, pairs),
     "spent": lambda keys: dict.fromkeys(map(tuple, keys)),
     **dict.fromkeys(("used", "kept", "dearest", "room"), lambda cost: Cost(*cost)),
     "reported": lambda costs: [Cost(*cost) for cost in costs],
@@ -181,13 +184,13 @@ def write_checkpoint(cursor: Cursor, totals: Totals, tallies: dict[str, Tally]) 
     for table in tables:
         table.keep_only(_RECENT_ROWS)
     shared = vars(totals) | {"counts": list(totals.counts.items()), "spent": list(totals.spent)[-_RECENT_ROWS:]}
-    shared["spending"] = vars(totals.spending)
+    shared |= {"spending": vars(totals.spending), "marks": list(totals.marks.items())}
     head = dumps([VERSION, cursor, shared, {agent: _fields(tally) for agent, tally in tallies.items()}])
     return "\f".join([head, *[table.archive for table in tables]])
 
 
 def _tables(totals: Totals, tallies: Iterable[Tally]) -> list[Table[Any]]:
-    return [totals.counts, *[tally.outcomes.streaks for tally in tallies]]
+    return [totals.counts, totals.marks, *[tally.outcomes.streaks for tally in tallies]]
 
 
 def _fields(tally: Tally) -> dict[str, Any]:
@@ -228,7 +231,7 @@ def read_checkpoint(text: str, totals: Totals, tally_of: Callable[[str], Tally])
     """Gives the cursor from which the entries go on. An earlier format's checkpoint is not read: its entries are."""
     head, *archives = text.split("\f")
     version, cursor, shared, tallies = loads(head)
-    if version != VERSION:
+    if version != VERSION or "marks" not in shared:
         return Cursor()
     _restore(totals, shared)
     for agent, fields in tallies.items():

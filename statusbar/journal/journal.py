@@ -13,7 +13,7 @@ from statusbar.journal.editing import MASKING, with_seals
 from statusbar.journal.format import CHECKPOINT, AgentEvent
 from statusbar.runtime import Runtime
 from statusbar.stores import StoreError, seals
-from statusbar.stores.protocol import Admission, Charge, Counter, Cursor, Entry
+from statusbar.stores.protocol import Admission, Amount, Charge, Counter, Cursor, Entry
 from statusbar.tracker.counts import Totals
 from statusbar.tracker.events import TrackerEvent
 from statusbar.tracker.limits import Limit
@@ -23,7 +23,9 @@ ATTEMPTS = 50
 TOO_BUSY = "too many workers are writing to this conversation at once"
 TENANT = " for tenant "  # in the name of a counter
 SEPARATOR = "\x1f"  # before each name in an agent's path; the conversation's own agent has the empty path
+APPROVALS = "~approvals"  # owns the counters that list the requests for approval, as a conversation would
 
+_ORDER = "~order"
 _CHECKPOINT_EVERY = 32
 _BYTES_AN_ENTRY = 20_000  # of a large checkpoint
 
@@ -61,6 +63,7 @@ class Journal:
         self.owes = False  # an unsaved event changes what other workers may admit
         self.failing = False  # the latest step could not be stored, so leaving a `with` block does not wait for another
         self.has_news = False  # events have been read since the limits were last checked against them
+        self.releases: list[tuple[list[Charge], str]] = []  # what calls that have ended must give back, by ticket
         self._unload()
 
     def _unload(self) -> None:
@@ -71,9 +74,14 @@ class Journal:
         self._own: set[str] = set()  # entries that have been applied here, and not yet read back
         self._since_checkpoint = 0
         self._upgrade: Any = None
+        self._in_order: Amount = 0  # how many entries had been written `in_order` before the latest read
 
     def store_failed(self, error: StoreError, tool: str | None = None) -> None:
         self.runtime.reporter.report("store_error", tool=tool, reason=str(error), **self.whose)
+
+    def warn(self, cause: object, message: str) -> None:
+        if self.writes:
+            self.runtime.reporter.warn(cause, message, **self.whose)
 
     def clear(self) -> None:
         self._unload()
@@ -219,10 +227,22 @@ class Journal:
                 self.catch_up()
             raise StoreError(TOO_BUSY)
 
-    def admit(self, charges: Sequence[Charge], ticket: str, events: Sequence[AgentEvent]) -> Admission:
-        """Charge the store's counters and add the events, both or neither."""
+    def admit(
+        self, charges: Sequence[Charge], ticket: str, events: Sequence[AgentEvent], *, in_order: bool = False
+    ) -> Admission:
+        """Charge the store's counters and add the events, both or neither.
+
+        An entry `in_order` is stale unless its writer has read all the others of that kind. A counter sees to that,
+        since a step that charges cannot set the version.
+        """
         entry = self._entry(self.name, events) if self.name else None
-        admission = seals.admit(self.runtime.store, charges, ticket, entry) if charges or entry else Admission()
+        if entry and in_order:
+            turn = Charge(Counter(_ORDER, "", self.owner), self._in_order + 1)
+            usage, refused_by, stale = seals.admit(self.runtime.store, [turn, *charges], ticket, entry)
+            self._in_order = self._in_order if stale else usage[0].used
+            admission = Admission(usage[1:], refused_by - 1 if refused_by else None, stale or refused_by == 0)
+        else:
+            admission = seals.admit(self.runtime.store, charges, ticket, entry) if charges or entry else Admission()
         if not admission.stale and admission.refused_by is None:
             for agent, event in events:
                 self.add(agent, event)
@@ -242,7 +262,8 @@ class Journal:
             self._wrote(entry.conversation, entry)
 
     def _entry(self, name: str, events: Sequence[AgentEvent]) -> Entry:
-        return Entry(name, format.write_entry(new_id(), [*self.unsaved, *events]), self._version, self.values)
+        text = format.write_entry(new_id(), [*self.unsaved, *events], self.runtime.clock())
+        return Entry(name, text, self._version, self.values)
 
     def _wrote(self, name: str, entry: Entry) -> None:
         self._own.add(entry.text)

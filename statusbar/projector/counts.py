@@ -30,7 +30,11 @@ def keys_to_show(tally: Tally, full: bool, most: int, *, quiet: bool) -> tuple[l
 
     def is_shown(key: Key) -> bool:  # other settings may have had other limits
         has_name = not key[1] or bool(counts[key].label)
-        return has_name and key[0] in limits and not (quiet and limits[key[0]].cap is None)
+        if not has_name or (limit := limits.get(key[0])) is None or limit.role:
+            return False
+        # Only a function knows when it forbids a call, so until one has been let through there is nothing to say.
+        is_idle = limit.cap == 0 and callable(limit.when) and not (counts[key].used or counts[key].granted)
+        return not (is_idle or (quiet and limit.cap is None))
 
     if not full:
         # Other agents' changes come first, and then this one's own.
@@ -43,6 +47,7 @@ def keys_to_show(tally: Tally, full: bool, most: int, *, quiet: bool) -> tuple[l
         keys = list(filter(is_shown, [*reversed(others), *news.changed_counts]))
         return keys[-most:], max(len(keys) - most, 0)
     keys = [(id, "") for id, limit in limits.items() if limit.per is None and (id, "") not in counts]
+    keys = list(filter(is_shown, keys))
     keys, unused = keys[-most:], len(keys)
     if len(counts) <= most and not counts.archive:
         return keys + list(filter(is_shown, counts)), unused - len(keys)
@@ -91,7 +96,7 @@ def count_rows(
                 need = Need.LATEST_CALL if tool == latest_tool else Need.CHANGED
             totals.append(Row(text, need))
     quotas = [one for one in limits.values() if one.per is not None and one.cap is not None] if full else []
-    unused = [one for one in quotas if one.id not in latest] if quotas else []
+    unused = [one for one in quotas if one.id not in latest and (one.cap or not callable(one.when))] if quotas else []
     first = [_unused_quota_row(one, wording) for one in unused[-most:]] if unused else []
     return [*first, *reversed(totals), *rows], max(len(tools) - most, 0) + max(len(unused) - most, 0)
 
@@ -119,14 +124,18 @@ def _tool_row(tally: Tally, tool: str, wording: Wording) -> str:
     """Beside rows for its targets, a model takes a bare count for one more of them, and adds it to the others."""
     own, limits = tally.tools[tool], tally.rules.limits.for_tool(tool)
     # A row that counts other conversations too is no part of this total.
-    if all(limit.per is None for limit in limits) or any(limit.scope != "conversation" for limit in limits):
+    has_targets = has_others = False
+    for limit in limits:
+        has_targets |= limit.per is not None and not limit.role
+        has_others |= limit.scope != "conversation" and not limit.role
+    if has_others or not has_targets:
         return _calls(name(tool), own, wording)
     total = tally.totals.calls[tool]  # with the other agents' calls, as the targets' rows have them
     text = _calls(name(tool), total, wording) + wording.in_total
     return text if own == total else text + wording.own_calls.format(calls=own)
 
 
-def _subject(limit: Limit, wording: Wording) -> str:
+def subject_of(limit: Limit, wording: Wording) -> str:
     if limit.name:
         return one_line(limit.name, 64)
     subject = wording.either.join([wording.all_tools if tool == "*" else name(tool) for tool in limit.tools])
@@ -137,7 +146,7 @@ def _subject(limit: Limit, wording: Wording) -> str:
     return f"{subject} ({one_line(condition_of(limit.when), 48)})" if limit.when else subject
 
 
-def _per(limit: Limit) -> str:
+def per_of(limit: Limit) -> str:
     return "target" if limit.per is None or callable(limit.per) else "+".join(map(name, name_of(limit.per).split("+")))
 
 
@@ -154,9 +163,9 @@ def _target_row(
     tally: Tally, key: Key, readings: Readings, calls_left: int | None, wording: Wording
 ) -> tuple[str, bool]:
     limit, count = tally.rules.limits[key[0]], tally.totals.counts[key]
-    subject = _subject(limit, wording)
+    subject = subject_of(limit, wording)
     if limit.per is not None:
-        subject += " " + (quote(count.label) if key[1] else wording.no_target.format(per=_per(limit)))
+        subject += " " + (quote(count.label) if key[1] else wording.no_target.format(per=per_of(limit)))
     # A bar rebuilt for an earlier turn cannot know what the store said then.
     if limit.cap is None or (limit.live and key not in readings):
         return _calls(subject, count.calls, wording), False
@@ -164,11 +173,14 @@ def _target_row(
     if reading is None:
         return wording.unreadable.format(name=subject), False
     used, cap = reading.used, limit.cap + reading.granted
+    if not (used or cap or limit.counts_every_call or limit.action == "ask"):  # its tool's other calls are allowed
+        return wording.forbidden.format(name=subject), True
     row = wording.quota if limit.amount is None else wording.amount
     text = row.format(name=subject, used=text_of(used), limit=text_of(cap), unit=_unit(limit)).rstrip()
     text += _reach(limit, wording) if limit.window or limit.scope != "conversation" else ""
     if used >= cap:
         text += wording.reached if used == cap else wording.exceeded
+        text += wording.asks if limit.action == "ask" else ""
         if reading.opens_in is not None:
             text += wording.opens.format(time=duration(reading.opens_in))
     else:
@@ -219,5 +231,7 @@ def _calls_left(tally: Tally, keys: list[Key], readings: Readings) -> dict[Key, 
 
 def _unused_quota_row(limit: Limit, wording: Wording) -> Row:
     row = wording.unused_quota if limit.amount is None else wording.unused_amount
-    text = row.format(name=_subject(limit, wording), limit=text_of(limit.cap or 0), unit=_unit(limit), per=_per(limit))
+    text = row.format(
+        name=subject_of(limit, wording), limit=text_of(limit.cap or 0), unit=_unit(limit), per=per_of(limit)
+    )
     return Row(text.replace("  ", " ") + _reach(limit, wording), Need.USEFUL)

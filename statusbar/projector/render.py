@@ -1,7 +1,7 @@
 """Writing a bar from a tally."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from statusbar.projector.budget import budget_rows, last_turn_row
 from statusbar.projector.counts import Readings, count_rows, is_at_limit, keys_to_read, keys_to_show
@@ -15,12 +15,16 @@ from statusbar.tracker.events import Key
 from statusbar.tracker.outcomes import Failed
 from statusbar.tracker.tally import Tally
 
+if TYPE_CHECKING:
+    from statusbar.projector.verdicts import Foresight
+
 _SMALLEST_ROW = 8  # tokens; it bounds how many rows are worth writing
 
 
 class Bar(NamedTuple):
     text: str
     full: bool
+    verdicts: Sequence[tuple[str, str]] = ()  # as in `BarSent`
 
 
 NO_BAR = Bar("", False)
@@ -36,27 +40,41 @@ class Present(NamedTuple):
 
 class Projector:
     def __init__(self, settings: Settings) -> None:
-        self.wording = WORDINGS[settings.language]
+        self._language, self.wording = settings.language, WORDINGS[settings.language]
         self._max_tokens = settings.max_tokens
         self._refresh_every = settings.refresh_every
         self._max_steps = settings.max_steps
         self._quiet = settings.quiet
         self._enforcing = settings.mode == "enforce"
-        self._most_rows = settings.max_tokens // _SMALLEST_ROW
+        self.most_rows = settings.max_tokens // _SMALLEST_ROW
 
-    def render(self, tally: Tally, present: Present | None, *, full: bool = False, excerpts: bool = True) -> Bar:
+    def render(
+        self,
+        tally: Tally,
+        present: Present | None,
+        outlook: Sequence["Foresight"] = (),
+        *,
+        full: bool = False,
+        excerpts: bool = True,
+    ) -> Bar:
         full = full or tally.news.needs_full_bar or tally.news.brief_bars + 1 >= self._refresh_every
-        keys, more_targets = keys_to_show(tally, full, self._most_rows, quiet=self._quiet)
+        keys, more_targets = keys_to_show(tally, full, self.most_rows, quiet=self._quiet)
         readings = present.read(keys_to_read(tally, keys)) if present and keys else {}
-        rows, more_tools = count_rows(tally, keys, readings, full, self._most_rows, self.wording, quiet=self._quiet)
+        rows, more_tools = count_rows(tally, keys, readings, full, self.most_rows, self.wording, quiet=self._quiet)
         if not tally.histories.complete and (rows or not self._quiet):
             rows.insert(0, Row(self.wording.unknown_past, Need.ALWAYS))
+        verdicts = {}
+        if outlook:
+            from statusbar.projector.verdicts import verdict_rows
+
+            verdicts = dict(verdict_rows(outlook, tally.news, full, self._language, excerpts=excerpts))
+            rows += verdicts
         if tally.outcomes.open_errors:
-            rows += self._error_rows(tally, excerpts)
+            rows += self._error_rows(tally, excerpts, outlook)
         if tally.outcomes.watch.loop:
             rows += self._loop_rows(tally, full)
         if tally.plan.todos:
-            rows += todo_rows(tally, full, self._most_rows, self.wording, quiet=self._quiet)
+            rows += todo_rows(tally, full, self.most_rows, self.wording, quiet=self._quiet)
         with_plenty = full or not self._quiet
         if self._max_steps is not None and (with_plenty or 2 * tally.steps >= self._max_steps - 1):
             left = max(self._max_steps - tally.steps, 0)
@@ -73,7 +91,8 @@ class Projector:
             )
         if present and present.rows:
             rows += [Row(f"{one_line(key, 40)}: {one_line(value, 120)}", Need.OWN_ROW) for key, value in present.rows]
-        return Bar(lay_out(rows, more_targets + more_tools, self._max_tokens, self.wording), full)
+        text = lay_out(rows, more_targets + more_tools, self._max_tokens, self.wording)
+        return Bar(text, full, [said for row, said in verdicts.items() if row.text in text] if verdicts else ())
 
     def store_down(self, *, is_last: bool = False) -> Bar:
         rows = [Row(self.wording.store_down, Need.ALWAYS)]
@@ -84,9 +103,14 @@ class Projector:
     def gives_last_turn(self, bar: str) -> bool:
         return last_turn_row(self.wording, enforcing=self._enforcing).text in bar.splitlines()
 
-    def _error_rows(self, tally: Tally, excerpts: bool) -> list[Row]:
+    def _error_rows(self, tally: Tally, excerpts: bool, outlook: Sequence["Foresight"]) -> list[Row]:
         # A failure is news once. After that the count of failures keeps it.
         recent = [failed for failed in tally.outcomes.open_errors.values() if failed.tool in tally.news.changed_tools]
+        # Where a rule will refuse the retry, no hint may suggest one.
+        final = [limit for one in outlook if (limit := one.forbids_a_retry(tally.news))]
+        for at, failed in enumerate(recent) if final else ():
+            if any(limit.covers(failed.tool) for limit in final):
+                recent[at] = failed._replace(failure=failed.failure._replace(hint="", retryable=False))
         several_tools = len(tally.news.changed_tools) > 1 or self._quiet
         return [
             Row(

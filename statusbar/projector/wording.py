@@ -24,6 +24,10 @@ class Wording(NamedTuple):
     window: str
     reached: str
     exceeded: str
+    asks: str
+    forbidden: str
+    same_target: str
+    finishing: str
     opens: str
     unreadable: str
     store_down: str
@@ -88,6 +92,10 @@ WORDINGS = {
         window=" in {time}",
         reached=", limit reached",
         exceeded=", limit exceeded",
+        asks=", another needs a person's approval",
+        forbidden="{name}: not allowed",
+        same_target=" for the same {per}",
+        finishing="finishing",
         opens=", next in {time}",
         unreadable="{name}: count unknown, the store is unavailable",
         store_down="counts: unknown, the store is unavailable",
@@ -162,6 +170,10 @@ WORDINGS = {
         window="（{time} 内）",
         reached="，已达上限",
         exceeded="，已超上限",
+        asks="，再调用须经人工批准",
+        forbidden="{name}: 不允许",
+        same_target="（同一 {per}）",
+        finishing="结束任务",
         opens="，{time} 后可再调用",
         unreadable="{name}: 次数未知，存储不可用",
         store_down="计数: 未知，存储不可用",

@@ -124,7 +124,7 @@ class MadeUpName:
 
     def _store(self, key: str, *, replace: bool) -> bool:
         store, name = self._runtime.store, str(self.agent.journal.id)
-        entry = Entry(key, write_entry(new_id(), []), values={_NAME: name})
+        entry = Entry(key, write_entry(new_id(), [], self._directory.runtime.clock()), values={_NAME: name})
         try:
             stored = store.append(entry, _TAKEN) or (replace and store.append(entry._replace(expects=_TAKEN), _TAKEN))
         except StoreError as error:

@@ -54,6 +54,10 @@ def refund(store: Store, charges: Sequence[Charge], ticket: str, entry: Entry | 
     store.refund(_located(store, charges), ticket, entry)
 
 
+def reset(store: Store, counters: Sequence[Counter]) -> None:
+    store.reset([*counters, *filter(None, map(_other_name, counters))])
+
+
 def usage(store: Store, charges: Sequence[Charge]) -> Sequence[Usage]:
     """What each counter holds under both of its names."""
     others = {at: one._replace(counter=other) for at, one in enumerate(charges) if (other := _other_name(one.counter))}

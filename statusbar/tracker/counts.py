@@ -1,4 +1,4 @@
-"""The numbers that all the agents of a conversation share: calls, amounts, grants and spending."""
+"""The numbers that all the agents of a conversation share: calls, amounts, grants, marks and spending."""
 
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -7,6 +7,7 @@ from statusbar.stores.seals import SEAL
 from statusbar.tracker.budget import Spending
 from statusbar.tracker.events import Key
 from statusbar.tracker.limits import Limit
+from statusbar.tracker.marks import Mark
 from statusbar.tracker.table import Table
 
 
@@ -32,8 +33,10 @@ class Totals:
         self.seals: dict[str, None] = {}  # the keys of the targets whose text is not kept
         self.calls: dict[str, int] = {}  # by tool
         self.examined: dict[str, int] = {}  # by limit: the calls that it has seen, which are fewer if it came late
+        self.marks = Table(Mark)  # ordered by latest change
+        self.marked_by_history = 0  # the order of the latest mark of a call that no guard saw
         self.spending = Spending()
-        self.clock = 0  # moves on whenever a count is touched
+        self.clock = 0  # moves on whenever a count or a mark is touched
         # These three decide whether a history may count a call.
         self.guarded: dict[str, None] = {}  # the names and patterns of the tools that have a guard
         self.admitted: dict[str, None] = {}  # the tools that were counted as they ran, with or without a guard

@@ -1,6 +1,7 @@
 """What happens in a conversation. Guards, histories, hooks and logs all say it in these words.
 
-Journals store events as they are, so they hold no arguments or results, and a field may only be added at the end.
+Journals store events as they are, so a field may only be added at the end. Apart from the note of a rule's mark, they
+hold no arguments or results.
 """
 
 from typing import Any, NamedTuple
@@ -61,6 +62,8 @@ class Failure(NamedTuple):
     frame: str = ""
     buried: bool = False  # the result is long, so the bar points out its telling line
     detail: Detail | None = None
+    # Empty for a guess from the wording, and for a call that was cut short, since either may have done its work.
+    firm: str = ""  # "reported" by the tool as having done nothing, or "raised"
 
 
 class TurnMark(NamedTuple):
@@ -98,6 +101,8 @@ class Refused(NamedTuple):
     ticket: str
     call: CallSummary
     times: int = 1
+    by: str = ""  # the name of the limit or rule
+    verdict: str = ""  # a rule's, in a word
 
 
 class Answered(NamedTuple):
@@ -128,6 +133,20 @@ class Adjusted(NamedTuple):
     used: int = 0
     charged: bool = False
     granted: int = 0
+
+
+class Marked(NamedTuple):
+    """A rule's mark on one target. Unless it `begins` anew, it only updates the mark that has its ticket."""
+
+    rule: str  # the id of the limit that picks the rule's calls
+    key: str
+    label: str
+    state: str
+    ticket: str = ""
+    at: float | None = None
+    note: Any = None
+    begins: bool = False
+    by: str | None = None  # set where a person has settled an unknown outcome
 
 
 class Examined(NamedTuple):
@@ -161,6 +180,7 @@ class UserSpoke(NamedTuple):
 class BarSent(NamedTuple):
     text: str
     full: bool
+    verdicts: Any = ()  # of each rule's row: the digests of what it is about and of what it says
 
 
 class HistorySeen(NamedTuple):
@@ -253,9 +273,10 @@ class LastTurn(NamedTuple):
 
 
 class SentBack(NamedTuple):
-    """The model has been sent back to its open TODO items."""
+    """The model has been sent back to its open TODO items, or to a rule on finishing."""
 
     times: int
+    for_rule: bool = False
 
 
 TrackerEvent = (
@@ -266,6 +287,7 @@ TrackerEvent = (
     | Answered
     | Matched
     | Adjusted
+    | Marked
     | Examined
     | TodosWritten
     | TodoCalled

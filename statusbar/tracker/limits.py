@@ -31,7 +31,7 @@ class Quota:
     per: Per | None = None
     scope: Literal["conversation", "tenant", "shared"] = "conversation"
     _: KW_ONLY
-    on_limit: Literal["refuse", "raise", "show"] = "refuse"
+    on_limit: Literal["refuse", "raise", "ask", "show"] = "refuse"
     normalize: Normalize = "fold"
     window: float | timedelta | None = None
     refund_failures: bool = False
@@ -42,43 +42,54 @@ class Quota:
 
     def __post_init__(self) -> None:
         check = Checker(self)
-        for name in ("tool", "per"):
-            if isinstance(getattr(self, name), list):
-                check.set(name, tuple(getattr(self, name)))
-        if isinstance(self.when, Mapping):
-            check.set("when", _by_path(self.when))
-        check.that("tool", _is_tools, "a tool's name, a pattern such as 'search_*', or a list of those")
+        check_picker(check, self)
+        check_name(check, self)
         if self.amount is None:
             check.integer("limit", 0)
         check.that("limit", lambda limit: read_amount(limit) is not None, "a number from 0 to below 1e18")
-        check.that("per", is_per, "an argument's name, a dotted path, a list of those, or a function", optional=True)
         check.choice("scope", "conversation", "tenant", "shared")
-        check.choice("on_limit", "refuse", "raise", "show")
-        check.that("normalize", lambda how: how in ("fold", "exact") or callable(how), "'fold', 'exact' or a function")
+        check.choice("on_limit", "refuse", "raise", "ask", "show")
         check.seconds("window")
         check.flags("refund_failures")
-        check.that("name", _is_name, "one line of at most 200 characters, with no '~' in front", optional=True)
-        check.that("when", _is_when, "a mapping such as {'path': 'src/*'}, or a function", optional=True)
         check.that("amount", lambda how: is_text(how) or callable(how), "an argument or a function", optional=True)
-        for name in ("per", "when", "amount"):
-            check.functions(name, "a call's arguments, as one mapping", [getattr(self, name)])
-        check.functions("normalize", "the target, as text", [self.normalize])
-        check.that("command", is_text, "a command such as 'git push'", optional=True)
-        if self.command is not None:
-            from statusbar.tracker.commands import check_command
-
-            try:
-                check_command(self.command)
-            except ValueError as error:
-                raise check.fail("command", str(error)) from None
+        check.functions("amount", "a call's arguments, as one mapping", [self.amount])
 
 
-def _by_path(when: Mapping[str, Any], above: str = "") -> dict[str, Any]:
+def check_picker(check: Checker, picker: Any) -> None:
+    """The fields by which a quota or a rule picks its calls and finds their target."""
+    for name in ("tool", "per"):
+        if isinstance(getattr(picker, name), list):
+            check.set(name, tuple(getattr(picker, name)))
+    if isinstance(picker.when, Mapping):
+        check.set("when", by_path(picker.when))
+    check.that("tool", _is_tools, "a tool's name, a pattern such as 'search_*', or a list of those")
+    check.that("per", is_per, "an argument's name, a dotted path, a list of those, or a function", optional=True)
+    check.that("when", is_when, "a mapping such as {'path': 'src/*'}, or a function", optional=True)
+    for name in ("per", "when"):
+        check.functions(name, "a call's arguments, as one mapping", [getattr(picker, name)])
+    check.that("command", is_text, "a command such as 'git push'", optional=True)
+    if picker.command is not None:
+        from statusbar.tracker.commands import check_command
+
+        try:
+            check_command(picker.command)
+        except ValueError as error:
+            raise check.fail("command", str(error)) from None
+
+
+def check_name(check: Checker, owner: Any) -> None:
+    """The fields by which its counts are named: its own name, and the spelling of its targets."""
+    check.that("name", _is_name, "one line of at most 200 characters, with no '~' in front", optional=True)
+    check.that("normalize", lambda how: how in ("fold", "exact") or callable(how), "'fold', 'exact' or a function")
+    check.functions("normalize", "the target, as text", [owner.normalize])
+
+
+def by_path(when: Mapping[str, Any], above: str = "") -> dict[str, Any]:
     """TOML reads the key `to.country` as a table within a table."""
     paths: dict[str, Any] = {}
     for key, glob in when.items():
         path = f"{above}.{key}" if above else key
-        paths |= _by_path(glob, path) if isinstance(glob, Mapping) and glob else {path: glob}
+        paths |= by_path(glob, path) if isinstance(glob, Mapping) and glob else {path: glob}
     return paths
 
 
@@ -90,7 +101,7 @@ def _is_name(name: Any) -> bool:
     return is_text(name) and len(name) <= 200 and name.isprintable() and name.strip()[:1] not in ("", "~")
 
 
-def _is_when(when: Any) -> bool:
+def is_when(when: Any) -> bool:
     def is_glob(glob: Any) -> bool:
         globs = glob if isinstance(glob, list | tuple) else [glob]
         return bool(globs) and all(isinstance(one, str | int | float) for one in globs)
@@ -101,7 +112,7 @@ def _is_when(when: Any) -> bool:
 
 
 class Limit(NamedTuple):
-    """What it matches, its key, its amount, its scope and its action. A count under `targets` is one with no cap."""
+    """What it matches, its key, its amount, its scope and its action. One for `targets` or a rule has no cap."""
 
     id: str  # names the counts in stores, so it leaves out whatever may change without restarting them
     tools: tuple[str, ...]
@@ -119,11 +130,16 @@ class Limit(NamedTuple):
     live: bool = False  # only the store knows the number
     refuses: bool = False
     counts_every_call: bool = True  # it has no condition, and a call takes one of it
+    role: str = ""  # if it only picks calls for a rule: what they are to that rule
 
     @property
     def functions(self) -> list[str]:
         """The fields that hold a function of the user's."""
         return [name for name in ("per", "normalize", "when", "amount") if callable(getattr(self, name))]
+
+    @property
+    def noun(self) -> str:
+        return "rule" if self.role else "quota"
 
     def covers(self, tool: str) -> bool:
         return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in self.tools)
@@ -136,15 +152,24 @@ def condition_of(when: When) -> str:
     return " and ".join(f"{path} is {' or '.join(map(str, globs[path]))}" for path in sorted(globs))
 
 
+def tools_of(picker: Any) -> tuple[str, ...]:
+    return (picker.tool,) if isinstance(picker.tool, str) else tuple(picker.tool)
+
+
+def describe(picker: Any) -> str:
+    """Stores name the counts by these words, so they never change."""
+    parts = [" or ".join(sorted(tools_of(picker)))]
+    parts += [f"running {picker.command}"] if picker.command else []
+    parts += [f"when {condition_of(picker.when)}"] if picker.when else []
+    parts += [f"sum of {name_of(picker.amount)}"] if getattr(picker, "amount", None) else []
+    parts += [f"per {name_of(picker.per)}"] if picker.per else []
+    is_respelt = picker.per and getattr(picker, "normalize", "fold") != "fold"
+    return " ".join([*parts, f"({name_of(picker.normalize)})"] if is_respelt else parts)
+
+
 def _limit_of(quota: Quota, enforcing: bool) -> Limit:
-    tools = (quota.tool,) if isinstance(quota.tool, str) else tuple(quota.tool)
+    tools, parts = tools_of(quota), [describe(quota)]
     window = quota.window if isinstance(quota.window, int | float) else None
-    parts = [" or ".join(sorted(tools))]
-    parts += [f"running {quota.command}"] if quota.command else []
-    parts += [f"when {condition_of(quota.when)}"] if quota.when else []
-    parts += [f"sum of {name_of(quota.amount)}"] if quota.amount else []
-    parts += [f"per {name_of(quota.per)}"] if quota.per else []
-    parts += [f"({name_of(quota.normalize)})"] if quota.per and quota.normalize != "fold" else []
     parts += [f"in {window:.12g}s"] if window else []
     # A shared quota keeps the plain name, which is the one that people type to inspect or reset it.
     parts += [f"({quota.scope})"] if quota.scope != "shared" else []

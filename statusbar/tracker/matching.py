@@ -34,6 +34,11 @@ def is_same_batch(asked: Sequence[CallSummary], shown: Sequence[CallSummary]) ->
     return is_alike and all(may_be_among(call.id, ids) for call in asked)
 
 
+def is_same_call(admitted: CallSummary, told: CallSummary) -> bool:
+    """Of two that have been paired: whether nothing names a different target. One may lack its tool's defaults."""
+    return all(id not in admitted.uses or use.key in ("", admitted.uses[id].key) for id, use in told.uses.items())
+
+
 def _same_id_and_arguments(call: CallSummary) -> Hashable:
     return call.id, call.signature
 

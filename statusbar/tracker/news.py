@@ -15,5 +15,6 @@ class News:
         self.bar_clock = 0  # the clock of the totals when it was written
         self.brief_bars = 0  # since the last full one
         self.hints_given: dict[str, str] = {}  # by tool
+        self.verdicts: dict[str, str] = {}  # as in `BarSent`, since the last full bar
         self.used_up: list[str] = []  # the limits that allowed no call at all
         self.loop_advised: tuple[str, int] | None = None

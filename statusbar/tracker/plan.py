@@ -18,6 +18,7 @@ class Plan:
         self.called: tuple[int, ...] = ()  # the positions of the open items that a call has matched
         self.touched = False  # the list was written since the user last spoke
         self.sent_back = 0  # times, with no progress since
+        self.held_by_rules = 0  # times since the user last spoke, since calls may go on for ever and meet no rule
         self.most_closed = 0  # since the user last spoke, so that reopening and closing an item is no progress
         self.blocked = False  # the latest calls met something that only the user can lift
 
@@ -39,3 +40,4 @@ class Plan:
 
     def user_spoke(self) -> None:
         self.touched, self.sent_back, self.most_closed, self.blocked = False, 0, 0, False
+        self.held_by_rules = 0

@@ -24,7 +24,7 @@ NO_BUDGET = "the budget is spent; the next turn is the last, and is for the answ
 class Refusal(str):
     """What a guarded tool returns instead of running. Hand it to the model like any other result."""
 
-    __slots__ = ()
+    approval: str | None = None  # the id to approve or reject, if the call waits for a person
 
 
 class QuotaExceeded(Exception):
@@ -68,7 +68,7 @@ def over_limit(limit: Limit, cap: int, used: int, use: Use) -> str:
 
 
 def not_run(reason: str) -> Refusal:
-    return Refusal(f"Not run: {' '.join(mask(reason).split())[:400]} {_MARK}")
+    return Refusal(f"Not run: {' '.join(mask(reason).split())[:600]} {_MARK}")
 
 
 def reason_of(refusal: Refusal) -> str:

@@ -124,6 +124,7 @@ class Rules:
             frame=error.frames[-1] if error.frames else "",
             buried=issubclass(type(value), str) and len(value) > _LONG_RESULT,
             detail=Detail(error, arguments),
+            firm=error.firm,
         )
 
     def todos_after(self, tool: str, arguments: Any, result: Any, before: tuple[Task, ...]) -> tuple[Task, ...] | None:

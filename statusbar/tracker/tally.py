@@ -8,7 +8,7 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any, TypeVar
 
-from statusbar.tracker import events
+from statusbar.tracker import events, marks
 from statusbar.tracker.budget import Spending
 from statusbar.tracker.counts import Totals
 from statusbar.tracker.events import CallSummary
@@ -55,6 +55,8 @@ class Tally:
         self.outcomes.attempts.pop(event.ticket, None)
         self.outcomes.batch.pop(event.ticket, None)
         self._count(event.call, -1, event.charged, shown=False)
+        keys = [(id, use.key) for id, use in event.call.each_use()]
+        marks.take_back(self.totals.marks, [*keys, (marks.APPROVAL, event.call.signature)], event.ticket)
 
     def _refused(self, event: events.Refused) -> None:
         self.refused += event.times
@@ -98,6 +100,13 @@ class Tally:
         self.totals.change((id, key), label, self.rules.limits.get(id), calls, used, charged, granted)
         _mark(self.news.changed_counts, (id, key), False)
 
+    def _marked(self, event: events.Marked) -> None:
+        totals = self.totals
+        totals.clock += 1
+        marks.apply(totals.marks, event, totals.clock)
+        if event.begins and not event.ticket:
+            totals.marked_by_history = totals.clock
+
     def _examined(self, event: events.Examined) -> None:
         self.totals.examined[event.limit] = self.totals.examined.get(event.limit, 0) + event.calls
 
@@ -116,7 +125,12 @@ class Tally:
             if not (answer.failure or answer.refused):
                 self.news.hints_given.pop(answer.call.tool, None)
         # With no list, the plan only has to know whether the agent is blocked.
-        if self.plan.todos or self.plan.blocked or any(one.refused or one.failure for one in answers):
+        if (
+            self.plan.todos
+            or self.plan.blocked
+            or self.plan.sent_back
+            or any(one.refused or one.failure for one in answers)
+        ):
             self.plan.end_turn(answers, self.rules, is_looping=was_looping)
 
     def _user_spoke(self, event: events.UserSpoke) -> None:
@@ -137,6 +151,7 @@ class Tally:
 
     def _sent_back(self, event: events.SentBack) -> None:
         self.plan.sent_back = event.times
+        self.plan.held_by_rules += event.for_rule
 
     def _bar_sent(self, event: events.BarSent) -> None:
         news, loop, counts = self.news, self.outcomes.watch.loop, self.totals.counts
@@ -147,6 +162,8 @@ class Tally:
         news.used_up = [id for id in used if id in whole and counts[id, ""].has_reached(whole[id])]
         news.loop_advised = (loop.kind, loop.since_step) if loop else None
         news.bar, news.bar_clock = event.text, self.totals.clock
+        if event.verdicts or news.verdicts:
+            news.verdicts = ({} if event.full else news.verdicts) | dict(event.verdicts)
         news.brief_bars = 0 if event.full else news.brief_bars + 1
         news.changed_tools, news.changed_counts, news.todos_changed, news.needs_full_bar = {}, {}, False, False
 
@@ -210,6 +227,7 @@ FOLD: dict[type, Callable[[Tally, Any], None]] = {
     events.Answered: Tally._answered,
     events.Matched: Tally._matched,
     events.Adjusted: Tally._adjusted,
+    events.Marked: Tally._marked,
     events.Examined: Tally._examined,
     events.TurnEnded: Tally._turn_ended,
     events.UserSpoke: Tally._user_spoke,

@@ -31,7 +31,7 @@ def use_of(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
         warn(
             limit,
             "function",
-            f"The {'= or '.join(limit.functions)}= function of the quota {limit.id!r} raised "
+            f"The {'= or '.join(limit.functions)}= function of the {limit.noun} {limit.id!r} raised "
             f"{mask(canonical(error)):.200}, "
             f"so the call is {'refused' if limit.refuses else 'counted with no target'}. "
             "Make it accept any arguments that a model may send.",
@@ -83,10 +83,15 @@ def _meets(limit: Limit, tool: str, arguments: Any, warn: Warn) -> bool:
         warn(
             limit,
             "when",
-            f"A call to {tool!r} has no argument {missing[0]!r}, so the quota {limit.id!r} does not count it. "
+            f"A call to {tool!r} has no argument {missing[0]!r}, so the {limit.noun} {limit.id!r} does not count it. "
             "Check the name in when=, or give a function if the argument is optional.",
         )
     return not missing
+
+
+def fits_all(wanted: Mapping[str, Any], value: Any) -> bool:
+    """Whether the value has each of these paths, and each fits its globs."""
+    return all(_fits(follow(path, value), globs) for path, globs in wanted.items())
 
 
 def _fits(value: Any, wanted: Any) -> bool:
@@ -114,15 +119,15 @@ def _times_run(limit: Limit, command: str, tool: str, arguments: Any, warn: Warn
             warn(
                 limit,
                 "command",
-                f"A call to {tool!r} holds {command!r} outside a 'command' argument, so the quota {limit.id!r} does "
-                "not count it. If that tool is a shell, name it in the quota in place of '*'.",
+                f"A call to {tool!r} holds {command!r} outside a 'command' argument, so the {limit.noun} "
+                f"{limit.id!r} does not count it. If that tool is a shell, name it in the {limit.noun} in place of '*'.",
             )
         return 0
     if arguments and isinstance(arguments, Mapping):
         warn(
             limit,
             "command",
-            f"A call to {tool!r} has no 'command' or 'cmd' argument, so the quota {limit.id!r} reads each of its "
-            "text arguments as a shell line. Give the argument one of those names, or use when=.",
+            f"A call to {tool!r} has no 'command' or 'cmd' argument, so the {limit.noun} {limit.id!r} reads each of "
+            "its text arguments as a shell line. Give the argument one of those names, or use when=.",
         )
     return times

@@ -1,18 +1,24 @@
 """The entry point: the user's rules, then the client's flag and the result's own evidence, then a hint."""
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from statusbar.masking import mask
+from statusbar.patterns import lazy
 from statusbar.tracker.errors import hints
 from statusbar.tracker.errors.causes import CAUSES
-from statusbar.tracker.errors.diagnosis import Diagnosis
+from statusbar.tracker.errors.diagnosis import Diagnosis, chain
 from statusbar.tracker.errors.verdict import examine
 
 if TYPE_CHECKING:
     from statusbar.tracker.errors.rules import ErrorRule
 
 MAX_MESSAGE = 300
+_CUT_SHORT = ("timeout", "network", "cancelled")  # after these kinds of failure, the work may have been done
+_LOST_ANSWER = lazy(
+    r"(?i)time[d _]{0,2}out|deadline|connect|transport|protocol ?error|broken ?pipe|\beof|incomplete ?read|bad gateway"
+    r"|signal|killed|超时|连接"
+)
 
 
 class Judgement(NamedTuple):
@@ -21,6 +27,7 @@ class Judgement(NamedTuple):
     hint: str
     retryable: bool
     frames: tuple[str, ...]
+    firm: str = ""  # as in `Failure`
 
 
 def judge(
@@ -48,7 +55,7 @@ def judge(
         found = Diagnosis("other", type(result).__name__) if known else None
     if not found and not rule:
         return None
-    cause, message, frames = found or Diagnosis("other", line)
+    cause, message, frames, declared = found or Diagnosis("other", line)
     kind = cause.partition(".")[0]
     if rule and rule.kind and rule.kind != kind:
         kind, cause = rule.kind, rule.kind if rule.kind in CAUSES else "other"
@@ -60,7 +67,18 @@ def judge(
         hint = hints.with_advice(own, advice, language)
     else:
         hint = hints.hint(cause, repeats, language, advice or hints.fitting(cause, message, tool, offered, language))
-    return Judgement(kind, _shorten(mask(message)), mask(hint), CAUSES[cause].retryable, tuple(frames))
+    firm = "" if kind in _CUT_SHORT else "reported" if rule else _firmness(result, message, declared)
+    return Judgement(kind, _shorten(mask(message)), mask(hint), CAUSES[cause].retryable, tuple(frames), firm)
+
+
+def _firmness(result: object, message: str, declared: bool) -> str:
+    """Words may only make a failure less firm. One that names another cause too may still hide a lost answer."""
+    if not issubclass(type(result), BaseException):
+        return "reported" if declared and not _LOST_ANSWER.search(message) else ""
+    raised = chain(cast(BaseException, result))
+    names = [base.__name__ for error in raised for base in type(error).__mro__]
+    is_lost = not isinstance(result, Exception) or _LOST_ANSWER.search(" ".join([message, *names]))
+    return "" if is_lost else "raised"
 
 
 def _shorten(message: str) -> str:

@@ -39,6 +39,7 @@ class Diagnosis(NamedTuple):
     cause: str  # a name in the table of causes
     message: str
     frames: tuple[str, ...] = ()
+    declared: bool = False  # by a flag, an exit code or a field, so that it is no guess from the wording
 
 
 def diagnose(text: str, exit_code: int | None = None) -> Diagnosis:

@@ -14,6 +14,7 @@ from statusbar.tracker.errors.values import ENVELOPE, Fields, fields_of, message
 
 # As a shell and as Python report it: the reader of a pipe, such as `head`, had read enough.
 SIGPIPE = (141, -13)
+_SIGNALLED = 128  # a shell adds the number of the signal that ended a command to this
 
 # Tools with these words in their names fetch other people's text, in which a traceback or a log is data.
 _READING = frozenset({"read", "cat", "view", "grep", "search", "log", "logs", "tail", "head", "fetch"})
@@ -40,7 +41,8 @@ def examine(result: object, tool: str, flagged: bool) -> Diagnosis | None:
     reader = _Reader(_reads(tool))
     found = reader.value(result)
     # Clients flag every exit code but zero, so a flag adds nothing to a closed pipe.
-    return diagnose(message_of(result)) if flagged and not found and not reader.pipe_closed else found
+    found = diagnose(message_of(result)) if flagged and not found and not reader.pipe_closed else found
+    return found and found._replace(declared=(flagged or reader.declared) and not reader.killed)
 
 
 @lru_cache(maxsize=256)
@@ -51,6 +53,8 @@ def _reads(tool: str) -> bool:
 class _Reader:
     visits = 0
     pipe_closed = False
+    declared = False  # the structure has shown a failure
+    killed = False  # by a signal, and so perhaps in mid-work
 
     def __init__(self, reads: bool) -> None:
         self.reads = reads
@@ -72,7 +76,9 @@ class _Reader:
             # Importing subprocess is slow, and nothing can have raised its error unless it is loaded.
             if isinstance(value, getattr(sys.modules.get("subprocess"), "CalledProcessError", ())):
                 fields = fields_of(value)
-                return diagnose(_output(fields) or values.line_of(value), number(fields, values.EXIT_CODES))
+                code = number(fields, values.EXIT_CODES)
+                self.killed = not 0 < (code or 1) < _SIGNALLED
+                return diagnose(_output(fields) or values.line_of(value), code)
             return diagnose_exception(value)
         return None if isinstance(value, int | float) else self.fields(fields_of(value), is_reply)
 
@@ -88,7 +94,8 @@ class _Reader:
         if is_reply and text.startswith("Script ") and (script := signs.SCRIPT_STATUS.match(text)):
             return self.script(script[1], text[script.end() :])
         if is_reply and not (is_literal and (text[-1] == "}" or "\n" not in text)) and (ended := _exit_line(text)):
-            return self.command(ended[0], text.replace(ended[1], "")) if ended[0] else None
+            # Any later line may be one that the tool only echoes.
+            return self.command(ended[0], text.replace(ended[1], ""), text.startswith(ended[1])) if ended[0] else None
         if is_literal:
             is_whole = len(text) < len(whole) <= values.MAX_JSON
             return self.value(values.parse(whole.strip() if is_whole else text), is_reply)
@@ -101,7 +108,8 @@ class _Reader:
         is_data = self.reads and "\n" in text and not text.startswith("Traceback")
         return None if is_data else _from_output(text)
 
-    def command(self, code: int, output: str) -> Diagnosis | None:
+    def command(self, code: int, output: str, is_declared: bool = True) -> Diagnosis | None:
+        self.declared, self.killed = is_declared, not 0 < code < _SIGNALLED
         output = output.rpartition("\n</output>")[0] or output  # advice to the model may follow
         output = _without_envelope(output, top=True).removeprefix("Output: ")
         if code in SIGPIPE:
@@ -129,6 +137,7 @@ class _Reader:
                 return None
             fields = fields_of(item)
             if "loc" in fields and "msg" in fields:  # pydantic's errors, as FastAPI sends them
+                self.declared = True
                 return Diagnosis("invalid_arguments", message_of(item))
             is_block = fields.get("type") in ("text", "input_text", "tool_result")
             if not is_block and (len(items) > 1 or not fields.keys() <= ENVELOPE):
@@ -156,6 +165,7 @@ class _Reader:
             if code is None and "output" in fields and isinstance(metadata := fields.get("metadata"), dict):
                 code = number(fields_of(metadata), values.EXIT_CODES)
             if code == 1 and fields.keys().isdisjoint(values.OUTPUTS):  # not known to be silent, as grep is
+                self.declared = True
                 return diagnose(message_of(fields), code)
             if code is not None and code != 200 and (code in SIGPIPE or not flagged):
                 return self.command(code, _output(fields)) if code else None
@@ -181,7 +191,7 @@ class _Reader:
 
     def explain(self, fields: Fields) -> Diagnosis:
         """The cause of a result that declares itself failed."""
-        error = fields.get("error")
+        self.declared, error = True, fields.get("error")
         if isinstance(error, BaseException):
             return diagnose_exception(error)
         found = diagnose(message_of(fields), number(fields, values.EXIT_CODES))

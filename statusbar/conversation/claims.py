@@ -1,0 +1,94 @@
+"""Keeping a `Once` rule's targets in the store, as three counters that an admission charges in its one atomic step.
+
+The claim holds 1 from then on. "Open" holds 1 until the call is known to be done, and "running" until it ends in any
+way, or its time is up. So a call that is cut short needs no write to become unknown. All three have a window, because
+a window gives back by ticket: an outcome that comes twice, or late, can never take back another call's claim.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, cast
+from zlib import crc32
+
+from statusbar.journal.journal import Journal
+from statusbar.rules.base import OWN
+from statusbar.rules.book import Entry
+from statusbar.rules.once import Once
+from statusbar.stores import Store, seals
+from statusbar.stores.protocol import Charge, Counter
+from statusbar.tracker.events import Key
+
+OPEN, RUNNING = "~open ", "~running "
+FOR_EVER = 100 * 365 * 86_400
+_PROCESS_IDS = 2**22
+
+
+class Claim(NamedTuple):
+    claim: Counter
+    open: Counter
+    running: Counter
+
+
+def claim_of(journal: Journal, entry: Entry, key: str) -> Claim:
+    counter = journal.counter(entry.limits[OWN], key)
+    return claim_on(counter._replace(window=counter.window or FOR_EVER), cast(float, cast(Once, entry.rule).timeout))
+
+
+def claim_on(counter: Counter, timeout: float) -> Claim:
+    running = counter._replace(quota=RUNNING + counter.quota, window=min(timeout, counter.window or timeout))
+    return Claim(counter, counter._replace(quota=OPEN + counter.quota), running)
+
+
+def charges_to_begin(claim: Claim, *, must_be_free: bool, runs_here: bool) -> list[Charge]:
+    """What "running" holds names the process, so that its death shows at once to the others on its machine."""
+    process = _machine() + os.getpid() if runs_here and os.name == "posix" else 1
+    return [
+        Charge(claim.claim, 1 if must_be_free else None),
+        Charge(claim.open, None),
+        Charge(claim.running, None, process),
+    ]
+
+
+def charges_to_end(claim: Claim, state: str) -> list[Charge]:
+    """To be given back once the call is "done", "unknown" or "free"."""
+    counters = {"free": claim, "done": (claim.open, claim.running), "unknown": (claim.running,)}[state]
+    return [Charge(counter, None) for counter in counters]
+
+
+def states_of(store: Store, claims: Sequence[Claim]) -> Iterator[str]:
+    """Each is "free", "running", "done" or "unknown"."""
+    usage = seals.usage(store, [Charge(counter, None) for claim in claims for counter in claim]) if claims else ()
+    for at in range(0, len(usage), len(Claim._fields)):
+        claimed, is_open, process = [one.used for one in usage[at : at + len(Claim._fields)]]
+        yield "free" if not claimed else "done" if not is_open else "running" if is_alive(int(process)) else "unknown"
+
+
+def read_claims(journal: Journal, targets: Sequence[tuple[Entry, str]]) -> dict[Key, str]:
+    """Those of the targets whose rule is a `Once`."""
+    release(journal)
+    claims = {(one.ids[OWN], key): claim_of(journal, one, key) for one, key in targets if isinstance(one.rule, Once)}
+    return dict(zip(claims, states_of(journal.runtime.store, [*claims.values()]), strict=True))
+
+
+def release(journal: Journal) -> None:
+    """Tell the store of the calls that have ended. What it cannot be told now is kept for the next time."""
+    while journal.writes and journal.releases:
+        seals.refund(journal.runtime.store, *journal.releases[0])
+        del journal.releases[0]
+
+
+def is_alive(process: int) -> bool:
+    """A process on another machine is taken to be alive until its call's time is up."""
+    if os.name != "posix" or not 0 < process - _machine() < _PROCESS_IDS:
+        return process > 0
+    try:
+        os.kill(process - _machine(), 0)  # this signal only asks whether the process exists
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
+
+
+def _machine() -> int:
+    """Containers may share a host's name, but each numbers its processes in a namespace of its own."""
+    namespace = os.path.realpath("/proc/self/ns/pid").rpartition("/")[2]
+    return (crc32(f"{os.uname().nodename} {namespace}".encode()) // 16 + 1) * _PROCESS_IDS

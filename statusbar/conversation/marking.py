@@ -1,0 +1,113 @@
+"""Leaving the rules' marks as their calls begin and end."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.claims import charges_to_end, claim_of, release
+from statusbar.masking import mask
+from statusbar.rules.base import Outcome
+from statusbar.rules.book import Part
+from statusbar.rules.once import Once
+from statusbar.stores.protocol import Charge
+from statusbar.tracker.digests import canonical
+from statusbar.tracker.events import CallSummary, Failure, Marked
+from statusbar.tracker.marks import HANDED_OUT, OPEN
+from statusbar.tracker.refusals import Refusal, read_refusal
+from statusbar.turns import Result
+
+
+def parts_of(agent: Agent, call: CallSummary) -> list[Part]:
+    return agent.runtime.rulebook.parts_of(call) if agent.runtime.rulebook else []
+
+
+def marks_to_begin(parts: Sequence[Part], ticket: str, state: str, at: float | None) -> list[Marked]:
+    starting = [part for part in parts if part.role in part.entry.rule.MARKS_AT_START]
+    starting.sort(key=lambda part: part.entry.rule.MARKS_AT_START.index(part.role))
+    return [Marked(part.id, part.use.key, part.use.label, state, ticket, at, begins=True) for part in starting]
+
+
+def claims_of(agent: Agent, call: CallSummary) -> list[Charge]:
+    """What to give back of a call that has not run."""
+    claims = [claim_of(agent.journal, one.entry, one.use.key) for one in parts_of(agent, call) if _has_claim(one)]
+    return [charge for claim in claims for charge in charges_to_end(claim, "free")]
+
+
+def ended(agent: Agent, ticket: str, call: CallSummary, value: Any, failure: Failure | None) -> None:
+    """Take in the first word on how an admitted call came out."""
+    journal, parts = agent.journal, parts_of(agent, call)
+    for part in parts:
+        mark = journal.totals.marks[part.id, part.use.key]
+        if (mark.ticket == ticket and mark.state not in OPEN) or not (end := _end_of(agent, part, value, failure)):
+            continue
+        agent.add(Marked(part.id, part.use.key, part.use.label, end[0], ticket, agent.runtime.clock(), end[1]))
+        if _has_claim(part) and journal.writes:
+            journal.releases.append((charges_to_end(claim_of(journal, part.entry, part.use.key), end[0]), ticket))
+
+
+def store_outcomes(agent: Agent) -> None:
+    release(agent.journal)
+    agent.journal.save()
+
+
+def hand_out(agent: Agent, ticket: str, call: CallSummary) -> None:
+    """A guard has seen its call leave to run elsewhere, so a history will have to tell how it came out."""
+    for mark in marks_to_begin(parts_of(agent, call), ticket, HANDED_OUT, agent.runtime.clock()):
+        agent.add(mark._replace(begins=False))
+
+
+def shown(agent: Agent, ticket: str, call: CallSummary, result: Result, failure: Failure | None) -> None:
+    """A history shows the result of a call that was admitted. If a guard saw it too, the guard's word stands."""
+    totals, parts = agent.journal.totals, parts_of(agent, call)
+    marks = [totals.marks[part.id, part.use.key] for part in parts]
+    if any(mark.ticket == ticket and mark.state == HANDED_OUT for mark in marks):
+        # A framework that answers in the tool's place says that the tool has not run.
+        ended(agent, ticket, call, Refusal() if result.skipped else result.value, failure)
+        release(agent.journal)
+    for part, mark in zip(parts, marks, strict=True):
+        # A call that no guard saw has been marked since this one was, although the history puts it first.
+        if part.role == "since" and mark.order < totals.marked_by_history:
+            agent.add(Marked(part.id, part.use.key, part.use.label, mark.state, mark.ticket, mark.at, begins=True))
+
+
+def counted(agent: Agent, call: CallSummary, answer: tuple[Any, Failure | None] | None, *, live: bool) -> None:
+    """For a call that only a history or a reply shows. Only a `live` one is known to have just happened."""
+    marks, at = agent.journal.totals.marks, agent.runtime.clock() if live else None
+    parts = [
+        part
+        for part in parts_of(agent, call)
+        for mark in [marks[part.id, part.use.key]]
+        # What a guard has seen is later than an opening balance, and a failed repeat does not undo a side effect.
+        if (live or not mark.ticket) and not (_has_claim(part) and mark.state == "done")
+    ]
+    for mark in marks_to_begin(parts, "", HANDED_OUT, at):
+        agent.add(mark)
+    for part in parts:
+        end = _end_of(agent, part, *answer) if answer else ("unknown", None) if _has_claim(part) else None
+        if end:
+            agent.add(Marked(part.id, part.use.key, part.use.label, end[0], "", at, end[1]))
+
+
+def _has_claim(part: Part) -> bool:
+    return isinstance(part.entry.rule, Once)
+
+
+def _end_of(agent: Agent, part: Part, value: Any, failure: Failure | None) -> tuple[str, Any] | None:
+    rule, kind = part.entry.rule, type(value)
+    failed = (
+        failure is not None
+        or issubclass(kind, BaseException | Refusal)
+        or (issubclass(kind, str) and read_refusal(value))
+    )
+    did_nothing = issubclass(kind, Refusal) or (failure is not None and failure.firm == "reported")
+    try:
+        return rule.ended(part.role, Outcome(value, bool(failed), did_nothing))
+    except Exception as error:
+        with suppress(Warning):  # the tool has run, so even where warnings are errors its caller gets the result
+            agent.warn(
+                (part.id, "check"),
+                f"The check of the rule {rule.title!r} raised {mask(canonical(error)):.200}, so the result has not "
+                "passed. Make it accept any result that the tool may give.",
+            )
+        return rule.ended(part.role, Outcome(None, failed=True, did_nothing=False))

@@ -1,0 +1,136 @@
+"""The rules' share of one admission: their verdicts, what they charge with it, and asking a person."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from statusbar.conversation import approvals, conditions
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.claims import charges_to_begin, claim_of, read_claims
+from statusbar.conversation.marking import marks_to_begin, parts_of
+from statusbar.conversation.obstacles import NO_TENANT, Obstacle, PassedLimit
+from statusbar.journal.format import AgentEvent
+from statusbar.projector.verdicts import refusal_of, sentence
+from statusbar.rules.approval import A_DAY, Approval, state_of
+from statusbar.rules.base import OWN, Verdict, View
+from statusbar.rules.book import Part
+from statusbar.rules.condition import Condition
+from statusbar.rules.once import Once
+from statusbar.stores.protocol import Admission, Charge
+from statusbar.tracker.amounts import ONE
+from statusbar.tracker.events import CallSummary, Marked
+from statusbar.tracker.marks import APPROVAL, HANDED_OUT, RUNNING
+from statusbar.tracker.refusals import over_limit
+
+
+class Ruling:
+    def __init__(self, agent: Agent, call: CallSummary, arguments: Any, *, by_guard: bool) -> None:
+        self._agent, self._arguments, self._by_guard = agent, arguments, by_guard
+        self._enforcing = agent.runtime.settings.mode == "enforce"
+        self._answers: dict[str, Verdict | None] = {}  # of the conditions, by id
+        self.approved: Sequence[str] = ()  # the ids of the limits and rules that a person has let this call pass
+        self.approval: str | None = None  # the id of the request for which it waits
+        self.take(call)
+
+    def take(self, call: CallSummary) -> None:
+        self._call, self._parts = call, parts_of(self._agent, call)
+        self._own = [part for part in self._parts if part.role == OWN]
+        self._conditions = {one.id: rule for one in self._own if isinstance(rule := one.entry.rule, Condition)}
+        # A claim is atomic by itself. Any other mark has to be read by the admissions that come after it.
+        self._is_ordered = not all(isinstance(one.entry.rule, Once | Condition) for one in self._parts)
+        self._is_ordered |= not self._agent.runtime.asking.isdisjoint(call.uses)
+
+    @property
+    def needs_store(self) -> bool:
+        """Whether a verdict could be wrong without it. No setting lets a rule fail open."""
+        is_named = self._agent.journal.name is not None
+        rules = [one.entry.rule for one in self._parts if one.entry.limits[one.role].refuses]
+        return any(isinstance(rule, Once) or (is_named and not isinstance(rule, Condition)) for rule in rules)
+
+    def ask_conditions(self) -> None:
+        for id in self._conditions.keys() - self._answers.keys():
+            self._answers[id] = conditions.ask(
+                self._agent.journal, self._conditions[id], self._call.tool, self._arguments
+            )
+
+    async def aask_conditions(self) -> None:
+        for id, rule in self._conditions.items():
+            self._answers[id] = await conditions.aask(self._agent.journal, rule, self._call.tool, self._arguments)
+
+    def obstacles(self, *, with_store: bool = True) -> list[Obstacle]:
+        journal, now = self._agent.journal, self._agent.runtime.clock()
+        request = journal.totals.marks[APPROVAL, self._call.signature]
+        self.approved = request.note["rules"] if state_of(request, now) == "approved" else ()
+        claims = read_claims(journal, [(part.entry, part.use.key) for part in self._own]) if with_store else {}
+        if journal.tenant is None and any(part.entry.limits[OWN].scope == "tenant" for part in self._own):
+            self._agent.warn("tenant", NO_TENANT)
+        found = [self._obstacle(part, View(journal.totals.marks, now, claims)) for part in self._own]
+        return [obstacle for obstacle in found if obstacle]
+
+    def _obstacle(self, part: Part, view: View) -> Obstacle | None:
+        (rule, limits, ids), _, id, use = part
+        verdict = self._answers.get(id) if id in self._conditions else rule.verdict(ids, use.key, view)
+        if not (use.valid and verdict):
+            state, reason = (
+                "unchecked",
+                over_limit(limits[OWN], 0, 0, use._replace(unchecked=use.unchecked or use.valid)),
+            )
+        else:
+            verdict = Verdict("twice") if verdict.state == "free" and use.amount > ONE else verdict
+            state, reason = verdict.state, refusal_of(part.entry, use, verdict)
+        if not reason or (state == "needed" and id in self.approved):
+            return None
+        action = "show" if not self._enforcing else "ask" if state == "needed" else "refuse"
+        return Obstacle(PassedLimit(rule.title, use.label or None, reason), action, "refused", id, state)
+
+    def admit(self, charges: list[Charge], ticket: str, events: list[AgentEvent], *, has_run: bool) -> Admission:
+        """The one write, with the rules' claims and marks in it. It is stale if another call has claimed first."""
+        agent, must_be_free = self._agent, self._enforcing and not has_run
+        claims = [
+            charge
+            for part in self._own
+            if isinstance(part.entry.rule, Once)
+            for claim in [claim_of(agent.journal, part.entry, part.use.key)]
+            for charge in charges_to_begin(claim, must_be_free=must_be_free, runs_here=self._by_guard)
+        ]
+        marks = [(agent.path, mark) for mark in self.marks(ticket)]
+        found = agent.journal.admit([*claims, *charges], ticket, [*events, *marks], in_order=self._is_ordered)
+        is_claimed = found.refused_by is not None and found.refused_by < len(claims)
+        return Admission(found.usage[len(claims) :], found.refused_by, found.stale or is_claimed)
+
+    def marks(self, ticket: str) -> list[Marked]:
+        """To be written with the call, if it is admitted. It uses up its approval, even one that it no longer needs."""
+        now, signature = self._agent.runtime.clock(), self._call.signature
+        marks = marks_to_begin(self._parts, ticket, RUNNING if self._by_guard else HANDED_OUT, now)
+        if state_of(request := self._agent.journal.totals.marks[APPROVAL, signature], now) in ("waiting", "approved"):
+            marks.append(Marked(APPROVAL, signature, "", "used", ticket, now, {"id": request.ticket}, begins=True))
+        return marks
+
+    def ask(self, obstacles: list[Obstacle]) -> list[Obstacle] | None:
+        """Where only a person's word is missing, put the call to one. None if another worker has written first."""
+        asking = [one for one in obstacles if one.action == "ask"]
+        if not asking or any(one.refuses and one.action != "ask" for one in obstacles):
+            return sorted(obstacles, key=lambda one: one.action == "ask")
+        agent, key = self._agent, (APPROVAL, self._call.signature)
+        if state_of(agent.journal.totals.marks[key], agent.runtime.clock()) not in ("waiting", "rejected"):
+            rules = [part.entry.rule for part in self._own]
+            lasts = [
+                rule.expires for rule in rules if isinstance(rule, Approval) and isinstance(rule.expires, int | float)
+            ]
+            if not approvals.ask(agent, self._call, self._arguments, asking, self.approved, min(lasts, default=A_DAY)):
+                return None
+        request = agent.journal.totals.marks[key]
+        self.approval = request.ticket if request.state == "waiting" else None
+        verdict = Verdict(request.state, request.note.get("why", ""), request.ticket)
+        passed = asking[0].passed._replace(reason=sentence(Approval.SENTENCES[request.state].refusal, {}, verdict))
+        return [
+            asking[0]._replace(passed=passed, state=request.state),
+            *[one for one in obstacles if one is not asking[0]],
+        ]
+
+
+def report_dry_run(agent: Agent, call: CallSummary, arguments: Any) -> None:
+    """For a call that no guard saw, and that is about to be counted."""
+    ruling = Ruling(agent, call, arguments, by_guard=False)
+    ruling.ask_conditions()
+    for (name, target, reason), *_ in ruling.obstacles(with_store=False):
+        agent.report("would_refuse", tool=call.tool, reason=reason, limit=name, target=target)

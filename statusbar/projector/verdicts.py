@@ -1,0 +1,77 @@
+"""Putting the rules' verdicts into words: as rows of the bar, and as refusals."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from statusbar.projector.counts import per_of, subject_of
+from statusbar.projector.layout import Need, Row
+from statusbar.projector.text import name, one_line, quote
+from statusbar.projector.wording import WORDINGS, Wording
+from statusbar.rules.approval import Approval
+from statusbar.rules.base import OWN, Verdict
+from statusbar.rules.book import Entry
+from statusbar.rules.prerequisite import FINISH
+from statusbar.tracker.digests import digest
+from statusbar.tracker.events import Use
+from statusbar.tracker.limits import Limit
+from statusbar.tracker.news import News
+from statusbar.tracker.targets import Target
+
+
+class Foresight(NamedTuple):
+    """The verdict on a call that has not been made."""
+
+    about: Entry | str  # a rule, or the tool of a request for approval, whose target is then its arguments
+    target: Target
+    verdict: Verdict
+
+    def forbids_a_retry(self, news: News) -> Limit | None:
+        """The rule's limit, if it will refuse the target of a call that was made since the latest bar."""
+        if isinstance(self.about, str) or not self.about.rule.SENTENCES[self.verdict.state].refusal:
+            return None
+        own = self.about.limits[OWN]
+        return own if (own.id, self.target.key) in news.changed_counts else None
+
+
+def sentence(template: str, subjects: Mapping[str, str], verdict: Verdict, width: int = 160) -> str:
+    told = verdict.told[: verdict.told.startswith(" ")] + one_line(verdict.told, 200)
+    return template.format(**subjects, told=told, quoted=f": {quote(verdict.quoted, width)}" if verdict.quoted else "")
+
+
+def refusal_of(entry: Entry, use: Use, verdict: Verdict) -> str:
+    """Empty if the verdict allows the call."""
+    template = entry.rule.SENTENCES[verdict.state].refusal
+    template = template.replace("{quoted}", ". Its result was{quoted}" if verdict.quoted else "")
+    return template and sentence(template, _subjects(entry, Target(use.key, use.label), WORDINGS["en"]), verdict)
+
+
+def verdict_rows(
+    outlook: Sequence[Foresight], news: News, full: bool, language: str, *, excerpts: bool
+) -> Iterator[tuple[Row, tuple[str, str]]]:
+    """Each row with the digests of what it is about and of what it says. A brief bar has only those that are new."""
+    wording = WORDINGS[language]
+    for about, target, verdict in outlook:
+        if isinstance(about, str):
+            sentences, subjects = Approval.SENTENCES[verdict.state], {"own": f"{name(about)} {quote(target.label, 90)}"}
+        else:
+            sentences, subjects = about.rule.SENTENCES[verdict.state], _subjects(about, target, wording)
+        template: str = getattr(sentences, language)
+        text = sentence(template, subjects, verdict if excerpts else verdict._replace(quoted=""), 90)
+        topic, says = digest(f"{about if isinstance(about, str) else about.ids} {target.key}")[:12], digest(text)[:8]
+        before = news.verdicts.get(topic)
+        is_new = before != says and not (sentences.only_as_news and before is None)
+        if template and (is_new or (full and not sentences.only_as_news)):
+            need = Need.JUST_SPENT if is_new and target.key else Need.SPENT if sentences.refusal else Need.USEFUL
+            yield Row(text, need), (topic, says)
+
+
+def _subjects(entry: Entry, target: Target, wording: Wording) -> dict[str, str]:
+    """By role: its calls, for this target."""
+    subjects = {}
+    for role, limit in entry.limits.items():
+        subjects[role] = wording.finishing if limit.tools == (FINISH,) else subject_of(limit, wording)
+        if target.key and role != "since":
+            subjects[role] += f" {quote(target.label)}"
+        elif limit.per is not None and role == "after":
+            subjects[role] += wording.same_target.format(per=per_of(limit))
+    return subjects

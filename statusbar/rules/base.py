@@ -1,0 +1,111 @@
+"""What every kind of rule has: the calls that it picks, the marks that they leave, and its verdicts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from statusbar.checks import Checker, rule
+from statusbar.tracker.events import Key
+from statusbar.tracker.limits import When, check_name, check_picker
+from statusbar.tracker.marks import Marks
+from statusbar.tracker.targets import Normalize, Per
+
+OWN = "own"  # the role of the calls that a rule decides on
+
+
+@rule
+@dataclass(frozen=True)
+class Calls:
+    """Picks calls for a `Prerequisite`'s `after` or `since`, where a tool's name is not enough.
+
+    The fields are a quota's. Give `per` where these calls name the rule's target in another argument.
+    """
+
+    tool: str | Sequence[str]
+    _: KW_ONLY
+    when: When | None = field(default=None, hash=False)
+    command: str | None = None
+    per: Per | None = None
+
+    def __post_init__(self) -> None:
+        check_picker(Checker(self), self)
+
+
+class Sentences(NamedTuple):
+    """How one verdict is put to the model. `{own}` and the other roles stand for their calls, with the target."""
+
+    refusal: str  # empty if the call may run
+    en: str  # the bar's row, or empty for none
+    zh: str
+    only_as_news: bool = False  # the row is shown only to replace another verdict that a bar has shown
+
+
+class Verdict(NamedTuple):
+    state: str  # a key of the rule's sentences
+    quoted: str = ""  # text from a tool or a person
+    told: str = ""  # the application's own words
+
+
+class Outcome(NamedTuple):
+    """How a call came out."""
+
+    value: Any
+    failed: bool  # by any sign, even a guess from its wording
+    did_nothing: bool  # the tool itself has reported so
+
+
+class View(NamedTuple):
+    """All that a verdict may depend on, apart from the call."""
+
+    marks: Marks
+    now: float | None  # None for a bar that is rebuilt for an earlier turn
+    claims: Mapping[Key, str]  # what the store says of the targets that may run only once
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The fields pick calls exactly as a quota's do. `name` is by default the tool's."""
+
+    KIND: ClassVar[str]
+    SENTENCES: ClassVar[Mapping[str, Sentences]]
+    MARKS_AT_START: ClassVar[tuple[str, ...]] = ()  # the roles whose calls leave a mark as they are admitted
+    NEEDS_GUARD: ClassVar[tuple[str, ...]] = (OWN,)  # the roles whose calls must be seen before they run
+
+    tool: str | Sequence[str]
+    _: KW_ONLY
+    when: When | None = field(default=None, hash=False)
+    command: str | None = None
+    per: Per | None = None
+    normalize: Normalize = "fold"
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        check = Checker(self)
+        check_picker(check, self)
+        check_name(check, self)
+
+    @property
+    def title(self) -> str:
+        """What events, commands and `settle` call it."""
+        return self.name or (self.tool if isinstance(self.tool, str) else " or ".join(self.tool))
+
+    @property
+    def reach(self) -> tuple[str, float | None]:
+        """The scope in which it holds, and for how many seconds a call counts."""
+        return "conversation", None
+
+    def details(self) -> list[str]:
+        """Whatever else gives its stored marks their meaning, so that an edit of that starts them afresh."""
+        return []
+
+    def other_calls(self) -> dict[str, Calls]:
+        """By role: the calls that it watches and does not decide on."""
+        return {}
+
+    def ended(self, role: str, outcome: Outcome) -> tuple[str, Any] | None:
+        """The state and the note of the mark that a call leaves once it has come out."""
+        return None
+
+    def verdict(self, ids: Mapping[str, str], key: str, view: View) -> Verdict | None:
+        """On a call for this target, if it does not depend on the call's other arguments. `ids` are by role."""
+        return None

@@ -1,0 +1,90 @@
+"""A call that runs only if a function of the application's allows it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from statusbar.checks import Checker, is_text, rule
+from statusbar.rules.base import Rule, Sentences, Verdict
+from statusbar.rules.results import check_of
+from statusbar.tracker.limits import condition_of
+from statusbar.tracker.uses import fits_all
+
+
+class Call(NamedTuple):
+    """What a `Condition`'s check is given."""
+
+    tool: str
+    arguments: Any
+    conversation: str | None
+    tenant: str | None
+    facts: Mapping[str, Mapping[Any, Any]]
+
+
+class NotYetKnown(BaseException):
+    """A check has read an argument of a call that has not been made. No `except Exception` may catch this."""
+
+
+class Foreseen(Mapping[str, Any]):
+    """The arguments of a call that the model may make next, of which at most the target is known."""
+
+    def __init__(self, known: Mapping[str, Any]) -> None:
+        self._known = known
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._known:
+            raise NotYetKnown
+        return self._known[name]
+
+    def __iter__(self) -> Iterator[str]:
+        raise NotYetKnown
+
+    def __len__(self) -> int:
+        raise NotYetKnown
+
+
+@rule
+@dataclass(frozen=True)
+class Condition(Rule):
+    """A call runs only if `check(call)` returns True. A string is the reason for a refusal, and the check may be async.
+
+    `call` has `tool`, `arguments`, `conversation`, `tenant` and `facts`. A plain check is also asked before each bar,
+    so it must be quick and change nothing. `check` may instead be a mapping that the arguments must fit, as in `when`.
+    `reason` is for a check that gives none.
+    """
+
+    KIND = "condition"
+    SENTENCES: ClassVar[Mapping[str, Sentences]] = {
+        "unmet": Sentences(
+            "{own} is not allowed{told}; do not repeat this call until that has changed, and tell the user",
+            "{own}: not allowed{told}",
+            "{own}: 不允许{told}",
+        ),
+        "met": Sentences("", "{own}: allowed now", "{own}: 现在允许", only_as_news=True),
+    }
+
+    check: Callable[[Call], Any] | Mapping[str, Any] | str = field(hash=False)
+    _: KW_ONLY
+    reason: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check = Checker(self)
+        check.set("check", check_of(check, self.check))
+        check.functions("check", "the call", [self.check], may_await=True)
+        check.that("reason", is_text, "a sentence", optional=True)
+
+    @property
+    def reach(self) -> tuple[str, float | None]:
+        return "shared", None  # it keeps nothing, so it needs no conversation
+
+    def ask(self, call: Call) -> Any:
+        """The check's answer, which may have to be awaited."""
+        return self.check(call) if callable(self.check) else fits_all(self.check, call.arguments)  # type: ignore[arg-type]
+
+    def verdict_on(self, answer: Any) -> Verdict:
+        if answer is True:
+            return Verdict("met")
+        wanted = isinstance(self.check, Mapping) and f"it runs only where {condition_of(self.check)}"
+        reason = (isinstance(answer, str) and answer.strip()) or self.reason or wanted
+        return Verdict("unmet", told=f": {reason}" if reason else "")

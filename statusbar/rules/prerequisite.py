@@ -1,0 +1,129 @@
+"""A call that may run only after another has succeeded."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import timedelta
+from typing import Any, ClassVar
+
+from statusbar.checks import Checker, answer_of, rule
+from statusbar.rules.base import OWN, Calls, Outcome, Rule, Sentences, Verdict, View
+from statusbar.rules.results import check_of, data_of, excerpt_of
+from statusbar.tracker.limits import condition_of, describe
+from statusbar.tracker.marks import OPEN
+from statusbar.tracker.uses import fits_all
+
+FINISH = "(finish)"  # stands for the model's answer where a tool's name would
+
+
+@rule
+@dataclass(frozen=True)
+class Prerequisite(Rule):
+    """A call runs only if the latest `after` call for its target succeeded and passed `check`.
+
+    `check` is a mapping as in `when`, or a function of the result, which is parsed if it is JSON. The function allows
+    by returning True, and a string is its reason. A later `since` call, or `within` seconds, undoes the pass. With
+    "(finish)" for a tool, `unfinished()` sends the model back until the rule is met.
+    """
+
+    KIND = "prerequisite"
+    MARKS_AT_START = ("since", "after")  # in this order, so that a call which is both does not undo itself
+    NEEDS_GUARD = (OWN, "since")
+    SENTENCES: ClassVar[Mapping[str, Sentences]] = {
+        "missing": Sentences(
+            "{own} is not allowed until {after} has succeeded; call that first",
+            "{own}: not allowed until {after} has succeeded",
+            "{own}: {after} 成功之前不允许",
+        ),
+        "pending": Sentences(
+            "{own} is not allowed until {after} has succeeded, and that has no result yet; "
+            "wait for its result, or call it again",
+            "{own}: not allowed yet, {after} has no result",
+            "{own}: 暂不允许，{after} 尚无结果",
+        ),
+        "failed": Sentences(
+            "{own} is not allowed, because the latest {after} failed; make that succeed first, or tell the user",
+            "{own}: not allowed, the latest {after} failed",
+            "{own}: 不允许，最近一次 {after} 失败",
+        ),
+        "unmet": Sentences(
+            "{own} is not allowed, because the latest {after} did not pass the check{told}; "
+            "tell the user, or call that again if something has changed{quoted}",
+            "{own}: not allowed, {after} did not pass the check{told}{quoted}",
+            "{own}: 不允许，{after} 未通过检查{told}{quoted}",
+        ),
+        "stale": Sentences(
+            "{own} is not allowed until {after} has succeeded again, because {since} ran after it; call that first",
+            "{own}: not allowed until {after} has succeeded again, since {since} ran",
+            "{own}: {since} 之后须 {after} 再次成功才允许",
+        ),
+        "old": Sentences(
+            "{own} is not allowed until {after} has succeeded again, because its result is too old; call that first",
+            "{own}: not allowed until {after} has succeeded again, its result is too old",
+            "{own}: {after} 的结果已过期，须再次成功才允许",
+        ),
+        "no target": Sentences("{own} does not say whom or what it is for; call again with that argument", "", ""),
+        "passed": Sentences("", "{own}: allowed, {after} has succeeded", "{own}: 允许，{after} 已成功"),
+    }
+
+    after: str | Sequence[str] | Calls
+    _: KW_ONLY
+    check: Mapping[str, Any] | Callable[[Any], object] | str | None = field(default=None, hash=False)
+    since: str | Sequence[str] | Calls | None = None
+    within: float | timedelta | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check = Checker(self)
+        for role in ("after", "since") if self.since is not None else ("after",):
+            try:
+                given = getattr(self, role)
+                calls = Calls(**given) if isinstance(given, Mapping) else given
+                check.set(role, calls := calls if isinstance(calls, Calls) else Calls(calls))
+            except (ValueError, TypeError) as error:
+                raise check.fail(role, f"expected a tool's name or Calls(...): {error}") from None
+            if calls.per is not None and self.per is None:
+                raise check.fail(role, "it has a target, so give the rule itself a per= too")
+        check.set("check", None if self.check is None else check_of(check, self.check))
+        check.functions("check", "the result", [self.check])
+        check.seconds("within")
+
+    def details(self) -> list[str]:
+        named = [f"{role} {describe(calls)}" for role, calls in self.other_calls().items()]
+        return named + ([] if self.check is None or isinstance(self.check, str) else [f"if {condition_of(self.check)}"])
+
+    def other_calls(self) -> dict[str, Calls]:
+        return {role: calls for role in self.MARKS_AT_START if isinstance(calls := getattr(self, role), Calls)}
+
+    def ended(self, role: str, outcome: Outcome) -> tuple[str, Any] | None:
+        if role != "after":
+            return None
+        return ("failed", None) if outcome.failed else self.judge(data_of(outcome.value))
+
+    def judge(self, data: Any) -> tuple[str, str | None]:
+        if callable(self.check):
+            answer = answer_of(self.check, data)
+        else:
+            answer = not isinstance(self.check, Mapping) or fits_all(self.check, data)
+        return "passed" if answer is True else "unmet", excerpt_of(answer) if isinstance(answer, str) else None
+
+    def verdict(self, ids: Mapping[str, str], key: str, view: View) -> Verdict:
+        mark = view.marks[ids["after"], key]
+        if self.per is not None and not key:
+            return Verdict("no target")
+        if mark.state != "passed":
+            wanted = f" ({condition_of(self.check)})" if isinstance(self.check, Mapping) else ""
+            return Verdict("pending" if mark.state in OPEN else mark.state or "missing", mark.note or "", wanted)
+        if self._latest_since(ids, key, view) > mark.order:
+            return Verdict("stale")
+        # A history does not say when its calls were made.
+        if isinstance(self.within, int | float) and (mark.at is None or (view.now or 0) >= mark.at + self.within):
+            return Verdict("old")
+        return Verdict("passed")
+
+    def is_due(self, ids: Mapping[str, str], key: str, view: View) -> bool:
+        """Whether it holds the model's finishing. A model that has changed nothing need check nothing."""
+        return self.since is None or self._latest_since(ids, key, view) > 0
+
+    def _latest_since(self, ids: Mapping[str, str], key: str, view: View) -> int:
+        """A call that names no target may have changed any."""
+        return max(view.marks[ids["since"], one].order for one in (key, "")) if "since" in ids else 0

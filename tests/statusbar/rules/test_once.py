@@ -1,0 +1,328 @@
+import asyncio
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from statusbar import ErrorRule, NoConversation, Once, Quota, Refusal, StatusBar, StoreError
+from statusbar.stores.protocol import Cursor
+from tests.support.loop import Loop
+
+pytestmark = pytest.mark.filterwarnings("ignore:Calls to .* are guarded")
+ONCE = Once("refund", per="order", scope="shared")
+
+
+def refund_in(chat, *outcomes):
+    """A guarded tool that gives or raises these in turn, and the list of its runs."""
+    runs = []
+
+    @chat.guard
+    def refund(order):
+        runs.append(order)
+        outcome = outcomes[min(len(runs), len(outcomes)) - 1]
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
+
+    return refund, runs
+
+
+def test_a_repeat_is_refused_as_done_and_quotes_the_result_only_in_its_own_conversation(worker):
+    refund, runs = refund_in(worker(ONCE).conversation("a"), "Refunded $20, receipt R-7")
+    refund("O1")
+    for again in (refund, refund_in(worker(ONCE).conversation("a"), "")[0]):
+        assert again(" o1 ") == (
+            'Not run: refund "o1" is already done, and runs only once; go on without calling it again. '
+            'Its result was: "Refunded $20, receipt R-7" (statusbar refusal v1).'
+        )
+    elsewhere = refund_in(worker(ONCE).conversation("b"), "")[0]("O1")
+    assert "already done" in elsewhere and "R-7" not in elsewhere
+    assert refund("O2") and runs == ["O1", "O2"]
+
+
+def test_of_many_workers_at_once_one_runs_and_the_others_hear_that_it_is_running(worker):
+    chats, go_on, runs = [worker(ONCE).conversation(f"c{n % 3}") for n in range(6)], threading.Event(), []
+
+    def refund(order):
+        runs.append(order)
+        assert go_on.wait(30)
+
+    with ThreadPoolExecutor(6) as pool:
+        done = threading.Semaphore(0)
+        futures = [pool.submit(chat.guard(refund), "O1") for chat in chats]
+        for future in futures:
+            future.add_done_callback(lambda _: done.release())
+        assert all(done.acquire(timeout=30) for _ in range(5))
+        with pytest.raises(ValueError, match="is still running"):
+            chats[0].settle("refund", "O1", done=False)
+        go_on.set()
+    assert runs == ["O1"] and sum("is already running" in (one.result() or "") for one in futures) == 5
+
+
+class Declined(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        {"error": "card declined"},
+        '{"success": false, "message": "insufficient funds"}',
+        {"isError": True, "content": [{"type": "text", "text": "no such order"}]},
+        "Exit code: 1\nno such order",
+        "Sorry, the ledger is closed",
+        Declined("no"),
+    ],
+)
+def test_a_firm_failure_frees_the_target(failure):
+    rules = [ErrorRule("ledger is closed"), ErrorRule(Declined, "rejected")]
+    refund, runs = refund_in(StatusBar(store="memory://", rules=[ONCE], error_rules=rules), failure, "Paid")
+    try:
+        refund("O1")
+    except Declined:
+        assert isinstance(failure, Declined)
+    assert refund("O1") == "Paid" and "already done" in refund("O1") and len(runs) == 2
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        TimeoutError(),
+        ConnectionResetError(),
+        KeyError("receipt"),
+        ValueError("card declined"),
+        KeyboardInterrupt(),
+        {"error": "read timed out"},
+        {"error": "invalid response: the connection was closed"},
+        {"status_code": 504},
+        {"exit_code": 137},
+        "Error: card declined",
+        "Refunded $20. Reason: item not found",
+        "Refunded $20. Reason:\nexit code 1",
+        {"result": "Refunded $20. Reason: item not found"},
+    ],
+    ids=repr,
+)
+def test_nothing_else_lets_it_run_again(outcome):
+    refund, runs = refund_in(StatusBar(store="memory://", rules=[ONCE]), outcome)
+    try:
+        refund("O1")
+    except BaseException as error:
+        assert error is outcome
+    assert "is unknown, so it may have taken effect" in refund("O1") and runs == ["O1"]
+
+
+@pytest.mark.parametrize("done", [True, False])
+def test_any_worker_can_settle_an_unknown_outcome_once(worker, done):
+    refund, runs = refund_in(worker(ONCE).conversation("a"), TimeoutError(), "Paid")
+    with pytest.raises(TimeoutError):
+        refund("O1")
+    operator = worker(ONCE).conversation()
+    operator.settle("refund", "o1", done=done)
+    with pytest.raises(ValueError, match="Only an unknown outcome can be settled"):
+        operator.settle("refund", "O1", done=False)
+    assert ("already done" in refund("O1")) == done and len(runs) == 2 - done
+    assert "already done" in refund("O1")
+
+
+def test_a_killed_process_leaves_its_call_unknown_at_once(tmp_path):
+    url = f"sqlite:///{tmp_path}/state.db"
+    script = (
+        "import os; from statusbar import Once, StatusBar\n"
+        f"bar = StatusBar(store={url!r}, rules=[Once('refund', per='order', scope='shared')])\n"
+        "bar.conversation('a').guard(lambda order: os._exit(9), name='refund')('O1')"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 9
+    chat = StatusBar(store=url, rules=[ONCE]).conversation("a")
+    assert "is unknown" in chat.admit("refund", {"order": "O1"}).refusal
+    chat.settle("refund", "O1", done=False)
+    assert chat.admit("refund", {"order": "O1"})
+
+
+async def test_a_cancelled_call_is_unknown():
+    bar = StatusBar(store="memory://", rules=[ONCE])
+
+    @bar.conversation("a").guard
+    async def refund(order):
+        await asyncio.sleep(60)
+
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(refund("O1"), 0.01)
+    assert "is unknown" in bar.conversation("b").admit("refund", {"order": "O1"}).refusal
+
+
+def test_a_call_with_no_word_becomes_unknown_and_its_late_failure_cannot_free_the_retry():
+    now = 0
+    bar = StatusBar(store="memory://", rules=[ONCE], clock=lambda: now)
+    slow, other, order = bar.conversation("a"), bar.conversation("b"), {"order": "O1"}
+    assert slow.admit("refund", order) and "running" in other.admit("refund", order).refusal
+    now = 300
+    assert "is unknown" in other.admit("refund", order).refusal
+    other.settle("refund", "O1", done=False)
+    assert other.admit("refund", order)
+    other.record("refund", order, "Paid")
+    slow.record("refund", order, "no", failed=True)
+    assert "already done" in bar.conversation("c").admit("refund", order).refusal
+
+
+def test_windows_and_scopes():
+    now = 0
+    rules = [Once("mail", per="to", window=60), Once("invite", per="to", scope="tenant")]
+    bar = StatusBar(store="memory://", rules=rules, clock=lambda: now)
+    a, b, c = (bar.conversation(id, tenant=tenant) for id, tenant in ("a1", "b1", "c2"))
+    assert [bool(chat.admit("mail", {"to": "x"})) for chat in (a, a, b)] == [True, False, True]
+    assert [bool(chat.admit("invite", {"to": "x"})) for chat in (a, b, c)] == [True, False, True]
+    now = 60
+    assert a.admit("mail", {"to": "x"})
+
+
+def test_one_admission_charges_all_or_none(worker):
+    cap = Quota("refund", 100, amount="usd", scope="shared")
+    chat = worker(ONCE, quotas=[cap]).conversation("a")
+    assert "would pass" in chat.admit("refund", {"order": "O1", "usd": 101}).refusal
+    assert chat.admit("refund", {"order": "O1", "usd": 60})
+    assert "already running" in chat.admit("refund", {"order": "O1", "usd": 60}).refusal
+    assert "already running" in chat.admit("refund", {"order": "O1", "usd": 10}).refusal
+    assert [(one.used, one.limit) for one in chat.state().quotas] == [(60, 100)]
+
+
+def test_the_bar_gives_each_verdict_once_and_then_what_has_changed(worker):
+    chat = worker(ONCE, targets={"look": "order"}).conversation("a")
+    refund, _ = refund_in(chat, "Paid", "Error: timed out")
+    loop = Loop(chat)
+    assert loop.bar() == []
+    assert 'refund "O1": done, a repeat will not run' in loop.turn(("refund", {"order": "O1"}, refund)).bar()
+    rows = loop.turn(("refund", {"order": "O2"}, refund)).bar()
+    assert 'refund "O2": outcome unknown, a repeat will not run until a person has checked it' in rows
+    assert not any("O1" in row or "retry may work" in row for row in rows)
+    chat.settle("refund", "O2", done=False)
+    assert 'refund "O2": allowed again' in loop.say().bar()
+
+
+def test_the_bar_tells_of_another_conversations_call_as_soon_as_any_tool_names_the_target(worker):
+    look = Quota("look", 9, per="order")
+    refund_in(worker(ONCE, quotas=[look]).conversation("a"), "Paid")[0]("O1")
+    chat = worker(ONCE, quotas=[look]).conversation("b")
+    loop = Loop(chat).turn(("look", {"order": "O1"}, "An order"), ("look", {"order": "O2"}, "An order"))
+    assert [row for row in loop.bar() if "refund" in row] == ['refund "O1": done, a repeat will not run']
+
+
+def test_a_first_history_is_the_opening_balance():
+    chat = StatusBar(rules=[Once("refund", per="order")]).conversation()
+    results = {"O1": "Paid", "O2": {"error": "card declined"}, "O3": "Error: timed out"}
+    Loop(chat).turn(*[("refund", {"order": order}, result) for order, result in results.items()]).bar()
+    done, free, unknown = (chat.admit("refund", {"order": order}) for order in results)
+    assert '"Paid"' in done.refusal and free and "is unknown" in unknown.refusal
+    chat.settle("refund", "O3", done=True)
+    assert "already done" in chat.admit("refund", {"order": "O3"}).refusal
+
+
+def test_a_rule_that_is_added_later_reads_the_history(worker):
+    loop = Loop(worker().conversation("a")).turn(("refund", {"order": "O1"}, "Paid"))
+    loop.bar()
+    loop.chat = chat = worker(ONCE).conversation("a")
+    loop.say().bar()
+    assert "already done" in chat.admit("refund", {"order": "O1"}).refusal
+
+
+def test_a_history_ends_a_call_that_was_handed_out_but_never_overrules_a_guard(worker):
+    chat = worker(ONCE).conversation("a")
+    guarded, _ = refund_in(chat, TimeoutError())
+
+    def softened(order):
+        try:
+            guarded(order)
+        except TimeoutError:
+            return {"error": "it failed"}
+
+    def handed_out(order):
+        assert chat.admit("refund", {"order": order})
+        return "Paid" if order == "O2" else {"error": "card declined"}
+
+    loop = Loop(chat)
+    loop.bar()
+    loop.turn(*[("refund", {"order": f"O{n}"}, handed_out if n > 1 else softened) for n in (1, 2, 3)]).bar()
+    unknown, done, free = (worker(ONCE).conversation("b").admit("refund", {"order": f"O{n}"}) for n in (1, 2, 3))
+    assert "is unknown" in unknown.refusal and "already done" in done.refusal and free
+
+
+def test_the_tools_own_exception_outranks_what_its_dispatcher_makes_of_it():
+    chat = StatusBar(store="memory://", rules=[ONCE]).conversation("a")
+    refund, runs = refund_in(chat, KeyError("receipt"))
+
+    @chat.guard
+    def execute_tool(name, args):
+        try:
+            return refund(**args)
+        except KeyError:
+            return {"error": "it failed"}
+
+    execute_tool("refund", {"order": "O1"})
+    assert "is unknown" in execute_tool("refund", {"order": "O1"}) and runs == ["O1"]
+
+
+def test_a_line_that_runs_the_command_twice_is_refused():
+    chat = StatusBar(rules=[Once("bash", command="make deploy")]).conversation()
+    assert "more often" in chat.admit("bash", {"command": "make deploy; make deploy"}).refusal
+    assert chat.admit("bash", {"command": "make deploy"}) and chat.admit("bash", {"command": "ls"})
+
+
+def test_it_fails_closed_and_an_outcome_outlives_an_outage(monkeypatch):
+    bar = StatusBar(store="memory://", rules=[ONCE], on_store_error="allow")
+    chat, store = bar.conversation("a"), bar._runtime.store
+
+    def down(*_):
+        raise StoreError("down")
+
+    @chat.guard
+    def refund(order):
+        for step in ("admit", "refund", "usage", "append"):
+            monkeypatch.setattr(store, step, down)
+        return "Paid"
+
+    assert refund("O1") == "Paid" and "could not be checked" in refund("O2")
+    monkeypatch.undo()
+    assert "already done" in refund("O1")
+    assert "already done" in bar.conversation("b").admit("refund", {"order": "O1"}).refusal
+
+
+def test_erasing_a_target_keeps_it_done_and_leaves_no_text(worker):
+    bar = worker(ONCE)
+    refund, runs = refund_in(bar.conversation("a"), "Paid to Jane Roe")
+    refund("order-4155550122")
+    bar.erase("4155550122", "Jane Roe")
+    store = bar._runtime.store
+    stored = repr([list(store.counters()), store.read("a", Cursor()).entries])
+    assert "4155550122" not in stored and "Jane" not in stored
+    for again in (refund, refund_in(worker(ONCE).conversation("b"), "")[0]):
+        refusal = again("order-4155550122")
+        assert "already done" in refusal and "Jane" not in refusal
+    assert len(runs) == 1
+
+
+def test_a_dry_run_refuses_nothing_and_reports_with_or_without_a_guard():
+    events = []
+    bar = StatusBar(store="memory://", rules=[ONCE], mode="show", on_event={"would_refuse": events.append})
+    refund, runs = refund_in(bar.conversation("a"), "Paid")
+    assert not isinstance(refund("O1"), Refusal) and not isinstance(refund("O1"), Refusal) and len(runs) == 2
+    loop = Loop(bar.conversation("b"))
+    for _ in range(2):
+        loop.bar()
+        loop.turn(("refund", {"order": "O2"}, "Paid"))
+    loop.bar()
+    assert [(one.limit, one.target) for one in events] == [("refund", "O1"), ("refund", "O2")]
+
+
+def test_mistakes_raise_at_set_up():
+    with pytest.raises(ValueError, match="The rule on 'refund' has scope='shared', but the bar has no store"):
+        StatusBar(rules=[ONCE])
+    with pytest.raises(ValueError, match="give each a name of its own"):
+        StatusBar(rules=[Once("refund"), Once("refund")])
+    with pytest.raises(ValueError, match="the rule on 'refund' counts per 'id'"):
+        refund_in(StatusBar(rules=[Once("refund", per="id")]).conversation())
+    with pytest.raises(NoConversation):
+        refund_in(StatusBar(rules=[Once("refund", per="order")]), "")[0]("O1")
+    with pytest.raises(ValueError, match="no Once rule is called 'pay'; the names are: 'refund'"):
+        StatusBar(rules=[Once("refund")]).conversation().settle("pay", done=True)
