@@ -120,7 +120,8 @@ def _times_run(limit: Limit, command: str, tool: str, arguments: Any, warn: Warn
                 limit,
                 "command",
                 f"A call to {tool!r} holds {command!r} outside a 'command' argument, so the {limit.noun} "
-                f"{limit.id!r} does not count it. If that tool is a shell, name it in the {limit.noun} in place of '*'.",
+                f"{limit.id!r} does not count it. If that tool is a shell, name it in the {limit.noun} "
+                "in place of '*'.",
             )
         return 0
     if arguments and isinstance(arguments, Mapping):
