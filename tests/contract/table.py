@@ -2,7 +2,7 @@
 
 import re
 
-from tests.contract import test_contract
+from tests.contract import test_contract, test_rules
 from tests.contract.stack import NAMES, stack_named
 from tests.support.docs import ROOT
 
@@ -12,7 +12,8 @@ _TABLE = re.compile(r"(?<=<!-- contract -->\n).*?(?=<!-- /contract -->)", re.DOT
 
 def table():
     """A case that a stack lacks must fail, and every other must pass, so the suite keeps this true."""
-    cases = {name[5:]: test.__doc__ for name, test in vars(test_contract).items() if name.startswith("test_")}
+    tests = vars(test_contract) | vars(test_rules)
+    cases = {name[5:]: test.__doc__ for name, test in tests.items() if name.startswith("test_")}
     listed = "; ".join(title if title[1].isupper() else title[0].lower() + title[1:] for title in cases.values())
     lines = [f"The cases are: {listed}.", "", "| Stack | Passes | Lacks |", "|---|---|---|"]
     for stack in map(stack_named, NAMES):

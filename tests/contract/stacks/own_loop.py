@@ -4,6 +4,7 @@ import json
 
 from openai import OpenAI
 from pydantic import TypeAdapter, ValidationError, validate_call
+from pydantic_core import to_json
 
 from statusbar import write_todos
 from tests.contract.endpoint import MODEL
@@ -29,7 +30,8 @@ def offer(chat, functions, retries=0):
     def result_of(call):
         for _ in range(retries + 1):
             try:
-                return tools[call.function.name](**json.loads(call.function.arguments))
+                result = tools[call.function.name](**json.loads(call.function.arguments))
+                return result if isinstance(result, str) else to_json(result).decode()
             except (OSError, ValidationError) as error:
                 fault = f"{type(error).__name__}: {error}"
         return fault
