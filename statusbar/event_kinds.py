@@ -4,6 +4,7 @@ from typing import Literal, get_args
 
 Kind = Literal[
     "admitted",
+    "finished",
     "refused",
     "would_refuse",
     "granted",

@@ -1,6 +1,7 @@
 """Telling the application what happened: logging, one callback, OpenTelemetry and warnings."""
 
 import sys
+import time
 import warnings
 from collections.abc import Callable, Hashable, Mapping
 from functools import cache
@@ -19,7 +20,7 @@ OnEvent = Callable[["Event"], object] | Mapping[str, Callable[["Event"], object]
 Whose = Mapping[str, str | None]  # an event's conversation and tenant, where it has them
 
 _DEBUG, _INFO, _WARNING, _ERROR = 10, 20, 30, 40
-_LEVELS = {"admitted": _DEBUG, "error": _INFO, "store_error": _ERROR}
+_LEVELS = {"admitted": _DEBUG, "finished": _DEBUG, "error": _INFO, "store_error": _ERROR}
 _LEVELS |= dict.fromkeys(("granted", "approved", "rejected", "settled"), _INFO)
 _MOST_CAUSES = 1000
 
@@ -38,8 +39,8 @@ def logger() -> "Logger":
 
 
 class Reporter:
-    def __init__(self, callback: OnEvent | None, with_content: bool) -> None:
-        self._callback = callback
+    def __init__(self, callback: OnEvent | None, with_content: bool, clock: Callable[[], float] = time.time) -> None:
+        self._callback, self._clock = callback, clock
         self._with_content = with_content
         self._warned: dict[Hashable, object] = {}
         self.silent = False
@@ -49,18 +50,23 @@ class Reporter:
         logged = "logging" in sys.modules and logger().isEnabledFor(_LEVELS.get(kind, _WARNING))
         return not self.silent and bool(logged or self._callback or _recording_span())
 
-    def report(self, kind: Kind, **fields: str | None) -> None:
+    def report(self, kind: Kind, is_routine: bool = False, /, **fields: str | None) -> None:
+        """An event that `is_routine` goes to a function only if `on_event` names its kind."""
         level = _LEVELS.get(kind, _WARNING)
         span = _recording_span()
-        callback = self._callback.get(kind) if isinstance(self._callback, Mapping) else self._callback
+        given = self._callback
+        callback = given.get(kind) if isinstance(given, Mapping) else None if is_routine else given
         logged = "logging" in sys.modules and logger().isEnabledFor(level)
         if self.silent or not (callback or span or logged):
             return
         # A dry run is of no use unless it says whom it would have stopped.
         private = () if self._with_content else ("content",) if kind == "would_refuse" else ("content", "target")
-        told = {key: mask(value) for key, value in fields.items() if value and key not in private}
+        # A long amount can look like a card's number.
+        told = {key: text if key == "amount" else mask(text) for key, text in fields.items() if text}
+        told = {key: text for key, text in told.items() if key not in private}
         if logged:
             logger().log(level, "%s %s", kind, " ".join(f"{key}={value!r}" for key, value in told.items()))
+        told["time"] = time_text(self._clock())
         if span:
             span.add_event(f"statusbar.{kind}", {f"statusbar.{key}": value for key, value in told.items()})
         if callback:
@@ -81,6 +87,12 @@ class Reporter:
             return
         self.report("warning", reason=message, **fields)
         warnings.warn(mask(message), LimitWarning, stacklevel=2)
+
+
+def time_text(at: float) -> str:
+    """In UTC, as ISO 8601 with milliseconds."""
+    seconds, thousandths = divmod(round(at * 1000), 1000)
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{thousandths:03}Z"
 
 
 def _recording_span() -> Any:

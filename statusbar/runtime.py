@@ -27,7 +27,7 @@ class Runtime:
         self, settings: Settings, store: Store, clock: Callable[[], float] | None = None, *, silent: bool = False
     ) -> None:
         self.settings, self.store, self.clock = settings, store, clock or time.time
-        self.reporter = Reporter(settings.on_event, settings.event_content)
+        self.reporter = Reporter(settings.on_event, settings.event_content, self.clock)
         self.reporter.silent = silent
         self.limits = Limits(settings.quotas, settings.targets, enforcing=settings.mode == "enforce")
         self.asking = {id for id, limit in self.limits.items() if limit.action == "ask"}

@@ -36,6 +36,7 @@ class Ticket(NamedTuple):
     id: str
     call: CallSummary
     charged: bool
+    is_heard: bool = False  # someone listens for events, so its outcome is reported
 
 
 class Demand(NamedTuple):
@@ -166,13 +167,16 @@ class Admission:
             if approval := self._ruling and self._ruling.approval:
                 refusal.approval = approval
             told = {"limit": name, "target": target, "approval": approval or None}
-            agent.report("refused", tool=call.tool, reason=said, content=labels, **told)
+            told |= agent.about(call, name)
+            agent.report("refused", reason=said, content=labels, outcome="waiting" if approval else None, **told)
             if stopped.action == "raise":
                 raise QuotaExceeded(refusal)
             return Decision(False, refusal, passed), None
-        agent.report("admitted", tool=call.tool, content=labels)
+        self._issued = self._issued and self._issued._replace(is_heard=True)
+        agent.report("admitted", content=labels, **agent.about(call), **(self._ruling.consent if self._ruling else {}))
         for (name, target, reason), action, *_ in self._obstacles:
-            agent.report("would_refuse", tool=call.tool, reason=reason, content=labels, limit=name, target=target)
+            told = {"limit": name, "target": target, **agent.about(call, name)}
+            agent.report("would_refuse", reason=reason, content=labels, **told)
             if action != "show":
                 message = f"A call to {call.tool!r} ran past the limit {name!r}. Ask chat.admit before running a call."
                 agent.warn((name, "unadmitted"), message)

@@ -10,7 +10,7 @@ from statusbar.journal.journal import SEPARATOR, Journal
 from statusbar.projector.render import NO_BAR, Bar, Present
 from statusbar.stores import StoreError
 from statusbar.threads import is_large
-from statusbar.tracker.amounts import ONE
+from statusbar.tracker.amounts import ONE, text_of
 from statusbar.tracker.budget import Allowance, BudgetExceeded, allowances
 from statusbar.tracker.events import (
     Adjusted,
@@ -227,14 +227,21 @@ class Agent:
         outcomes, news = self.tally.outcomes, News()
         for _, call, _, failure, *_ in outcomes.unreported:
             if failure:
-                news.append(("error", {"tool": call.tool, "reason": failure.kind, "content": failure.excerpt}))
+                news.append(("error", {**self.about(call), "reason": failure.kind, "content": failure.excerpt}))
         if outcomes.unreported and (loop := outcomes.watch.loop):
             news.append(("loop", {"tool": loop.tools[-1], "reason": f"{loop.kind} x{loop.times}"}))
         outcomes.unreported = []
         return news
 
-    def report(self, kind: Any, **fields: str | None) -> None:
-        self.runtime.reporter.report(kind, **self.journal.whose, **fields)
+    def about(self, call: CallSummary, limit: str = "") -> dict[str, str | None]:
+        """What every event says of its call. The amount is that of `limit`, or else of the first quota that sums."""
+        limits = self.runtime.limits
+        sums = [id for id in (limit, *call.uses) if id in call.uses and id in limits and limits[id].amount is not None]
+        amount = text_of(call.uses[sums[0]].amount) if sums and call.uses[sums[0]].valid else None
+        return {"tool": call.tool, "call_id": call.id, "amount": amount}
+
+    def report(self, kind: Any, is_routine: bool = False, /, **fields: str | None) -> None:
+        self.runtime.reporter.report(kind, is_routine, **self.journal.whose, **fields)
 
     def conclude(self, news: News, refusal: BudgetExceeded | None = None) -> None:
         """Once the lock is let go: report the news, and stop a request that the budget does not allow."""

@@ -68,4 +68,4 @@ def add_budget(agent: Agent, **parts: Any) -> None:
         agent.journal.transact(partial(agent.add, event))
     for kind in parts:
         if amount := getattr(more, kind):
-            agent.report("granted", limit="budget", target=kind, reason=str(amount))
+            agent.report("granted", limit="budget", target=kind, reason=str(amount), amount=str(amount))

@@ -403,9 +403,11 @@ class Conversation(Middleware):
         """Add to this conversation's budget, on every worker, so that a run which was stopped can go on."""
         budgeting.add_budget(self._agent, steps=steps, tokens=tokens, usd=usd, seconds=seconds)
 
-    def grant(self, quota_name: str, target: Any = None, amount: int | float | Decimal | str = 1) -> None:
+    def grant(
+        self, quota_name: str, target: Any = None, amount: int | float | Decimal | str = 1, *, by: str = ""
+    ) -> None:
         """Raise one limit for one target, wherever that limit is counted."""
-        grant(self._agent, quota_name, target, amount)
+        grant(self._agent, quota_name, target, amount, by)
 
     def settle(self, name: str, target: Any = None, *, done: bool, by: str = "") -> None:
         """Say how the call for this target came out, where a `Once` rule has its outcome as unknown.

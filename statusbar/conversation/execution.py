@@ -105,7 +105,7 @@ class Execution:
             ticket.agent.write(partial(withdraw, ticket), self.call.tool)
         elif issubclass(type(outcome), self.defers):
             hand_out(ticket)
-        elif self.agent or refundable(ticket) or is_ruled(ticket):
+        elif self.agent or ticket.is_heard or refundable(ticket) or is_ruled(ticket):
             # The end of a `with` block writes what is unsaved.
             in_block = self.block is not None and self.block.agent is self.agent and not self.block.left
             finish(ticket, self._arguments, outcome, may_wait=in_block)

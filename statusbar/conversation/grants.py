@@ -5,22 +5,23 @@ from typing import Any
 
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.readings import grants_of
-from statusbar.journal.journal import new_id
+from statusbar.journal.journal import ACTS, Journal, new_id
+from statusbar.masking import mask
 from statusbar.stores import StoreError, seals
 from statusbar.stores.protocol import Charge
 from statusbar.tracker.amounts import ONE, number_of, read_amount, text_of
-from statusbar.tracker.events import Adjusted
+from statusbar.tracker.events import Adjusted, TrackerEvent
 from statusbar.tracker.limits import Limit, Limits
 from statusbar.tracker.targets import NO_TARGET, Target, name_of, paths_of, target_of
 
 
-def grant(agent: Agent, name: str, target: Any, amount: Any) -> None:
+def grant(agent: Agent, name: str, target: Any, amount: Any, by: str = "") -> None:
     """Raises StoreError if it could not be stored."""
     limit = find_limit(agent.runtime.limits, name)
     found, more = target_for(limit, target), checked_grant(limit, amount)
     if limit.scope == "tenant" and agent.journal.tenant is None:
         raise ValueError(f"the quota {limit.id!r} counts per tenant; grant in bar.conversation(id, tenant=...)")
-    add_grant(agent, limit, found, more)
+    add_grant(agent, limit, found, more, by)
 
 
 def checked_grant(limit: Limit, amount: Any) -> int:
@@ -30,15 +31,23 @@ def checked_grant(limit: Limit, amount: Any) -> int:
     return more
 
 
-def add_grant(agent: Agent, limit: Limit, found: Target, more: int) -> None:
-    journal = agent.journal
+def add_grant(agent: Agent, limit: Limit, found: Target, more: int, by: str = "") -> None:
+    journal, event = agent.journal, Adjusted(limit.id, *found, granted=more, by=mask(by))
     if limit.live:
         counter = grants_of(journal.counter(limit, found.key))
         seals.admit(agent.runtime.store, [Charge(counter, None, number_of(more))], new_id())
     # A live limit has its grant by now. The event is only for the next bar and the log, so its loss is no failure.
     with journal.lock, suppress(StoreError) if limit.live else nullcontext():
-        journal.transact(lambda: agent.add(Adjusted(limit.id, *found, granted=more)))
-    agent.report("granted", limit=limit.id, target=found.label, reason=text_of(more))
+        journal.transact(lambda: agent.add(event))
+    keep_for_the_log(agent, limit, event)
+    agent.report("granted", limit=limit.id, target=found.label, reason=text_of(more), amount=text_of(more), by=by)
+
+
+def keep_for_the_log(agent: Agent, limit: Limit, event: TrackerEvent) -> None:
+    """A conversation with no name stores no events, so its act on a limit that others share goes to a journal apart."""
+    if agent.journal.name is None and limit.scope != "conversation":
+        acts = Agent(Journal(agent.runtime, ACTS, agent.journal.tenant))
+        acts.tell(lambda: acts.add(event))
 
 
 def find_limit(limits: Limits, name: str) -> Limit:

@@ -8,7 +8,15 @@ from statusbar.conversation.admission import BY_GUARD, Admission, Ticket
 from statusbar.conversation.agent import Agent, News
 from statusbar.conversation.budgeting import begin_unseen_turn, outage_refusal
 from statusbar.conversation.metering import warn_of_missing_usage
-from statusbar.conversation.results import finish, is_ruled, refund, refundable, store_outcome, take_outcome
+from statusbar.conversation.results import (
+    finish,
+    is_ruled,
+    refund,
+    refundable,
+    report_outcome,
+    store_outcome,
+    take_outcome,
+)
 from statusbar.conversation.unguarded import answer_uncounted
 from statusbar.journal.index import call_key
 from statusbar.plain import plain_arguments
@@ -38,7 +46,7 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
             # A result that only fits loosely says nothing sure of that call's target.
             if not is_same_call(ticket.call, call):
                 return True
-            if is_ruled(ticket):
+            if agent.runtime.rulebook and is_ruled(ticket):
                 take_outcome(ticket, result, answered.failure)
             return ticket, answered.failure
         if not (ticket or is_refusal) and agent.journal.totals.has_guard(tool) and _missed_its_guard(agent, call):
@@ -50,8 +58,10 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
     if isinstance(found, tuple):
         if found[1] and found[1].firm and refundable(found[0]):
             agent.write(partial(refund, found[0]), tool)
-        if is_ruled(found[0]):
+        if agent.runtime.rulebook and is_ruled(found[0]):
             store_outcome(found[0])
+        if agent.runtime.reporter.is_heard("finished"):
+            report_outcome(*found)
     elif not (found or is_refusal):
         admission = Admission(agent, call, arguments)
         admission.has_run = True

@@ -55,6 +55,18 @@ def refund(ticket: Ticket) -> None:
     give_back(ticket, ids, [Adjusted(id, use.key, use.label, 0, -use.amount, ticket.charged) for id, use in uses])
 
 
+def report_outcome(ticket: Ticket, failure: Failure | None) -> None:
+    """Call it once the rules have taken the outcome in."""
+    agent, call = ticket.agent, ticket.call
+    with agent.journal.lock:
+        marks = [agent.journal.totals.marks[id, use.key] for id, use in call.each_use()]
+    is_unknown = any(mark.ticket == ticket.id and mark.state == "unknown" for mark in marks)
+    outcome = "unknown" if is_unknown else "failed" if failure else "succeeded"
+    labels = ", ".join({use.label: None for _, use in call.each_use() if use.label})
+    told = {"outcome": outcome, "reason": failure.kind if failure else None, "content": labels}
+    agent.report("finished", not is_ruled(ticket), **told, **agent.about(call))
+
+
 def finish(ticket: Ticket, arguments: Any, result: Any, failed: bool | None = None, *, may_wait: bool = False) -> None:
     """Take in a call's result or exception. One that `may_wait` is written with the conversation's next entry."""
     agent, journal, call = ticket.agent, ticket.agent.journal, ticket.call
@@ -67,16 +79,18 @@ def finish(ticket: Ticket, arguments: Any, result: Any, failed: bool | None = No
             journal.add(agent.path, answer)
         if has_rules := agent.runtime.rulebook and is_ruled(ticket):
             take_outcome(ticket, result, answer.failure)
-        if is_cancellation(result):
-            return
         wrote_todos = is_own and not answer.failure and agent.update_todos(ticket.id, call.tool, arguments, result)
         if has_history:
             may_wait = True  # a history will show this result to whichever worker serves the next request
             if type(result) is str and not answer.failure and len(agent.successes) < _MOST_REMEMBERED:
                 agent.successes[ticket.id] = result, answer.result
+    if is_cancellation(result):  # its task must not wait for the store
+        return report_outcome(ticket, answer.failure) if ticket.is_heard else None
     if answer.failure and answer.failure.firm and refundable(ticket):
         agent.write(partial(refund, ticket), call.tool)  # if the store is down the call stays spent, the safe side
     if has_rules:
         store_outcome(ticket)
     elif wrote_todos or not may_wait or agent.runtime.rules.loop_rule(call.tool).block:
         agent.write(journal.save, call.tool)
+    if ticket.is_heard:
+        report_outcome(ticket, answer.failure)

@@ -29,6 +29,7 @@ class Ruling:
         self._answers: dict[str, Verdict | None] = {}  # of the conditions, by id
         self.approved: Sequence[str] = ()  # the ids of the limits and rules that a person has let this call pass
         self.approval: str | None = None  # the id of the request for which it waits
+        self.consent: dict[str, str | None] = {}  # the approval that it uses up and who gave that, for its event
         self.take(call)
 
     def take(self, call: CallSummary) -> None:
@@ -103,6 +104,7 @@ class Ruling:
         marks = marks_to_begin(self._parts, ticket, RUNNING if self._by_guard else HANDED_OUT, now)
         if state_of(request := self._agent.journal.totals.marks[APPROVAL, signature], now) in ("waiting", "approved"):
             marks.append(Marked(APPROVAL, signature, "", "used", ticket, now, {"id": request.ticket}, begins=True))
+            self.consent = {"approval": request.ticket, "by": request.note.get("by")}
         return marks
 
     def ask(self, obstacles: list[Obstacle]) -> list[Obstacle] | None:
@@ -133,4 +135,4 @@ def report_dry_run(agent: Agent, call: CallSummary, arguments: Any) -> None:
     ruling = Ruling(agent, call, arguments, by_guard=False)
     ruling.ask_conditions()
     for (name, target, reason), *_ in ruling.obstacles(with_store=False):
-        agent.report("would_refuse", tool=call.tool, reason=reason, limit=name, target=target)
+        agent.report("would_refuse", reason=reason, limit=name, target=target, **agent.about(call, name))

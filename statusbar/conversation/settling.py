@@ -5,7 +5,7 @@ from typing import Any
 
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.claims import charges_to_end, claim_of, read_claims
-from statusbar.conversation.grants import target_for
+from statusbar.conversation.grants import keep_for_the_log, target_for
 from statusbar.journal.journal import new_id
 from statusbar.rules.base import OWN, View
 from statusbar.rules.book import Entry
@@ -50,6 +50,7 @@ def settle_target(agent: Agent, entry: Entry, target: Target, done: bool, by: st
         is_stored = view.claims[entry.ids[OWN], target.key] != "free"
         mark = Marked(entry.ids[OWN], *target, state, ticket if is_stored else "", view.now, begins=True, by=by)
         agent.tell(lambda: agent.add(mark))
+    keep_for_the_log(agent, entry.limits[OWN], mark)
     outcome = "done" if done else "not done"
     agent.report("settled", limit=entry.rule.title, target=target.label, outcome=outcome, by=by)
 

@@ -54,7 +54,7 @@ def _report_overrun(agent: Agent, call: CallSummary, limit: Limit, use: Use) -> 
         return
     if not limit.refuses and agent.journal.writes:
         reason = over_limit(limit, cap, counted.used - use.amount, use)
-        agent.report("would_refuse", tool=call.tool, reason=reason, limit=limit.id, target=use.label)
+        agent.report("would_refuse", reason=reason, limit=limit.id, target=use.label, **agent.about(call, limit.id))
     elif use.valid:
         agent.warn(
             (limit.id, "unguarded"),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from statusbar.masking import mask
 from statusbar.stores.seals import seal
-from statusbar.tracker.events import Adjusted, CallSummary, Marked, Use
+from statusbar.tracker.events import Adjusted, CallSummary, Marked, Reset, Use
 from statusbar.tracker.marks import APPROVAL
 from statusbar.tracker.targets import safe_target
 
@@ -26,8 +26,8 @@ class Editor(NamedTuple):
                 case ["marked", rule, key, label, _, _, _, note, begins, by]:
                     event[3:5] = (key, label) if rule == APPROVAL else self.target(key, label)
                     event[8:] = self._texts_in(note), begins, by and self.text(by)
-                case ["adjusted", _, key, label, *_]:
-                    event[3:5] = self.target(key, label)
+                case ["adjusted" | "reset", _, key, label, *rest]:
+                    event[3:] = *self.target(key, label), *[self.text(one) if type(one) is str else one for one in rest]
                 case ["answered", _, _, _, list(failure), *_]:
                     failure[1], failure[2], failure[5] = [self.text(failure[at]) for at in (1, 2, 5)]
                 case ["todos", todos]:
@@ -80,7 +80,7 @@ def with_seals(event: Any, seals: Collection[str]) -> Any:
             for id, use in event.uses.items()
         }
         return event._replace(uses=uses)
-    if isinstance(event, Adjusted | Marked):
+    if isinstance(event, Adjusted | Marked | Reset):
         key, label = named(event.key, event.label)
         return event._replace(key=key, label=label)
     return event._replace(call=with_seals(event.call, seals)) if hasattr(event, "call") else event

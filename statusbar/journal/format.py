@@ -129,6 +129,7 @@ _EVENTS: dict[str, tuple[type, Callable[..., TrackerEvent] | None]] = {
     "matched": (event.Matched, lambda tickets: event.Matched(tuple(tickets))),
     "cancelled": (event.Cancelled, lambda ticket, call, charged: event.Cancelled(ticket, read_call(call), charged)),
     "adjusted": (event.Adjusted, None),
+    "reset": (event.Reset, None),
     "marked": (event.Marked, None),
     "examined": (event.Examined, None),
     "todos": (event.TodosWritten, lambda todos: event.TodosWritten(_tasks(todos))),

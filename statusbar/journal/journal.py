@@ -24,6 +24,7 @@ TOO_BUSY = "too many workers are writing to this conversation at once"
 TENANT = " for tenant "  # in the name of a counter
 SEPARATOR = "\x1f"  # before each name in an agent's path; the conversation's own agent has the empty path
 APPROVALS = "~approvals"  # owns the counters that list the requests for approval, as a conversation would
+ACTS = "~acts"  # the id of the journal that holds what people did outside any named conversation
 
 _ORDER = "~order"
 _CHECKPOINT_EVERY = 32
@@ -160,14 +161,14 @@ class Journal:
 
     def _fold(self, entries: list[str], unsaved: Sequence[AgentEvent]) -> None:
         waiting = {tally: len(tally.outcomes.unreported) for tally in self.tallies.values()}
-        stored = (event for text in entries for event in self._events_of(format.loads(text)))
+        stored = (event for text in entries for event in self.events_of(format.loads(text)))
         for agent, event in chain(stored, unsaved):
             # A call that was running during an erasure may have written its target's text since.
             FOLD[type(event)](self.tally(agent), with_seals(event, self.totals.seals) if self.totals.seals else event)
         for tally in self.tallies.values():
             del tally.outcomes.unreported[waiting.get(tally, 0) :]  # whoever wrote those has reported them
 
-    def _events_of(self, entry: list[Any]) -> Iterator[AgentEvent]:
+    def events_of(self, entry: list[Any]) -> Iterator[AgentEvent]:
         entry = MASKING.entry(entry) if entry[0] < 3 else entry
         if entry[0] == 1:
             from statusbar.journal.version1 import Upgrade

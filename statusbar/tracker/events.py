@@ -133,6 +133,16 @@ class Adjusted(NamedTuple):
     used: int = 0
     charged: bool = False
     granted: int = 0
+    by: str = ""  # who has granted it
+
+
+class Reset(NamedTuple):
+    """A person has set counts to zero. Only the log reads this, since the counts themselves change as ever."""
+
+    limit: str
+    key: str  # empty for every target
+    label: str
+    by: str
 
 
 class Marked(NamedTuple):
@@ -287,6 +297,7 @@ TrackerEvent = (
     | Answered
     | Matched
     | Adjusted
+    | Reset
     | Marked
     | Examined
     | TodosWritten

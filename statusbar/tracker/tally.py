@@ -96,7 +96,7 @@ class Tally:
                 totals.examined[id] = totals.examined.get(id, 0) + times
 
     def _adjusted(self, event: events.Adjusted) -> None:
-        id, key, label, calls, used, charged, granted = event
+        id, key, label, calls, used, charged, granted, _ = event
         self.totals.change((id, key), label, self.rules.limits.get(id), calls, used, charged, granted)
         _mark(self.news.changed_counts, (id, key), False)
 
@@ -227,6 +227,7 @@ FOLD: dict[type, Callable[[Tally, Any], None]] = {
     events.Answered: Tally._answered,
     events.Matched: Tally._matched,
     events.Adjusted: Tally._adjusted,
+    events.Reset: lambda tally, event: None,
     events.Marked: Tally._marked,
     events.Examined: Tally._examined,
     events.TurnEnded: Tally._turn_ended,

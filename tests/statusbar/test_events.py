@@ -1,9 +1,11 @@
 import logging
+from datetime import UTC, datetime
+from decimal import Decimal
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
-from statusbar import Budget, LimitWarning, Quota, StatusBar
+from statusbar import Approval, Budget, LimitWarning, Once, Quota, StatusBar
 from tests.support.chat import Scripted, answer, asks, body, call, phone, run_rounds, step, user
 
 
@@ -42,7 +44,9 @@ def test_opentelemetry_events_go_on_the_current_span():
     with TracerProvider().get_tracer("test").start_as_current_span("agent") as span:
         dial_four_times()
     assert [event.name for event in span.events][-2:] == ["statusbar.loop", "statusbar.refused"]
-    assert span.events[0].attributes == {"statusbar.tool": "dial", "statusbar.conversation": "c1"}
+    first = dict(span.events[0].attributes)
+    assert abs(datetime.fromisoformat(first.pop("statusbar.time")).timestamp() - span.events[0].timestamp / 1e9) < 60
+    assert first == {"statusbar.tool": "dial", "statusbar.conversation": "c1"}
 
 
 def test_a_mapping_hears_only_its_kinds():
@@ -87,3 +91,61 @@ def test_a_warning_about_a_quota_names_the_conversation_that_met_it(quota, sourc
     with pytest.warns(LimitWarning):
         meet[source]()
     assert [(event.conversation, event.tenant) for event in events] == [("ticket-42", "red")]
+
+
+def a_day_of_refunds(**settings):
+    rules = [Once("refund", per="order"), Approval("refund", when=lambda arguments: arguments["usd"] > 200)]
+    bar = StatusBar([Quota("refund", 1000, amount="usd", name="cap")], rules=rules, clock=lambda: 86_400.5, **settings)
+    chat = bar.conversation("c1")
+
+    def refund(call_id, result, **arguments):
+        if decision := chat.admit("refund", arguments, call_id=call_id):
+            chat.record("refund", arguments, result, call_id=call_id)
+        return decision
+
+    refund("a", "paid", order=1, usd=12.5)
+    bar.approve(approval := refund("b", "paid", order=2, usd=250).approval, by="ana")
+    refund("c", TimeoutError(), order=2, usd=250)
+    chat.settle("refund", 2, done=False, by="bo")
+    refund("d", {"error": "no such order"}, order=3, usd=1)
+    chat.grant("cap", amount="0.10", by="cy")
+    return [
+        ("admitted", "a", "12.50", None, None, None),
+        ("finished", "a", "12.50", "succeeded", None, None),
+        ("refused", "b", "250", "waiting", approval, None),
+        ("approved", None, None, None, approval, "ana"),
+        ("admitted", "c", "250", None, approval, "ana"),
+        ("finished", "c", "250", "unknown", None, None),
+        ("settled", None, None, "not done", None, "bo"),
+        ("admitted", "d", "1", None, None, None),
+        ("finished", "d", "1", "failed", None, None),
+        ("granted", None, "0.10", None, None, "cy"),
+    ]
+
+
+def test_events_and_spans_have_the_time_call_amount_outcome_approval_and_person():
+    events, fields = [], ("call_id", "amount", "outcome", "approval", "by")
+    with TracerProvider().get_tracer("test").start_as_current_span("agent") as span:
+        expected = a_day_of_refunds(on_event=events.append)
+    assert [(one.kind, *[getattr(one, name) for name in fields]) for one in events if one.kind != "error"] == [
+        (kind, id, amount and Decimal(amount), *rest) for kind, id, amount, *rest in expected
+    ]
+    assert {one.time for one in events} == {datetime(1970, 1, 2, 0, 0, 0, 500_000, UTC)}
+    assert [
+        (one.name.removeprefix("statusbar."), *[one.attributes.get(f"statusbar.{name}") for name in fields])
+        for one in span.events
+        if one.name != "statusbar.error"
+    ] == expected
+
+
+@pytest.mark.parametrize("is_bound", [True, False])
+def test_the_outcome_of_a_call_under_no_rule_goes_only_to_a_function_that_asks_for_it(is_bound):
+    everything, asked = [], []
+    for on_event in (everything.append, {"finished": asked.append}):
+        bar = StatusBar(on_event=on_event)
+        dial = (bar.conversation() if is_bound else bar).guard(lambda line: 1 / line, name="dial")
+        dial(1)
+        with pytest.raises(ZeroDivisionError):
+            dial(0)
+    assert [event.kind for event in everything] == ["admitted"] * 2
+    assert [event.outcome for event in asked] == ["succeeded", "failed"]
