@@ -17,6 +17,7 @@ from benchmarks.stress.amounts import refund_and_crash
 from benchmarks.stress.contention import contend
 from benchmarks.stress.cost import Write, bare_postgres, bare_redis, bare_sqlite, compare
 from benchmarks.stress.crashes import crash, crash_without_persistence
+from benchmarks.stress.effects import FEWEST_KILLS, pay_and_crash
 from benchmarks.stress.figures import Figure
 from benchmarks.stress.memory import serve_conversations
 from benchmarks.stress.mixed import five_against_one
@@ -31,6 +32,7 @@ class Part(StrEnum):
     CONTENTION = "contention"
     CRASHES = "crashes"
     AMOUNTS = "amounts"
+    EFFECTS = "effects"
     COST = "cost"
     MIXED = "mixed"
     MEMORY = "memory"
@@ -98,6 +100,10 @@ def _run(parts: list[Part], kinds: list[Kind], size: Size, scratch: Path, seed: 
         if Part.AMOUNTS in parts:
             with _new_store(kind, scratch) as (url, folder, server):
                 yield f"{kind}: amounts", refund_and_crash(url, folder, size.kills, seed, server) + _deadlocks(server)
+        if Part.EFFECTS in parts:
+            with _new_store(kind, scratch) as (url, folder, server):
+                kills = max(size.kills, FEWEST_KILLS)
+                yield f"{kind}: side effects", pay_and_crash(url, folder, kills, seed, server) + _deadlocks(server)
         if Part.COST in parts:
             yield from _cost(kind, size, scratch, seed)
         if Part.MIXED in parts:
