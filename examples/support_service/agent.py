@@ -1,6 +1,8 @@
 """An ordinary streaming tool loop. `chat.wrap` and `chat.guard` are all that it knows of the rules."""
 
 import asyncio
+import json
+import logging
 import os
 from collections.abc import AsyncIterator
 from typing import Any
@@ -30,7 +32,11 @@ async def reply(chat: Conversation, client: AsyncOpenAI, tools: Tools, history: 
                 result = await functions[name](**dict(ARGUMENTS[name].model_validate_json(call.function.arguments)))
             except ValidationError as error:
                 result = f"Error: invalid arguments: {error}"
-        return {"role": "tool", "tool_call_id": call.id, "content": result}
+            except Exception:  # it is caught outside the guard, which must see it to know that the outcome is unknown
+                logging.getLogger("support").exception("%s failed", name)
+                result = f"Error: {name} gave no answer."
+        content = result if isinstance(result, str) else json.dumps(result)
+        return {"role": "tool", "tool_call_id": call.id, "content": content}
 
     for _ in range(MOST_TURNS):
         messages = [{"role": "system", "content": SYSTEM}, *history]
@@ -39,9 +45,8 @@ async def reply(chat: Conversation, client: AsyncOpenAI, tools: Tools, history: 
                 model=os.environ["SUPPORT_MODEL"],
                 messages=messages,
                 tools=SCHEMAS,
-                stream_options={
-                    "include_usage": True
-                },  # an observing bar changes no request, so it cannot ask for this
+                # An observing bar changes no request, so it cannot ask for this itself.
+                stream_options={"include_usage": True},
             ) as stream:
                 async for event in stream:
                     if event.type == "content.delta":

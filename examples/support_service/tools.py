@@ -1,26 +1,34 @@
-"""What the agent can do. A real service would call its payment and messaging providers; these write to a list."""
-
-import json
+"""What the agent can do. A real service would call its payment and phone providers; these add a row to a table."""
 
 from pydantic import BaseModel, Field
-from redis.asyncio import Redis
+
+from examples.support_service.database import execute
+
+POSTCODES = {"ann": "94103", "bob": "10001"}  # the customers of every shop; Ann's orders are ann-1, ann-2 and so on
+
+
+class Verify(BaseModel):
+    """Check who a customer is, by their postcode."""
+
+    customer: str
+    postcode: str
 
 
 class Refund(BaseModel):
-    """Refund a customer, in US dollars."""
+    """Refund one of a customer's orders, in US dollars."""
 
     customer: str
+    order: str
     usd: float = Field(gt=0, multiple_of=0.01)
 
 
-class Message(BaseModel):
-    """Send a customer a message."""
+class Dial(BaseModel):
+    """Phone a customer."""
 
     customer: str
-    text: str
 
 
-ARGUMENTS = {"refund": Refund, "send_email": Message, "send_sms": Message}
+ARGUMENTS = {"verify": Verify, "refund": Refund, "dial": Dial}
 SCHEMAS = [
     {"type": "function", "function": {"name": name, "parameters": model.model_json_schema()}}
     for name, model in ARGUMENTS.items()
@@ -28,18 +36,20 @@ SCHEMAS = [
 
 
 class Tools:
-    def __init__(self, redis: Redis, tenant: str) -> None:
-        self._redis, self._outbox = redis, f"outbox:{tenant}"
+    """None of them knows of the rules, and no table has a constraint that would stop a second payment."""
 
-    async def refund(self, customer: str, usd: float) -> str:
-        return await self._post("refund", customer, f"{usd:.2f}")
+    def __init__(self, tenant: str) -> None:
+        self._tenant = tenant
 
-    async def send_email(self, customer: str, text: str) -> str:
-        return await self._post("email", customer, text)
+    async def verify(self, customer: str, postcode: str) -> dict[str, bool]:
+        return {"verified": POSTCODES.get(customer) == postcode}
 
-    async def send_sms(self, customer: str, text: str) -> str:
-        return await self._post("sms", customer, text)
+    async def refund(self, customer: str, order: str, usd: float) -> dict[str, str]:
+        if not order.startswith(f"{customer}-"):
+            return {"error": "this customer has no such order"}  # an error field says that nothing was paid
+        await execute("INSERT INTO payments VALUES (%s, %s, %s, %s)", self._tenant, customer, order, f"{usd:.2f}")
+        return {"refunded": f"${usd:.2f}"}
 
-    async def _post(self, kind: str, customer: str, content: str) -> str:
-        await self._redis.rpush(self._outbox, json.dumps([kind, customer, content]))
-        return f"The {kind} was sent."
+    async def dial(self, customer: str) -> dict[str, str]:
+        await execute("INSERT INTO dials VALUES (%s, %s)", self._tenant, customer)
+        return {"dialled": customer}
