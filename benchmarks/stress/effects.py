@@ -6,7 +6,8 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from ctypes import c_bool
+from ctypes import c_bool, c_long
+from itertools import cycle
 from pathlib import Path
 from uuid import uuid4
 
@@ -34,6 +35,7 @@ class _Shop:
     def __init__(self, url: str, ledger: Path) -> None:
         self.store, self.ledger = open_store(url), Ledger(ledger)
         self.bar = StatusBar(store=self.store, rules=RULES)
+        self.approved = PROCESSES.RawArray(c_long, 8)  # the tickets last approved, to which the workers race back
 
     def attempt(self, call: Call, fate: str, seconds: float = 0) -> object:
         """The tool's answer, its timeout, or a refusal. The provider takes `seconds` before it pays, and after."""
@@ -60,16 +62,15 @@ class _Shop:
         """Two tickets ask about each order, and any worker may take either."""
         rng = random.Random(seed)
         for target in targets:
-            order = 3 * target + rng.randrange(3)  # spread out, or most kills would land on a refusal
-            tool = "refund" if order % 4 else "credit"
+            # New tickets are spread out, or most kills would land on a refusal.
+            ticket = rng.choice(self.approved) if rng.random() < 0.3 else 6 * target + rng.randrange(6)
+            order = ticket // 2
             usd = SMALL if order % 2 else rng.choice([FAIR, FAIR, UNFAIR])
-            call = Call(f"ticket {order}-{rng.randrange(2)}", tool, order, usd)
+            call = Call(str(ticket), "refund" if order % 4 else "credit", order, usd)
             for _ in range(_RETRIES):
-                answer = self.attempt(call, rng.choice(FATES), rng.uniform(0, 0.1))
-                if isinstance(answer, Refusal):
-                    if not answer.approval:
-                        break
-                    time.sleep(0.03)
+                if isinstance(self.attempt(call, rng.choice(FATES), rng.uniform(0, 0.1)), Refusal):
+                    time.sleep(0.03)  # which leaves the supervisor its share of the processor
+                    break
 
     def state_of(self, order: int) -> str:
         """What a retry in a new conversation is told. If it is let through, it pays nothing."""
@@ -88,6 +89,7 @@ class _Supervisor:
 
     def __init__(self, shop: _Shop) -> None:
         self._shop, self._paid = shop, Counter[int]()
+        self._places = cycle(range(len(shop.approved)))
         self._open: dict[str, Entry] = {}  # the latest entry of each refund that has given no answer
 
     def run(self, is_over: c_bool, parent: int) -> None:
@@ -107,6 +109,7 @@ class _Supervisor:
             ledger.write("approved" if call.usd == FAIR else "rejected", request.id, call)
             if call.usd == FAIR:
                 bar.approve(request.id, by="supervisor")
+                self._shop.approved[next(self._places)] = int(call.ticket)
             else:
                 bar.reject(request.id, "that is more than the order cost", by="supervisor")
 
