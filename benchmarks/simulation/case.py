@@ -44,8 +44,8 @@ Action = Literal[
     "double",  # a tab sends its parent's last request once more, and goes on from a reply of its own
     "unseen",  # the request goes to the model without passing the bar
     "run",  # the next open call, through its guard if it has one
-    "fail",  # the same, and the result is an error
-    "raise",  # the same, and the tool raises
+    "fail",  # the same, and the result has an error field, which makes the failure firm
+    "raise",  # the same, and the tool raises something that is no timeout, which is firm too
     "cancel",  # the same, and an async call is cancelled while it runs
     "retry",  # the same, twice: the first attempt fails, and no history shows it
     "bypass",  # the next open call runs without its guard

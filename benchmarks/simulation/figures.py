@@ -20,6 +20,7 @@ _QUOTA = re.compile(
     r"(?:(?P<left>[\d.]+) more allowed|limit (?P<end>reached|exceeded)(?:, next in (?P<wait>.+))?)"
 )
 _UNUSED = re.compile(rf"{_SUBJECT}limit (?P<limit>\d+) (?:calls|usd) per \w+{_REACH}")
+_FORBIDDEN = re.compile(rf"{_SUBJECT}not allowed")
 _CALLS = re.compile(
     rf"{_SUBJECT}(?P<calls>\d+) calls?(?P<total> in total)?(?:, (?P<own>\d+) by this agent)?(?:, \d+ failed)?"
 )
@@ -45,6 +46,8 @@ class Figures:
                 self._calls_row(agent, found)
             elif found := _UNUSED.fullmatch(row):
                 self._equal(row, int(found["limit"]), self._case.limits[self._key(found).limit])
+            elif found := _FORBIDDEN.fullmatch(row):
+                self._forbidden_row(agent, found)
             elif budget_checks.ROW.fullmatch(row):
                 continue
             elif not (_OTHER.match(row) or (self._reference.down and _UNKNOWN.match(row))):
@@ -93,6 +96,13 @@ class Figures:
             self._equal(row, found["end"], "reached" if used == ceiling else "exceeded")
             wait = budget_checks.seconds_in(found["wait"] or "")
             self._wait(row, wait or None, self._reference.opens_in(book, key))
+
+    def _forbidden_row(self, agent: Agent, found: re.Match[str]) -> None:
+        """It stands for "0/0", and names no scope."""
+        reference, book, target = self._reference, agent.book, (found["target"] or "").lower()
+        keys = [Key(name, target) for name, subject in self._subjects.items() if subject == found["subject"]]
+        unused = [key for key in keys if 0 in figures_for(reference, book, key)]
+        self._equal(found[0], 0, min((reference.ceiling(book, key) for key in unused), default=None))
 
     def _allowed(self, agent: Agent, key: Key, left: Amount) -> set[Amount]:
         """A row allows fewer calls if a tighter limit counts the same ones."""

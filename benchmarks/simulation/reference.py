@@ -219,7 +219,7 @@ class Reference:
             agent.refused += 1
 
     def fail(self, use: Use) -> None:
-        """If the store is down when a refund is due, the call stays spent."""
+        """Only a firm failure is given back, and here each is one. If the store is down, the call stays spent."""
         use.is_refunded = not (use.agent and self.cannot_read(use.agent.book))
 
     def grant(self, book: Book, key: Key) -> None:
