@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from statusbar.rules.approval import Approval
     from statusbar.rules.base import Calls
     from statusbar.rules.condition import Condition
+    from statusbar.rules.fact import Fact
     from statusbar.rules.once import Once
     from statusbar.rules.prerequisite import Prerequisite
     from statusbar.state import Count, Outcome, QuotaUse, State, TargetCount, Todo, TurnState
@@ -38,6 +39,7 @@ __all__ = [
     "Decision",
     "ErrorRule",
     "Event",
+    "Fact",
     "LimitWarning",
     "LoopRule",
     "ModelCall",
@@ -75,6 +77,7 @@ _MODULES = {
     "rules.approval": "Approval",
     "rules.base": "Calls",
     "rules.condition": "Condition",
+    "rules.fact": "Fact",
     "rules.once": "Once",
     "rules.prerequisite": "Prerequisite",
     "state": "Count Outcome QuotaUse State TargetCount Todo TurnState",

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
+from os.path import abspath
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from statusbar.conversation.erasure import Erasure
     from statusbar.conversation.requester import Requester
     from statusbar.rules.base import Rule
+    from statusbar.rules.fact import Fact
     from statusbar.state import State
     from statusbar.tracker.errors import ErrorRule
 
@@ -53,6 +55,7 @@ class StatusBar(Middleware):
         store: str | Store | None = None,
         *,
         rules: Sequence["Rule"] = (),
+        facts: Sequence["Fact"] = (),
         budget: Budget | None = None,
         mode: Mode = "enforce",
         guarded: Sequence[str] = (),
@@ -79,17 +82,11 @@ class StatusBar(Middleware):
         check.that("clock", callable, "a function", optional=True)
         check.functions("clock", None, [clock])
         settings = Settings(**{**given, "targets": targets or {}})
-        wide: list[tuple[str, Any]] = [("quota", one) for one in settings.quotas] + [
-            ("rule", one) for one in settings.rules
-        ]
-        wide = [(noun, one) for noun, one in wide if getattr(one, "scope", "conversation") != "conversation"]
-        if store is None and wide:
-            noun, first = wide[0]
-            raise ValueError(
-                f"The {noun} on {first.tool!r} has scope={first.scope!r}, but the bar has no store, so each worker "
-                'and each restart would count from zero. Name a store, such as "sqlite:///state.db" or a PostgreSQL or '
-                'Redis URL. If one process is all that you mean, name the store "memory://".'
-            )
+        settings.check_store(store)
+        # For `reload`: the settings that the program gave, and the file with what it held.
+        self._given = {**given, "targets": targets or {}, "store": store, "clock": clock}
+        self._file: tuple[str | None, dict[str, Any]] = None, {}
+        self._overrides: dict[str, Any] = {}
         self._runtime = Runtime(settings, open_store(store, clock=clock), clock)
         self._directory = Directory(self._runtime)
 
@@ -104,7 +101,35 @@ class StatusBar(Middleware):
         """A bar whose settings come from a file. Keyword arguments take the place of the file's."""
         from statusbar.config import read_config
 
-        return cls(**{**read_config(path), **overrides})
+        in_file = read_config(path)
+        bar = cls(**{**in_file, **overrides})
+        bar._given, bar._file, bar._overrides = {}, (abspath(path), in_file), overrides
+        return bar
+
+    def reload(self, path: str | PathLike[str] | None = None, **changes: Any) -> None:
+        """Put changed limits in force, with no count lost: those of a file, and then the keyword arguments.
+
+        With no `path`, the file that was read last is read again, if there was one. A mistake raises ValueError, which
+        says what is wrong and where, and leaves the old limits in force.
+        """
+        from statusbar.config import read_config
+        from statusbar.reloading import reload
+
+        path = self._file[0] if path is None else abspath(path)
+        if path is None and not changes:
+            raise ValueError(
+                "This bar has no file to read again. Give reload a path, or settings such as quotas=[...]."
+            )
+        before = {**self._given, **self._file[1], **self._overrides}
+        try:
+            in_file = read_config(path) if path else {}
+        except OSError as error:
+            raise ValueError(f"{path}: {error.strerror}") from error
+        try:
+            reload(self._runtime, before, {**self._given, **in_file, **self._overrides, **changes})
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}" if path and not changes else str(error)) from None
+        self._file, self._overrides = (path, in_file), {**self._overrides, **changes}
 
     @property
     def max_steps(self) -> int | None:

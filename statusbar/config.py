@@ -86,7 +86,7 @@ def _problems(config: dict[str, Any]) -> Iterator[tuple[Place, str]]:
                 yield (key,), "expected a URL such as sqlite:///state.db"
         elif key == "budget" and isinstance(value, dict):
             yield from _table_problems(Budget, value, (key,))
-        elif key not in ("quotas", "rules", "loops", "error_rules"):
+        elif key not in ("quotas", "rules", "facts", "loops", "error_rules"):
             yield from _table_problems(Settings, {key: value}, ())
         elif isinstance(value, list) and all(isinstance(table, dict) for table in value):
             each = (_rule_problems(key, table, (key, index)) for index, table in enumerate(value))
@@ -102,6 +102,10 @@ def _rule_problems(key: str, table: dict[str, Any], place: Place) -> Iterator[tu
         from statusbar.tracker.errors import ErrorRule
 
         kind = ErrorRule
+    elif key == "facts":
+        from statusbar.rules.fact import Fact
+
+        kind = Fact
     elif key == "rules":
         from statusbar.rules.book import kind_of
 

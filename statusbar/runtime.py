@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from statusbar.masking import mask_all
@@ -15,63 +15,63 @@ from statusbar.threads import Threads
 from statusbar.tracker.limits import Limit, Limits
 from statusbar.tracker.rules import Rules
 
-if TYPE_CHECKING:
-    from statusbar.rules.book import Rulebook
-
 _Result = TypeVar("_Result")
-_MOST_TOOLS = 10_000
+MOST_TOOLS = 10_000
 
 
 class Runtime:
     def __init__(
         self, settings: Settings, store: Store, clock: Callable[[], float] | None = None, *, silent: bool = False
     ) -> None:
-        self.settings, self.store, self.clock = settings, store, clock or time.time
+        self.store, self.clock = store, clock or time.time
         self.reporter = Reporter(settings.on_event, settings.event_content, self.clock)
         self.reporter.silent = silent
-        self.limits = Limits(settings.quotas, settings.targets, enforcing=settings.mode == "enforce")
-        self.asking = {id for id, limit in self.limits.items() if limit.action == "ask"}
-        self.rulebook: Rulebook | None = None  # a bar with no rules loads none of their code
-        if settings.rules or self.asking:
-            from statusbar.rules import book
-
-            self.rulebook = book.Rulebook(settings.rules, self.limits, enforcing=settings.mode == "enforce")
-        # The limits whose calls the rules have a say on.
-        self.ruled = self.asking | {id for id, limit in self.limits.items() if limit.role}
-        self.rules = Rules(
-            self.limits,
-            settings.loops,
-            settings.error_rules,
-            settings.todo_tools,
-            settings.language,
-        )
         self.threads = Threads()
-        self.projector = Projector(settings)
-        self.changes_with_time = bool(settings.rows or settings.budget or self.rulebook) or any(
-            one.live for one in self.limits.values()
-        )
-        self.needs_usage = bool(settings.budget and (settings.budget.tokens or settings.budget.usd))
-        # The limits that some guard charges.
-        self.charged_limits = {
-            id
-            for id, limit in self.limits.items()
-            for tool in settings.guarded
-            if limit.covers(tool) or any(fnmatchcase(own, tool) for own in limit.tools)
-        }
         self.unbound_guards: set[str] = set()  # their tools, where those cannot run without a conversation
         self.tools: set[str] = set()  # all that a request has offered or a model has asked for
+        self.parameters: dict[str, list[str]] = {}  # of the guarded tools, to check a reloaded limit against
         self.handing_on: dict[Any, None] = {}  # the executions that may hand their call to a guard on another thread
         # By the id of a request for approval: its conversation, if that has no name and so is not in the store.
         self.unstored_requests: WeakValueDictionary[str, Any] = WeakValueDictionary()
         self.models: dict[tuple[str, str], str] = {}  # by provider and by the name in a request, which may be an alias
-        self.unchecked_names = {limit.id for limit in self.limits.values() if limit.name}  # against the store's pins
+        self.limits = Limits((), {})
+        self.rules = Rules()
+        self.charged_limits: set[str] = set()  # those that some guard charges
+        self.edition = 0  # moves on whenever the limits are loaded
+        self.load(settings)
+
+    def load(self, settings: Settings) -> None:
+        """Calls may be under way on other threads, so each part is built whole before it is put in place."""
+        enforcing, old = settings.mode == "enforce", self.limits
+        limits, rulebook = Limits(settings.quotas, settings.targets, enforcing=enforcing), None
+        asking = {id for id, limit in limits.items() if limit.action == "ask"}
+        if settings.rules or settings.facts or asking:  # a bar with no rules loads none of their code
+            from statusbar.rules.book import Rulebook
+
+            rulebook = Rulebook(settings.rules, settings.facts, limits, enforcing=enforcing)
+        limits.retired = old.retired | old
+        guarded = [*settings.guarded, *self.parameters, *[tool for id in self.charged_limits for tool in old[id].tools]]
+        self.charged_limits = {
+            id
+            for id, limit in limits.items()
+            for tool in guarded
+            if limit.covers(tool) or any(fnmatchcase(own, tool) for own in limit.tools)
+        }
+        self.settings, self.limits, self.rulebook, self.asking = settings, limits, rulebook, asking
+        self.ruled = asking | {id for id, limit in limits.items() if limit.role}  # the rules have a say on their calls
+        self.rules.load(limits, settings.loops, settings.error_rules, settings.todo_tools, settings.language)
+        self.projector = Projector(settings)
+        has_live = any(one.live for one in limits.values())
+        self.changes_with_time = bool(settings.rows or settings.budget or rulebook) or has_live
+        self.needs_usage = bool(settings.budget and (settings.budget.tokens or settings.budget.usd))
+        # Even a conversation with no name has these counts in the store.
+        self.has_own_counters = any((one.window or one.role) and one.scope == "conversation" for one in limits.values())
+        self.unchecked_names = {limit.id for limit in limits.values() if limit.name}  # against the store's pins
         self._spelt: set[tuple[str, bool]] = set()  # the tools that the unmatched patterns have been held against
         self.unmatched = {
-            (limit.id, tool)
-            for limit in self.limits.values()
-            for tool in limit.tools
-            if limit.cap is not None or limit.role
+            (id, tool) for id, limit in limits.items() for tool in limit.tools if limit.cap is not None or limit.role
         }
+        self.edition += 1
         if clashing := list(dict.fromkeys(limit.id for limit in self.limits.by_order)):
             names = " and ".join(f"name={name!r}" for name in clashing)
             self.reporter.warn(
@@ -107,16 +107,16 @@ class Runtime:
     def saw_tools(self, tools: Collection[str], whose: Whose, *, offered: bool = False, by_model: bool = True) -> None:
         """`offered` says that these are all the tools of a request, so a quota that fits none may be misspelt."""
         new = [tool for tool in tools if tool not in self.tools]
-        if by_model and len(self.tools) < _MOST_TOOLS:
+        if by_model and len(self.tools) < MOST_TOOLS:
             self.tools.update(new)
         if self.unmatched and (unspelt := [tool for tool in tools if (tool, offered) not in self._spelt]):
             from statusbar.spelling import report_unmatched
 
-            self._spelt.update([(tool, offered) for tool in unspelt if len(self._spelt) < _MOST_TOOLS])
+            self._spelt.update([(tool, offered) for tool in unspelt if len(self._spelt) < MOST_TOOLS])
             report_unmatched(self.unmatched, self.limits, unspelt, self.reporter, whose, certain=offered)
 
     def saw_model(self, provider: str, asked: str, answered: str) -> None:
-        if answered and len(self.models) < _MOST_TOOLS:
+        if answered and len(self.models) < MOST_TOOLS:
             self.models[provider, asked] = answered
 
     def warn_of(self, whose: Whose, limit: Limit, field: str, message: str) -> None:

@@ -15,6 +15,7 @@ from statusbar.tracker.targets import Per, is_per
 
 if TYPE_CHECKING:
     from statusbar.rules.base import Rule
+    from statusbar.rules.fact import Fact
     from statusbar.tracker.errors import ErrorRule
 
 Mode = Literal["enforce", "show", "observe"]
@@ -26,6 +27,7 @@ _NAMED_ROWS = {"time": time_row, "cwd": cwd_row}
 class Settings:
     quotas: Sequence[Quota] = ()
     rules: Sequence["Rule"] = ()
+    facts: Sequence["Fact"] = ()
     budget: Budget | None = None
     mode: Mode = "enforce"
     guarded: Sequence[str] = ()
@@ -52,10 +54,10 @@ class Settings:
         names = [quota.name for quota in self.quotas if quota.name]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise check.fail("quotas", f"two quotas have the name {twice!r}; give each its own")
-        if self.rules != ():
+        if self.rules != () or self.facts != ():
             from statusbar.rules.book import check_rules
 
-            check_rules(check, self.rules)
+            check_rules(check, self)
         if isinstance(self.budget, Mapping):
             check.set("budget", Budget(**self.budget))
         check.that("budget", lambda budget: isinstance(budget, Budget), "a Budget", optional=True)
@@ -90,6 +92,16 @@ class Settings:
         callbacks: list[object] = [*by_kind.values()] or [self.on_event]
         check.that("on_event", lambda _: all(map(callable, callbacks)), "a function", optional=True)
         check.functions("on_event", "the event", callbacks)
+
+    def check_store(self, store: object) -> None:
+        for noun, group in (("quota", self.quotas), ("rule", self.rules)) if store is None else ():
+            for one in group:
+                if (scope := getattr(one, "scope", "conversation")) != "conversation":
+                    raise ValueError(
+                        f"The {noun} on {one.tool!r} has scope={scope!r}, but the bar has no store, so each worker "
+                        'and each restart would count from zero. Name a store, such as "sqlite:///state.db" or a '
+                        'PostgreSQL or Redis URL. If one process is all that you mean, name the store "memory://".'
+                    )
 
     @property
     def enforces(self) -> bool:

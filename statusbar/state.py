@@ -89,8 +89,9 @@ class State(_Frozen):
     complete: bool
     bar: str
     spent: Spent | None = None
+    facts: Mapping[str, Mapping[str, Mapping[str, Any]]] = {}  # by name and by target: the fields that are known
 
-    _read_only = field_validator("calls", "tools")(lambda mapping: _ReadOnlyDict(mapping))
+    _read_only = field_validator("calls", "tools", "facts")(lambda mapping: _ReadOnlyDict(mapping))
 
 
 class Outcome(_Frozen):

@@ -21,7 +21,7 @@ LAYERS = [
     "journal",
     "history",
     "conversation",
-    "identify",
+    "identify reloading",
     "bar",
     "__init__",
     "integrations hooks proxy",

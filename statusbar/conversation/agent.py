@@ -59,6 +59,7 @@ class Agent:
         self.batch: Batch | None = None  # the latest of them, if it has several calls
         self.background: dict[str, object] = {}  # keeps the exchanges of the responses that may be fetched later
         self.answer_text = ""  # the model's words since the latest request, where they were seen
+        self.users_words = ""  # the latest, by which a bar picks the facts to show
         self.successes: dict[str, tuple[str, str]] = {}  # by ticket: the text and digest of a result just judged
         self.outage_bars: dict[str, str] = {}  # by place: sent while the store was down
         self.abandoned: list[Callable[[], None]] = []  # each gives back a call that was cancelled before it began
@@ -139,6 +140,10 @@ class Agent:
             self.check_generation()
         if new := journal.guards.difference(journal.totals.guarded):
             self.add(Guarded(tuple(sorted(new))))
+        if journal.edition != self.runtime.edition:
+            journal.edition, journal.has_news = self.runtime.edition, True
+            for tally in journal.tallies.values():
+                tally.news.needs_full_bar, tally.news.used_up, tally.news.bar_clock = True, [], -1
         if journal.has_news:
             journal.has_news = False
             self._catch_up_limits()
@@ -213,11 +218,18 @@ class Agent:
             present = None
             if rows is not None and runtime.changes_with_time:
                 present = Present(lambda keys: read_live(self.journal, keys), rows, self.allowances())
-            ahead = []
+            ahead = None
             if runtime.rulebook:
                 from statusbar.conversation.outlook import outlook
 
-                ahead = outlook(self.journal, runtime.rulebook, self.offered, is_newest=rows is not None)
+                ahead = outlook(
+                    self.journal,
+                    runtime.rulebook,
+                    self.offered,
+                    self.users_words,
+                    is_newest=rows is not None,
+                    excerpts=excerpts,
+                )
             bar = runtime.projector.render(tally, present, ahead, full=full, excerpts=excerpts)
         self.add(BarSent(*bar))
         return bar

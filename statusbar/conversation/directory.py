@@ -29,9 +29,6 @@ class Directory:
         self._temporary: WeakSet[Agent] = WeakSet()
         self._gone: deque[str] = deque()  # what the store in memory still has of conversations that nobody can reach
         self._is_in_memory = isinstance(runtime.store, MemoryStore)
-        self._has_windows = any(
-            (one.window or one.role) and one.scope == "conversation" for one in runtime.limits.values()
-        )
         _DIRECTORIES.add(self)
 
     def named(self, id: str, tenant: str | None = None) -> Agent:
@@ -55,7 +52,7 @@ class Directory:
         with self._lock:
             self._private.add(journal)
             self._release()
-        if self._is_in_memory and self._has_windows:  # only its windowed counts are in the store
+        if self._is_in_memory and self.runtime.has_own_counters:
             finalize(journal, self._gone.append, journal.owner)
         return Agent(journal)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from statusbar.conversation.gate import Arrival, Gate
 from statusbar.plain import plain_arguments
-from statusbar.runtime import Runtime
+from statusbar.runtime import MOST_TOOLS, Runtime
 from statusbar.tracker.targets import paths_of
 
 Schemas = Mapping[str, Mapping[str, Any] | None]  # the JSON Schema of each tool's parameters, where it is known
@@ -82,8 +82,10 @@ class Dispatcher:
 
 
 def check_arguments(runtime: Runtime, tool: str, names: list[str]) -> None:
+    if len(runtime.parameters) < MOST_TOOLS:
+        runtime.parameters[tool] = names
     for limit in runtime.limits.for_tool(tool):
-        needs = [("counts per", path) for path in paths_of(limit.per) if limit.role != "since"]
+        needs = [("counts per", path) for path in paths_of(limit.per) if limit.role not in ("since", "kept")]
         needs += [("sums", limit.amount)] if isinstance(limit.amount, str) else []
         if isinstance(limit.when, Mapping) and tool in limit.tools:
             needs += [("has a condition on", path) for path in limit.when]

@@ -76,6 +76,7 @@ def _enter_turn(agent: Agent, transcript: Transcript, read: ReadTurn, opening: b
         unguarded.honour(agent, call, result.value)
     agent.add(TurnEnded(turn.model, latest))
     if turn.user:
+        agent.users_words = transcript.items[turn.end].text if agent.runtime.rulebook else ""
         if results_as_text or transcript.is_reminder(turn.end):
             agent.add(UserSpoke("reminder"))
         elif turn.calls or (not turn.model and turn.end > 0 and transcript.items[turn.end - 1].results):
@@ -124,7 +125,8 @@ def _answer_attempt(
 def _mark_shown(agent: Agent, ticket: str, call: CallSummary, result: Result, answer: Answered) -> None:
     from statusbar.conversation import marking
 
-    marking.shown(agent, ticket, call, result, answer.failure)
+    attempt = agent.tally.outcomes.attempts.get(ticket)
+    marking.shown(agent, ticket, call, result, answer.failure, is_news=not (attempt and attempt.answered))
 
 
 def _answer_uncounted(agent: Agent, asked: Call, call: CallSummary, result: Result | None, succeeded: set[Key]) -> None:

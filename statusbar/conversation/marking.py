@@ -9,12 +9,14 @@ from statusbar.conversation.claims import charges_to_end, claim_of, release
 from statusbar.masking import mask
 from statusbar.rules.base import Outcome
 from statusbar.rules.book import Part
+from statusbar.rules.fact import KEPT, Fact
 from statusbar.rules.once import Once
 from statusbar.stores.protocol import Charge
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.events import CallSummary, Failure, Marked
 from statusbar.tracker.marks import HANDED_OUT, OPEN
 from statusbar.tracker.refusals import Refusal, read_refusal
+from statusbar.tracker.targets import Target
 from statusbar.turns import Result
 
 
@@ -37,6 +39,7 @@ def claims_of(agent: Agent, call: CallSummary) -> list[Charge]:
 def ended(agent: Agent, ticket: str, call: CallSummary, value: Any, failure: Failure | None) -> None:
     """Take in the first word on how an admitted call came out."""
     journal, parts = agent.journal, parts_of(agent, call)
+    keep_facts(agent, parts, value, failure, agent.runtime.clock())
     for part in parts:
         mark = journal.totals.marks[part.id, part.use.key]
         if (mark.ticket == ticket and mark.state not in OPEN) or not (end := _end_of(agent, part, value, failure)):
@@ -44,6 +47,21 @@ def ended(agent: Agent, ticket: str, call: CallSummary, value: Any, failure: Fai
         agent.add(Marked(part.id, part.use.key, part.use.label, end[0], ticket, agent.runtime.clock(), end[1]))
         if _has_claim(part) and journal.writes:
             journal.releases.append((charges_to_end(claim_of(journal, part.entry, part.use.key), end[0]), ticket))
+
+
+def keep_facts(agent: Agent, parts: Sequence[Part], value: Any, failure: Failure | None, at: float | None) -> None:
+    for (fact, _, _), _, id, use in parts:
+        if not isinstance(fact, Fact):
+            continue
+        try:
+            found = list(fact.read(Target(use.key, use.label), _outcome(value, failure)))
+        except Exception as error:
+            found = []
+            _warn(agent, id, f"A function of the fact {fact.title!r} raised {mask(canonical(error)):.200}.")
+        for target, kept in found:
+            agent.add(Marked(id, *target, KEPT, "", at, kept, begins=True, group=fact.group_of(kept)))
+        # Two workers may have a result for one target at once, so theirs are put in one order for all.
+        agent.journal.owes |= bool(found) and agent.journal.name is not None
 
 
 def store_outcomes(agent: Agent) -> None:
@@ -57,14 +75,18 @@ def hand_out(agent: Agent, ticket: str, call: CallSummary) -> None:
         agent.add(mark._replace(begins=False))
 
 
-def shown(agent: Agent, ticket: str, call: CallSummary, result: Result, failure: Failure | None) -> None:
+def shown(
+    agent: Agent, ticket: str, call: CallSummary, result: Result, failure: Failure | None, *, is_news: bool
+) -> None:
     """A history shows the result of a call that was admitted. If a guard saw it too, the guard's word stands."""
     totals, parts = agent.journal.totals, parts_of(agent, call)
     marks = [totals.marks[part.id, part.use.key] for part in parts]
-    if any(mark.ticket == ticket and mark.state == HANDED_OUT for mark in marks):
+    if is_news and any(mark.ticket == ticket and mark.state == HANDED_OUT for mark in marks):
         # A framework that answers in the tool's place says that the tool has not run.
         ended(agent, ticket, call, Refusal() if result.skipped else result.value, failure)
         release(agent.journal)
+    elif is_news and not result.skipped:
+        keep_facts(agent, parts, result.value, failure, agent.runtime.clock())
     for part, mark in zip(parts, marks, strict=True):
         # A call that no guard saw has been marked since this one was, although the history puts it first.
         if part.role == "since" and mark.order < totals.marked_by_history:
@@ -81,6 +103,8 @@ def counted(agent: Agent, call: CallSummary, answer: tuple[Any, Failure | None] 
         # What a guard has seen is later than an opening balance, and a failed repeat does not undo a side effect.
         if (live or not mark.ticket) and not (_has_claim(part) and mark.state == "done")
     ]
+    if answer:
+        keep_facts(agent, parts, *answer, at)
     for mark in marks_to_begin(parts, "", HANDED_OUT, at):
         agent.add(mark)
     for part in parts:
@@ -93,21 +117,22 @@ def _has_claim(part: Part) -> bool:
     return isinstance(part.entry.rule, Once)
 
 
+def _outcome(value: Any, failure: Failure | None) -> Outcome:
+    kind = type(value)
+    is_refusal = issubclass(kind, str) and read_refusal(value) is not None
+    failed = failure is not None or issubclass(kind, BaseException | Refusal) or is_refusal
+    return Outcome(value, failed, issubclass(kind, Refusal) or (failure is not None and failure.firm == "reported"))
+
+
 def _end_of(agent: Agent, part: Part, value: Any, failure: Failure | None) -> tuple[str, Any] | None:
-    rule, kind = part.entry.rule, type(value)
-    failed = (
-        failure is not None
-        or issubclass(kind, BaseException | Refusal)
-        or (issubclass(kind, str) and read_refusal(value))
-    )
-    did_nothing = issubclass(kind, Refusal) or (failure is not None and failure.firm == "reported")
+    rule = part.entry.rule
     try:
-        return rule.ended(part.role, Outcome(value, bool(failed), did_nothing))
+        return rule.ended(part.role, _outcome(value, failure))
     except Exception as error:
-        with suppress(Warning):  # the tool has run, so even where warnings are errors its caller gets the result
-            agent.warn(
-                (part.id, "check"),
-                f"The check of the rule {rule.title!r} raised {mask(canonical(error)):.200}, so the result has not "
-                "passed. Make it accept any result that the tool may give.",
-            )
+        _warn(agent, part.id, f"The check of the rule {rule.title!r} raised {mask(canonical(error)):.200}.")
         return rule.ended(part.role, Outcome(None, failed=True, did_nothing=False))
+
+
+def _warn(agent: Agent, id: str, what: str) -> None:
+    with suppress(Warning):  # the tool has run, so even where warnings are errors its caller gets the result
+        agent.warn((id, "check"), f"{what} That result counts as a failure. Make it accept all that the tool may give.")

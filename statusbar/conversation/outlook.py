@@ -1,42 +1,59 @@
 """What the rules would decide on the calls that the model may make next."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 from statusbar.conversation import conditions
 from statusbar.conversation.claims import read_claims
 from statusbar.journal.journal import Journal
-from statusbar.projector.verdicts import Foresight, refusal_of
+from statusbar.patterns import lazy
+from statusbar.projector.verdicts import Foresight, Outlook, refusal_of
 from statusbar.rules.approval import Approval, state_of
 from statusbar.rules.base import OWN, Verdict, View
 from statusbar.rules.book import Entry, Rulebook
 from statusbar.rules.condition import Condition
+from statusbar.rules.fact import KEPT
 from statusbar.rules.once import Once
 from statusbar.rules.prerequisite import FINISH, Prerequisite
 from statusbar.stores import StoreError
+from statusbar.stores.seals import SEAL
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.events import Use
-from statusbar.tracker.marks import APPROVAL
-from statusbar.tracker.targets import NO_TARGET, Target
+from statusbar.tracker.marks import APPROVAL, SEARCHED
+from statusbar.tracker.targets import NO_TARGET, Target, target_of
 
-_SEARCHED = 128  # the latest counts and marks, which is as many as a process has that opens a checkpoint
+_MOST_WORDS = 300  # of a user's message, from its end
+_WORD = lazy(r"[\w#@+][\w#@+./-]*\w|\w")
 
 
-def outlook(journal: Journal, book: Rulebook, offered: Sequence[str], *, is_newest: bool) -> list[Foresight]:
-    """Only the newest bar can read the clock and the store, or ask a check. Each rule's latest target comes last."""
-    now = journal.runtime.clock() if is_newest else None
+def outlook(
+    journal: Journal, book: Rulebook, offered: Sequence[str], said: str, *, is_newest: bool, excerpts: bool
+) -> Outlook:
+    """`said` is the user's latest message. Only the newest bar can read the clock and the store, or ask a check.
+
+    Without `excerpts` there are no facts, and no target that only a result has named.
+    """
+    now, words = journal.runtime.clock() if is_newest else None, _WORD.findall(said[-20 * _MOST_WORDS :])[-_MOST_WORDS:]
+    facts = [(entry, _named(journal, entry, words)) for entry in book.facts.values()] if excerpts else []
     entries = [entry for entry in book.entries if _is_on_offer(entry, offered)]
-    targets = [(entry, target) for entry in entries for target in _targets(journal, entry)]
+    targets = [(entry, *one) for entry in entries for one in _targets(journal, entry, facts)]
     try:
-        claims = read_claims(journal, [(entry, target.key) for entry, target in targets]) if is_newest else {}
+        claims = read_claims(journal, [(entry, target.key) for entry, target, _ in targets]) if is_newest else {}
     except StoreError as error:
         journal.store_failed(error)
         claims, targets = {}, [one for one in targets if not isinstance(one[0].rule, Once)]
-    view, found = View(journal.totals.marks, now, claims), []
-    for entry, target in targets:
-        if verdict := _verdict(journal, entry, target, view):
-            found.append(Foresight(entry, target, verdict))
-    return found + (list(_requests(journal, now)) if now is not None else [])
+    view, found = View(journal.totals.marks, now, claims), list[Foresight]()
+    for entry, target, per in targets:
+        if verdict := _verdict(journal, entry, target, per, view):
+            # A row for all targets would seem to deny one that is allowed, and for a condition it says all there is.
+            is_general = bool(found) and found[-1].about is entry and not found[-1].target.key
+            if is_general and isinstance(entry.rule, Prerequisite):
+                found.pop()
+            if not (is_general and isinstance(entry.rule, Condition)):
+                found.append(Foresight(entry, target, verdict))
+    return Outlook(found + (list(_requests(journal, now)) if now is not None else []), facts)
 
 
 def holds_finishing(journal: Journal, book: Rulebook) -> list[str]:
@@ -45,8 +62,8 @@ def holds_finishing(journal: Journal, book: Rulebook) -> list[str]:
     return [
         reason
         for entry in book.on_finishing
-        for target in _targets(journal, entry)
-        if (target.key or entry.rule.per is None) and (verdict := _verdict(journal, entry, target, view))
+        for target, per in _targets(journal, entry, [])
+        if (target.key or entry.rule.per is None) and (verdict := _verdict(journal, entry, target, per, view))
         if (reason := refusal_of(entry, Use(*target), verdict._replace(quoted="")))
     ]
 
@@ -56,48 +73,69 @@ def _is_on_offer(entry: Entry, offered: Sequence[str]) -> bool:
     return not offered or FINISH in own.tools or any(map(own.covers, offered))
 
 
-def _targets(journal: Journal, entry: Entry) -> list[Target]:
-    """No target, for what holds of all. Then those that recent calls of any tool have named in the same way."""
-    own, limits, counts = entry.limits[OWN], journal.runtime.limits, journal.totals.counts
-    if own.per is None:
-        return [NO_TARGET]
-    ids = {id for id, one in limits.items() if (one.per, one.normalize) == (own.per, own.normalize)}
-    ids.update(entry.ids.values())
-    found: dict[str, str] = {}
-    for key in islice(reversed(counts), _SEARCHED):
-        if key[0] in ids and key[1] and counts[key].label and len(found) < journal.runtime.projector.most_rows:
-            found.setdefault(key[1], counts[key].label)
-    return [NO_TARGET, *[Target(*one) for one in reversed(found.items())]]
+def _named(journal: Journal, fact: Entry, words: list[str]) -> list[str]:
+    """The keys of the fact's targets that are among these words."""
+    keys = []
+    for word in dict.fromkeys(words):
+        with suppress(Exception):  # the application's `normalize` need not accept any word at all
+            keys.append(target_of([word], fact.rule.normalize).key)
+    return [key for key in keys if journal.totals.marks[fact.ids[KEPT], key].state]
 
 
-def _verdict(journal: Journal, entry: Entry, target: Target, view: View) -> Verdict | None:
+def _targets(journal: Journal, entry: Entry, facts: Sequence[tuple[Entry, Sequence[str]]]) -> list[tuple[Target, Any]]:
+    """No target, for what holds of all. Then those that recent calls or facts have named in the rule's own way.
+
+    Each comes with the argument that names it, and the one that matters most is the last.
+    """
+    own, limits, totals = entry.limits[OWN], journal.runtime.limits, journal.totals
+    pers = {
+        id: one.per for id, one in limits.items() if own.per and (one.per, one.normalize) == (own.per, own.normalize)
+    }
+    pers |= dict.fromkeys(entry.ids.values(), own.per) if own.per else {}
+    if isinstance(entry.rule, Condition):  # it may look up any fact, by its own target or else by the fact's
+        pers |= {id: own.per or one.per for id, one in limits.items() if one.role == KEPT}
+    of_facts = {fact.ids[KEPT]: keys for fact, keys in facts if fact.ids[KEPT] in pers}
+    marked = [(id, key) for id, keys in of_facts.items() for key in keys]
+    found = [(key, totals.marks[key].label) for key in marked]
+    found += [(key, totals.counts[key].label) for key in islice(reversed(totals.counts), SEARCHED) if key[0] in pers]
+    found += [(key, totals.marks[key].label) for key in islice(reversed(totals.marks), SEARCHED) if key[0] in of_facts]
+    targets: dict[str, tuple[Target, Any]] = {}
+    for (id, key), label in found:
+        if key and label and len(targets) < journal.runtime.projector.most_rows:
+            targets.setdefault(key, (Target(key, label), pers[id]))
+    return [(NO_TARGET, None), *reversed(targets.values())]
+
+
+def _verdict(journal: Journal, entry: Entry, target: Target, per: Any, view: View) -> Verdict | None:
     rule, own = entry.rule, entry.limits[OWN]
     is_general = own.per is not None and not target.key
     has_call = bool(journal.totals.counts[own.id, target.key].touched)
     if callable(own.when) and not has_call:  # nothing says that the rule will apply
         return None
     if isinstance(rule, Condition):
-        if view.now is None or (target.key and not (isinstance(own.per, str) and target.label.isprintable())):
+        if view.now is None or (target.key and not _is_found_by_its_label(target, per)):
             return None
-        general = conditions.foresee(journal, rule, own.tools[0], {}) if len(own.tools) == 1 else None
-        if general or not target.key:
-            return None if target.key else general
-        return conditions.foresee(journal, rule, own.tools[0], {str(own.per): target.label})
+        return conditions.foresee(journal, rule, own.tools, {per: target.label} if target.key else {})
     if isinstance(rule, Approval):
         return None if target.key or callable(own.when) else Verdict("needed")
     if isinstance(rule, Prerequisite):
         if own.tools == (FINISH,) and not rule.is_due(entry.ids, target.key, view):
             return None
-        if is_general:  # beside a target that is allowed, this row would seem to deny it
-            return None if _targets(journal, entry)[1:] else Verdict("missing")
+        if is_general:
+            return Verdict("missing")
         if rule.within and view.now is None:
             return None
     return rule.verdict(entry.ids, target.key, view) if not is_general or has_call else None
 
 
+def _is_found_by_its_label(target: Target, per: Any) -> bool:
+    """A label that is masked, erased or cut no longer names its target."""
+    return isinstance(per, str) and not target.key.startswith(SEAL) and "…" not in target.label
+
+
 def _requests(journal: Journal, now: float) -> Iterator[Foresight]:
     marks = journal.totals.marks
-    for key in reversed([key for key in islice(reversed(marks), _SEARCHED) if key[0] == APPROVAL]):
+    for key in reversed([key for key in islice(reversed(marks), SEARCHED) if key[0] == APPROVAL]):
         if (state := state_of(mark := marks[key], now)) in Approval.SENTENCES:
             call = Target(key[1], canonical(mark.note["arguments"]))
             yield Foresight(mark.note["tool"], call, Verdict(state, mark.note.get("why", "")))

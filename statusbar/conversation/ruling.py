@@ -14,6 +14,7 @@ from statusbar.rules.approval import A_DAY, Approval, state_of
 from statusbar.rules.base import OWN, Verdict, View
 from statusbar.rules.book import Part
 from statusbar.rules.condition import Condition
+from statusbar.rules.fact import Fact
 from statusbar.rules.once import Once
 from statusbar.stores.protocol import Admission, Charge
 from statusbar.tracker.amounts import ONE
@@ -37,7 +38,7 @@ class Ruling:
         self._own = [part for part in self._parts if part.role == OWN]
         self._conditions = {one.id: rule for one in self._own if isinstance(rule := one.entry.rule, Condition)}
         # A claim is atomic by itself. Any other mark has to be read by the admissions that come after it.
-        self._is_ordered = not all(isinstance(one.entry.rule, Once | Condition) for one in self._parts)
+        self._is_ordered = not all(isinstance(one.entry.rule, Once | Condition | Fact) for one in self._parts)
         self._is_ordered |= not self._agent.runtime.asking.isdisjoint(call.uses)
 
     @property

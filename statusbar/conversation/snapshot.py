@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from decimal import Decimal
+from typing import Any
 
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.readings import read_live
@@ -40,6 +41,15 @@ def _loops(agent: Agent) -> tuple[Loop, ...]:
 
 def _todos(agent: Agent) -> tuple[Todo, ...]:
     return tuple(Todo(content=task.content, status=task.status) for task in agent.tally.plan.todos)
+
+
+def _facts(agent: Agent) -> dict[str, dict[str, Any]]:
+    entries = agent.runtime.rulebook.facts if agent.runtime.rulebook else {}
+    marks = agent.journal.totals.marks.whole() if entries else {}
+    return {
+        name: {mark.label: deepcopy(mark.note) for key, mark in marks.items() if key[0] in entry.ids.values()}
+        for name, entry in entries.items()
+    }
 
 
 def turn_state_of(agent: Agent, bar: str, todos_before: tuple[Task, ...]) -> TurnState:
@@ -111,6 +121,7 @@ def state_of(agent: Agent, bar: str) -> State:
         refused=tally.refused,
         complete=tally.histories.complete,
         bar=bar,
+        facts=_facts(agent),
         spent=Spent(
             steps=spending.used.steps,
             tokens=spending.used.tokens,

@@ -1,10 +1,12 @@
 """Changing the outside text in what a journal has stored, in every format, and no name or number."""
 
+import json
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from statusbar.masking import mask
 from statusbar.stores.seals import seal
+from statusbar.tracker.digests import canonical
 from statusbar.tracker.events import Adjusted, CallSummary, Marked, Reset, Use
 from statusbar.tracker.marks import APPROVAL
 from statusbar.tracker.targets import safe_target
@@ -23,9 +25,9 @@ class Editor(NamedTuple):
         for event in entry[2] if entry[0] > 1 else ():
             self.calls(event if event[1] != "marked" else None)
             match event[1:]:
-                case ["marked", rule, key, label, _, _, _, note, begins, by]:
+                case ["marked", rule, key, label, _, _, _, note, begins, by, *group]:
                     event[3:5] = (key, label) if rule == APPROVAL else self.target(key, label)
-                    event[8:] = self._texts_in(note), begins, by and self.text(by)
+                    event[8:] = self._texts_in(note), begins, by and self.text(by), *map(self._group, group)
                 case ["adjusted" | "reset", _, key, label, *rest]:
                     event[3:] = *self.target(key, label), *[self.text(one) if type(one) is str else one for one in rest]
                 case ["answered", _, _, _, list(failure), *_]:
@@ -35,6 +37,9 @@ class Editor(NamedTuple):
                 case ["bar", text, *_]:
                     event[2] = self.bar(text)
         return entry
+
+    def _group(self, group: str | None) -> str | None:
+        return group and canonical(self._texts_in(json.loads(group)))
 
     def _texts_in(self, value: Any) -> Any:
         if type(value) is dict:

@@ -64,6 +64,7 @@ class Journal:
         self.owes = False  # an unsaved event changes what other workers may admit
         self.failing = False  # the latest step could not be stored, so leaving a `with` block does not wait for another
         self.has_news = False  # events have been read since the limits were last checked against them
+        self.edition = runtime.edition  # of the limits that its latest bars have shown
         self.releases: list[tuple[list[Charge], str]] = []  # what calls that have ended must give back, by ticket
         self._unload()
 
@@ -97,7 +98,7 @@ class Journal:
         return twin
 
     def take_state_of(self, other: "Journal") -> None:
-        self.values, self.totals = other.values.copy(), copy_of(other.totals)
+        self.values, self.totals, self.edition = other.values.copy(), copy_of(other.totals), other.edition
         self.tallies = {agent: copy_of(tally) for agent, tally in other.tallies.items()}
         for tally in self.tallies.values():
             tally.totals = self.totals

@@ -16,7 +16,7 @@ from statusbar.tracker.outcomes import Failed
 from statusbar.tracker.tally import Tally
 
 if TYPE_CHECKING:
-    from statusbar.projector.verdicts import Foresight
+    from statusbar.projector.verdicts import Foresight, Outlook
 
 _SMALLEST_ROW = 8  # tokens; it bounds how many rows are worth writing
 
@@ -52,7 +52,7 @@ class Projector:
         self,
         tally: Tally,
         present: Present | None,
-        outlook: Sequence["Foresight"] = (),
+        outlook: "Outlook | None" = None,
         *,
         full: bool = False,
         excerpts: bool = True,
@@ -65,12 +65,16 @@ class Projector:
             rows.insert(0, Row(self.wording.unknown_past, Need.ALWAYS))
         verdicts = {}
         if outlook:
+            from statusbar.projector.facts import fact_rows
             from statusbar.projector.verdicts import verdict_rows
 
-            verdicts = dict(verdict_rows(outlook, tally.news, full, self._language, excerpts=excerpts))
+            for fact, named in outlook.facts:
+                facts, more_facts = fact_rows(tally, fact, named, full, self.most_rows, self.wording)
+                rows, more_targets = rows + facts, more_targets + more_facts
+            verdicts = dict(verdict_rows(outlook.verdicts, tally.news, full, self._language, excerpts=excerpts))
             rows += verdicts
         if tally.outcomes.open_errors:
-            rows += self._error_rows(tally, excerpts, outlook)
+            rows += self._error_rows(tally, excerpts, outlook.verdicts if outlook else ())
         if tally.outcomes.watch.loop:
             rows += self._loop_rows(tally, full)
         if tally.plan.todos:

@@ -33,6 +33,13 @@ class Foresight(NamedTuple):
         return own if (own.id, self.target.key) in news.changed_counts else None
 
 
+class Outlook(NamedTuple):
+    """What the rules and facts add to one bar."""
+
+    verdicts: Sequence[Foresight]
+    facts: Sequence[tuple[Entry, Sequence[str]]]  # each with the keys of the targets that the user has just named
+
+
 def sentence(template: str, subjects: Mapping[str, str], verdict: Verdict, width: int = 160) -> str:
     told = verdict.told[: verdict.told.startswith(" ")] + one_line(verdict.told, 200)
     return template.format(**subjects, told=told, quoted=f": {quote(verdict.quoted, width)}" if verdict.quoted else "")
@@ -41,7 +48,7 @@ def sentence(template: str, subjects: Mapping[str, str], verdict: Verdict, width
 def refusal_of(entry: Entry, use: Use, verdict: Verdict) -> str:
     """Empty if the verdict allows the call."""
     template = entry.rule.SENTENCES[verdict.state].refusal
-    template = template.replace("{quoted}", ". Its result was{quoted}" if verdict.quoted else "")
+    template = template.replace("{quoted}", f". {entry.rule.QUOTES}{{quoted}}" if verdict.quoted else "")
     return template and sentence(template, _subjects(entry, Target(use.key, use.label), WORDINGS["en"]), verdict)
 
 
@@ -56,7 +63,9 @@ def verdict_rows(
         else:
             sentences, subjects = about.rule.SENTENCES[verdict.state], _subjects(about, target, wording)
         template: str = getattr(sentences, language)
-        text = sentence(template, subjects, verdict if excerpts else verdict._replace(quoted=""), 90)
+        if not excerpts:
+            verdict = verdict._replace(quoted="", told="" if verdict.from_facts else verdict.told)
+        text = sentence(template, subjects, verdict, 90)
         topic, says = digest(f"{about if isinstance(about, str) else about.ids} {target.key}")[:12], digest(text)[:8]
         before = news.verdicts.get(topic)
         is_new = before != says and not (sentences.only_as_news and before is None)

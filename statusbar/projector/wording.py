@@ -28,6 +28,9 @@ class Wording(NamedTuple):
     forbidden: str
     same_target: str
     finishing: str
+    unknown: str
+    fact_total: str
+    fact_group: str
     opens: str
     unreadable: str
     store_down: str
@@ -96,6 +99,9 @@ WORDINGS = {
         forbidden="{name}: not allowed",
         same_target=" for the same {per}",
         finishing="finishing",
+        unknown="unknown",
+        fact_total="{name}: each {per} counted once, {count} in total",
+        fact_group="{per} count with {field} {value}: {count}",
         opens=", next in {time}",
         unreadable="{name}: count unknown, the store is unavailable",
         store_down="counts: unknown, the store is unavailable",
@@ -174,6 +180,9 @@ WORDINGS = {
         forbidden="{name}: 不允许",
         same_target="（同一 {per}）",
         finishing="结束任务",
+        unknown="未知",
+        fact_total="{name}: 每个 {per} 计一次，共 {count}",
+        fact_group="{field} 为 {value} 的 {per} 数: {count}",
         opens="，{time} 后可再调用",
         unreadable="{name}: 次数未知，存储不可用",
         store_down="计数: 未知，存储不可用",

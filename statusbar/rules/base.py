@@ -44,6 +44,7 @@ class Verdict(NamedTuple):
     state: str  # a key of the rule's sentences
     quoted: str = ""  # text from a tool or a person
     told: str = ""  # the application's own words
+    from_facts: bool = False  # so even those words may hold a tool's text
 
 
 class Outcome(NamedTuple):
@@ -68,6 +69,7 @@ class Rule:
 
     KIND: ClassVar[str]
     SENTENCES: ClassVar[Mapping[str, Sentences]]
+    QUOTES: ClassVar[str] = "Its result was"  # brings in the outside text of a refusal
     MARKS_AT_START: ClassVar[tuple[str, ...]] = ()  # the roles whose calls leave a mark as they are admitted
     NEEDS_GUARD: ClassVar[tuple[str, ...]] = (OWN,)  # the roles whose calls must be seen before they run
 

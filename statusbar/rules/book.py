@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from statusbar.checks import Checker, SettingError, is_list
 from statusbar.rules.approval import Approval
 from statusbar.rules.base import OWN, Calls, Rule
 from statusbar.rules.condition import Condition
+from statusbar.rules.fact import KEPT, Fact
 from statusbar.rules.once import Once
 from statusbar.rules.prerequisite import FINISH, Prerequisite
 from statusbar.tracker.events import CallSummary, Use
 from statusbar.tracker.limits import Limit, Limits, describe, tools_of
+from statusbar.tracker.targets import name_of
 
 KINDS: dict[str, type[Rule]] = {kind.KIND: kind for kind in (Once, Approval, Prerequisite, Condition)}
 
@@ -24,17 +26,18 @@ def kind_of(table: Mapping[str, Any]) -> tuple[type[Rule], dict[str, Any]]:
     return KINDS[kind], fields
 
 
-def check_rules(check: Checker, given: Any) -> None:
+def check_rules(check: Checker, settings: Any) -> None:
     """Each may also be given as a mapping of its fields, with its `kind`."""
     check.that("rules", is_list, "a list")
-    rules = [kind_of(one)[0](**kind_of(one)[1]) if isinstance(one, Mapping) else one for one in given]
+    rules = [kind_of(one)[0](**kind_of(one)[1]) if isinstance(one, Mapping) else one for one in settings.rules]
     check.set("rules", rules)
     kinds = " or ".join(kind.__name__ for kind in KINDS.values())
-    check.items("rules", lambda one: isinstance(one, Rule), f"{kinds} objects")
+    check.items("rules", lambda one: isinstance(one, (*KINDS.values(),)), f"{kinds} objects")
+    check.rules("facts", Fact)
     for rule in rules:
         if FINISH in tools_of(rule) and not (isinstance(rule, Prerequisite) and rule.tool == FINISH):
             raise check.fail("rules", f"only a Prerequisite can be on {FINISH!r}, and on no tool besides")
-    Rulebook(rules, Limits((), {}), enforcing=True)  # for two rules of one name
+    Rulebook(rules, settings.facts, Limits((), {}), enforcing=True)  # for names that clash
 
 
 class Entry(NamedTuple):
@@ -55,20 +58,48 @@ class Part(NamedTuple):
 
 
 class Rulebook:
-    def __init__(self, rules: Sequence[Rule], limits: Limits, *, enforcing: bool) -> None:
+    def __init__(self, rules: Sequence[Rule], facts: Sequence[Fact], limits: Limits, *, enforcing: bool) -> None:
         """Adds the rules' own limits to `limits`. They have no cap, and only find each call's target."""
         self.entries: list[Entry] = []
         self._roles: dict[str, tuple[Entry, str]] = {}
+        self.facts: dict[str, Entry] = {}  # by name
+        for fact in facts:
+            if fact.title in self.facts:
+                raise SettingError("StatusBar", "facts", f"two facts are called {fact.title!r}; give each its own name")
+            id = " ".join([f"fact: {fact.title}", *([f"per {name_of(fact.per)}"] if fact.per else []), *fact.details()])
+            limits[id] = _limit(id, fact, KEPT, Calls(fact.tool, when=fact.when, command=fact.command), enforcing)
+            self.facts[fact.title] = entry = Entry(fact, {KEPT: limits[id]}, {KEPT: id})
+            self._roles[id] = entry, KEPT
         # Of several refusals the model reads the first, and "already done" is the most useful.
         for rule in sorted(rules, key=lambda rule: not isinstance(rule, Once)):
             own = _unused_id(rule, limits)
             picked = {OWN: Calls(rule.tool, when=rule.when, command=rule.command), **rule.other_calls()}
             ids = {role: own if role == OWN else f"{own} ({role})" for role in picked}
             entry = Entry(rule, {role: _limit(ids[role], rule, role, picked[role], enforcing) for role in ids}, ids)
+            if facts and isinstance(rule, Condition):  # it may read them, and they belong to a conversation
+                entry.limits[OWN] = entry.limits[OWN]._replace(scope="conversation")
             limits.update({limit.id: limit for limit in entry.limits.values()})
             self._roles |= {id: (entry, role) for role, id in ids.items()}
             self.entries.append(entry)
+            if isinstance(rule, Prerequisite) and (source := self._fact_for(rule)):
+                del limits[ids["after"]], self._roles[ids["after"]]
+                ids["after"], entry.limits["after"] = source.ids[KEPT], source.limits[KEPT]
         self.on_finishing = [entry for entry in self.entries if FINISH in entry.limits[OWN].tools]
+
+    def _fact_for(self, rule: Prerequisite) -> Entry | None:
+        """The fact whose own name is the rule's `after`."""
+        after = rule.other_calls()["after"]
+        source = self.facts.get(after.tool) if isinstance(after.tool, str) and after == Calls(after.tool) else None
+        if source is None or source.limits[KEPT].covers(source.rule.title):
+            return None
+        fact, paths = cast(Fact, source.rule), rule.check if isinstance(rule.check, Mapping) else ()
+        if (fact.per is None, fact.normalize) != (rule.per is None, rule.normalize):
+            problem = "must have a per= if it has one, and the same normalize="
+        elif unkept := [path for path in paths if path not in fact.fields]:
+            problem = f"checks {unkept[0]!r}, which is not kept"
+        else:
+            return source
+        raise SettingError("StatusBar", "rules", f"the rule {rule.title!r} on the fact {fact.title!r} {problem}")
 
     def parts_of(self, call: CallSummary) -> list[Part]:
         """Other settings may have had other rules, whose ids are passed over."""

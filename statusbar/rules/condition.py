@@ -6,8 +6,10 @@ from typing import Any, ClassVar, NamedTuple
 
 from statusbar.checks import Checker, is_text, rule
 from statusbar.rules.base import Rule, Sentences, Verdict
+from statusbar.rules.fact import Reading
 from statusbar.rules.results import check_of
-from statusbar.tracker.limits import condition_of
+from statusbar.tracker.digests import canonical
+from statusbar.tracker.limits import condition_of, tools_of
 from statusbar.tracker.uses import fits_all
 
 
@@ -60,6 +62,12 @@ class Condition(Rule):
             "{own}: not allowed{told}",
             "{own}: 不允许{told}",
         ),
+        "missing": Sentences(
+            "{own} is not allowed until a fact that the rule needs is known{told}",
+            "{own}: not allowed until a fact is known{told}",
+            "{own}: 所需事实未知，暂不允许{told}",
+        ),
+        "met by facts": Sentences("", "{own}: allowed", "{own}: 允许"),
         "met": Sentences("", "{own}: allowed now", "{own}: 现在允许", only_as_news=True),
     }
 
@@ -82,9 +90,13 @@ class Condition(Rule):
         """The check's answer, which may have to be awaited."""
         return self.check(call) if callable(self.check) else fits_all(self.check, call.arguments)  # type: ignore[arg-type]
 
-    def verdict_on(self, answer: Any) -> Verdict:
+    def verdict_on(self, answer: Any, reading: Reading) -> Verdict:
         if answer is True:
-            return Verdict("met")
+            return Verdict("met by facts" if reading.has_read else "met")
+        if reading.missed:
+            fact, target = reading.missed
+            call = " or ".join(tools_of(fact)) + (f" for {canonical(target.label)}" if target.key else "")
+            return Verdict("missing", told=f"; call {call} first", from_facts=True)
         wanted = isinstance(self.check, Mapping) and f"it runs only where {condition_of(self.check)}"
         reason = (isinstance(answer, str) and answer.strip()) or self.reason or wanted
-        return Verdict("unmet", told=f": {reason}" if reason else "")
+        return Verdict("unmet", told=f": {reason}" if reason else "", from_facts=reading.has_read)

@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 
 from statusbar.checks import Checker, answer_of, rule
 from statusbar.rules.base import OWN, Calls, Outcome, Rule, Sentences, Verdict, View
+from statusbar.rules.fact import KEPT
 from statusbar.rules.results import check_of, data_of, excerpt_of
 from statusbar.tracker.limits import condition_of, describe
-from statusbar.tracker.marks import OPEN
+from statusbar.tracker.marks import OPEN, Mark
 from statusbar.tracker.uses import fits_all
 
 FINISH = "(finish)"  # stands for the model's answer where a tool's name would
@@ -21,12 +22,14 @@ class Prerequisite(Rule):
     """A call runs only if the latest `after` call for its target succeeded and passed `check`.
 
     `check` is a mapping as in `when`, or a function of the result, which is parsed if it is JSON. The function allows
-    by returning True, and a string is its reason. A later `since` call, or `within` seconds, undoes the pass. With
-    "(finish)" for a tool, `unfinished()` sends the model back until the rule is met.
+    by returning True, and a string is its reason. A later `since` call, or `within` seconds, undoes the pass. `after`
+    may also be the `name` of a `Fact`, whose kept fields are then what is checked. With "(finish)" for a tool,
+    `unfinished()` sends the model back until the rule is met.
     """
 
     KIND = "prerequisite"
     MARKS_AT_START = ("since", "after")  # in this order, so that a call which is both does not undo itself
+    QUOTES = "The reason is"
     NEEDS_GUARD = (OWN, "since")
     SENTENCES: ClassVar[Mapping[str, Sentences]] = {
         "missing": Sentences(
@@ -50,6 +53,11 @@ class Prerequisite(Rule):
             "tell the user, or call that again if something has changed{quoted}",
             "{own}: not allowed, {after} did not pass the check{told}{quoted}",
             "{own}: 不允许，{after} 未通过检查{told}{quoted}",
+        ),
+        "incomplete": Sentences(
+            "{own} is not allowed, because the latest {after} lacked a field that the rule needs; call that again",
+            "{own}: not allowed until {after} gives a field that is unknown",
+            "{own}: {after} 给出缺少的字段之前不允许",
         ),
         "stale": Sentences(
             "{own} is not allowed until {after} has succeeded again, because {since} ran after it; call that first",
@@ -110,6 +118,8 @@ class Prerequisite(Rule):
         mark = view.marks[ids["after"], key]
         if self.per is not None and not key:
             return Verdict("no target")
+        if mark.state == KEPT:
+            mark = self._judge_fact(mark)
         if mark.state != "passed":
             wanted = f" ({condition_of(self.check)})" if isinstance(self.check, Mapping) else ""
             return Verdict("pending" if mark.state in OPEN else mark.state or "missing", mark.note or "", wanted)
@@ -119,6 +129,16 @@ class Prerequisite(Rule):
         if isinstance(self.within, int | float) and (mark.at is None or (view.now or 0) >= mark.at + self.within):
             return Verdict("old")
         return Verdict("passed")
+
+    def _judge_fact(self, mark: Mark) -> Mark:
+        """A fact is kept whatever the rules are, so it is checked only when a verdict is wanted."""
+        if isinstance(self.check, Mapping) and not self.check.keys() <= mark.note.keys():
+            return Mark("incomplete")
+        try:
+            state, reason = self.judge(mark.note)
+        except Exception as error:
+            state, reason = "incomplete" if isinstance(error, KeyError) else "unmet", None
+        return mark._replace(state=state, note=reason)
 
     def is_due(self, ids: Mapping[str, str], key: str, view: View) -> bool:
         """Whether it holds the model's finishing. A model that has changed nothing need check nothing."""

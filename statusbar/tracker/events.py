@@ -157,6 +157,7 @@ class Marked(NamedTuple):
     note: Any = None
     begins: bool = False
     by: str | None = None  # set where a person has settled an unknown outcome
+    group: str | None = None  # set for a fact
 
 
 class Examined(NamedTuple):

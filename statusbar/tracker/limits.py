@@ -139,7 +139,7 @@ class Limit(NamedTuple):
 
     @property
     def noun(self) -> str:
-        return "rule" if self.role else "quota"
+        return "fact" if self.role == "kept" else "rule" if self.role else "quota"
 
     def covers(self, tool: str) -> bool:
         return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in self.tools)
@@ -210,6 +210,11 @@ class Limits(dict[str, Limit]):
             if limit.id in self and unique != limit.id and limit.functions and limit.id not in pinned:
                 self.by_order += [self[limit.id], self[unique]]
         self.for_tool = lru_cache(maxsize=1024)(self._for_tool)
+        self.retired: dict[str, Limit] = {}
+
+    def __missing__(self, id: str) -> Limit:
+        """Work that began before a reload may still ask for a limit that is gone."""
+        return self.retired[id]
 
     def _for_tool(self, tool: str) -> tuple[Limit, ...]:
         return tuple(limit for limit in self.values() if limit.covers(tool))

@@ -32,7 +32,9 @@ def signature_of(tool: str, arguments: Any) -> str:
 
 
 class Rules:
-    def __init__(
+    """Every tally of a bar holds this one object, so a reload changes it in place."""
+
+    def load(
         self,
         limits: Limits,
         loops: Sequence[LoopRule],

@@ -103,8 +103,10 @@ class Tally:
     def _marked(self, event: events.Marked) -> None:
         totals = self.totals
         totals.clock += 1
+        if event.group is not None:
+            marks.regroup(totals.groups, totals.marks, event)
         marks.apply(totals.marks, event, totals.clock)
-        if event.begins and not event.ticket:
+        if event.begins and not event.ticket and event.group is None:
             totals.marked_by_history = totals.clock
 
     def _examined(self, event: events.Examined) -> None:
@@ -209,10 +211,12 @@ def _mark(changed: dict[Any, bool], key: Any, shown: bool) -> None:
 
 
 def copy_of(part: _Part) -> _Part:
-    """Of a tally or its totals. Nothing in their containers is ever changed, so shallow copies are enough."""
+    """Of a tally or its totals. Apart from the facts' tallies, nothing inside a container is ever changed."""
     twin = copy(part)
     for name, value in vars(part).items():
-        if type(value) in (dict, list, Table):
+        if name == "groups":
+            setattr(twin, name, {id: tallies.copy() for id, tallies in value.items()})
+        elif type(value) in (dict, list, Table):
             setattr(twin, name, value.copy())
         elif type(value) in (Outcomes, Plan, Histories, News, Meter, Spending):
             setattr(twin, name, copy_of(value))

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from statusbar import Quota, QuotaExceeded, Refusal, StatusBar
+from statusbar import ErrorRule, Quota, QuotaExceeded, Refusal, StatusBar
 from tests.support.chat import (
     Scripted,
     answer,
@@ -302,7 +302,8 @@ def test_approval_between_the_call_and_its_execution(inside):
 
 @pytest.mark.parametrize("scope", ["conversation", "shared"])
 def test_failed_calls_can_be_given_back(inside, scope):
-    bar, model = StatusBar([Quota("dial", 2, scope=scope, refund_failures=True)], "memory://"), Scripted()
+    quota, model = Quota("dial", 2, scope=scope, refund_failures=True), Scripted()
+    bar = StatusBar([quota], "memory://", error_rules=[ErrorRule("^busy$", "unavailable")])
     replies = iter(["busy", "connected", "busy", "busy", "connected", "never"])
     dial = bar.guard(lambda merchant: next(replies), name="dial")
     with inside(bar):

@@ -83,9 +83,9 @@ def test_a_failed_refund_gives_its_amount_back(worker, reach):
 
     @chat.guard
     def refund(cents, works=True):
-        return "sent" if works else "Error: card declined"
+        return "sent" if works else {"error": "card declined"}
 
-    assert [refund(9999, False), refund(6001)] == ["Error: card declined", "sent"]
+    assert [refund(9999, False), refund(6001)] == [{"error": "card declined"}, "sent"]
     assert isinstance(refund(4000), Refusal)
     assert used(chat) == {None: (Decimal("60.01"), 100)}
 

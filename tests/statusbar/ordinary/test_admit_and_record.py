@@ -85,7 +85,7 @@ def test_results_that_come_in_another_order_find_their_calls(opener):
     chat = opener(Quota("dial", 1, per="merchant", refund_failures=True))
     for merchant in ("Acme", "Globex"):
         chat().admit("dial", {"merchant": merchant}, call_id=merchant)
-    chat().record("dial", {"merchant": "Globex"}, TIMEOUT, call_id="Globex")
+    chat().record("dial", {"merchant": "Globex"}, {"error": "no such number"}, call_id="Globex")
     chat().record("dial", {"merchant": "Acme"}, "on hold", call_id="Acme")
     assert chat().state().calls == {"dial": 2}
     assert [chat().admit("dial", {"merchant": name}).allowed for name in ("Acme", "Globex")] == [False, True]

@@ -54,7 +54,7 @@ async def test_the_refusal_of_a_plain_function_that_returns_a_coroutine_can_be_a
 async def test_a_generator_that_fails_midway_is_a_failure_and_is_refunded(form, asynchronous):
     def chunks():
         yield "first"
-        raise ConnectionError("down")
+        raise PermissionError("no")
 
     async def chunks_async():
         for chunk in chunks():
@@ -64,7 +64,7 @@ async def test_a_generator_that_fails_midway_is_a_failure_and_is_refunded(form, 
     with entered(bar, form) as owner:
         tail = owner.guard(chunks_async if asynchronous else chunks, name="tail")
         for _ in range(2):
-            with pytest.raises(ConnectionError):
+            with pytest.raises(PermissionError):
                 [chunk async for chunk in tail()] if asynchronous else list(tail())
     state = state_of(bar, form, NOTHING)
     assert (state.tools["tail"].failures, state.quotas[0].used) == (2, 0)

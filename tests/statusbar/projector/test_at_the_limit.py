@@ -36,13 +36,18 @@ def test_a_passing_error_does_not_end_by_inviting_a_retry():
         (Quota("dial", 2, per="merchant"), ["A", "AB"]),
         (Quota("dial", 1, window=60), ["A"]),
         (Quota("dial", 1, when={"merchant": "A"}), ["AB"]),
-        (Quota("dial", 1, refund_failures=True), ["A"]),
     ],
 )
 def test_a_retry_that_may_be_allowed_is_not_ruled_out(quota, turns):
     row = last_row(quota, *turns)
     assert row.startswith("error unavailable")
     assert NO_RETRY not in row
+
+
+def test_only_a_firm_failure_leaves_room_for_a_retry():
+    quota = Quota("dial", 1, refund_failures=True)
+    assert NO_RETRY not in last_row(quota, "A", result='{"error": "busy"}')
+    assert NO_RETRY in last_row(quota, "A", result="busy")
 
 
 @pytest.mark.parametrize(

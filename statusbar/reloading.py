@@ -1,0 +1,32 @@
+"""Putting changed limits in force in a bar that is running."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from statusbar.conversation.dispatchers import check_arguments
+from statusbar.runtime import Runtime
+from statusbar.settings import Settings
+
+# The others shape the requests or the store, and conversations that are under way depend on those staying as they are.
+_RELOADABLE = ("quotas", "rules", "facts", "budget", "targets", "loops", "error_rules", "max_steps", "mode")
+
+
+def reload(runtime: Runtime, before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
+    """Both are arguments of `StatusBar`. Everything is checked before anything changes."""
+    defaults = {"store": None, "clock": None} | {one.name: getattr(Settings(), one.name) for one in fields(Settings)}
+    if unknown := after.keys() - defaults.keys():
+        raise ValueError(f"StatusBar has no setting {min(unknown)!r}")
+    old = runtime.settings
+    new = replace(old, **{name: after.get(name, defaults[name]) for name in _RELOADABLE})
+    fixed = [name for name in defaults if name not in _RELOADABLE]
+    changed = [name for name in fixed if name in after and after[name] != before.get(name, defaults[name])]
+    changed += ["whether there is a budget"] if (old.budget is None) != (new.budget is None) else []
+    changed += ["mode='observe'"] if (old.mode == "observe") != (new.mode == "observe") else []
+    if changed:
+        raise ValueError(f"{changed[0]} cannot change in a running bar; put it back, or restart")
+    new.check_store(before.get("store"))
+    trial = Runtime(new, runtime.store, silent=True)
+    for tool, names in list(runtime.parameters.items()):
+        check_arguments(trial, tool, names)
+    runtime.load(new)

@@ -1,0 +1,176 @@
+"""Fields of a tool's results that are kept for each target, shown in the bar and given to rules."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from statusbar.checks import Checker, is_text, rule
+from statusbar.masking import mask_all
+from statusbar.rules.base import Outcome, Rule
+from statusbar.rules.results import data_of
+from statusbar.tracker.digests import canonical
+from statusbar.tracker.marks import Marks
+from statusbar.tracker.targets import Per, Target, find_target, paths_of, target_of
+
+KEPT = "kept"  # the role of a fact's calls, and the state of its marks
+_LARGEST_FIELD = 20_000  # characters as JSON
+_LONGEST_GROUP = 60
+_ABSENT: Any = object()
+
+
+@rule
+@dataclass(frozen=True)
+class Fact(Rule):
+    """Keeps the `keep` fields of the latest successful result for each target, and tallies the targets by `count`.
+
+    A field is a name or a dotted path, in which `*` stands for each item of a list. The target is in the call's
+    arguments, or else in the result. A result that is a list of records, or that has one at the path `records`, gives
+    a target for each. A field that a result lacks, or that is over 20,000 characters, is unknown.
+    """
+
+    KIND = "fact"
+    NEEDS_GUARD = ()
+
+    per: Per | None = None
+    _: KW_ONLY
+    keep: Sequence[str] = ()
+    count: str | None = None
+    records: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check = Checker(self)
+        check.items("keep", is_text, "fields, such as ['cabin', 'passenger.name']")
+        for name in ("count", "records"):
+            check.that(name, is_text, "a field's name or a dotted path", optional=True)
+        if not self.fields:
+            raise check.fail("keep", "name the fields to keep, or give count= a field to tally")
+        if self.per is None and (self.count or self.records):
+            raise check.fail("per", "say which field tells one target from another, since each is counted once")
+
+    @property
+    def fields(self) -> list[str]:
+        return list(dict.fromkeys([*self.keep, *filter(None, [self.count])]))
+
+    def details(self) -> list[str]:
+        return [f"by {self.count}"] if self.count else []
+
+    def read(self, asked: Target, outcome: Outcome) -> Iterator[tuple[Target, dict[str, Any]]]:
+        """Each target that a result tells of, with the fields that it has. `asked` is the one in the arguments."""
+        data = None if issubclass(type(outcome.value), BaseException) else data_of(outcome.value)
+        if outcome.failed and not self._only_its_data_sounds_bad(data):
+            return
+        listed = _at(self.records, data) if self.records else data
+        records = [one for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
+        named = [(find_target(self.per, self.normalize, record), record) for record in records]
+        if not any(target.key for target, _ in named):
+            named = (
+                [] if self.records else [(asked if asked.key else find_target(self.per, self.normalize, data), data)]
+            )
+        for target, record in named:
+            if target.key or self.per is None:
+                values = {path: _at(path, record) for path in self.fields}
+                yield target, {path: _masked(path, one) for path, one in values.items() if _can_be_kept(one)}
+
+    def group_of(self, kept: Mapping[str, Any]) -> str:
+        """What a target is tallied under: its value as JSON, or nothing if that is unknown."""
+        value = kept.get(self.count or "", _ABSENT)
+        if isinstance(value, str) and len(value) > _LONGEST_GROUP:
+            value = f"{value[:_LONGEST_GROUP]}…"
+        return (
+            "" if value is _ABSENT else canonical(int(value) if isinstance(value, float) and value % 1 == 0 else value)
+        )
+
+    def _only_its_data_sounds_bad(self, data: Any) -> bool:
+        """A device whose status is "failed" has been inspected successfully."""
+        from statusbar.tracker.errors.verdict import examine
+
+        if not isinstance(data, dict) or not examine(data, "", False):
+            return False
+        own = {path.partition(".")[0] for path in self.fields}
+        return not examine({key: value for key, value in data.items() if key not in own}, "", False)
+
+
+def _at(path: str, value: Any) -> Any:
+    if not path or (isinstance(value, dict) and path in value):
+        return value[path] if path else value
+    step, _, rest = path.partition(".")
+    if isinstance(value, list) and step == "*":
+        items = [_at(rest, item) for item in value]
+        return _ABSENT if any(item is _ABSENT for item in items) else items
+    if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+        return _at(rest, value[int(step)])
+    return _at(rest, value[step]) if isinstance(value, dict) and step in value else _ABSENT
+
+
+def _can_be_kept(value: Any) -> bool:
+    return value is not _ABSENT and (
+        not isinstance(value, str | list | dict) or len(canonical(value)) <= _LARGEST_FIELD
+    )
+
+
+def _masked(path: str, value: Any) -> Any:
+    return mask_all(value, name=path.rpartition(".")[2])
+
+
+class Missing(KeyError):
+    """A check has asked for a target or a field that no result has given."""
+
+
+class Reading:
+    """What one check has read, so that its refusal can name the call that would supply what was missing."""
+
+    def __init__(self) -> None:
+        self.has_read = False
+        self.missed: tuple[Fact, Target] | None = None
+
+
+class _Fields(dict[str, Any]):
+    def __init__(self, kept: Mapping[str, Any], miss: tuple[Fact, Target], reading: Reading) -> None:
+        super().__init__(mask_all(dict(kept)))  # a copy, since a check may change what it is given
+        self._miss, self._reading = miss, reading
+
+    def __missing__(self, path: str) -> Any:
+        if path not in self._miss[0].fields:
+            raise KeyError(f"the fact {self._miss[0].title!r} does not keep {path!r}")
+        self._reading.missed = self._miss
+        raise Missing(path)
+
+    def get(self, path: str, default: Any = None) -> Any:
+        try:
+            return self[path]
+        except Missing:
+            return default
+
+
+class Known(Mapping[Any, Mapping[str, Any]]):
+    """One fact's fields by target, in any spelling of it that the fact counts as the same."""
+
+    def __init__(self, fact: Fact, id: str, marks: Marks, reading: Reading) -> None:
+        self._fact, self._id, self._marks, self._reading = fact, id, marks, reading
+
+    def __getitem__(self, given: Any) -> Mapping[str, Any]:
+        fact, self._reading.has_read = self._fact, True
+        parts = list(given) if len(paths_of(fact.per)) > 1 and isinstance(given, tuple | list) else [given]
+        target = target_of(parts, fact.normalize)
+        if not (mark := self._marks[self._id, target.key]).state:
+            self._reading.missed = fact, target
+            raise Missing(given)
+        return _Fields(mark.note, (fact, target), self._reading)
+
+    def _all(self) -> dict[str, Mapping[str, Any]]:
+        self._reading.has_read = True
+        marks = [(key[1], mark) for key, mark in self._marks.whole().items() if key[0] == self._id]
+        return {one.label: _Fields(one.note, (self._fact, Target(key, one.label)), self._reading) for key, one in marks}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all())
+
+    def __len__(self) -> int:
+        return len(self._all())
+
+    def items(self) -> Any:
+        return self._all().items()  # a label that is masked or cut would not find its target again
+
+    def values(self) -> Any:
+        return self._all().values()
