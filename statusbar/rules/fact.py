@@ -62,7 +62,7 @@ class Fact(Rule):
             return
         listed = _at(self.records, data) if self.records else data
         records = [one for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
-        named = [(find_target(self.per, self.normalize, record), record) for record in records]
+        named: list[tuple[Target, Any]] = [(find_target(self.per, self.normalize, one), one) for one in records]
         if not any(target.key for target, _ in named):
             named = (
                 [] if self.records else [(asked if asked.key else find_target(self.per, self.normalize, data), data)]
