@@ -19,6 +19,12 @@ class ProviderCall(Call):
     __slots__ = ()
 
 
+class Raised(str):
+    """The text of a failed result that is known to stand for an exception, and not for the tool's own report."""
+
+    __slots__ = ()
+
+
 class Result(NamedTuple):
     call_id: str
     value: Any  # text, or a JSON value

@@ -126,6 +126,10 @@ class Api(ABC):
         """The tools' names as calls will give them. None if the request does not name them all."""
 
     @abstractmethod
+    def hosted_tools(self, request: Mapping[str, Any]) -> list[str | None]:
+        """The names of the tools that the provider may run itself. None stands for a server's unlisted tools."""
+
+    @abstractmethod
     def recognizes(self, message: Json) -> bool:
         """Whether only this API writes a message in this way."""
 

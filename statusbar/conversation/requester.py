@@ -154,6 +154,10 @@ class Requester:
         own, offered = api.messages(request), api.offered_tools(request)
         if offered:
             runtime.saw_tools(offered, journal.whose, offered=True)
+        if runtime.ruled and route.is_sent:
+            from statusbar.conversation.hosted import check_hosted_tools
+
+            check_hosted_tools(runtime, request, api)
         if running := RUNNING.get():
             # A dispatcher may ask a model about the call that it hands on, but not as an agent with tools or a name.
             running.has_subagent |= bool(offered) or agent is not running.agent or not running.hands_on

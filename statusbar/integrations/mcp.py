@@ -1,7 +1,6 @@
 """An MCP `Client` or `ClientSession` whose tool calls pass the gate. Reach it through `chat.wrap`."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
 from typing import Any
 
 from statusbar.conversation.dispatchers import check_arguments
@@ -12,7 +11,6 @@ from statusbar.integrations.recast import mixed
 from statusbar.integrations.schemas import as_received, problem_with
 from statusbar.plain import plain_arguments
 from statusbar.tracker.refusals import Refusal
-from statusbar.tracker.rules import signature_of
 
 with needing_extra("mcp"):
     from mcp import Client, ClientSession
@@ -20,15 +18,20 @@ with needing_extra("mcp"):
 
 __all__: list[str] = []
 
-_MOST_WAITING = 10_000
+
+class _NeedsInput(Exception):
+    """Carries the result by which a tool asks for input. The answer comes as a new call."""
+
+
+class _RunsLater(Exception):
+    """Carries the result of an extension, such as a task, which does not yet say how the call came out."""
 
 
 class _Guard:
     def __init__(self, requester: Requester) -> None:
         self._rules, self._gate = requester.runtime.rules, Gate(requester.runtime, requester.agent)
-        self._gate.hands_on = True
+        self._gate.hands_on, self._gate.pauses, self._gate.defers = True, (_NeedsInput,), (_RunsLater,)
         self._schemas: dict[str, dict[str, Any]] = {}  # of each listed tool's parameters
-        self._waiting: dict[tuple[str | None, str], bool] = {}  # calls that were charged, and have asked for input
 
     def around(self, original: Any) -> Any:
         mixin = _GuardedClient if isinstance(original, Client) else _GuardedCalls
@@ -62,21 +65,22 @@ class _Guard:
         return await self._gate.acall((name, {key: whole[key] for key in given}, "", whole), send)
 
     async def call(self, original: Any, name: str, arguments: Any, *args: Any, **kwargs: Any) -> Any:
-        # The original's own rounds of input and its resends stay inside this one admission.
-        send = partial(original.call_tool, name, arguments, *args, **kwargs)
-        state = kwargs.get("request_state")
-        answers = state is not None or kwargs.get("input_responses") is not None
-        if answers and self._waiting.pop((state, signature_of(name, arguments or {})), False):
-            result = await send()
-        else:
+        async def send() -> Any:
+            """The original's own rounds of input and its resends stay inside this one admission."""
+            result = await original.call_tool(name, arguments, *args, **kwargs)
+            if isinstance(result, InputRequiredResult):
+                raise _NeedsInput(result)
+            if not isinstance(result, CallToolResult):
+                raise _RunsLater(result)
+            return result
+
+        try:
             result = await self._admitted(name, arguments, send)
+        except (_NeedsInput, _RunsLater) as unfinished:
+            return unfinished.args[0]
         if isinstance(result, Refusal):
             return CallToolResult(content=[TextContent(type="text", text=str(result))], is_error=True)
-        if isinstance(result, InputRequiredResult):
-            self._waiting[result.request_state, signature_of(name, arguments or {})] = True
-            if len(self._waiting) > _MOST_WAITING:
-                del self._waiting[next(iter(self._waiting))]
-        return self._marked(name, result) if isinstance(result, CallToolResult) and result.is_error else result
+        return self._marked(name, result) if result.is_error else result
 
     def _marked(self, name: str, result: CallToolResult) -> CallToolResult:
         """Most loops pass on a result's text and drop its flag, so the text has to show the failure too."""

@@ -2,44 +2,61 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from statusbar.checks import Checker
 from statusbar.masking import mask, mask_all
+from statusbar.patterns import lazy
 from statusbar.plain import plain_arguments
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.limits import by_path, is_when
 
 _EXCERPT = 160
 _READ_FOR_AN_EXCERPT = 2000  # characters, so that a secret which the cut would halve is masked whole
-_MCP_FIELDS = {"content", "structuredContent", "isError", "_meta", "meta", "resultType"}
+_MCP_FIELDS = {"content", "structuredcontent", "iserror", "meta", "resulttype"}  # in either case
+_MEDIA_MARK = lazy(r"\n\[media_\w+\]$")
+_LONGEST_REPR = 50_000  # characters; Python's parser is slow
 
 
 def data_of(result: Any) -> Any:
-    """The result as a JSON value, out of MCP's envelope or a list of text blocks. Other text stays as it is."""
+    """The result as a JSON value, the same whether a guard or a history gives it. Other text stays as it is."""
     value = result.decode(errors="replace") if isinstance(result, bytes) else result
-    value = str.__str__(value) if isinstance(value, str) else plain_arguments(value)
-    if isinstance(value, dict) and isinstance(value.get("content"), list) and value.keys() <= _MCP_FIELDS:
-        structured = value.get("structuredContent")
-        if structured is None:
-            value = value["content"]
-        else:  # MCP's structured content must be an object, so its servers put any other value under "result"
-            value = structured["result"] if isinstance(structured, dict) and [*structured] == ["result"] else structured
-    if isinstance(value, list) and value and all(isinstance(one, dict) and _is_text_block(one) for one in value):
-        parts = [_parsed(block["text"]) for block in value]
-        return parts[0] if len(parts) == 1 else parts
-    return _parsed(value) if isinstance(value, str) else value
+    value = _parsed(str.__str__(value)) if isinstance(value, str) else plain_arguments(value)
+    if isinstance(value, dict) and value.keys() == {"result", "media"} and str(value["media"]).startswith("media_"):
+        return data_of(value["result"])  # as Gemini's result with an attachment is read
+    if isinstance(value, dict) and isinstance(value.get("content"), list):
+        fields = {key.replace("_", "").lower(): item for key, item in value.items()}
+        if fields.keys() <= _MCP_FIELDS:
+            value = fields.get("structuredcontent")
+            if value is None:
+                value = fields["content"]
+            elif isinstance(value, dict) and [*value] == ["result"]:  # where MCP's servers put what is not an object
+                return _parsed(value["result"]) if isinstance(value["result"], str) else value["result"]
+    if isinstance(value, list) and all(isinstance(one, dict) and "type" in one for one in value):
+        texts = [block["text"] for block in value if _is_text_block(block)]
+        return _parsed("\n".join(texts)) if texts else value  # a history joins the blocks, and leaves out media
+    return value
 
 
 def _is_text_block(block: dict[str, Any]) -> bool:
-    return block.get("type") in ("text", "input_text") and isinstance(block.get("text"), str)
+    return block["type"] in ("text", "input_text") and isinstance(block.get("text"), str)
 
 
 def _parsed(text: str) -> Any:
-    try:
+    """JSON, several JSON objects on lines of their own, or what `str` makes of a dict, as many loops send it."""
+    text = _MEDIA_MARK.sub("", text)
+    with suppress(ValueError, RecursionError):
         return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
+    if text.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            return json.loads("[" + text.replace("}\n{", "},{") + "]")
+    if text.startswith(("{'", "[{'")) and len(text) <= _LONGEST_REPR:
+        from ast import literal_eval
+
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return plain_arguments(literal_eval(text))
+    return text
 
 
 def excerpt_of(result: Any) -> str:

@@ -24,6 +24,7 @@ from statusbar.turns import Call, Item, ProviderCall, Result
 _PATH = re.compile(r"/v1/messages/?$")
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
 _OWN_BLOCKS = (*_CALLS, "tool_result", "thinking", "redacted_thinking")
+_SERVER_TOOLS = ("web_search_", "web_fetch_", "code_execution_", "tool_search_tool_", "advisor_")
 _NOT_BESIDE_TEXT = ("browser_state", "tool_reference", "search_result")
 _TEXT_FIELDS = ("text", "title", "context", "content", "source")
 
@@ -107,6 +108,19 @@ def _tool_names(tool: Any) -> list[Any]:
     return [field_of(tool, "name")]
 
 
+def _connected_tools(server: Any, tools: Sequence[Any]) -> list[Any]:
+    """The tools that an MCP server's toolset switches on, or in the older form those that its own entry allows."""
+    for toolset in tools:
+        if field_of(toolset, "type") == "mcp_toolset" and toolset.get("mcp_server_name") == field_of(server, "name"):
+            others = field_of(toolset.get("default_config"), "enabled") is not False
+            configs = toolset["configs"] if isinstance(toolset.get("configs"), Mapping) else {}
+            switches = {name: field_of(config, "enabled") for name, config in configs.items()}
+            return [name for name, on in switches.items() if on or (on is None and others)] + [None] * others
+    older = field_of(server, "tool_configuration")
+    allowed = field_of(older, "allowed_tools")
+    return [] if field_of(older, "enabled") is False else list(allowed) if isinstance(allowed, list) else [None]
+
+
 def _added_tools(messages: Sequence[Any]) -> list[Any]:
     """A system message may define a tool, or switch on one that `tools` has already."""
     notes = [message for message in messages if field_of(message, "role") == "system"]
@@ -178,6 +192,12 @@ class Anthropic(Api):
             return None
         tools = [*entries_of(request, "tools"), *_added_tools(entries_of(request, "messages"))]
         return names_or_none([name for tool in tools for name in _tool_names(tool)])
+
+    def hosted_tools(self, request: Mapping[str, Any]) -> list[str | None]:
+        tools = [*entries_of(request, "tools"), *_added_tools(entries_of(request, "messages"))]
+        own = [tool for tool in tools if str(field_of(tool, "type")).startswith(_SERVER_TOOLS)]
+        connected = [name for server in entries_of(request, "mcp_servers") for name in _connected_tools(server, tools)]
+        return [name for tool in own for name in _tool_names(tool) if name] + connected
 
     def recognizes(self, message: Json) -> bool:
         return any(block.get("type") in _OWN_BLOCKS for block in parts_of(message.get("content")))

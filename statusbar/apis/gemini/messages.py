@@ -17,9 +17,10 @@ from statusbar.apis.content import (
     with_field,
 )
 from statusbar.apis.gemini.stream import ContentStream
+from statusbar.plain import plain
 from statusbar.projector.tags import append_bar, defuse_result, defuse_user, split_bar
 from statusbar.tracker.digests import digest_value
-from statusbar.turns import Call, Item, ProviderCall, Result
+from statusbar.turns import Call, Item, ProviderCall, Raised, Result
 
 _BAR_KEY = "agent_status"
 _SERVER_TOOLS = {
@@ -77,7 +78,8 @@ def _result(answer: Json) -> Result:
     if isinstance(value, dict) and len(value) == 1 and (key := next(iter(value))) in _WRAPPERS:
         value, failed = value[key], (key == "error" and bool(value[key])) or None
         if failed and isinstance(value, str) and value.startswith("Failed to invoke function "):
-            value = value.partition(" because of error ")[2] or value  # the SDK's preamble repeats the arguments
+            # The SDK's preamble repeats the arguments.
+            value = Raised(value.partition(" because of error ")[2] or value)
     if answer.get("parts"):  # three different screenshots are not a loop
         value = {"result": value, "media": f"media_{digest_value(answer['parts'])}"}  # bare, it would pass for an id
     skipped = answer.get("skipped") is True  # the API has no such flag; an adapter adds it
@@ -234,6 +236,14 @@ class Gemini(Api):
         if fields.get("cachedcontent") or "config" in fields:  # the tools are in the cache, or in the SDK's own form
             return None
         return names_or_none([name for tool in entries_of(fields, "tools") for name in _tool_names(tool)])
+
+    def hosted_tools(self, request: Mapping[str, Any]) -> list[str | None]:
+        """Under the names that their calls have, and the one by which a search is asked for."""
+        config = request.get("config")  # a caller of `project` may give the SDK's own form
+        tools = plain([*entries_of(request, "tools"), *(getattr(config, "tools", field_of(config, "tools")) or ())])
+        kinds = [kind for tool in tools if isinstance(tool, Mapping) for kind in _either_case(tool)]
+        names: list[str | None] = [name for kind in kinds for name in _SERVER_TOOLS.get(kind, ())]
+        return names + ["google_search"] * ("googlesearch" in kinds) + [None] * ("mcpservers" in kinds)
 
     def recognizes(self, message: Json) -> bool:
         return "parts" in message

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from statusbar.apis import APIS, api_named
 from statusbar.apis.base import Api, Json, Reply, StreamReader, names_or_none, parse_arguments
 from statusbar.apis.content import (
     attach_to_content,
@@ -115,6 +116,13 @@ class OpenAIChat(Api):
             return []
         tools = [field_of(tool, "function") or field_of(tool, "custom") for tool in entries_of(request, "tools")]
         return names_or_none([field_of(tool, "name") for tool in (*tools, *entries_of(request, "functions"))])
+
+    def hosted_tools(self, request: Mapping[str, Any]) -> list[str | None]:
+        """A gateway such as LiteLLM passes on the other APIs' tools as they are."""
+        search: list[str | None] = ["web_search"] * (request.get("web_search_options") is not None)
+        foreign = {"tools": [tool for tool in entries_of(request, "tools") if field_of(tool, "type") != "function"]}
+        others = [api_named(name) for name in APIS if name != self.name] if foreign["tools"] else []
+        return search + [name for api in others for name in api.hosted_tools(foreign)]
 
     def recognizes(self, message: Json) -> bool:
         has_calls = bool(message.get("tool_calls") or message.get("function_call"))

@@ -27,6 +27,7 @@ _STRUCTURED_TOOLS = ("computer", "shell", "local_shell", "video_metadata", "vide
 _STRUCTURED_OUTPUTS = (*(f"{tool}_call_output" for tool in _STRUCTURED_TOOLS), "tool_search_output")
 _ANSWERED_BY_AN_ITEM = ("function", "custom_tool", "apply_patch", "tool_search", *_STRUCTURED_TOOLS)
 _ANSWERED_CALLS = tuple(f"{tool}_call" for tool in _ANSWERED_BY_AN_ITEM)
+_HOSTED_TOOLS = ("web_search", "file_search", "code_interpreter", "image_generation", "mcp")
 _ARGUMENT_FIELDS = ("input", "actions", "queries", "code", "revised_prompt")
 _VIDEO_FIELDS = ("video_id", "file_id", "start_seconds", "end_seconds")
 _OTHER_ITEMS = ("message", "reasoning", "item_reference", "compaction")
@@ -118,6 +119,20 @@ def _tool_names(tool: Any) -> list[Any]:
     return [next((name for name in ("web_search", "computer") if kind.startswith(name)), kind)]
 
 
+def _is_hosted(tool: Any) -> bool:
+    kind = field_of(tool, "type")
+    if kind == "shell":
+        return str(field_of(tool.get("environment"), "type")).startswith("container")
+    if kind == "tool_search":
+        return bool(tool.get("execution") != "client")
+    return str(kind).startswith(_HOSTED_TOOLS)
+
+
+def _tools(request: Mapping[str, Any]) -> list[Any]:
+    added = [item for item in entries_of(request, "input") if field_of(item, "type") == "additional_tools"]
+    return [tool for holder in (request, *added) for tool in entries_of(holder, "tools")]
+
+
 def is_item(message: Json) -> bool:
     """Whether it is one of this API's items that have no role."""
     kind = message.get("type")
@@ -207,9 +222,10 @@ class OpenAIResponses(Api):
     def offered_tools(self, request: Mapping[str, Any]) -> list[str] | None:
         if request.get("prompt") or (request.get("tools") is None and self.parent(request)):
             return None
-        added = [item for item in entries_of(request, "input") if field_of(item, "type") == "additional_tools"]
-        tools = [tool for holder in (request, *added) for tool in entries_of(holder, "tools")]
-        return names_or_none([name for tool in tools for name in _tool_names(tool)])
+        return names_or_none([name for tool in _tools(request) for name in _tool_names(tool)])
+
+    def hosted_tools(self, request: Mapping[str, Any]) -> list[str | None]:
+        return [name for tool in _tools(request) if _is_hosted(tool) for name in _tool_names(tool)]
 
     def recognizes(self, message: Json) -> bool:
         parts = parts_of(message.get("content"))

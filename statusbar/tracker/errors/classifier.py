@@ -8,7 +8,9 @@ from statusbar.patterns import lazy
 from statusbar.tracker.errors import hints
 from statusbar.tracker.errors.causes import CAUSES
 from statusbar.tracker.errors.diagnosis import Diagnosis, chain
+from statusbar.tracker.errors.values import message_of
 from statusbar.tracker.errors.verdict import examine
+from statusbar.turns import Raised
 
 if TYPE_CHECKING:
     from statusbar.tracker.errors.rules import ErrorRule
@@ -19,6 +21,12 @@ _LOST_ANSWER = lazy(
     r"(?i)time[d _]{0,2}out|deadline|connect|transport|protocol ?error|broken ?pipe|\beof|incomplete ?read|bad gateway"
     r"|signal|killed|超时|连接"
 )
+# What an MCP server or a framework writes, under its error flag, in place of an exception.
+_FLATTENED = lazy(
+    r"(?:Error: )?(?:Error (?:executing|calling) tool |Tool execution failed|Failed to invoke function "
+    r"|[\w.]*[a-z](?:Error|Exception)\b|[A-Z]\w*\(.*\)$)"
+)
+_UNEXPLAINED = lazy(r"Error (?:executing|calling) tool \S*[^\s:]\s*$")  # the cause has stayed on the server
 
 
 class Judgement(NamedTuple):
@@ -74,11 +82,20 @@ def judge(
 def _firmness(result: object, message: str, declared: bool) -> str:
     """Words may only make a failure less firm. One that names another cause too may still hide a lost answer."""
     if not issubclass(type(result), BaseException):
-        return "reported" if declared and not _LOST_ANSWER.search(message) else ""
+        if not declared or _LOST_ANSWER.search(message) or _UNEXPLAINED.search(words := _words_of(result)):
+            return ""
+        return "raised" if type(result) is Raised or _FLATTENED.match(words) else "reported"
     raised = chain(cast(BaseException, result))
     names = [base.__name__ for error in raised for base in type(error).__mro__]
     is_lost = not isinstance(result, Exception) or _LOST_ANSWER.search(" ".join([message, *names]))
     return "" if is_lost else "raised"
+
+
+def _words_of(result: object) -> str:
+    try:
+        return message_of(result)[:MAX_MESSAGE]
+    except Exception:  # a result can be any object
+        return ""
 
 
 def _shorten(message: str) -> str:

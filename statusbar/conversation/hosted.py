@@ -1,0 +1,39 @@
+"""Stopping a request that lets the provider run a tool which a rule must be able to refuse."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from statusbar.apis.base import Api
+from statusbar.runtime import Runtime
+
+
+def check_hosted_tools(runtime: Runtime, request: Mapping[str, Any], api: Api) -> None:
+    """A rule on "*" is about the tools that the application runs, so it names none of the provider's."""
+    if not (hosted := api.hosted_tools(request)):
+        return
+    for limit in runtime.limits.values():
+        if limit.id not in runtime.ruled or not limit.refuses:
+            continue
+        for pattern in limit.tools:
+            if pattern in ("*", "(finish)"):
+                continue
+            if tool := next((tool for tool in hosted if tool and fnmatchcase(tool, pattern)), None):
+                raise ValueError(
+                    f"The request was not sent, because the provider would run {tool!r} itself, where the "
+                    f"{limit.noun} {limit.id!r} cannot stop it. Run that tool yourself behind chat.guard(tool) or "
+                    f"chat.wrap(mcp_client), or take it out of the request or of the {limit.noun}."
+                )
+            if None in hosted and limit.id not in runtime.charged_limits and not _is_own(pattern, request, api):
+                raise ValueError(
+                    "The request was not sent, because it lets the provider run any tool of an MCP server, and "
+                    f"{pattern!r} may be one, where the {limit.noun} {limit.id!r} cannot stop it. List the server's "
+                    "allowed tools in the request, or connect to it yourself with chat.wrap(mcp_client). If you run "
+                    "that tool elsewhere, name it in StatusBar(guarded=[...])."
+                )
+
+
+def _is_own(pattern: str, request: Mapping[str, Any], api: Api) -> bool:
+    """Whether the request itself defines such a tool. One entry with no names would hide those of all the others."""
+    alone = [api.offered_tools({"tools": [tool]}) for tool in request.get("tools") or ()]
+    return any(fnmatchcase(name, pattern) for names in alone for name in names or ())
