@@ -8,6 +8,10 @@ from statusbar.apis.base import Api
 from statusbar.runtime import Runtime
 
 
+class HostedTool(ValueError):
+    """The request is at fault, so the proxy tells its sender."""
+
+
 def check_hosted_tools(runtime: Runtime, request: Mapping[str, Any], api: Api) -> None:
     """A rule on "*" is about the tools that the application runs, so it names none of the provider's."""
     if not (hosted := api.hosted_tools(request)):
@@ -19,13 +23,13 @@ def check_hosted_tools(runtime: Runtime, request: Mapping[str, Any], api: Api) -
             if pattern in ("*", "(finish)"):
                 continue
             if tool := next((tool for tool in hosted if tool and fnmatchcase(tool, pattern)), None):
-                raise ValueError(
+                raise HostedTool(
                     f"The request was not sent, because the provider would run {tool!r} itself, where the "
                     f"{limit.noun} {limit.id!r} cannot stop it. Run that tool yourself behind chat.guard(tool) or "
                     f"chat.wrap(mcp_client), or take it out of the request or of the {limit.noun}."
                 )
             if None in hosted and limit.id not in runtime.charged_limits and not _is_own(pattern, request, api):
-                raise ValueError(
+                raise HostedTool(
                     "The request was not sent, because it lets the provider run any tool of an MCP server, and "
                     f"{pattern!r} may be one, where the {limit.noun} {limit.id!r} cannot stop it. List the server's "
                     "allowed tools in the request, or connect to it yourself with chat.wrap(mcp_client). If you run "

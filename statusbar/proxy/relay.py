@@ -2,6 +2,7 @@
 
 from statusbar.apis.base import Json
 from statusbar.conversation.failures import Failing
+from statusbar.conversation.hosted import HostedTool
 from statusbar.proxy.callers import Caller
 from statusbar.proxy.errors import ProxyError, over_budget
 from statusbar.proxy.hidden import HiddenTurns
@@ -81,3 +82,5 @@ async def _with_bars(judge: Judge, request: Json, caller: Caller) -> Json:
         return await judge.begin(request)
     except BudgetExceeded as error:
         raise over_budget(error, caller.client) from None
+    except HostedTool as error:
+        raise ProxyError(400, "hosted_tool", str(error)) from None
