@@ -2,12 +2,18 @@
 
 import typer
 
-from statusbar.commands import budget, erase, hooks, proxy, quota, replay, status, store
+from statusbar.commands import approvals, budget, erase, hooks, log, proxy, quota, replay, status, store, unknown
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(replay.replay)
 app.command()(proxy.proxy)
 app.command()(status.status)
+app.command()(log.log)
+app.command()(approvals.approvals)
+app.command()(approvals.approve)
+app.command()(approvals.reject)
+app.command()(unknown.unknown)
+app.command()(unknown.settle)
 app.command()(erase.erase)
 app.add_typer(quota.app, name="quota")
 app.add_typer(budget.app, name="budget")
@@ -17,4 +23,4 @@ app.add_typer(hooks.app, name="hooks")
 
 @app.callback()
 def main() -> None:
-    """Hook into coding agents, replay recorded runs, serve the bar as a proxy, and inspect quotas and budgets."""
+    """Hook into coding agents, replay recorded runs, serve the bar as a proxy, and look after running agents."""

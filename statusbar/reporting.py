@@ -61,8 +61,8 @@ class Reporter:
             return
         # A dry run is of no use unless it says whom it would have stopped.
         private = () if self._with_content else ("content",) if kind == "would_refuse" else ("content", "target")
-        # A long amount can look like a card's number.
-        told = {key: text if key == "amount" else mask(text) for key, text in fields.items() if text}
+        # A long amount or a random id can look like a card's number.
+        told = {key: text if key in ("amount", "approval") else mask(text) for key, text in fields.items() if text}
         told = {key: text for key, text in told.items() if key not in private}
         if logged:
             logger().log(level, "%s %s", kind, " ".join(f"{key}={value!r}" for key, value in told.items()))

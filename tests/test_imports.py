@@ -23,7 +23,7 @@ LAYERS = [
     "conversation",
     "identify reloading",
     "bar",
-    "__init__",
+    "__init__ application",
     "integrations hooks proxy",
     "replay",
     "commands",

@@ -6,6 +6,7 @@ import typer
 from typer import Argument, Option
 
 from statusbar.commands.stored import (
+    BarFlag,
     ConfigFlag,
     JsonFlag,
     StoreFlag,
@@ -27,10 +28,15 @@ Id = Annotated[str, Argument(help="The conversation's id.")]
 
 @app.command()
 def show(
-    id: Id, tenant: TenantFlag = None, store: StoreFlag = None, config: ConfigFlag = None, as_json: JsonFlag = False
+    id: Id,
+    tenant: TenantFlag = None,
+    store: StoreFlag = None,
+    config: ConfigFlag = None,
+    bar: BarFlag = None,
+    as_json: JsonFlag = False,
 ) -> None:
     """Show what a conversation has spent and what was added. With a config file, also show what is left."""
-    with opened(store, config) as runtime:
+    with opened(store, config, bar) as runtime:
         agent = stored_agent(runtime, id, tenant)
         agent.journal.catch_up()
         left = {one.kind: max(int(one.left), 0) for one in agent.allowances()}
@@ -67,12 +73,13 @@ def add(
     tenant: TenantFlag = None,
     store: StoreFlag = None,
     config: ConfigFlag = None,
+    bar: BarFlag = None,
 ) -> None:
     """Add to one conversation's budget, so that a run which was stopped can go on."""
     parts = {"steps": steps, "tokens": tokens, "usd": usd, "seconds": seconds}
     if all(amount is None for amount in parts.values()):
         fail("Say what to add, with --steps, --tokens, --usd or --seconds.", 2)
-    with opened(store, config) as runtime:
+    with opened(store, config, bar) as runtime:
         try:
             add_budget(stored_agent(runtime, id, tenant), **parts)
         except ValueError as error:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument
 
-from statusbar.commands.stored import ConfigFlag, StoreFlag, fail, opened
+from statusbar.commands.stored import BarFlag, ConfigFlag, StoreFlag, fail, opened
 from statusbar.conversation import erasure
 from statusbar.replay.text import counted
 
@@ -14,9 +14,10 @@ def erase(
     texts: Annotated[list[str], Argument(metavar="TEXT...", help="Such as a phone number, a name or an address.")],
     store: StoreFlag = None,
     config: ConfigFlag = None,
+    bar: BarFlag = None,
 ) -> None:
     """Erase a customer's text from the whole store. What was spent on them stays spent."""
-    with opened(store, config) as runtime:
+    with opened(store, config, bar) as runtime:
         try:
             conversations, counts = erasure.erase(runtime.store, texts)
         except ValueError as error:

@@ -1,6 +1,6 @@
 """`statusbar proxy`: the bar and its quotas for an agent in any language."""
 
-from contextlib import closing
+from contextlib import closing, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -10,6 +10,7 @@ import typer
 from typer import Option
 
 from statusbar import private
+from statusbar.commands.stored import BarFlag, own_bar
 from statusbar.config import settings_of
 from statusbar.masking import mask
 from statusbar.proxy.options import Options
@@ -24,6 +25,7 @@ def proxy(
     upstream: Annotated[str, Option(metavar="URL", help="The base URL that the agent used before.")],
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8787,
     config: Annotated[Path | None, Option(help="The bar's settings. Else statusbar.toml, if there is one.")] = None,
+    bar: BarFlag = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     store: Annotated[str | None, Option(metavar="URL", help="The store. Else the config file's, or memory.")] = None,
     workers: Annotated[int, Option(min=1, help="Processes. More than one need a store that they share.")] = 1,
@@ -47,12 +49,14 @@ def proxy(
         _fail("The proxy needs the proxy extra: pip install 'agent-statusbar[proxy]'")
     from statusbar.proxy.server import serve
 
-    if config is None and _DEFAULT_CONFIG.exists():
+    if bar is not None:
+        own_bar(bar, config)
+    elif config is None and _DEFAULT_CONFIG.exists():
         config = _DEFAULT_CONFIG
     if show_only and mode not in (None, "show"):
         _fail(f"--show-only is --mode show, so it cannot go with --mode {mode}.")
     config_file, folder = (str(path) if path else None for path in (config, record))
-    options = Options(upstream, config_file, store, show_only, max_reasks, max_body, timeout, mode, folder)
+    options = Options(upstream, config_file, store, show_only, max_reasks, max_body, timeout, mode, folder, bar)
     try:
         _check(options, workers)
     except (OSError, ValueError, ImportError, StoreError) as error:
@@ -65,7 +69,9 @@ def _check(options: Options, workers: int) -> None:
     from statusbar.proxy.upstream import parse_upstream
 
     parse_upstream(options.upstream)
-    with closing(options.bar()._runtime.store) as store:
+    store = options.bar()._runtime.store
+    # A lone worker runs in this process, and goes on with the store that the application has opened.
+    with nullcontext() if options.application else closing(store):
         if workers > 1 and isinstance(store, MemoryStore):
             raise ValueError("Several workers need a store that they share, such as --store redis://localhost:6379/0")
         store.read("~", Cursor())

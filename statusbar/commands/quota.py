@@ -11,6 +11,8 @@ from typer import Argument, Option
 
 from statusbar.commands.quota_counts import Counts
 from statusbar.commands.stored import (
+    BarFlag,
+    ByFlag,
     ConfigFlag,
     JsonFlag,
     StoreFlag,
@@ -19,11 +21,12 @@ from statusbar.commands.stored import (
     json_text,
     number_text,
     opened,
+    padded,
+    person,
     quoted,
     stored_agent,
 )
-from statusbar.journal.format import hidden_journal
-from statusbar.journal.journal import stored_name
+from statusbar.conversation.directory import Directory
 from statusbar.projector.text import duration
 from statusbar.stores import StoreError
 from statusbar.tracker.amounts import amount_of, text_of
@@ -43,10 +46,11 @@ def show(
     conversation: ConversationFlag = None,
     store: StoreFlag = None,
     config: ConfigFlag = None,
+    bar: BarFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List what has been used and granted of the shared quotas and the tenants', or of a conversation's own."""
-    with opened(store, config) as runtime:
+    with opened(store, config, bar) as runtime:
         counts = Counts(stored_agent(runtime, conversation, tenant))
         rows = counts.rows(counts.select(quota, target))
     typer.echo(
@@ -59,15 +63,17 @@ def grant(
     quota: Annotated[str, Argument(help=QUOTA_HELP)],
     target: TargetFlag = None,
     amount: Annotated[str, Option(metavar="NUMBER", help="How much more to allow.")] = "1",
+    by: ByFlag = None,
     tenant: TenantFlag = None,
     conversation: ConversationFlag = None,
     store: StoreFlag = None,
     config: ConfigFlag = None,
+    bar: BarFlag = None,
 ) -> None:
     """Raise one limit for one target."""
-    with opened(store, config) as runtime:
+    with opened(store, config, bar) as runtime:
         try:
-            name, key = Counts(stored_agent(runtime, conversation, tenant)).grant(quota, target, amount)
+            name, key = Counts(stored_agent(runtime, conversation, tenant)).grant(quota, target, amount, person(by))
         except ValueError as error:
             fail(f"Nothing was granted: {error}", 1)
     typer.echo(f"Granted {amount.strip()} more of {quoted(name)}{f' to {quoted(key)}' if key else ''}.")
@@ -80,11 +86,13 @@ def reset(
     tenant: TenantFlag = None,
     conversation: ConversationFlag = None,
     yes: Annotated[bool, Option("--yes", help="Do not ask before resetting several counts.")] = False,
+    by: ByFlag = None,
     store: StoreFlag = None,
     config: ConfigFlag = None,
+    bar: BarFlag = None,
 ) -> None:
     """Set a quota back to zero and drop its grants, for one target or for all."""
-    with opened(store, config) as runtime:
+    with opened(store, config, bar) as runtime:
         counts = Counts(stored_agent(runtime, conversation, tenant))
         chosen = counts.select(quota, target)
         if not chosen:
@@ -92,16 +100,21 @@ def reset(
         names = ", ".join(sorted({quoted(count.quota) for count in chosen}))
         if len(chosen) > 1 and not yes:
             typer.confirm(f"Reset {len(chosen):,} counts of {names}?", abort=True)
-        counts.reset(chosen)
+        counts.reset(chosen, person(by), of_one_target=target is not None)
     typer.echo(f"Reset {len(chosen):,} count{'' if len(chosen) == 1 else 's'} of {names}.")
 
 
 @app.command("conversation")
 def show_conversation(
-    id: str, tenant: TenantFlag = None, store: StoreFlag = None, config: ConfigFlag = None, as_json: JsonFlag = False
+    id: str,
+    tenant: TenantFlag = None,
+    store: StoreFlag = None,
+    config: ConfigFlag = None,
+    bar: BarFlag = None,
+    as_json: JsonFlag = False,
 ) -> None:
     """Show a named conversation's calls, TODO list and own quotas."""
-    with opened(store, config) as runtime:
+    with opened(store, config, bar) as runtime:
         counts = Counts(agent := stored_agent(runtime, id, tenant))
         rows = counts.rows(counts.all)
     tally, spending = agent.tally, agent.journal.totals.spending.used
@@ -120,13 +133,14 @@ def show_conversation(
 
 
 @app.command()
-def forget(id: str, tenant: TenantFlag = None, store: StoreFlag = None, config: ConfigFlag = None) -> None:
+def forget(
+    id: str, tenant: TenantFlag = None, store: StoreFlag = None, config: ConfigFlag = None, bar: BarFlag = None
+) -> None:
     """Delete all that is kept of a named conversation. What it spent of shared quotas stays spent."""
-    with opened(store, config) as runtime:
+    with opened(store, config, bar) as runtime:
         with suppress(StoreError):  # a journal that cannot be read may still be deleted
             stored_agent(runtime, id, tenant)
-        runtime.store.forget(name := stored_name(id, tenant))
-        runtime.store.forget(hidden_journal(name))
+        Directory(runtime).forget(id, tenant)
     typer.echo(f"Forgot {quoted(id)}.")
 
 
@@ -149,7 +163,7 @@ def _table(rows: list[dict[str, Any]]) -> str:
     names = ["quota", "tenant", "target"] if any("tenant" in row for row in rows) else ["quota", "target"]
     cells = [[*names, "used"], *([*(quoted(row.get(name, "")) for name in names), _used(row)] for row in rows)]
     widths = [min(max(cell_len(line[column]) for line in cells), 48) for column in range(len(names))]
-    return "\n".join("  ".join([*map(_padded, line, widths), line[-1]]) for line in cells)
+    return "\n".join("  ".join([*map(padded, line, widths), line[-1]]) for line in cells)
 
 
 def _used(row: dict[str, Any]) -> str:
@@ -158,7 +172,3 @@ def _used(row: dict[str, Any]) -> str:
     parts += [f"{number_text(row[part])} {part}" for part in ("unguarded", "granted") if part in row]
     parts += [] if row["opens_in"] is None else [f"next in {duration(row['opens_in'])}"]
     return ", ".join(parts)
-
-
-def _padded(text: str, width: int) -> str:
-    return text + " " * (width - cell_len(text))

@@ -1,25 +1,27 @@
 """The counts in a store as an operator sees them: each with its grants, with or without the settings that made it."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
+from statusbar.commands.logbook import without_tenant
+from statusbar.commands.typed import kind_of, typed_target
 from statusbar.conversation.agent import Agent
-from statusbar.conversation.grants import add_grant, checked_grant, find_limit, target_for
-from statusbar.conversation.pins import PINS
+from statusbar.conversation.grants import add_grant, checked_grant, find_limit
 from statusbar.conversation.readings import GRANTS, grants_of
-from statusbar.journal.journal import TENANT
+from statusbar.journal.editing import ERASED
+from statusbar.journal.journal import ACTS, Journal
+from statusbar.masking import mask
 from statusbar.stores.protocol import Charge, Counter
-from statusbar.stores.seals import seal
+from statusbar.stores.seals import SEAL, seal
 from statusbar.tracker.amounts import amount_of, number_of
-from statusbar.tracker.events import Adjusted
+from statusbar.tracker.events import Adjusted, Reset
 from statusbar.tracker.limits import Limit
-from statusbar.tracker.targets import Target, paths_of, target_of
+from statusbar.tracker.targets import Target, target_of
 
 _BATCH = 500  # counters in one step, so that running workers are not held up
-_OF_TENANT = re.compile(rf'(.+?){TENANT}(null|"(?:[^"\\]|\\.)*")')
 # A quota with no name of its own says in its name when it does not fold case, and when it is a conversation's.
 _OWN_NORMALISER = re.compile(r" \((?!conversation|tenant)\w+\)")
 _OWN_COUNT = re.compile(r"(?<!\ds) \(conversation\)(?: #\d+)?$")
@@ -53,7 +55,7 @@ class Counts:
         for counter, amount in self._store.counters(name):
             if counter.quota.startswith(GRANTS):
                 granted[counter._replace(quota=counter.quota.removeprefix(GRANTS))] = amount_of(amount)
-            elif counter.quota != PINS:
+            else:
                 granted.setdefault(counter, 0)
         unguarded: dict[Counter, int] = {}
         self._journal.catch_up()
@@ -63,10 +65,14 @@ class Counts:
             if counter in granted or count.granted or (is_own and count.uncharged > 0):
                 granted[counter], unguarded[counter] = count.granted, max(count.uncharged, 0)
         for counter, more in granted.items():
-            found = None if name else _OF_TENANT.fullmatch(counter.quota)
-            quota, owner = (found[1], json.loads(found[2])) if found else (counter.quota, None)
-            if name or tenant in (None, owner):
+            quota, owner = (counter.quota, None) if name else without_tenant(counter.quota)
+            if self._is_quota(quota) and (name or tenant in (None, owner)):
                 yield StoredCount(counter, quota, owner, more, unguarded.get(counter, 0))
+
+    def _is_quota(self, id: str) -> bool:
+        """The store also keeps counters for rules and for its own bookkeeping. Resetting one could pay twice."""
+        limit = self._limits.get(id)
+        return not limit.role if limit else not (id.startswith("~") or kind_of(id))
 
     def select(self, quota: str | None, target: str | None) -> list[StoredCount]:
         """`quota` is a name as listed, or a tool's."""
@@ -91,7 +97,7 @@ class Counts:
         if quota not in self._limits:
             return target_of([target], "exact" if _OWN_NORMALISER.search(quota) else "fold").key
         with suppress(ValueError):
-            return _typed_target(self._limits[quota], target).key
+            return typed_target(self._limits[quota], target).key
         return None
 
     def rows(self, counts: Sequence[StoredCount]) -> list[dict[str, Any]]:
@@ -110,12 +116,12 @@ class Counts:
             return None
         return number_of(limit.cap + count.granted)
 
-    def grant(self, quota: str, target: str | None, amount: str) -> tuple[str, str]:
+    def grant(self, quota: str, target: str | None, amount: str, by: str) -> tuple[str, str]:
         """The name and target that it went to. Without the quota's settings, only a listed count can be raised."""
         journal = self._journal
         if any(id == quota or quota in limit.tools for id, limit in self._limits.items() if limit.cap is not None):
             limit = find_limit(self._limits, quota)
-            found = _typed_target(limit, target)
+            found = typed_target(limit, target)
         else:
             counts = self.select(quota, target or "")
             if len(counts) != 1:
@@ -130,16 +136,21 @@ class Counts:
             raise ValueError(f"the quota {limit.id!r} counts per tenant, so give --tenant")
         if (journal.name and limit.scope != "conversation") or (journal.tenant and limit.scope == "shared"):
             raise ValueError(f"the quota {limit.id!r} has the scope {limit.scope!r}, so others would get this too")
-        add_grant(self._agent, limit, found, checked_grant(limit, amount))
+        add_grant(self._agent, limit, found, checked_grant(limit, amount), by)
         return limit.id, found.key
 
-    def reset(self, counts: Sequence[StoredCount]) -> None:
+    def reset(self, counts: Sequence[StoredCount], by: str, *, of_one_target: bool) -> None:
         """What was granted goes too."""
         for batch in _batches([count for count in counts if not count.in_journal]):
             self._store.reset([counter for count in batch for counter in (count.counter, grants_of(count.counter))])
         for count in counts:
             if count.in_journal:
                 self._reset_own(count.counter)
+        # The log has one record for each quota, since there may be a million targets.
+        for quota, tenant, key in {(one.quota, one.tenant, one.counter.target * of_one_target): None for one in counts}:
+            agent = self._agent if self._journal.name else Agent(Journal(self._agent.runtime, ACTS, tenant))
+            event = Reset(quota, key, ERASED if key.startswith(SEAL) else mask(key), mask(by))
+            agent.tell(partial(agent.add, event))  # a store that is full can be reset, but takes no record
 
     def _reset_own(self, counter: Counter) -> None:
         """By taking back what is known to be there, so that a call admitted meanwhile stays in journal and counter."""
@@ -155,15 +166,6 @@ class Counts:
             self._journal.refund([Charge(counter, None, number_of(charged))], "", [(agent.path, event)])
         else:
             self._store.reset([counter])
-
-
-def _typed_target(limit: Limit, text: str | None) -> Target:
-    """A target of several arguments is typed as it is listed: as a JSON list."""
-    target: Any = text
-    if text and len(paths_of(limit.per)) > 1:
-        with suppress(ValueError):
-            target = json.loads(text)
-    return target_for(limit, target)
 
 
 def _stand_in(count: StoredCount) -> Limit:

@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from statusbar import private
 from statusbar.apis import APIS, api_named
+from statusbar.commands.stored import own_bar
 from statusbar.config import read_config
 from statusbar.replay.text import counted, visible
 from statusbar.settings import Settings
@@ -28,6 +29,9 @@ def replay(
         Path | None, Argument(metavar="FILE_OR_FOLDER", help="An agent's logs, messages or request bodies.")
     ] = None,
     config: Annotated[Path | None, Option(help="A statusbar.toml. Its store is never opened.")] = None,
+    bar: Annotated[
+        str | None, Option(metavar="MODULE:NAME", help="The application's own bar. Its store is never used.")
+    ] = None,
     api: Annotated[str | None, Option(help=f"One of {', '.join(APIS)}. Else it is detected.")] = None,
     model: Annotated[str | None, Option(help="Use this model's prices, not those of the recording's.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
@@ -52,7 +56,7 @@ def replay(
     from statusbar.replay.terminal import show
 
     path, files = _logs(path, agent)
-    settings = _settings(config, api)
+    settings = _settings(config, bar, api)
     if suggest and (as_json or check):
         _fail("--suggest prints a statusbar.toml, so it does not go with --json or --check.")
     if check and not has_limits(settings):
@@ -118,10 +122,12 @@ def _logs(path: Path | None, agent: str | None) -> tuple[Path, list[Path] | None
         _fail(str(error))
 
 
-def _settings(config: Path | None, api: str | None) -> Settings:
+def _settings(config: Path | None, bar: str | None, api: str | None) -> Settings:
     try:
         if api is not None:
             api_named(api)
+        if bar is not None:
+            return own_bar(bar, config)._runtime.settings
         given = read_config(config) if config else {}
     except OSError as error:
         _fail(f"{config}: {error.strerror}")

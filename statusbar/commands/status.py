@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from statusbar import StatusBar, StoreError
+from statusbar import Conversation, StatusBar, StoreError
+from statusbar.commands.stored import fail, opened, quoted, stored_agent
+from statusbar.conversation.directory import Directory
 from statusbar.hooks import places
 from statusbar.hooks.config import settings_for
 from statusbar.hooks.dialects import DIALECTS
@@ -29,8 +31,20 @@ _LIMITS_IN_A_LINE = 3
 def status(
     conversation: Annotated[str, Argument(help="A session's id, or its start. Else this folder's latest.")] = "",
     line: Annotated[bool, Option("--line", help="One line, for Claude Code's status line.")] = False,
+    bar: Annotated[
+        str | None, Option(metavar="MODULE:NAME", help="Show a conversation of this application's bar, by its id.")
+    ] = None,
+    tenant: Annotated[str | None, Option(help="With --bar, the conversation's tenant.")] = None,
 ) -> None:
-    """Show the counts, limits, loops and TODO list of a coding agent's conversation."""
+    """Show the counts, limits, loops and TODO list of a coding agent's conversation, or an application's."""
+    if bar is not None:
+        state = _state_under(bar, conversation, tenant)
+        typer.echo(
+            " · ".join(_line(state)) if line else "\n".join(_page(f"Conversation {quoted(conversation)}", state))
+        )
+        return
+    if tenant is not None:
+        fail("A coding agent's conversation has no tenant, so --tenant needs --bar.", 2)
     try:
         seen = _find(conversation or (_session_on_input() if line else ""))
         with warnings.catch_warnings(action="ignore"):  # the hook has shown them
@@ -39,7 +53,14 @@ def status(
         # Claude Code shows a status line only from a command that succeeds.
         typer.echo(_printable(f"statusbar: {error}", 200) if line else mask(str(error)), err=not line)
         raise typer.Exit(0 if line else 1) from None
-    typer.echo(" · ".join(_line(state)) if line else "\n".join(_page(seen, state)))
+    typer.echo(" · ".join(_line(state)) if line else "\n".join(_page(_heading(seen), state)))
+
+
+def _state_under(bar: str, id: str, tenant: str | None) -> "State":
+    if not id:
+        fail("With --bar, give the conversation's id.", 2)
+    with opened(None, None, bar) as runtime:
+        return Conversation(Directory(runtime), stored_agent(runtime, id, tenant)).state()
 
 
 def _session_on_input() -> str:
@@ -66,9 +87,13 @@ def _find(start: str) -> Seen:
     return found[0]
 
 
-def _page(seen: Seen, state: "State") -> Iterator[str]:
+def _heading(seen: Seen) -> str:
     when = time.strftime("%Y-%m-%d at %H:%M", time.localtime(seen.seen))
-    yield f"{DIALECTS[seen.agent].agent.title} conversation {_printable(seen.id)}, last active on {when}"
+    return f"{DIALECTS[seen.agent].agent.title} conversation {_printable(seen.id)}, last active on {when}"
+
+
+def _page(heading: str, state: "State") -> Iterator[str]:
+    yield heading
     calls = [
         f"{_printable(tool)}: {count.calls}" + (f", {count.failures} failed" if count.failures else "")
         for tool, count in sorted(state.tools.items(), key=lambda item: -item[1].calls)

@@ -1,22 +1,27 @@
 """What the commands on a durable store share: their flags, opening the store, and writing what is in it."""
 
+import getpass
 import json
+import math
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext, suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
+from rich.cells import cell_len
 from typer import Option
 
+from statusbar.application import load_bar
+from statusbar.bar import StatusBar
 from statusbar.config import read_config
 from statusbar.conversation.agent import Agent
 from statusbar.journal.journal import Journal
 from statusbar.masking import mask
 from statusbar.runtime import Runtime
 from statusbar.settings import Settings
-from statusbar.stores import MemoryStore, StoreError, open_store
+from statusbar.stores import MemoryStore, Store, StoreError, open_store
 from statusbar.stores.protocol import Cursor
 from statusbar.tracker.amounts import amount_of, text_of
 
@@ -26,27 +31,83 @@ StoreFlag = Annotated[str | None, Option(metavar="URL", help="The store. Else th
 ConfigFlag = Annotated[
     Path | None, Option(help="Gives the store and the limits. Without --store, the default is statusbar.toml.")
 ]
+BarFlag = Annotated[
+    str | None, Option(metavar="MODULE:NAME", help="The application's own bar, such as app:bar, in place of --config.")
+]
 TenantFlag = Annotated[str | None, Option(help="The tenant whose counts or conversation these are.")]
+OnlyTenantFlag = Annotated[str | None, Option(help="Only this tenant's.")]
+OnlyConversationFlag = Annotated[
+    str | None, Option(metavar="ID", help="Only this conversation's. Give its --tenant too, if it has one.")
+]
+ByFlag = Annotated[str | None, Option(metavar="NAME", help="Who does this, for the log. Else your login.")]
 JsonFlag = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
+class Verbatim(str):
+    """Text of our own, such as a random id, which must not be masked even if it looks like a card's number."""
+
+
+def own_bar(reference: str, config: Path | None = None) -> StatusBar:
+    if config is not None:
+        fail("--bar and --config both give the settings, so give only one of them.", 2)
+    try:
+        return load_bar(reference)
+    except ValueError as error:
+        fail(str(error), 2)
+
+
 @contextmanager
-def opened(url: str | None, config: Path | None) -> Iterator[Runtime]:
+def opened(url: str | None, config: Path | None, bar: str | None) -> Iterator[Runtime]:
+    try:
+        with _opened_by_file(url, config) if bar is None else _opened_by_bar(url, bar, config) as runtime:
+            yield runtime
+    except StoreError as error:
+        fail(str(error), 1)
+
+
+@contextmanager
+def _opened_by_bar(url: str | None, reference: str, config: Path | None) -> Iterator[Runtime]:
+    own = own_bar(reference, config)._runtime
+    if url is None and isinstance(own.store, MemoryStore):
+        fail(
+            f"The bar {reference} keeps its counts in the memory of each process, where no command can reach them. "
+            "Give it a SQLite, PostgreSQL or Redis store, or name one with --store URL.",
+            2,
+        )
+    with nullcontext(own.store) if url is None else closing(_durable(url)) as store:
+        runtime = Runtime(own.settings, store, own.clock, silent=True)
+        runtime.reporter = own.reporter  # the application hears of a person's act, as it would from its own code
+        yield runtime
+
+
+@contextmanager
+def _opened_by_file(url: str | None, config: Path | None) -> Iterator[Runtime]:
     if url is None and config is None and _DEFAULT_CONFIG.exists():
         config = _DEFAULT_CONFIG
     try:
         settings = read_config(config) if config else {}
-        configured = settings.pop("store", None)
-        store = open_store(configured if url is None else url, create=False)
+    except (OSError, ValueError, ImportError) as error:
+        fail(str(error), 2)
+    configured = settings.pop("store", None)
+    with closing(_durable(configured if url is None else url)) as store:
+        yield Runtime(Settings(**settings), store, silent=True)
+
+
+def _durable(url: str | None) -> Store:
+    try:
+        store = open_store(url, create=False)
     except (OSError, ValueError, ImportError) as error:
         fail(str(error), 2)
     if isinstance(store, MemoryStore):
-        fail("Name a SQLite, PostgreSQL or Redis store, with --store URL or with `store` in the --config file.", 2)
-    try:
-        with closing(store):
-            yield Runtime(Settings(**settings), store, silent=True)
-    except StoreError as error:
-        fail(str(error), 1)
+        fail("Name a SQLite, PostgreSQL or Redis store, with --store URL, --bar or `store` in the --config file.", 2)
+    return store
+
+
+def person(by: str | None) -> str:
+    if by is None:
+        with suppress(KeyError, OSError):  # a container's user may have no name
+            return getpass.getuser()
+    return by or ""
 
 
 def fail(message: str, status: int) -> NoReturn:
@@ -73,6 +134,8 @@ def json_text(value: Any) -> str:
         return "{" + ", ".join([f"{json.dumps(key)}: {json_text(item)}" for key, item in value.items()]) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(json_text, value)) + "]"
+    if isinstance(value, float) and not math.isfinite(value):  # a model may send one, and JSON has no word for it
+        return json.dumps(str(value))
     return (
         number_text(value) if isinstance(value, Decimal) else json.dumps(mask(value) if type(value) is str else value)
     )
@@ -80,6 +143,15 @@ def json_text(value: Any) -> str:
 
 def number_text(number: Any) -> str:
     return text_of(amount_of(number))
+
+
+def padded(text: str, width: int) -> str:
+    return text + " " * (width - cell_len(text))
+
+
+def whose_text(conversation: str | None, tenant: str | None) -> str:
+    where = "" if conversation is None else f" in the conversation {quoted(conversation)}"
+    return where + ("" if tenant is None else f" of the tenant {quoted(tenant)}")
 
 
 def quoted(text: str) -> str:

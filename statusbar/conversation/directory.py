@@ -90,8 +90,7 @@ class Directory:
         name = stored_name(id, tenant)
         self.runtime.store.forget(name)
         self.runtime.store.forget(hidden_journal(name))
-        if self.runtime.rulebook:
-            listed = [one for one, _ in self.runtime.store.counters(APPROVALS) if one.quota == dumps([id, tenant])]
+        if listed := [one for one, _ in self.runtime.store.counters(APPROVALS) if one.quota == dumps([id, tenant])]:
             self.runtime.store.reset(listed)
         if agent := self._named.get(name):
             with agent.journal.lock:

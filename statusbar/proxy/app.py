@@ -65,7 +65,7 @@ class Proxy:
         self._upstream = Upstream(options.upstream, options.timeout, transport)
         self._bar = options.bar()
         runtime = self._bar._runtime
-        runtime.reporter = self._reporter = ProxyReporter(None, runtime.settings.event_content)
+        runtime.reporter = self._reporter = ProxyReporter(runtime.settings.on_event, runtime.settings.event_content)
         self._enforcing, self._observing = runtime.settings.enforces, runtime.settings.mode == "observe"
         self._has_budget = bool(runtime.settings.budget)
         self._records = RecordStore(runtime)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from statusbar.application import load_bar
 from statusbar.bar import StatusBar
 from statusbar.config import read_config, settings_of
 
@@ -18,10 +19,14 @@ class Options:
     timeout: float = 600.0  # seconds of silence, from the upstream or from an agent that is sending its request
     mode: str | None = None  # in place of the config's
     record: str | None = None  # a folder
+    application: str | None = None  # "module:name" of the bar whose settings and store it takes, in place of a config
 
     def read(self) -> dict[str, Any]:
         """The `StatusBar` arguments as they were given."""
         given = read_config(self.config) if self.config else {}
+        if self.application:
+            runtime = load_bar(self.application)._runtime
+            given = {**vars(runtime.settings), "store": runtime.store}
         mode = self.mode or given.get("mode", "enforce")
         mode = "show" if self.show_only and mode == "enforce" else mode
         return {**given, "store": self.store or given.get("store"), "mode": mode}

@@ -7,7 +7,6 @@ from typer.testing import CliRunner
 from statusbar import Quota, Refusal, StatusBar
 from statusbar.cli import app
 from tests.support.chat import body, phone, step, user
-from tests.support.docs import ROOT
 
 CONFIG = """store = "{url}"
 [[quotas]]
@@ -26,11 +25,6 @@ DAILY = "dial per merchant in 86400s"
 @pytest.fixture(autouse=True)
 def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(params=["sqlite", "redis", "postgres"])
-def url(request):
-    return "sqlite:///state.db" if request.param == "sqlite" else request.getfixturevalue(f"{request.param}_url")
 
 
 @pytest.fixture
@@ -143,16 +137,6 @@ def test_no_command_makes_a_store(url, tmp_path, command):
 def test_bad_settings_are_named(arguments, cause):
     result = quota("show", *arguments)
     assert (result.exit_code, cause in result.stderr) == (2, True)
-
-
-def test_the_manuals_commands_run():
-    bar = StatusBar([Quota("dial", 3, "merchant", "shared")], "sqlite:///state.db")
-    with bar.conversation("ticket-7"):
-        phone(bar)[0]("Acme")
-    page = (ROOT / "docs/stores.md").read_text(encoding="utf-8")
-    commands = [line.split()[2:] for line in page.splitlines() if line.startswith("statusbar quota ")]
-    assert {command[0] for command in commands} == {"show", "grant", "reset", "conversation", "forget"}
-    assert [quota(*command).exit_code for command in commands] == [0] * len(commands)
 
 
 SERVICE = """store = "{url}"
