@@ -10,6 +10,7 @@ from statusbar.projector.wording import WORDINGS, Wording
 from statusbar.rules.approval import Approval
 from statusbar.rules.base import OWN, Verdict
 from statusbar.rules.book import Entry
+from statusbar.rules.fact import KEPT
 from statusbar.rules.prerequisite import FINISH
 from statusbar.tracker.digests import digest
 from statusbar.tracker.events import Use
@@ -77,7 +78,8 @@ def verdict_rows(
 def _subjects(entry: Entry, target: Target, wording: Wording) -> dict[str, str]:
     """By role: its calls, for this target."""
     subjects = {}
-    for role, limit in entry.limits.items():
+    for role, whole in entry.limits.items():
+        limit = whole._replace(tools=whole.tools[:1]) if whole.role == KEPT else whole  # a fact's look-up
         subjects[role] = wording.finishing if limit.tools == (FINISH,) else subject_of(limit, wording)
         if target.key and role != "since":
             subjects[role] += f" {quote(target.label)}"

@@ -95,7 +95,7 @@ class Condition(Rule):
             return Verdict("met by facts" if reading.has_read else "met")
         if reading.missed:
             fact, target = reading.missed
-            call = " or ".join(tools_of(fact)) + (f" for {canonical(target.label)}" if target.key else "")
+            call = tools_of(fact)[0] + (f" for {canonical(target.label)}" if target.key else "")
             return Verdict("missing", told=f"; call {call} first", from_facts=True)
         wanted = isinstance(self.check, Mapping) and f"it runs only where {condition_of(self.check)}"
         reason = (isinstance(answer, str) and answer.strip()) or self.reason or wanted

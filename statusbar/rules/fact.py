@@ -25,7 +25,8 @@ class Fact(Rule):
 
     A field is a name or a dotted path, in which `*` stands for each item of a list. The target is in the call's
     arguments, or else in the result. A result that is a list of records, or that has one at the path `records`, gives
-    a target for each. A field that a result lacks, or that is over 20,000 characters, is unknown.
+    a target for each. A field that a result lacks, or that is over 20,000 characters, is unknown. Of several tools, put
+    the look-up first: a refusal tells the model to call that one, and never one of the others, which may change things.
     """
 
     KIND = "fact"
@@ -61,7 +62,7 @@ class Fact(Rule):
         if outcome.failed and not self._only_its_data_sounds_bad(data):
             return
         listed = _at(self.records, data) if self.records else data
-        records = [one for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
+        records = list(_records_in(listed))
         named: list[tuple[Target, Any]] = [(find_target(self.per, self.normalize, one), one) for one in records]
         if not any(target.key for target, _ in named):
             named = (
@@ -89,6 +90,12 @@ class Fact(Rule):
             return False
         own = {path.partition(".")[0] for path in self.fields}
         return not examine({key: value for key, value in data.items() if key not in own}, "", False)
+
+
+def _records_in(listed: Any) -> Iterator[dict[str, Any]]:
+    """The list may hold further lists, as one of journeys holds the legs of each."""
+    for one in listed if isinstance(listed, list) else ():
+        yield from [one] if isinstance(one, dict) else _records_in(one)
 
 
 def _at(path: str, value: Any) -> Any:

@@ -161,6 +161,21 @@ def test_the_bar_gives_each_targets_verdict_before_any_call(rule):
     ]
 
 
+def test_records_may_lie_in_lists_within_the_list():
+    chat = StatusBar(facts=[Fact("search", per="flight", keep=["to"])]).conversation()
+    journeys = [[{"flight": "A1", "to": "ATL"}, {"flight": "A2", "to": "SEA"}], [{"flight": "B1", "to": "SEA"}]]
+    chat.guard(lambda: journeys, name="search")()
+    assert chat.state().facts == {"search": {"A1": {"to": "ATL"}, "A2": {"to": "SEA"}, "B1": {"to": "SEA"}}}
+
+
+@pytest.mark.parametrize("rule", [Condition("cancel", may_cancel), Prerequisite("cancel", after="booking", per="id")])
+def test_a_refusal_names_the_look_up_and_no_tool_that_changes_the_booking(rule):
+    fact = Fact(["get_booking", "downgrade"], per="id", keep=["cabin"], name="booking")
+    refusal = StatusBar(rules=[rule], facts=[fact]).conversation().guard(lambda id: "gone", name="cancel")("K7")
+    assert "get_booking" in refusal
+    assert "downgrade" not in refusal
+
+
 def test_a_file_holds_facts(tmp_path):
     (path := tmp_path / "statusbar.toml").write_text('[[facts]]\ntool = "inspect"\nper = "device"\ncount = "status"\n')
     loop = Loop(StatusBar.from_toml(path).conversation()).turn(("inspect", {"device": "a"}, {"status": "faulty"}))
