@@ -48,7 +48,8 @@ def load(group: list[Source], api: str | None, report: Callable[[Unreadable], No
                 log.file = str(source.path)
                 parent.subagents.append(log)
             else:
-                logs.append((log, f"{source.path}, run {number}" if found[1:] else str(source.path), reader))
+                which = log.trial or (f"run {number}" if found[1:] else "")
+                logs.append((log, f"{source.path}, {which}" if which else str(source.path), reader))
     recordings += [from_log(*named) for named in logs]
     understood = []
     for recording in recordings:
@@ -97,7 +98,7 @@ def _records(source: Source, notes: list[str]) -> Iterator[Record]:
 
 def _logs(path: Path, reader: Reader, keys: tuple[str, ...], nodes: Iterator[Node]) -> list[Log]:
     try:
-        return [log for log in read_logs(reader, keys, nodes) if log.entries or log.unread]
+        return [log for log in read_logs(reader, keys, nodes) if log.entries or log.unread or log.trial]
     except Mismatch as error:
         raise NotUnderstood(f"{path}, {error}. Not understood; the nearest format is {reader.title}.") from error
 

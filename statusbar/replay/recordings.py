@@ -25,6 +25,7 @@ class Recording:
     format: str = "messages"
     converted: bool = False  # the log was in no API's format, and its messages are made from its entries
     tenant: str | None = None
+    reward: float | None = None
     # These three go by a message's index in `history()`.
     sent_bars: dict[int, str] = field(default_factory=dict)  # a trace's, on the message that carried each
     usage: dict[int, list[Usage]] = field(default_factory=dict)  # on the first message of the model's turn
@@ -89,6 +90,7 @@ def from_log(log: Log, name: str, format: str) -> Recording:
     request = {"model": log.model, "messages": messages}
     recording = Recording(name, api_named("openai_chat"), request, format=format, converted=True, rates=log.rates)
     recording.notes, recording.unread, recording.tenant = list(log.notes), list(log.unread), log.tenant
+    recording.reward = log.reward
 
     def add(message: Json, time: float | None) -> None:
         if time is not None:

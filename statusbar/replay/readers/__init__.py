@@ -18,6 +18,8 @@ from statusbar.replay.readers import (
     proxy,
     pydantic_ai,
     swe_agent,
+    tau,
+    tau2,
 )
 from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log
@@ -25,6 +27,8 @@ from statusbar.replay.readers.node import Node
 
 _MODULES = (
     proxy,
+    tau,
+    tau2,
     atif,
     claude_code,
     codex,
@@ -113,7 +117,7 @@ def _last_saves(logs: list[Log]) -> list[Log]:
     kept: list[tuple[Log, list[str]]] = []
     beginning_with: dict[tuple[str, str], int] = {}
     for log in logs:
-        turns = [reply.identity for reply in log.replies if any(call.id for call in reply.calls)]
+        turns = [reply.identity for reply in log.replies if not log.trial and any(call.id for call in reply.calls)]
         index = beginning_with.get((log.label, turns[0])) if turns else None
         if index is not None and turns[: len(kept[index][1])] == kept[index][1]:
             kept[index] = log, turns

@@ -122,6 +122,8 @@ class Log:
         self.file = ""  # of a subagent that has one to itself
         self.model = ""
         self.tenant: str | None = None
+        self.trial = ""  # a benchmark's name for the run, which counts as one even if it is empty or like another
+        self.reward: float | None = None
         self.entries: list[Prompt | Reply | Outcome] = []  # an Outcome here is a result whose call the log lacks
         self.subagents: list[Log] = []
         self.started: list[str] = []  # the ids of subagents whose turns are in other files
