@@ -10,7 +10,7 @@ from openai import OpenAI
 
 from harness.model import Model, ModelError, Reply
 from harness.outcome import Ending, Outcome, Result
-from harness.toolbox import Toolbox
+from harness.toolbox import Approver, Toolbox
 from harness.tools import Tool
 from harness.trace import Record, Transcript, open_trace
 from statusbar import BudgetExceeded, Conversation, State, StatusBar, StoreError
@@ -33,7 +33,8 @@ class Agent:
     `bar` is a StatusBar, True for a default one, or False for no bar, guard or TODO list. The step limit is the
     bar's `max_steps`, else `max_steps`. `request_options` go to every `chat.completions.create` call. `on_record`
     receives each line of the trace, as a dict, when it happens. Set `max_steps` on a bar that you pass: a limit given
-    only here is enforced, but that bar cannot show it.
+    only here is enforced, but that bar cannot show it. `approver` is asked about each call that needs a person's
+    approval, and approves it by returning True.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Agent:
         request_options: Mapping[str, Any] | None = None,
         trace: str | os.PathLike[str] | None = None,
         on_record: Callable[[Record], None] | None = None,
+        approver: Approver | None = None,
     ) -> None:
         self._max_steps = _step_limit(bar, max_steps)
         self._bar = StatusBar(max_steps=self._max_steps) if bar is True else bar or None
@@ -60,6 +62,7 @@ class Agent:
         self._system = f"{system} {self._bar.system_note}" if self._bar else system
         self._trace = trace
         self._on_record = on_record
+        self._approver = approver
 
     def run(self, task: str, *, conversation: str | None = None) -> Result:
         """Work on `task` until it ends. Runs that name one `conversation` share its counts, steps and TODO list.
@@ -70,7 +73,8 @@ class Agent:
             raise ValueError("the task is empty")
         with open_trace(self._trace) as write, self._conversation(conversation) as chat:
             transcript = Transcript([write, self._on_record])
-            run = _Run(chat, self._model, self._toolbox, transcript, self._max_steps)
+            toolbox = self._toolbox.bound(chat, self._approver) if chat else self._toolbox
+            run = _Run(chat, self._model, toolbox, transcript, self._max_steps)
             transcript.start(**run.model.settings(), max_steps=self._max_steps, conversation=conversation)
             transcript.add({"role": "system", "content": self._system})
             transcript.add({"role": "user", "content": task})
@@ -111,7 +115,7 @@ class _Run:
     ) -> None:
         self._chat, self._transcript, self._max_steps = chat, transcript, max_steps
         self.model = model.bound(chat) if chat else model
-        self._toolbox = toolbox.bound(chat) if chat else toolbox
+        self._toolbox = toolbox
 
     def loop(self) -> Ending:
         """The last step allows no tools, so that the model can still answer; calls that it makes anyway are not run.
@@ -154,6 +158,8 @@ class _Run:
         todos = state.todos if (state := self.state()) else ()
         if still_open := [todo.content for todo in todos if todo.status in ("pending", "in_progress")]:
             return Ending(Outcome.UNFINISHED, f"TODO items are still open: {'; '.join(still_open)}", reply.text)
+        if waiting := self._chat and [f"{one.tool} ({one.id})" for one in self._chat.approvals()]:
+            return Ending(Outcome.UNFINISHED, f"calls wait for a person's approval: {', '.join(waiting)}", reply.text)
         if last and self._toolbox.schemas:
             detail = f"the step limit of {self._max_steps} was reached, so the model had to answer without tools"
             return Ending(Outcome.FORCED_ANSWER, detail, reply.text)

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
@@ -22,7 +23,7 @@ from harness.outcome import Outcome, Result
 from harness.scripted import ScriptedModel, sdk_httpx
 from harness.shell import shell_tool
 from harness.view import LiveView, printable
-from statusbar import StatusBar, StoreError
+from statusbar import ApprovalRequest, StatusBar, StoreError
 
 BAD_SETTINGS = 2
 EXIT_CODES = {
@@ -68,7 +69,8 @@ def run(
     shell_timeout: Annotated[float, Option(help="Seconds that a command may take.")] = 60,
     mcp: Annotated[list[str] | None, Option(help="An MCP server's command line or URL. Repeat for more.")] = None,
     max_steps: MaxStepsFlag = None,
-    config: Annotated[Path | None, Option(help="A statusbar.toml with quotas and the bar's settings.")] = None,
+    config: Annotated[Path | None, Option(help="A statusbar.toml with quotas, rules and the bar's settings.")] = None,
+    conversation: Annotated[str | None, Option(help="An id under which the store keeps counts and approvals.")] = None,
     agent_config: AgentConfigFlag = None,
     trace: Annotated[Path | None, Option(help="Append to this trace, not a new one in .statusbar-agent/.")] = None,
     no_trace: Annotated[bool, Option("--no-trace", help="Write no trace.")] = False,
@@ -109,8 +111,9 @@ def run(
             request_options={"extra_body": settings.extra_body},
             trace=trace,
             on_record=None if quiet else view,
+            approver=_ask if _has_terminal() else None,
         )
-        result = agent.run(task)
+        result = agent.run(task, conversation=conversation)
     if trace and not quiet:
         view.say(f"trace: {trace}", "dim")
     if result.answer:
@@ -156,6 +159,18 @@ def _connect(settings: Profile, view: LiveView) -> tuple[OpenAI, str]:
         view.say(f"{cause}; attempt {retry.next_attempt} of {retry.max_attempts} in {retry.planned_delay:.1f} s", "dim")
 
     return connect(settings, announce)
+
+
+def _has_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+def _ask(request: ApprovalRequest) -> bool:
+    """The model wrote the arguments, so they are escaped before a person relies on them."""
+    try:
+        return typer.confirm(f"Run {request.tool} {json.dumps(request.arguments)}?", err=True)
+    except typer.Abort:
+        raise KeyboardInterrupt from None
 
 
 def _bar(config: Path | None, flag: int | None, from_profile: int | None) -> StatusBar:

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
+from harness.results import value_text
 from harness.tools import Tool
 
 if TYPE_CHECKING:
@@ -73,13 +74,11 @@ async def _list_tools(client: "Client") -> list["types.Tool"]:
 
 
 def _as_tool(remote: "types.Tool", prefix: str, client: "Client", portal: BlockingPortal) -> Tool:
-    def run(**arguments: Any) -> str:
+    def run(**arguments: Any) -> "types.CallToolResult | str":
         try:
-            result = portal.call(client.call_tool, remote.name, arguments)
+            return portal.call(client.call_tool, remote.name, arguments)
         except Exception as error:  # The client's frames would tell the model nothing.
             return f"Error: the MCP call failed: {_first_cause(error)}"
-        text = _result_text(result)
-        return f"Error: {text.removeprefix('Error: ') or 'the tool gave no reason'}" if result.is_error else text
 
     hints = remote.annotations
     return Tool(
@@ -87,8 +86,18 @@ def _as_tool(remote: "types.Tool", prefix: str, client: "Client", portal: Blocki
         description=remote.description or "",
         parameters={"properties": {}, **remote.input_schema},
         run=run,
+        show=_shown,
         parallel=hints is None or not (hints.destructive_hint or hints.read_only_hint is False),
     )
+
+
+def _shown(result: "types.CallToolResult | str") -> str:
+    if isinstance(result, str):
+        return result
+    text = _result_text(result)
+    if result.is_error:
+        return f"Error: {text.removeprefix('Error: ') or 'the tool gave no reason'}"
+    return value_text(text)
 
 
 def _result_text(result: "types.CallToolResult") -> str:

@@ -5,18 +5,24 @@ import contextvars
 import difflib
 import itertools
 import json
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 from harness.model import arguments_of, name_of
-from harness.results import exception_text, problems_text, shorten, value_text
+from harness.results import exception_text, problems_text, shorten
 from harness.tools import Tool
-from statusbar import Conversation, QuotaExceeded, Refusal, StatusBar
+from statusbar import ApprovalRequest, Conversation, QuotaExceeded, Refusal, StatusBar
 
 Call = dict[str, Any]
+Approver = Callable[[ApprovalRequest], bool]
+
+_ONE_QUESTION = threading.Lock()  # parallel calls must not ask a person at the same time
 
 MAX_THREADS = 8
 MIN_RESULT_CHARS = 200
@@ -47,14 +53,17 @@ class Toolbox:
             if self._tools.setdefault(tool.name, tool) is not tool:
                 raise ValueError(f"two tools are named {tool.name!r}; rename one, or give its MCP server a prefix")
         self._execute: Callable[..., Any] = self._dispatch
+        self._chat: Conversation | None = None
+        self._approver: Approver | None = None
         self.schemas = [
             {"type": "function", "function": {"name": name, "description": t.description, "parameters": t.parameters}}
             for name, t in self._tools.items()
         ]
 
-    def bound(self, chat: Conversation) -> Self:
+    def bound(self, chat: Conversation, approver: Approver | None = None) -> Self:
         """A copy whose calls count in this conversation, and stop at its limits."""
         toolbox = copy(self)
+        toolbox._chat, toolbox._approver = chat, approver
         # No call runs anywhere else, so with "*" one of a tool that does not exist spends nothing either.
         schemas = {"*": None} | {name: tool.parameters for name, tool in self._tools.items()}
         toolbox._execute = chat.guard(self._dispatch, dispatcher=True, tools=schemas)
@@ -93,8 +102,11 @@ class Toolbox:
         try:
             tool = self._find(name_of(call))
             received, written = _checked_arguments(tool, call)
-            result = self._execute(tool.name, received, written, call.get("id") or "")
-            return result if isinstance(result, Refusal) else shorten(value_text(result), self._max_result_chars)
+            execute = partial(self._execute, tool.name, received, written, call.get("id") or "")
+            result = execute()
+            if isinstance(result, Refusal) and result.approval and self._put_to_a_person(result.approval):
+                result = execute()
+            return result if isinstance(result, Refusal) else shorten(tool.show(result), self._max_result_chars)
         except QuotaExceeded as exceeded:
             return exceeded
         except _BadCall as mistake:
@@ -102,6 +114,16 @@ class Toolbox:
         # A tool that wraps a command-line program may call sys.exit, and an async one may await a cancelled task.
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             return shorten(exception_text(error), self._max_result_chars)
+
+    def _put_to_a_person(self, approval: str) -> bool:
+        """Whether to make the call again, so that it runs or hears of its rejection."""
+        if not (self._chat and self._approver):
+            return False
+        # A request is gone if an equal call of this turn has had the answer, or if it expires while the person thinks.
+        with _ONE_QUESTION, suppress(ValueError):
+            for request in [one for one in self._chat.approvals() if one.id == approval]:
+                (self._chat.approve if self._approver(request) is True else self._chat.reject)(approval)
+        return True
 
     def _find(self, name: str) -> Tool:
         if name in self._tools:

@@ -13,6 +13,8 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
+from harness.results import value_text
+
 
 @dataclass(frozen=True, kw_only=True)
 class Tool:
@@ -20,7 +22,8 @@ class Tool:
 
     `run` takes the model's JSON arguments as keywords. `check` sees them first, and raises ValueError to turn them
     down; that call spends no quota. If `run` converts them, `convert` does the same, and quotas count what it returns.
-    A tool that is not `parallel` runs alone, in its place among a turn's calls.
+    A tool that is not `parallel` runs alone, in its place among a turn's calls. The rules read what `run` returns, and
+    the model reads what `show` makes of that.
     """
 
     name: str
@@ -30,6 +33,7 @@ class Tool:
     check: Callable[[dict[str, Any]], object] | None = None
     convert: Callable[[dict[str, Any]], dict[str, Any]] = dict
     parallel: bool = True
+    show: Callable[[Any], str] = value_text
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):

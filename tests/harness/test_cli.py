@@ -18,18 +18,19 @@ from typer.testing import CliRunner
 from harness import Outcome, ScriptedModel
 from harness.cli import EXIT_CODES, app
 from harness.demo import stubborn
+from statusbar import StatusBar
 
 SERVER = [sys.executable, str(Path(__file__).parent / "fixtures" / "calculator_server.py")]
 LIST = ("list_files", {})
 
 
-def invoke(*arguments):
-    return CliRunner().invoke(app, arguments, catch_exceptions=False)
+def invoke(*arguments, typed=None):
+    return CliRunner().invoke(app, arguments, input=typed, catch_exceptions=False)
 
 
 @pytest.fixture
 def command():
-    def command(script, *arguments):
+    def command(script, *arguments, typed=None):
         model = ScriptedModel(script)
 
         class Handler(BaseHTTPRequestHandler):
@@ -48,7 +49,7 @@ def command():
             threading.Thread(target=server.serve_forever, args=[0.01]).start()
             try:
                 url = f"http://127.0.0.1:{server.server_port}/v1"
-                return invoke(*arguments, "--model", "scripted", "--base-url", url), model.requests
+                return invoke(*arguments, "--model", "scripted", "--base-url", url, typed=typed), model.requests
             finally:
                 server.shutdown()
 
@@ -193,3 +194,33 @@ def test_the_demo_reports_what_the_given_model_did(command):
     assert [line.split(":")[1].split()[0] for line in done.stdout.splitlines()[-2:]] == ["1", "0"]
     done, _ = command(stubborn, "demo", "--max-steps", "3")
     assert "I have used 2/3 calls" in done.stdout
+
+
+RULES = """
+store = "sqlite:///state.db"
+
+[[rules]]
+kind = "approval"
+tool = "write_file"
+"""
+WRITE = ("write_file", {"path": "note.txt", "content": "hello"})
+
+
+def test_a_call_waits_for_its_approval_from_one_run_to_the_next(command):
+    Path("rules.toml").write_text(RULES)
+    arguments = "run", "Write it.", "--config", "rules.toml", "--conversation", "job"
+    result, _ = command([WRITE, "It waits."], *arguments)
+    bar = StatusBar.from_toml("rules.toml")
+    (request,) = bar.approvals()
+    assert result.exit_code == 3 and request.id in result.stderr.splitlines()[-1] and not Path("note.txt").exists()
+    bar.approve(request.id)
+    assert command([WRITE, "Done."], *arguments)[0].exit_code == 0 and Path("note.txt").read_text() == "hello"
+
+
+@pytest.mark.parametrize("answer", ["y", "n"])
+def test_a_person_at_a_terminal_is_asked(command, monkeypatch, answer):
+    Path("rules.toml").write_text(RULES)
+    monkeypatch.setattr("harness.cli._has_terminal", lambda: True)
+    result, requests = command([WRITE, "Done."], "run", "Write it.", "--config", "rules.toml", typed=f"{answer}\n")
+    assert result.exit_code == 0 and 'Run write_file {"path": "note.txt"' in result.stderr
+    assert Path("note.txt").exists() == (answer == "y") != ("rejected" in requests[1]["messages"][-1]["content"])

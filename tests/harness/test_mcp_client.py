@@ -7,7 +7,7 @@ import pytest
 
 from harness import Agent, ScriptedModel, mcp_tools
 from harness.mcp_client import split_command
-from statusbar import Quota, StatusBar, classify
+from statusbar import Once, Prerequisite, Quota, StatusBar, classify
 
 SERVER = [sys.executable, str(Path(__file__).parent / "fixtures" / "calculator_server.py")]
 
@@ -30,6 +30,16 @@ def test_a_refused_call_never_reaches_the_server(play, tools):
 def test_a_quota_on_an_argument_that_the_tool_lacks_fails_at_set_up(tools):
     with pytest.raises((TypeError, ValueError), match="merchant"):
         Agent(ScriptedModel([]).client(), "m", tools, bar=StatusBar(quotas=[Quota("add", 2, per="merchant")]))
+
+
+def test_the_rules_read_structured_content_and_tell_a_report_from_a_crash(play, tools):
+    bar = StatusBar(rules=[Once("pay", per="how"), Prerequisite("pay", after="verify", check={"verified": True})])
+    declined, crashes = ("pay", {"how": "declined"}), ("pay", {"how": "crashes"})
+    script = [("verify", {"ok": False}), declined, ("verify", {"ok": True}), declined, declined, crashes, crashes]
+    result, _ = play([*script, "done"], tools, bar=bar)
+    said = [message["content"] for message in result.messages if message["role"] == "tool"]
+    assert said[0] == "Checked." and "did not pass the check" in said[1] and "is unknown" in said[6]
+    assert said[3:5] == ["Error: The card was declined."] * 2
 
 
 def test_results_become_text_and_errors_are_marked(results, tools):

@@ -2,7 +2,7 @@ import os
 import select
 
 from harness import shell_tool
-from statusbar import classify
+from statusbar import Calls, Prerequisite, StatusBar, classify
 
 
 def test_the_exit_code_comes_first_and_the_bar_reads_it(tmp_path):
@@ -36,3 +36,11 @@ def test_keys_stay_out_of_the_commands_environment(tmp_path, monkeypatch):
         monkeypatch.setenv(name, name.lower())
     text = shell_tool(tmp_path, hide_env=["MY_TOKEN"]).run(command='echo "$OPENAI_API_KEY$MY_TOKEN$MY_COLOUR"')
     assert text == "exit code: 0\nmy_colour"
+
+
+def test_a_prerequisite_follows_a_commands_exit_code(play, tmp_path):
+    check, send = [("shell", {"command": command}) for command in ("cat ready", "mkdir sent")]
+    rule = Prerequisite("shell", command="mkdir", after=Calls("shell", command="cat"))
+    script = [check, send, ("shell", {"command": "touch ready"}), check, send, "done"]
+    result, _ = play(script, [shell_tool(tmp_path)], bar=StatusBar(rules=[rule]))
+    assert result.state.refused == 1 and "failed" in result.messages[5]["content"] and (tmp_path / "sent").exists()
