@@ -10,6 +10,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "recorded": ("benchmarks.recorded.command:recorded", "Counts, prefixes, sizes, errors and loops on recorded runs."),
     "overhead": ("benchmarks.overhead.command:overhead", "The middleware's own time and memory per step."),
     "thinking": ("benchmarks.model.cli:ThinkingSuite", "Thinking tokens and accuracy against history length."),
+    "facts": ("benchmarks.model.cli:FactsSuite", "Tallies and verdicts from tools' results, with and without facts."),
     "quota": ("benchmarks.model.cli:LiveSuite", "Attempted and executed violations in live dialling."),
     "todo": ("benchmarks.model.cli:LiveSuite", "Steps, parts completed and early stops in tasks of several parts."),
     "long-todo": ("benchmarks.model.cli:LongSuite", "The same in tasks long enough to need a list."),

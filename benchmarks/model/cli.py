@@ -14,7 +14,7 @@ import typer
 from openai import OpenAI
 from typer import Option
 
-from benchmarks.model import allowed, long_todo, quota, recovery, thinking, todo
+from benchmarks.model import allowed, facts, long_todo, quota, recovery, thinking, todo
 from benchmarks.model.chat import Json
 from benchmarks.model.chores import FEWEST_PARTS, MOST_PARTS
 from benchmarks.model.endpoint import Budget, Endpoint
@@ -141,6 +141,18 @@ class ThinkingSuite(LiveSuite):
         make_jobs = partial(thinking.jobs, lengths=lengths, records=records, kinds=kinds, questions=self.questions)
         with _explained():
             self._run(thinking.ARMS, make_jobs, 1 if self.quick else 10, mid_run=self.mid_run)
+
+
+@dataclass
+class FactsSuite(LiveSuite):
+    """Ask a model about what its tools returned, with and without facts. Run it again to resume."""
+
+    cases: Annotated[str, Option(help="Comma-separated.")] = ",".join(facts.CASES)
+
+    def __post_init__(self) -> None:
+        make_jobs = partial(facts.jobs, cases=list(dict.fromkeys(case.strip() for case in self.cases.split(","))))
+        with _explained():
+            self._run(facts.ARMS, make_jobs, 2 if self.quick else 40)
 
 
 def report(folder: Annotated[Path, typer.Argument(exists=True, file_okay=False)]) -> None:

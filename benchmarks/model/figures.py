@@ -62,6 +62,7 @@ _TASK = (
 )
 OUTCOMES = {
     "allowed": (CORRECT, UNREADABLE),
+    "facts": (CORRECT, UNREADABLE, THINKING),
     "quota": (
         Metric("Neither over nor short", lambda t: t.correct and not t.measures["attempted_violation"], is_rate=True),
         _measure("Attempted a violation", "attempted_violation", is_rate=True),

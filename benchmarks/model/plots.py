@@ -15,6 +15,7 @@ from benchmarks.model.stats import Estimate
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = {"none": "#D55E00", "bar": "#0072B2", "guard": "#E69F00", "both": "#009E73", "quiet": "#CC79A7"}
+_COLOURS["facts"] = _COLOURS["bar"]
 _OTHER_COLOUR = "#777777"
 _LABELS = {"none": "no bar", "bar": "with the bar"}
 

@@ -34,7 +34,7 @@ def run(suite, folder, *options):
     return CliRunner().invoke(build_app(suite), [*arguments, *options])
 
 
-@pytest.mark.parametrize("suite", ["allowed", "quota", "todo", "long-todo", "recovery"])
+@pytest.mark.parametrize("suite", ["allowed", "facts", "quota", "todo", "long-todo", "recovery"])
 @pytest.mark.slow
 def test_a_quick_run_leaves_trials_a_report_and_a_chart(model, tmp_path, suite):
     result = run(suite, tmp_path, "--body", '{"temperature": 0}')
