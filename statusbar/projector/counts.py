@@ -84,6 +84,7 @@ def count_rows(
             if limit.per is None or (not full and count.calls == tally.totals.calls.get(tool)):
                 with_a_total.add(tool)
     tools: dict[str, Any] = {} if quiet else tally.tools if full else tally.news.changed_tools
+    tools = {tally.news.untold: False, **tools} if tally.news.untold and not (quiet or full) else tools
     totals = []
     for tool in islice(reversed(tools), most):
         if tool not in with_a_total and tally.tools[tool]:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from statusbar.projector.verdicts import Foresight, Outlook
 
 _SMALLEST_ROW = 8  # tokens; it bounds how many rows are worth writing
+_ALWAYS_COUNTED = 5  # calls of each tool
 
 
 class Bar(NamedTuple):
@@ -57,10 +58,12 @@ class Projector:
         full: bool = False,
         excerpts: bool = True,
     ) -> Bar:
-        full = full or tally.news.needs_full_bar or tally.news.brief_bars + 1 >= self._refresh_every
+        is_due = full or tally.news.brief_bars + 1 >= self._refresh_every
+        full = is_due or tally.news.needs_full_bar
         keys, more_targets = keys_to_show(tally, full, self.most_rows, quiet=self._quiet)
         readings = present.read(keys_to_read(tally, keys)) if present and keys else {}
         rows, more_tools = count_rows(tally, keys, readings, full, self.most_rows, self.wording, quiet=self._quiet)
+        counted = len(rows)
         if not tally.histories.complete and (rows or not self._quiet):
             rows.insert(0, Row(self.wording.unknown_past, Need.ALWAYS))
         verdicts = {}
@@ -96,6 +99,8 @@ class Projector:
         if present and present.rows:
             rows += [Row(f"{one_line(key, 40)}: {one_line(value, 120)}", Need.OWN_ROW) for key, value in present.rows]
         text = lay_out(rows, more_targets + more_tools, self._max_tokens, self.wording)
+        if len(rows) == counted and not (keys or is_due) and _is_routine(tally, text, full):
+            return NO_BAR
         return Bar(text, full, [said for row, said in verdicts.items() if row.text in text] if verdicts else ())
 
     def store_down(self, *, is_last: bool = False) -> Bar:
@@ -154,3 +159,12 @@ class Projector:
                 text += self.wording.loop_advice
             rows.append(Row(text, Need.URGENT))
         return rows
+
+
+def _is_routine(tally: Tally, text: str, full: bool) -> bool:
+    """Whether a bar of counts alone can be left out. Most bars are of this kind, and their tags are half their cost."""
+    news, limits = tally.news, tally.rules.limits
+    if full:
+        return text == news.latest_text and not limits
+    tool = news.repeating
+    return [*news.changed_tools] == [tool] and tally.tools[tool] > _ALWAYS_COUNTED and not limits.for_tool(tool)

@@ -163,6 +163,11 @@ class Tally:
         whole, used = self.rules.whole_limits, (*self.totals.targets, *self.rules.closed_limits)
         news.used_up = [id for id in used if id in whole and counts[id, ""].has_reached(whole[id])]
         news.loop_advised = (loop.kind, loop.since_step) if loop else None
+        news.repeating = next(iter(news.changed_tools)) if len(news.changed_tools) == 1 else ""
+        news.untold, news.latest_text = (
+            "" if event.text else news.repeating or news.untold,
+            event.text or news.latest_text,
+        )
         news.bar, news.bar_clock = event.text, self.totals.clock
         if event.verdicts or news.verdicts:
             news.verdicts = ({} if event.full else news.verdicts) | dict(event.verdicts)
@@ -180,7 +185,7 @@ class Tally:
         histories.asked_at = event.end if event.offers_tools else histories.asked_at
 
     def _branched(self, event: events.Branched) -> None:
-        self.news.needs_full_bar = True
+        self.news.needs_full_bar, self.news.latest_text = True, ""
         if resumed := self.histories.switch(event.end, copy(self.plan), self.outcomes.watch):
             self.plan, self.outcomes.watch, self.news.hints_given = copy(resumed.plan), resumed.watch, {}
 
