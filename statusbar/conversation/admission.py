@@ -92,6 +92,11 @@ class Admission:
             if self.place:
                 self.place.leave()
 
+    async def aask_conditions(self) -> None:
+        """It charges nothing, and `admit` then has no check of the application's to wait for."""
+        if self._ruling:
+            await self._ruling.aask_conditions()
+
     async def off_loop(self, admit: Callable[[], _Result]) -> _Result:
         """Wait for this call's turn, and then run `admit`, with the event loop left free."""
         try:
@@ -101,8 +106,7 @@ class Admission:
 
                 while pause := self.place.pause():
                     await asyncio.sleep(pause)
-            if self._ruling:
-                await self._ruling.aask_conditions()
+            await self.aask_conditions()
             return await self._agent.off_loop(admit)
         except BaseException as error:
             if not isinstance(error, Exception):

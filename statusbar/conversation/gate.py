@@ -81,6 +81,14 @@ class Gate:
         admission = self._admission_of(*await self._aread(self._agent, (tool, arguments, call_id, None)))
         return (await admission.off_loop(admission.admit))[0] if admission else Decision(True)
 
+    async def aprepare(self, tool: str, arguments: Any, call_id: str) -> Admission:
+        """For a caller that must charge several calls in one go, and so has their slow checks answered first."""
+        assert self._agent is not None
+        arguments, call = await self._aread(self._agent, (tool, arguments, call_id, None))
+        admission = Admission(self._agent, call, arguments)
+        await admission.aask_conditions()
+        return admission
+
     def _admission_of(self, arguments: Any, call: CallSummary) -> Admission | None:
         """None if this is the very call that a guard round the caller has charged."""
         assert self._agent is not None

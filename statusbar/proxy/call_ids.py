@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from secrets import token_hex
 
 _TAG = re.compile(r"(?:\A_sb\d+)?_sb[0-9a-f]{20}\Z")  # a call that had no id may be numbered too
+_REFERENCE = re.compile(r"\(reference (_sb[0-9a-f]{20})\)")
 _LONG_RUN = re.compile(r"[A-Za-z0-9+/]{20,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _ROWS, _ROW_BYTES = 256, 1600  # room for about 50,000 hashes
 
@@ -29,6 +30,15 @@ def tag_of(value: str) -> str:
 def proof_in(value: str) -> str:
     """The part of a call's id that can tell whose it is, if any."""
     return tag_of(value) or (value if looks_random(value) else "")
+
+
+def reference_to(tag: str) -> str:
+    """Ends a text of the proxy's own, where no call goes out that could carry the tag."""
+    return f" (reference {tag})"
+
+
+def references_in(text: str) -> list[str]:
+    return _REFERENCE.findall(text)
 
 
 def without_tag(value: str) -> str:

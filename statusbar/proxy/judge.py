@@ -1,12 +1,13 @@
 """One request's dealings with its conversation: the bars that it gets, what it costs, and which calls may go out."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from statusbar.apis.base import Json
 from statusbar.apis.rewrite import Rewriter
+from statusbar.conversation.admission import Admission
 from statusbar.conversation.aside import Aside
 from statusbar.conversation.directory import Directory
 from statusbar.conversation.exchange import Exchange
@@ -14,9 +15,10 @@ from statusbar.conversation.gate import Gate
 from statusbar.conversation.requester import Requester
 from statusbar.history.transcript import Unseen
 from statusbar.identify.requester import UnnamedRequester
-from statusbar.proxy import coding_agents
-from statusbar.proxy.call_ids import new_tag, proof_in
+from statusbar.proxy import coding_agents, rules
+from statusbar.proxy.call_ids import new_tag, proof_in, reference_to, references_in
 from statusbar.proxy.callers import CONVERSATION_HEADER, Caller
+from statusbar.proxy.errors import ProxyError
 from statusbar.proxy.log import NAME_IT
 from statusbar.proxy.names import MadeUpName, Unstored
 from statusbar.proxy.recording import Recorder
@@ -31,6 +33,7 @@ class Verdict(NamedTuple):
     calls: list[Call]
     refused: dict[int, str]  # the refusals, by position
     raises: bool  # one of them is by `on_limit = "raise"`
+    waits: bool  # one of them waits for a person
 
 
 def _withdraw(exchange: Exchange | Aside) -> None:
@@ -59,7 +62,9 @@ class Judge:
         self.exchange: Exchange | Aside
         settings = self._runtime.settings
         # A limit that is only shown must outlive a trim too, or its bar would be wrong.
-        self.needs_proof = not self._named and bool(settings.quotas or settings.budget or settings.enforces)
+        has_limits = settings.quotas or self._runtime.ruled or settings.budget or settings.enforces
+        self.needs_proof = not self._named and bool(has_limits)
+        self._has_checks = rules.has_checks(settings)
 
     def follow(self, request: Json, unstored: Unstored) -> None:
         """Find the conversation of a request that names none. `request` is as the agent sent it."""
@@ -73,9 +78,23 @@ class Judge:
         """The latest first."""
         yield self._api.parent(request)
         yield self._api.billing.resume_token(request) if self._runtime.settings.budget else None
+        may_have_waited = rules.asks_a_person(self._runtime)
         for message in reversed(self._api.messages(request)):
             if isinstance(message, dict):
                 yield from (proof_in(call.id) for call in self._rewriter.calls_in(message))
+                if may_have_waited and self._rewriter.from_model(message):
+                    yield from references_in(self._api.read(message).text)
+
+    @property
+    def has_no_proof(self) -> bool:
+        """Whether the agent holds nothing yet by which its next request could be known for this conversation's."""
+        return bool(self._made_up and self._made_up.is_new)
+
+    def give_reference(self) -> str:
+        """An approval holds in one conversation, so the agent must be able to come back to it with no call in hand."""
+        assert self._made_up is not None
+        self._made_up.give([tag := new_tag()])
+        return reference_to(tag)
 
     def give(self, calls: list[Call], tag: str) -> str:
         """These calls go to the agent. Returns their tag, which they need too if their ids were given before."""
@@ -109,10 +128,13 @@ class Judge:
             )
             return self.exchange.request
         script = coding_agents.script_tool(self._caller.client, offered)
+        if script and self._runtime.rulebook and self._runtime.settings.mode == "enforce":
+            problem = f"the rules cannot see the calls that are made from inside {script!r}"
+            raise ProxyError(400, "cannot_enforce", f"{problem}; use hooks, which see each call")
         self._warn_of_gaps(script)
         arguments = request, self._api, (), self._provider
-        if self._work.is_slow:
-            self.exchange = await self._work.run(self._requester.begin, *arguments, undo=_withdraw)
+        if self._work.is_slow or self._has_checks:
+            self.exchange = await self._work.run(self._requester.begin, *arguments, waits=True, undo=_withdraw)
         else:
             self.exchange = await self._requester.abegin(*arguments)
         self._requester.agent = self.exchange.agent  # a further turn is the same conversation's
@@ -136,7 +158,7 @@ class Judge:
             )
         if self._named:
             return
-        if client and (settings.quotas or settings.budget):
+        if client and (settings.quotas or self._runtime.ruled or settings.budget):
             warn(
                 ("unnamed", client.name),
                 f"{client.title} does not name its conversations, so a subagent or a compaction refills its limits. "
@@ -149,9 +171,14 @@ class Judge:
     async def judge(self, body: Json) -> Verdict:
         """Take in the model's turn, and charge the calls that may go out."""
         self._work.takes_in(body)
-        return await self._work.run(self._judge, body, waits=bool(self._recorder) or self.exchange.agent.is_busy)
+        checked = []
+        if self._has_checks:  # all before any charge, so that an agent which tires of waiting has claimed nothing
+            gate, calls = Gate(self._runtime, self.exchange.agent), await self._work.compute(self._rewriter.calls, body)
+            checked = [await gate.aprepare(call.tool, call.arguments, call.id) for call in calls]
+        waits = bool(self._recorder) or self.exchange.agent.is_busy
+        return await self._work.run(self._judge, body, checked, waits=waits)
 
-    def _judge(self, body: Json) -> Verdict:
+    def _judge(self, body: Json, checked: Sequence[Admission]) -> Verdict:
         calls = self._rewriter.calls(body)
         handles = self._api.reply(self._request, body).held_as if self._made_up else ()
         if self._made_up and self._runtime.settings.budget and (paused := self._api.billing.pause_token(body)):
@@ -161,15 +188,16 @@ class Judge:
         self.exchange.complete(body)
         if self._made_up:
             self._made_up.give(handles, replace=True)
-        gate, refused, raises = Gate(self._runtime, self.exchange.agent), {}, False
+        gate, refused, raises, waits = Gate(self._runtime, self.exchange.agent), {}, False, False
         for position, call in enumerate(calls):
             if coding_agents.submits(call, self._api.messages(self._request)):
                 continue
             try:
-                if refusal := gate.admit(call.tool, call.arguments, call.id).refusal:
-                    refused[position] = str(refusal)
+                decision = checked[position].admit()[0] if checked else gate.admit(call.tool, call.arguments, call.id)
+                if refusal := decision.refusal:
+                    refused[position], waits = str(refusal), waits or bool(refusal.approval)
             except QuotaExceeded as error:
                 refused[position], raises = str(error), True
         if self._recorder:
             self._recorder.write(self._request, body, refused, aside=isinstance(self.exchange, Aside))
-        return Verdict(calls, refused, raises)
+        return Verdict(calls, refused, raises, waits)

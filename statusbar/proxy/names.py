@@ -94,6 +94,9 @@ class MadeUpName:
         """In memory, a conversation that has nothing to refill is left to the cache, which is bounded."""
         runtime, tools = self._runtime, {*self.agent.journal.totals.calls, *(call.tool for call in calls)}
         has_limit = any(limit.scope == "conversation" for tool in tools for limit in runtime.limits.for_tool(tool))
+        # A claim that other conversations share is ended only by this one's result.
+        once = [one for one in runtime.rulebook.entries if one.rule.KIND == "once"] if runtime.rulebook else []
+        has_limit |= any(limit.covers(tool) for one in once for limit in one.limits.values() for tool in tools)
         return has_limit or bool(runtime.settings.budget) or not isinstance(runtime.store, MemoryStore)
 
     def give(self, proofs: Sequence[str], *, replace: bool = False) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 from statusbar.application import load_bar
 from statusbar.bar import StatusBar
 from statusbar.config import read_config, settings_of
+from statusbar.proxy.rules import check_held
 
 
 @dataclass(frozen=True)
@@ -38,4 +39,6 @@ class Options:
         quotas = [replace(quota, refund_failures=False) for quota in settings.quotas]
         if settings.mode != "enforce":
             given["on_store_error"] = "allow"
-        return StatusBar(**{**given, "quotas": quotas, "guarded": ["*"]})
+        bar = StatusBar(**{**given, "quotas": quotas, "guarded": ["*"]})
+        check_held(bar._runtime)
+        return bar

@@ -43,7 +43,7 @@ async def _converse(
             if body is None:
                 return await judge.exchange.afail(None)
             with reading_reply():
-                calls, refused, raises = await judge.judge(body)
+                calls, refused, raises, waits = await judge.judge(body)
         answers = model.rewriter.refusals(body, refused)
         released = [call for position, call in enumerate(calls) if position not in refused]
         if released or not refused or hidden.agent_owes_results:
@@ -53,10 +53,11 @@ async def _converse(
             break
         reasons = " ".join(dict.fromkeys(f"{calls[position].tool}: {why}" for position, why in refused.items()))
         request = await work.run(hidden.refused_turn, request, body, answers)
+        needs_reference = waits and judge.has_no_proof
         try:
             if raises:
                 raise ProxyError(403, "quota_exceeded", reasons)
-            if reasks_left and len(answers) == len(refused):
+            if reasks_left and len(answers) == len(refused) and not needs_reference:
                 sent = await _with_bars(judge, request, model.caller)
                 await model.release(refused)
                 continue
@@ -65,6 +66,7 @@ async def _converse(
             if not model.caller.client:
                 raise
         closing = f"Stopped, because the model asked only for calls that were refused. {reasons}"
+        closing += await work.run(judge.give_reference) if needs_reference else ""
         await model.release(refused, closing)
         hidden.close(closing)
         break

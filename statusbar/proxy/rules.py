@@ -1,0 +1,31 @@
+"""What the rules need of a proxy, and which of them a proxy cannot hold."""
+
+from statusbar.runtime import Runtime
+from statusbar.settings import Settings
+from statusbar.stores import MemoryStore
+
+
+def check_held(runtime: Runtime) -> None:
+    """Raises ValueError, for the start-up."""
+    if runtime.rulebook and runtime.rulebook.on_finishing:
+        raise ValueError(
+            'The proxy cannot hold a rule on "(finish)", because a streamed answer has reached the agent before its '
+            "end is known. Take the rule out of these settings, or use hooks."
+        )
+    if asks_a_person(runtime) and isinstance(runtime.store, MemoryStore):
+        raise ValueError(
+            "A call may have to wait for approval, but nobody can reach a store in the proxy's memory to give it. "
+            "Name a store, such as --store sqlite:///state.db"
+        )
+
+
+def asks_a_person(runtime: Runtime) -> bool:
+    settings = runtime.settings
+    return settings.mode == "enforce" and bool(
+        runtime.asking or any(rule.KIND == "approval" for rule in settings.rules)
+    )
+
+
+def has_checks(settings: Settings) -> bool:
+    """Whether a bar or a verdict may call a function of the application's, which could take any time."""
+    return any(callable(getattr(rule, "check", None)) for rule in settings.rules)
