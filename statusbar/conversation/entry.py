@@ -15,7 +15,7 @@ from statusbar.history.reading import ReadTurn
 from statusbar.history.transcript import Transcript
 from statusbar.tracker.digests import digest_value
 from statusbar.tracker.events import Answered, CallSummary, Key, Matched, Refused, TurnEnded, UserSpoke
-from statusbar.tracker.matching import is_same_call
+from statusbar.tracker.matching import is_same_call, looks_unique
 from statusbar.tracker.noise import steady_digest
 from statusbar.tracker.outcomes import streak_key
 from statusbar.tracker.refusals import read_refusal
@@ -117,9 +117,14 @@ def _answer_attempt(
         agent.add(Answered(ticket, call, outcome, refused=True, shown=True))
         return
     answer = _judge(agent, ticket, asked, call, result, succeeded)
-    if agent.runtime.rulebook and answer and result and is_same_call(call, shown):
+    if agent.runtime.rulebook and answer and result and is_same_call(call, shown) and not _is_another(call, shown):
         _mark_shown(agent, ticket, call, result, answer)
     _take_in(agent, ticket, asked, answer, result)
+
+
+def _is_another(admitted: CallSummary, shown: CallSummary) -> bool:
+    """An earlier try that a history shows twice has the retry's arguments, but its failure must not free the retry."""
+    return "" != admitted.id != shown.id != "" and looks_unique(admitted.id) == looks_unique(shown.id)
 
 
 def _mark_shown(agent: Agent, ticket: str, call: CallSummary, result: Result, answer: Answered) -> None:
