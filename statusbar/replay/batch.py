@@ -8,7 +8,7 @@ from pathlib import Path
 from statusbar import LimitWarning
 from statusbar.replay.caveats import caveats, misspelt_tools, unchecked
 from statusbar.replay.files import SUFFIXES, NotATranscript, NotUnderstood, Unreadable, files_in
-from statusbar.replay.guarded import Family, Played, guard, guards_anything
+from statusbar.replay.guarded import Family, Played, guard, guards_anything, reaches
 from statusbar.replay.loading import load
 from statusbar.replay.playback import play
 from statusbar.replay.profiles import Profile, profile_of
@@ -49,7 +49,7 @@ def replay_path(
     folder = path.is_dir()
     problems: list[Unreadable] = []
     meter = Meter(None, model)
-    across_runs = any(quota.scope != "conversation" for quota in settings.quotas)
+    across_runs = any(scope != "conversation" for scope, _ in reaches(settings))
     together: list[Family] = []
     for group in progress(_groups(files or files_in(path), problems)) if folder else [with_subagents(path)]:
         for recording in load(group, api, problems.append):

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 
-from statusbar.replay.guarded import guards_anything
+from statusbar import Condition, Prerequisite
+from statusbar.replay.guarded import guards_anything, holds_finishing, reaches, ruled_tools
 from statusbar.replay.report import RunReport
 from statusbar.replay.shapes import near_miss
 from statusbar.replay.text import counted
@@ -17,33 +18,43 @@ def has_limits(settings: Settings) -> bool:
 
 def caveats(settings: Settings, runs: Sequence[RunReport], *, tenants: bool) -> Iterator[str]:
     """`tenants` says whether every run with times names one."""
-    scopes = {quota.scope for quota in settings.quotas}
+    scopes = {scope for scope, _ in reaches(settings)}
     untimed = sum(run.seconds is None for run in runs)
     if not has_limits(settings):
         yield "No limit is set. --suggest draws some from a folder of runs, and --config shows what they would refuse."
     if settings.mode == "observe":
         yield "The settings only observe. This is what enforcing them would have done."
-    if untimed and any(quota.window for quota in settings.quotas):
-        yield f"With no times, {counted(untimed, 'run')} had to be taken to fall within one window of a quota."
+    noun = "rule or quota" if settings.rules else "quota"
+    if untimed and any(window for _, window in reaches(settings)):
+        yield f"With no times, {counted(untimed, 'run')} had to be taken to fall within one window of a {noun}."
     if untimed and scopes - {"conversation"}:
-        yield f"With no times, {counted(untimed, 'run')} had to start shared and tenant quotas at zero."
+        yield f"With no times, {counted(untimed, 'run')} had to start shared and tenant {'limits' if settings.rules else 'quotas'} at zero."
     if "tenant" in scopes and not tenants:
         yield "A run that names no tenant is taken to be a tenant of its own."
     shares = untimed < len(runs) > 1 and scopes - {"conversation"}
-    if (settings.quotas or settings.budget) and (shares or any(run.parent for run in runs)):
+    if (settings.quotas or settings.rules or settings.budget) and (shares or any(run.parent for run in runs)):
         yield "A run's bars and targets show its own use alone. Refusals count all who share a limit."
+    if any(isinstance(rule, Condition) and callable(rule.check) for rule in settings.rules):
+        yield "A condition's function is called now, so any clock or data that it reads is today's and not the log's."
     if settings.rows:
         yield "The bars leave out your own rows, whose past values are unknown."
 
 
 def unchecked(settings: Settings, runs: Sequence[RunReport]) -> Iterator[str]:
+    working = [run for run in runs if run.steps]
+    untimed = [run for run in working if run.seconds is None]
+    for rule in settings.rules if untimed else ():
+        if isinstance(rule, Prerequisite) and rule.within:
+            where = f"{counted(len(untimed), 'run')} such as {untimed[0].name}"
+            yield f"`within` of the rule {rule.title!r}, in {where}: no times, so no result was taken to be too old"
+    if settings.mode == "show" and holds_finishing(settings):
+        yield 'the rule on "(finish)": with mode = "show" it sends no model back, so use "observe" to try it'
     if (budget := settings.budget) is None:
         return
-    working = [run for run in runs if run.steps]
     parts = (
         (budget.tokens, "tokens", "no usage, and no count of tokens", [run for run in working if not run.usage]),
         (budget.usd, "usd", "no cost; --model can name a price", [run for run in working if run.usd is None]),
-        (budget.seconds, "seconds", "no times", [run for run in working if run.seconds is None]),
+        (budget.seconds, "seconds", "no times", untimed),
     )
     for limit, name, lack, blind in parts:
         if limit and blind:
@@ -51,9 +62,11 @@ def unchecked(settings: Settings, runs: Sequence[RunReport]) -> Iterator[str]:
 
 
 def misspelt_tools(settings: Settings, called: Collection[str]) -> Iterator[str]:
-    """Such a quota limits nothing, and a report with no violations would hide that."""
+    """Such a quota or rule limits nothing, and a report with no violations would hide that."""
     by_lower_case = {tool.lower(): tool for tool in called}
-    for name in dict.fromkeys(tool for limit in Limits(settings.quotas, {}).values() for tool in limit.tools):
+    nouns = dict.fromkeys(ruled_tools(settings), "rule")
+    nouns |= {tool: "quota" for limit in Limits(settings.quotas, {}).values() for tool in limit.tools}
+    for name, noun in nouns.items():
         meant = by_lower_case.get(near_miss(name, tuple(by_lower_case)) or name.lower())
         if meant and not any(fnmatchcase(tool, name) for tool in called):
-            yield f"No call matches the quota on {name!r}; did you mean {meant!r}?"
+            yield f"No call matches the {noun} on {name!r}; did you mean {meant!r}?"

@@ -125,22 +125,31 @@ def _targets(run: RunReport) -> Iterator[Sequence[Cell]]:
 
 
 def verdict(violation: Violation) -> str:
-    return f"{'would be refused' if violation.refused else 'only shown'}: {violation.reason}"
+    what = "would be put to a person" if violation.asks else "would be refused" if violation.refused else "only shown"
+    return f"{what}: {violation.reason}"
+
+
+def cause(violation: Violation) -> str:
+    """A rule's reason without the target and the result that it quotes, so that like refusals go together."""
+    if not violation.by_rule:
+        return violation.reason
+    return violation.reason.partition(". Its result was: ")[0].replace(f' "{violation.target}"', "")
 
 
 def _violations(run: RunReport) -> Iterator[Section]:
-    by_limit: dict[tuple[bool, str], dict[tuple[str, str], list[int]]] = {}
+    by_limit: dict[tuple[str, str], dict[tuple[str, str], list[int]]] = {}
     reasons: dict[tuple[str, bool], str] = {}  # the first of each limit's, since one on an amount words each anew
     for violation in run.violations:
         reason = reasons.setdefault((violation.limit, bool(violation.tool)), violation.reason)
-        calls = by_limit.setdefault((violation.refused, reason), {})
+        title = "Would be refused" if violation.refused else "Past a limit that is only shown"
+        title = "Would be put to a person" if violation.asks else title
+        calls = by_limit.setdefault((title, cause(violation) if violation.by_rule else reason), {})
         calls.setdefault((violation.tool, violation.target), []).append(violation.step)
-    for (refused, reason), calls in by_limit.items():
+    for (title, reason), calls in by_limit.items():
         rows = [
             (tool, excerpt(target, 80), len(steps), At(list(dict.fromkeys(steps))))
             for (tool, target), steps in calls.items()
         ]
-        title = "Would be refused" if refused else "Past a limit that is only shown"
         columns = ("tool", "target", "times", "steps")
         yield Section(title, "violation", columns, rows, f"Because {reason}.").without_empty_columns()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from statusbar.replay.findings import Cell, Figure, Link, Section, commands, describe, known, money
+from statusbar.replay.findings import Cell, Figure, Link, Section, cause, commands, describe, known, money
 from statusbar.replay.report import ModelUse, Replay, RunReport, Step
 from statusbar.replay.text import counted, dollars, excerpt, share, spent
 
@@ -112,9 +112,10 @@ def _refusals(links: Links) -> Section:
     reasons: dict[tuple[str, str], str] = {}
     for link, run in links:
         for violation in run.violations:
-            found.setdefault((violation.tool, violation.limit), []).append(link)
-            reason = violation.reason if violation.refused else f"only shown: {violation.reason}"
-            reasons.setdefault((violation.tool, violation.limit), reason)
+            start = "put to a person: " if violation.asks else "" if violation.refused else "only shown: "
+            key = violation.tool, cause(violation) if violation.by_rule else violation.limit
+            found.setdefault(key, []).append(link)
+            reasons.setdefault(key, start + cause(violation))
     rows = [
         (tool, reasons[tool, limit], len(where), len(set(where)), Counter(where).most_common(1)[0][0])
         for (tool, limit), where in sorted(found.items(), key=lambda pair: -len(pair[1]))

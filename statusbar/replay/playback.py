@@ -6,8 +6,9 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from statusbar import Outcome, ToolError, classify
+from statusbar.agents import AGENTS
 from statusbar.replay.commands import commands_of
-from statusbar.replay.guarded import Asked, Played, blocks_loops, guards_anything
+from statusbar.replay.guarded import Asked, Played, blocks_loops, guards_anything, holds_finishing, ruled_tools
 from statusbar.replay.recordings import Recording, item_of
 from statusbar.replay.report import CallError, CallMade, LoopSeen, RunReport, Step, Violation, errors_of
 from statusbar.replay.sandbox import LogClock, sandbox, spend
@@ -63,6 +64,7 @@ class _Playback:
             if quota.window
             for tool in ([quota.tool] if isinstance(quota.tool, str) else quota.tool)
         ]
+        self._ruled_tools = ruled_tools(settings)
         self._meter = RunMeter(meter, recording)
         self._played = 0  # messages
         self._call_ids: set[str] = set()
@@ -133,7 +135,7 @@ class _Playback:
             seen = self._loops.setdefault((loop.kind, loop.since_step), first)
             seen.count, seen.until_step = max(seen.count, loop.count), step.number
         if guards_anything(self._settings):
-            self._keep_for_the_guard(step, asked_at, pairs, messages)
+            self._keep_for_the_guard(step, asked_at, pairs, messages, said)
         return step
 
     def _spend(self, step: Step, pairs: Pairs) -> None:
@@ -146,13 +148,24 @@ class _Playback:
                 value, failed = (result.value, result.failed) if result else (None, False)
                 self._chat.record(call.tool, call.arguments, value, failed=failed)
 
-    def _keep_for_the_guard(self, step: Step, time: float, pairs: Pairs, messages: tuple[dict[str, Any], str]) -> None:
+    def _keep_for_the_guard(
+        self, step: Step, time: float, pairs: Pairs, messages: tuple[dict[str, Any], str], said: str
+    ) -> None:
         refunds = any(quota.refund_failures for quota in self._settings.quotas)
+        ruled = [self._is_ruled(call, result) for call, result in pairs]
         calls = [
-            (call, result if refunds and made.error else None)
-            for (call, result), made in zip(pairs, step.calls, strict=True)
+            (call, result if is_ruled or (refunds and made.error) else None)
+            for (call, result), made, is_ruled in zip(pairs, step.calls, ruled, strict=True)
         ]
-        self.asked.append(Asked(step, time, calls, messages if blocks_loops(self._settings) else None))
+        turn = messages if blocks_loops(self._settings) else None
+        answer = said if step.model and not pairs and holds_finishing(self._settings) else None
+        self.asked.append(Asked(step, time, calls, turn, self._clock.now if any(ruled) else time, answer))
+
+    def _is_ruled(self, call: Call, result: Result | None) -> bool:
+        """Whether a rule or a fact may read this result. As in hooks, none reads that of an unfinished command."""
+        if not (result and any(fnmatchcase(call.tool, tool) for tool in self._ruled_tools)):
+            return False
+        return not any(agent.has_no_outcome(call.tool, result.value) for agent in AGENTS.values())
 
     def _calls(self, pairs: Pairs, outcomes: list[Outcome | None], step: int) -> list[CallMade]:
         calls = []

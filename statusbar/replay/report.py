@@ -31,7 +31,9 @@ class Violation:
     target: str
     reason: str
     refused: bool  # False for a limit that is only shown
-    limit: str  # a quota's name, "loop", "max_steps", or a part of the budget such as "budget.usd"
+    limit: str  # a quota's or a rule's name, "loop", "max_steps", or a part of the budget such as "budget.usd"
+    by_rule: bool = False
+    asks: bool = False  # it would not have run until a person had approved it
 
 
 @dataclass(slots=True)
