@@ -30,10 +30,17 @@ _TOP_LEVEL = ("store", *(field.name for field in fields(Settings)))
 Place = tuple[str | int, ...]
 
 
-def read_config(path: str | PathLike[str]) -> dict[str, Any]:
-    """The file's settings as `StatusBar` arguments. Raises ValueError naming the file, the line and the key."""
+def read_config(path: str | PathLike[str], *, trusted: bool = True) -> dict[str, Any]:
+    """The file's settings as `StatusBar` arguments. Raises ValueError naming the file, the line and the key.
+
+    A file that is not `trusted` may name no function, since loading and calling one runs whatever its author likes.
+    """
     text = _read(path)
     config = _parse(path, text)
+    for index, table in enumerate(config["rules"] if not trusted and isinstance(config.get("rules"), list) else ()):
+        if isinstance(table, dict) and isinstance(table.get("check"), str):
+            why = "a project's file may not name a function here; move this rule to your own statusbar.toml"
+            raise ValueError(f"{path}{_locate(text, ('rules', index, 'check'))}: {why}")
     problems = dict(islice(_problems(config), _MOST_PROBLEMS))
     if problems:
         raise ValueError("\n".join(f"{path}{_locate(text, place)}: {why}" for place, why in problems.items()))

@@ -12,6 +12,8 @@ CLAUDE_CODE = Agent(
     failure=r"\A(?:Exit code -?[1-9]|<tool_use_error>|PreToolUse:\S+ hook error: |Claude requested permissions to "
     r"|Permission (?:to use|for) .{1,500} has been denied|The user doesn't want to proceed"
     r"|This command requires approval)",
+    no_outcome=r"(?m)^Command (?:running in background with ID|was manually backgrounded|timed out after"
+    r"|.{0,80}was moved to the background)|^\[Request interrupted by user",
     noise=r"\A(?:<tool_use_error>|PreToolUse:\S+ hook error: )|</tool_use_error>\Z|<usage>[\w\s:]{0,200}</usage>\Z",
     reminders=("<system-reminder>", "<task-notification>", "Stop hook feedback:"),
     conversation_headers=("x-claude-code-session-id",),
@@ -46,6 +48,8 @@ GEMINI = Agent(
     list_tools=("write_todos",),
     failure=rf"\n(?:Exit Code: -?[1-9]\d*|Signal: \w+){_PROCESS_IDS}",
     success=_PROCESS_IDS,
+    no_outcome=r"\A(?:<untrusted_context>\n)?Command (?:(?:moved to|is running in) background"
+    r"|was (?:automatically )?cancelled)|(?m:^Signal: \w+$)",
     noise=rf"\A(?:<untrusted_context>\n)?Output: |{_UNTRUSTED}|{_PROCESS_IDS}",
     reminders=("<session_context>",),
 )

@@ -18,6 +18,7 @@ class Agent(NamedTuple):
     script_tools: tuple[str, ...] = ()  # tools that run other tools, whose calls never pass a proxy
     failure: str | None = None  # found in the result of a call that failed
     success: str | None = None  # found in the result of a command that ran, unless it also has the mark of a failure
+    no_outcome: str | None = None  # found in the result of a command that was cut short, or goes on in the background
     noise: str | None = None  # what the client wraps round a result, or changes in each
     reminders: tuple[str, ...] = ()  # how the messages begin that the client itself sends as the user
     conversation_headers: tuple[str, ...] = ()  # the first that is present names the conversation
@@ -28,6 +29,10 @@ class Agent(NamedTuple):
         if self.failure and re.search(self.failure, result):
             return True
         return False if self.success and re.search(self.success, result) else None
+
+    def has_no_outcome(self, tool: str, result: object) -> bool:
+        is_command = tool in self.shell_tools and isinstance(result, str)
+        return bool(is_command and self.no_outcome and re.search(self.no_outcome, str(result)))
 
     def without_noise(self, result: str) -> str:
         return re.sub(self.noise, "", result) if self.noise else result

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +15,7 @@ from statusbar.hooks import places
 from statusbar.hooks.config import cautions, settings_for
 from statusbar.hooks.dialects import DIALECTS, Dialect
 from statusbar.hooks.notes import Notes
+from statusbar.hooks.rules import holds_finishing
 
 app = typer.Typer(help="Give Claude Code, Codex or Gemini CLI the bar and its limits.", no_args_is_help=True)
 
@@ -42,7 +43,7 @@ def install(
     dialect, project = DIALECTS[agent], Path.cwd()
     with _failing_plainly():
         scope = _scope(user, local)
-        typer.echo(installer.install(dialect, scope, project, finish_todos))
+        typer.echo(installer.install(dialect, scope, project, finish_todos or _holds_finishing(dialect, project)))
         if starter := installer.write_starter(scope, project):
             typer.echo(f"Wrote {starter}, with examples to switch on.")
         problems = list(installer.obstacles(dialect, installer.open_settings(dialect, scope, project)))
@@ -73,7 +74,7 @@ def status(agent: Annotated[AgentName | None, Argument(help="Else all three.")] 
         here = [seen for seen in notes.conversations() if places.contains(seen.project, str(project))]
     for dialect in [DIALECTS[agent]] if agent else DIALECTS.values():
         paths, found = _survey(dialect, project)
-        problems += found
+        problems += found + (installer.without_stop(dialect, str(project)) * _holds_finishing(dialect, project))
         if not paths:
             typer.echo(f"{dialect.agent.title}: not installed.")
             continue
@@ -85,7 +86,7 @@ def status(agent: Annotated[AgentName | None, Argument(help="Else all three.")] 
         typer.echo(f"{dialect.agent.title}: installed in {' and '.join(map(str, paths.values()))}. {ran}")
         if not last:
             typer.echo(f"  {dialect.first_use}")
-    _end_with(problems + (_show_config(hooked[0], project) if hooked else []))
+    _end_with(problems + [one for dialect in hooked for one in _show_config(dialect, project, dialect is hooked[0])])
 
 
 def _scope(user: bool, local: bool) -> installer.Scope:
@@ -109,14 +110,24 @@ def _survey(dialect: Dialect, project: Path) -> tuple[dict[installer.Scope, Path
     return paths, problems
 
 
-def _show_config(dialect: Dialect, project: Path) -> list[str]:
+def _holds_finishing(dialect: Dialect, project: Path) -> bool:
+    with suppress(OSError, ValueError):  # a broken config is told of afterwards
+        return holds_finishing(settings_for(dialect, str(project)).get("rules", []))
+    return False
+
+
+def _show_config(dialect: Dialect, project: Path, aloud: bool = True) -> list[str]:
     try:
         settings = settings_for(dialect, str(project))
     except (OSError, ValueError) as error:
         return [str(error)]
+    if not aloud:
+        return []
     if paths := places.configs(str(project)):
         count = len(settings.get("quotas", ()))
         typer.echo(f"{count or 'No'} quota{' is' if count < 2 else 's are'} set in {' and '.join(paths)}.")
+        if count := len(settings.get("rules", ())):
+            typer.echo(f"{count} rule{' is' if count < 2 else 's are'} set there.")
     for caution in cautions(settings, str(project)):
         typer.echo(caution)
     return []

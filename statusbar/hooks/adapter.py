@@ -1,16 +1,19 @@
 """Each moment of an agent's loop, told to a `Conversation`."""
 
+from typing import Any
+
 from statusbar import BudgetExceeded, Conversation, QuotaExceeded, StoreError
 from statusbar.hooks.answers import Answer
-from statusbar.hooks.event import HookEvent, result_of
+from statusbar.hooks.event import Call, HookEvent, result_of
 from statusbar.hooks.notes import Notes
+from statusbar.hooks.rules import holds_finishing
 from statusbar.projector.tags import REMINDER_OPEN
 
 
 class Adapter:
-    def __init__(self, chat: Conversation, event: HookEvent, notes: Notes) -> None:
+    def __init__(self, chat: Conversation, event: HookEvent, notes: Notes, rules: list[dict[str, Any]]) -> None:
         self._chat = chat.child(event.subagent) if event.subagent else chat
-        self._event, self._notes = event, notes
+        self._event, self._notes, self._rules = event, notes, rules
 
     def start(self) -> Answer:
         """After any other start, the user's prompt comes next and brings its own bar."""
@@ -31,7 +34,7 @@ class Adapter:
         except QuotaExceeded as error:
             return Answer(deny=str(error), halt=str(error))
         if not decision.allowed:
-            return Answer(deny=str(decision.refusal))
+            return Answer(deny=str(decision.refusal), approval=decision.approval or "")
         if not event.dialect.has_batches and call.tool not in event.dialect.unawaited:
             self._notes.call_started(event.speaker, call.key)
         return Answer()
@@ -39,8 +42,7 @@ class Adapter:
     def after(self) -> Answer:
         """Where no event ends a batch, its last result carries the bar."""
         event, (call,) = self._event, self._event.calls
-        result, failed = result_of(event.dialect, call.response)
-        self._chat.record(call.tool, call.arguments, result, call_id=call.id, failed=failed)
+        self._record(call)
         return self._bar() if self._notes.call_ended(event.speaker, call.key) else Answer()
 
     def batch(self) -> Answer:
@@ -48,15 +50,23 @@ class Adapter:
         flags = {
             key: flag == "failure" for flag in ("success", "failure") for key in self._notes.take(event.speaker, flag)
         }
+        interrupted = self._notes.take(event.speaker, "interrupt")
         for call in event.calls:  # also those that the client found invalid before asking us, which count nothing
-            result, marked = result_of(event.dialect, call.response)
-            self._chat.record(call.tool, call.arguments, result, call_id=call.id, failed=flags.get(call.key, marked))
+            self._record(call, flags.get(call.key), interrupted=call.key in interrupted)
         return self._bar()
 
+    def _record(self, call: Call, flag: bool | None = None, *, interrupted: bool = False) -> None:
+        """The client's word on a call that has not run to its end must neither meet a rule nor free a `Once`."""
+        dialect = self._event.dialect
+        result, marked = result_of(dialect, call.response)
+        if not (self._rules and (interrupted or dialect.agent.has_no_outcome(call.tool, result))):
+            failed = marked if flag is None else flag
+            self._chat.record(call.tool, call.arguments, result, call_id=call.id, failed=failed)
+
     def stop(self) -> Answer:
-        """Only once, and not while the model waits for work in the background."""
+        """Only once, unless a rule holds the finishing, and not while the model waits for work in the background."""
         fields = self._event.fields
-        if fields.get("stop_hook_active") or fields.get("background_tasks"):
+        if (fields.get("stop_hook_active") and not holds_finishing(self._rules)) or fields.get("background_tasks"):
             return Answer()
         last_words = str(fields.get("last_assistant_message") or fields.get("prompt_response") or "")
         return Answer(go_back=self._chat.unfinished(last_words) or "")

@@ -7,13 +7,15 @@ from typing import NamedTuple
 from statusbar import LimitWarning, Quota, StatusBar, StoreError
 from statusbar.hooks.adapter import Adapter
 from statusbar.hooks.answers import Answer
-from statusbar.hooks.config import cautions, limited_calls, settings_for
+from statusbar.hooks.config import cautions, settings_for
 from statusbar.hooks.event import HookEvent
 from statusbar.hooks.notes import Notes
+from statusbar.hooks.rules import holds_finishing
 from statusbar.masking import mask
 
 _MEANWHILE = {
     "refuse": "Until it is mended, calls under a limit are refused, and other calls run.",
+    "rules": "Until it is mended, calls under a rule are refused, and no quota holds.",
     "allow": "Until it is mended, no limit holds.",
 }
 
@@ -32,21 +34,29 @@ def attempt(event: HookEvent, notes: Notes) -> Outcome:
             settings["guarded"] = ["*"]  # every call that runs is admitted first, so a result alone counts nothing
             # Only this kind: making an `Event` imports pydantic, which takes longer than all the rest.
             bar = StatusBar(**settings, on_event={"store_error": lambda told: store_errors.append(told.reason or "")})
-            answer = getattr(Adapter(bar.conversation(event.conversation), event, notes), event.moment)()
+            rules = settings.get("rules", [])
+            answer = getattr(Adapter(bar.conversation(event.conversation), event, notes, rules), event.moment)()
     except (ValueError, ImportError) as error:
         return _stand_in(event, mask(str(error)), in_settings=True)
     except (OSError, StoreError) as error:
         return _stand_in(event, mask(str(error)))
     except Exception as error:  # a crash would let the call run, limit or not
         return _stand_in(event, mask(f"The hook failed with {error!r}"))
-    meanwhile = _MEANWHILE[settings.get("on_store_error", "refuse")]
+    on_error = settings.get("on_store_error", "refuse")
+    meanwhile = _MEANWHILE["rules" if rules and on_error == "allow" else on_error]
     told = [str(warning.message) for warning in warned if warning.category is LimitWarning]
     faults = [f"{error.rstrip('.')}. {meanwhile}" for error in store_errors[:1]]
+    if event.moment == "prompt" and holds_finishing(rules):
+        from statusbar.hooks.install import without_stop
+
+        faults += without_stop(event.dialect, event.project)
     return Outcome(answer, [*cautions(settings, event.project), *told], faults)
 
 
 def _stand_in(event: HookEvent, problem: str, *, in_settings: bool = False) -> Outcome:
     """As in a store's outage: only what a limit may cover is refused, so the agent can still mend the file."""
+    from statusbar.hooks.salvage import limited_calls
+
     quotas = []
     for table in limited_calls(event.dialect, event.project):
         for kept in (table, {"tool": table["tool"], "limit": 0}):  # the fault may be in its condition

@@ -19,6 +19,7 @@ class Dialect(NamedTuple):
     allows_comments: bool = False  # in its settings
     can_halt: bool = True  # whether a hook may end the turn
     full_bars: bool = False
+    has_exit_codes: bool = True  # whether the result of a command says that it failed
     # The end of a batch never waits for these: they may send no result, or they enclose a subagent's calls.
     unawaited: tuple[str, ...] = ()
 
@@ -60,6 +61,7 @@ CODEX = Dialect(
     home_variable="CODEX_HOME",
     first_use="No limit holds until you review and trust the hooks: start Codex and use its /hooks command.",
     can_halt=False,  # it takes `"continue": false` before a call for a broken hook, and runs the call
+    has_exit_codes=False,
     unawaited=("apply_patch",),
 )
 

@@ -18,6 +18,8 @@ def answer_event(dialect: Dialect, sent: bytes, hook: str) -> dict[str, Any]:
     with closing(Notes()) as notes:
         if event.moment in ("success", "failure"):  # kept for the batch, without the cost of loading the bar
             notes.add(event.speaker, event.moment, event.calls[0].key)
+            if event.fields.get("is_interrupt"):
+                notes.add(event.speaker, "interrupt", event.calls[0].key)
             return {}
         if not notes.claim(crc32(sent), hook):
             return {}

@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
@@ -113,6 +114,17 @@ def obstacles(dialect: Dialect, file: SettingsFile) -> Iterator[str]:
     for python in {shlex.split(command)[0] for command in ours.values()}:
         if os.path.isabs(python) and not os.path.exists(python):
             yield f"The hooks in {file.path} run {python}, which is gone. {again}"
+
+
+def without_stop(dialect: Dialect, project: str) -> list[str]:
+    """For a config with a rule on finishing: the problem, if our hooks are installed and none sees the model stop."""
+    moments = set()
+    for scope in scopes(dialect):
+        with suppress(OSError, ValueError):
+            moments |= {dialect.events.get(event) for event in installed(open_settings(dialect, scope, Path(project)))}
+    again = f"Run `statusbar hooks install {dialect.agent.name}` again."
+    problem = f'The rule on "(finish)" does not hold, since no hook sees {dialect.agent.title} stop. {again}'
+    return [problem] if moments and "stop" not in moments else []
 
 
 def _without_ours(hooks: dict[str, Any]) -> dict[str, Any]:

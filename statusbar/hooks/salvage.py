@@ -1,0 +1,65 @@
+"""Which calls a config seems to limit, for as long as it cannot be used."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from statusbar.config import LARGEST_FILE
+from statusbar.hooks import places
+from statusbar.hooks.config import as_named_by
+from statusbar.hooks.dialects import Dialect
+
+_MOST_DOTS = 200  # tomllib's work grows with the square of a dotted key's length
+_HEADERS = {"quotas": r"quota", "rules": r"\[\s*rules?(?:\.since)?\s*(?:\]|$)"}
+
+
+def limited_calls(dialect: Dialect, folder: str) -> list[dict[str, Any]]:
+    """Quotas of zero on those calls. No `on_store_error` lets a rule fail open."""
+    files = [_salvage(path) for path in reversed(places.configs(folder))]
+    settings = {key: value for file in files for key, value in file.items()}
+    if settings.get("mode") in ("show", "observe"):
+        return []
+    tables = [calls for file in files for rule in file["rules"] for calls in _guarded_by(rule)]
+    if settings.get("on_store_error") != "allow":
+        quotas = [table for file in files for table in file["quotas"] if table.keys() & {"tool", "command"}]
+        tables += [table for table in quotas if table.get("on_limit") != "show"]
+    return [
+        {key: table[key] for key in ("command", "when") if key in table}
+        | {"tool": as_named_by(dialect, table.get("tool", "*")), "limit": 0}
+        for table in tables
+    ]
+
+
+def _guarded_by(rule: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A `since` call that ran unseen would leave a pass standing that it should have undone."""
+    yield rule
+    if since := rule.get("since"):
+        yield since if isinstance(since, dict) else {"tool": since}
+
+
+def _salvage(path: str) -> dict[str, Any]:
+    """Its quotas and its rules are each read whole if they are TOML, else from the lines that are TOML alone."""
+    text = ""
+    with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(LARGEST_FILE)
+    top: dict[str, Any] = {}
+    headed, table = [], top
+    for line in text.splitlines():
+        if line.lstrip().startswith("["):
+            headed.append((line.lower(), table := {}))
+        else:
+            table.update(_parsed(line))
+    found = _parsed(text) or top
+    for key, header in _HEADERS.items():
+        if not isinstance(tables := found.get(key), list):
+            tables = [table for line, table in headed if re.search(header, line)]
+        found[key] = [table for table in tables if isinstance(table, dict)]
+    return found
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        return tomllib.loads(text) if text.count(".") < _MOST_DOTS else {}
+    return {}
