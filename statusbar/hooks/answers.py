@@ -12,7 +12,7 @@ class Answer(NamedTuple):
     deny: str = ""  # reaches it as the call's result
     go_back: str = ""
     halt: str = ""  # ends the turn, and is shown to the user
-    approval: str = ""  # the id under which the denied call waits, for the user
+    approval: str = ""  # the id under which the denied call waits
 
 
 def spell(answer: Answer, messages: list[str], dialect: Dialect, event: str) -> dict[str, Any]:
@@ -27,7 +27,6 @@ def spell(answer: Answer, messages: list[str], dialect: Dialect, event: str) -> 
         output["hookSpecificOutput"] = {"hookEventName": event, "additionalContext": answer.bar}
     if answer.halt and dialect.can_halt:
         output |= {"continue": False, "stopReason": f"statusbar: {answer.halt}"}
-    waiting = answer.approval and f"A call waits for your approval, under the id {answer.approval}."
-    if messages := [*messages, *filter(None, [answer.halt, waiting])]:
+    if messages := [*messages, *filter(None, [answer.halt])]:
         output["systemMessage"] = "\n".join(f"statusbar: {message}" for message in messages)
     return output

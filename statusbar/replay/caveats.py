@@ -24,11 +24,11 @@ def caveats(settings: Settings, runs: Sequence[RunReport], *, tenants: bool) -> 
         yield "No limit is set. --suggest draws some from a folder of runs, and --config shows what they would refuse."
     if settings.mode == "observe":
         yield "The settings only observe. This is what enforcing them would have done."
-    noun = "rule or quota" if settings.rules else "quota"
+    noun, plural = ("rule or quota", "rules and quotas") if settings.rules else ("quota", "quotas")
     if untimed and any(window for _, window in reaches(settings)):
         yield f"With no times, {counted(untimed, 'run')} had to be taken to fall within one window of a {noun}."
     if untimed and scopes - {"conversation"}:
-        yield f"With no times, {counted(untimed, 'run')} had to start shared and tenant {'limits' if settings.rules else 'quotas'} at zero."
+        yield f"With no times, {counted(untimed, 'run')} had to start shared and tenant {plural} at zero."
     if "tenant" in scopes and not tenants:
         yield "A run that names no tenant is taken to be a tenant of its own."
     shares = untimed < len(runs) > 1 and scopes - {"conversation"}

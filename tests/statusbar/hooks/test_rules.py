@@ -2,15 +2,14 @@
 
 import json
 import re
+import shlex
 import sys
 import time
 
 import pytest
 from typer.testing import CliRunner
 
-from statusbar import StatusBar
 from statusbar.cli import app
-from statusbar.hooks.config import default_store
 from tests.statusbar.hooks.test_events import AGENTS, PLANTED, hook_process
 from tests.support.hooks import PUSHES, Session, bar_in, denial_in
 
@@ -139,8 +138,9 @@ def test_a_call_is_denied_by_its_id_until_it_is_approved(agent, text, config):
     config.write_text(text)
     session = Session(agent)
     id = re.search(r"\(id (\w+)\)", denial_in(session.run("git push")))[1]
-    assert id in session.messages[-1] and id in denial_in(session.run("git push"))
-    StatusBar(store=default_store()).approve(id)
+    assert id in denial_in(session.run("git push"))
+    (message,) = session.messages
+    assert CliRunner().invoke(app, shlex.split(message.partition("run: statusbar")[2])).exit_code == 0
     assert denial_in(session.run("git push --force"))
     assert [bool(denial_in(session.run("git push"))) for _ in range(2)] == [False, True]
 
