@@ -144,7 +144,7 @@ def test_a_bar_after_a_fetched_page_is_set_apart_and_gives_no_orders():
 def test_unchanged_advice_is_not_repeated():
     healthy = project([user(), *(m for n in range(50) for m in step("read", f"text {n}", n=n))])
     assert [bar_of(m) for m in healthy["messages"][2::2]][1:] == [
-        f"<agent_status>\nread: {n} calls\n</agent_status>" if n <= 5 or n % 10 == 0 else "" for n in range(2, 51)
+        f"<agent_status>\nread: {n} calls\n</agent_status>" if n <= 5 or n % 10 == 9 else "" for n in range(2, 51)
     ]
     failing = [user(), *dials(*["Acme"] * 8)]
     hint = StatusBar().state(body(failing)).errors[-1].hint
