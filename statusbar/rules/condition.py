@@ -67,7 +67,8 @@ class Condition(Rule):
             "{own}: not allowed until a fact is known{told}",
             "{own}: 所需事实未知，暂不允许{told}",
         ),
-        "met by facts": Sentences("", "{own}: allowed", "{own}: 允许"),
+        # A small model that reads a bare "allowed" is likelier to say no all the same.
+        "met by facts": Sentences("", "{own}: allowed, the conditions are met", "{own}: 允许"),
         "met": Sentences("", "{own}: allowed now", "{own}: 现在允许", only_as_news=True),
     }
 
