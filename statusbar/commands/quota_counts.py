@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from statusbar.commands.logbook import without_tenant
-from statusbar.commands.typed import kind_of, typed_target
+from statusbar.commands.typed import OWN_NORMALISER, kind_of, typed_target
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.grants import add_grant, checked_grant, find_limit
 from statusbar.conversation.readings import GRANTS, grants_of
@@ -22,8 +22,7 @@ from statusbar.tracker.limits import Limit
 from statusbar.tracker.targets import Target, target_of
 
 _BATCH = 500  # counters in one step, so that running workers are not held up
-# A quota with no name of its own says in its name when it does not fold case, and when it is a conversation's.
-_OWN_NORMALISER = re.compile(r" \((?!conversation|tenant)\w+\)")
+# A quota with no name of its own says in its name when it is a conversation's.
 _OWN_COUNT = re.compile(r"(?<!\ds) \(conversation\)(?: #\d+)?$")
 
 
@@ -95,7 +94,7 @@ class Counts:
     def _key(self, quota: str, target: str) -> str | None:
         """The target as the quota would count it."""
         if quota not in self._limits:
-            return target_of([target], "exact" if _OWN_NORMALISER.search(quota) else "fold").key
+            return target_of([target], "exact" if OWN_NORMALISER.search(quota) else "fold").key
         with suppress(ValueError):
             return typed_target(self._limits[quota], target).key
         return None

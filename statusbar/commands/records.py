@@ -7,6 +7,7 @@ from statusbar.commands.typed import is_called, kind_of
 from statusbar.journal import format
 from statusbar.journal.journal import Journal
 from statusbar.rules.book import KINDS
+from statusbar.rules.fact import Fact
 from statusbar.rules.once import Once
 from statusbar.runtime import Runtime
 from statusbar.tracker import events
@@ -136,7 +137,8 @@ class Records:
         return limit.amount is not None if limit else not kind_of(id) and (" sum of " in id or use.amount != ONE)
 
     def _ran(self, ticket: str, call: CallSummary) -> None:
-        record = self._describe(self._add("ran"), ticket, call, call.uses)
+        rules = [id for id in call.uses if not id.startswith(f"{Fact.KIND}: ")]  # a fact decides nothing
+        record = self._describe(self._add("ran"), ticket, call, rules)
         if not ticket:
             self._shown[call.signature] = record
             for id, use in record.uses:

@@ -1,6 +1,7 @@
 """What a person means by the name of a rule or a target that they have typed, with or without the settings."""
 
 import json
+import re
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -11,6 +12,9 @@ from statusbar.runtime import Runtime
 from statusbar.stores.seals import seal
 from statusbar.tracker.limits import Limit
 from statusbar.tracker.targets import Target, paths_of, target_of
+
+# A limit with no name of its own says in its name when it does not fold case.
+OWN_NORMALISER = re.compile(r" \((?!(?:conversation|tenant|after|since)\))\w+\)")
 
 
 def kind_of(id: str) -> str:
@@ -57,7 +61,10 @@ class TypedTarget:
             parts = [self._text]
             with suppress(ValueError):
                 parts = json.loads(self._text) if self._text.startswith("[") else parts
-            keys += [target_of(parts, "fold").key, target_of(parts, "exact").key]
+            keys += [
+                target_of(parts, "exact").key,
+                target_of(parts, "exact" if OWN_NORMALISER.search(id) else "fold").key,
+            ]
         return set(map(seal, keys))
 
     def is_(self, id: str, key: str, label: str) -> bool:

@@ -115,6 +115,14 @@ def test_a_call_that_only_a_history_has_shown_can_be_settled(folder):
     assert listed("unknown", *where) == [] and chat.admit("refund", {"order": "A1"})
 
 
+def test_a_rule_that_keeps_case_is_not_settled_for_another_spelling(folder):
+    where = "--store", "sqlite:///state.db"
+    chat = StatusBar(store=where[1], rules=[Once("refund", per="order", normalize="exact")]).conversation("c")
+    use(chat, "refund", TimeoutError(), order="ab")
+    assert "no outcome" in run("settle", "refund", "AB", "--not-done", *where, status=1)
+    run("settle", "refund", "ab", "--not-done", *where)
+
+
 def test_what_rules_keep_is_no_quota(shop, where):
     chat, own = shop.bar.conversation("t1", tenant="red"), ("--conversation", "t1", "--tenant", "red")
     chat.project(body([user(), *step("close")]))

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from statusbar import Approval, Budget, Condition, Once, Quota, StatusBar
+from statusbar import Approval, Budget, Condition, Fact, Once, Quota, StatusBar
 from statusbar.stores import open_store
 from statusbar.stores.protocol import Cursor, Entry
 from statusbar.stores.sqlite import SQLiteStore
@@ -125,10 +125,13 @@ def test_a_call_that_was_taken_back_did_not_run_and_leaves_its_approval(folder):
 
 def test_each_refusal_is_put_down_to_the_rule_that_made_it(folder):
     rules = [Once("pay", per="to"), Condition("pay", lambda call: call.arguments["to"] != "x" or "not them")]
-    chat = StatusBar([Quota("pay", 2)], STORE, rules=rules).conversation("c")
+    chat = StatusBar([Quota("pay", 2)], STORE, rules=rules, facts=[Fact("pay", per="to", keep=["id"])]).conversation(
+        "c"
+    )
     assert [bool(use(chat, "pay", to=to)) for to in "aaxbc"] == [True, False, False, True, False]
     refused = [one for one in log("--store", STORE, "--rule", "pay") if one["kind"] == "refused"]
     assert [rule.split()[0] for (rule,) in picked(refused, "rules")] == ["once:", "condition:", "pay"]
+    assert sorted(rule.split()[0] for rule in log("--store", STORE)[0]["rules"]) == ["condition:", "once:", "pay"]
 
 
 def test_calls_that_a_history_has_shown_a_request_that_has_expired_and_a_raised_budget(folder):
