@@ -69,7 +69,7 @@ def approval_uses(entries: Iterable[Entry]) -> Counter[str]:
 
 def cut_short(entries: Iterable[Entry]) -> dict[str, str]:
     """By id, the refunds that gave their caller no answer: each "timed out", or was "killed" inside the tool."""
-    found = {}
+    found: dict[str, str] = {}
     for one in entries:
         if one.call.tool == "refund" and one.kind in ("began", "timed out"):
             found[one.id] = "killed" if one.kind == "began" else one.kind
