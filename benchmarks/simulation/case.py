@@ -71,14 +71,14 @@ Edit = Literal[
 ]
 
 
-class _Data(BaseModel):
+class Data(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     def __str__(self) -> str:
         return " ".join(f"{name}={value}" for name, value in self.model_dump(exclude_defaults=True).items())
 
 
-class User(_Data):
+class User(Data):
     kind: Kind = "bound"
     guards: Guards = "early"  # the bar's own guards serve "named" and "unnamed", and "events" always admits
     tenant: str | None = None
@@ -103,7 +103,7 @@ class User(_Data):
         return self.kind in ("bound", "named", "events")
 
 
-class Step(_Data):
+class Step(Data):
     do: Action
     user: str | None = None
     calls: tuple[str, ...] = ()  # keys of `limits.CALLS`
@@ -115,7 +115,7 @@ class Step(_Data):
     worker: int = 0  # which of two bars on the store; a conversation that is not stored stays with the first
 
 
-class Case(_Data):
+class Case(Data):
     limits: dict[str, int]  # keys of `limits.KINDS`
     users: dict[str, User]
     steps: tuple[Step, ...]

@@ -17,6 +17,9 @@ _BAR = re.compile(r"\n\n<agent_status>\n(?:(?!<agent_status>).)*\n</agent_status
 class Invariant(StrEnum):
     OVERRUN = "no call runs over a limit"
     REFUSAL = "no call is refused under its limits"
+    VERDICT = "a refusal gives the right rule and state"
+    TOLD = "the bar's last word is the guard's verdict"
+    PEOPLE = "people can answer and settle what is open"
     OWNER = "a guard never guesses whose call it is"
     NUMBER = "the bar and the state show the true number"
     PREFIX = "a request extends the last"

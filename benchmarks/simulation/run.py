@@ -28,7 +28,7 @@ from benchmarks.simulation.transcript import Message, Transcript, marker
 from benchmarks.simulation.unsettled import NoOneAnswer, Unsettled
 from statusbar import StatusBar
 
-_EPOCH = 1_800_000_000.0
+EPOCH = 1_800_000_000.0
 
 
 class Finding(NamedTuple):
@@ -46,7 +46,7 @@ class Outcome(NamedTuple):
 def run(case: Case, url: str = "memory://", make_bar: MakeBar = StatusBar) -> Outcome:
     """`url` is that of an empty store. A server keeps its own time, so there a wait does nothing to a window."""
     reference, clock_moves = Reference(case), not url.startswith(("redis", "postgres"))
-    clock = patch("time.time", lambda: _EPOCH + reference.now)
+    clock = patch("time.time", lambda: EPOCH + reference.now)
     with clock, closing(Product(case, url, make_bar)) as product, warnings.catch_warnings(action="ignore"):
         return _Simulation(reference, product, clock_moves).play()
 

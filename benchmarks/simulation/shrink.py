@@ -5,13 +5,16 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from benchmarks.simulation.case import Case
+from benchmarks.simulation.case import Case, Step
 from benchmarks.simulation.generate import ANSWERS, REQUESTS
+from benchmarks.simulation.rules.case import Case as RulesCase
+from benchmarks.simulation.rules.case import Step as RulesStep
 
+AnyCase = TypeVar("AnyCase", Case, RulesCase)
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
-def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
+def shrink(case: AnyCase, fails: Callable[[AnyCase], bool]) -> AnyCase:
     while True:
         case = _fewer_steps(case, fails)
         simpler = next(filter(fails, _simpler(case)), None)
@@ -20,7 +23,7 @@ def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
         case = simpler
 
 
-def _fewer_steps(case: Case, fails: Callable[[Case], bool]) -> Case:
+def _fewer_steps(case: AnyCase, fails: Callable[[AnyCase], bool]) -> AnyCase:
     for size in (16, 8, 4, 2, 1):
         for start in reversed(range(0, len(case.steps), size if size > 2 else 1)):
             shorter = case.model_copy(update={"steps": case.steps[:start] + case.steps[start + size :]})
@@ -29,30 +32,40 @@ def _fewer_steps(case: Case, fails: Callable[[Case], bool]) -> Case:
     return case
 
 
-def _simpler(case: Case) -> Iterator[Case]:
-    def changed(**fields: object) -> Case:
+def _simpler(case: AnyCase) -> Iterator[AnyCase]:
+    def changed(**fields: object) -> AnyCase:
         return case.model_copy(update=fields)
 
     for name in case.users:
         if not any(user.parent == name for user in case.users.values()):
             users = {other: user for other, user in case.users.items() if other != name}
             yield changed(users=users, steps=tuple(step for step in case.steps if step.user != name))
-    for name in case.limits:
-        yield changed(limits={other: limit for other, limit in case.limits.items() if other != name})
+    if isinstance(case, Case):
+        for name in case.limits:
+            yield changed(limits={other: limit for other, limit in case.limits.items() if other != name})
+    else:
+        for name in case.rules:
+            yield changed(rules=tuple(other for other in case.rules if other != name))
     yield from _with_a_default(case)
     for name, user in case.users.items():
         for plainer in _with_a_default(user):
             yield changed(users={**case.users, name: plainer})
     for position, step in enumerate(case.steps):
-        options = [option for option in _with_a_default(step) if option.user == step.user]
-        for dropped in range(len(step.calls)):
-            options.append(step.model_copy(update={"calls": step.calls[:dropped] + step.calls[dropped + 1 :]}))
-        if step.do in ANSWERS:
-            options.append(step.model_copy(update={"do": "run"}))
-        elif step.do in REQUESTS and step.do != "ask":
-            options.append(step.model_copy(update={"do": "ask"}))
-        for option in options:
+        for option in _plainer_steps(step):
             yield changed(steps=(*case.steps[:position], option, *case.steps[position + 1 :]))
+
+
+def _plainer_steps(step: Step | RulesStep) -> Iterator[Step | RulesStep]:
+    if isinstance(step, RulesStep):
+        yield from (one for one in _with_a_default(step) if (one.user, one.call) == (step.user, step.call))
+        return
+    yield from (option for option in _with_a_default(step) if option.user == step.user)
+    for dropped in range(len(step.calls)):
+        yield step.model_copy(update={"calls": step.calls[:dropped] + step.calls[dropped + 1 :]})
+    if step.do in ANSWERS:
+        yield step.model_copy(update={"do": "run"})
+    elif step.do in REQUESTS and step.do != "ask":
+        yield step.model_copy(update={"do": "ask"})
 
 
 def _with_a_default(model: _Model) -> Iterator[_Model]:

@@ -216,7 +216,7 @@ def test_a_failure_prints_a_short_case_that_replays(monkeypatch):
     simulate = partial(CliRunner().invoke, build_app("simulate"))
     with monkeypatch.context() as patch:
         patch.setattr(command, "run", partial(run, make_bar=forgetful))
-        patch.setattr(command, "generate", lambda seed, budget: ORDINARY)
+        patch.setattr(command, "generate", lambda seed, always_budget: ORDINARY)
         found = simulate(["simulate", "--seeds", "1"])
         assert found.exit_code == 1
         printed = re.search(rf"{Invariant.NUMBER}\..*\n  python -m benchmarks (.*)", found.output)
