@@ -64,6 +64,7 @@ class Agent:
         self.outage_bars: dict[str, str] = {}  # by place: sent while the store was down
         self.abandoned: list[Callable[[], None]] = []  # each gives back a call that was cancelled before it began
         self.late_limits = False
+        self.clock_before_history = 0  # of the totals, when it last began to read new turns
         self._generation = journal.generation
 
     @property

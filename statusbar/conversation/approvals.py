@@ -17,7 +17,7 @@ from statusbar.journal.journal import APPROVALS, ATTEMPTS, TOO_BUSY, new_id
 from statusbar.masking import mask, mask_all
 from statusbar.rules.approval import state_of
 from statusbar.runtime import Runtime
-from statusbar.stores import StoreError
+from statusbar.stores import StoreError, seals
 from statusbar.stores.protocol import Charge, Counter
 from statusbar.tracker.events import CallSummary, Marked
 from statusbar.tracker.marks import APPROVAL, Mark
@@ -55,9 +55,8 @@ def ask(
         "reason": "; ".join({one.passed.reason: None for one in asking}),
         "lasts": float(lasts),  # an erasure takes no fraction for a customer's number
     }
-    listed = [Charge(Counter(dumps([journal.id, journal.tenant]), id, APPROVALS, lasts), None)] if journal.name else []
     mark = Marked(APPROVAL, call.signature, "", "waiting", id, agent.runtime.clock(), note, begins=True)
-    if journal.admit(listed, id, [(agent.path, mark)], in_order=True).stale:
+    if journal.admit(_listing(agent, id, lasts), id, [(agent.path, mark)], in_order=True).stale:
         journal.catch_up()
         return False
     if journal.name is None:
@@ -91,9 +90,8 @@ def answer(runtime: Runtime, open_: Opener, agent: Agent | None, id: str, state:
     with agent.journal.lock:
         answered = _answer(agent, id, state, {"by": mask(by), "why": mask(why)[:_LONGEST_REASON]})
     if answered and agent.journal.name:
-        counter = Counter(dumps([agent.journal.id, agent.journal.tenant]), id, APPROVALS, answered["lasts"])
         with suppress(StoreError):  # it only makes listing quicker
-            runtime.store.rename(counter, counter._replace(target=_ANSWERED + id))
+            seals.reset(runtime.store, [one.counter for one in _listing(agent, id, answered["lasts"])])
     if answered:
         agent.report(state, tool=answered["tool"], limit=answered["rule"], approval=id, by=by, reason=why)
 
@@ -113,9 +111,15 @@ def _answer(agent: Agent, id: str, state: str, said: dict[str, str]) -> dict[str
             past = {"used": "has run", "lapsed": "has expired"}.get(was, "was rejected")
             raise ValueError(f"The call with the approval id {id!r} {past}, so it cannot be {state}.")
         event = Marked(APPROVAL, signature, "", state, id, now, mark.note | said)
-        if not journal.admit((), new_id(), [(agent.path, event)], in_order=True).stale:
+        listed = _listing(agent, _ANSWERED + id, mark.note["lasts"])  # an answer outlives the request's own listing
+        if not journal.admit(listed, new_id(), [(agent.path, event)], in_order=True).stale:
             return dict(mark.note)
     raise StoreError(TOO_BUSY)
+
+
+def _listing(agent: Agent, key: str, lasts: float) -> list[Charge]:
+    journal = agent.journal
+    return [Charge(Counter(dumps([journal.id, journal.tenant]), key, APPROVALS, lasts), None)] if journal.name else []
 
 
 def _listed(runtime: Runtime, open_: Opener, id: str) -> Agent:

@@ -29,7 +29,7 @@ def enter_turns(
 ) -> Iterator[ReadTurn]:
     """Yields each turn once it is entered. `live` says that the last batch has only just happened."""
     new = [read for read in turns if not read.counted]
-    outcomes = agent.tally.outcomes
+    outcomes, agent.clock_before_history = agent.tally.outcomes, agent.journal.totals.clock
     if outcomes.attempts:
         # With no name, the calls admitted here are those of the first new turn. Later ones are other processes'.
         pair_with_attempts(new[::-1] if agent.is_unnamed else new, outcomes, loosely=not opening)

@@ -14,7 +14,7 @@ from statusbar.rules.once import Once
 from statusbar.stores.protocol import Charge
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.events import CallSummary, Failure, Marked
-from statusbar.tracker.marks import HANDED_OUT, OPEN
+from statusbar.tracker.marks import HANDED_OUT, OPEN, mark_of
 from statusbar.tracker.refusals import Refusal, read_refusal
 from statusbar.tracker.targets import Target
 from statusbar.turns import Result
@@ -41,10 +41,11 @@ def ended(agent: Agent, ticket: str, call: CallSummary, value: Any, failure: Fai
     journal, parts = agent.journal, parts_of(agent, call)
     keep_facts(agent, parts, value, failure, agent.runtime.clock())
     for part in parts:
-        mark = journal.totals.marks[part.id, part.use.key]
-        if (mark.ticket == ticket and mark.state not in OPEN) or not (end := _end_of(agent, part, value, failure)):
+        mark = mark_of(journal.totals.marks, (part.id, part.use.key), ticket)
+        if (mark.state and mark.state not in OPEN) or not (end := _end_of(agent, part, value, failure)):
             continue
-        agent.add(Marked(part.id, part.use.key, part.use.label, end[0], ticket, agent.runtime.clock(), end[1]))
+        at = mark.at if _has_claim(part) else agent.runtime.clock()  # a claim's window runs from the call's start
+        agent.add(Marked(part.id, part.use.key, part.use.label, end[0], ticket, at, end[1]))
         if _has_claim(part) and journal.writes:
             journal.releases.append((charges_to_end(claim_of(journal, part.entry, part.use.key), end[0]), ticket))
 
@@ -71,26 +72,39 @@ def store_outcomes(agent: Agent) -> None:
 
 def hand_out(agent: Agent, ticket: str, call: CallSummary) -> None:
     """A guard has seen its call leave to run elsewhere, so a history will have to tell how it came out."""
-    for mark in marks_to_begin(parts_of(agent, call), ticket, HANDED_OUT, agent.runtime.clock()):
-        agent.add(mark._replace(begins=False))
+    for mark in marks_to_begin(parts_of(agent, call), ticket, HANDED_OUT, None):
+        began = mark_of(agent.journal.totals.marks, (mark.rule, mark.key), ticket).at
+        agent.add(mark._replace(begins=False, at=began))
 
 
 def shown(
     agent: Agent, ticket: str, call: CallSummary, result: Result, failure: Failure | None, *, is_news: bool
 ) -> None:
     """A history shows the result of a call that was admitted. If a guard saw it too, the guard's word stands."""
-    totals, parts = agent.journal.totals, parts_of(agent, call)
-    marks = [totals.marks[part.id, part.use.key] for part in parts]
-    if is_news and any(mark.ticket == ticket and mark.state == HANDED_OUT for mark in marks):
+    parts = parts_of(agent, call)
+    if is_news and is_handed_out(agent, ticket, call):
         # A framework that answers in the tool's place says that the tool has not run.
         ended(agent, ticket, call, Refusal() if result.skipped else result.value, failure)
         release(agent.journal)
     elif is_news and not result.skipped:
         keep_facts(agent, parts, result.value, failure, agent.runtime.clock())
-    for part, mark in zip(parts, marks, strict=True):
-        # A call that no guard saw has been marked since this one was, although the history puts it first.
-        if part.role == "since" and mark.order < totals.marked_by_history:
-            agent.add(Marked(part.id, part.use.key, part.use.label, mark.state, mark.ticket, mark.at, begins=True))
+    for part in parts:
+        if part.role == "since":
+            _undo_earlier_passes(agent, part)
+
+
+def _undo_earlier_passes(agent: Agent, since: Part) -> None:
+    """This history puts them before the call, but no guard saw them, so they have only now been marked."""
+    marks, after = agent.journal.totals.marks, since.entry.ids["after"]
+    is_for_all = since.entry.rule.per is not None and not since.use.key
+    for key in [key for id, key in marks if id == after] if is_for_all else [since.use.key]:
+        if not (mark := marks[after, key]).ticket and mark.order > agent.clock_before_history:
+            agent.add(Marked(since.id, key, mark.label, HANDED_OUT, "", None, begins=True))
+
+
+def is_handed_out(agent: Agent, ticket: str, call: CallSummary) -> bool:
+    marks = agent.journal.totals.marks
+    return any(mark_of(marks, (id, use.key), ticket).state == HANDED_OUT for id, use in call.each_use())
 
 
 def counted(agent: Agent, call: CallSummary, answer: tuple[Any, Failure | None] | None, *, live: bool) -> None:

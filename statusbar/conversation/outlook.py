@@ -21,10 +21,11 @@ from statusbar.stores import StoreError
 from statusbar.stores.seals import SEAL
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.events import Use
-from statusbar.tracker.marks import APPROVAL, SEARCHED
+from statusbar.tracker.marks import APPROVAL, SEARCHED, stack_of
 from statusbar.tracker.targets import NO_TARGET, Target, target_of
 
 _MOST_WORDS = 300  # of a user's message, from its end
+_DEPENDS = Verdict("depends")  # it takes the place of a verdict that no longer holds for every call
 _WORD = lazy(r"[\w#@+][\w#@+./-]*\w|\w")
 
 
@@ -49,6 +50,7 @@ def outlook(
         if verdict := _verdict(journal, entry, target, per, view):
             # A row for all targets would seem to deny one that is allowed, and for a condition it says all there is.
             is_general = bool(found) and found[-1].about is entry and not found[-1].target.key
+            is_general = is_general and found[-1].verdict != _DEPENDS
             if is_general and isinstance(entry.rule, Prerequisite):
                 found.pop()
             if not (is_general and isinstance(entry.rule, Condition)):
@@ -115,7 +117,7 @@ def _verdict(journal: Journal, entry: Entry, target: Target, per: Any, view: Vie
     if isinstance(rule, Condition):
         if view.now is None or (target.key and not _is_found_by_its_label(target, per)):
             return None
-        return conditions.foresee(journal, rule, own.tools, {per: target.label} if target.key else {})
+        return conditions.foresee(journal, rule, own.tools, {per: target.label} if target.key else {}) or _DEPENDS
     if isinstance(rule, Approval):
         return None if target.key or callable(own.when) else Verdict("needed")
     if isinstance(rule, Prerequisite):
@@ -137,5 +139,6 @@ def _requests(journal: Journal, now: float) -> Iterator[Foresight]:
     marks = journal.totals.marks
     for key in reversed([key for key in islice(reversed(marks), SEARCHED) if key[0] == APPROVAL]):
         if (state := state_of(mark := marks[key], now)) in Approval.SENTENCES:
-            call = Target(key[1], canonical(mark.note["arguments"]))
-            yield Foresight(mark.note["tool"], call, Verdict(state, mark.note.get("why", "")))
+            note = stack_of(mark)[1].note if state == "used" else mark.note  # of the request that the call has used
+            call = Target(key[1], canonical(note["arguments"]))
+            yield Foresight(note["tool"], call, Verdict(state, mark.note.get("why", "")))

@@ -56,7 +56,8 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
     # In one step, so that two workers never take one execution for their own.
     found = agent.tell(answer, tool)
     if isinstance(found, tuple):
-        if found[1] and found[1].firm and refundable(found[0]):
+        # A call that its guard has handed out stays charged.
+        if found[1] and found[1].firm and refundable(found[0]) and not found[0].id.startswith(BY_GUARD):
             agent.write(partial(refund, found[0]), tool)
         if agent.runtime.rulebook and is_ruled(found[0]):
             store_outcome(found[0])
@@ -75,6 +76,14 @@ def _missed_its_guard(agent: Agent, call: CallSummary) -> bool:
     return bool(call.id) and ids.isdisjoint(("", call.id))
 
 
+def _awaits_its_guard(agent: Agent, ticket: str, call: CallSummary) -> bool:
+    if not (ticket.startswith(BY_GUARD) and agent.runtime.rulebook):
+        return ticket.startswith(BY_GUARD)
+    from statusbar.conversation.marking import is_handed_out
+
+    return not is_handed_out(agent, ticket, call)
+
+
 def _admitted(agent: Agent, call: CallSummary, is_refusal: bool) -> Ticket | bool:
     """The admitted call that awaits this result, or True if the call was refused or is recorded already."""
     tally, is_unique = agent.tally, looks_unique(call.id)
@@ -89,7 +98,7 @@ def _admitted(agent: Agent, call: CallSummary, is_refusal: bool) -> Ticket | boo
     # This turn's calls in their order, then earlier turns'.
     running = dict(sorted(running.items(), key=lambda item: attempts[item[0]].old))
     running |= {ticket: one for ticket, one in tally.outcomes.awaited.items() if call.id in ("", one.id)}
-    running = {ticket: one for ticket, one in running.items() if not ticket.startswith(BY_GUARD)}
+    running = {ticket: one for ticket, one in running.items() if not _awaits_its_guard(agent, ticket, one)}
     # A call that was left open in an earlier turn may have been abandoned, so it takes no result for another target.
     names_target = any(use.key for use in call.uses.values())
     recent = {

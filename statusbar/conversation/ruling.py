@@ -45,7 +45,8 @@ class Ruling:
     def needs_store(self) -> bool:
         """Whether a verdict could be wrong without it. No setting lets a rule fail open."""
         is_named = self._agent.journal.name is not None
-        rules = [one.entry.rule for one in self._parts if one.entry.limits[one.role].refuses]
+        # An `after` call counts too: if it failed unrecorded, other workers would go by the pass before it.
+        rules = [one.entry.rule for one in self._parts if self._enforcing and not isinstance(one.entry.rule, Fact)]
         return any(isinstance(rule, Once) or (is_named and not isinstance(rule, Condition)) for rule in rules)
 
     def ask_conditions(self) -> None:

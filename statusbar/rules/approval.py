@@ -45,6 +45,7 @@ class Approval(Rule):
             "{own}: rejected by a person{quoted}",
             "{own}: 已被人工拒绝{quoted}",
         ),
+        "used": Sentences("", "{own}: has run, its approval is used up", "{own}: 已执行，批准已用完", True),
         "lapsed": Sentences(
             "", "{own}: its approval has expired, a new call asks again", "{own}: 批准已过期，再次调用将重新申请", True
         ),

@@ -69,6 +69,7 @@ class Condition(Rule):
         ),
         # A small model that reads a bare "allowed" is likelier to say no all the same.
         "met by facts": Sentences("", "{own}: allowed, the conditions are met", "{own}: 允许"),
+        "depends": Sentences("", "{own}: may be allowed now, depending on the call", "{own}: 现在视具体调用而定", True),
         "met": Sentences("", "{own}: allowed now", "{own}: 现在允许", only_as_news=True),
     }
 

@@ -71,7 +71,7 @@ class Once(Rule):
         is_current = not window or (view.now is not None and mark.at is not None and view.now < mark.at + window)
         own = "running" if mark.state in OPEN else mark.state if is_current and mark.state else "free"
         state = view.claims.get((ids[OWN], key), own)
-        # The store has not heard of a call that only a history showed, nor of a result that came during an outage.
-        if (state == "free" and not mark.ticket) or (own == "done" and state != "free"):
+        # The store has not heard of a call that only a history showed.
+        if not mark.ticket and (state == "free" or own == "done"):
             state = own
         return Verdict(state, mark.note or "" if state == own else "")

@@ -35,7 +35,6 @@ class Totals:
         self.examined: dict[str, int] = {}  # by limit: the calls that it has seen, which are fewer if it came late
         self.marks = Table(Mark)  # ordered by latest change
         self.groups: dict[str, dict[str, int]] = {}  # by fact and by value: how many targets have it
-        self.marked_by_history = 0  # the order of the latest mark of a call that no guard saw
         self.spending = Spending()
         self.clock = 0  # moves on whenever a count or a mark is touched
         # These three decide whether a history may count a call.

@@ -10,6 +10,7 @@ from statusbar.tracker.table import Table
 RUNNING, HANDED_OUT = OPEN = "running", "handed out"
 APPROVAL = "~approval"  # stands for a rule in the key of a request for approval, whose target is the call's signature
 SEARCHED = 128  # for a bar, of the latest counts and marks; a process that opens a checkpoint has so many at hand
+_MOST_COVERED = 8  # if more calls than this overlap and all pause, the earliest keeps its mark, which is the safe side
 
 
 class Mark(NamedTuple):
@@ -20,23 +21,39 @@ class Mark(NamedTuple):
     order: int = 0  # by the clock of its totals, when its call began
     label: str = ""
     group: str | None = None  # for a fact: the value under which its target is tallied
-    before: Any = None  # the fields of the mark that it replaced, while its call may still be taken back
+    before: Any = None  # the fields of the marks that it covers, latest first, while its call may be taken back
 
 
 Marks = Table[Mark]
 
 
 def apply(marks: Marks, event: Marked, clock: int) -> None:
-    key, mark = (event.rule, event.key), marks[event.rule, event.key]
+    """Only the latest call counts. It may yet be taken back, so the marks that it covers still get their outcomes."""
+    key, stack = (event.rule, event.key), stack_of(marks[event.rule, event.key])
+    at = 0 if event.begins else next((at for at, one in enumerate(stack) if one.ticket == event.ticket), None)
+    if at is None:
+        return
     if event.begins:
-        new = Mark(event.state, event.ticket, event.at, event.note, clock, event.label, event.group)
-        new = new._replace(before=mark[:-1]) if event.ticket else new
-    elif mark.ticket == event.ticket:
-        new = Mark(event.state, event.ticket, event.at, event.note, mark.order, mark.label)
+        stack.insert(0, Mark(event.state, event.ticket, event.at, event.note, clock, event.label, event.group))
     else:
-        return  # a later call has begun since, and only the latest counts
+        stack[at] = stack[at]._replace(state=event.state, at=event.at, note=event.note)
+    may_be_taken_back = event.ticket and event.state in (*OPEN, "used")
     marks.pop(key, None)
-    marks[key] = new
+    marks[key] = _stacked(stack[: _MOST_COVERED + 1 if may_be_taken_back else at + 1])
+
+
+def stack_of(mark: Mark) -> list[Mark]:
+    """The mark, and then those that it covers."""
+    return [mark, *[Mark(*fields) for fields in mark.before or ()]]
+
+
+def _stacked(stack: list[Mark]) -> Mark:
+    return stack[0]._replace(before=[one[:-1] for one in stack[1:]] or None)
+
+
+def mark_of(marks: Marks, key: Key, ticket: str) -> Mark:
+    """The mark of one call, or an empty one if it can no longer count."""
+    return next((one for one in stack_of(marks[key]) if one.ticket == ticket), Mark())
 
 
 def regroup(groups: dict[str, dict[str, int]], marks: Marks, event: Marked) -> None:
@@ -50,5 +67,6 @@ def regroup(groups: dict[str, dict[str, int]], marks: Marks, event: Marked) -> N
 def take_back(marks: Marks, keys: list[Key], ticket: str) -> None:
     """The call has not run after all."""
     for key in keys:
-        if (mark := marks[key]).ticket == ticket and mark.before:
-            marks[key] = Mark(*mark.before)
+        *above, last = stack_of(marks[key])
+        if any(one.ticket == ticket for one in above):
+            marks[key] = _stacked([*[one for one in above if one.ticket != ticket], last])

@@ -106,8 +106,6 @@ class Tally:
         if event.group is not None:
             marks.regroup(totals.groups, totals.marks, event)
         marks.apply(totals.marks, event, totals.clock)
-        if event.begins and not event.ticket and event.group is None:
-            totals.marked_by_history = totals.clock
 
     def _examined(self, event: events.Examined) -> None:
         self.totals.examined[event.limit] = self.totals.examined.get(event.limit, 0) + event.calls

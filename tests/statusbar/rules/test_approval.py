@@ -136,7 +136,7 @@ def test_the_bar_follows_a_request(worker):
     assert loop.turn(("refund", BIG, refund)).bar() == [f"{call}: waiting for a person's approval"]
     worker().approve(bar.approvals()[0].id)
     assert loop.say().bar() == [f"{call}: approved, one call with these same arguments is allowed"]
-    assert loop.turn(("refund", BIG, refund)).bar() == ["refund: 1 call"]
+    assert loop.turn(("refund", BIG, refund)).bar() == ["refund: 1 call", f"{call}: has run, its approval is used up"]
 
 
 def test_a_pause_holds_no_charge_and_keeps_its_approval(worker):
