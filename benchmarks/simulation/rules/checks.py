@@ -38,9 +38,7 @@ def admission(
         raise Violation(Invariant.VERDICT, f"{what} is {due}, under another id: {refusal.approval}")
     quoted, own = _RECEIPT.findall(refusal), []
     if due.state == "done":
-        run = reference.holder(due.rule, chat, reference.rules[due.rule].own.target(call) or "")
-        has_result = run and run.chat is chat and run.ending in ("ok", "negative") and due.rule not in run.settled_here
-        own = [run.receipt] if run and has_result else []
+        own = reference.receipts(due.rule, chat, call)
     if quoted != own:
         raise Violation(Invariant.VERDICT, f"{what} must quote {own or 'no result'}: {refusal}")
 

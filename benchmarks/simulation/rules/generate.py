@@ -53,7 +53,7 @@ def _steps(random: Random, names: list[str], users: list[str]) -> list[Step]:
     weights |= {"approve": 5 * asks, "reject": asks, "done": 0.7 * settles, "not done": 2 * settles}
     weights |= {"dusk": 2 * any(isinstance(rule, Condition) for rule in rules), "down": is_rough, "up": 2 * is_rough}
     steps, made = [], [(users[0], calls[0])]
-    for do in random.choices([*weights], [*weights.values()], k=random.randint(20, 45)):
+    for do in random.choices([*weights], [*weights.values()], k=random.randint(16, 40)):
         # Rules are about repeats, so most steps come back to a recent call.
         user, call = random.choice(made[-3:])
         user = user if random.random() < 0.7 else random.choice(users)

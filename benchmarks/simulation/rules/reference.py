@@ -154,6 +154,13 @@ class Reference:
         assert isinstance(rule, Once)
         return next((run for run in self._in_reach(rule, chat, target) if self._claim(name, rule, run) != "free"), None)
 
+    def receipts(self, name: str, chat: Chat, call: Call) -> list[str]:
+        """What a refusal as done quotes: the result of this conversation's own call, if the tool gave one."""
+        rule = self.rules[name]
+        assert isinstance(rule, Once)
+        own = [run for run in self._in_reach(rule, chat, rule.own.target(call) or "") if run.chat is chat][-1:]
+        return [run.receipt for run in own if run.ending in _SUCCESSES and name not in run.settled_here]
+
     def _claim(self, name: str, rule: Once, run: Run) -> str:
         if run.ending == "firm" or run.settled.get(name) is False:
             return "free"

@@ -15,7 +15,7 @@ from benchmarks.simulation.rules import checks
 from benchmarks.simulation.rules.case import Case, Step
 from benchmarks.simulation.rules.member import Asked, Member
 from benchmarks.simulation.rules.menu import CALLS, Once, Quota
-from benchmarks.simulation.rules.product import SOFTENED, STEADY, Attempt, Deferred, Product, Worker, outcome_of
+from benchmarks.simulation.rules.product import SOFTENED, STEADY, Attempt, Deferred, Paused, Product, Worker, outcome_of
 from benchmarks.simulation.rules.reference import Chat, Reference, Run
 from benchmarks.simulation.run import EPOCH, Finding, Outcome
 from statusbar import Refusal
@@ -205,6 +205,9 @@ class _Simulation:
         if member.user.has_history:
             for asked in [one for one in self._open if one.member is member and not one.attempt]:
                 self._end(asked, worker)
+            for asked in self._open:  # a call whose turn is over has nobody left to pause for
+                if asked.member is member and asked.attempt and isinstance(asked.attempt.outcome, Paused):
+                    asked.ending, asked.attempt.outcome = "ok", outcome_of("ok", _receipt(asked))
             member.bars = bars_in(self.product.send(worker, member.name, member.next_history(step.trim)))
         else:
             member.bars.append(self.product.use(worker, member.name, "next_bar"))
