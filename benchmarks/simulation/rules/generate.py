@@ -32,7 +32,7 @@ def _users(random: Random) -> dict[str, User]:
     users = {
         name: User(
             way=random.choice(get_args(Way)),
-            is_async=random.random() < 0.3,
+            is_async=random.random() < 0.2,
             tenant=random.choice((None, "north", "north", "south")),
             is_private=random.random() < 0.15,
             has_history=random.random() < 0.7,
@@ -49,11 +49,11 @@ def _steps(random: Random, names: list[str], users: list[str]) -> list[Step]:
     calls += [key for key, call in CALLS.items() if any(one.tool == call.tool != "refund" for one in pickers)]
     asks = any(isinstance(rule, Approval) or (isinstance(rule, Quota) and rule.asks) for rule in rules)
     settles, is_rough = any(isinstance(rule, Once) for rule in rules), random.random() < 0.5
-    weights: dict[Action, float] = {"call": 16, "end": 3, "ask": 5, "wait": 2.5, "kill": 0.7}
+    weights: dict[Action, float] = {"call": 16, "end": 3, "ask": 4, "wait": 2.5, "kill": 0.7}
     weights |= {"approve": 5 * asks, "reject": asks, "done": 0.7 * settles, "not done": 2 * settles}
     weights |= {"dusk": 2 * any(isinstance(rule, Condition) for rule in rules), "down": is_rough, "up": 2 * is_rough}
     steps, made = [], [(users[0], calls[0])]
-    for do in random.choices([*weights], [*weights.values()], k=random.randint(16, 40)):
+    for do in random.choices([*weights], [*weights.values()], k=random.randint(10, 30)):
         # Rules are about repeats, so most steps come back to a recent call.
         user, call = random.choice(made[-3:])
         user = user if random.random() < 0.7 else random.choice(users)

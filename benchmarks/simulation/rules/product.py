@@ -116,8 +116,8 @@ class Attempt:
 class Worker:
     """Stands for one process."""
 
-    def __init__(self, bar: StatusBar, store: FaultyStore, pid: int) -> None:
-        self.bar, self.store, self.pid, self.is_alive = bar, store, pid, True
+    def __init__(self, number: int, bar: StatusBar, store: FaultyStore, pid: int) -> None:
+        self.number, self.bar, self.store, self.pid, self.is_alive = number, bar, store, pid, True
         self.chats: dict[str, Conversation] = {}
         self.entries: dict[str, Callable[..., Any]] = {}  # by user: what takes a tool's name, arguments and call id
 
@@ -157,9 +157,12 @@ class Product:
     def worker(self, number: int) -> Worker:
         if number not in self._workers:
             store = FaultyStore(self._store)
-            self._workers[number] = Worker(self._new_bar(store), store, len(self._processes) + 1)
+            self._workers[number] = Worker(number, self._new_bar(store), store, len(self._processes) + 1)
             self._processes.append(self._workers[number])
         return self._workers[number]
+
+    def is_down(self, number: int) -> bool:
+        return number in self._workers and self._workers[number].store.down
 
     def kill(self, number: int) -> None:
         if worker := self._workers.pop(number, None):

@@ -50,9 +50,10 @@ class _Simulation:
         self._owed: list[tuple[Worker, Member, Callable[[], None]]] = []  # outcomes that came in an outage
 
     def play(self) -> Outcome:
-        # Each user asks first, so that no call is in an opening balance. At the end a new worker reads what was stored.
-        opening = [Step(do="ask", user=name) for name in self.members]
-        closing_steps = [Step(do="up"), Step(do="up", worker=1), Step(do="kill"), *opening]
+        # A history comes first, so that no call is in an opening balance. In the end a new worker reads the store.
+        asks = {name: Step(do="ask", user=name) for name in self.members}
+        opening = [asks[name] for name, member in self.members.items() if member.user.has_history]
+        closing_steps = [Step(do="up"), Step(do="up", worker=1), Step(do="kill"), *asks.values()]
         position, step = 0, closing_steps[0]
         try:
             for position, step in enumerate((*opening, *self.case.steps, *closing_steps), -len(opening)):  # noqa: B007
@@ -80,7 +81,7 @@ class _Simulation:
             reference.is_day = not reference.is_day
         elif step.do == "kill":
             self._kill(step.worker)
-        elif step.do in ("down", "up"):
+        elif step.do == "down" or (step.do == "up" and self.product.is_down(step.worker)):
             self._connect(self.product.worker(step.worker), step.do == "up")
 
     # Workers
@@ -234,7 +235,8 @@ class _Simulation:
             for member in self.members.values():
                 for use in self.product.chat(self._worker(member.chat, 0), member.name).state().quotas:
                     checks.used(self.reference, member.chat, use.name, use.target or "", use.used, self.tally)
-        self._list(self.product.worker(STEADY))
+        has_private = any(member.chat.is_private for member in self.members.values())
+        self._list(self.product.worker(STEADY if has_private else 0))
 
     # People
 
@@ -266,9 +268,9 @@ class _Simulation:
                 raise Violation(Invariant.PEOPLE, f"{what} was not turned down")
 
     def _list(self, worker: Worker) -> None:
-        reference, is_steady = self.reference, worker is self.product.worker(STEADY)
+        reference = self.reference
         waiting = [one for one in reference.requests if reference.standing(one) == "waiting"]
-        due = {one.id: one.call for one in waiting if is_steady or not one.chat.is_private}
+        due = {one.id: one.call for one in waiting if worker.number == STEADY or not one.chat.is_private}
         if (listed := {one.id: (one.tool, one.arguments) for one in worker.bar.approvals()}) != due:
             raise Violation(Invariant.PEOPLE, f"the calls that wait are {due}, and the list has {listed}")
 
