@@ -52,7 +52,7 @@ def test_no_seed_breaks_a_rule(store, start, stop, request):
 
 
 def test_the_seeds_mix_everything():
-    cases = [generate(seed) for seed in range(200)]
+    cases = [generate(seed) for seed in range(500)]
     steps = [step for case in cases for step in case.steps]
     assert {rule for case in cases for rule in case.rules} == set(RULES)
     assert {step.do for step in steps} == set(get_args(Action))
