@@ -18,6 +18,7 @@ with needing_extra("google-adk"):
     from statusbar.integrations.google_adk_costs import body_of, count_compactions, plain, set_cap, terms_of
     from statusbar.integrations.google_adk_sessions import tie_to_session, watch_sessions
     from statusbar.integrations.google_adk_tools import guard_call, schema_of
+    from statusbar.integrations.google_adk_waits import is_under_way, sent_results, take_results
 
 __all__ = ["StatusBarPlugin"]
 
@@ -50,11 +51,13 @@ def _results(content: dict[str, Any]) -> list[dict[str, Any]]:
     return [part["functionResponse"] for part in content.get("parts", ()) if "functionResponse" in part]
 
 
-def _view(content: types.Content) -> dict[str, Any]:
+def _view(content: types.Content, long_running: set[str], sent: list[tuple[str, Any]]) -> dict[str, Any]:
     view: dict[str, Any] = plain(content)
     for result in _results(view):
         if result.get("response") in _NOT_RUN:
             result["skipped"] = True
+        elif result.get("name") in long_running and is_under_way(response := result.get("response")):
+            result["running"] = result.get("willContinue") or (result["name"], response) not in sent
     return view
 
 
@@ -62,7 +65,14 @@ def _content(view: dict[str, Any]) -> types.Content:
     view = deepcopy(view)
     for result in _results(view):
         result.pop("skipped", None)
+        result.pop("running", None)
     return types.Content.model_validate_json(json.dumps(view))  # as JSON, so that bytes are read from base64
+
+
+def _hosted_tools(request: Any) -> list[dict[str, Any]]:
+    """Such as Google's search, which a rule may name."""
+    tools = [one for one in request.config.tools or () if isinstance(one, types.Tool)]
+    return [rest for one in tools if (rest := plain(one.model_copy(update={"function_declarations": None})))]
 
 
 def _key(context: Any) -> tuple[str, int]:
@@ -87,6 +97,9 @@ class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
     def _schema(self, tool: Any) -> Schema:
         return None if tool is self._todo_tool else schema_of(tool)
 
+    async def on_user_message_callback(self, *, invocation_context: Any, user_message: Any) -> None:
+        await take_results(user_message, invocation_context.session, self._run(invocation_context).chat)
+
     async def before_run_callback(self, *, invocation_context: Any) -> None:
         chat = self._run(invocation_context).chat
         tie_to_session(invocation_context, self._bar, chat)
@@ -105,8 +118,10 @@ class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
             llm_request.append_tools([self._todo_tool])
         guarded = {name: self._schema(tool) for name, tool in tools.items() if name not in _ANSWERS}
 
-        contents = [_view(content) for content in llm_request.contents]
-        offered = [{"functionDeclarations": [{"name": name} for name in tools]}]
+        long_running = {name for name, tool in tools.items() if tool.is_long_running}
+        late = sent_results(callback_context.session) if long_running else []
+        contents = [_view(content, long_running, late) for content in llm_request.contents]
+        offered = [{"functionDeclarations": [{"name": name} for name in tools]}, *_hosted_tools(llm_request)]
         request = {"model": llm_request.model, "contents": contents, "tools": offered}
         context, provider = callback_context._invocation_context, ""
         if self._bar.has_budget:

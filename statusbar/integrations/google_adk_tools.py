@@ -18,6 +18,7 @@ from google.adk.tools.base_authenticated_tool import BaseAuthenticatedTool
 from pydantic import ValidationError
 
 from statusbar import Refusal
+from statusbar.integrations.google_adk_waits import ask_for_confirmation, is_under_way, take_confirmation
 from statusbar.integrations.guards import Guard, Schema, is_defined_by
 from statusbar.integrations.recast import mixed, recast
 from statusbar.integrations.runs import Run
@@ -48,11 +49,16 @@ class _Paused(Exception):
     """Carries the result of a tool that has asked for a confirmation or a sign-in, and will be entered again."""
 
 
+class _UnderWay(Exception):
+    """Carries the first response of a long-running tool. The application will send its result."""
+
+
 @dataclass(frozen=True, slots=True)
 class _Call:
     run: Run
     guard: Guard
     context: Any
+    is_long_running: bool
 
     async def through(self, arguments: Any, function: Callable[[], Awaitable[Any]]) -> Any:
         id, actions = self.context.function_call_id, self.context.actions
@@ -61,13 +67,17 @@ class _Call:
             result = await function()
             if id in actions.requested_tool_confirmations or id in actions.requested_auth_configs:
                 raise _Paused(result)
+            if self.is_long_running and is_under_way(result):
+                raise _UnderWay(result)
             return result
 
         try:
             with self.run.noting_stop():
                 result = await self.guard.acall(arguments, id, execute)
-        except _Paused as paused:
-            return paused.args[0]
+        except (_Paused, _UnderWay) as unfinished:
+            return unfinished.args[0]
+        if isinstance(result, Refusal) and result.approval:
+            ask_for_confirmation(self.context, result)
         return {"result": str(result)} if isinstance(result, Refusal) else result
 
 
@@ -83,7 +93,9 @@ async def _run(tool: Any, args: dict[str, Any], tool_context: Any) -> Any:
     if (marked := _MARKED.pop(tool_context, None)) is None:
         return await tool.run_async(args=args, tool_context=tool_context)
     run, schema = marked
-    call = _Call(run, Guard(run.chat, tool.name, schema, pauses=(_Paused,)), tool_context)
+    guard = Guard(run.chat, tool.name, schema, pauses=(_Paused,), defers=(_UnderWay,))
+    call = _Call(run, guard, tool_context, tool.is_long_running)
+    await take_confirmation(tool_context, run.chat)
     inside = next((mixin for kind, mixin in _INSIDE.items() if isinstance(tool, kind)), None)
     # A class with its own `run_async` may never reach the guard inside. If it does, that charge replaces this one.
     is_known = inside and is_defined_by("google.adk", type(tool), "run_async")

@@ -56,6 +56,7 @@ class Guard:
     tool: str
     schema: Schema
     pauses: tuple[type[Exception], ...] = ()
+    defers: tuple[type[Exception], ...] = ()
 
     def call(self, arguments: Any, call_id: str | None, run: Callable[[], Any]) -> Any:
         return self.around(_execute)(self.tool, arguments, call_id, run)
@@ -65,7 +66,9 @@ class Guard:
 
     def around(self, execute: Callable[..., Any]) -> Any:
         """`execute(name, arguments, call_id, ...)` with the guard in front of it."""
-        return self.chat.guard(execute, dispatcher=True, tools={self.tool: self.schema}, pauses=self.pauses)
+        return self.chat.guard(
+            execute, dispatcher=True, tools={self.tool: self.schema}, pauses=self.pauses, defers=self.defers
+        )
 
 
 def properties_of(schema: Schema) -> Json:

@@ -18,6 +18,7 @@ with needing_extra("strands"):
     from strands.middleware import ExecuteToolStage, InvokeModelStage, ModelStopReason, ToolResultEvent
     from strands.plugins import Plugin
     from strands.tools.decorator import DecoratedFunctionTool
+    from strands.tools.mcp import MCPAgentTool
     from strands.tools.tools import PythonAgentTool
 
     from statusbar.integrations.strands_costs import original, terms_of, unseen_in, usage_of, with_asides, with_cap
@@ -122,7 +123,8 @@ class _Stages(Run):
                 yield event
 
     async def execute_tool(self, context: Any, next_fn: _Next) -> AsyncIterator[Any]:
-        context, arguments = _validated(context)
+        returned: list[Any] = []
+        context, arguments = _validated(context, returned)
         # Neither an unknown tool nor an invalid call will run, and the answer is due even with no budget left.
         if context.tool is None or isinstance(arguments, Exception) or context.tool.tool_type == "structured_output":
             async for event in next_fn(context):
@@ -141,7 +143,9 @@ class _Stages(Run):
                     results.append(event)
                 else:
                     yield event
-            yield results[-1].exception or _outcome(results[-1].tool_result)
+            yield results[-1].exception or (
+                returned[-1] if returned else _outcome(context.tool, results[-1].tool_result)
+            )
 
         guard = Guard(self.chat, context.tool.tool_name, _schema(context.tool), _PAUSES)
         events = guard.around(execute)(guard.tool, arguments, tool_use["toolUseId"])
@@ -163,8 +167,11 @@ def _schema(tool: Any) -> Schema:
     return None if tool.tool_name == "write_todos" else schema.get("json", schema)
 
 
-def _validated(context: Any) -> tuple[Any, Any]:
-    """The arguments that the tool will receive or their error, and a context whose tool does not validate again."""
+def _validated(context: Any, returned: list[Any]) -> tuple[Any, Any]:
+    """The arguments that the tool will receive or their error, and a context whose tool does not validate again.
+
+    A function's own value is added to `returned`, before Strands makes text of it.
+    """
     tool, given = context.tool, context.tool_use.get("input", {})
     if not (isinstance(tool, DecoratedFunctionTool) and is_defined_by("strands", type(tool), "stream")):
         return context, given
@@ -178,18 +185,26 @@ def _validated(context: Any) -> tuple[Any, Any]:
             raise outcome
         return dict(outcome)
 
+    def wrap_tool_result(id: str, result: Any, exception: Exception | None = None) -> Any:
+        event = tool._wrap_tool_result(id, result, exception)
+        if event.tool_result is not result:
+            returned.append(result)
+        return event
+
     twin = copy(tool)
+    twin._wrap_tool_result = wrap_tool_result
     twin._metadata = copy(tool._metadata)
     twin._metadata.validate_input = validate_input
     arguments = outcome if isinstance(outcome, Exception) else by_alias(outcome, _schema(tool))
     return context.replace(tool=twin), arguments
 
 
-def _outcome(result: Json) -> Any:
-    parts = _parts(result["content"])
-    if result.get("status") == "error":
-        return {"isError": True, "content": parts}
-    return "\n".join(part.get("text") or part.get("digest", "") for part in parts)
+def _outcome(tool: Any, result: Json) -> Any:
+    """In MCP's form, which the rules read."""
+    parts, failed = _parts(result["content"]), result.get("status") == "error"
+    if failed and isinstance(tool, MCPAgentTool) and not result.get("isError"):  # the client's flag, not the server's
+        return ConnectionError(" ".join(part.get("text", "") for part in parts))
+    return {"isError": failed, "content": parts, "structuredContent": result.get("structuredContent")}
 
 
 def _parts(blocks: list[Json]) -> list[Json]:

@@ -4,7 +4,7 @@ import httpx
 import pytest
 from pydantic import BaseModel
 
-from statusbar import Quota, StatusBar
+from statusbar import Approval, Budget, Condition, Once, Prerequisite, Quota, StatusBar
 from tests.contract.endpoint import MODEL
 from tests.contract.test_contract import ACME, last_bar, phone, said, three_dials, writes
 
@@ -15,7 +15,7 @@ from google.adk.apps import App
 from google.adk.models import Gemini
 from google.adk.models.lite_llm import LiteLlm
 from google.adk.runners import InMemoryRunner
-from google.adk.tools import AgentTool, FunctionTool, ToolContext
+from google.adk.tools import AgentTool, FunctionTool, LongRunningFunctionTool, ToolContext, google_search
 from google.genai import Client, types
 
 from statusbar.integrations.google_adk import StatusBarPlugin
@@ -155,3 +155,73 @@ async def test_a_tool_is_not_limited_in_an_app_without_the_plugin(model):
     await say(runner_for(three_dials(), tool), model.script(*[[ACME]] * 4))
     await say(InMemoryRunner(agent_with(tool)), model.script(*[[ACME]] * 4))
     assert len(dialled) == 7
+
+
+def asked_in(events):
+    return [call for event in events for call in event.get_function_calls() if call.name == "adk_request_confirmation"]
+
+
+@pytest.mark.parametrize("confirmed", [True, False])
+async def test_an_approval_goes_through_adks_confirmation(model, confirmed):
+    bar, (dial, dialled) = StatusBar([Quota("dial", 3)], rules=[Approval("dial")]), phone()
+    runner, chat, prompt = runner_for(bar, dial), bar.conversation("s", tenant="ann"), model.script([ACME])
+    events = await say(runner, prompt)
+    (request,), (asked,) = bar.approvals(), asked_in(events)
+    assert asked.args["toolConfirmation"]["payload"] == {"statusbar_approval": request.id}
+    assert (dialled, chat.state().calls, len(model.requests[prompt])) == ([], {}, 1)
+    assert not asked_in(await confirm(runner, events, confirmed))
+    assert (len(dialled), chat.state().calls.get("dial", 0), bar.approvals()) == (confirmed, confirmed, [])
+    assert ("rejected" in said(model.requests[prompt][-1])) != confirmed
+
+
+async def test_a_confirmation_does_not_undo_a_rejection_or_pass_another_rule(model):
+    is_open, (dial, dialled) = [True], phone()
+    bar = StatusBar(rules=[Approval("dial"), Condition("dial", lambda call: is_open[0])])
+    runner = runner_for(bar, dial)
+    events = await say(runner, model.script([ACME], [("dial", {"merchant": "Bolt"})]))
+    bar.reject(bar.approvals()[0].id)
+    events = await confirm(runner, events)
+    is_open[0] = False
+    assert "not allowed" in str(await confirm(runner, events)) and not dialled
+
+
+async def test_a_tools_own_confirmation_is_no_approval(model):
+    bar, (dial, dialled), prompt = StatusBar(rules=[Approval("dial"), Once("dial")]), phone(), model.script([ACME])
+    runner = runner_for(bar, FunctionTool(dial, require_confirmation=True))
+    await confirm(runner, await say(runner, prompt))
+    assert "waiting for a person's approval" in said(model.requests[prompt][-1]) and not dialled
+    bar.approve(bar.approvals()[0].id)
+    await confirm(runner, await say(runner, model.script([ACME])))
+    assert dialled == ["Acme"]
+
+
+@pytest.mark.parametrize("first", [None, {"status": "pending"}])
+@pytest.mark.parametrize(("result", "verdict"), [({"result": "connected"}, "done"), ({"error": "No such shop."}, "")])
+async def test_a_long_running_call_stays_charged_until_its_result_is_sent(model, first, result, verdict):
+    def dial(merchant: str, tries: int = 1):
+        return first
+
+    bar = StatusBar([Quota("dial", 3)], rules=[Once("dial"), Prerequisite("pay", after="dial")], guarded=["pay"])
+    runner, chat = runner_for(bar, LongRunningFunctionTool(dial)), bar.conversation("s", tenant="ann")
+    call = (await say(runner, model.script([ACME])))[0].get_function_calls()[0]
+    assert chat.state().calls == {"dial": 1} and not chat.admit("pay").allowed
+    assert "already running" in chat.admit(*ACME).refusal
+    answer = types.Part(function_response=types.FunctionResponse(id=call.id, name="dial", response=result))
+    assert [
+        one async for one in runner.run_async(user_id="ann", session_id="s", new_message=types.UserContent([answer]))
+    ]
+    assert chat.state().calls == {"dial": 1} and chat.admit("pay").allowed == bool(verdict)
+    again = chat.admit(*ACME)
+    assert "already done" in again.refusal if verdict else again.allowed
+
+
+@pytest.mark.parametrize("budget", [None, Budget(steps=5)])
+async def test_a_rule_on_googles_search_stops_the_request(budget):
+    requests = []
+    options = types.HttpOptions(httpx_async_client=httpx.AsyncClient(transport=httpx.MockTransport(requests.append)))
+    gemini = Gemini(model="gemini-2.5-flash", client=Client(api_key="scripted", http_options=options))
+    plugin = StatusBarPlugin(StatusBar(rules=[Approval("google_search")], budget=budget))
+    app = App(name="app", root_agent=LlmAgent(name="agent", model=gemini, tools=[google_search]), plugins=[plugin])
+    with pytest.raises(RuntimeError, match="the provider would run 'google_search'"):
+        await say(InMemoryRunner(app=app), "Look it up.")
+    assert not requests

@@ -1,7 +1,10 @@
+import sys
+from decimal import Decimal
+
 import pytest
 from pydantic import BaseModel
 
-from statusbar import Budget, Quota, QuotaExceeded, StatusBar
+from statusbar import Budget, Once, Prerequisite, Quota, QuotaExceeded, StatusBar
 from tests.contract.endpoint import MODEL
 from tests.contract.test_contract import ACME, last_bar, phone, said, three_dials
 
@@ -94,3 +97,48 @@ def test_a_call_that_is_turned_down_spends_nothing(model, by):
     agent.add_hook(hook, BeforeToolCallEvent) if by == "hook" else agent.add_middleware(ExecuteToolStage, middleware)
     agent(model.script(*[[ACME]] * 6))
     assert len(dialled) == 3
+
+
+@pytest.mark.parametrize("ok", [False, True])
+def test_a_check_reads_a_value_that_json_cannot_hold(model, ok):
+    @strands.tool
+    def verify():
+        """Check who is calling."""
+        return {"verified": ok, "balance": Decimal(5)}
+
+    dial, dialled = phone()
+    bar = StatusBar(rules=[Prerequisite("dial", after="verify", check={"verified": True})])
+    agent_with(bar, verify, strands.tool(dial))(model.script([("verify", {})], [ACME]))
+    assert len(dialled) == ok
+
+
+SHOP = """
+import os
+from mcp.server.mcpserver import MCPServer
+from mcp.types import CallToolResult, TextContent
+server = MCPServer("shop", log_level="CRITICAL")
+@server.tool()
+def verify():
+    return CallToolResult(content=[TextContent(type="text", text="Checked.")], structured_content={"verified": True})
+@server.tool()
+def refund(how: str):
+    if how == "declined":
+        return CallToolResult(content=[TextContent(type="text", text="The card was declined.")], is_error=True)
+    return os._exit(1) if how == "dies" else {}["receipt"]
+server.run()
+"""
+
+
+def test_the_rules_hold_on_an_mcp_servers_tools(model):
+    pytest.importorskip("mcp.server.mcpserver")
+    from mcp import StdioServerParameters, stdio_client
+    from strands.tools.mcp import MCPClient
+
+    rules = [Once("refund", per="how"), Prerequisite("refund", after="verify", check={"verified": True})]
+    chat, ways = StatusBar(rules=rules).conversation(), ("declined", "raises", "dies")
+    with MCPClient(lambda: stdio_client(StdioServerParameters(command=sys.executable, args=["-c", SHOP]))) as client:
+        agent_with(chat, *client.list_tools_sync())(
+            model.script([("verify", {})], *[[("refund", {"how": how})] for how in ways])
+        )
+    assert chat.state().calls == {"verify": 1, "refund": 3}
+    assert ["unknown" in (chat.admit("refund", {"how": how}).refusal or "") for how in ways] == [False, True, True]

@@ -189,7 +189,8 @@ class Gemini(Api):
         answers = [part[key] for part in parts if (key := _response_key(part))]
         if answers:
             text, carries = text_of(parts), isinstance(answers[-1].get("response") or {}, dict)
-            return Item("user" if text else "result", text, (), tuple(map(_result, answers)), carries)
+            results = [_result(answer) for answer in answers if answer.get("running") is not True]  # an adapter's flag
+            return Item("user" if text else "result", text, (), tuple(results), carries)
         if role == "model":
             return _read_model(parts)
         is_user = role == "user" and isinstance(_parts(message), list)
