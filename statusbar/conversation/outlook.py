@@ -100,7 +100,10 @@ def _targets(journal: Journal, entry: Entry, facts: Sequence[tuple[Entry, Sequen
     marked = [(id, key) for id, keys in of_facts.items() for key in keys]
     found = [(key, totals.marks[key].label) for key in marked]
     found += [(key, totals.counts[key].label) for key in islice(reversed(totals.counts), SEARCHED) if key[0] in pers]
-    found += [(key, totals.marks[key].label) for key in islice(reversed(totals.marks), SEARCHED) if key[0] in of_facts]
+    for key in islice(reversed(totals.marks), SEARCHED):
+        # A call that was taken back has left an empty mark, and no count that names its target.
+        if key[0] in of_facts or (key[0] in pers and not totals.marks[key].state):
+            found.append((key, totals.marks[key].label))
     targets: dict[str, tuple[Target, Any]] = {}
     for (id, key), label in found:
         if key and label and len(targets) < journal.runtime.projector.most_rows:

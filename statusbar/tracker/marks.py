@@ -69,4 +69,5 @@ def take_back(marks: Marks, keys: list[Key], ticket: str) -> None:
     for key in keys:
         *above, last = stack_of(marks[key])
         if any(one.ticket == ticket for one in above):
+            last = last._replace(label=last.label or above[0].label)  # a bar may have to take back what it said
             marks[key] = _stacked([*[one for one in above if one.ticket != ticket], last])

@@ -60,6 +60,18 @@ def test_a_bar_takes_back_a_ban_once_the_verdict_depends_on_the_call():
     assert "refund" not in chat.next_bar(full=True)
 
 
+def test_a_bar_takes_back_what_it_said_of_a_call_that_has_paused_since():
+    chat = StatusBar(rules=[Once("refund", per="order")]).conversation()
+
+    def refund(order):
+        assert 'refund "O1": running' in chat.next_bar()
+        raise Left
+
+    with pytest.raises(Left):
+        chat.guard(refund, pauses=(Left,))(**ORDER)
+    assert 'refund "O1": allowed again' in chat.next_bar()
+
+
 def test_record_ends_a_call_that_its_guard_has_handed_out():
     chat = StatusBar(rules=[Once("refund", per="order")]).conversation()
     with pytest.raises(Left):
