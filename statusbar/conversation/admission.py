@@ -57,6 +57,7 @@ class Admission:
         self._agent, self._call, self._replaces = agent, call, replaces
         self.ticket = BY_GUARD + new_id() if by_guard else new_id()
         self.has_run = False  # it is too late to refuse it
+        self.only_asks = False  # it is not about to run, so all that may come of this is a request for approval
         self._demands = _demands_of(agent, call)
         self._action = "refuse" if agent.runtime.settings.mode == "enforce" else "show"  # of all but quotas
         self._granted: dict[Key, int] | None = None  # on the limits that only the store counts; read once it matters
@@ -141,6 +142,8 @@ class Admission:
             except StoreError as error:
                 fault, agent.journal.failing = error, True
                 self._obstacles = self._decide_without_store()
+            if self.only_asks and not (self._ruling and self._ruling.approval):
+                return Decision(False), None
             stopped = next(filter(self._stops, self._obstacles), None)
             if stopped:
                 agent.add(Refused(self.ticket, call, 1, stopped.passed.name, stopped.state))
@@ -234,7 +237,7 @@ class Admission:
             outside = [0 if one.limit.live else journal.totals.counts[one.key].uncharged for one in stored]
             charges = list(map(self._charge, stored, outside))
             events: list[AgentEvent] = [(agent.path, Ran(self.ticket, call, True))]
-            if stopping:  # nobody is asked about a call that a limit in the store would refuse
+            if stopping or self.only_asks:  # nobody is asked about a call that a limit in the store would refuse
                 admission = Answer(seals.usage(agent.runtime.store, charges) if charges else (), refused_by=0)
             elif ruling:
                 admission = ruling.admit(charges, self.ticket, events, has_run=self.has_run)
@@ -273,7 +276,7 @@ class Admission:
             return [_obstacle("store", f"{refusals.OUTAGE}: the store is unavailable")]
         obstacles = ruling.obstacles(with_store=False) if ruling else []
         obstacles += self._own_obstacles([one for one in self._demands if not one.limit.live])
-        if not any(map(self._stops, obstacles)):
+        if not (self.only_asks or any(map(self._stops, obstacles))):
             for event in (Ran(self.ticket, self._call), *(ruling.marks(self.ticket) if ruling else ())):
                 agent.add(event)
             agent.journal.owes = named

@@ -194,6 +194,11 @@ class Middleware:
             agent = directory.named(id, tenant) if id else directory.private(tenant)
         return Conversation(directory, agent) if agent else None
 
+    def may_ask(self, tool: str) -> bool:
+        """Whether a call to this tool may have to wait for a person, under an `Approval` or a quota that asks."""
+        limits = self._directory.runtime.limits.for_tool(tool)
+        return any(one.refuses and (one.action == "ask" or one.id.startswith("approval: ")) for one in limits)
+
     def needs_todo_tool(self, tools: Iterable[str] = ()) -> bool:
         """Whether to offer `write_todos` beside these tools: not when observing, or if one of them keeps the list."""
         settings = self._directory.runtime.settings
@@ -440,6 +445,13 @@ class Conversation(Middleware):
         """As `admit`, without blocking the event loop. If it is cancelled, the call costs nothing."""
         gate = Gate(self._directory.runtime, self._agent)
         return await gate.aadmit(_checked_tool(tool), arguments, str(call_id or ""))
+
+    async def aask(self, tool: str, arguments: Any = None, *, call_id: str | None = None) -> str | None:
+        """If this call would wait for a person, ask for their approval and give its id. It never charges anything.
+
+        It is for a framework that can pause only before a tool is entered. The guard still decides when the call runs.
+        """
+        return await Gate(self._directory.runtime, self._agent).aask(_checked_tool(tool), arguments, str(call_id or ""))
 
     async def arecord(
         self, tool: str, arguments: Any, result: Any, *, call_id: str | None = None, failed: bool | None = None

@@ -89,6 +89,13 @@ class Gate:
         await admission.aask_conditions()
         return admission
 
+    async def aask(self, tool: str, arguments: Any, call_id: str) -> str | None:
+        assert self._agent is not None
+        arguments, call = await self._aread(self._agent, (tool, arguments, call_id, None))
+        admission = Admission(self._agent, call, arguments)
+        admission.only_asks = True
+        return (await admission.off_loop(admission.admit))[0].approval
+
     def _admission_of(self, arguments: Any, call: CallSummary) -> Admission | None:
         """None if this is the very call that a guard round the caller has charged."""
         assert self._agent is not None

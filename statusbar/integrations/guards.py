@@ -1,8 +1,9 @@
 """Putting a framework's tools through a conversation's guard, with the arguments that they receive."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from statusbar import Conversation, ModelCall, StatusBar
 from statusbar.integrations.views import Json
@@ -66,9 +67,34 @@ class Guard:
 
     def around(self, execute: Callable[..., Any]) -> Any:
         """`execute(name, arguments, call_id, ...)` with the guard in front of it."""
-        return self.chat.guard(
-            execute, dispatcher=True, tools={self.tool: self.schema}, pauses=self.pauses, defers=self.defers
-        )
+        tools = {self.tool: self.schema}
+        return self.chat.guard(execute, dispatcher=True, tools=tools, pauses=self.pauses, defers=self.defers)
+
+
+class Answer(NamedTuple):
+    """What a person has told a framework about one of our requests.
+
+    It comes to nothing if that request has expired, has been used or was rejected. The guard then judges the call anew.
+    """
+
+    approval: str
+    is_yes: bool
+    reason: str = ""
+    by: str = ""
+
+    def give(self, chat: StatusBar | Conversation) -> None:
+        with suppress(ValueError):
+            if self.is_yes:
+                chat.approve(self.approval, by=self.by)
+            else:
+                chat.reject(self.approval, self.reason, by=self.by)
+
+    async def agive(self, chat: StatusBar | Conversation) -> None:
+        with suppress(ValueError):
+            if self.is_yes:
+                await chat.aapprove(self.approval, by=self.by)
+            else:
+                await chat.areject(self.approval, self.reason, by=self.by)
 
 
 def properties_of(schema: Schema) -> Json:

@@ -35,6 +35,7 @@ with needing_extra("langchain"):
     from statusbar.integrations.langchain_asides import UNSAVED, install
     from statusbar.integrations.langchain_costs import terms_of, unseen_in, with_cap
     from statusbar.integrations.langchain_messages import Translations, response_of
+    from statusbar.integrations.langchain_pauses import PausingToolNode, answer_given
     from statusbar.integrations.langchain_tools import Call, guarding, schema_of
 
 __all__ = ["StatusBarMiddleware"]
@@ -111,24 +112,30 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         chat, asked = self._tool_chat(request), request.tool_call
+        if said := answer_given():
+            said.give(chat)
         with guarding(chat, request, self._tool(request)) as guarded:
             if guarded.tool is not None:
                 return handler(guarded)
             # A tool that a later middleware supplies can only be guarded from out here.
-            return Call(asked["name"], asked["args"], asked["id"]).run(chat, partial(handler, guarded))
+            return Call.from_outside(asked).run(chat, partial(handler, guarded))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
         chat, asked = self._tool_chat(request), request.tool_call
+        if said := answer_given():
+            await said.agive(chat)
         with guarding(chat, request, self._tool(request)) as guarded:
             if guarded.tool is not None:
                 return await handler(guarded)
-            return await Call(asked["name"], asked["args"], asked["id"]).arun(chat, partial(handler, guarded))
+            return await Call.from_outside(asked).arun(chat, partial(handler, guarded))
 
     def tool_node(self, tools: Sequence[Any], **options: Any) -> ToolNode:
         """For a `StateGraph`: a `ToolNode` that guards its tools and answers the TODO tool."""
-        node = ToolNode(tools, wrap_tool_call=self.wrap_tool_call, awrap_tool_call=self.awrap_tool_call, **options)
+        hooks: Json = {"wrap_tool_call": self.wrap_tool_call, "awrap_tool_call": self.awrap_tool_call}
+        node = PausingToolNode(tools, **hooks, **options)
+        node.may_ask = self._source.bar.may_ask
         self._node_tools.update(node.tools_by_name)
         return node
 

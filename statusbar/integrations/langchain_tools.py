@@ -12,11 +12,13 @@ from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphInterrupt
+from langgraph.types import Command
 from pydantic import BaseModel
 
 from statusbar import Conversation, Refusal, StatusBar
 from statusbar.integrations.guards import Guard, Schema, is_defined_by, properties_of
 from statusbar.integrations.langchain_messages import CUSTOM_OUTPUT
+from statusbar.integrations.langchain_pauses import pause
 from statusbar.integrations.recast import recast
 
 _CHAT: ContextVar[StatusBar | Conversation] = ContextVar("statusbar_langchain")
@@ -32,11 +34,20 @@ def schema_of(tool: BaseTool) -> Schema:
     return dict(schema.model_json_schema() if issubclass(schema, BaseModel) else schema.schema())
 
 
+class ToolError(Exception):
+    """Stands for the exception of which LangChain has made an error message. The tool may have done its work."""
+
+
 class Call(NamedTuple):
     name: str
     arguments: Any
     id: str | None
     tool: BaseTool | None = None
+    is_outside: bool = False  # LangChain's handling of exceptions lies between this guard and the tool's function
+
+    @classmethod
+    def from_outside(cls, asked: Any) -> "Call":
+        return cls(asked["name"], asked["args"], asked["id"], is_outside=True)
 
     def run(self, chat: StatusBar | Conversation, function: Callable[[], Any]) -> Any:
         """What the function returns, or the message that refuses the call."""
@@ -66,9 +77,18 @@ class Call(NamedTuple):
         """The guard judges what the model will read, and not the fields or the artifact beside it."""
         if isinstance(outcome, tuple) and outcome and self.tool and _has_artifact(self.tool):
             outcome = outcome[0]
-        return outcome.content if isinstance(outcome, ToolMessage) and outcome.status != "error" else outcome
+        if isinstance(outcome, Command) and isinstance(outcome.update, dict):
+            messages = [one for value in outcome.update.values() if isinstance(value, list) for one in value]
+            outcome = next((one for one in messages if getattr(one, "tool_call_id", "") == self.id), outcome)
+        if not isinstance(outcome, ToolMessage):
+            return outcome
+        if outcome.status != "error":
+            return outcome.content
+        return ToolError(outcome.text) if self.is_outside else outcome
 
     def _as_result(self, refusal: Refusal) -> Any:
+        if refusal.approval:
+            pause(refusal.approval, self.name, self.arguments)
         if self.id is None:
             return refusal
         content: Any = str(refusal)
@@ -158,7 +178,7 @@ def _at_the_entrance(base: type[BaseTool]) -> dict[str, Any]:
         is_call = isinstance(given, dict) and given.get("type") == "tool_call"
         arguments = given["args"] if is_call else given
         arguments = tool._filter_injected_args(arguments) if isinstance(arguments, dict) else arguments
-        return Call(tool.name, arguments, given.get("id") if is_call else None, tool)
+        return Call(tool.name, arguments, given.get("id") if is_call else None, tool, is_outside=True)
 
     def invoke(tool: BaseTool, input: Any, config: Any = None, **kwargs: Any) -> Any:
         run = partial(recast(tool, inner).invoke, input, config, **kwargs)

@@ -33,6 +33,7 @@ with needing_extra("openai-agents"):
     from agents.tool import DEFAULT_APPROVAL_REJECTION_MESSAGE
 
     from statusbar.integrations.openai_agents_costs import provider_of, terms_of, usage_of, with_cap
+    from statusbar.integrations.openai_agents_pauses import install as install_pauses
     from statusbar.integrations.openai_agents_tools import guarded, schema_of
 
 __all__ = ["StatusBarRunner"]
@@ -162,7 +163,8 @@ def _unflagged(item: Any) -> Any:
 
 @cache
 def _install() -> None:
-    """The SDK has no hook round a run's tools or models. These two change nothing outside our runs."""
+    """The SDK has no hook round a run's tools or models. These change nothing outside our runs."""
+    install_pauses()
     get_all_tools, get_model = Agent.get_all_tools, run_loop.get_model
 
     @wraps(get_all_tools)

@@ -21,7 +21,7 @@ from statusbar.integrations.views import Json, request_view
 with needing_extra("pydantic-ai"):
     from pydantic_ai import ApprovalRequired, CallDeferred, ModelRequestNode, RunContext, Tool
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-    from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserPromptPart
+    from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, ToolReturn, UserPromptPart
     from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters, StreamedResponse
     from pydantic_ai.models.fallback import FallbackModel
     from pydantic_ai.models.wrapper import WrapperModel
@@ -30,6 +30,7 @@ with needing_extra("pydantic-ai"):
     from pydantic_graph import End
 
     from statusbar.integrations.pydantic_ai_messages import response_of, unseen_in, views_of, with_bars
+    from statusbar.integrations.pydantic_ai_pauses import denials, pause, resumed
 
 __all__ = ["StatusBarCapability"]
 
@@ -93,6 +94,11 @@ class StatusBarCapability(AbstractCapability[Any]):
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
         return _GuardedToolset(toolset, self._chat, self._todo_toolset) if self._chat else None
 
+    async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
+        for answer in denials(ctx, node):
+            await answer.agive(self._chat or self._source.bar)
+        return node
+
     async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
         if not (self._finish_todos and self._chat and isinstance(result, End)):
             return result
@@ -117,13 +123,6 @@ class _External(ToolsetTool[Any]):
     """A tool that the caller runs. It is passed off as a function that defers, so that its calls reach the guard."""
 
 
-@dataclass(slots=True)
-class _Deferred:
-    """Carries the signal past the guard, which would take it for a failure and might refund the call."""
-
-    _signal: CallDeferred
-
-
 @dataclass
 class _GuardedToolset(WrapperToolset[Any]):
     chat: Conversation
@@ -141,18 +140,21 @@ class _GuardedToolset(WrapperToolset[Any]):
         is_ours = tool.toolset is self.todo_toolset
         toolset, schema = (self.todo_toolset, None) if is_ours else (self.wrapped, tool.tool_def.parameters_json_schema)
 
-        async def execute() -> object:
-            try:
-                if isinstance(tool, _External):
-                    raise CallDeferred
-                return await toolset.call_tool(name, tool_args, ctx, tool)
-            except CallDeferred as signal:
-                return _Deferred(signal)
+        is_resumed, (answer, ctx), kept = ctx.tool_call_approved, resumed(ctx), []
+        if answer:
+            await answer.agive(self.chat)
 
-        guard = Guard(self.chat, name, schema, pauses=(ApprovalRequired,))
-        result = await guard.acall(_as_shown(tool_args, schema, ctx), ctx.tool_call_id, execute)
-        if isinstance(result, _Deferred):
-            raise result._signal
+        async def execute() -> object:
+            if isinstance(tool, _External):
+                raise CallDeferred
+            kept.append(result := await toolset.call_tool(name, tool_args, ctx, tool))
+            return result.return_value if isinstance(result, ToolReturn) else result
+
+        guard = Guard(self.chat, name, schema, pauses=(ApprovalRequired,), defers=(CallDeferred,))
+        refusal = await guard.acall(_as_shown(tool_args, schema, ctx), ctx.tool_call_id, execute)
+        if not kept and refusal.approval:
+            pause(ctx, refusal.approval, is_resumed=is_resumed)
+        result = kept[0] if kept else refusal
         return str(result) if isinstance(result, Refusal) else result
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from pydantic_ai._tool_status import DEFERRED_CALL_FINAL_ALREADY_PROCESSED
 from pydantic_ai.messages import CachePoint, ModelMessage, ModelResponse, TextContent, ToolReturnPart, UserPromptPart
 
 from statusbar.integrations.costs import FILE, billed
@@ -70,6 +71,10 @@ def _view(part: Any) -> Json:
     content: Any = _as_parts(_items(part)) if part.files else part.model_response_str(wrap_if_error=False)
     if part.tool_kind:  # the framework reads a typed result again, so it must keep its shape
         content = {"typed": content}
+    if part.outcome == "interrupted" or (
+        part.outcome == "skipped" and content == DEFERRED_CALL_FINAL_ALREADY_PROCESSED
+    ):
+        return {**result_view(part.tool_call_id, part.tool_name, content), "cut_short": True}
     failed, skipped = part.outcome in ("failed", "retried"), part.outcome in ("denied", "skipped")
     return result_view(part.tool_call_id, part.tool_name, content, failed=failed, skipped=skipped)
 

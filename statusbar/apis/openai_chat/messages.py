@@ -17,7 +17,7 @@ from statusbar.apis.content import (
 )
 from statusbar.apis.openai_chat.stream import ChatStream
 from statusbar.projector.tags import defuse_result, defuse_user
-from statusbar.turns import Call, Item, Result
+from statusbar.turns import Call, Item, Raised, Result
 
 _OUTSIDE_ROLES = ("user", "tool", "function")
 
@@ -70,6 +70,8 @@ class OpenAIChat(Api):
             failed = False if message.get("succeeded") is True else message.get("failed") is True or None
             skipped = message.get("skipped") is True
             value, carries = (content, True) if type(content) is str else (result_of(content), carries_text(content))
+            if message.get("cut_short") is True and isinstance(value, str):
+                value, failed = Raised(value), True
             result = Result(call_id, value, tool, failed, skipped)
             return Item("result", "", (), (result,), carries and message.get("carries_bar") is not False)
         return Item("other")
