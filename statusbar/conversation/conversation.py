@@ -199,6 +199,16 @@ class Middleware:
         limits = self._directory.runtime.limits.for_tool(tool)
         return any(one.refuses and (one.action == "ask" or one.id.startswith("approval: ")) for one in limits)
 
+    def check_unguarded(self, tools: Iterable[str | None], guarded: Iterable[str] = ()) -> None:
+        """Raise ValueError if a rule must be able to refuse one of these tools, which no guard will see.
+
+        None stands for the unlisted tools of a server, which may be any but those that are `guarded`.
+        """
+        if self._directory.runtime.ruled:
+            from statusbar.conversation.hosted import check_unguarded
+
+            check_unguarded(self._directory.runtime, list(tools), list(guarded))
+
     def needs_todo_tool(self, tools: Iterable[str] = ()) -> bool:
         """Whether to offer `write_todos` beside these tools: not when observing, or if one of them keeps the list."""
         settings = self._directory.runtime.settings

@@ -1,6 +1,6 @@
 """Stopping a request that lets the provider run a tool which a rule must be able to refuse."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -41,3 +41,19 @@ def _is_own(pattern: str, request: Mapping[str, Any], api: Api) -> bool:
     """Whether the request itself defines such a tool. One entry with no names would hide those of all the others."""
     alone = [api.offered_tools({"tools": [tool]}) for tool in request.get("tools") or ()]
     return any(fnmatchcase(name, pattern) for names in alone for name in names or ())
+
+
+def check_unguarded(runtime: Runtime, tools: Sequence[str | None], guarded: Sequence[str]) -> None:
+    """For an adapter, which knows which of a framework's tools its guard will not see."""
+    for limit in [one for one in runtime.limits.values() if one.id in runtime.ruled and one.refuses]:
+        for pattern in set(limit.tools) - {"*", "(finish)"}:
+            is_placed = any(fnmatchcase(tool, pattern) for tool in (*guarded, *runtime.settings.guarded))
+            for tool in tools:
+                is_declared = any(fnmatchcase(tool or pattern, one) for one in runtime.settings.guarded)
+                if not is_declared and (fnmatchcase(tool, pattern) if tool else not is_placed):
+                    what = repr(tool) if tool else f"{pattern!r} may be an unlisted tool of a hosted MCP server, which"
+                    raise ValueError(
+                        f"{what} runs where no guard sees it, so the {limit.noun} {limit.id!r} cannot stop it. Make it "
+                        f"a function tool that the adapter runs, or take it out of the agent or of the {limit.noun}. "
+                        "If you guard it yourself, name it in StatusBar(guarded=[...])."
+                    )

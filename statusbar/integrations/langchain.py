@@ -188,7 +188,8 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
     ) -> tuple[ModelCall, list[Any]]:
         """The call, and the messages with their bars. `run` are the tools that will come through the guard."""
         translation, (fields, provider) = self._translations.of(messages), terms
-        call = begin(chat, request_view(translation.views, map(_name, offered)) | fields, _schemas(run), provider)
+        schemas = _schemas(run)
+        call = begin(chat, self._view(translation.views, offered, schemas) | fields, schemas, provider)
         return call, translation.with_bars(call.request["messages"])
 
     async def _abegin(
@@ -200,9 +201,18 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
         terms: _Terms,
     ) -> tuple[ModelCall, list[Any]]:
         translation, (fields, provider) = self._translations.of(messages), terms
-        request = request_view(translation.views, map(_name, offered)) | fields
-        call = await abegin(chat, request, _schemas(run), provider)
+        schemas = _schemas(run)
+        call = await abegin(chat, self._view(translation.views, offered, schemas) | fields, schemas, provider)
         return call, translation.with_bars(call.request["messages"])
+
+    def _view(self, views: list[Json], offered: list[Any], guarded: dict[str, Schema]) -> Json:
+        """Raises if a rule is on a tool that will not come through the guard."""
+        own = [tool for tool in offered if tool is not self._todo_schema]
+        self._source.bar.check_unguarded(name for name in map(_name, own) if name and name not in guarded)
+        view = request_view(views, map(_name, offered))
+        # A provider's tool that has no name goes in its own form, from which the bar can tell what it would run.
+        view["tools"] += [tool for tool in own if isinstance(tool, dict) and not _name(tool)]
+        return view
 
     def _terms(self, request: ModelRequest[Any], tools: list[Any]) -> _Terms:
         if not self._has_budget:

@@ -5,6 +5,7 @@ interrupt for every later resume. Our question is not put on each attempt, so it
 others. It therefore has an id of its own, and takes only what this very resume says to it.
 """
 
+from asyncio import gather
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
@@ -90,6 +91,16 @@ def _read(approval: str, said: Any) -> Answer | None:
     return None
 
 
+def _results(outcomes: list[Any]) -> list[Any]:
+    """Of a batch's tasks, once all have ended, so that the node pauses with all their interrupts."""
+    errors = [one for one in outcomes if isinstance(one, BaseException)]
+    if fault := next((one for one in errors if not isinstance(one, GraphInterrupt)), None):
+        raise fault
+    if errors:
+        raise GraphInterrupt([interrupt for one in errors for interrupt in one.args[0]])
+    return outcomes
+
+
 class PausingToolNode(ToolNode):
     """A node that pauses is run again whole, so in a batch that may pause each call is a task, whose result is kept."""
 
@@ -106,7 +117,7 @@ class PausingToolNode(ToolNode):
             return run(get_config(), runtime)
 
         started = [task(tool_call)(index) for index in range(len(calls))]
-        return self._combine_tool_outputs([one.result() for one in started], kind)
+        return self._combine_tool_outputs(_results([one.exception() or one.result() for one in started]), kind)
 
     async def _afunc(self, input: Any, config: RunnableConfig, runtime: Runtime) -> Any:
         calls, kind = super()._parse_input(input)
@@ -119,7 +130,7 @@ class PausingToolNode(ToolNode):
             return await run(get_config(), runtime)
 
         started = [task(tool_call)(index) for index in range(len(calls))]
-        return self._combine_tool_outputs([await one for one in started], kind)
+        return self._combine_tool_outputs(_results(await gather(*started, return_exceptions=True)), kind)
 
     def _may_pause(self, calls: list[Any]) -> bool:
         return len(calls) > 1 and _pausable() is not None and any(self.may_ask(call["name"]) for call in calls)

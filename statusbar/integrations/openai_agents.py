@@ -34,7 +34,7 @@ with needing_extra("openai-agents"):
 
     from statusbar.integrations.openai_agents_costs import provider_of, terms_of, usage_of, with_cap
     from statusbar.integrations.openai_agents_pauses import install as install_pauses
-    from statusbar.integrations.openai_agents_tools import guarded, schema_of
+    from statusbar.integrations.openai_agents_tools import guarded, schema_of, unguarded_in
 
 __all__ = ["StatusBarRunner"]
 
@@ -177,6 +177,7 @@ def _install() -> None:
         if not run.in_tool:
             run_context._statusbar_run = run  # a `RunState` keeps a copy of this context
         run.tools = {tool.name: schema_of(tool) for tool in tools if isinstance(tool, FunctionTool | CustomTool)}
+        run.bar.check_unguarded(unguarded_in(agent, tools), guarded=run.tools)
         if run.bar.needs_todo_tool(tool.name for tool in tools):
             tools = [*tools, _todo_tool(run.bar)]
         return [

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from copy import copy
 from functools import wraps
@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, Protocol
 from agents import (
     CustomTool,
     FunctionTool,
+    Handoff,
+    HostedMCPTool,
     ModelBehaviorError,
     ToolGuardrailFunctionOutput,
     ToolOutputGuardrail,
@@ -33,6 +35,19 @@ class Run(Protocol):
 
 def schema_of(tool: FunctionTool | CustomTool) -> Schema:
     return tool.params_json_schema if isinstance(tool, FunctionTool) else None
+
+
+def unguarded_in(agent: Any, tools: list[Any]) -> Iterator[str | None]:
+    """The names of the calls that no guard sees. None stands for a hosted server's tools, where it lists none."""
+    for handoff in agent.handoffs:
+        yield handoff.tool_name if isinstance(handoff, Handoff) else Handoff.default_tool_name(handoff)
+    for tool in tools:
+        if isinstance(tool, HostedMCPTool):
+            allowed: Any = tool.tool_config.get("allowed_tools")
+            allowed = allowed.get("tool_names") if isinstance(allowed, dict) else allowed
+            yield from [None] if allowed is None else allowed
+        elif not isinstance(tool, FunctionTool | CustomTool):
+            yield from {tool.name, tool.name.removesuffix("_use_preview")}  # a computer's calls have the short name
 
 
 class _Validated(NamedTuple):

@@ -248,6 +248,8 @@ async def _begin(
 ) -> tuple[ModelCall, list[ModelMessage], Any]:
     """The call, and the messages and settings to send."""
     views, tools = views_of(messages), (*parameters.function_tools, *parameters.output_tools)
+    hosted = (name for tool in parameters.native_tools for name in _names_of(tool))
+    chat.check_unguarded(hosted, guarded=(tool.name for tool in tools))
     request = {**request_view(views, [tool.name for tool in tools]), "compaction": compaction}
     if not chat.has_budget:
         call = await chat.abegin(request)
@@ -263,6 +265,13 @@ async def _begin(
     if changed := capped(own, call, "max_tokens"):
         settings = {**(settings or {}), **{_THINKING if key == "thinking" else key: changed[key] for key in changed}}
     return call, with_bars(messages, views, call.request["messages"]), settings
+
+
+def _names_of(native: Any) -> list[str | None]:
+    """Of what the provider runs. The calls of its memory and computer tools are answered by tools of the agent's."""
+    if native.kind == "mcp_server":
+        return [None] if native.allowed_tools is None else list(native.allowed_tools)
+    return [] if native.kind in ("memory", "computer") else [native.kind]
 
 
 def _plain_settings(settings: Json) -> Json:

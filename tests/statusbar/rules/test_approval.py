@@ -1,3 +1,4 @@
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -206,3 +207,19 @@ def test_a_dry_run_asks_nobody():
     events = []
     bar = StatusBar(rules=[LARGE], mode="show", on_event={"would_refuse": events.append})
     assert bar.conversation("a").admit("refund", BIG) and bar.approvals() == [] and len(events) == 1
+
+
+def test_asking_beforehand_charges_nothing_and_asks_only_about_a_call_that_would_wait(worker):
+    chat = worker(LARGE, Once("refund", per="order"), quotas=[CAP]).conversation("a")
+    small, huge, big = (asyncio.run(chat.aask("refund", {**BIG, "usd": usd})) for usd in (50, 1001, 250))
+    assert (small, huge, [big]) == (None, None, [request.id for request in chat.approvals()])
+    chat.approve(big)
+    assert asyncio.run(chat.aask("refund", BIG)) is None and not chat.state().calls
+    assert chat.admit("refund", BIG) and chat.state().quotas[0].used == 250
+
+
+def test_only_an_enforced_approval_or_a_quota_that_asks_may_ask():
+    quotas, rules = [Quota("dial", 1, on_limit="ask"), Quota("text", 1)], [Approval("pay*", name="big"), Once("text")]
+    tools = "dial", "payout", "text"
+    assert list(map(StatusBar(quotas, rules=rules).may_ask, tools)) == [True, True, False]
+    assert not any(map(StatusBar(quotas, rules=rules, mode="show").may_ask, tools))
