@@ -107,7 +107,7 @@ class PausingToolNode(ToolNode):
     may_ask: Callable[[str], bool]
 
     def _func(self, input: Any, config: RunnableConfig, runtime: Runtime) -> Any:
-        calls, kind = super()._parse_input(input)
+        calls, kind = self._whole_batch(input)
         if not self._may_pause(calls):
             return super()._func(input, config, runtime)
         run = partial(super()._func, input)
@@ -120,7 +120,7 @@ class PausingToolNode(ToolNode):
         return self._combine_tool_outputs(_results([one.exception() or one.result() for one in started]), kind)
 
     async def _afunc(self, input: Any, config: RunnableConfig, runtime: Runtime) -> Any:
-        calls, kind = super()._parse_input(input)
+        calls, kind = self._whole_batch(input)
         if not self._may_pause(calls):
             return await super()._afunc(input, config, runtime)
         run = partial(super()._afunc, input)
@@ -131,6 +131,10 @@ class PausingToolNode(ToolNode):
 
         started = [task(tool_call)(index) for index in range(len(calls))]
         return self._combine_tool_outputs(_results(await gather(*started, return_exceptions=True)), kind)
+
+    def _whole_batch(self, input: Any) -> Any:
+        _ONLY.set(None)  # one of this node's own tools may be running the graph again
+        return self._parse_input(input)
 
     def _may_pause(self, calls: list[Any]) -> bool:
         return len(calls) > 1 and _pausable() is not None and any(self.may_ask(call["name"]) for call in calls)

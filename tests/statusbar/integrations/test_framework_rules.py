@@ -257,7 +257,7 @@ class TestOpenAIAgents:
         state = asyncio.run(RunState.from_string(parent, state.to_string())) if is_saved else state
         state.approve(*state.get_interruptions())
         assert self.run(chat, parent, state).final_output == "Done."
-        assert len(tried) == 1 and chat.state().calls == {"billing": 1, "refund": 1}
+        assert len(tried) == 1 and chat.state().calls == {"billing": 1} and not chat.approvals()
 
     def test_a_run_with_no_id_pauses_and_goes_on(self, agent, model):
         from agents import function_tool
