@@ -144,6 +144,19 @@ class TestPydanticAI:
         assert "already done" in again.refusal if is_done else again
         assert ('refund "A1": done' in shown(model, prompt)) == is_done
 
+    @pytest.mark.parametrize("answers_too", [False, True])
+    def test_a_deferred_call_whose_result_never_comes_is_unknown(self, run, model, answers_too):
+        from pydantic_ai import CallDeferred, DeferredToolRequests
+
+        bar, (refund, tried) = StatusBar(rules=[ONCE]), till(CallDeferred())
+        settings = {"tools": [refund], "output_type": [str, int, DeferredToolRequests], "end_strategy": "exhaustive"}
+        first = run(bar, model.script(refunds() + [("final_result", {"response": 1})] * answers_too), **settings)
+        history = first.all_messages()
+        if not answers_too:  # as Pydantic AI leaves a run that was cancelled
+            history[-1].state = "interrupted"
+        run(bar, prompt := model.script(refunds()), given={"message_history": history}, **settings)
+        assert len(tried) == 1 and "is unknown, so it may have taken effect" in heard(model, prompt)
+
     @pytest.mark.parametrize("is_yes", [True, False])
     def test_a_handler_answers_within_the_run(self, run, model, is_yes):
         from pydantic_ai.capabilities import HandleDeferredToolCalls
