@@ -4,14 +4,14 @@ Its hooks are global, and an exception in one lets the call run, so the agent's 
 """
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial, wraps
 from typing import Any
 
 from pydantic import PrivateAttr, field_validator
 
-from statusbar import Conversation, StatusBar, write_todos
+from statusbar import Conversation, Refusal, StatusBar, write_todos
 from statusbar.integrations.extras import needing_extra
 from statusbar.integrations.guards import Schema, by_alias, claim, is_defined_by
 from statusbar.integrations.runs import Bound, Run, bound, checked
@@ -117,6 +117,12 @@ def _schema(tool: Any) -> Schema:
 
 
 class _Guarded(Bound):
+    @property
+    def cache_function(self) -> Callable[[Any, Any], bool]:
+        """A crew's cache would go on refusing a call that has since been approved or allowed."""
+        own = vars(self)["cache_function"]
+        return lambda arguments, result: not isinstance(result, Refusal) and own(arguments, result)
+
     def run(self, *args: Any, **kwargs: Any) -> Any:
         if is_defined_by("crewai", type(self).__bases__[-1], "run"):
             return BaseTool.run(self, *args, **kwargs)  # a decorated function's own `run` would go round `_run`

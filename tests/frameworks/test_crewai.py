@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from statusbar import Budget, BudgetExceeded, Quota, QuotaExceeded, StatusBar
+from statusbar import Budget, BudgetExceeded, Prerequisite, Quota, QuotaExceeded, StatusBar
 from tests.contract.endpoint import MODEL
 from tests.contract.test_contract import ACME, last_bar, phone, said, three_dials, writes
 
@@ -99,3 +99,14 @@ def test_a_tool_that_is_a_class_is_charged_once_for_each_call(model, own_run):
     tools = [Dial() if own_run == "none" else Own()]
     crew_for(model.script(*[[ACME]] * 5), agent_with(three_dials()), tools=tools).kickoff()
     assert len(dialled) == 3
+
+
+def test_a_crews_cache_does_not_keep_a_refusal(model):
+    def verify() -> str:
+        """Check who is calling."""
+        return "It is Ann."
+
+    (dial, dialled), prompt = phone(), model.script([ACME], [("verify", {})], [ACME], [ACME])
+    agent = agent_with(StatusBar(rules=[Prerequisite("dial", after="verify")]), dial, verify)
+    Crew(agents=[agent], tasks=[Task(description=prompt, expected_output="News.", agent=agent)], cache=True).kickoff()
+    assert len(dialled) == 1  # the last call is answered from the cache
