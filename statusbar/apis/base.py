@@ -88,8 +88,8 @@ class Api(ABC):
     def read(self, message: Json) -> Item:
         """Never raises: whatever is unknown or malformed is "other"."""
 
-    def outcome(self, tool: str, result: Result) -> Result:
-        """The result as its sender means it. Only the proxy knows the sender, and how that one marks a failure."""
+    def outcome(self, tool: str, result: Result) -> Result | None:
+        """The result as its sender means it, or None if it tells no outcome. Only the proxy knows the sender."""
         return result
 
     def is_reminder(self, text: str) -> bool:

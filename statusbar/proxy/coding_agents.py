@@ -19,9 +19,12 @@ class _AsTheClientMeans:
     """Mixed into an API's class."""
 
     client: agents.Agent
+    has_rules: bool
 
-    def outcome(self, tool: str, result: Result) -> Result:
+    def outcome(self, tool: str, result: Result) -> Result | None:
         failed, value = result.failed, result.value
+        if self.has_rules and self.client.has_no_outcome(tool, value):
+            return None  # a command that has not run to its end must neither meet a rule nor free a `Once`
         if failed is None and isinstance(value, str):
             failed = self.client.failed(value)
         # Claude Code flags every failure of its own tools. An MCP server's may be only text.
@@ -52,13 +55,14 @@ def with_subagent(caller: Caller, api: Api, request: Json) -> Caller:
     return caller._replace(subagent=digest_value(api.messages(request)[:1])) if is_subagent else caller
 
 
-def api_for(api: Api, client: agents.Agent | None) -> Api:
-    return _with_client(api, client.name) if client else api
+def api_for(api: Api, client: agents.Agent | None, *, has_rules: bool = False) -> Api:
+    return _with_client(api, client.name, has_rules) if client else api
 
 
 @cache  # a remembered history is used again only with the very same API object
-def _with_client(api: Api, name: str) -> Api:
-    made: Api = type(type(api).__name__, (_AsTheClientMeans, type(api)), {"client": agents.AGENTS[name]})()
+def _with_client(api: Api, name: str, has_rules: bool) -> Api:
+    fields = {"client": agents.AGENTS[name], "has_rules": has_rules}
+    made: Api = type(type(api).__name__, (_AsTheClientMeans, type(api)), fields)()
     return made
 
 

@@ -54,7 +54,7 @@ class Judge:
         self._provider, self._work = provider, work
         self._directory, self._runtime = directory, directory.runtime
         self._rewriter, self._caller, self._recorder = rewriter, caller, recorder
-        self._api = coding_agents.api_for(rewriter.api, caller.client)
+        self._api = coding_agents.api_for(rewriter.api, caller.client, has_rules=bool(self._runtime.rulebook))
         self._named = caller.agent_in(directory)
         self._requester: Requester = UnnamedRequester(directory, caller.id, caller.tenant)
         self._requester.agent = self._named

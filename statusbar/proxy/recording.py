@@ -143,7 +143,7 @@ def _news(api: Api, messages: list[Any], known: int | None) -> Iterator[Item]:
     for item in items[known:]:
         has_refusals &= item.role != "model"
         kept = (result for result in item.results if not (has_refusals and read_refusal(result.value)))
-        yield item._replace(results=tuple(api.outcome(tools.get(one.call_id, one.tool), one) for one in kept))
+        yield item._replace(results=tuple(api.outcome(tools.get(one.call_id, one.tool), one) or one for one in kept))
 
 
 def _entries(items: Iterable[Item]) -> Iterator[Json]:

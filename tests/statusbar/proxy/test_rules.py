@@ -251,3 +251,16 @@ def test_a_request_whose_calls_would_be_out_of_sight_is_refused(proxy):
     body = {**chat.body([chat.user()]), "tools": [{"type": "function", "function": {"name": "exec"}}]}
     response = proxy(model.handle, ONCE).post(ROUTE, content=json.dumps(body), headers={"user-agent": "codex"})
     assert response.status_code == 400 and "use hooks" in response.text and not model.requests
+
+
+@pytest.mark.parametrize(("result", "runs"), [("3 passed", True), ("Command running in background with ID: b1", False)])
+def test_a_coding_agents_command_in_the_background_meets_no_prerequisite(proxy, result, runs):
+    config = '[[rules]]\nkind = "prerequisite"\ntool = "dial"\nafter = { tool = "Bash", command = "pytest" }\n'
+    http, messages = proxy(Chat([("Bash", {"command": "pytest"})], [ACME], "Done.").handle, config), [chat.user()]
+
+    def ask():
+        response = http.post(ROUTE, json=chat.body(messages), headers={"user-agent": "claude-cli/2", **NAMED})
+        return response.json()["choices"][0]["message"]
+
+    messages += [asked := ask(), chat.result(asked["tool_calls"][0], result)]
+    assert bool(ask().get("tool_calls")) == runs
