@@ -45,7 +45,8 @@ def _salvage(path: str) -> dict[str, Any]:
     with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
         text = file.read(LARGEST_FILE)
     top: dict[str, Any] = {}
-    headed, table = [], top
+    headed: list[tuple[str, dict[str, Any]]] = []
+    table = top
     for line in text.splitlines():
         if line.lstrip().startswith("["):
             headed.append((line.lower(), table := {}))
