@@ -41,13 +41,14 @@ def run(run):
     async def answer():
         user = run.tenant or "user"
         session = await runner.session_service.create_session(app_name="app", user_id=user, session_id=run.name)
-        events = runner.run_async(
-            user_id=user,
-            session_id=session.id,
-            new_message=types.UserContent(run.prompt),
-            run_config=RunConfig(streaming_mode=StreamingMode.SSE if run.stream else StreamingMode.NONE),
-        )
-        text = [event async for event in events][-1].content.parts[0].text
+        config, prompt = RunConfig(streaming_mode=StreamingMode.SSE if run.stream else StreamingMode.NONE), run.prompt
+        while prompt:
+            message = types.UserContent(prompt)
+            stream = runner.run_async(user_id=user, session_id=session.id, new_message=message, run_config=config)
+            events = [event async for event in stream]
+            # A call that needs an approval pauses the run. This user leaves it waiting, and talks on.
+            prompt = any(event.actions.requested_tool_confirmations for event in events) and "Go on."
+        text = events[-1].content.parts[0].text
         # LiteLLM keeps a connection pool for each event loop, and through its timers this run's session service.
         await runner.session_service.delete_session(app_name="app", user_id=user, session_id=session.id)
         return text
