@@ -232,6 +232,9 @@ class Agent:
                     excerpts=excerpts,
                 )
             bar = runtime.projector.render(tally, present, ahead, full=full, excerpts=excerpts)
+            if bar.full and rows is None and tally.news.verdicts:
+                # A rebuilt bar cannot give every verdict, so the newest must still correct those that were shown.
+                bar = bar._replace(verdicts=[*(dict.fromkeys(tally.news.verdicts, "") | dict(bar.verdicts)).items()])
         self.add(BarSent(*bar))
         return bar
 

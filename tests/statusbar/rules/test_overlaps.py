@@ -72,6 +72,16 @@ def test_a_bar_takes_back_what_it_said_of_a_call_that_has_paused_since():
     assert 'refund "O1": allowed again' in chat.next_bar()
 
 
+def test_a_full_bar_that_is_rebuilt_for_an_earlier_turn_hides_no_news():
+    bar = StatusBar(rules=[Approval("refund")], refresh_every=1)
+    chat = bar.conversation("a")
+    bar.approve(chat.admit("refund", ORDER).approval)
+    loop = Loop(chat)
+    assert any("approved, one call" in row for row in loop.bar())
+    loop.turn(("refund", ORDER, chat.guard(lambda order: "Paid", name="refund"))).say()
+    assert any("its approval is used up" in row for row in loop.bar())
+
+
 def test_record_ends_a_call_that_its_guard_has_handed_out():
     chat = StatusBar(rules=[Once("refund", per="order")]).conversation()
     with pytest.raises(Left):
