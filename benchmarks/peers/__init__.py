@@ -10,6 +10,8 @@ Hard cases:
   user would get "a second user" right and the shared quota wrong. It claims no limits per target, store or TODO list.
 - The scripted summary mentions neither the list nor the counts.
 
+For side effects, effect_arms.py and edictum_arms.py have each product's rules, and effect_rig.py has the agent.
+
 For budgets, a scripted server behind the real OpenAI SDK adds up what it bills. Ours is `Budget` on a wrapped
 client, and AgentGuard is `BudgetGuard` with `patch_openai`. `UsageLimits` counts ahead on the Responses API. For the
 restarts, the application saves Pydantic AI's `RunUsage`; the others have stores.
@@ -22,5 +24,5 @@ A guarded call is timed over 50 sessions of 100 calls to an async tool that does
 in a named conversation, and Edictum's is `max_calls_per_tool={"dial": 100}` in a named session, through `Edictum.run`.
 Both keep their defaults: a store in memory, a check of each result for failure, and a record of each call.
 
-The command fails if ours gets a case wrong, adds more time in any set-up, or takes longer over a call.
+The command fails if ours gets a hard case wrong, adds more time in any set-up, or takes longer over a call.
 """

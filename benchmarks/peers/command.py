@@ -13,6 +13,7 @@ from benchmarks.checks import Check, print_checks
 from benchmarks.peers.budget_cases import BUDGET_CASES, BUDGETS
 from benchmarks.peers.call_timing import call_time
 from benchmarks.peers.cases import CASES, OURS, PEERS
+from benchmarks.peers.effect_cases import EFFECT_ARMS, effect_rows
 from benchmarks.peers.rig import LIMIT
 from benchmarks.peers.timing import SETUPS, step_time
 
@@ -24,11 +25,12 @@ def peers(
     steps: Annotated[list[int] | None, typer.Option(min=1, help="Run lengths to time. [default: 10, 50, 200]")] = None,
     samples: Annotated[int, typer.Option(min=1, help="Steps to time for each figure.")] = 200,
 ) -> None:
-    """Hard cases for quotas and budgets, and time per step and per call, beside other limiters."""
+    """Hard cases for quotas, side effects and budgets, and time per step and per call, beside other limiters."""
     console = Console(width=160)
     console.print(f"Scripted model, limit of {LIMIT}; " + ", ".join(f"{name} {version(name)}" for name in _PACKAGES))
     with tracing_context(enabled=False):  # nothing is uploaded, whatever the shell says
         checks = _cases(console)
+        _effects(console)
         _budgets(console)
         checks += _times(console, steps or [10, 50, 200], samples)
         checks.append(_call_time(console))
@@ -48,6 +50,13 @@ def _cases(console: Console) -> list[Check]:
     return [
         Check(f"Cases right, {name}", str(right[name]), str(len(CASES)), right[name] == len(CASES)) for name in OURS
     ]
+
+
+def _effects(console: Console) -> None:
+    table = Table("Side effects", "Right", *EFFECT_ARMS, box=None)
+    for row in effect_rows():
+        table.add_row(*row)
+    console.print(table, "")
 
 
 def _budgets(console: Console) -> None:
