@@ -82,7 +82,7 @@ def sizes(runs: list[Run]) -> list[Check]:
             middle <= 30,
         ),
         Check("Largest bar after a tool result", f"{largest} tokens", "at most 200", largest <= 200),
-        Check(f"Bars' share of the histories ({original:,} tokens)", f"{share:.1%}", "at most 6%", share <= 0.06),
+        Check(f"Bars' share of the histories ({original:,} tokens)", f"{share:.1%}", "at most 3.2%", share <= 0.032),
     ]
 
 
