@@ -1,7 +1,10 @@
 """The `statusbar` command."""
 
+from typing import Annotated
+
 import typer
 
+from statusbar.__main__ import version
 from statusbar.commands import approvals, budget, erase, hooks, log, proxy, quota, replay, status, store, unknown
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -15,12 +18,23 @@ app.command()(approvals.reject)
 app.command()(unknown.unknown)
 app.command()(unknown.settle)
 app.command()(erase.erase)
+app.command(hidden=True)(hooks.hook)
 app.add_typer(quota.app, name="quota")
 app.add_typer(budget.app, name="budget")
 app.add_typer(store.app, name="store")
 app.add_typer(hooks.app, name="hooks")
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(version())
+        raise typer.Exit
+
+
 @app.callback()
-def main() -> None:
+def main(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     """Hook into coding agents, replay recorded runs, serve the bar as a proxy, and look after running agents."""

@@ -2,7 +2,6 @@ import compileall
 import json
 import os
 import resource
-import shlex
 import shutil
 import subprocess
 import sys
@@ -20,10 +19,10 @@ import statusbar
 from benchmarks.checks import Check, print_checks
 from statusbar.hooks.dialects import CLAUDE_CODE, DIALECTS, GEMINI, Dialect
 from statusbar.hooks.dispatch import answer_event
-from statusbar.hooks.install import command_for
 
 TARGET = 4
 _BARE = [sys.executable, "-c", "import json, sqlite3"]
+_COMMAND = [sys.executable, "-P", "-c", "import re; from statusbar.__main__ import main; main()"]  # as pip's script
 _CONFIG = '[[quotas]]\ntool = "Bash"\ncommand = "git push"\nlimit = 100000\n'
 
 
@@ -67,7 +66,7 @@ def _measure(dialect: Dialect, folder: Path, number: int, samples: int) -> Itera
         output = ""
         for name, sent in _events(dialect, folder, number, fails := sample % 2 == 1):
             bare_cpu, bare_clock, _ = _run(_BARE)
-            cpu, clock, output = _run(shlex.split(command_for(dialect, "project")), sent)
+            cpu, clock, output = _run([*_COMMAND, "hook", dialect.agent.name], sent)
             label = f"{name}, failed call" if fails and output else name
             times.setdefault(label, []).append((cpu, cpu / bare_cpu, clock / bare_clock))
         if f"{number}/100000" not in output.replace(",", ""):

@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from statusbar.hooks import install as installer
-from statusbar.hooks import places
+from statusbar.hooks import launcher, places
 from statusbar.hooks.config import cautions, settings_for
 from statusbar.hooks.dialects import DIALECTS, Dialect
 from statusbar.hooks.notes import Notes
@@ -30,20 +30,29 @@ UserFlag = Annotated[bool, Option("--user", help="In the user's settings, for ev
 LocalFlag = Annotated[bool, Option("--local", help="In Claude Code's settings.local.json, which is not committed.")]
 
 
+def hook(agent: AgentName) -> None:
+    """Answer one event of a coding agent, which sends it on standard input."""
+    from statusbar.hooks.__main__ import answer
+
+    answer([agent])
+
+
 @app.command()
 def install(
     agent: AgentName,
     user: UserFlag = False,
     local: LocalFlag = False,
     finish_todos: Annotated[
-        bool, Option("--finish-todos", help="Send the model back once when it stops with open TODO items.")
-    ] = False,
+        bool | None, Option(help="Send the model back once when it stops with open TODO items. Else as it was.")
+    ] = None,
 ) -> None:
     """Add the hooks to the agent's settings in this folder, and write a statusbar.toml if there is none."""
     dialect, project = DIALECTS[agent], Path.cwd()
     with _failing_plainly():
         scope = _scope(user, local)
-        typer.echo(installer.install(dialect, scope, project, finish_todos or _holds_finishing(dialect, project)))
+        typer.echo(installer.install(dialect, scope, project, _holds_finishing(dialect, project) or finish_todos))
+        if scope == "project" and (advice := launcher.only_in_this_environment()):
+            typer.echo(advice)
         if starter := installer.write_starter(scope, project):
             typer.echo(f"Wrote {starter}, with examples to switch on.")
         problems = list(installer.obstacles(dialect, installer.open_settings(dialect, scope, project)))
@@ -89,13 +98,13 @@ def status(agent: Annotated[AgentName | None, Argument(help="Else all three.")] 
     _end_with(problems + [one for dialect in hooked for one in _show_config(dialect, project, dialect is hooked[0])])
 
 
-def _scope(user: bool, local: bool) -> installer.Scope:
+def _scope(user: bool, local: bool) -> launcher.Scope:
     if user and local:
         raise ValueError("Choose one of --user and --local")
     return "user" if user else "local" if local else "project"
 
 
-def _survey(dialect: Dialect, project: Path) -> tuple[dict[installer.Scope, Path], list[str]]:
+def _survey(dialect: Dialect, project: Path) -> tuple[dict[launcher.Scope, Path], list[str]]:
     """The files that have our hooks, and the problems in any of the agent's files."""
     paths, problems = {}, []
     for scope in installer.scopes(dialect):

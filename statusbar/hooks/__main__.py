@@ -5,15 +5,15 @@ import os
 import sys
 
 
-def main() -> None:
+def answer(words: list[str]) -> None:
     gc.disable()  # the process lives for some milliseconds, mostly importing
     from statusbar.hooks.dialects import DIALECTS
     from statusbar.hooks.dispatch import answer_event
 
-    if len(sys.argv) < 2 or sys.argv[1] not in DIALECTS:
-        sys.exit(f"usage: python -m statusbar.hooks {'|'.join(DIALECTS)} < event.json")
+    if not words or words[0] not in DIALECTS:
+        sys.exit(f"usage: statusbar hook {'|'.join(DIALECTS)} < event.json")
     try:
-        output = answer_event(DIALECTS[sys.argv[1]], sys.stdin.buffer.read(), " ".join(sys.orig_argv))
+        output = answer_event(DIALECTS[words[0]], sys.stdin.buffer.read(), " ".join(sys.orig_argv))
     except (ValueError, RecursionError) as error:
         sys.exit(f"statusbar: this hook event could not be read, so no limit was checked: {error}")
     if output:
@@ -24,4 +24,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    answer(sys.argv[1:])

@@ -2,21 +2,16 @@
 
 import compileall
 import os
-import shlex
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from statusbar.hooks import places
-from statusbar.hooks.dialects import CLAUDE_CODE, CODEX, GEMINI, Dialect
+from statusbar.hooks import launcher, places
+from statusbar.hooks.dialects import CLAUDE_CODE, GEMINI, Dialect
+from statusbar.hooks.launcher import Scope
 from statusbar.hooks.settings_file import SettingsFile
 
-Scope = Literal["project", "local", "user"]
-
-_MODULE = "statusbar.hooks"
 STARTER = """\
 # Limits for coding agents. Each holds for one conversation, with its subagents, compactions and resumes.
 # To use an example, remove the "# " from its lines. A change applies from the next call.
@@ -45,13 +40,6 @@ def open_settings(dialect: Dialect, scope: Scope, project: Path) -> SettingsFile
     return SettingsFile(folder / ("settings.local.json" if scope == "local" else dialect.file), dialect.allows_comments)
 
 
-def command_for(dialect: Dialect, scope: Scope) -> str:
-    # The agent's PATH may lack our environment. -P keeps a project's own json.py, say, from being imported.
-    words = [sys.executable, "-P", "-m", _MODULE, dialect.agent.name]
-    # The others run equal commands once. Codex runs both, and then only a difference lets one of them stand back.
-    return shlex.join([*words, "--user"] if dialect is CODEX and scope == "user" else words)
-
-
 def installed(file: SettingsFile) -> dict[str, str]:
     """Our command for each event that has one."""
     return {
@@ -64,28 +52,36 @@ def installed(file: SettingsFile) -> dict[str, str]:
     }
 
 
-def install(dialect: Dialect, scope: Scope, project: Path, finish_todos: bool) -> str:
-    """Returns what it changed."""
+def install(dialect: Dialect, scope: Scope, project: Path, finish_todos: bool | None) -> str:
+    """Returns what it changed. With None for `finish_todos`, an earlier choice stands."""
     file = open_settings(dialect, scope, project)
+    if problem := launcher.why_not_run(launcher.line_for(dialect, scope, "before"), dialect):
+        flags = " or ".join(f"--{other}" for other in scopes(dialect) if other != "project")
+        raise ValueError(f"Nothing was written. The hooks would run {problem} For yourself alone, use {flags}.")
     # Some installers leave no bytecode, and under PYTHONDONTWRITEBYTECODE each event would compile the package anew.
     compileall.compile_dir(Path(__file__).parents[1], quiet=2)
-    command, before = command_for(dialect, scope), installed(file)
-    events = [event for event, moment in dialect.events.items() if moment != "stop" or finish_todos]
-    if before == dict.fromkeys(events, command):
-        return f"The hooks are already in {file.path}."
-    hooks = _without_ours(file.hooks)
-    for event in events:
+    before = installed(file)
+    lines = {
+        event: launcher.line_for(dialect, scope, moment)
+        for event, moment in dialect.events.items()
+        if moment != "stop" or (event in before if finish_todos is None else finish_todos)
+    }
+    unplaced = dict(lines)
+    hooks = _replacing_ours(file.hooks, unplaced)
+    for event, line in unplaced.items():
         if not isinstance(groups := hooks.get(event, []), list):
             raise ValueError(f'{file.path}: expected "hooks.{event}" to be a list')
-        hooks[event] = [*groups, {"hooks": [{"type": "command", "command": command}]}]
+        hooks[event] = [*groups, {"hooks": [{"type": "command", "command": line}]}]
+    if hooks == file.hooks:
+        return f"The hooks are already in {file.path}."
     file.save(hooks)
-    return f"{'Updated the' if before else 'Added'} hooks in {file.path}: {', '.join(events)}."
+    return f"{'Updated the' if before else 'Added'} hooks in {file.path}: {', '.join(lines)}."
 
 
 def uninstall(file: SettingsFile) -> list[str]:
     """The events that had our hook."""
     if events := list(installed(file)):
-        file.save(_without_ours(file.hooks))
+        file.save(_replacing_ours(file.hooks, {}))
     return events
 
 
@@ -111,9 +107,9 @@ def obstacles(dialect: Dialect, file: SettingsFile) -> Iterator[str]:
     again = f"Run `statusbar hooks install {dialect.agent.name}` again."
     if missing := [event for event, moment in dialect.events.items() if moment != "stop" and event not in ours]:
         yield f"{file.path} has no hook for {', '.join(missing)}. {again}"
-    for python in {shlex.split(command)[0] for command in ours.values()}:
-        if os.path.isabs(python) and not os.path.exists(python):
-            yield f"The hooks in {file.path} run {python}, which is gone. {again}"
+    for line in {line.partition(" || ")[0]: line for line in ours.values()}.values():
+        if problem := launcher.why_not_run(line, dialect):
+            yield f"The hooks in {file.path} run {problem}"
 
 
 def without_stop(dialect: Dialect, project: str) -> list[str]:
@@ -127,14 +123,19 @@ def without_stop(dialect: Dialect, project: str) -> list[str]:
     return [problem] if moments and "stop" not in moments else []
 
 
-def _without_ours(hooks: dict[str, Any]) -> dict[str, Any]:
+def _replacing_ours(hooks: dict[str, Any], lines: dict[str, str]) -> dict[str, Any]:
+    """An event's first hook of ours takes its line out of `lines`, and keeps its place and options. The others go."""
     kept: dict[str, Any] = {}
     for event, groups in hooks.items():
         if not (isinstance(groups, list) and groups):
             kept[event] = groups
             continue
         for group in groups:
-            others = [hook for hook in _hooks_of(group) if not _is_ours(hook)]
+            others = [
+                {**hook, "command": lines.pop(event)} if _is_ours(hook) else hook
+                for hook in _hooks_of(group)
+                if event in lines or not _is_ours(hook)
+            ]
             if others == _hooks_of(group):
                 kept.setdefault(event, []).append(group)
             elif others:
@@ -148,7 +149,4 @@ def _hooks_of(group: Any) -> list[Any]:
 
 
 def _is_ours(hook: Any) -> bool:
-    try:
-        return isinstance(hook, dict) and ("-m", _MODULE) in pairwise(shlex.split(str(hook.get("command"))))
-    except ValueError:
-        return False
+    return isinstance(hook, dict) and launcher.is_ours(str(hook.get("command")))

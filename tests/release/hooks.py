@@ -54,7 +54,7 @@ def installed_arguments(home, agent):
     statusbar(home, "hooks", "install", agent, "--user")
     (file,) = home.glob(f".{agent.removesuffix('-code')}/*.json")
     groups = next(iter(json.loads(file.read_bytes())["hooks"].values()))
-    return groups[0]["hooks"][0]["command"].split()[1:]
+    return groups[0]["hooks"][0]["command"].partition(" || ")[0].split()[1:]
 
 
 def record(release):

@@ -2,15 +2,38 @@
 
 import json
 import os
+import shlex
+import subprocess
+import sys
+import tomllib
 from itertools import count
 
 from statusbar import StatusBar
 from statusbar.hooks.config import settings_for
 from statusbar.hooks.dialects import DIALECTS
 from statusbar.hooks.dispatch import answer_event
+from tests.support.docs import ROOT
 
 PUSHES = '[[quotas]]\ntool = "Bash"\ncommand = "git push"\nlimit = 2\n'
 _numbers = count(1)
+
+
+def install_command(folder):
+    """Puts this checkout's `statusbar` command in the folder, as an installer would. Gives the folder, for a PATH."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    module, function = project["scripts"]["statusbar"].split(":")
+    code = f"import sys; sys.path.insert(0, {str(ROOT)!r}); from {module} import {function}; sys.exit({function}())"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "statusbar").write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-P", "-c", code])} "$@"\n')
+    (folder / "statusbar").chmod(0o755)
+    return str(folder)
+
+
+def through_the_shell(hooks, event):
+    """The answer of the line in an agent's settings, run as the agent runs it."""
+    line = hooks[event["hook_event_name"]][0]["hooks"][0]["command"]
+    run = subprocess.run(["/bin/sh", "-c", line], input=json.dumps(event), capture_output=True, text=True, check=True)
+    return json.loads(run.stdout or "{}")
 
 
 def bar_in(answer):

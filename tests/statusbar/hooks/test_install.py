@@ -1,12 +1,17 @@
 import json
+import os
 import shlex
+import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 from typer.testing import CliRunner
 
 from statusbar.cli import app
 from statusbar.config import read_config
+from statusbar.hooks.dialects import DIALECTS
+from tests.support.hooks import Session, through_the_shell
 
 THEIRS = {"matcher": "Bash", "hooks": [{"type": "command", "command": "echo 'it is theirs"}]}
 
@@ -132,23 +137,65 @@ def test_a_private_linked_file_stays_private_and_linked(project, home):
     assert real.stat().st_mode & 0o777 == 0o600 and list(real.parent.iterdir()) == [real]
 
 
-def test_a_moved_python_is_reported_and_replaced(project, monkeypatch):
-    path = write(project / ".claude/settings.json", json.dumps({"hooks": {"PreToolUse": [THEIRS]}}))
-    with monkeypatch.context() as patch:
-        patch.setattr(sys, "executable", "/old place/it's/python")
-        hooks("install", "claude-code", status=1)
-    assert "/old place/it's/python, which is gone" in hooks("status", status=1)
-    assert "Updated" in hooks("install", "claude-code")
+def test_a_moved_python_is_reported_and_replaced(project):
+    old = {"hooks": [{"type": "command", "command": "'/old place/python' -P -m statusbar.hooks claude-code"}]}
+    path = write(project / ".claude/settings.local.json", json.dumps({"hooks": {"PreToolUse": [THEIRS, old]}}))
+    assert "/old place/python, which is gone" in hooks("status", status=1)
+    assert "Updated" in hooks("install", "claude-code", "--local")
     theirs, ours = json.loads(path.read_text())["hooks"]["PreToolUse"]
     assert theirs == THEIRS and shlex.split(ours["hooks"][0]["command"])[0] == sys.executable
 
 
-def test_going_back_to_open_items_is_chosen(project):
-    path = project / ".claude/settings.json"
-    hooks("install", "claude-code", "--finish-todos")
-    assert "Stop" in json.loads(path.read_text())["hooks"]
+def test_going_back_to_open_items_is_chosen_and_kept(project):
+    for flag, wanted in [("", False), ("--finish-todos", True), ("", True), ("--no-finish-todos", False)]:
+        hooks("install", "claude-code", *flag.split())
+        assert ("Stop" in json.loads((project / ".claude/settings.json").read_text())["hooks"]) is wanted
+
+
+def test_installing_again_mends_the_settings_of_a_release_and_keeps_their_options(project):
+    old = {"type": "command", "command": "/home/ann/venv/bin/python -P -m statusbar.hooks claude-code", "timeout": 9}
+    events = {"PreToolUse": [{"hooks": [old, old]}, THEIRS], "Stop": [{"hooks": [old]}]}
+    path = write(project / ".claude/settings.json", json.dumps({"hooks": events}))
     hooks("install", "claude-code")
-    assert "Stop" not in json.loads(path.read_text())["hooks"]
+    mended = json.loads(path.read_text())["hooks"]
+    (ours,) = mended["PreToolUse"][0]["hooks"]
+    assert ours["command"].startswith("statusbar hook claude-code ") and ours["timeout"] == 9
+    assert mended["PreToolUse"][1:] == [THEIRS] and "Stop" in mended and "/" not in path.read_text()
+
+
+@pytest.mark.parametrize("agent", DIALECTS)
+@pytest.mark.parametrize("script", [None, "#!/bin/sh\necho No such command >&2; exit 2", "#!/gone/python"])
+def test_without_the_command_the_person_is_told_and_the_agent_works(agent, script, project, home, monkeypatch):
+    hooks("install", agent, "--finish-todos")
+    path = project / DIALECTS[agent].folder / DIALECTS[agent].file
+    settings = json.loads(path.read_text())["hooks"]
+    if script:
+        write(home / "statusbar", script).chmod(0o755)
+    monkeypatch.setenv("PATH", str(home))
+    for event, moment in DIALECTS[agent].events.items():
+        answer = through_the_shell(settings, {"hook_event_name": event})
+        assert answer.keys() <= {"systemMessage"}
+        assert moment not in ("prompt", "before") or "uv tool install FOLDER" in answer["systemMessage"]
+    assert "uv tool install" in hooks("status", status=1)
+    path.unlink()
+    assert "--user" in hooks("install", agent, status=2) and not path.exists()
+    hooks("install", agent, "--user")
+
+
+def test_a_command_that_is_on_the_path_for_one_run_does_not_count(tools, monkeypatch):
+    monkeypatch.setattr(sys, "executable", f"{tools}/python")
+    monkeypatch.setenv("UV_RUN_RECURSION_DEPTH", "1")
+    assert "would not find" in hooks("install", "codex", status=2)
+
+
+def test_the_command_reaches_the_hook_without_typer_and_knows_its_version():
+    session = Session("codex")
+    event = json.dumps(session.event("before", **session.call("ls")))
+    timed = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
+    run = subprocess.run(["statusbar", "hook", "codex"], input=event, env=timed, capture_output=True, text=True)
+    assert run.returncode == 0 and "statusbar.hooks.adapter" in run.stderr and "typer" not in run.stderr
+    printed = subprocess.check_output(["statusbar", "--version"], text=True)
+    assert printed == CliRunner().invoke(app, ["--version"]).output == f"statusbar {version('agent-statusbar')}\n"
 
 
 def test_the_starter_limits_nothing_until_its_examples_are_switched_on(project):
