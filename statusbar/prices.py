@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice, Provider
 
 _MILLION = 1_000_000
-_PERIOD = 900  # seconds; a price changes only on a quarter of an hour
+PERIOD = 900  # seconds; a price changes only on a quarter of an hour
 
 # Kinds of input that a request pays for only if its JSON has one of these marks.
 _MARKS = {
@@ -78,7 +78,7 @@ def dearest(
     model: str, provider: str, context: Mapping[str, str], prompt: int, text: bytes, at: float
 ) -> tuple[Decimal, Decimal]:
     """The most dollars that one input token and one output token can cost in the request whose JSON is `text`."""
-    tiers, fee = _ceilings(model, provider, tuple(context.items()), int(at // _PERIOD))
+    tiers, fee = _ceilings(model, provider, tuple(context.items()), int(at // PERIOD))
     reading, marked, writing = next(tier for start, tier in tiers if prompt > start)
     reading = next((rate for rate, marks in marked if any(mark in text for mark in marks)), reading)
     # A fee for each request is spread over the prompt.
@@ -145,7 +145,7 @@ def _ceilings(
     """The ceiling above each length of prompt, longest first, and the fee for a request."""
     # A provider may serve a request in its standard tier after all, and the reply may come in the next period.
     lists = [
-        rates_of(model, provider, asked, when * _PERIOD)
+        rates_of(model, provider, asked, when * PERIOD)
         for asked in (dict(context), {})
         for when in (period, period + 1)
     ]

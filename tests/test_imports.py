@@ -11,14 +11,14 @@ PACKAGE = Path(__file__).parents[1] / "statusbar"
 # A part may import itself and the parts on earlier lines.
 LAYERS = [
     "checks masking nesting patterns plain private rows turns prices threads tokens event_kinds",
-    "events reporting",
+    "events reporting rates",
     "agents stores",
     "tracker",
     "rules",
     "settings spelling state todo_tool",
     "config projector",
     "apis runtime",
-    "journal",
+    "journal logs",
     "history",
     "conversation",
     "identify reloading",

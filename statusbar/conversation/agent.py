@@ -41,6 +41,7 @@ class Agent:
     """Use it only while holding its journal's lock."""
 
     is_unnamed = False  # its user has no object or id for it, so other processes may serve it unseen
+    reads_usage = False  # from a log, so a turn may end before its cost is known
     shows_present = True  # its newest bar has what only holds just now, such as a shared count or the user's own rows
 
     def __init__(self, journal: Journal, path: str = "", parent: "Agent | None" = None) -> None:

@@ -1,6 +1,8 @@
 """Turning a model's usage into what a budget counts. What cannot be known is estimated high, never as free."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from statusbar.apis.billing import Terms
@@ -80,7 +82,7 @@ def no_price(model: str) -> str:
 
 
 def warn_of_missing_usage(agent: Agent) -> None:
-    if agent.runtime.needs_usage:
+    if agent.runtime.needs_usage and not (agent.parent or agent).reads_usage:
         agent.warn(
             "no usage",
             "The usage of a turn of the model was not reported, so a budget of tokens or dollars cannot be exact. "
@@ -94,14 +96,20 @@ def _counts_dollars(agent: Agent) -> bool:
 
 
 def _dollars(agent: Agent, parts: Sequence[Billed], provider: str) -> tuple[int, bool]:
-    """Their price, and whether that is an estimate."""
+    listed = partial(price, provider=provider, at=agent.runtime.clock())
+    return dollars(agent, parts, listed, "Budget in tokens, or report costs with chat.spend(usd=...).")
+
+
+def dollars(
+    agent: Agent, parts: Sequence[Billed], listed: Callable[[Billed], Decimal], advice: str
+) -> tuple[int, bool]:
+    """Their price, and whether that is an estimate. `advice` is for a model that is not `listed`."""
     total, estimated = 0, False
     for part in parts if _counts_dollars(agent) else ():
         try:
-            total += read_amount(price(part, provider, agent.runtime.clock())) or 0
+            total += read_amount(listed(part)) or 0
         except UnknownModel:
             total += int(part.units.get("input_tokens", 0) * DEAR[0] + part.units.get("output_tokens", 0) * DEAR[1])
             estimated = True
-            advice = "Budget in tokens, or report costs with chat.spend(usd=...)."
             agent.warn(("price", part.model), f"{no_price(part.model)} {advice}")
     return total, estimated

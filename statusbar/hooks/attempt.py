@@ -35,7 +35,12 @@ def attempt(event: HookEvent, notes: Notes) -> Outcome:
             # Only this kind: making an `Event` imports pydantic, which takes longer than all the rest.
             bar = StatusBar(**settings, on_event={"store_error": lambda told: store_errors.append(told.reason or "")})
             rules = settings.get("rules", [])
-            answer = getattr(Adapter(bar.conversation(event.conversation), event, notes, rules), event.moment)()
+            chat, unmetered, answer = bar.conversation(event.conversation), list[str](), None
+            if {"tokens", "usd"}.intersection(settings.get("budget") or ()):
+                from statusbar.hooks.budget import meter
+
+                unmetered, answer = meter(chat, event)
+            answer = answer or getattr(Adapter(chat, event, notes, rules), event.moment)()
     except (ValueError, ImportError) as error:
         return _stand_in(event, mask(str(error)), in_settings=True)
     except (OSError, StoreError) as error:
@@ -48,7 +53,7 @@ def attempt(event: HookEvent, notes: Notes) -> Outcome:
     if answer.approval:  # for the user alone, and with no URL from a config, which may hold a password
         store = f' --store "{default_store()}"' if settings["store"] == default_store() else ""
         told.append(f"A call waits for you. To let it run: statusbar approve {answer.approval}{store}")
-    faults = [f"{error.rstrip('.')}. {meanwhile}" for error in store_errors[:1]]
+    faults = [f"{error.rstrip('.')}. {meanwhile}" for error in store_errors[:1]] + unmetered
     if event.moment == "prompt" and holds_finishing(rules):
         from statusbar.hooks.install import without_stop
 

@@ -47,8 +47,6 @@ def cautions(settings: dict[str, Any], folder: str) -> Iterator[str]:
     """What the user may expect of these settings, and hooks cannot give."""
     if not places.configs(folder):
         yield f"No {places.CONFIG} is in {folder} or above it, so calls are counted and none is limited."
-    if unseen := [part for part in ("tokens", "usd") if part in settings.get("budget", ())]:
-        yield f"Hooks see no usage, so the budget's {' and '.join(unseen)} will not hold. Use steps, or the proxy."
 
 
 def as_named_by(dialect: Dialect, tool: Any) -> Any:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from statusbar.apis.base import Api, Json
 from statusbar.apis.content import parts_of
 from statusbar.apis.sse import EventDecoder
+from statusbar.logs.node import Node
 from statusbar.replay.files import NotUnderstood
 from statusbar.replay.readers.log import Usage
-from statusbar.replay.readers.node import Node
 from statusbar.replay.recordings import Recording, item_of
 from statusbar.tracker.digests import canonical, digest
 

@@ -8,14 +8,13 @@ from typing import Any
 
 from statusbar.apis import api_named
 from statusbar.apis.base import Json
+from statusbar.logs.node import Node, expected
 from statusbar.replay.exchanges import Exchange, api_of_response, join_exchanges, response_in
 from statusbar.replay.files import NotATranscript, NotUnderstood, Record, Unreadable
 from statusbar.replay.readers.log import Usage
-from statusbar.replay.readers.node import Node
 from statusbar.replay.readers.signs import find_call
 from statusbar.replay.recordings import Recording
 from statusbar.replay.shapes import FOREIGN_CALL, HISTORY_KEYS, detect_api, is_message, near_miss, slips
-from statusbar.replay.text import expected
 
 _TRACE_FORMAT = "statusbar-agent-trace"
 _TRACE_VERSION = 1

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
+from statusbar.logs.node import Mismatch, Node
 from statusbar.replay.files import NotATranscript, NotUnderstood, Record, UnknownFormat, Unreadable, read_records
 from statusbar.replay.histories import read_histories
 from statusbar.replay.readers import GLANCE, nearest, read_logs, recognise
 from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log
-from statusbar.replay.readers.node import Mismatch, Node
 from statusbar.replay.readers.signs import call_in_text, find_call, find_model_turn
 from statusbar.replay.recordings import Recording, agent_of, from_log
 from statusbar.replay.sessions import Source, with_subagents

@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from statusbar.logs.node import Node
 from statusbar.replay.files import Unreadable
 from statusbar.replay.readers import GLANCE, READERS
 from statusbar.replay.readers.base import Session
-from statusbar.replay.readers.node import Node
 
 # For each agent: the variable that moves its folder, what follows that variable's value, and where its logs lie.
 AGENT_FOLDERS = {

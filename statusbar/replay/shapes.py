@@ -12,7 +12,7 @@ from typing import Any
 from statusbar.apis import APIS, api_named
 from statusbar.apis.content import entries_of
 from statusbar.apis.openai_responses.messages import is_item
-from statusbar.replay.text import expected
+from statusbar.logs.node import expected
 
 HISTORY_KEYS = {name: api_named(name).history_key for name in APIS}
 

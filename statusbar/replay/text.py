@@ -7,7 +7,6 @@ from statusbar.masking import mask
 from statusbar.tracker.digests import canonical
 
 _LONGEST_EXCERPT = 600
-_TYPE_NAMES = {dict: "an object", list: "a list", str: "text", bool: "true or false", type(None): "null"}
 
 
 def excerpt(value: Any, longest: int = _LONGEST_EXCERPT) -> str:
@@ -25,10 +24,6 @@ def visible(text: str, keep: str = "") -> str:
     return "".join(
         char if char.isprintable() or char in keep or char in "\xa0\u3000" else ascii(char)[1:-1] for char in text
     )
-
-
-def expected(wanted: str, found: Any) -> str:
-    return f"expected {wanted}, not {_TYPE_NAMES.get(type(found), 'a number')}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -265,6 +265,7 @@ class Spent(NamedTuple):
     usd: int = 0
     estimated: bool = False
     at: float | None = None
+    is_request: bool = False  # it is read from the agent's log, which may be late, so its step is counted apart
 
 
 class Raised(NamedTuple):

@@ -80,7 +80,9 @@ class Meter:
     def spend(self, event: Spent, spending: Spending) -> None:
         self._add(cost := Cost(*event[:3]), event.estimated, spending)
         self.steps_paid += event.steps
-        if event.steps:
+        if event.is_request and self.last_turn is not None:
+            self.last_turn += 1
+        if event.steps or event.is_request:
             spending.dearest = Cost(*map(max, spending.dearest, cost))
             self.reported = [*self.reported[-2:], cost]
         if spending.started is None:

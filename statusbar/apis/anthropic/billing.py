@@ -5,11 +5,19 @@ from typing import Any
 
 from statusbar.apis.billing import Billing, Terms
 from statusbar.apis.content import entries_of, field_of, parts_of
-from statusbar.apis.usage import Units, context_in, count_in, extracted, lowered, text_in, with_counts
+from statusbar.apis.usage import Units, context_in, count_in, lowered, text_in
 from statusbar.prices import Billed
 
 _CONTEXT = ("speed", "service_tier", "inference_geo")
 _FREE_REFUSALS = ("cyber", "cryptanalysis", "general_harms", "")
+_PARTS = {
+    "cache_read_tokens": ("cache_read_input_tokens",),
+    "cache_write_tokens": ("cache_creation_input_tokens",),
+    "cache_write_5m_tokens": ("cache_creation", "ephemeral_5m_input_tokens"),
+    "cache_write_1h_tokens": ("cache_creation", "ephemeral_1h_input_tokens"),
+    "output_reasoning_tokens": ("output_tokens_details", "thinking_tokens"),
+    "web_searches": ("server_tool_use", "web_search_requests"),
+}
 _LEAST_THINKING = 1024
 # Tokens. Any tool brings a system prompt, and these are the longest that Anthropic publishes.
 _TOOLS_PROMPT, _TOOLS_PROMPT_OF_OPUS_4_7 = 589, 804
@@ -86,7 +94,13 @@ def _continues_a_pause(request: Mapping[str, Any]) -> bool:
 
 
 def _units(usage: Any) -> Units:
-    return extracted("anthropic", "default", {"usage": with_counts(usage, "input_tokens", "output_tokens")})
+    """The same as genai-prices extracts. A hook reads this too, and has no time to load the library."""
+    fresh, output = count_in(usage, "input_tokens"), count_in(usage, "output_tokens")
+    if fresh is None and output is None:
+        return {}
+    parts = {unit: count for unit, path in _PARTS.items() if (count := count_in(usage, *path))}
+    prompt = (fresh or 0) + parts.get("cache_read_tokens", 0) + parts.get("cache_write_tokens", 0)
+    return {"input_tokens": prompt, "output_tokens": output or 0, **parts}
 
 
 def _left_out(answer: Billed, request: Mapping[str, Any], body: Mapping[str, Any]) -> Iterator[Billed]:

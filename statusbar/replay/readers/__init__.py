@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
+from statusbar.logs.node import Node
 from statusbar.replay.readers import (
     atif,
     claude_code,
@@ -23,7 +24,6 @@ from statusbar.replay.readers import (
 )
 from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log
-from statusbar.replay.readers.node import Node
 
 _MODULES = (
     proxy,

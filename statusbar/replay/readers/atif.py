@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
+from statusbar.logs.node import Mismatch, Node
 from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log, Usage, as_text
-from statusbar.replay.readers.node import Mismatch, Node
 
 
 def _recognises(record: Node) -> bool:

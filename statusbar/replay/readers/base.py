@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from statusbar.logs.node import Node
 from statusbar.replay.readers.log import Log
-from statusbar.replay.readers.node import Node
 
 
 class Session(NamedTuple):

@@ -6,9 +6,10 @@ from typing import Any
 
 from statusbar.apis import api_named
 from statusbar.apis.base import parse_arguments
+from statusbar.logs.node import Node
+from statusbar.logs.usage import CodexUsage, codex_subagents
 from statusbar.replay.readers.base import Reader, Session
-from statusbar.replay.readers.log import Log, Usage, tier_in
-from statusbar.replay.readers.node import Node
+from statusbar.replay.readers.log import Log, Usage
 
 _KINDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted", "world_state")
 _NOT_CALLS = ("message", "agent_message", "reasoning", "compaction", "context_compaction", "additional_tools")
@@ -25,9 +26,11 @@ def _recognises(record: Node) -> bool:
 
 
 def _read(records: Iterable[Node]) -> Iterator[Log]:
-    rollout = _Rollout()
+    rollout, usage = _Rollout(), CodexUsage()
     for record in records:
         kind, payload, time = record["type"].text, record["payload"], record["timestamp"].time
+        for billed in usage.read(record):
+            rollout.log.spend(Usage.of(billed))
         if "session" in record:  # the first release wrote one document
             for item in record["items"]:
                 rollout.item(item, None)
@@ -35,21 +38,15 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
             rollout.item(payload if kind == "response_item" else record, time)
         elif kind == "event_msg":
             rollout.event(payload, time)
-        elif kind == "token_usage_record":
-            rollout.usage(payload["usage"], payload["thread_token_usage"])
-        elif kind == "turn_context":
-            rollout.log.model = payload["model"].text or rollout.log.model
-            rollout.tier = tier_in(payload)
-        elif kind not in _KINDS:
+        elif kind not in (*_KINDS, "token_usage_record"):
             rollout.log.pass_over(record)
+    rollout.log.model = usage.model
     yield rollout.log
 
 
 class _Rollout:
     def __init__(self) -> None:
         self.log = Log()
-        self.tier: dict[str, str] = {}
-        self._total: Any = None
         self._failed: dict[str, bool] = {}  # by call id: the event with the exit code comes before the output
         self._script = ""  # the open call of the JavaScript tool, from inside which other tools are called
 
@@ -74,29 +71,18 @@ class _Rollout:
 
     def event(self, payload: Node, time: float | None) -> None:
         kind = payload["type"].text
-        if kind == "token_count":
-            self.usage(payload["info"]["last_token_usage"], payload["info"]["total_token_usage"])
-        elif kind in _ENDINGS:
+        if kind in _ENDINGS:
             self._failed[payload["call_id"].id] = bool(payload["exit_code"].number) or payload["success"].flag is False
         elif kind == "item_completed":
             item = payload["item"]
             failed = item["status"].value == "failed"
-            self.log.started += [thread.id for thread in item["receiver_thread_ids"]]
+            self.log.started += codex_subagents(item)
             if self.log.knows(item["id"].id):
                 self._failed[item["id"].id] = failed
             elif self.log.knows(self._script) and item["source"].value != "user_shell" and (call := _nested_call(item)):
                 tool, arguments, output = call
                 self.log.call_within(self._script, item["id"].id, tool, arguments)
                 self.log.result(item["id"].id, output, time, failed=failed)
-
-    def usage(self, last: Node, total: Node) -> None:
-        """It is written again with each change of the rate limits, and then the total has not moved."""
-        if last and (not total or total["total_tokens"].value != self._total):
-            self._total = total["total_tokens"].value
-            names = ("input", "output", "cached_input", "cache_write_input")
-            prompt, output, read, written = (last[f"{name}_tokens"].count for name in names)
-            if prompt or output:
-                self.log.spend(Usage(prompt, output, read, written, model=self.log.model, context=self.tier))
 
 
 def _exit_code(output: Node) -> bool:

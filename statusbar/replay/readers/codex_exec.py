@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from statusbar.logs.node import Node
+from statusbar.logs.usage import codex_units
+from statusbar.prices import Billed
 from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log, Usage
-from statusbar.replay.readers.node import Node
 
 
 def _recognises(record: Node) -> bool:
@@ -16,14 +18,13 @@ def _recognises(record: Node) -> bool:
 def _read(records: Iterable[Node]) -> Iterator[Log]:
     log = Log()
     log.notes.append("This output has each call as a step, and lacks calls that Codex rejected. Its rollout has all.")
-    total = Usage(0, 0)
+    thread, totals = "", {}
     for record in records:
         kind, item = record["type"].name, record["item"]
-        if kind == "turn.completed":
-            prompt, output, cached = (
-                record["usage"][f"{name}_tokens"].count for name in ("input", "output", "cached_input")
-            )
-            total = Usage(total.input + prompt, total.output + output, total.cache_read + cached)
+        if kind == "thread.started":
+            thread = record["thread_id"].id
+        elif kind == "turn.completed":  # its usage is the running total of the thread, also after a resume
+            totals[thread] = Usage.of(Billed("", codex_units(record["usage"])))
         elif kind == "item.completed" and item["type"].name == "agent_message":
             log.reply().say(item["text"].text)
         elif kind == "item.completed" and (call := _call(item)):
@@ -32,7 +33,7 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
             log.result("", output, failed=item["status"].value == "failed" or None)
         elif kind not in ("item.started", "item.updated"):
             log.pass_over(record)
-    log.spend_in_all(total)
+    log.spend_in_all(Usage.sum(list(totals.values())))
     yield log
 
 

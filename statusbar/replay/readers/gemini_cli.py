@@ -5,9 +5,10 @@ from glob import escape
 from pathlib import Path
 from typing import Any
 
+from statusbar.logs.node import Node
+from statusbar.logs.usage import gemini_messages, gemini_usage
 from statusbar.replay.readers.base import Reader, Session
 from statusbar.replay.readers.log import Log, Usage, as_text
-from statusbar.replay.readers.node import Node
 
 
 def _recognises(record: Node) -> bool:
@@ -21,8 +22,10 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
     for record in records:
         session = record["sessionId"].id or session
         messages = sessions.setdefault(session, {})
-        for message in [record] if "type" in record else record["messages"] or record["$set"]["messages"]:
+        for message in gemini_messages(record):
             key = message["id"].id or message.place
+            if key in messages and messages[key]["tokens"] and not message["tokens"]:  # a saved list may lack them
+                message.fields["tokens"] = messages[key]["tokens"].value
             if key not in messages or len(list(message["toolCalls"])) >= len(list(messages[key]["toolCalls"])):
                 messages[key] = message
     for session, messages in sessions.items():
@@ -41,14 +44,10 @@ def _message(log: Log, key: str, message: Node) -> None:
         if not any("functionResponse" in part for part in parts):
             log.prompt(text, time)
     elif kind == "gemini":
-        reply, tokens = log.reply(time, key), message["tokens"]
+        reply = log.reply(time, key)
         reply.say(text)
         log.model = message["model"].text or log.model
-        if tokens:
-            prompt, output = tokens["input"].count + tokens["tool"].count, tokens["output"].count
-            reply.usage.append(
-                Usage(prompt, output + tokens["thoughts"].count, tokens["cached"].count, model=log.model)
-            )
+        reply.usage += map(Usage.of, gemini_usage(message, log.model))
         # A summarised chat is saved with its calls as parts, and those were counted where they first stood.
         for part in parts if not message["toolCalls"] else ():
             if "functionCall" in part and not log.knows((call := part["functionCall"])["id"].id):

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
+from statusbar.logs.node import Node
 from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log, Usage
-from statusbar.replay.readers.node import Node
 
 
 def _recognises(record: Node) -> bool:
@@ -14,7 +14,7 @@ def _recognises(record: Node) -> bool:
 
 
 def _read(records: Iterable[Node]) -> Iterator[Log]:
-    log = Log()
+    log, totals = Log(), []
     for record in records:
         kind, time, id = record["type"].name, record["timestamp"].time, record["tool_id"].id
         if kind == "init":
@@ -32,9 +32,10 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
             stats = record["stats"]
             prompt = stats["input_tokens"].count
             output = max(stats["total_tokens"].count - prompt, stats["output_tokens"].count)  # the total has thoughts
-            log.spend_in_all(Usage(prompt, output, stats["cached"].count))
+            totals.append(Usage(prompt, output, stats["cached"].count))  # each process counts from zero
         else:
             log.pass_over(record)
+    log.spend_in_all(Usage.sum(totals))
     yield log
 
 

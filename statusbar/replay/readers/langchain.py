@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from statusbar.apis.content import text_of
+from statusbar.logs.node import Node
+from statusbar.logs.usage import tier_in
 from statusbar.replay.readers.base import Reader
-from statusbar.replay.readers.log import Log, Usage, tier_in
-from statusbar.replay.readers.node import Node
+from statusbar.replay.readers.log import Log, Usage
 
 _ROLES = {"user": "human", "assistant": "ai", "developer": "system"}
 

@@ -5,7 +5,7 @@ file's order and keeps each result with its call.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise, takewhile
 from types import MappingProxyType
@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from statusbar.apis import api_named
 from statusbar.apis.base import parse_arguments
 from statusbar.apis.content import result_of
+from statusbar.logs.node import Node
 from statusbar.prices import Billed
-from statusbar.replay.readers.node import Node
 from statusbar.replay.readers.signs import calls_in
 from statusbar.tracker.digests import digest_value
 from statusbar.turns import Item
@@ -43,6 +43,12 @@ class Usage(NamedTuple):
         prompt, output, read, written, for_an_hour = (int(others.pop(name, 0)) for name in _UNITS)
         return cls(prompt, output, read, written, for_an_hour, None, billed.model, others, billed.context, provider)
 
+    @classmethod
+    def sum(cls, parts: "Sequence[Usage]") -> "Usage":
+        """Of their tokens alone."""
+        prompt, output, read, written = (sum(part[:4][column] for part in parts) for column in range(4))
+        return cls(prompt, output, read, written)
+
     def billed_as(self, model: str) -> Billed:
         return Billed(model, {**dict(zip(_UNITS, self[:5], strict=True)), **self.others}, self.context)
 
@@ -50,11 +56,6 @@ class Usage(NamedTuple):
 def usage_in(api: str, response: Node) -> list[Usage]:
     """For a log that keeps the provider's own response. It is read as a live budget would read it."""
     return [Usage.of(part) for part in api_named(api).billing.billed({}, response.fields)]
-
-
-def tier_in(holder: Node, key: str = "service_tier") -> dict[str, str]:
-    tier = holder.maybe(key).value
-    return {"service_tier": tier} if isinstance(tier, str) else {}
 
 
 @dataclass(slots=True)
@@ -88,6 +89,11 @@ class Reply:
     def identity(self) -> str:
         """The same in every file that holds a copy of this turn."""
         return self.id or digest_value([self.text, [[call.id, call.arguments] for call in self.calls]])
+
+    @property
+    def length(self) -> int:
+        """Of what the model wrote. It is never zero, so that it can be a weight."""
+        return 1 + len(self.text) + sum(len(str(call.arguments)) for call in self.calls)
 
     def say(self, text: str) -> None:
         if text:
@@ -223,13 +229,12 @@ class Log:
             return
         lengths = accumulate(map(_length, self.entries), initial=1)
         read = [length for length, entry in zip(lengths, self.entries, strict=False) if isinstance(entry, Reply)]
-        written = [1 + len(reply.text) + sum(len(str(call.arguments)) for call in reply.calls) for reply in replies]
-        shares = zip(
-            _shares(total.input, read), _shares(total.output, written), _shares(total.cache_read, read), strict=True
-        )
-        for reply, (prompt, output, cached) in zip(replies, shares, strict=True):
+        written = [reply.length for reply in replies]
+        columns = zip(total[:4], (read, written, read, read), strict=True)
+        parts = zip(*(shares(count, weights) for count, weights in columns), strict=True)
+        for reply, (prompt, output, *cache) in zip(replies, parts, strict=True):
             usd = total.usd and total.usd * (prompt + output) / (total.input + total.output)
-            reply.usage.append(Usage(prompt, output, cached, usd=usd))
+            reply.usage.append(Usage(prompt, output, cache[0], cache[1], usd=usd))
         self.notes.append("The log gives only the run's total usage, so each step's share of it is an estimate.")
 
     def pass_over(self, record: Node) -> None:
@@ -268,7 +273,7 @@ def _length(entry: Prompt | Reply | Outcome) -> int:
     )
 
 
-def _shares(total: int, weights: list[int]) -> list[int]:
+def shares(total: int, weights: list[int]) -> list[int]:
     """Whole numbers that add up to the total."""
     whole = sum(weights)
     marks = [total * so_far // whole for so_far in accumulate(weights, initial=0)]

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from statusbar.logs.node import Node
 from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log, as_text, usage_in
-from statusbar.replay.readers.node import Node
 
 _BLOCK = re.compile(r"```(?:bash|mswea_bash_command)[ \t]*\n((?:(?!```bash).)*?)\n```", re.DOTALL)
 

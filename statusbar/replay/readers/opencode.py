@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
+from statusbar.logs.node import Node
 from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log, Usage
-from statusbar.replay.readers.node import Node
 
 
 def _recognises(record: Node) -> bool:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from statusbar.logs.node import Node
 from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log, Usage, as_text, usage_in
-from statusbar.replay.readers.node import Node
 
 # What the program does for itself, as opposed to the actions that the model asks for.
 _HOUSEKEEPING = ("system", "recall", "change_agent_state", "condensation", "null", "initialize", "start")

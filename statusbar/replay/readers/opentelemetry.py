@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from statusbar.logs.node import Mismatch, Node
+from statusbar.logs.usage import tier_in
 from statusbar.replay.readers.base import Reader
-from statusbar.replay.readers.log import Log, Usage, as_text, tier_in
-from statusbar.replay.readers.node import Mismatch, Node
+from statusbar.replay.readers.log import Log, Usage, as_text
 from statusbar.replay.readers.span_messages import parts_in
 from statusbar.replay.readers.spans import Span, holds_spans, spans_in
 
@@ -22,8 +23,19 @@ _MODEL = ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name")
 _TOKENS = (
     ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
     ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
-    ("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"),
-    ("gen_ai.usage.cache_creation.input_tokens", "gen_ai.usage.cache_creation_input_tokens"),
+    (
+        "gen_ai.usage.cache_read.input_tokens",
+        "gen_ai.usage.cache_read_input_tokens",
+        "gen_ai.usage.details.cache_read_tokens",
+        "llm.token_count.prompt_details.cache_read",
+    ),
+    (
+        "gen_ai.usage.cache_write.input_tokens",
+        "gen_ai.usage.cache_creation.input_tokens",
+        "gen_ai.usage.cache_creation_input_tokens",
+        "gen_ai.usage.details.cache_write_tokens",
+        "llm.token_count.prompt_details.cache_write",
+    ),
 )
 
 Key = tuple[str, str]  # a trace and a span in it
@@ -122,7 +134,7 @@ def _request(log: Log, span: Span, asked: dict[str, Any], take_calls: bool) -> N
         raise Mismatch(f"{attributes.place}: the model called a tool, but no span says which; trace the tools too")
     log.model = attributes.first(*_MODEL).text or log.model
     prompt, output, read, written = (attributes.first(*names).count for names in _TOKENS)
-    if prompt or output:
+    if prompt or output or read or written:
         usd = sum(attributes[f"gen_ai.usage.{name}"].number for name in ("input_cost", "output_cost"))
         tier = tier_in(attributes, "openai.response.service_tier") or tier_in(
             attributes, "gen_ai.openai.response.service_tier"

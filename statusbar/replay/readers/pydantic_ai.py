@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
+from statusbar.logs.node import Node
+from statusbar.logs.usage import tier_in
 from statusbar.replay.readers.base import Reader
-from statusbar.replay.readers.log import Log, Usage, tier_in
-from statusbar.replay.readers.node import Node
+from statusbar.replay.readers.log import Log, Usage
 
 
 def _recognises(record: Node) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from statusbar.replay.readers.node import Node
+from statusbar.logs.node import Node
 from statusbar.turns import Item
 
 _CALL = r"(tool|function)[-_. ]?(call|use|invocation|request|execution|result)s?"

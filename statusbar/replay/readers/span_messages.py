@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from statusbar.apis.base import parse_arguments
-from statusbar.replay.readers.node import Node
+from statusbar.logs.node import Node
 from statusbar.replay.readers.spans import Span
 
 _FLAT = {"input": ("gen_ai.prompt", "llm.input_messages"), "output": ("gen_ai.completion", "llm.output_messages")}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from statusbar.replay.readers.node import Node
+from statusbar.logs.node import Node
 
 
 class Span(NamedTuple):

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from statusbar.apis.base import parse_arguments
+from statusbar.logs.node import Node
 from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log, Usage, as_text
-from statusbar.replay.readers.node import Node
 
 
 def _recognises(record: Node) -> bool:

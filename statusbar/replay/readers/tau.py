@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable, Iterator
 
 from statusbar.apis import api_named
+from statusbar.logs.node import Mismatch, Node
 from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log
-from statusbar.replay.readers.node import Mismatch, Node
 from statusbar.replay.shapes import detect_api, slips
 from statusbar.replay.text import excerpt
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
 
+from statusbar.logs.node import Node
 from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log, Usage, as_text
-from statusbar.replay.readers.node import Node
 from statusbar.replay.readers.tau import log_of
 from statusbar.replay.text import excerpt
 

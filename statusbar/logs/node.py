@@ -5,9 +5,12 @@ from datetime import UTC, datetime
 from math import isfinite
 from typing import Any
 
-from statusbar.replay.text import expected
-
 _YEAR_5000 = 1e11  # in seconds. A later time must be in smaller units.
+_TYPE_NAMES = {dict: "an object", list: "a list", str: "text", bool: "true or false", type(None): "null"}
+
+
+def expected(wanted: str, found: Any) -> str:
+    return f"expected {wanted}, not {_TYPE_NAMES.get(type(found), 'a number')}"
 
 
 class Mismatch(ValueError):

@@ -1,0 +1,1 @@
+"""What replay and the hooks both read in the logs that agents write."""
