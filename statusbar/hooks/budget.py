@@ -24,9 +24,7 @@ _LEDGER = "transcripts"
 _WORTH_A_WRITE = 100_000  # bytes with no usage in them, which are cheaper to read again than to bookmark
 _LATEST = 3  # the requests from which the next one's cost is foreseen
 _FILE_WAIT = 0.5  # seconds; Claude Code writes its transcript a moment late
-_NOT_RUN = (
-    "Not run: the budget cannot be checked, because {}. Tell the user, who must change that or remove the budget."
-)
+_NOT_RUN = "Not run: the budget cannot be checked, because {}. Tell the user."
 
 
 class Metered(NamedTuple):

@@ -178,7 +178,7 @@ def test_a_model_with_no_price_is_counted_high_and_the_person_is_told(begin):
 def test_kept_rates_give_the_same_figure_as_the_library():
     dice, checked = random.Random(1), 0
     makers = [one for one in get_snapshot().providers if one.id in ("anthropic", "openai", "google")]
-    for model in dice.sample([model.id for maker in makers for model in maker.models], 40) + [*MODELS.values()]:
+    for model in [*dice.sample([model.id for maker in makers for model in maker.models], 40), *MODELS.values()]:
         context = dice.choice([{}, {"service_tier": "priority"}, {"speed": "fast", "inference_geo": "us"}])
         for prompt in (9, 200_000, 200_001, 272_001, dice.randrange(10, 900_000)):
             units = {"input_tokens": prompt, "output_tokens": 900, "output_reasoning_tokens": dice.randrange(1000)}
