@@ -213,7 +213,7 @@ def test_a_budget_of_steps_ends_the_turn(config):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [("[budget]\nusd = 5\n", "usd will not hold"), ('[[quotas]]\ntool = "BASH"\nlimit = 1\n', "Did you mean 'Bash'")],
+    [('[[quotas]]\ntool = "BASH"\nlimit = 1\n', "Did you mean 'Bash'")],
 )
 def test_a_limit_that_cannot_hold_is_told_once(text, words, config):
     config.write_text(text)

@@ -10,6 +10,7 @@ import statusbar.replay
 FILES = sorted(Path(statusbar.replay.__file__).parent.rglob("*.py"))
 # What reads messages, prices and settings. None of it keeps a conversation's state.
 READERS = ["agents", "apis", "integrations.views", "nesting", "prices", "replay", "settings", "tokens", "turns"]
+READERS += ["logs", "rates"]
 READERS += [f"tracker.{name}" for name in ("digests", "limits", "loops", "refusals", "shell", "shell_wrappers")]
 READERS += ["masking"]  # a pure function of text
 
