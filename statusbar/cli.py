@@ -5,12 +5,13 @@ from typing import Annotated
 import typer
 
 from statusbar.__main__ import version
-from statusbar.commands import approvals, budget, erase, hooks, log, proxy, quota, replay, status, store, unknown
+from statusbar.commands import allow, approvals, budget, erase, hooks, log, proxy, quota, replay, status, store, unknown
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(replay.replay)
 app.command()(proxy.proxy)
 app.command()(status.status)
+app.command()(allow.allow)
 app.command()(log.log)
 app.command()(approvals.approvals)
 app.command()(approvals.approve)

@@ -14,7 +14,7 @@ from statusbar.hooks import install as installer
 from statusbar.hooks import launcher, places
 from statusbar.hooks.config import cautions, settings_for
 from statusbar.hooks.dialects import DIALECTS, Dialect
-from statusbar.hooks.notes import Notes
+from statusbar.hooks.notes import Notes, sqlite_fault
 from statusbar.hooks.rules import holds_finishing
 
 app = typer.Typer(help="Give Claude Code, Codex or Gemini CLI the bar and its limits.", no_args_is_help=True)
@@ -50,6 +50,8 @@ def install(
     dialect, project = DIALECTS[agent], Path.cwd()
     with _failing_plainly():
         scope = _scope(user, local)
+        if fault := sqlite_fault():
+            raise ValueError(fault)
         typer.echo(installer.install(dialect, scope, project, _holds_finishing(dialect, project) or finish_todos))
         if scope == "project" and (advice := launcher.only_in_this_environment()):
             typer.echo(advice)
@@ -78,7 +80,8 @@ def uninstall(agent: AgentName, user: UserFlag = False, local: LocalFlag = False
 @app.command()
 def status(agent: Annotated[AgentName | None, Argument(help="Else all three.")] = None) -> None:
     """Say where the hooks are installed, when they last ran here, and what would keep a limit from holding."""
-    project, problems, hooked = Path.cwd(), [], []
+    project, problems, hooked = Path.cwd(), list[str](), []
+    problems += filter(None, [sqlite_fault()])
     with closing(Notes()) as notes:
         here = [seen for seen in notes.conversations() if places.contains(seen.project, str(project))]
     for dialect in [DIALECTS[agent]] if agent else DIALECTS.values():

@@ -1,6 +1,6 @@
 """The rules' share of one admission: their verdicts, what they charge with it, and asking a person."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from statusbar.conversation import approvals, conditions
@@ -29,6 +29,7 @@ class Ruling:
         self._enforcing = agent.runtime.settings.mode == "enforce"
         self._answers: dict[str, Verdict | None] = {}  # of the conditions, by id
         self.approved: Sequence[str] = ()  # the ids of the limits and rules that a person has let this call pass
+        self.waived: Collection[str] = ()  # those that it may pass whatever their verdict, and with no request
         self.approval: str | None = None  # the id of the request for which it waits
         self.consent: dict[str, str | None] = {}  # the approval that it uses up and who gave that, for its event
         self.take(call)
@@ -63,11 +64,12 @@ class Ruling:
         journal, now = self._agent.journal, self._agent.runtime.clock()
         request = journal.totals.marks[APPROVAL, self._call.signature]
         self.approved = request.note["rules"] if state_of(request, now) == "approved" else ()
+        self.approved = [*self.approved, *self.waived] if self.waived else self.approved
         claims = read_claims(journal, [(part.entry, part.use.key) for part in self._own]) if with_store else {}
         if journal.tenant is None and any(part.entry.limits[OWN].scope == "tenant" for part in self._own):
             self._agent.warn("tenant", NO_TENANT)
         found = [self._obstacle(part, View(journal.totals.marks, now, claims)) for part in self._own]
-        return [obstacle for obstacle in found if obstacle]
+        return [obstacle for obstacle in found if obstacle and obstacle.id not in self.waived]
 
     def _obstacle(self, part: Part, view: View) -> Obstacle | None:
         (rule, limits, ids), _, id, use = part
@@ -93,7 +95,9 @@ class Ruling:
             for part in self._own
             if isinstance(part.entry.rule, Once)
             for claim in [claim_of(agent.journal, part.entry, part.use.key)]
-            for charge in charges_to_begin(claim, must_be_free=must_be_free, runs_here=self._by_guard)
+            for charge in charges_to_begin(
+                claim, must_be_free=must_be_free and part.id not in self.waived, runs_here=self._by_guard
+            )
         ]
         marks = [(agent.path, mark) for mark in self.marks(ticket)]
         found = agent.journal.admit([*claims, *charges], ticket, [*events, *marks], in_order=self._is_ordered)

@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from statusbar import BudgetExceeded, Conversation, QuotaExceeded, StoreError
+from statusbar import BudgetExceeded, Conversation, StoreError
+from statusbar.hooks.admitting import Denial, admit, note_denial
 from statusbar.hooks.answers import Answer
-from statusbar.hooks.event import Call, HookEvent, result_of
+from statusbar.hooks.declines import give_back_declined, reads_as_declined
+from statusbar.hooks.event import Call, HookEvent, bare_error, result_of
 from statusbar.hooks.notes import Notes
 from statusbar.hooks.rules import holds_finishing
 from statusbar.projector.tags import REMINDER_OPEN
@@ -24,26 +26,27 @@ class Adapter:
         if prompt.startswith(REMINDER_OPEN) or self._event.dialect.agent.is_reminder(prompt):
             return Answer()
         self._notes.take(self._event.speaker, "open")
+        give_back_declined(self._chat._agent, self._event, self._notes)
         self._chat.user_spoke()
         return self._bar()
 
     def before(self) -> Answer:
         event, (call,) = self._event, self._event.calls
-        try:
-            decision = self._chat.admit(call.tool, call.arguments, call_id=call.id)
-        except QuotaExceeded as error:
-            return Answer(deny=str(error), halt=str(error))
-        if not decision.allowed:
-            return Answer(deny=str(decision.refusal), approval=decision.approval or "")
+        give_back_declined(self._chat._agent, event, self._notes)
+        if (answer := admit(self._chat, event, self._notes)).deny:
+            return answer
         if not event.dialect.has_batches and call.tool not in event.dialect.unawaited:
             self._notes.call_started(event.speaker, call.key)
-        return Answer()
+        return answer
 
     def after(self) -> Answer:
         """Where no event ends a batch, its last result carries the bar."""
         event, (call,) = self._event, self._event.calls
         self._record(call)
-        return self._bar() if self._notes.call_ended(event.speaker, call.key) else Answer()
+        answer = self._bar() if self._notes.call_ended(event.speaker, call.key) else Answer()
+        if answer.bar and (error := bare_error(event.dialect, call.response)):
+            return Answer(deny=f"{error}\n\n{answer.bar}")  # the reason takes the place of the result
+        return answer
 
     def batch(self) -> Answer:
         event = self._event
@@ -51,8 +54,13 @@ class Adapter:
             key: flag == "failure" for flag in ("success", "failure") for key in self._notes.take(event.speaker, flag)
         }
         interrupted = self._notes.take(event.speaker, "interrupt")
+        declined: set[str] = set()
+        if unheard := [call for call in event.calls if call.key not in flags]:
+            said = [call.key for call in unheard if reads_as_declined(call.response)]
+            declined = give_back_declined(self._chat._agent, event, self._notes, said)
         for call in event.calls:  # also those that the client found invalid before asking us, which count nothing
-            self._record(call, flags.get(call.key), interrupted=call.key in interrupted)
+            if call.key not in declined:
+                self._record(call, flags.get(call.key), interrupted=call.key in interrupted)
         return self._bar()
 
     def _record(self, call: Call, flag: bool | None = None, *, interrupted: bool = False) -> None:
@@ -76,5 +84,7 @@ class Adapter:
             # The agent gives a hook's text more authority than a tool's, so none of a tool's may be in it.
             return Answer(bar=self._chat.next_bar(full=full or self._event.dialect.full_bars, excerpts=False))
         except BudgetExceeded as error:
-            advice = " Raise it in statusbar.toml, or start a new conversation."
-            return Answer(halt=f"{error}." if isinstance(error, StoreError) else f"{error}.{advice}")
+            if isinstance(error, StoreError):
+                return Answer(halt=f"{error}.")
+            note_denial(self._event, self._notes, Denial(str(error), budget=True))
+            return Answer(halt=f"{error}. To add to it, run this in a terminal: statusbar allow")

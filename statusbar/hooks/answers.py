@@ -12,14 +12,15 @@ class Answer(NamedTuple):
     deny: str = ""  # reaches it as the call's result
     go_back: str = ""
     halt: str = ""  # ends the turn, and is shown to the user
-    approval: str = ""  # the id under which the denied call waits
+    ask: str = ""  # is shown in the agent's own permission prompt, or reaches the model where nobody can be asked
+    tell: str = ""  # is shown to the user
 
 
 def spell(answer: Answer, messages: list[str], dialect: Dialect, event: str) -> dict[str, Any]:
     """`messages` are for the user."""
     output: dict[str, Any] = {}
-    if answer.deny and dialect is not GEMINI:
-        denial = {"permissionDecision": "deny", "permissionDecisionReason": answer.deny}
+    if (reason := answer.deny or answer.ask) and dialect is not GEMINI:
+        denial = {"permissionDecision": "deny" if answer.deny else "ask", "permissionDecisionReason": reason}
         output["hookSpecificOutput"] = {"hookEventName": event, **denial}
     elif reason := answer.deny or answer.go_back:
         output |= {"decision": "deny" if dialect is GEMINI else "block", "reason": reason}
@@ -27,6 +28,6 @@ def spell(answer: Answer, messages: list[str], dialect: Dialect, event: str) -> 
         output["hookSpecificOutput"] = {"hookEventName": event, "additionalContext": answer.bar}
     if answer.halt and dialect.can_halt:
         output |= {"continue": False, "stopReason": f"statusbar: {answer.halt}"}
-    if messages := [*messages, *filter(None, [answer.halt])]:
+    if messages := [*messages, *filter(None, [answer.halt, answer.tell])]:
         output["systemMessage"] = "\n".join(f"statusbar: {message}" for message in messages)
     return output

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from statusbar import LimitWarning, Quota, StatusBar, StoreError
 from statusbar.hooks.adapter import Adapter
 from statusbar.hooks.answers import Answer
-from statusbar.hooks.config import cautions, default_store, settings_for
+from statusbar.hooks.config import cautions, settings_for
 from statusbar.hooks.event import HookEvent
 from statusbar.hooks.notes import Notes
 from statusbar.hooks.rules import holds_finishing
@@ -36,6 +36,13 @@ def attempt(event: HookEvent, notes: Notes) -> Outcome:
             bar = StatusBar(**settings, on_event={"store_error": lambda told: store_errors.append(told.reason or "")})
             rules = settings.get("rules", [])
             chat, unmetered, answer = bar.conversation(event.conversation), list[str](), None
+            of_fork: list[str] | None = []
+            if notes.has(event.conversation, "fork"):
+                from statusbar.hooks.forks import inherit
+
+                of_fork = inherit(chat, event, notes)
+            if of_fork is None:  # a bar would show counts that are not true
+                return Outcome(Answer(), [], [])
             if {"tokens", "usd"}.intersection(settings.get("budget") or ()):
                 from statusbar.hooks.budget import meter
 
@@ -50,15 +57,12 @@ def attempt(event: HookEvent, notes: Notes) -> Outcome:
     on_error = settings.get("on_store_error", "refuse")
     meanwhile = _MEANWHILE["rules" if rules and on_error == "allow" else on_error]
     told = [str(warning.message) for warning in warned if warning.category is LimitWarning]
-    if answer.approval:  # for the user alone, and with no URL from a config, which may hold a password
-        store = f' --store "{default_store()}"' if settings["store"] == default_store() else ""
-        told.append(f"A call waits for you. To let it run: statusbar approve {answer.approval}{store}")
     faults = [f"{error.rstrip('.')}. {meanwhile}" for error in store_errors[:1]] + unmetered
     if event.moment == "prompt" and holds_finishing(rules):
         from statusbar.hooks.install import without_stop
 
         faults += without_stop(event.dialect, event.project)
-    return Outcome(answer, [*cautions(settings, event.project), *told], faults)
+    return Outcome(answer, [*cautions(settings, event.project), *told, *of_fork], faults)
 
 
 def _stand_in(event: HookEvent, problem: str, *, in_settings: bool = False) -> Outcome:

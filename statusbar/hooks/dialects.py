@@ -19,6 +19,9 @@ class Dialect(NamedTuple):
     allows_comments: bool = False  # in its settings
     can_halt: bool = True  # whether a hook may end the turn
     full_bars: bool = False
+    # The permission modes in which a hook's "ask" is known to keep a call from running unasked. Codex runs such a call.
+    # Gemini CLI waits for ever where there is no terminal, and its events do not say whether there is one.
+    asking_modes: tuple[str, ...] = ()
     has_exit_codes: bool = True  # whether the result of a command says that it failed
     # The end of a batch never waits for these: they may send no result, or they enclose a subagent's calls.
     unawaited: tuple[str, ...] = ()
@@ -44,6 +47,7 @@ CLAUDE_CODE = Dialect(
     file="settings.json",
     home_variable="CLAUDE_CONFIG_DIR",
     first_use="Start Claude Code again if it is running. Its /hooks command lists the hooks.",
+    asking_modes=("default", "acceptEdits", "plan", "auto"),
 )
 
 CODEX = Dialect(

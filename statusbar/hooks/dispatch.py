@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any
 from zlib import crc32
 
-from statusbar.hooks.answers import spell
+from statusbar.hooks.answers import Answer, spell
 from statusbar.hooks.dialects import Dialect
 from statusbar.hooks.event import read_event
 from statusbar.hooks.notes import Notes
@@ -18,16 +18,23 @@ def answer_event(dialect: Dialect, sent: bytes, hook: str) -> dict[str, Any]:
     with closing(Notes()) as notes:
         if event.moment in ("success", "failure"):  # kept for the batch, without the cost of loading the bar
             notes.add(event.speaker, event.moment, event.calls[0].key)
+            notes.drop_denial(event.conversation, event.calls[0].key)
             if event.fields.get("is_interrupt"):
                 notes.add(event.speaker, "interrupt", event.calls[0].key)
             return {}
         if not notes.claim(crc32(sent), hook):
             return {}
+        from statusbar.hooks import overreach
         from statusbar.hooks.attempt import attempt
+        from statusbar.tracker.refusals import not_run
 
+        if event.moment == "before" and overreach.lifts_a_limit(event.calls[0]):  # whatever the config says
+            return spell(Answer(deny=str(not_run(overreach.REASON))), [], dialect, event.name)
         notes.visit(event.conversation, dialect.agent.name, event.project)
         if event.moment == "start":
             notes.expire()
+            if event.fields.get("source") == "fork":
+                notes.add(event.conversation, "fork", "")
         elif event.moment == "prompt":
             notes.take(event.conversation, "fault")  # one that lasts is shown again in each of the user's turns
         answer, warnings, faults = attempt(event, notes)

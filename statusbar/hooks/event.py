@@ -7,6 +7,8 @@ from zlib import crc32
 
 from statusbar.hooks.dialects import CLAUDE_CODE, GEMINI, Dialect, Moment
 
+_GEMINI_ACTS_ON = ("no_space_left", "sandbox_expansion_required", "stop_execution")
+
 
 class Call(NamedTuple):
     tool: str
@@ -68,6 +70,14 @@ def result_of(dialect: Dialect, response: Any) -> tuple[Any, bool | None]:
         return response, unmarked
     failed = dialect.agent.failed(response)
     return dialect.agent.without_noise(response), unmarked if failed is None else failed
+
+
+def bare_error(dialect: Dialect, response: Any) -> str:
+    """The message of an error with which Gemini CLI sends the model no context, unless it acts on that error itself."""
+    error = response.get("error") if dialect is GEMINI and isinstance(response, dict) else None
+    if not isinstance(error, dict) or error.get("type") in _GEMINI_ACTS_ON:
+        return ""
+    return str(error.get("message") or "")
 
 
 def _text(fields: Any, key: str) -> str:

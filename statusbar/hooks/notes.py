@@ -1,7 +1,8 @@
 """What one hook process leaves for the next, apart from the counts.
 
-It is a file of its own, because the counts may be in Redis, or out of reach. No limit depends on it: when it cannot
-be used, a message may be shown twice, a batch get two bars, or hooks that are installed twice both count a call.
+It is a file of its own, because the counts may be in Redis, or out of reach. When it cannot be used, a message may be
+shown twice, a batch get two bars, or hooks that are installed twice both count a call. A declined call then stays
+charged, a denial cannot be lifted, and a fork starts from zero.
 """
 
 import os
@@ -24,6 +25,16 @@ _TABLES = (
 # declined, and waiting for its result could hold back every later bar.
 _BATCH_SECONDS = 2
 _CLAIM_SECONDS = 60
+_IS_DENIAL = "topic GLOB 'denial *'"
+
+
+def sqlite_fault() -> str | None:
+    if sqlite3.sqlite_version_info >= (3, 35):  # for RETURNING
+        return None
+    return (
+        f"The hooks need SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}. "
+        "Install statusbar with a newer Python, as `uv tool install --managed-python FOLDER` does."
+    )
 
 
 class Seen(NamedTuple):
@@ -69,6 +80,30 @@ class Notes:
         rows = self._run(("DELETE FROM notes WHERE conversation = ? AND topic = ? RETURNING key", conversation, topic))
         return {key for (key,) in rows}
 
+    def has(self, conversation: str, topic: str) -> bool:
+        return bool(self._run(("SELECT 1 FROM notes WHERE conversation = ? AND topic = ?", conversation, topic)))
+
+    def deny(self, conversation: str, call: str, denial: str) -> None:
+        """A conversation keeps only its latest denial."""
+        self._run(
+            (f"DELETE FROM notes WHERE conversation = ? AND {_IS_DENIAL}", conversation),
+            ("INSERT INTO notes VALUES (?, ?, ?, ?)", conversation, f"denial {call}", denial, time.time()),
+        )
+
+    def denials(self) -> list[tuple[Seen, str]]:
+        """The latest first. One that has been lifted is empty."""
+        joined = "SELECT conversations.*, key FROM notes JOIN conversations ON id = conversation"
+        rows = self._run((f"{joined} WHERE {_IS_DENIAL} ORDER BY at DESC",)) if os.path.exists(self._path) else []
+        return [(Seen(*row[:-1]), row[-1]) for row in rows]
+
+    def replace_denial(self, conversation: str, old: str, new: str) -> bool:
+        update = f"UPDATE notes SET key = ? WHERE conversation = ? AND {_IS_DENIAL} AND key = ? RETURNING 1"
+        return bool(self._run((update, new, conversation, old)))
+
+    def drop_denial(self, conversation: str, call: str) -> None:
+        """The person has said yes at the agent's own prompt."""
+        self.take(conversation, f"denial {call}")
+
     def call_started(self, conversation: str, call: str) -> None:
         """The note gets a random ending, because equal calls without ids may be open together."""
         now = time.time()
@@ -99,7 +134,10 @@ class Notes:
         if self.fault:
             return []
         try:
-            self._db = db = self._db or self._open()
+            self._db = db = self._db or self._open()  # it also makes the folder that the default store is in
+            if fault := sqlite_fault():
+                self.fault = fault
+                return []
             with db:
                 db.execute("BEGIN IMMEDIATE")
                 return [db.execute(sql, values).fetchall() for sql, *values in statements][-1]

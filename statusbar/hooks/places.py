@@ -33,6 +33,12 @@ def contains(project: str, folder: str) -> bool:
     return os.path.join(os.path.realpath(folder), "").startswith(os.path.join(os.path.realpath(project), ""))
 
 
+def is_same_project(project: str, folder: str) -> bool:
+    """Whether one config serves both. With no config, whether the folder is the project's or inside it."""
+    configs = [project_config(os.path.realpath(one)) for one in (project, folder)]
+    return configs[0] == configs[1] and (configs[0] is not None or contains(project, folder))
+
+
 def _base(variable: str, default: str) -> str:
     given = os.environ.get(variable, "")
     return given if os.path.isabs(given) else os.path.join(os.path.expanduser("~"), default)

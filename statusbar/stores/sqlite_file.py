@@ -199,6 +199,8 @@ class SQLiteFile:
         return self._db
 
     def _open(self) -> sqlite3.Connection:
+        if sqlite3.sqlite_version_info < (3, 24):  # for ON CONFLICT
+            raise Unusable(f"needs SQLite 3.24 or later, and this Python has {sqlite3.sqlite_version}")
         if not self._recognise():
             if not self._create:
                 raise Unusable("is empty" if os.path.exists(self._path) else "does not exist")

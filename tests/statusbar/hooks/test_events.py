@@ -348,3 +348,23 @@ def test_recorded_events(agent, calls, failures, todos, data_dir, project):
     state = session.state()
     assert state.refused == 1 and [todo.content for todo in state.todos] == todos
     assert (state.tools[session.shell].calls, state.tools[session.shell].failures) == (calls, failures)
+
+
+def test_gemini_gets_the_bar_inside_an_error_that_it_sends_alone():
+    session = Session("gemini")
+    call = session.call(tool="read_file", arguments={"file_path": "missing.txt"})
+    for kind, is_replaced in [("file_not_found", True), ("sandbox_expansion_required", False)]:
+        session.send("before", **call)
+        error = {"message": "File not found: missing.txt", "type": kind}
+        reason = denial_in(session.send("after", **call, tool_response={"llmContent": "No file.", "error": error}))
+        assert reason.startswith("File not found: missing.txt\n\n<agent_status") is is_replaced
+
+
+def test_a_sqlite_that_is_too_old_is_named(project, monkeypatch):
+    (project / "statusbar.toml").write_text(PUSHES)
+    monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 31, 1))
+    session = Session("codex")
+    assert "SQLite 3.35 or later" in session.send("prompt", prompt="go")["systemMessage"]
+    assert [bool(denial_in(session.run("git push"))) for _ in range(3)] == [False, False, True]
+    monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 22, 0))
+    assert "SQLite 3.24 or later" in Session("codex", "s2").before("git push")["systemMessage"]

@@ -1,0 +1,75 @@
+"""`statusbar allow`: lift the latest denial that the hooks gave in this project."""
+
+import json
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import typer
+
+from statusbar import Conversation, StatusBar, StoreError
+from statusbar.commands.stored import ByFlag, fail, number_text, person, quoted
+from statusbar.conversation.grants import add_grant
+from statusbar.hooks import places
+from statusbar.hooks.admitting import Denial, waiver_topic
+from statusbar.hooks.config import settings_for
+from statusbar.hooks.dialects import DIALECTS
+from statusbar.hooks.notes import Notes
+from statusbar.tracker.amounts import number_of, read_amount, text_of
+from statusbar.tracker.targets import Target
+
+
+def allow(by: ByFlag = None) -> None:
+    """Lift the latest denial in this project by one call, or add to the budget that stopped the agent."""
+    with closing(Notes()) as notes:
+        here = [one for one in notes.denials() if places.is_same_project(one[0].project, os.getcwd())]
+        if not here:
+            fail(notes.fault or "No hook has denied a call in this project, so there is nothing to allow.", 1)
+        seen, noted = here[0]
+        if not (noted and notes.replace_denial(seen.id, noted, "")):
+            fail("The latest denial in this project has been lifted already. Tell the agent to try again.", 1)
+        denial = Denial(*json.loads(noted))
+        try:
+            with warnings.catch_warnings(action="ignore"):  # the hook has shown them
+                chat = StatusBar(**settings_for(DIALECTS[seen.agent], seen.project)).conversation(seen.id)
+                done = list(_lift(chat, denial, person(by)))
+        except (OSError, ValueError, ImportError, StoreError) as error:
+            notes.replace_denial(seen.id, "", noted)
+            fail(f"The denial was not lifted: {error}", 1)
+        for id in denial.waivers:
+            notes.add(seen.id, waiver_topic(denial.call), id)
+    typer.echo(f"{DIALECTS[seen.agent].agent.title} was stopped: {quoted(denial.reason)}")
+    if denial.waivers or denial.approval:
+        done.append("That same call may now run once.")
+    typer.echo(" ".join([*done, "Tell the agent to try again."]))
+
+
+def _lift(chat: Conversation, denial: Denial, by: str) -> Iterator[str]:
+    agent = chat._agent
+    if denial.approval:
+        chat.approve(denial.approval, by=by)
+    for id, key, label, amount in denial.grants:
+        if id in agent.runtime.limits:  # else it has left the config, and denies nothing
+            add_grant(agent, agent.runtime.limits[id], Target(key, label), amount, by)
+            name = quoted(id.removesuffix(" (conversation)"))
+            yield f"Allowed {text_of(amount)} more of {name}{f' for {quoted(label)}' if key else ''}."
+    if denial.budget and (parts := _refill(chat)):
+        chat.add_budget(**parts)
+        yield f"Added {' and '.join(f'{number_text(more)} {kind}' for kind, more in parts.items())} to the budget."
+
+
+def _refill(chat: Conversation) -> dict[str, Any]:
+    """Each part that has run low gets its own size again, on top of what it was overspent by."""
+    agent, parts = chat._agent, dict[str, Any]()
+    with agent.journal.lock:
+        agent.journal.catch_up()
+        allowances = agent.allowances()
+    for kind, left, *_ in [one for one in allowances if one.low] or allowances:
+        size, overspent = getattr(agent.runtime.settings.budget, kind), max(-int(left), 0)
+        if kind == "usd":
+            parts[kind] = number_of((read_amount(size) or 0) + overspent)
+        else:  # more time counts from now
+            parts[kind] = size if kind == "seconds" else size + overspent
+    return parts

@@ -1,0 +1,46 @@
+"""An admission for a caller with a person at hand, who may have let this one call pass, or can be asked at once."""
+
+from collections.abc import Collection
+from typing import Any
+
+from statusbar.conversation.admission import Admission, Demand
+from statusbar.conversation.agent import Agent
+from statusbar.conversation.obstacles import Obstacle
+from statusbar.tracker.events import CallSummary
+
+LOOP = "loop"  # stands for the watch for loops among the ids of rules
+
+
+class WaivingAdmission(Admission):
+    """The call is still counted, and every rule and limit that is not waived still holds."""
+
+    def __init__(self, agent: Agent, call: CallSummary, arguments: Any, waived: Collection[str], can_ask: bool) -> None:
+        """With `can_ask`, the caller promises to put the call to a person before it runs, if `asked` has anything."""
+        super().__init__(agent, call, arguments)
+        self._waived, self._can_ask = {*waived}, can_ask
+        self.asked: list[Obstacle] = []
+        self.lacking: dict[Obstacle, tuple[str, int]] = {}  # for a quota: the target's key, and the room that it needs
+        if self._ruling:
+            self._ruling.waived = self._waived
+
+    @property
+    def stopped_by(self) -> list[Obstacle]:
+        return [one for one in self._obstacles if one.refuses]
+
+    def _decide(self) -> list[Obstacle]:
+        obstacles = super()._decide()
+        stopping = [one for one in obstacles if one.refuses]
+        if not (self._can_ask and stopping and all(one.action == "ask" for one in stopping)):
+            return obstacles
+        self.asked += stopping
+        self._waived.update([one.id for one in stopping])
+        return super()._decide()
+
+    def _own_obstacles(self, demands: list[Demand]) -> list[Obstacle]:
+        found = super()._own_obstacles(demands)
+        return [one for one in found if one.id or one.passed.name != LOOP] if LOOP in self._waived else found
+
+    def _over(self, demand: Demand, used: int) -> Obstacle | None:
+        if obstacle := super()._over(demand, used):
+            self.lacking[obstacle] = demand.use.key, used + demand.use.amount - self._cap(demand)
+        return obstacle

@@ -1,0 +1,97 @@
+"""Deciding on a call, and noting a denial so that `statusbar allow` can lift it."""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from statusbar import Conversation, QuotaExceeded
+from statusbar.agents import command_of
+from statusbar.conversation.gate import Gate
+from statusbar.conversation.obstacles import Obstacle
+from statusbar.conversation.waiving import LOOP, WaivingAdmission
+from statusbar.hooks.answers import Answer
+from statusbar.hooks.event import Call, HookEvent
+from statusbar.hooks.notes import Notes
+from statusbar.tracker.digests import digest_value
+from statusbar.tracker.refusals import not_run
+
+# It is short, because a result is only read as a refusal if little else is in it.
+WAY_OUT = "The user can lift this with `statusbar allow`."
+
+
+class Denial(NamedTuple):
+    """What it takes to lift one. It holds none of the call's arguments, apart from a quota's target."""
+
+    reason: str
+    call: str = ""  # the digest of what the call does
+    grants: Sequence[tuple[str, str, str, int]] = ()  # a quota's id, a target's key and label, and the amount
+    waivers: Sequence[str] = ()  # the ids of rules
+    approval: str | None = None
+    budget: bool = False
+
+
+def admit(chat: Conversation, event: HookEvent, notes: Notes) -> Answer:
+    agent, (call,) = chat._agent, event.calls
+    arguments, summary = Gate(agent.runtime, agent)._read(agent, call.tool, call.arguments, str(call.id or ""), None)
+    digest = _digest(call)
+    agent.runtime.charged_limits.update(summary.uses)
+    # Taking them is one step, so of several equal calls in a batch only one gets them.
+    waived = notes.take(event.conversation, waiver_topic(digest))
+    can_ask = event.fields.get("permission_mode") in event.dialect.asking_modes
+    admission = WaivingAdmission(agent, summary, arguments, waived, can_ask)
+    try:
+        decision = admission.admit()[0]
+        refusal, approval, halts = str(decision.refusal or ""), decision.approval, False
+    except QuotaExceeded as error:
+        refusal, approval, halts = str(error), None, True
+    if not (refusal or admission.asked):
+        return Answer()
+    if not refusal:
+        reason = _reasons(admission.asked)
+        note_denial(event, notes, Denial(reason, digest, waivers=[*waived, *[one.id for one in admission.asked]]))
+        return Answer(ask=f"{not_run(f'{reason}, so the user is asked')} {WAY_OUT}")
+    for id in waived:  # they wait for the call that runs
+        notes.add(event.conversation, waiver_topic(digest), id)
+    if not ((denial := _denial(admission, digest, approval)) and note_denial(event, notes, denial)):
+        return Answer(deny=refusal, halt=refusal * halts)
+    refusal = f"{refusal} {WAY_OUT}"
+    told = f"A call to {call.tool} waits for you. To let it run: statusbar allow" if approval else ""
+    return Answer(deny=refusal, halt=refusal * halts, tell=told)
+
+
+def note_denial(event: HookEvent, notes: Notes, denial: Denial) -> bool:
+    """False if it could not be kept."""
+    notes.deny(event.conversation, event.calls[0].key if event.moment == "before" else "", json.dumps(denial))
+    return notes.fault is None
+
+
+def waiver_topic(call: str) -> str:
+    return f"waiver {call}"
+
+
+def _digest(call: Call) -> str:
+    """A model that runs a command again may describe it in other words."""
+    return digest_value([call.tool, command_of(call.tool, call.arguments) or call.arguments])
+
+
+def _denial(admission: WaivingAdmission, call: str, approval: str | None) -> Denial | None:
+    """None where a person's word cannot help, as when the store is down or an amount is no number."""
+    obstacles = [one for one in admission.stopped_by if one.action != "ask"] or admission.stopped_by
+    if approval:
+        return Denial("it needs a person's approval", call, approval=approval)
+    grants, waivers, budget = [], [], False
+    for one in obstacles:
+        if one in admission.lacking:
+            key, amount = admission.lacking[one]
+            grants.append((one.id, key, one.passed.target or "", amount))
+        elif one.id or one.passed.name == LOOP:
+            waivers.append(one.id or LOOP)
+        elif one.passed.name == "budget":
+            budget = True
+        else:
+            return None
+    return Denial(_reasons(obstacles), call, grants, waivers, budget=budget)
+
+
+def _reasons(obstacles: list[Obstacle]) -> str:
+    return "; ".join({one.passed.reason: None for one in obstacles})

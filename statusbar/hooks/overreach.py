@@ -1,0 +1,71 @@
+"""Keeping the model from lifting its own limits with our commands. Like a limit, this is no sandbox."""
+
+import re
+from collections.abc import Sequence
+
+from statusbar.agents import command_of
+from statusbar.hooks.event import Call
+
+REASON = "only the user may run this statusbar command, in a terminal of their own; tell them what you need"
+# `hook` takes events, and a made-up one could say that a call was declined.
+FOR_PEOPLE = (
+    "allow",
+    "approve",
+    "settle",
+    "erase",
+    "hook",
+    "quota grant",
+    "quota reset",
+    "quota forget",
+    "budget add",
+    "store accept-loss",
+    "hooks uninstall",
+    "hooks install --no-finish-todos",
+)
+_OURS = r"(?:agent[-_])?statusbar(?:\.__main__|\.cli)?(?:[@=\[].*)?"
+_OUR_MODULES = r"statusbar\.(?:cli|__main__)"
+_RUNNERS = r"python[\d.]*|py|uvx?|pipx|pip[\d.]*|pdm|hatch|rye|pixi|poetry|(?:micro)?mamba|conda|mise"
+
+
+def lifts_a_limit(call: Call) -> bool:
+    line = command_of(call.tool, call.arguments) or ""
+    text = line if isinstance(line, str) else " ".join(line)
+    bare = text.replace("\\\n", "").replace("\\", "").replace('"', "").replace("'", "").lower()
+    if "statusbar" not in bare:
+        return False  # most lines end here, and the parser is never loaded
+
+    from statusbar.tracker.shell import commands_in
+
+    found, is_whole = commands_in(line if isinstance(line, str) else tuple(line))
+    if not is_whole and any(re.search(rf"statusbar\S*\s+{one.replace(' ', '.+')}\b", bare) for one in FOR_PEOPLE):
+        return True
+    return any(_lifts(one[0]) for one in found)
+
+
+def _lifts(words: Sequence[str]) -> bool:
+    from statusbar.tracker.shell_wrappers import program_name
+
+    program = program_name(words[0])
+    if program == "statusbar.hooks":
+        return True
+    if not re.fullmatch(_RUNNERS, program):
+        return bool(re.fullmatch(_OURS, program)) and _is_for_people(words[1:])
+    for at, word in enumerate(words[1:], 1):
+        # A word may also be Python that starts our command line, or a module that is joined to its -m.
+        is_ours = re.fullmatch(_OURS, program_name(word).removeprefix("-m")) or re.search(_OUR_MODULES, word)
+        if is_ours and ({"uninstall", "remove"}.intersection(words[:at]) or _is_for_people(words[at + 1 :])):
+            return True
+    return False
+
+
+def _is_for_people(arguments: Sequence[str]) -> bool:
+    """A word that is known only when the line runs may be any command."""
+    from statusbar.tracker.shell_wrappers import UNKNOWN
+
+    operands = [word for word in arguments if not word.startswith("-")]
+    for command in map(str.split, FOR_PEOPLE):
+        names = [word for word in command if not word.startswith("-")]
+        given = [UNKNOWN in word or word == name for word, name in zip(operands, names, strict=False)]
+        if len(given) == len(names) and all(given) and set(command[len(names) :]) <= set(arguments):
+            return True
+    return False
