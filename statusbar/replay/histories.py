@@ -8,11 +8,12 @@ from typing import Any
 
 from statusbar.apis import api_named
 from statusbar.apis.base import Json
+from statusbar.apis.openai_responses.messages import is_item
 from statusbar.logs.node import Node, expected
 from statusbar.replay.exchanges import Exchange, api_of_response, join_exchanges, response_in
 from statusbar.replay.files import NotATranscript, NotUnderstood, Record, Unreadable
 from statusbar.replay.readers.log import Usage
-from statusbar.replay.readers.signs import find_call
+from statusbar.replay.readers.signs import UNKNOWN_PART, find_call, unread_parts
 from statusbar.replay.recordings import Recording
 from statusbar.replay.shapes import FOREIGN_CALL, HISTORY_KEYS, detect_api, is_message, near_miss, slips
 
@@ -151,8 +152,7 @@ class _Reader:
             for inside, why in slips(message, api):
                 kind = NotUnderstood if why.startswith(FOREIGN_CALL) else Unreadable
                 raise kind(f"{self._path}{place}{inside}: {why}")
-            if _may_hide_a_call(message, api) and find_call(Node(message, place)):
-                unread.append(f"{place.lstrip(',: ')}: this looks like a tool call, in a form that {api} does not have")
+            unread += _hidden_calls(Node(message, place.lstrip(",: ")), api)
         recording = Recording(str(self._path), api_named(api), {**envelope, HISTORY_KEYS[api]: messages}, unread=unread)
         lists = {key: value for key, value in envelope.items() if isinstance(value, list) and key not in _TOOL_LISTS}
         if (beside := find_call(Node(lists, ""))) and not recording.has_calls():
@@ -160,11 +160,17 @@ class _Reader:
         return recording
 
 
-def _may_hide_a_call(message: Any, api: str) -> bool:
-    if not isinstance(message, dict) or message.get("role", "user") in _NOT_THE_MODELS:
-        return False
-    item = api_named(api).read(message)
-    return not (item.calls or item.results)
+def _hidden_calls(message: Node, api: str) -> Iterator[str]:
+    if not isinstance(message.value, dict):
+        return
+    item = api_named(api).read(message.value)
+    # A message with no role is the user's, except for an item of the Responses API that is of an unknown type.
+    if item.calls or item.results or message.value.get("role", item.role) in _NOT_THE_MODELS:
+        return
+    if find_call(message) and not is_item(message.value):
+        yield f"{message.place}: this looks like a tool call, in a form that {api} does not have"
+    elif item.role == "model" and any(unread_parts(message.first("content", "parts"))):
+        yield f"{message.place}: {UNKNOWN_PART}"
 
 
 def _is_exchange(entry: Any) -> bool:

@@ -138,7 +138,8 @@ def _section(section: Section, anchor: str, open_rows: int = _OPEN_ROWS, most: i
 def _table(section: Section, rows: Sequence[Sequence[Cell]], anchor: str) -> Markup:
     aligned = [".number" if section.is_numeric(index) else "" for index in range(len(section.columns))]
     heading = tag("tr", (tag(f"th{kind}", name) for name, kind in zip(section.columns, aligned, strict=True)))
-    return tag("table", heading, (tag("tr", (_cell(cell, anchor) for cell in row)) for row in rows))
+    table = "table.sentences" if section.sentences else "table"
+    return tag(table, heading, (tag("tr", (_cell(cell, anchor) for cell in row)) for row in rows))
 
 
 def _cell(cell: Cell, anchor: str) -> Markup:

@@ -8,6 +8,8 @@ from statusbar.agents import AGENTS, Agent
 from statusbar.apis import api_named
 from statusbar.apis.base import Api, Json
 from statusbar.integrations.views import model_view, result_view, user_view
+from statusbar.masking import mask
+from statusbar.replay.hooked import was_denied, without_bars
 from statusbar.replay.readers.log import Log, Outcome, Prompt, Reply, Usage
 from statusbar.replay.text import counted, excerpt
 from statusbar.turns import Call, Item
@@ -61,7 +63,8 @@ class Recording:
         """The start of what the user first asked for, which tells a run from others better than an id does."""
         items = (item_of(self.api, message) for message in self.history())
         texts = (item.text.strip() for item in items if item.role == "user")
-        return " ".join(next((text for text in texts if text and not text.startswith(_CONTEXT)), "")[:_TASK].split())
+        first = next((text for text in texts if text and not text.startswith(_CONTEXT)), "")
+        return " ".join(mask(first)[:_TASK].split())  # a secret that is cut first may no longer look like one
 
     def family(self) -> list["Recording"]:
         """This run and all the subagents below it."""
@@ -98,15 +101,18 @@ def from_log(log: Log, name: str, format: str) -> Recording:
         messages.append(message)
 
     def add_result(id: str, tool: str, outcome: Outcome) -> None:
-        text, failed = outcome.text, outcome.failed
+        text, failed, skipped = outcome.text, outcome.failed, outcome.skipped
         if agent:
+            text = without_bars(agent, text)
+            skipped = skipped or was_denied(agent, text, failed)
             text, failed = agent.without_noise(text), failed or agent.failed(text)
-        view = result_view(id, tool, text, failed=bool(failed), skipped=outcome.skipped)
+        view = result_view(id, tool, text, failed=bool(failed), skipped=skipped)
         add({**view, "succeeded": not failed and (log.flags_all or failed is False)}, outcome.time)
 
     for number, entry in enumerate(log.entries):
         if isinstance(entry, Prompt):
-            add(user_view(entry.text) if entry.from_user else {"role": "system", "content": entry.text}, entry.time)
+            said = without_bars(agent, entry.text)
+            add(user_view(said) if entry.from_user else {"role": "system", "content": said}, entry.time)
         elif isinstance(entry, Reply):
             if entry.usage:
                 recording.usage[len(messages)] = entry.usage

@@ -82,6 +82,7 @@ def _message(log: Log, record: Node) -> None:
     log.add(item, time, message["id"].id)
     if item.role == "model":
         log.model = model or log.model
+        log.doubt(log.reply(time, message["id"].id), content)
         if message["usage"]:
             # Each line of a turn repeats its usage, and the last is the most complete.
             log.reply(time, message["id"].id).usage[:] = map(Usage.of, claude_usage(message))

@@ -16,7 +16,7 @@ from statusbar.apis.base import parse_arguments
 from statusbar.apis.content import result_of
 from statusbar.logs.node import Node
 from statusbar.prices import Billed
-from statusbar.replay.readers.signs import calls_in
+from statusbar.replay.readers.signs import UNKNOWN_PART, calls_in, unread_parts
 from statusbar.tracker.digests import digest_value
 from statusbar.turns import Item
 
@@ -136,6 +136,7 @@ class Log:
         self.rates: dict[str, float] = {}  # dollars a token for each model, where the log has only a total cost
         self.notes: list[str] = []
         self._suspects: list[tuple[str, list[str]]] = []  # the place of what looks like a call, and the ids in it
+        self._doubted: list[tuple[Reply, str]] = []
         self._open: Reply | None = None
         self._latest: Reply | None = None
         self._replies: dict[str, Reply] = {}
@@ -242,11 +243,18 @@ class Log:
         for found in calls_in(record):
             self._suspects.append((found.place, [found[key].id for key in found.fields if _is_id(key, found)]))
 
+    def doubt(self, reply: Reply, parts: Node) -> None:
+        """For the parts of a model's turn. They matter only if nothing else of that turn is read."""
+        self._doubted += [(reply, part.place) for part in unread_parts(parts)]
+
     @property
     def unread(self) -> list[str]:
         """Places that may hold calls which were not counted. A record that names a counted call only repeats it."""
         places = (place for place, ids in self._suspects if not any(map(self.knows, ids)))
-        return [f"{place}: this looks like a tool call, in a kind of record that is not known" for place in places]
+        return [
+            *(f"{place}: this looks like a tool call, in a kind of record that is not known" for place in places),
+            *(f"{place}: {UNKNOWN_PART}" for reply, place in self._doubted if not (reply.calls or reply.text)),
+        ]
 
     def drop_copied(self, earlier: set[str]) -> int:
         """Drops the first turns if they have one of the `earlier` identities, and returns how many."""

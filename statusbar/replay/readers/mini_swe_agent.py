@@ -3,31 +3,42 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from statusbar.logs.node import Node
+from statusbar.logs.node import Mismatch, Node
 from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log, as_text, usage_in
 
 _BLOCK = re.compile(r"```(?:bash|mswea_bash_command)[ \t]*\n((?:(?!```bash).)*?)\n```", re.DOTALL)
+_FAILED = re.compile(r"\s*<returncode>-?[1-9]")
 
 
 def _recognises(record: Node) -> bool:
     named = str(record["trajectory_format"].value).startswith("mini-swe-agent")
-    return named or ("messages" in record and "model_stats" in record["info"])
+    return named or ("messages" in record and "model_stats" in record["info"]) or _is_result(record)
+
+
+def _is_result(message: Node) -> bool:
+    """Of a command that was written as text. It is all that tells a bare list of these messages from any other."""
+    return message["role"].value == "user" and as_text(message["content"].value).lstrip().startswith("<returncode>")
 
 
 def _read(records: Iterable[Node]) -> Iterator[Log]:
-    for record in records:
+    records = list(records)
+    is_bare = all("role" in record for record in records)
+    for record in [Node({}, "")] if is_bare else records:
         log = Log()
         log.model = record["info"].maybe("config", "model", "model_name").text
         waiting = 0
-        for message in record["messages"]:
+        for message in records if is_bare else record["messages"]:
             extra, role = message["extra"], message["role"].text
             content, time = message.first("content", "output").value, extra["timestamp"].time
             if role == "assistant" or message["object"].value == "response":
                 waiting = _reply(log, message, time)
             elif waiting and role != "exit":
-                log.result("", content, time, failed=bool(extra["returncode"].number) or None)
+                failed = extra["returncode"].number or _FAILED.match(as_text(content))
+                log.result("", content, time, failed=bool(failed) or None)
                 waiting -= 1
+            elif _is_result(message):
+                raise Mismatch(f"{message.place}: this is the result of a command that could not be read")
             else:
                 log.prompt(content, time, from_user=role == "user")
         yield log

@@ -25,6 +25,13 @@ _CALL_IN_TEXT = re.compile(
     re.MULTILINE,
 )
 _RESULT_IN_TEXT = re.compile(r"\s*(<returncode>|<tool_response>|observation:|execution result of)", re.IGNORECASE)
+# The kinds of part, by their type or else by their keys, that are known to be no call.
+_NO_CALL = re.compile(
+    r"(\w+_)?(text|thinking|reasoning|image|audio|result)|thought(_?signature)?|(inline|file)_?data|image_url|file"
+    r"|document|refusal|compaction|fallback|container_upload|(code_?execution_?result|tool_?response)",
+    re.IGNORECASE,
+)
+UNKNOWN_PART = "the model's turn has only parts of a kind that is not known, which may be calls"
 _SPEAKER_KEYS = ("role", "from", "speaker", "sender", "author", "source", "type")
 _MODELS = ("assistant", "model", "ai", "gpt", "agent", "bot")
 
@@ -36,6 +43,21 @@ def calls_in(root: Node) -> Iterator[Node]:
 def find_call(root: Node) -> str | None:
     """The place of the first thing that looks like a call."""
     return next((node.place for node in calls_in(root)), None)
+
+
+def unread_parts(parts: Node) -> Iterator[Node]:
+    """In a model's turn with no call. If it has no words either, a part of an unknown kind may be what it did."""
+    listed = list(parts) if isinstance(parts.value, list) else [parts]
+    said = any(part.value if isinstance(part.value, str) else _has_words(part) for part in listed)
+    for part in () if said else listed:
+        if isinstance(part.value, dict):
+            kinds = [part.value["type"]] if "type" in part else [key for key in part.value if part.value[key]]
+            if not all(_NO_CALL.fullmatch(str(kind)) for kind in kinds):
+                yield part
+
+
+def _has_words(part: Node) -> bool:
+    return bool(part.maybe("text") and not part.maybe("thought"))
 
 
 def find_model_turn(root: Node) -> str | None:

@@ -11,6 +11,7 @@ from decimal import Decimal
 import pytest
 from genai_prices.data_snapshot import get_snapshot
 
+from benchmarks.hooks.transcript import MODELS, Transcript
 from statusbar.apis import api_named
 from statusbar.apis.usage import extracted
 from statusbar.hooks import price_list
@@ -20,7 +21,6 @@ from statusbar.prices import Billed, UnknownModel, price
 from statusbar.replay.loading import read_recordings
 from tests.support.docs import ROOT
 from tests.support.hooks import Session, bar_in, denial_in
-from tests.support.transcripts import MODELS, Transcript
 
 every_agent = pytest.mark.parametrize("agent", MODELS)
 

@@ -86,7 +86,28 @@ UNKNOWN = {
         "steps[0]",
     ),
     "calls as text": ([user(), answer("<function=dial>\n</function>")], "'<function=' shows that calls are written"),
-    "results as text": ([user(), answer("```bash\nls\n```"), user("<returncode>0</returncode>")], "message 3"),
+    "results as text": ([user(), answer("```bash\nls\n```"), user("Observation: a.txt")], "message 3"),
+    "a command in an unknown form": (
+        [user(), answer("<run>ls</run>"), user("<returncode>0</returncode>")],
+        "[2]: this",
+    ),
+    "Gemini's parts of an unknown kind": (
+        [{"role": "user", "parts": [{"text": "Go"}]}, {"role": "model", "parts": [{"deed": {"what": "dial"}}]}],
+        "[1]: the model's turn has only parts",
+    ),
+    "blocks of an unknown kind": ([user(), {"role": "assistant", "content": [{"type": "deed"}]}], "[1]: the model's"),
+    "Gemini CLI's parts of an unknown kind": (
+        {"sessionId": "a", "projectHash": "b", "messages": [{"type": "gemini", "content": [{"deed": "dial"}]}]},
+        "content[0]: the model's turn has only parts",
+    ),
+    "Claude Code's blocks of an unknown kind": (
+        lines([{"type": "assistant", "uuid": "a", "message": {"role": "assistant", "content": [{"type": "deed"}]}}]),
+        "content[0]: the model's turn has only parts",
+    ),
+    "an item of an unknown type": (
+        {"input": [user(), {"type": "deed", "call_id": "a", "name": "dial", "arguments": "{}"}]},
+        "input[1]: this looks like a tool call",
+    ),
     "spans of no model": (logs.otlp([("a", "", False, {"http.method": "GET"})]), "no span is marked"),
     "a model's span that hides its calls": (
         logs.otlp([("a", "", False, {"gen_ai.request.model": "m", "gen_ai.response.finish_reasons": "tool_calls"})]),
@@ -235,6 +256,15 @@ def test_mini_swe_agent_runs_a_block_only_if_it_is_alone(replay):
     called = {**answer(""), "extra": {"actions": [{"command": "ls"}, {"command": "pwd"}]}}
     run = replay.run({"trajectory_format": "mini-swe-agent-1", "messages": [*messages, called]})
     assert (run["calls"], len(run["errors"])) == ({"bash": 3}, 1)
+
+
+@pytest.mark.parametrize("saved", [list, lines, lambda messages: {"messages": messages}])
+def test_a_bare_list_of_mini_swe_agents_messages_is_read(replay, saved):
+    messages = [user()]
+    for command, code in (("make", 2), ("git push", 0)):
+        messages += [answer(f"THOUGHT: so.\n```bash\n{command}\n```"), user(f"<returncode>{code}</returncode>")]
+    run = replay.run(saved(messages))
+    assert (run["format"], run["calls"], len(run["errors"])) == ("mini-swe-agent", {"bash": 2}, 1)
 
 
 def test_atif_holds_subagents_and_copied_steps(replay):
