@@ -69,7 +69,7 @@ class StatusBar(Middleware):
         placement: Literal["tail", "message"] = "tail",
         backfill: bool = True,
         defuse: bool = True,
-        quiet: bool = False,
+        quiet: bool | Literal["alerts"] = False,
         max_tokens: int = 200,
         refresh_every: int = 10,
         on_store_error: Literal["refuse", "allow"] = "refuse",

@@ -41,7 +41,7 @@ class Settings:
     placement: Literal["tail", "message"] = "tail"
     backfill: bool = True
     defuse: bool = True
-    quiet: bool = False
+    quiet: bool | Literal["alerts"] = False
     max_tokens: int = 200
     refresh_every: int = 10
     on_store_error: Literal["refuse", "allow"] = "refuse"
@@ -83,7 +83,8 @@ class Settings:
         check.set("rows", tuple(_NAMED_ROWS[row] if isinstance(row, str) else row for row in self.rows))
         check.choice("language", "en", "zh")
         check.choice("placement", "tail", "message")
-        check.flags("backfill", "defuse", "quiet", "event_content")
+        check.flags("backfill", "defuse", "event_content")
+        check.that("quiet", lambda quiet: isinstance(quiet, bool) or quiet == "alerts", "True, False or 'alerts'")
         check.integer("max_tokens", 60)
         check.integer("refresh_every", 1)
         check.choice("on_store_error", "refuse", "allow")

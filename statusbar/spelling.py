@@ -5,8 +5,9 @@ import unicodedata
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
+from statusbar.agents import EDIT, SHELL
 from statusbar.reporting import Reporter, Whose
-from statusbar.tracker.limits import Limits
+from statusbar.tracker.limits import Limits, covers
 
 
 def report_unmatched(
@@ -24,7 +25,7 @@ def report_unmatched(
     and unless these are `certain` to be all the tools of a request, only the very same name in another spelling.
     """
     for limit, pattern in list(unmatched):
-        if any(tool == pattern or fnmatchcase(tool, pattern) for tool in tools):
+        if pattern in (SHELL, EDIT) or any(covers(pattern, tool) for tool in tools):
             unmatched.discard((limit, pattern))
         elif cure := _respelt(pattern, tools) or (certain and _nearest(pattern, tools)):
             unmatched.discard((limit, pattern))

@@ -4,8 +4,38 @@ from statusbar.agents.calls import LIST_TOOLS, PATCH_TOOLS, TASK_TOOLS, TODO_TOO
 from statusbar.agents.headers import Sender, sender_of
 from statusbar.agents.known import AGENTS
 from statusbar.agents.table import Agent
+from statusbar.agents.vocabulary import (
+    EDIT,
+    EDIT_TOOLS,
+    FILE,
+    SHELL,
+    SHELL_NAMES,
+    SHELL_TOOLS,
+    Workplace,
+    is_absolute,
+    locate,
+    stands_for,
+    word,
+    working_in,
+    workplace,
+    workplace_in,
+)
 
 __all__ = [
+    "EDIT",
+    "EDIT_TOOLS",
+    "FILE",
+    "SHELL",
+    "SHELL_NAMES",
+    "SHELL_TOOLS",
+    "Workplace",
+    "is_absolute",
+    "locate",
+    "stands_for",
+    "word",
+    "working_in",
+    "workplace",
+    "workplace_in",
     "AGENTS",
     "LIST_TOOLS",
     "PATCH_TOOLS",

@@ -14,6 +14,9 @@ class Agent(NamedTuple):
     shell_tools: Mapping[str, str]  # tool: the argument that holds the command
     list_tools: tuple[str, ...]  # TODO tools that are sent the whole list
     task_tools: tuple[str, ...] = ()  # TODO tools that change one item
+    edit_tools: tuple[str, ...] = ()  # those that change part of a file
+    write_tools: tuple[str, ...] = ()  # those that write a whole file
+    folder_mark: str = ""  # what stands before the project's folder in its requests
     patch_tools: tuple[str, ...] = ()
     script_tools: tuple[str, ...] = ()  # tools that run other tools, whose calls never pass a proxy
     failure: str | None = None  # found in the result of a call that failed

@@ -292,6 +292,8 @@ class Admission:
             and agent.runtime.rules.loop_rule(call.tool).block
         ):
             obstacles.append(_obstacle("loop", refusals.LOOP, self._action))
+        elif tally.outcomes.is_stuck(call, tally.rules) and agent.runtime.rules.loop_rule(call.tool).block:
+            obstacles.append(_obstacle("loop", refusals.STUCK, self._action))
         if agent.runtime.settings.budget and (part := part_that_stops_tools(agent)):
             obstacles.append(Obstacle(PassedLimit("budget", part, refusals.NO_BUDGET), self._action))
         for limit, use, _ in self._demands:

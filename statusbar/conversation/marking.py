@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from statusbar import agents
+from statusbar.tracker import runs
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.claims import charges_to_end, claim_of, release
 from statusbar.masking import mask
@@ -99,7 +101,7 @@ def _undo_earlier_passes(agent: Agent, since: Part) -> None:
     is_for_all = since.entry.rule.per is not None and not since.use.key
     for key in [key for id, key in marks if id == after] if is_for_all else [since.use.key]:
         if not (mark := marks[after, key]).ticket and mark.order > agent.clock_before_history:
-            agent.add(Marked(since.id, key, mark.label, HANDED_OUT, "", None, begins=True))
+            agent.add(Marked(since.id, key, mark.label, marks[since.id, key].state or HANDED_OUT, "", None, begins=True))
 
 
 def is_handed_out(agent: Agent, ticket: str, call: CallSummary) -> bool:
@@ -138,10 +140,17 @@ def _outcome(value: Any, failure: Failure | None) -> Outcome:
     return Outcome(value, failed, issubclass(kind, Refusal) or (failure is not None and failure.firm == "reported"))
 
 
+def _hidden(part: Part) -> str | None:
+    limit = part.entry.limits[part.role]
+    if limit.command is None and not {*limit.tools} <= {agents.SHELL, *agents.SHELL_TOOLS}:
+        return None
+    return part.use.hidden if agents.workplace().has_exit_codes or part.use.hidden == runs.ALL else runs.CODE
+
+
 def _end_of(agent: Agent, part: Part, value: Any, failure: Failure | None) -> tuple[str, Any] | None:
     rule = part.entry.rule
     try:
-        return rule.ended(part.role, _outcome(value, failure))
+        return rule.ended(part.role, _outcome(value, failure)._replace(hidden=_hidden(part)))
     except Exception as error:
         _warn(agent, part.id, f"The check of the rule {rule.title!r} raised {mask(canonical(error)):.200}.")
         return rule.ended(part.role, Outcome(None, failed=True, did_nothing=False))

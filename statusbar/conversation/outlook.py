@@ -127,7 +127,7 @@ def _verdict(journal: Journal, entry: Entry, target: Target, per: Any, view: Vie
         if own.tools == (FINISH,) and not rule.is_due(entry.ids, target.key, view):
             return None
         if is_general:
-            return Verdict("missing")
+            return None if rule.waits_for_failure else Verdict("missing")
         if rule.within and view.now is None:
             return None
     return rule.verdict(entry.ids, target.key, view) if not is_general or has_call else None

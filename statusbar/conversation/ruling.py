@@ -16,11 +16,13 @@ from statusbar.rules.book import Part
 from statusbar.rules.condition import Condition
 from statusbar.rules.fact import Fact
 from statusbar.rules.once import Once
+from statusbar.rules.prerequisite import Prerequisite
+from statusbar.tracker import runs
 from statusbar.stores.protocol import Admission, Charge
 from statusbar.tracker.amounts import ONE
 from statusbar.tracker.events import CallSummary, Marked
 from statusbar.tracker.marks import APPROVAL, HANDED_OUT, RUNNING
-from statusbar.tracker.refusals import over_limit
+from statusbar.tracker.refusals import NOT_YET, over_limit
 
 
 class Ruling:
@@ -73,6 +75,7 @@ class Ruling:
 
     def _obstacle(self, part: Part, view: View) -> Obstacle | None:
         (rule, limits, ids), _, id, use = part
+        view = view._replace(hides_outcome=use.hidden in (runs.CODE, runs.ALL))
         verdict = self._answers.get(id) if id in self._conditions else rule.verdict(ids, use.key, view)
         if not (use.valid and verdict):
             state, reason = (
@@ -85,7 +88,8 @@ class Ruling:
         if not reason or (state == "needed" and id in self.approved):
             return None
         action = "show" if not self._enforcing else "ask" if state == "needed" else "refuse"
-        return Obstacle(PassedLimit(rule.title, use.label or None, reason), action, "refused", id, state)
+        outcome = NOT_YET if isinstance(rule, Prerequisite) and state != "unmet" else "refused"
+        return Obstacle(PassedLimit(rule.title, use.label or None, reason), action, outcome, id, state)
 
     def admit(self, charges: list[Charge], ticket: str, events: list[AgentEvent], *, has_run: bool) -> Admission:
         """The one write, with the rules' claims and marks in it. It is stale if another call has claimed first."""

@@ -77,6 +77,8 @@ def is_believable_refusal(agent: Agent, call: CallSummary, result: Any) -> bool:
         return agent.journal.name is not None or any(limit.live for limit in limits)
     if claim.subject == refusals.NO_BUDGET:
         return runtime.settings.budget is not None
+    if claim.subject == refusals.STUCK:
+        return runtime.rules.loop_rule(call.tool).block and call.likeness in tally.outcomes.stuck
     if claim.subject == refusals.LOOP:
         loop = tally.outcomes.watch.loop
         return runtime.rules.loop_rule(call.tool).block and loop is not None and call.likeness in loop.calls

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
+from statusbar.agents import word
 from statusbar.projector.layout import Need, Row
 from statusbar.projector.text import duration, name, one_line, quote
 from statusbar.projector.wording import Wording
-from statusbar.tracker.amounts import text_of
+from statusbar.tracker.amounts import ONE, text_of
 from statusbar.tracker.events import Key
 from statusbar.tracker.limits import Limit, condition_of
 from statusbar.tracker.tally import Tally
@@ -58,7 +59,7 @@ def keys_to_show(tally: Tally, full: bool, most: int, *, quiet: bool) -> tuple[l
 
 
 def count_rows(
-    tally: Tally, keys: list[Key], readings: Readings, full: bool, most: int, wording: Wording, *, quiet: bool
+    tally: Tally, keys: list[Key], readings: Readings, full: bool, most: int, wording: Wording, *, quiet: bool, with_unused: bool
 ) -> tuple[list[Row], int]:
     limits = tally.rules.limits
     latest_tool = next(reversed(tally.tools)) if tally.news.changed_tools else None
@@ -96,10 +97,19 @@ def count_rows(
             else:
                 need = Need.LATEST_CALL if tool == latest_tool else Need.CHANGED
             totals.append(Row(text, need))
-    quotas = [one for one in limits.values() if one.per is not None and one.cap is not None] if full else []
+    quotas = [one for one in limits.values() if one.per is not None and one.cap is not None] if full and with_unused else []
     unused = [one for one in quotas if one.id not in latest and (one.cap or not callable(one.when))] if quotas else []
     first = [_unused_quota_row(one, wording) for one in unused[-most:]] if unused else []
     return [*first, *reversed(totals), *rows], max(len(tools) - most, 0) + max(len(unused) - most, 0)
+
+
+def is_running_out(tally: Tally, key: Key, readings: Readings) -> bool:
+    """Whether a limit that has been drawn on has only its last call, or its last quarter, left."""
+    limit = tally.rules.limits[key[0]]
+    if (count := readings.get(key) if limit.live else tally.totals.counts[key]) is None:
+        return key in readings  # the store is down
+    cap = (limit.cap or 0) + count.granted
+    return count.used > 0 and cap - count.used <= max(cap // 4, ONE if limit.amount is None else 0)
 
 
 def is_at_limit(tally: Tally) -> bool:
@@ -139,7 +149,7 @@ def _tool_row(tally: Tally, tool: str, wording: Wording) -> str:
 def subject_of(limit: Limit, wording: Wording) -> str:
     if limit.name:
         return one_line(limit.name, 64)
-    subject = wording.either.join([wording.all_tools if tool == "*" else name(tool) for tool in limit.tools])
+    subject = wording.either.join([wording.all_tools if tool == "*" else name(word(tool)) for tool in limit.tools])
     if limit.command is not None:
         subject += f" ({one_line(limit.command, 48)})"
     if callable(limit.when):
@@ -148,7 +158,7 @@ def subject_of(limit: Limit, wording: Wording) -> str:
 
 
 def per_of(limit: Limit) -> str:
-    return "target" if limit.per is None or callable(limit.per) else "+".join(map(name, name_of(limit.per).split("+")))
+    return "target" if limit.per is None or callable(limit.per) else "+".join(name(word(one)) for one in name_of(limit.per).split("+"))
 
 
 def _unit(limit: Limit) -> str:

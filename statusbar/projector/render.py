@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from statusbar.projector.budget import budget_rows, last_turn_row
-from statusbar.projector.counts import Readings, count_rows, is_at_limit, keys_to_read, keys_to_show
+from statusbar.projector.counts import Readings, count_rows, is_at_limit, is_running_out, keys_to_read, keys_to_show
 from statusbar.projector.layout import Need, Row, lay_out
 from statusbar.projector.text import name, one_line, quote
 from statusbar.projector.todos import todo_rows
@@ -45,7 +45,7 @@ class Projector:
         self._max_tokens = settings.max_tokens
         self._refresh_every = settings.refresh_every
         self._max_steps = settings.max_steps
-        self._quiet = settings.quiet
+        self._quiet, self._alerts = bool(settings.quiet), settings.quiet == "alerts"
         self._enforcing = settings.mode == "enforce"
         self.most_rows = settings.max_tokens // _SMALLEST_ROW
 
@@ -62,7 +62,12 @@ class Projector:
         full = is_due or tally.news.needs_full_bar
         keys, more_targets = keys_to_show(tally, full, self.most_rows, quiet=self._quiet)
         readings = present.read(keys_to_read(tally, keys)) if present and keys else {}
-        rows, more_tools = count_rows(tally, keys, readings, full, self.most_rows, self.wording, quiet=self._quiet)
+        if self._alerts:
+            keys = [key for key in keys if is_running_out(tally, key, readings)]
+            more_targets = sum(key not in keys and key[0] in tally.rules.limits for key in tally.totals.spent) if full and more_targets else 0
+        rows, more_tools = count_rows(
+            tally, keys, readings, full, self.most_rows, self.wording, quiet=self._quiet, with_unused=not self._alerts
+        )
         counted = len(rows)
         if not tally.histories.complete and (rows or not self._quiet):
             rows.insert(0, Row(self.wording.unknown_past, Need.ALWAYS))
@@ -74,7 +79,7 @@ class Projector:
             for fact, named in outlook.facts:
                 facts, more_facts = fact_rows(tally, fact, named, full, self.most_rows, self.wording)
                 rows, more_targets = rows + facts, more_targets + more_facts
-            verdicts = dict(verdict_rows(outlook.verdicts, tally.news, full, self._language, excerpts=excerpts))
+            verdicts = dict(verdict_rows(outlook.verdicts, tally.news, full, self._language, excerpts=excerpts, alerts=self._alerts))
             rows += verdicts
         if tally.outcomes.open_errors:
             rows += self._error_rows(tally, excerpts, outlook.verdicts if outlook else ())
@@ -82,7 +87,7 @@ class Projector:
             rows += self._loop_rows(tally, full)
         if tally.plan.todos:
             rows += todo_rows(tally, full, self.most_rows, self.wording, quiet=self._quiet)
-        with_plenty = full or not self._quiet
+        with_plenty = (full and not self._alerts) or not self._quiet
         if self._max_steps is not None and (with_plenty or 2 * tally.steps >= self._max_steps - 1):
             left = max(self._max_steps - tally.steps, 0)
             text = self.wording.steps.format(left=left, total=self._max_steps)

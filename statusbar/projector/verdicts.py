@@ -18,6 +18,9 @@ from statusbar.tracker.limits import Limit
 from statusbar.tracker.news import News
 from statusbar.tracker.targets import Target
 
+_ROUTINE = ("missing", "pending", "stale", "old", "needed", "no target")  # a healthy run passes through these verdicts
+_TO_CORRECT = "!"  # ends the digest of a row that even a bar of alerts alone must take back when it no longer holds
+
 
 class Foresight(NamedTuple):
     """The verdict on a call that has not been made."""
@@ -54,7 +57,7 @@ def refusal_of(entry: Entry, use: Use, verdict: Verdict) -> str:
 
 
 def verdict_rows(
-    outlook: Sequence[Foresight], news: News, full: bool, language: str, *, excerpts: bool
+    outlook: Sequence[Foresight], news: News, full: bool, language: str, *, excerpts: bool, alerts: bool
 ) -> Iterator[tuple[Row, tuple[str, str]]]:
     """Each row with the digests of what it is about and of what it says. A brief bar has only those that are new."""
     wording = WORDINGS[language]
@@ -69,6 +72,11 @@ def verdict_rows(
         text = sentence(template, subjects, verdict, 90)
         topic, says = digest(f"{about if isinstance(about, str) else about.ids} {target.key}")[:12], digest(text)[:8]
         before = news.verdicts.get(topic)
+        if alerts and not isinstance(about, str):
+            is_alarm = bool(sentences.refusal) and verdict.state not in _ROUTINE
+            if not (is_alarm or (before and before.endswith(_TO_CORRECT) and before[:-1] != says)):
+                continue
+            says += _TO_CORRECT if is_alarm or not (sentences.refusal or sentences.only_as_news) else ""
         is_new = before != says and not (sentences.only_as_news and before is None)
         if template and (is_new or (full and not sentences.only_as_news)):
             need = Need.JUST_SPENT if is_new and target.key else Need.SPENT if sentences.refusal else Need.USEFUL

@@ -18,7 +18,8 @@ OWN = "own"  # the role of the calls that a rule decides on
 class Calls:
     """Picks calls for a `Prerequisite`'s `after` or `since`, where a tool's name is not enough.
 
-    The fields are a quota's. Give `per` where these calls name the rule's target in another argument.
+    The fields are a quota's. Give `per` where these calls name the rule's target in another argument. With
+    `failed`, a `since` counts only while the latest such call has failed, and until then the rule allows every call.
     """
 
     tool: str | Sequence[str]
@@ -26,9 +27,11 @@ class Calls:
     when: When | None = field(default=None, hash=False)
     command: str | None = None
     per: Per | None = None
+    failed: bool = False
 
     def __post_init__(self) -> None:
-        check_picker(Checker(self), self)
+        check_picker(check := Checker(self), self)
+        check.flags("failed")
 
 
 class Sentences(NamedTuple):
@@ -53,6 +56,7 @@ class Outcome(NamedTuple):
     value: Any
     failed: bool  # by any sign, even a guess from its wording
     did_nothing: bool  # the tool itself has reported so
+    hidden: str | None = None  # for a command: what its line or its agent keeps from us, as in `runs`
 
 
 class View(NamedTuple):
@@ -61,6 +65,7 @@ class View(NamedTuple):
     marks: Marks
     now: float | None  # None for a bar that is rebuilt for an earlier turn
     claims: Mapping[Key, str]  # what the store says of the targets that may run only once
+    hides_outcome: bool = True  # whether the call in question would, which is assumed of one that is not yet made
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from statusbar.rules.fact import KEPT, Fact
 from statusbar.rules.once import Once
 from statusbar.rules.prerequisite import FINISH, Prerequisite
 from statusbar.tracker.events import CallSummary, Use
-from statusbar.tracker.limits import Limit, Limits, describe, tools_of
+from statusbar.tracker.limits import Limit, Limits, describe, is_unconditional, tools_of
 from statusbar.tracker.targets import name_of
 
 KINDS: dict[str, type[Rule]] = {kind.KIND: kind for kind in (Once, Approval, Prerequisite, Condition)}
@@ -133,6 +133,6 @@ def _limit(id: str, rule: Rule, role: str, calls: Calls, enforcing: bool) -> Lim
         when=calls.when,
         command=calls.command,
         refuses=enforcing and role in rule.NEEDS_GUARD,
-        counts_every_call=calls.when is None and calls.command is None,
+        counts_every_call=is_unconditional(calls),
         role=role,
     )

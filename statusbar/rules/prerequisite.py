@@ -9,11 +9,14 @@ from statusbar.checks import Checker, answer_of, rule
 from statusbar.rules.base import OWN, Calls, Outcome, Rule, Sentences, Verdict, View
 from statusbar.rules.fact import KEPT
 from statusbar.rules.results import check_of, data_of, excerpt_of
+from statusbar.tracker import runs
 from statusbar.tracker.limits import condition_of, describe
-from statusbar.tracker.marks import OPEN, Mark
+from statusbar.tracker.marks import OPEN, VOID, Mark, stack_of
+from statusbar.tracker.refusals import read_refusal
 from statusbar.tracker.uses import fits_all
 
 FINISH = "(finish)"  # stands for the model's answer where a tool's name would
+_WHY_HIDDEN = "its own exit code was not seen; run it by itself, with no pipe and no command after it"
 
 
 @rule
@@ -24,7 +27,8 @@ class Prerequisite(Rule):
     `check` is a mapping as in `when`, or a function of the result, which is parsed if it is JSON. The function allows
     by returning True, and a string is its reason. A later `since` call, or `within` seconds, undoes the pass. `after`
     may also be the `name` of a `Fact`, whose kept fields are then what is checked. With "(finish)" for a tool,
-    `unfinished()` sends the model back until the rule is met.
+    `unfinished()` sends the model back until the rule is met. With `since=Calls(..., failed=True)`, the rule
+    applies only from such a call's failure until an `after` call succeeds.
     """
 
     KIND = "prerequisite"
@@ -69,6 +73,23 @@ class Prerequisite(Rule):
             "{own}: not allowed until {after} has succeeded again, its result is too old",
             "{own}: {after} 的结果已过期，须再次成功才允许",
         ),
+        "hidden": Sentences(
+            "{own} is not allowed, because it is not known how the latest {after} came out: " + _WHY_HIDDEN,
+            "{own}: not allowed, the exit code of {after} was not seen; run it by itself",
+            "{own}: 不允许，未见 {after} 的退出码；请单独运行",
+        ),
+        "failing": Sentences(
+            "{own} is not allowed until {after} has succeeded, because the latest {since} failed; "
+            "mend what failed, or tell the user why you cannot",
+            "{own}: not allowed until {after} has succeeded, since {since} failed",
+            "{own}: {since} 失败，{after} 成功之前不允许",
+        ),
+        "unsure": Sentences(
+            "{own} is not allowed like this, because it is not known how the latest {since} came out: " + _WHY_HIDDEN,
+            "{own}: the exit code of {since} was not seen; run it by itself",
+            "{own}: 未见 {since} 的退出码；请单独运行",
+        ),
+        "clear": Sentences("", "{own}: allowed again", "{own}: 可再次调用", only_as_news=True),
         "no target": Sentences("{own} does not say whom or what it is for; call again with that argument", "", ""),
         "passed": Sentences("", "{own}: allowed, {after} has succeeded", "{own}: 允许，{after} 已成功"),
     }
@@ -91,21 +112,36 @@ class Prerequisite(Rule):
                 raise check.fail(role, f"expected a tool's name or Calls(...): {error}") from None
             if calls.per is not None and self.per is None:
                 raise check.fail(role, "it has a target, so give the rule itself a per= too")
+            if calls.failed and role == "after":
+                raise check.fail(role, "failed=True is for since=, as an `after` call has to succeed")
         check.set("check", None if self.check is None else check_of(check, self.check))
         check.functions("check", "the result", [self.check])
         check.seconds("within")
+        if self.within is not None and self.waits_for_failure:
+            raise check.fail("within", "a rule that waits for a failure has no pass that could grow old")
+
+    @property
+    def waits_for_failure(self) -> bool:
+        return isinstance(self.since, Calls) and self.since.failed
 
     def details(self) -> list[str]:
-        named = [f"{role} {describe(calls)}" for role, calls in self.other_calls().items()]
+        named = [f"{role} {describe(calls)}{' failed' * calls.failed}" for role, calls in self.other_calls().items()]
         return named + ([] if self.check is None or isinstance(self.check, str) else [f"if {condition_of(self.check)}"])
 
     def other_calls(self) -> dict[str, Calls]:
         return {role: calls for role in self.MARKS_AT_START if isinstance(calls := getattr(self, role), Calls)}
 
     def ended(self, role: str, outcome: Outcome) -> tuple[str, Any] | None:
-        if role != "after":
+        if role == OWN or (role == "since" and not self.waits_for_failure):
             return None
-        return ("failed", None) if outcome.failed else self.judge(data_of(outcome.value))
+        state = "failed" if outcome.failed else "passed"
+        if outcome.hidden is not None:
+            state = runs.ending(outcome.value, outcome.failed, outcome.hidden)
+        if role == "since":
+            return VOID if state == "unrun" or read_refusal(outcome.value) else state, None
+        if state in ("failed", "unrun"):  # one edit that fails does not undo another that was made
+            return VOID if self.waits_for_failure else "failed", None
+        return (state, None) if self.check is None else self.judge(data_of(outcome.value))
 
     def judge(self, data: Any) -> tuple[str, str | None]:
         if callable(self.check):
@@ -120,6 +156,8 @@ class Prerequisite(Rule):
             return Verdict("no target")
         if mark.state == KEPT:
             mark = self._judge_fact(mark)
+        if self.waits_for_failure:
+            return self._verdict_on_failure(ids, key, view, mark)
         if mark.state != "passed":
             wanted = f" ({condition_of(self.check)})" if isinstance(self.check, Mapping) else ""
             return Verdict("pending" if mark.state in OPEN else mark.state or "missing", mark.note or "", wanted)
@@ -129,6 +167,15 @@ class Prerequisite(Rule):
         if isinstance(self.within, int | float) and (mark.at is None or (view.now or 0) >= mark.at + self.within):
             return Verdict("old")
         return Verdict("passed")
+
+    def _verdict_on_failure(self, ids: Mapping[str, str], key: str, view: View, after: Mark) -> Verdict:
+        since = next((one for one in stack_of(view.marks[ids["since"], key]) if one.state not in OPEN), Mark())
+        # An edit earlier in the same batch has no result yet. An answer, though, can wait for a result.
+        mending = ("passed",) if self.tool == FINISH else ("passed", *OPEN)
+        marks = [after, *stack_of(after)[1:], *stack_of(view.marks[ids["after"], ""])[: 1 if key else 0]]
+        if since.state in ("", "passed") or any(one.state in mending and one.order > since.order for one in marks):
+            return Verdict("clear")
+        return Verdict("failing" if since.state == "failed" else "unsure" if view.hides_outcome else "clear")
 
     def _judge_fact(self, mark: Mark) -> Mark:
         """A fact is kept whatever the rules are, so it is checked only when a verdict is wanted."""

@@ -11,12 +11,17 @@ from functools import lru_cache
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
+from statusbar.tracker import runs
 from statusbar.tracker.shell_wrappers import UNKNOWN, program_name, skip_options
 
 # Git's options before a subcommand. For other programs, any option may or may not take the next word as its value.
 _GIT_OPTIONS_WITH_VALUES = "-C -c --git-dir --work-tree --namespace --config-env --attr-source --super-prefix"
 _SAME_FLAG = {"git": {"--force": "-f"}, "rm": {"--force": "-f", "--recursive": "-r", "-R": "-r"}}
 _LONGEST_CLUSTER = len("-fdx")  # a longer flag is more likely one word, as in `find -delete`
+_KEEP_THE_END = ("tail", "tee", "cat", "echo", "printf", "true", ":")  # of the output of a command before them
+_SEARCHES = ("grep", "egrep", "fgrep", "zgrep", "rg", "ag", "ack", "pgrep")
+_TEST_RUNNERS = ("pytest", "py.test", "unittest", "tox", "nox", "jest", "vitest", "mocha", "rspec", "ctest")
+_TEST_WORDS = ("test", "tests", "--test", "check", "verify", "nextest")  # as in `go test` or `npm run test:unit`
 
 
 class _Pattern(NamedTuple):
@@ -46,6 +51,43 @@ def times_run(command: str, line: str | Sequence[str]) -> int:
     found, complete = commands_in(given)
     count = sum(times for words, times in found if _matches(pattern, words))
     return count if complete else max(count, _mentions(pattern, text))
+
+
+def hidden_by(command: str, line: str | Sequence[str]) -> str:
+    """What a line that runs the command keeps from us about how it came out, in the words of `runs`."""
+    from statusbar.tracker.shell import read_line
+
+    reading = read_line(line if isinstance(line, str) else tuple(line))
+    places = [at for at, (words, _) in enumerate(reading.found) if _matches(_pattern(command), words)]
+    if not (places and reading.is_whole):
+        return runs.ALL
+    later = [program_name(words[0]) for words, _ in reading.found[reading.ends[places[0]] :]]
+    if places[0] >= reading.deciding:
+        return runs.FAILURE if later else ""
+    return runs.CODE if reading.found[places[0]][1] == 1 and set(later) <= {*_KEEP_THE_END} else runs.ALL
+
+
+def ends_in_a_search(line: str | Sequence[str]) -> bool:
+    from statusbar.tracker.shell import commands_in
+
+    found, _ = commands_in(line if isinstance(line, str) else tuple(line))
+    while found and program_name(found[-1][0][0]) in ("head", "tail", "sort", "uniq", "cut"):
+        found = found[:-1]  # with `pipefail`, the exit code is still the search's
+    return any(program_name(words[0]) in _SEARCHES or _matches(_pattern("git grep"), words) for words, _ in found[-1:])
+
+
+def hides_tests(line: str | Sequence[str]) -> bool:
+    """Whether the line runs tests and may succeed although they fail. One that only shows an old log runs none."""
+    from statusbar.tracker.shell import read_line
+
+    reading = read_line(line if isinstance(line, str) else tuple(line))
+    for (first, *rest), _ in reading.found[: reading.deciding]:
+        program = program_name(first)
+        is_reader = program in (*_KEEP_THE_END, *_SEARCHES, "cd", "ls", "head", "sed", "git", "find")
+        has_word = any(word.partition(":")[0] in _TEST_WORDS for word in rest[:3])
+        if program in _TEST_RUNNERS or (not is_reader and (has_word or ("test" in program and program != "test"))):
+            return True
+    return False
 
 
 @lru_cache(maxsize=256)

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
+from statusbar import agents
 from statusbar.checks import Checker, is_text, rule
 from statusbar.tracker.amounts import read_amount
 from statusbar.tracker.targets import Normalize, Per, is_per, name_of
@@ -63,6 +64,9 @@ def check_picker(check: Checker, picker: Any) -> None:
     if isinstance(picker.when, Mapping):
         check.set("when", by_path(picker.when))
     check.that("tool", _is_tools, "a tool's name, a pattern such as 'search_*', or a list of those")
+    for tool in tools_of(picker):
+        if tool.startswith("(") and tool.endswith(")") and tool not in (agents.SHELL, agents.EDIT, "(finish)"):
+            raise check.fail("tool", f"{tool!r} is no kind of tool; the kinds are {agents.SHELL!r} and {agents.EDIT!r}")
     check.that("per", is_per, "an argument's name, a dotted path, a list of those, or a function", optional=True)
     check.that("when", is_when, "a mapping such as {'path': 'src/*'}, or a function", optional=True)
     for name in ("per", "when"):
@@ -142,7 +146,20 @@ class Limit(NamedTuple):
         return "fact" if self.role == "kept" else "rule" if self.role else "quota"
 
     def covers(self, tool: str) -> bool:
+        return any(covers(pattern, tool) for pattern in self.tools)
+
+    def names(self, tool: str) -> bool:
+        """Whether it covers the tool by its name or a pattern, and not only as one of a kind."""
         return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in self.tools)
+
+
+def covers(pattern: str, tool: str) -> bool:
+    return tool == pattern or fnmatchcase(tool, pattern) or agents.stands_for(pattern, tool)
+
+
+def is_unconditional(picker: Any) -> bool:
+    """Whether it picks every call to the tools that it covers. Of a shell's calls, only some are edits."""
+    return picker.when is None and picker.command is None and agents.EDIT not in tools_of(picker)
 
 
 def condition_of(when: When) -> str:
@@ -189,7 +206,7 @@ def _limit_of(quota: Quota, enforcing: bool) -> Limit:
         amount=quota.amount,
         live=quota.scope != "conversation" or window is not None,
         refuses=enforcing and quota.on_limit != "show",
-        counts_every_call=quota.when is None and quota.command is None and quota.amount is None,
+        counts_every_call=is_unconditional(quota) and quota.amount is None,
     )
 
 
@@ -209,12 +226,17 @@ class Limits(dict[str, Limit]):
             self[unique] = limit._replace(id=unique)
             if limit.id in self and unique != limit.id and limit.functions and limit.id not in pinned:
                 self.by_order += [self[limit.id], self[unique]]
-        self.for_tool = lru_cache(maxsize=1024)(self._for_tool)
+        self._covering = lru_cache(maxsize=1024)(self._find_covering)
         self.retired: dict[str, Limit] = {}
 
     def __missing__(self, id: str) -> Limit:
         """Work that began before a reload may still ask for a limit that is gone."""
         return self.retired[id]
 
-    def _for_tool(self, tool: str) -> tuple[Limit, ...]:
+    def for_tool(self, tool: str) -> tuple[Limit, ...]:
+        agent = agents.workplace().agent
+        return self._covering(tool, agent and agent.name)
+
+    def _find_covering(self, tool: str, coding_agent: str | None) -> tuple[Limit, ...]:
+        """The answer is kept for each coding agent apart, since a name may stand for other tools in each."""
         return tuple(limit for limit in self.values() if limit.covers(tool))

@@ -8,6 +8,7 @@ from statusbar.tracker.table import Table
 # The two states of a call that has no outcome yet. A guard will see the first come out. The second runs elsewhere, so
 # `record` or a history has to tell.
 RUNNING, HANDED_OUT = OPEN = "running", "handed out"
+VOID = "void"  # the outcome of a call that counts for nothing, so the mark before it stands again
 APPROVAL = "~approval"  # stands for a rule in the key of a request for approval, whose target is the call's signature
 SEARCHED = 128  # for a bar, of the latest counts and marks; a process that opens a checkpoint has so many at hand
 _MOST_COVERED = 8  # if more calls than this overlap and all pause, the earliest keeps its mark, which is the safe side
@@ -35,6 +36,9 @@ def apply(marks: Marks, event: Marked, clock: int) -> None:
         return
     if event.begins:
         stack.insert(0, Mark(event.state, event.ticket, event.at, event.note, clock, event.label, event.group))
+    elif event.state == VOID:
+        marks[key] = _stacked([*stack[:at], *(stack[at + 1 :] or [Mark()])])
+        return
     else:
         stack[at] = stack[at]._replace(state=event.state, at=event.at, note=event.note)
     may_be_taken_back = event.ticket and event.state in (*OPEN, "used")

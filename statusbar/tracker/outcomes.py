@@ -6,6 +6,7 @@ ends. Until then, the result that a history shows replaces the one that the guar
 
 from typing import NamedTuple
 
+from statusbar import agents
 from statusbar.tracker.events import Answered, CallSummary, Failure, Key, UserSpoke
 from statusbar.tracker.loops import LoopWatch
 from statusbar.tracker.rules import Rules
@@ -57,6 +58,12 @@ def streak_key(call: CallSummary, rules: Rules) -> Key:
     return "", call.tool
 
 
+def _is_edit(call: CallSummary, rules: Rules) -> bool:
+    """A summary says that a command wrote a file only where a limit on edits has asked."""
+    limits = [rules.limits[id] for id in call.uses if id in rules.limits]
+    return call.tool in agents.EDIT_TOOLS or any(limit.tools == (agents.EDIT,) for limit in limits)
+
+
 class Outcomes:
     def __init__(self) -> None:
         self.attempts: dict[str, Attempt] = {}  # by ticket
@@ -67,6 +74,7 @@ class Outcomes:
         self.errors: list[Failed] = []
         self.open_errors: dict[str, Failed] = {}  # the latest of each kind, in each tool's latest batch
         self.watch = LoopWatch()
+        self.stuck: list[str] = []  # the likenesses of the failing tests that have looped since the latest edit
         self.interruption = ""  # the user's latest words in mid-work
         self.uninterrupted: LoopWatch | None = None  # the watch as it would be if those were only a reminder
         self.unreported: list[Answered] = []  # of the turns that have ended; not stored
@@ -138,8 +146,25 @@ class Outcomes:
             self.watch = self.watch.after(telling, step, rules.loop_rule)
             if self.uninterrupted is not None:
                 self.uninterrupted = self.uninterrupted.after(telling, step, rules.loop_rule)
+        if self.stuck or self.watch.loop:
+            self._note_stuck(answers, rules)
         self.unreported += answers
         return answers
+
+    def _note_stuck(self, answers: list[Answered], rules: Rules) -> None:
+        looping = self.watch.loop.calls if self.watch.loop else ()
+        for _, call, _, failure, *_ in (answer for answer in answers if not answer.refused):
+            if failure is None and _is_edit(call, rules):
+                self.stuck = []
+            elif failure and failure.kind == "test_failure" and call.likeness in looping:
+                self.stuck = [*dict.fromkeys([*self.stuck, call.likeness])][-_KEPT_AWAITED:]
+
+    def is_stuck(self, call: CallSummary, rules: Rules) -> bool:
+        """Reading a file ends a loop, but cannot change what a test does. Only a coding agent's edits are known."""
+        if call.likeness not in self.stuck or agents.workplace().agent is None:
+            return False
+        failed = {ticket for ticket, answer in self.batch.items() if answer.failure}
+        return not any(one.ran and _is_edit(one.call, rules) for at, one in self.this_turn().items() if at not in failed)
 
     def streak_before(self, key: Key, call: CallSummary, result: str) -> tuple[str, int]:
         """The kind of failure that this result would be one more of, and how many of those have come in a row."""
@@ -188,5 +213,5 @@ class Outcomes:
             self.watch, self.uninterrupted = self.uninterrupted or self.watch, None
             return False
         self.uninterrupted = self.watch if event.kind == "interruption" else None
-        self.watch, self.interruption = LoopWatch(), event.text
+        self.watch, self.interruption, self.stuck = LoopWatch(), event.text, []
         return True

@@ -5,10 +5,15 @@ from itertools import takewhile
 
 from statusbar.tracker.events import Answered
 from statusbar.tracker.mentions import open_positions
+from statusbar.tracker.refusals import NOT_YET
 from statusbar.tracker.rules import Rules
 from statusbar.tracker.todos import Task
 
 _BLOCKERS = ("auth", "permission", "rejected")
+
+
+def _is_blocked(answer: Answered) -> bool:
+    return answer.result != NOT_YET if answer.refused else bool(answer.failure and answer.failure.kind in _BLOCKERS)
 
 
 class Plan:
@@ -31,7 +36,7 @@ class Plan:
 
     def end_turn(self, answers: Sequence[Answered], rules: Rules, *, is_looping: bool) -> None:
         if work := [answer for answer in answers if not rules.is_todo_tool(answer.call.tool)]:
-            self.blocked = any(one.refused or (one.failure and one.failure.kind in _BLOCKERS) for one in work)
+            self.blocked = any(map(_is_blocked, work))
         if not is_looping and any(not (one.refused or one.failure) for one in work):
             self.sent_back = 0
         if self.calls_since is None:  # this turn wrote the list, so only the calls after that count

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from statusbar.agents import word
 from statusbar.masking import mask
 from statusbar.patterns import lazy
 from statusbar.tracker.amounts import ONE, text_of
@@ -17,8 +18,10 @@ _LONGEST = 1000
 _ROOM_FOR_A_WRAPPER = 120  # such as {"error": "..."} or an exception's name
 
 LOOP = "this call would continue a loop"
+STUCK = f"{LOOP}; these tests keep failing, so edit a file before you run them again"
 OUTAGE = "its limit could not be checked"
 NO_BUDGET = "the budget is spent; the next turn is the last, and is for the answer"
+NOT_YET = "not yet"  # the result of a refusal that the model can lift by its own work, which is no blocker
 
 
 class Refusal(str):
@@ -39,13 +42,13 @@ class Claim(NamedTuple):
 
 
 def subject_of(limit: Limit) -> str:
-    subject = " or ".join("all tools" if tool == "*" else tool for tool in limit.tools)
+    subject = " or ".join("all tools" if tool == "*" else word(tool) for tool in limit.tools)
     if limit.command is not None:
         subject += f" running {limit.command}"
     if limit.when is not None:
         subject += " of this kind" if callable(limit.when) else f" where {condition_of(limit.when)}"
     if limit.per is not None:
-        subject += f" per {'target' if callable(limit.per) else name_of(limit.per)}"
+        subject += f" per {'target' if callable(limit.per) else word(name_of(limit.per))}"
     if limit.window:
         subject += f" in {limit.window:.12g} seconds"
     return f"{subject} {_SCOPES[limit.scope]}"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from statusbar import agents
 from statusbar.masking import mask
 from statusbar.patterns import lazy
+from statusbar.tracker import runs
 from statusbar.tracker.digests import canonical, digest
 from statusbar.tracker.events import CallSummary, Detail, Failure
 from statusbar.tracker.limits import Limits
@@ -107,7 +108,13 @@ class Rules:
     ) -> Failure | None:
         """`after` is the kind and number of the failures just before; the hint escalates only if this is another."""
         last_kind, streak = after
+        is_command = tool in agents.SHELL_TOOLS
+        if is_command and runs.found_no_match(tool, arguments, value):
+            return None
         error = self.error(tool, value, failed, streak + 1, offered)
+        if is_hidden := is_command and error is None and runs.hides_failed_tests(tool, arguments, value):
+            value, failed = runs.text_of(value), True
+            error = self.error(tool, value, failed, streak + 1, offered)
         if error and streak and error.kind != last_kind:
             error = self.error(tool, value, failed, 1, offered)
         if error is None:
@@ -126,7 +133,7 @@ class Rules:
             frame=error.frames[-1] if error.frames else "",
             buried=issubclass(type(value), str) and len(value) > _LONG_RESULT,
             detail=Detail(error, arguments),
-            firm=error.firm,
+            firm="" if is_hidden else error.firm,
         )
 
     def todos_after(self, tool: str, arguments: Any, result: Any, before: tuple[Task, ...]) -> tuple[Task, ...] | None:

@@ -1,6 +1,6 @@
 """The commands that a shell line runs, read with tree-sitter's Bash grammar.
 
-The grammar finds quotes, comments, here-documents, substitutions, operators, loops and functions. It is not trusted to
+The grammar finds quotes, comments, substitutions, operators, loops and functions. It is not trusted to
 group words into commands: it gives `push` in `git >log push` to the redirection, and sometimes joins two lines. So the
 tree's tokens are taken in order, and a command ends at an operator or a line break.
 """
@@ -13,10 +13,12 @@ from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from itertools import dropwhile
+from typing import NamedTuple
 
 from tree_sitter import Language, Node, Parser
 
 from statusbar.patterns import lazy
+from statusbar.tracker.shell_documents import Document, without_documents
 from statusbar.tracker.shell_wrappers import UNKNOWN, Script, program_name, started_by
 
 
@@ -41,7 +43,7 @@ _CHUNK = 256
 _BREAK = "\0"  # parts the words that one variable expands to
 _SEPARATORS = {";", ";;", ";&", ";;&", "&", "&&", "||", "|", "|&", "(", ")"}
 _REDIRECTIONS = {"<", ">", ">>", "&>", "&>>", "<&", ">&", ">|", "<<<"}
-_SKIPPED = {"comment", "file_descriptor", "heredoc_body", "heredoc_end", "<<", "<<-", "<&-", ">&-"}
+_SKIPPED = {"comment", "file_descriptor", "<&-", ">&-"}
 _EXPANSIONS = {"simple_expansion", "expansion", "arithmetic_expansion", "array", "subscript", "test_command"}
 _KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "coproc"}
 _ASSIGNMENT = lazy(r"([A-Za-z_]\w*)\+?=(.*)", re.DOTALL)
@@ -58,10 +60,25 @@ class _Unreadable(Exception):
     """The line does not parse, or is past a limit."""
 
 
-@lru_cache(maxsize=8)  # several quotas ask about one line
+class Reading(NamedTuple):
+    """What a line runs, wrappers included. The other fields name a command by its place in `found`."""
+
+    found: Sequence[Found]
+    is_whole: bool  # all of the line could be read
+    deciding: int  # if the line succeeds, so have all the commands from this one on
+    ends: dict[int, int]  # the first command after those that this one has started
+    outputs: dict[int, list[str]]  # the files to which its output is redirected
+    given_text: set[int]  # those whose input is text that stands in the line
+
+
 def commands_in(line: str | tuple[str, ...]) -> tuple[Sequence[Found], bool]:
-    """The commands that a line or argument list runs, wrappers included, and whether all of it could be read."""
-    shell = _Shell()
+    """The commands that a line or argument list runs, and whether all of it could be read."""
+    return read_line(line)[:2]
+
+
+@lru_cache(maxsize=8)  # several quotas ask about one line
+def read_line(line: str | tuple[str, ...]) -> Reading:
+    shell, is_whole = _Shell(), True
     try:
         if isinstance(line, str) or len(line) == 1:
             shell.run_script("".join(line))
@@ -69,8 +86,9 @@ def commands_in(line: str | tuple[str, ...]) -> tuple[Sequence[Found], bool]:
             shell.run_command(line, "")
         shell.run_uncalled_functions()
     except _Unreadable:
-        return shell.found, False
-    return shell.found, True
+        is_whole = False
+    deciding = shell.deciding if is_whole and not shell.branches else len(shell.found)
+    return Reading(shell.found, is_whole, deciding, shell.ends, shell.outputs, shell.given_text)
 
 
 class _Shell:
@@ -80,6 +98,14 @@ class _Shell:
         self.found: list[Found] = []
         self.variables: dict[str, str] = {}
         self.times = 1
+        self.documents: dict[str, Document] = {}
+        self.ends: dict[int, int] = {}
+        self.outputs: dict[int, list[str]] = {}
+        self.given_text: set[int] = set()
+        self.deciding = 0
+        self.branches = False  # the line may succeed whatever any one command does
+        self.keeps_failure = False  # the latest operator passes on a failure of the command before it
+        self.pipefail = False
         self._functions: dict[str, tuple[bytes, Node]] = {}
         self._uncalled: set[str] = set()
         self._bytes_read = self._steps = self._depth = 0
@@ -90,11 +116,14 @@ class _Shell:
             raise _Unreadable
 
     def run_script(self, text: str) -> None:
-        source = _encode(text)
+        self.spend(len(text) // 1024)
+        source = _encode(without_documents(text, self.documents))
         root = self._parse(source)
         if root.has_error:
             raise _Unreadable
+        outer, self.pipefail = self.pipefail, False
         self.run_nodes(source, [root])
+        self.pipefail = outer
 
     def run_nodes(self, source: bytes, nodes: Sequence[Node]) -> None:
         with self._nested():
@@ -104,9 +133,17 @@ class _Shell:
 
     def run_command(self, words: Sequence[str], stdin: str) -> None:
         self.spend(len(words))
-        if not words:
-            return
-        self.found.append((tuple(words), self.times))
+        if words:
+            at = len(self.found)
+            self.found.append((tuple(words), self.times))
+            if stdin:
+                self.given_text.add(at)
+            if words[0] == "set" and "pipefail" in words:
+                self.pipefail = words[words.index("pipefail") - 1].startswith("-")
+            self._run_started(words, stdin)
+            self.ends[at] = len(self.found)
+
+    def _run_started(self, words: Sequence[str], stdin: str) -> None:
         if words[0] in self._functions:
             self._uncalled.discard(words[0])
             source, body = self._functions.pop(words[0])  # so that a function that calls itself counts once
@@ -130,6 +167,7 @@ class _Shell:
         """The shell may outlive the line, and a later line that calls the function would not show its commands."""
         for name in reversed(list(self._functions)):
             if name in self._uncalled:
+                self.branches = True
                 self.run_command([name], "")
 
     def expand(self, text: str) -> str:
@@ -149,6 +187,11 @@ class _Shell:
             self.spend(1 + len(value) // 16)
             parts.append(value)
         return "".join(parts) + text[at:]
+
+    def expand_document(self, text: str) -> str:
+        self.spend(len(text) // 1024)
+        with self._nested():
+            return self.expand(without_documents(text, self.documents, is_code=False))
 
     def _run_substitution(self, text: str, start: int) -> int:
         """Run the `$(...)` that starts here, and return its length. Only the parser can tell where it ends."""
@@ -201,6 +244,7 @@ class _Reader:
         self._pieces: list[str] = []  # of the word being read
         self._redirection = ""  # the operator whose target is being read
         self._stdin = ""
+        self._outputs: list[str] = []
 
     def read(self, nodes: Sequence[Node]) -> None:
         stack, at = list(reversed(nodes)), nodes[0].start_byte if nodes else 0
@@ -220,14 +264,21 @@ class _Reader:
         words, stdin = self._words, self._stdin
         if not words:
             return
-        self._words, self._stdin = [], ""
+        shell, outputs = self._shell, self._outputs
+        self._words, self._stdin, self._outputs = [], "", []
+        shell.branches |= words[0] in _KEYWORDS
+        if not shell.keeps_failure:
+            shell.deciding = len(shell.found)
+        shell.keeps_failure = False
         words = list(dropwhile(_KEYWORDS.__contains__, words))
         if words[:2] == ["time", "{"]:
             del words[:2]
         command = list(dropwhile(_ASSIGNMENT.match, words))
         if not command or command[0] in ("export", "local", "declare", "readonly"):
             self._shell.variables.update((found[1], found[2]) for found in map(_ASSIGNMENT.match, words) if found)
-        self._shell.run_command(command, stdin)
+        if outputs and command:
+            shell.outputs[len(shell.found)] = outputs
+        shell.run_command(command, stdin)
         if piped and command:  # what a shell would read in `echo "git push" | sh`
             printed = " ".join(dropwhile(lambda word: word.startswith(("-", "%")), command[1:])).replace("\\n", "\n")
             self._stdin = {"echo": printed, "printf": printed, "cat": stdin}.get(program_name(command[0]), "")
@@ -237,13 +288,15 @@ class _Reader:
         kind, shell = node.type, self._shell
         if kind in _SEPARATORS:
             self.end_command(piped=kind in ("|", "|&"))
+            shell.keeps_failure |= kind == "&&" or (shell.pipefail and kind in ("|", "|&"))
+            shell.branches |= kind in ("||", "&")
         elif kind in _REDIRECTIONS:
             self._end_word()
             self._redirection = kind
         elif kind in _SKIPPED:
             self._end_word()
-        elif kind == "heredoc_start":
-            self._here_document(node)
+        elif kind == "heredoc_start":  # the grammar sees a here-document where we saw none
+            raise _Unreadable
         elif kind == "raw_string":
             self._pieces.append(self._text(node)[1:-1])
         elif kind == "ansi_c_string":
@@ -273,16 +326,6 @@ class _Reader:
         else:
             self._unquoted(self._text(node))
         return True
-
-    def _here_document(self, start: Node) -> None:
-        assert start.parent
-        if re.search(r"[;&|<>()]", self._text(start)):  # the grammar has taken an operator for part of the delimiter
-            raise _Unreadable
-        body = ""
-        for node in start.parent.children:
-            if node.type == "heredoc_body":  # the node can begin part of the way into the first line
-                body = _decode(self._source[self._source.rfind(b"\n", 0, node.start_byte) + 1 : node.end_byte])
-        self._stdin = body if re.search(r"""["'\\]""", self._text(start)) else self._shell.expand(body)
 
     def _loop(self, node: Node) -> None:
         self.end_command()
@@ -319,6 +362,10 @@ class _Reader:
         word = "".join(self._pieces)
         if self._redirection == "<<<":
             self._stdin = word
+        elif self._redirection == "<" and (document := self._shell.documents.get(word)):
+            self._stdin = document.text if document.is_literal else self._shell.expand_document(document.text)
+        elif self._redirection in (">", ">>", ">|", "&>", "&>>"):
+            self._outputs.append(word)
         elif not self._redirection:
             self._words += [word.replace(_BREAK, " ")] if _ASSIGNMENT.match(word) else word.split(_BREAK)
         self._pieces, self._redirection = [], ""

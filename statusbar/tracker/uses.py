@@ -9,11 +9,12 @@ from typing import Any
 from statusbar import agents
 from statusbar.checks import answer_of
 from statusbar.masking import mask
+from statusbar.tracker import files
 from statusbar.tracker.amounts import ONE, read_amount
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.events import Use
 from statusbar.tracker.limits import Limit
-from statusbar.tracker.targets import NO_TARGET, as_text, find_target, follow
+from statusbar.tracker.targets import NO_TARGET, as_text, find_target, follow, paths_of
 
 # Takes the limit, the field that is in doubt, and the message.
 Warn = Callable[[Limit, str, str], None]
@@ -22,7 +23,8 @@ Warn = Callable[[Limit, str, str], None]
 def use_of(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
     """None if the call does not meet the limit's conditions."""
     try:
-        if limit.counts_every_call and tool not in agents.PATCH_TOOLS:
+        is_plain = tool not in agents.PATCH_TOOLS and tool not in agents.SHELL_TOOLS and not _reads_the_file(limit)
+        if limit.counts_every_call and is_plain:
             return Use(*find_target(limit.per, limit.normalize, arguments))
         return _use(limit, tool, arguments, warn)
     except Warning:  # the program has asked for warnings to be errors
@@ -42,7 +44,8 @@ def use_of(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
 def _use(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
     if (limit.command is not None or isinstance(limit.when, Mapping)) and _is_broken_json(arguments):
         return Use(*NO_TARGET, 0, valid=False)
-    parts = _by_file(tool, arguments)
+    if not (parts := _parts(limit, tool, arguments)):
+        return None
     if limit.when is not None and not (parts := [part for part in parts if _meets(limit, tool, part, warn)]):
         return None
     times = 1 if limit.command is None else _times_run(limit, limit.command, tool, arguments, warn)
@@ -50,7 +53,15 @@ def _use(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
         return None
     amount = times * ONE if limit.amount is None else read_amount(_amount(limit.amount, arguments))
     first, *others = dict([find_target(limit.per, limit.normalize, part) for part in parts]).items()
-    return Use(*first, amount or 0, amount is not None, tuple(others))
+    return Use(*first, amount or 0, amount is not None, tuple(others), hidden=_hidden(limit, tool, arguments))
+
+
+def _hidden(limit: Limit, tool: str, arguments: Any) -> str:
+    if not (limit.role and limit.command and (line := agents.command_of(tool, arguments))):
+        return ""
+    from statusbar.tracker.commands import hidden_by
+
+    return hidden_by(limit.command, line)
 
 
 def _amount(how: str | Callable[[Any], Any], arguments: Any) -> Any:
@@ -62,11 +73,34 @@ def _is_broken_json(arguments: Any) -> bool:
     return isinstance(arguments, str) and re.match(r"""\s*\{\s*(?:["']|\w+\s*:)""", arguments) is not None
 
 
-def _by_file(tool: str, arguments: Any) -> list[Any]:
-    """A patch names its files in its text. It is judged as one call for each, with that file as its `path`."""
+def _parts(limit: Limit, tool: str, arguments: Any) -> list[Any]:
+    """The call as the limit judges it: once for each file that it edits, and not at all if it is of another kind."""
     given = arguments if isinstance(arguments, Mapping) else {}
-    paths = None if "path" in given else agents.paths_of(tool, arguments)
-    return [{**given, "path": path} for path in paths] if paths else [arguments]
+    if tool in agents.SHELL_TOOLS and not limit.names(tool):
+        if not any(agents.stands_for(name, tool) for name in limit.tools if name != agents.EDIT):
+            return [_with_file(given, path) for path in files.written_by(tool, given)]
+        if tool not in agents.SHELL_NAMES and not agents.command_of(tool, arguments):
+            return []  # it only waits for output
+    is_patch = tool in agents.PATCH_TOOLS and "path" not in given
+    if is_patch or _reads_the_file(limit):
+        paths = files.named_by(tool, arguments) or (files.written_by(tool, given) if tool in agents.SHELL_TOOLS else ())
+        return [_with_file(given, path) for path in paths] or [arguments]
+    return [arguments]
+
+
+def _reads_the_file(limit: Limit) -> bool:
+    if limit.per is None and limit.when is None:
+        return False
+    read = (*paths_of(limit.per), *(limit.when if isinstance(limit.when, Mapping) else ()))
+    return agents.FILE in read or (agents.workplace().agent is not None and any(one in read for one in files.ARGUMENTS))
+
+
+def _with_file(arguments: Mapping[str, Any], path: str) -> dict[str, Any]:
+    """For a coding agent, any agent's argument names the file. Stored counts have `path` short, and the rest in full."""
+    short, whole = agents.locate(path)
+    if agents.workplace().agent is None:
+        return {"path": path, **arguments, agents.FILE: short}
+    return {**arguments, **dict.fromkeys(files.ARGUMENTS, whole), "path": short, agents.FILE: short}
 
 
 def _meets(limit: Limit, tool: str, arguments: Any, warn: Warn) -> bool:
@@ -77,7 +111,7 @@ def _meets(limit: Limit, tool: str, arguments: Any, warn: Warn) -> bool:
         value = follow(path, arguments)
         if value is None and not (isinstance(arguments, Mapping) and path in arguments):
             missing.append(path)
-        elif not _fits(value, wanted):
+        elif not _fits(_spellings(value) if path in files.ARGUMENTS else value, wanted):
             return False
     if missing and "*" not in limit.tools:  # among all tools, most are bound to lack it
         warn(
@@ -87,6 +121,11 @@ def _meets(limit: Limit, tool: str, arguments: Any, warn: Warn) -> bool:
             "Check the name in when=, or give a function if the argument is optional.",
         )
     return not missing
+
+
+def _spellings(path: Any) -> Any:
+    """A glob on a coding agent's own argument may have been written for the path in full, or from the project."""
+    return [path, *agents.locate(path)] if isinstance(path, str) and agents.workplace().agent else path
 
 
 def fits_all(wanted: Mapping[str, Any], value: Any) -> bool:

@@ -9,6 +9,7 @@ from statusbar.patterns import lazy
 from statusbar.tracker.errors import signs
 from statusbar.tracker.errors.causes import BY_CODE, STATUS_ALSO_MEANS, by_phrase
 from statusbar.tracker.errors.text import plain
+from statusbar.tracker.runs import failed_tests
 from statusbar.tracker.errors.tracebacks import frames_in, python_exception, telling
 from statusbar.tracker.errors.values import line_of
 
@@ -54,7 +55,7 @@ def diagnose(text: str, exit_code: int | None = None) -> Diagnosis:
     if is_reply and "Traceback" not in text:
         text = _QUOTED_LINES.sub(r"\1`…`", text)
     frames = frames_in(text)
-    if summary := signs.failed_tests(text):
+    if summary := failed_tests(text):
         return Diagnosis("test_failure", summary, frames)
     # "Error: TypeName: message" is the tool's own exception, whatever traceback follows.
     if is_reply and (named := _NAMED_EXCEPTION.match(text)):

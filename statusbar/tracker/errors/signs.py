@@ -3,6 +3,7 @@
 from statusbar.patterns import lazy
 from statusbar.tracker.errors.causes import by_phrase
 from statusbar.tracker.errors.tracebacks import has_crashed
+from statusbar.tracker.runs import failed_tests
 
 MAX_SENTENCE = 200
 MAX_REFUSAL = 600
@@ -121,13 +122,6 @@ _LAST_WORDS = lazy(
 )
 # With nothing about its options, a usage line is a complaint and not the help that was asked for.
 _USAGE = lazy(r"[Uu]sage: [a-z./][\w./-]{0,60} [\[(<\"-][^\n]{0,200}(?:\n[^\n]{1,200}){0,2}")
-# A test runner's closing line: pytest, unittest, Jest, Vitest, Mocha, Go, Cargo, Maven and RSpec.
-_FAILED_TESTS = lazy(
-    r"\n(?:=+ [^\n]{0,80}?\b[1-9]\d{0,5} (?:failed|errors?|exceptions)\b|[1-9]\d{0,5} (?:failed|errors?)\b.{0,80} in \d"
-    r"|FAILED \((?:failures|errors)=| {0,8}Tests?:? {1,8}[1-9]\d{0,5} failed| {1,4}[1-9]\d{0,5} failing\b"
-    r"|--- FAIL: |FAIL\t\S+\t\d|test result: FAILED|(?:\[ERROR\] )?Tests run: \d+, Failures: [1-9]"
-    r"|\d+ examples?, [1-9]\d{0,5} failures?).*"
-)
 # An agent's shell saying that it stopped the command, whatever the command had printed by then.
 STOPPED = lazy(r"ommand(?:>| timed out) ?(?:timed out|after)|was cancelled because it took")
 
@@ -200,10 +194,3 @@ def _is_diagnostic(line: str) -> bool:
 
 def is_complaint(line: str) -> bool:
     return _COMPLAINT.match(line) is not None and not _HARMLESS.search(line)
-
-
-def failed_tests(text: str) -> str:
-    """A test runner's closing line, if it reports failures."""
-    tail = "\n" + text[-600:]
-    found = ("ail" in tail or "FAIL" in tail or "error" in tail or "excep" in tail) and _FAILED_TESTS.search(tail)
-    return found[0].strip("\r\n= ") if found else ""

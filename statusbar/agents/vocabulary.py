@@ -1,0 +1,99 @@
+"""One set of words for the tools and the files of every coding agent.
+
+`(shell)`, `(edit)` and `(file)` mean the same everywhere. A plain name such as `Bash` stands for more than itself only
+while a call is known to be a coding agent's, so a program with tools of its own keeps its own meanings.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import NamedTuple
+
+from statusbar.agents.known import AGENTS
+from statusbar.agents.table import Agent
+
+SHELL, EDIT, FILE = "(shell)", "(edit)", "(file)"
+
+SHELL_TOOLS = frozenset(tool for agent in AGENTS.values() for tool in agent.shell_tools)
+EDIT_TOOLS = frozenset(tool for agent in AGENTS.values() for tool in (*agent.edit_tools, *agent.write_tools))
+# These are an agent's further ways to run a command, so a rule that names one means that one.
+SHELL_NAMES = SHELL_TOOLS - {"PowerShell", "Monitor", "write_stdin"}
+_KINDS = {SHELL: SHELL_TOOLS, EDIT: EDIT_TOOLS | SHELL_TOOLS}  # a command may write a file
+
+
+class Workplace(NamedTuple):
+    """The coding agent whose calls are being judged, and where it works. A folder that is not known is empty."""
+
+    agent: Agent | None = None
+    project: str = ""  # files are named from here
+    folder: str = ""  # where a relative path starts, if that is not the project
+    has_exit_codes: bool = True
+
+
+_WORKPLACE = ContextVar("workplace", default=Workplace())  # noqa: B039 (a tuple cannot be changed)
+workplace = _WORKPLACE.get
+
+
+@contextmanager
+def working_in(place: Workplace) -> Iterator[None]:
+    token = _WORKPLACE.set(place)
+    try:
+        yield
+    finally:
+        _WORKPLACE.reset(token)
+
+
+def workplace_in(texts: Iterable[str], agent: Agent | None = None) -> Workplace:
+    """From the start of a request, where each agent tells its model the folder in words of its own."""
+    for text in texts:
+        for one in [agent] if agent else AGENTS.values():
+            if one.folder_mark and (at := text.find(one.folder_mark)) >= 0:
+                at += len(one.folder_mark)
+                return Workplace(one, re.split(r"[\n<]", text[at : at + 4096], maxsplit=1)[0].strip())
+    return Workplace(agent)
+
+
+def stands_for(name: str, tool: str) -> bool:
+    """Whether a name in a rule covers a tool of another name."""
+    if name in _KINDS:
+        return tool in _KINDS[name]
+    agent = workplace().agent
+    return agent is not None and tool in _counterparts(name, agent.name)
+
+
+@lru_cache(maxsize=256)
+def _counterparts(name: str, of: str) -> Sequence[str]:
+    """Any agent's shell is this agent's. An editor that this agent lacks is the one that it has for the same job."""
+    agent = AGENTS[of]
+    if name in SHELL_NAMES:
+        return [*agent.shell_tools]
+    if name in (*agent.edit_tools, *agent.write_tools):
+        return ()
+    changes = any(name in other.edit_tools for other in AGENTS.values())
+    writes = any(name in other.write_tools for other in AGENTS.values())
+    return (*agent.edit_tools * changes, *agent.write_tools * writes)
+
+
+def word(name: str) -> str:
+    """A name as a sentence has it."""
+    return name[1:-1] if name in (SHELL, EDIT, FILE) else name
+
+
+def locate(path: str) -> tuple[str, str]:
+    """A file's name from the project, or in full if it lies outside, and its name in full. No disk is read."""
+    place = workplace()
+    project, path = _plain(place.project), _plain(path)
+    if not is_absolute(path):
+        path = _plain(posixpath.join(_plain(place.folder) or project, path))
+    return path.removeprefix(project.rstrip("/") + "/") if project else path, path
+
+
+def is_absolute(path: str) -> bool:
+    return path.startswith(("/", "~/")) or path[1:3] == ":/"
+
+
+def _plain(path: str) -> str:
+    return path and posixpath.normpath(path.strip().replace("\\", "/"))

@@ -1,0 +1,68 @@
+"""The files that a call is about, and those that a shell line writes."""
+
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from statusbar import agents
+from statusbar.patterns import lazy
+
+ARGUMENTS = ("file_path", "path", "notebook_path", "filePath", "absolute_path")  # those that name a call's file
+_FOLDERS = ("workdir", "dir_path", "directory")  # those that say where a command runs
+_PRINTERS = ("cat", "echo", "printf")  # what these redirect is a file's new text, and no program's log
+_MAY_WRITE = lazy(r"(?:^|[\s/;&|(\"'])(?:(g?sed|perl|tee)|cat|echo|printf)\b")
+_SCRIPT_OPTIONS = ("-e", "-E", "-f", "--expression", "--file")
+
+
+def named_by(tool: str, arguments: Any) -> Sequence[str]:
+    if patched := agents.paths_of(tool, arguments):
+        return patched
+    given = arguments if isinstance(arguments, Mapping) else {}
+    return [path for name in ARGUMENTS if isinstance(path := given.get(name), str) and path][:1]
+
+
+def written_by(tool: str, arguments: Any) -> Sequence[str]:
+    """The project's files that a shell call plainly edits. What a script or a formatter writes cannot be seen."""
+    line = agents.command_of(tool, arguments) or ""
+    text = line if isinstance(line, str) else " ".join(line)
+    # Codex's hooks, which call the shell Bash, report such a patch again as a call of its own.
+    is_patch = tool != "Bash" and "apply_patch" in text and "*** Begin Patch" in text
+    if not (is_patch or any(found[1] or ">" in text for found in _MAY_WRITE.finditer(text))):
+        return ()  # most lines end here, and the parser is never loaded
+    from statusbar.tracker.shell import read_line
+    from statusbar.tracker.shell_wrappers import UNKNOWN, program_name
+
+    reading = read_line(line if isinstance(line, str) else tuple(line))
+    folder = next((arguments[name] for name in _FOLDERS if isinstance(arguments.get(name), str)), "")
+    paths = []
+    for at, (words, _) in enumerate(reading.found):
+        program, written = program_name(words[0]), list[str]()
+        if program == "cd" and words[1:]:
+            folder = posixpath.join(folder, words[-1])
+        elif program == "apply_patch" and is_patch:
+            written += agents.paths_of(program, text) or ()
+        elif program in _PRINTERS:
+            written += reading.outputs.get(at, ())
+        elif program == "tee" and at in reading.given_text:
+            written += [word for word in words[1:] if not word.startswith("-")]
+        elif program in ("sed", "gsed", "perl"):
+            written += _edited_in_place(words[1:], is_perl=program == "perl")
+        paths += [posixpath.join(folder, path) for path in written]
+    outside = ("../", ".git/", "~", UNKNOWN)
+    names = {path: agents.locate(path)[0] for path in paths}
+    return [path for path, name in names.items() if not (agents.is_absolute(name) or name.startswith(outside))]
+
+
+def _edited_in_place(arguments: Sequence[str], *, is_perl: bool) -> Iterator[str]:
+    in_place = has_script = False
+    operands, words = [], iter(arguments)
+    for word in words:
+        if not word.startswith("-"):
+            operands += [word] if word else []  # BSD's -i takes an empty ending
+            continue
+        letters = "" if word.startswith("--") else word.partition(".")[0]
+        in_place |= word.startswith("--in-place") or ("i" in letters and not letters.startswith(("-M", "-I")))
+        has_script |= word.startswith(("--expression=", "--file="))
+        if (f"-{letters[-1:]}" if letters else word) in _SCRIPT_OPTIONS and (is_perl or not word.endswith("E")):
+            has_script = next(words, None) is not None
+    return iter(operands[not has_script :] if in_place else ())
