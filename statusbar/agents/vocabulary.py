@@ -6,11 +6,11 @@ while a call is known to be a coding agent's, so a program with tools of its own
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from statusbar.agents.known import AGENTS
 from statusbar.agents.table import Agent
@@ -22,6 +22,7 @@ EDIT_TOOLS = frozenset(tool for agent in AGENTS.values() for tool in (*agent.edi
 # These are an agent's further ways to run a command, so a rule that names one means that one.
 SHELL_NAMES = SHELL_TOOLS - {"PowerShell", "Monitor", "write_stdin"}
 _KINDS = {SHELL: SHELL_TOOLS, EDIT: EDIT_TOOLS | SHELL_TOOLS}  # a command may write a file
+_OPENING = 8  # messages
 
 
 class Workplace(NamedTuple):
@@ -46,14 +47,32 @@ def working_in(place: Workplace) -> Iterator[None]:
         _WORKPLACE.reset(token)
 
 
-def workplace_in(texts: Iterable[str], agent: Agent | None = None) -> Workplace:
+def workplace_in(request: Mapping[str, Any], agent: Agent | None = None) -> Workplace:
     """From the start of a request, where each agent tells its model the folder in words of its own."""
-    for text in texts:
+    opening = [request.get(key) for key in ("system", "systemInstruction")]
+    opening += [
+        turns[:_OPENING] for key in ("messages", "input", "contents") if type(turns := request.get(key)) is list
+    ]
+    for text in _texts(opening):
         for one in [agent] if agent else AGENTS.values():
             if one.folder_mark and (at := text.find(one.folder_mark)) >= 0:
                 at += len(one.folder_mark)
                 return Workplace(one, re.split(r"[\n<]", text[at : at + 4096], maxsplit=1)[0].strip())
     return Workplace(agent)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item)
+    elif (
+        isinstance(value, dict)
+        and value.get("role") not in ("assistant", "model", "tool")
+        and "tool_use_id" not in value
+    ):
+        yield from _texts([value.get("text"), value.get("content"), value.get("parts")])
 
 
 def stands_for(name: str, tool: str) -> bool:

@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 from statusbar import agents
-from statusbar.tracker import runs
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.claims import charges_to_end, claim_of, release
 from statusbar.masking import mask
@@ -14,6 +13,7 @@ from statusbar.rules.book import Part
 from statusbar.rules.fact import KEPT, Fact
 from statusbar.rules.once import Once
 from statusbar.stores.protocol import Charge
+from statusbar.tracker import runs
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.events import CallSummary, Failure, Marked
 from statusbar.tracker.marks import HANDED_OUT, OPEN, mark_of
@@ -101,7 +101,9 @@ def _undo_earlier_passes(agent: Agent, since: Part) -> None:
     is_for_all = since.entry.rule.per is not None and not since.use.key
     for key in [key for id, key in marks if id == after] if is_for_all else [since.use.key]:
         if not (mark := marks[after, key]).ticket and mark.order > agent.clock_before_history:
-            agent.add(Marked(since.id, key, mark.label, marks[since.id, key].state or HANDED_OUT, "", None, begins=True))
+            agent.add(
+                Marked(since.id, key, mark.label, marks[since.id, key].state or HANDED_OUT, "", None, begins=True)
+            )
 
 
 def is_handed_out(agent: Agent, ticket: str, call: CallSummary) -> bool:

@@ -17,8 +17,8 @@ from statusbar.rules.condition import Condition
 from statusbar.rules.fact import Fact
 from statusbar.rules.once import Once
 from statusbar.rules.prerequisite import Prerequisite
-from statusbar.tracker import runs
 from statusbar.stores.protocol import Admission, Charge
+from statusbar.tracker import runs
 from statusbar.tracker.amounts import ONE
 from statusbar.tracker.events import CallSummary, Marked
 from statusbar.tracker.marks import APPROVAL, HANDED_OUT, RUNNING

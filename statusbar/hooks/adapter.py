@@ -3,6 +3,8 @@
 from typing import Any
 
 from statusbar import BudgetExceeded, Conversation, StoreError
+from statusbar.agents import PATCH_TOOLS, working_in, workplace
+from statusbar.hooks import codex_results
 from statusbar.hooks.admitting import Denial, admit, note_denial
 from statusbar.hooks.answers import Answer
 from statusbar.hooks.declines import give_back_declined, reads_as_declined
@@ -32,9 +34,13 @@ class Adapter:
 
     def before(self) -> Answer:
         event, (call,) = self._event, self._event.calls
+        if follows_patches := bool(self._rules) and not event.dialect.has_exit_codes:
+            self._record_failed_patch()
         give_back_declined(self._chat._agent, event, self._notes)
         if (answer := admit(self._chat, event, self._notes)).deny:
             return answer
+        if follows_patches and call.tool in PATCH_TOOLS:
+            self._notes.add(event.speaker, "patch", call.key)
         if not event.dialect.has_batches and call.tool not in event.dialect.unawaited:
             self._notes.call_started(event.speaker, call.key)
         return answer
@@ -43,6 +49,8 @@ class Adapter:
         """Where no event ends a batch, its last result carries the bar."""
         event, (call,) = self._event, self._event.calls
         self._record(call)
+        if call.tool in PATCH_TOOLS:
+            self._notes.take(event.speaker, "patch")
         answer = self._bar() if self._notes.call_ended(event.speaker, call.key) else Answer()
         if answer.bar and (error := bare_error(event.dialect, call.response)):
             return Answer(deny=f"{error}\n\n{answer.bar}")  # the reason takes the place of the result
@@ -67,9 +75,22 @@ class Adapter:
         """The client's word on a call that has not run to its end must neither meet a rule nor free a `Once`."""
         dialect = self._event.dialect
         result, marked = result_of(dialect, call.response)
-        if not (self._rules and (interrupted or dialect.agent.has_no_outcome(call.tool, result))):
-            failed = marked if flag is None else flag
+        if self._rules and (interrupted or dialect.agent.has_no_outcome(call.tool, result)):
+            return
+        failed, is_known = marked if flag is None else flag, True
+        if not dialect.has_exit_codes and call.tool == dialect.shell:
+            code = codex_results.exit_code(self._event.fields.get("transcript_path"), call.id)
+            result, failed = f"Exit code {code}\n{result}" if code else result, None if code is None else code != 0
+            is_known = code is not None
+        with working_in(workplace()._replace(has_exit_codes=is_known)):
             self._chat.record(call.tool, call.arguments, result, call_id=call.id, failed=failed)
+
+    def _record_failed_patch(self) -> None:
+        """Codex sends no event for a patch that did not apply, which a rule would otherwise take for an edit."""
+        event = self._event
+        unanswered = self._notes.take(event.speaker, "patch")
+        if unanswered and codex_results.has_failed_patch(event.fields.get("transcript_path")):
+            self._chat.record("apply_patch", {}, codex_results.PATCH_FAILED, call_id=min(unanswered), failed=True)
 
     def stop(self) -> Answer:
         """Only once, unless a rule holds the finishing, and not while the model waits for work in the background."""

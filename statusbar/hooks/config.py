@@ -4,16 +4,14 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from statusbar.agents import AGENTS
-from statusbar.config import read_config
+from statusbar.agents import SHELL_NAMES, Workplace
+from statusbar.config import read_config, settings_of
 from statusbar.hooks import places
 from statusbar.hooks.dialects import Dialect
 from statusbar.hooks.notes import KEPT_DAYS
-from statusbar.hooks.rules import check_held
 from statusbar.stores.address import quote
 
 _LISTS = ("quotas", "rules", "facts", "loops", "error_rules")
-_SHELLS = {tool for agent in AGENTS.values() for tool in agent.shell_tools} - {"PowerShell"}  # a second tool
 
 
 def settings_for(dialect: Dialect, folder: str) -> dict[str, Any]:
@@ -31,11 +29,18 @@ def settings_for(dialect: Dialect, folder: str) -> dict[str, Any]:
                 given[key] += [rule for rule in settings.get(key, ()) if rule not in given[key]]
         settings |= given
     if settings.get("rules"):
-        check_held(dialect, settings)
+        settings_of(settings)  # rules may clash once the files are joined
+    settings["quiet"] = settings.get("quiet", True) and "alerts"
     store = settings.setdefault("store", default_store())
     if store.strip().lower().startswith("memory:"):
         raise ValueError(f'{places.CONFIG}: store = "memory://" would forget each call at once; leave the line out')
     return settings
+
+
+def workplace_of(dialect: Dialect, project: str, folder: object) -> Workplace:
+    """Files are named from the project's config, so that its rules hold wherever below it the agent was started."""
+    roots = [os.path.dirname(path) for path in places.configs(project) if path != places.user_config()]
+    return Workplace(dialect.agent, roots[0] if roots else project, folder if isinstance(folder, str) else project)
 
 
 def default_store() -> str:
@@ -50,12 +55,12 @@ def cautions(settings: dict[str, Any], folder: str) -> Iterator[str]:
 
 
 def as_named_by(dialect: Dialect, tool: Any) -> Any:
-    """Any agent's name for its shell means this agent's shell, so that one file serves them all."""
+    """Any agent's name for its shell means the same. The model knows it by this one, and the stored counts have it."""
     if isinstance(tool, dict):  # a table, of which these keys pick calls
         return tool | {key: as_named_by(dialect, tool[key]) for key in ("tool", "after", "since") if key in tool}
     if isinstance(tool, list):
         return [as_named_by(dialect, each) for each in tool]
-    return dialect.shell if isinstance(tool, str) and tool in _SHELLS else tool
+    return dialect.shell if isinstance(tool, str) and tool in SHELL_NAMES else tool
 
 
 def _beside(config: str, store: str) -> str:

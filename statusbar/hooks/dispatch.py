@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import Any
 from zlib import crc32
 
+from statusbar.agents import working_in
 from statusbar.hooks.answers import Answer, spell
 from statusbar.hooks.dialects import Dialect
 from statusbar.hooks.event import read_event
@@ -26,6 +27,7 @@ def answer_event(dialect: Dialect, sent: bytes, hook: str) -> dict[str, Any]:
             return {}
         from statusbar.hooks import overreach
         from statusbar.hooks.attempt import attempt
+        from statusbar.hooks.config import workplace_of
         from statusbar.tracker.refusals import not_run
 
         if event.moment == "before" and overreach.lifts_a_limit(event.calls[0]):  # whatever the config says
@@ -37,7 +39,8 @@ def answer_event(dialect: Dialect, sent: bytes, hook: str) -> dict[str, Any]:
                 notes.add(event.conversation, "fork", "")
         elif event.moment == "prompt":
             notes.take(event.conversation, "fault")  # one that lasts is shown again in each of the user's turns
-        answer, warnings, faults = attempt(event, notes)
+        with working_in(workplace_of(dialect, event.project, event.fields.get("cwd"))):
+            answer, warnings, faults = attempt(event, notes)
         messages = [text for text in warnings if notes.add(event.conversation, "warning", text)]
         messages += [text for text in faults if notes.add(event.conversation, "fault", text)]
         if notes.fault and event.moment == "prompt":

@@ -11,20 +11,7 @@ from statusbar.hooks import launcher, places
 from statusbar.hooks.dialects import CLAUDE_CODE, GEMINI, Dialect
 from statusbar.hooks.launcher import Scope
 from statusbar.hooks.settings_file import SettingsFile
-
-STARTER = """\
-# Limits for coding agents. Each holds for one conversation, with its subagents, compactions and resumes.
-# To use an example, remove the "# " from its lines. A change applies from the next call.
-
-# [[quotas]]
-# tool = "Bash"
-# command = "git push"
-# limit = 2
-
-# Refuse a call that would go on with a loop:
-# [[loops]]
-# block = true
-"""
+from statusbar.hooks.starter import STARTER
 
 
 def scopes(dialect: Dialect) -> tuple[Scope, ...]:

@@ -59,7 +59,15 @@ def keys_to_show(tally: Tally, full: bool, most: int, *, quiet: bool) -> tuple[l
 
 
 def count_rows(
-    tally: Tally, keys: list[Key], readings: Readings, full: bool, most: int, wording: Wording, *, quiet: bool, with_unused: bool
+    tally: Tally,
+    keys: list[Key],
+    readings: Readings,
+    full: bool,
+    most: int,
+    wording: Wording,
+    *,
+    quiet: bool,
+    with_unused: bool,
 ) -> tuple[list[Row], int]:
     limits = tally.rules.limits
     latest_tool = next(reversed(tally.tools)) if tally.news.changed_tools else None
@@ -97,7 +105,9 @@ def count_rows(
             else:
                 need = Need.LATEST_CALL if tool == latest_tool else Need.CHANGED
             totals.append(Row(text, need))
-    quotas = [one for one in limits.values() if one.per is not None and one.cap is not None] if full and with_unused else []
+    quotas = (
+        [one for one in limits.values() if one.per is not None and one.cap is not None] if full and with_unused else []
+    )
     unused = [one for one in quotas if one.id not in latest and (one.cap or not callable(one.when))] if quotas else []
     first = [_unused_quota_row(one, wording) for one in unused[-most:]] if unused else []
     return [*first, *reversed(totals), *rows], max(len(tools) - most, 0) + max(len(unused) - most, 0)
@@ -158,7 +168,11 @@ def subject_of(limit: Limit, wording: Wording) -> str:
 
 
 def per_of(limit: Limit) -> str:
-    return "target" if limit.per is None or callable(limit.per) else "+".join(name(word(one)) for one in name_of(limit.per).split("+"))
+    return (
+        "target"
+        if limit.per is None or callable(limit.per)
+        else "+".join(name(word(one)) for one in name_of(limit.per).split("+"))
+    )
 
 
 def _unit(limit: Limit) -> str:

@@ -64,7 +64,11 @@ class Projector:
         readings = present.read(keys_to_read(tally, keys)) if present and keys else {}
         if self._alerts:
             keys = [key for key in keys if is_running_out(tally, key, readings)]
-            more_targets = sum(key not in keys and key[0] in tally.rules.limits for key in tally.totals.spent) if full and more_targets else 0
+            more_targets = (
+                sum(key not in keys and key[0] in tally.rules.limits for key in tally.totals.spent)
+                if full and more_targets
+                else 0
+            )
         rows, more_tools = count_rows(
             tally, keys, readings, full, self.most_rows, self.wording, quiet=self._quiet, with_unused=not self._alerts
         )
@@ -79,7 +83,9 @@ class Projector:
             for fact, named in outlook.facts:
                 facts, more_facts = fact_rows(tally, fact, named, full, self.most_rows, self.wording)
                 rows, more_targets = rows + facts, more_targets + more_facts
-            verdicts = dict(verdict_rows(outlook.verdicts, tally.news, full, self._language, excerpts=excerpts, alerts=self._alerts))
+            verdicts = dict(
+                verdict_rows(outlook.verdicts, tally.news, full, self._language, excerpts=excerpts, alerts=self._alerts)
+            )
             rows += verdicts
         if tally.outcomes.open_errors:
             rows += self._error_rows(tally, excerpts, outlook.verdicts if outlook else ())

@@ -13,6 +13,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from statusbar.agents import working_in
 from statusbar.apis.base import Json
 from statusbar.apis.forms import form_fields
 from statusbar.apis.rewrite import Rewriter
@@ -22,7 +23,7 @@ from statusbar.masking import mask
 from statusbar.proxy import side
 from statusbar.proxy.bodies import encoded, json_object, parsed
 from statusbar.proxy.callers import CONVERSATION_HEADER, Caller, identify, keys_in
-from statusbar.proxy.coding_agents import with_subagent
+from statusbar.proxy.coding_agents import with_subagent, workplace_of
 from statusbar.proxy.compression import decompress
 from statusbar.proxy.downstream import Downstream
 from statusbar.proxy.errors import ProxyError
@@ -177,7 +178,8 @@ class Proxy:
         caller, asked = await work.compute(self._read_enforceable, rewriter, request, body)
         model = Model(self._upstream, url, request.headers.raw, rewriter, agent, caller, self._enforcing, asked, work)
         hidden, judge = HiddenTurns(self._records, rewriter, caller), self._judge(rewriter, request, caller, url, work)
-        await relay(asked, model, hidden, judge, work, self._unstored, self._options.max_reasks)
+        with working_in(workplace_of(caller, asked)):
+            await relay(asked, model, hidden, judge, work, self._unstored, self._options.max_reasks)
 
     def _read_enforceable(self, rewriter: Rewriter, request: Request, body: bytes) -> tuple[Caller, Json]:
         caller, asked = self._read(rewriter, request, body)
@@ -198,12 +200,16 @@ class Proxy:
             log.warning("%s, so the request passes unobserved", mask(str(error)))
             return await self._pass(request, url, body, agent)
         judge = self._judge(rewriter, request, caller, url, work)
-        await judge.begin(asked)
+        with working_in(place := workplace_of(caller, asked)):
+            await judge.begin(asked)
         headers = end_to_end(request.headers.raw, (*_SET_BY_THE_TRANSPORT, b"accept-encoding"))
         headers.append((b"accept-encoding", b"identity"))
         async with self._upstream.open("POST", url, headers, body, judge.exchange) as response:
             if response.is_success:
-                await observe(response, agent, caller.reply_headers, rewriter, judge, work, bool(asked.get("stream")))
+                with working_in(place):
+                    await observe(
+                        response, agent, caller.reply_headers, rewriter, judge, work, bool(asked.get("stream"))
+                    )
                 await judge.exchange.afail(None)  # for a reply that was cut short; a whole one is settled by now
             else:
                 await agent.copy(response)

@@ -55,6 +55,12 @@ def with_subagent(caller: Caller, api: Api, request: Json) -> Caller:
     return caller._replace(subagent=digest_value(api.messages(request)[:1])) if is_subagent else caller
 
 
+def workplace_of(caller: Caller, request: Json) -> agents.Workplace:
+    if caller.client is None:
+        return agents.Workplace()
+    return agents.workplace_in(request, caller.client)._replace(has_exit_codes=caller.client.failure is not None)
+
+
 def api_for(api: Api, client: agents.Agent | None, *, has_rules: bool = False) -> Api:
     return _with_client(api, client.name, has_rules) if client else api
 

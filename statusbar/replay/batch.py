@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from statusbar import LimitWarning
+from statusbar.agents import Workplace
 from statusbar.replay.caveats import caveats, misspelt_tools, unchecked
 from statusbar.replay.files import SUFFIXES, NotATranscript, NotUnderstood, Unreadable, files_in
 from statusbar.replay.guarded import Family, Played, guard, guards_anything, reaches
@@ -51,6 +52,7 @@ def replay_path(
     meter = Meter(None, model)
     across_runs = any(scope != "conversation" for scope, _ in reaches(settings))
     together: list[Family] = []
+    places: dict[object, Workplace] = {}  # one for each coding agent, or for none
     for group in progress(_groups(files or files_in(path), problems)) if folder else [with_subagents(path)]:
         for recording in load(group, api, problems.append):
             if tokens and not replay.runs:
@@ -58,6 +60,7 @@ def replay_path(
             family = Family(list(_play(recording, settings, meter)), recording.tenant)
             reports = [played.report for played in family.runs]
             replay.runs += reports
+            places |= {place.agent and place.agent.name: place for _, _, place in family.runs}
             replay.not_understood += [f"{run.name}, {place}" for run in recording.family() for place in run.unread[:1]]
             if profiles is not None:
                 profiles.append(profile_of(recording, reports))
@@ -76,7 +79,7 @@ def replay_path(
         said = "\n".join([*replay.unreadable, *replay.skipped[:10], *nothing])
         raise NotUnderstood(said) if replay.not_understood else Unreadable(said)
     replay.notes[:0] = caveats(settings, replay.runs, tenants=all(family.tenant is not None for family in together))
-    replay.notes += misspelt_tools(settings, replay.calls)
+    replay.notes += misspelt_tools(settings, replay.calls, [*places.values()])
     replay.unchecked += unchecked(settings, replay.runs)
     if folder:
         replay.runs = replay.ranked()

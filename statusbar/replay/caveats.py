@@ -1,15 +1,15 @@
 """Where the given settings and the logs do not meet, so that a report with no violations would mislead."""
 
 from collections.abc import Collection, Iterator, Sequence
-from fnmatch import fnmatchcase
 
 from statusbar import Condition, Prerequisite
+from statusbar.agents import EDIT, SHELL, Workplace, working_in
 from statusbar.replay.guarded import guards_anything, holds_finishing, reaches, ruled_tools
 from statusbar.replay.report import RunReport
 from statusbar.replay.shapes import near_miss
 from statusbar.replay.text import counted
 from statusbar.settings import Settings
-from statusbar.tracker.limits import Limits
+from statusbar.tracker.limits import Limits, covers
 
 
 def has_limits(settings: Settings) -> bool:
@@ -61,12 +61,16 @@ def unchecked(settings: Settings, runs: Sequence[RunReport]) -> Iterator[str]:
             yield f"the budget of {name}, in {counted(len(blind), 'run')} such as {blind[0].name}: {lack}"
 
 
-def misspelt_tools(settings: Settings, called: Collection[str]) -> Iterator[str]:
+def misspelt_tools(settings: Settings, called: Collection[str], places: Collection[Workplace]) -> Iterator[str]:
     """Such a quota or rule limits nothing, and a report with no violations would hide that."""
     by_lower_case = {tool.lower(): tool for tool in called}
     nouns = dict.fromkeys(ruled_tools(settings), "rule")
     nouns |= {tool: "quota" for limit in Limits(settings.quotas, {}).values() for tool in limit.tools}
+    understood = set()
+    for place in places:
+        with working_in(place):
+            understood |= {name for name in nouns if any(covers(name, tool) for tool in called)}
     for name, noun in nouns.items():
         meant = by_lower_case.get(near_miss(name, tuple(by_lower_case)) or name.lower())
-        if meant and not any(fnmatchcase(tool, name) for tool in called):
+        if meant and name not in (SHELL, EDIT) and name not in understood:
             yield f"No call matches the {noun} on {name!r}; did you mean {meant!r}?"

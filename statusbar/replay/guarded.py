@@ -11,6 +11,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from statusbar import Approval, BudgetExceeded, Conversation, Event, Once, QuotaExceeded, Refusal
+from statusbar.agents import Workplace, working_in
 from statusbar.replay.report import RunReport, Step, Violation
 from statusbar.replay.sandbox import LogClock, sandbox, spend
 from statusbar.settings import Settings
@@ -38,6 +39,7 @@ class Asked(NamedTuple):
 class Played(NamedTuple):
     report: RunReport
     steps: list[Asked]
+    workplace: Workplace
 
 
 class Family(NamedTuple):
@@ -92,7 +94,7 @@ def guard(families: Sequence[Family], settings: Settings) -> None:
 class _Run:
     def __init__(self, chat: Conversation, played: Played, events: list[Event], settings: Settings) -> None:
         """The bar adds to `events` whenever something passes a limit."""
-        self._chat, (self.report, self._steps), self._events = chat, played, events
+        self._chat, (self.report, self._steps, self._workplace), self._events = chat, played, events
         self._has_budget, self._rules = settings.budget is not None, {rule.title for rule in settings.rules}
         self._numbers = count()
         self._were_asked: set[str] = set()  # the calls that waited for a person in the recording itself
@@ -103,7 +105,13 @@ class _Run:
         """Yields the time of what it does next, and goes on once the clock has been moved there."""
         for asked in self._steps:
             yield asked.time
-            yield from self._take(asked)
+            taking = self._take(asked)
+            while True:
+                with working_in(self._workplace):  # not across a pause, in which another agent's run goes on
+                    time = next(taking, None)
+                if time is None:
+                    break
+                yield time
 
     def _take(self, asked: Asked) -> Iterator[float]:
         step = asked.step

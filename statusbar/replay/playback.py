@@ -2,11 +2,10 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
 from statusbar import Outcome, ToolError, classify
-from statusbar.agents import AGENTS
+from statusbar.agents import AGENTS, working_in
 from statusbar.replay.commands import commands_of
 from statusbar.replay.guarded import Asked, Played, blocks_loops, guards_anything, holds_finishing, ruled_tools
 from statusbar.replay.recordings import Recording, item_of
@@ -16,6 +15,7 @@ from statusbar.replay.shapes import ROLES, detect_api
 from statusbar.replay.spending import Meter, RunMeter, measure_loops
 from statusbar.replay.text import counted, excerpt, listed
 from statusbar.settings import Settings
+from statusbar.tracker.limits import covers
 from statusbar.tracker.refusals import read_refusal
 from statusbar.turns import Call, Result, Turn, pair_results, split_turns
 
@@ -26,8 +26,9 @@ Pairs = list[tuple[Call, Result | None]]
 
 def play(recording: Recording, settings: Settings, meter: Meter) -> Played:
     """What did happen. The report lacks the guard's violations, for which the steps come with it."""
-    playback = _Playback(recording, settings, meter)
-    return Played(playback.report(), playback.asked)
+    with working_in(place := recording.workplace()):
+        playback = _Playback(recording, settings, meter)
+        return Played(playback.report(), playback.asked, place)
 
 
 def _sorted_out(pairs: Pairs, outcomes: Sequence[Outcome]) -> tuple[list[Outcome], list[Outcome | None]]:
@@ -144,7 +145,7 @@ class _Playback:
             spend(self._chat, step)
         for call, result in pairs if self._tools_in_windows else ():
             was_refused = result and (result.skipped or read_refusal(result.value))
-            if not was_refused and any(fnmatchcase(call.tool, tool) for tool in self._tools_in_windows):
+            if not was_refused and any(covers(tool, call.tool) for tool in self._tools_in_windows):
                 value, failed = (result.value, result.failed) if result else (None, False)
                 self._chat.record(call.tool, call.arguments, value, failed=failed)
 
@@ -163,7 +164,7 @@ class _Playback:
 
     def _is_ruled(self, call: Call, result: Result | None) -> bool:
         """Whether a rule or a fact may read this result. As in hooks, none reads that of an unfinished command."""
-        if not (result and any(fnmatchcase(call.tool, tool) for tool in self._ruled_tools)):
+        if not (result and any(covers(tool, call.tool) for tool in self._ruled_tools)):
             return False
         return not any(agent.has_no_outcome(call.tool, result.value) for agent in AGENTS.values())
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from statusbar.agents import AGENTS, Agent
+from statusbar.agents import AGENTS, Agent, Workplace, workplace_in
 from statusbar.apis import api_named
 from statusbar.apis.base import Api, Json
 from statusbar.integrations.views import model_view, result_view, user_view
@@ -26,6 +26,7 @@ class Recording:
     line: int = 1
     format: str = "messages"
     converted: bool = False  # the log was in no API's format, and its messages are made from its entries
+    folder: str = ""  # as in `Log`
     tenant: str | None = None
     reward: float | None = None
     # These three go by a message's index in `history()`.
@@ -41,6 +42,11 @@ class Recording:
     def model(self) -> str | None:
         model = self.request.get("model")
         return model if isinstance(model, str) and model else None
+
+    def workplace(self) -> Workplace:
+        """A request that a proxy has recorded is known for a coding agent's by that agent's own prompt."""
+        place = workplace_in(self.request, agent_of(self.format))
+        return place._replace(project=self.folder or place.project)
 
     def history(self) -> list[Any]:
         """It begins with None where the provider holds its start."""
@@ -93,7 +99,7 @@ def from_log(log: Log, name: str, format: str) -> Recording:
     request = {"model": log.model, "messages": messages}
     recording = Recording(name, api_named("openai_chat"), request, format=format, converted=True, rates=log.rates)
     recording.notes, recording.unread, recording.tenant = list(log.notes), list(log.unread), log.tenant
-    recording.reward = log.reward
+    recording.reward, recording.folder = log.reward, log.folder
 
     def add(message: Json, time: float | None) -> None:
         if time is not None:
@@ -126,7 +132,7 @@ def from_log(log: Log, name: str, format: str) -> Recording:
             add_result(str(number), entry.tool, entry)
     for number, subagent in enumerate(log.subagents, 1):
         label = subagent.file or f"{name}, subagent {number} ({excerpt(subagent.label, 40)})"
-        subagent.rates = log.rates
+        subagent.rates, subagent.folder = log.rates, recording.workplace().project
         recording.subagents.append(from_log(subagent, label, format))
     if (missing := len(set(log.started)) - len(recording.family()) + 1) > 0:
         recording.notes.append(f"The calls of {counted(missing, 'subagent')} are in another log, and not in this run.")

@@ -164,7 +164,9 @@ class Outcomes:
         if call.likeness not in self.stuck or agents.workplace().agent is None:
             return False
         failed = {ticket for ticket, answer in self.batch.items() if answer.failure}
-        return not any(one.ran and _is_edit(one.call, rules) for at, one in self.this_turn().items() if at not in failed)
+        return not any(
+            one.ran and _is_edit(one.call, rules) for at, one in self.this_turn().items() if at not in failed
+        )
 
     def streak_before(self, key: Key, call: CallSummary, result: str) -> tuple[str, int]:
         """The kind of failure that this result would be one more of, and how many of those have come in a row."""

@@ -70,7 +70,7 @@ def without_documents(text: str, documents: dict[str, Document], *, is_code: boo
 
 
 def _read(text: str, at: int, announced: _Announced, closer: str) -> tuple[Document, int]:
-    """The document that starts here, and where the code goes on. The `closer` of a substitution may end its last line."""
+    """The document that starts here, and where the code goes on. A substitution's `closer` may end its last line."""
     is_literal = any(quote in announced.delimiter.replace("\\\n", "") for quote in "'\"\\")
     delimiter = _QUOTED.sub(lambda part: "".join(filter(None, part.groups())), announced.delimiter)
     lines = []

@@ -96,7 +96,7 @@ def _reads_the_file(limit: Limit) -> bool:
 
 
 def _with_file(arguments: Mapping[str, Any], path: str) -> dict[str, Any]:
-    """For a coding agent, any agent's argument names the file. Stored counts have `path` short, and the rest in full."""
+    """For a coding agent, any agent's argument names the file. Stored counts have `path` short, the rest in full."""
     short, whole = agents.locate(path)
     if agents.workplace().agent is None:
         return {"path": path, **arguments, agents.FILE: short}

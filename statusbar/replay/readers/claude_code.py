@@ -50,6 +50,7 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
             continue
         seen.add(uuid)
         log = logs.get(owner) or logs.setdefault(owner, Log(owner, flags_all=True))
+        log.folder = log.folder or record["cwd"].text
         if kind in ("user", "assistant"):
             _message(log, record)
         else:

@@ -38,6 +38,8 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
             rollout.item(payload if kind == "response_item" else record, time)
         elif kind == "event_msg":
             rollout.event(payload, time)
+        elif kind == "turn_context":
+            rollout.log.folder = rollout.log.folder or payload["cwd"].text
         elif kind not in (*_KINDS, "token_usage_record"):
             rollout.log.pass_over(record)
     rollout.log.model = usage.model

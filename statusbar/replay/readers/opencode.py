@@ -25,6 +25,7 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
             texts = [part["text"].text for part in parts if part["type"].value == "text"]
             log.prompt("\n".join(texts), time, from_user=not all(part["synthetic"].flag for part in parts))
             continue
+        log.folder = log.folder or info.maybe("path", "cwd").text
         log.model = info["modelID"].text or log.model
         log.end_reply()
         for part in parts:

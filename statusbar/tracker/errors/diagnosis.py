@@ -9,9 +9,9 @@ from statusbar.patterns import lazy
 from statusbar.tracker.errors import signs
 from statusbar.tracker.errors.causes import BY_CODE, STATUS_ALSO_MEANS, by_phrase
 from statusbar.tracker.errors.text import plain
-from statusbar.tracker.runs import failed_tests
 from statusbar.tracker.errors.tracebacks import frames_in, python_exception, telling
 from statusbar.tracker.errors.values import line_of
+from statusbar.tracker.runs import failed_tests
 
 MAX_CHAIN = 8
 
