@@ -20,6 +20,7 @@ class Client:
     """`shell` gives a call for a script. `todos` and `delegate` give turns that write a list or start a subagent."""
 
     name = ""  # its key in `statusbar.agents.AGENTS`
+    granted = ()  # further flags
     hand_back = "Done."  # a subagent's last turn
 
     def __init__(self, modules, folder, url):
@@ -50,7 +51,13 @@ class Client:
         return subprocess.CompletedProcess(command, run.returncode, output, errors)
 
     def run(self, prompt, *, resume=False, check=True):
-        return self.execute(self.command(prompt, resume), check)
+        return self.execute(self.command(prompt, resume), check, timeout=1200)
+
+    def may_edit_and_commit(self):
+        """Gives it the permissions that its user would."""
+
+    def read(self, path):
+        return self.shell(f"cat {path}")
 
     def write(self, path, text):
         (self.home / path).parent.mkdir(parents=True, exist_ok=True)
@@ -73,6 +80,12 @@ class ClaudeCode(Client):
 
     def shell(self, line):
         return Call("Bash", {"command": line})
+
+    def read(self, path):
+        return Call("Read", {"file_path": str(self.project / path)})
+
+    def edit(self, path, old, new):
+        return Call("Edit", {"file_path": str(path), "old_string": old, "new_string": new})
 
     def todos(self, *items):
         load = Call("ToolSearch", {"query": "select:TaskCreate,TaskUpdate"})
@@ -112,11 +125,17 @@ class Codex(Client):
 
     def command(self, prompt, resume):
         # Only a test may skip the review of hooks, and only in its own home.
-        flags = ["-s", "workspace-write", "--dangerously-bypass-hook-trust"]
+        flags = ["-s", "workspace-write", "--dangerously-bypass-hook-trust", *self.granted]
         return [self.modules / ".bin/codex", "exec", *flags, *["resume", "--last"] * resume, prompt]
 
     def shell(self, line):
         return Call("exec_command", {"cmd": line})
+
+    def may_edit_and_commit(self):
+        self.granted = ("--add-dir", self.project / ".git")
+
+    def edit(self, path, old, new):
+        return Call("apply_patch", f"*** Begin Patch\n*** Update File: {path}\n@@\n-{old}\n+{new}\n*** End Patch")
 
     def todos(self, *items):
         return [Call("update_plan", {"plan": [{"step": item, "status": "pending"} for item in items]})]
@@ -129,6 +148,9 @@ class CodexExec(Codex):
 
     def shell(self, line):
         return self._nested(super().shell(line))
+
+    def edit(self, path, old, new):
+        return self._nested(super().edit(path, old, new))
 
     def todos(self, *items):
         return [self._nested(call) for call in super().todos(*items)]
@@ -162,6 +184,12 @@ class Gemini(Client):
 
     def shell(self, line):
         return Call("run_shell_command", {"command": line})
+
+    def read(self, path):
+        return Call("read_file", {"file_path": path})
+
+    def edit(self, path, old, new):
+        return Call("replace", {"file_path": str(path), "instruction": "Set it", "old_string": old, "new_string": new})
 
     def todos(self, *items):
         return [Call("write_todos", {"todos": [{"description": item, "status": "pending"} for item in items]})]

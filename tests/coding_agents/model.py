@@ -26,6 +26,7 @@ class Turn:
     calls: list[Call] = field(default_factory=list)
     text: str = ""
     input_tokens: int = 100  # a large number makes a client compact
+    output_tokens: int = 10
 
 
 @dataclass

@@ -7,7 +7,7 @@ def anthropic(turn, number, model):
     blocks = [{"type": "text", "text": turn.text}] if turn.text else []
     for at, call in enumerate(turn.calls):
         blocks.append({"type": "tool_use", "id": f"toolu_{number}_{at}", "name": call.name, "input": call.arguments})
-    usage = {"input_tokens": turn.input_tokens, "output_tokens": 10}
+    usage = {"input_tokens": turn.input_tokens, "output_tokens": turn.output_tokens}
     ending = {"stop_reason": "tool_use" if turn.calls else "end_turn", "stop_sequence": None}
     message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": model, "usage": usage}
     events = [{"type": "message_start", "message": {**message, "content": []}}]
@@ -37,7 +37,11 @@ def responses(turn, number, model):
             items.append({"type": "custom_tool_call", "input": call.arguments, **item})
         else:
             items.append({"type": "function_call", "arguments": json.dumps(call.arguments), **item})
-    usage = {"input_tokens": turn.input_tokens, "output_tokens": 10, "total_tokens": turn.input_tokens + 10}
+    usage = {
+        "input_tokens": turn.input_tokens,
+        "output_tokens": turn.output_tokens,
+        "total_tokens": turn.input_tokens + turn.output_tokens,
+    }
     response = {"id": f"resp_{number}", "object": "response", "model": model, "status": "in_progress", "output": []}
     whole = {**response, "status": "completed", "output": items, "usage": usage}
     events = [{"type": "response.created", "response": response}]
@@ -56,7 +60,11 @@ def chat(turn, number, model):
         made = {"index": at, "id": f"call_{number}_{at}", "type": "function", "function": function}
         message.setdefault("tool_calls", []).append(made)
     ending = {"index": 0, "finish_reason": "tool_calls" if turn.calls else "stop"}
-    usage = {"prompt_tokens": turn.input_tokens, "completion_tokens": 10, "total_tokens": turn.input_tokens + 10}
+    usage = {
+        "prompt_tokens": turn.input_tokens,
+        "completion_tokens": turn.output_tokens,
+        "total_tokens": turn.input_tokens + turn.output_tokens,
+    }
     chunk = {"id": f"chatcmpl-{number}", "object": "chat.completion.chunk", "created": 1, "model": model}
     events = [
         {**chunk, "choices": [{"index": 0, "delta": message, "finish_reason": None}]},
@@ -69,11 +77,11 @@ def chat(turn, number, model):
 def gemini(turn, number, model):
     parts = [{"text": turn.text}] if turn.text else []
     parts += [{"functionCall": {"name": call.name, "args": call.arguments}} for call in turn.calls]
-    usage = {"promptTokenCount": turn.input_tokens, "candidatesTokenCount": 10}
+    usage = {"promptTokenCount": turn.input_tokens, "candidatesTokenCount": turn.output_tokens}
     whole = {
         "responseId": f"reply-{number}",
         "candidates": [{"index": 0, "content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],
-        "usageMetadata": {**usage, "totalTokenCount": turn.input_tokens + 10},
+        "usageMetadata": {**usage, "totalTokenCount": turn.input_tokens + turn.output_tokens},
     }
     return whole, [whole]
 

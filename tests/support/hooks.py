@@ -80,7 +80,7 @@ class Session:
         ran = [call for call, denied in calls if not denied]
         if self.agent == "claude-code":
             answers = [self.send("failure" if code else "success", **call) for call in ran]
-            text = f"Exit code {code}\n{output}" if code and ran[0]["tool_name"] == "Bash" else output
+            text = f"Exit code {code}\n{output}" if code and ran and ran[0]["tool_name"] == "Bash" else output
             batch = [
                 {**call, "tool_response": f"PreToolUse:Bash hook error: {no}" if no else text} for call, no in calls
             ]
@@ -88,7 +88,14 @@ class Session:
         if self.agent == "gemini":
             ending = f"\nExit Code: {code}" * bool(code) + f"\nProcess Group PGID: {next(self.numbers)}"
             output = {"llmContent": f"<untrusted_context>\nOutput: {output}{ending}\n</untrusted_context>"}
+        for call in ran if self.agent == "codex" and "transcript_path" in self.fields else ():
+            item = {"type": "CommandExecution", "id": call["tool_use_id"], "exit_code": code}
+            self.transcribe("event_msg", {"type": "item_completed", "item": item})
         return [self.send("after", **call, tool_response=output) for call in ran]
+
+    def transcribe(self, kind, payload):
+        with open(self.fields["transcript_path"], "a") as file:
+            file.write(json.dumps({"type": kind, "payload": payload}) + "\n")
 
     def finish(self, output="ok", code=0):
         return [{}, *self.finish_each(output, code)][-1]

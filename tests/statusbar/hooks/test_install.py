@@ -202,9 +202,10 @@ def test_the_starter_limits_nothing_until_its_examples_are_switched_on(project):
     assert "No quota is set" in hooks("install", "claude-code")
     path = project / "statusbar.toml"
     lines = path.read_text().splitlines()
-    path.write_text("\n".join(line[2:] if "[[" in line or " = " in line else line for line in lines))
-    assert read_config(path)["quotas"] == [{"tool": "Bash", "command": "git push", "limit": 2}]
-    assert "1 quota is set" in hooks("install", "codex") and "trust" in hooks("status", "codex")
+    path.write_text("\n".join(line.removeprefix("# ") for line in lines))
+    config = read_config(path)
+    assert (len(config["quotas"]), len(config["rules"]), config["budget"]) == (2, 3, {"usd": 5})
+    assert "2 quotas" in hooks("install", "codex") and "trust" in hooks("status", "codex")
 
 
 def test_what_would_keep_a_limit_from_holding_is_said(project):

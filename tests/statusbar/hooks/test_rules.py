@@ -193,13 +193,15 @@ def test_a_rule_on_finishing_needs_the_stop_hook_and_installing_adds_it(agent, c
     assert "systemMessage" not in session.send("prompt", prompt="Go")
 
 
-def test_codex_cannot_hold_a_prerequisite_on_an_exit_code(config):
+def test_with_no_transcript_codex_meets_a_prerequisite_only_by_a_runners_own_summary(config):
     config.write_text(TESTED)
-    assert hooks("install", "claude-code").exit_code == 0
-    for result in (hooks("install", "codex"), hooks("status")):
-        assert result.exit_code == 1 and "no exit code" in result.stderr
+    assert hooks("install", "codex").exit_code == 0
     session = Session("codex")
-    assert not denial_in(session.run("pytest", "", 1)) and "no exit code" in denial_in(session.run("git push"))
+    assert not denial_in(session.run("pytest", "", 1)) and "exit code was not seen" in denial_in(
+        session.run("git push")
+    )
+    session.run("pytest", "3 passed in 0.02s")
+    assert not denial_in(session.run("git push"))
 
 
 @pytest.mark.parametrize(
