@@ -138,7 +138,8 @@ class Prerequisite(Rule):
         if outcome.hidden is not None:
             state = runs.ending(outcome.value, outcome.failed, outcome.hidden)
         if role == "since":
-            return VOID if state == "unrun" or read_refusal(outcome.value) else state, None
+            was_refused = read_refusal(outcome.value) or (outcome.did_nothing and outcome.value is None)
+            return VOID if state == "unrun" or was_refused else state, None
         if state in ("failed", "unrun"):  # one edit that fails does not undo another that was made
             return VOID if self.waits_for_failure else "failed", None
         return (state, None) if self.check is None else self.judge(data_of(outcome.value))

@@ -224,7 +224,8 @@ def test_a_broken_config_or_store_refuses_what_a_rule_may_cover(agent, setting, 
     config.write_text(setting + text)
     session = Session(agent)
     denied = [line for line in ("ls", "pytest", "git push", "sed -i s/a/b/ app.py") if denial_in(session.run(line))]
-    assert denied == ["git push", "sed -i s/a/b/ app.py"] and "are refused" in session.messages[0]
+    unrecorded = ["pytest"] * ("no/such" in text)  # its failure would leave the pass before it standing
+    assert denied == [*unrecorded, "git push", "sed -i s/a/b/ app.py"] and "are refused" in session.messages[0]
     config.write_text('mode = "show"\n' + text)
     assert not denial_in(session.run("git push"))
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from statusbar.tracker.commands import check_command, times_run
-from statusbar.tracker.shell import commands_in
+from statusbar.tracker.shell import commands_in, read_line
 
 # Notes a push, after passing over git's own options.
 STUB = """#!/bin/sh
@@ -341,9 +341,9 @@ def test_any_text_gets_an_answer():
 
 
 def test_a_line_is_parsed_once_for_all_quotas():
-    commands_in.cache_clear()
+    read_line.cache_clear()
     assert [times_run(command, "git push && rm -rf a") for command in ("git push", "rm -rf", "git")] == [1, 1, 1]
-    assert commands_in.cache_info().misses == 1
+    assert read_line.cache_info().misses == 1
 
 
 def test_the_parser_is_not_loaded_for_a_line_without_the_commands_words():
