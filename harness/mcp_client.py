@@ -17,6 +17,7 @@ from harness.tools import Tool
 
 if TYPE_CHECKING:
     from mcp import Client, types
+from statusbar.installing import how_to_add
 
 
 @contextmanager
@@ -31,7 +32,7 @@ def mcp_tools(
     try:
         from mcp import Client, StdioServerParameters, stdio_client
     except ImportError as error:
-        raise ImportError("MCP servers need the mcp extra: pip install 'agent-statusbar[mcp]'") from error
+        raise ImportError(f"MCP servers need the mcp extra: {how_to_add('mcp')}") from error
 
     with ExitStack() as stack:
         # The server's log would garble the live view, but its last line explains a failed start.

@@ -2,19 +2,18 @@
 
 import json
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
 import typer
 
-from statusbar import Conversation, StatusBar, StoreError
+from statusbar import Conversation, StoreError
+from statusbar.commands.hooked import chat_of, short_name
 from statusbar.commands.stored import ByFlag, fail, number_text, person, quoted
 from statusbar.conversation.grants import add_grant
 from statusbar.hooks import places
 from statusbar.hooks.admitting import Denial, waiver_topic
-from statusbar.hooks.config import settings_for
 from statusbar.hooks.dialects import DIALECTS
 from statusbar.hooks.notes import Notes
 from statusbar.tracker.amounts import number_of, read_amount, text_of
@@ -32,9 +31,7 @@ def allow(by: ByFlag = None) -> None:
             fail("The latest denial in this project has been lifted already. Tell the agent to try again.", 1)
         denial = Denial(*json.loads(noted))
         try:
-            with warnings.catch_warnings(action="ignore"):  # the hook has shown them
-                chat = StatusBar(**settings_for(DIALECTS[seen.agent], seen.project)).conversation(seen.id)
-                done = list(_lift(chat, denial, person(by)))
+            done = list(_lift(chat_of(seen), denial, person(by)))
         except (OSError, ValueError, ImportError, StoreError) as error:
             notes.replace_denial(seen.id, "", noted)
             fail(f"The denial was not lifted: {error}", 1)
@@ -53,7 +50,7 @@ def _lift(chat: Conversation, denial: Denial, by: str) -> Iterator[str]:
     for id, key, label, amount in denial.grants:
         if id in agent.runtime.limits:  # else it has left the config, and denies nothing
             add_grant(agent, agent.runtime.limits[id], Target(key, label), amount, by)
-            name = quoted(id.removesuffix(" (conversation)"))
+            name = quoted(short_name(id))
             yield f"Allowed {text_of(amount)} more of {name}{f' for {quoted(label)}' if key else ''}."
     if denial.budget and (parts := _refill(chat)):
         chat.add_budget(**parts)

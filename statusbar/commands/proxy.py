@@ -12,6 +12,7 @@ from typer import Option
 from statusbar import private
 from statusbar.commands.stored import BarFlag, own_bar
 from statusbar.config import settings_of
+from statusbar.installing import how_to_add
 from statusbar.masking import mask
 from statusbar.proxy.options import Options
 from statusbar.settings import Mode
@@ -46,7 +47,7 @@ def proxy(
 ) -> None:
     """Serve the bar and its quotas to an agent that changes only its base URL."""
     if not (find_spec("starlette") and find_spec("uvicorn")):
-        _fail("The proxy needs the proxy extra: pip install 'agent-statusbar[proxy]'")
+        _fail(f"The proxy needs the proxy extra: {how_to_add('proxy')}")
     from statusbar.proxy.server import serve
 
     if bar is not None:

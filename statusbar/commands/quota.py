@@ -1,6 +1,6 @@
 """`statusbar quota`: list, raise and reset the counts in a durable store, and forget its conversations."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from decimal import Decimal
 from difflib import get_close_matches
 from typing import Annotated, Any
@@ -9,6 +9,7 @@ import typer
 from rich.cells import cell_len
 from typer import Argument, Option
 
+from statusbar.commands.hooked import chat_of, find
 from statusbar.commands.quota_counts import Counts
 from statusbar.commands.stored import (
     BarFlag,
@@ -26,7 +27,10 @@ from statusbar.commands.stored import (
     quoted,
     stored_agent,
 )
+from statusbar.conversation.agent import Agent
 from statusbar.conversation.directory import Directory
+from statusbar.conversation.grants import find_limit
+from statusbar.journal.journal import Journal
 from statusbar.projector.text import duration
 from statusbar.stores import StoreError
 from statusbar.tracker.amounts import amount_of, text_of
@@ -70,11 +74,14 @@ def grant(
     config: ConfigFlag = None,
     bar: BarFlag = None,
 ) -> None:
-    """Raise one limit for one target."""
-    with opened(store, config, bar) as runtime:
+    """Raise one limit for one target. Where a coding agent's hooks have run, the default is its latest conversation."""
+    is_plain = store is None and config is None and bar is None and tenant is None
+    hooked = _hooked(quota, target, conversation) if is_plain else None
+    with nullcontext(hooked.runtime) if hooked else opened(store, config, bar) as runtime:
         try:
-            name, key = Counts(stored_agent(runtime, conversation, tenant)).grant(quota, target, amount, person(by))
-        except ValueError as error:
+            counts = Counts(hooked or stored_agent(runtime, conversation, tenant))
+            name, key = counts.grant(quota, target, amount, person(by))
+        except (ValueError, StoreError) as error:
             fail(f"Nothing was granted: {error}", 1)
     typer.echo(f"Granted {amount.strip()} more of {quoted(name)}{f' to {quoted(key)}' if key else ''}.")
 
@@ -142,6 +149,15 @@ def forget(
             stored_agent(runtime, id, tenant)
         Directory(runtime).forget(id, tenant)
     typer.echo(f"Forgot {quoted(id)}.")
+
+
+def _hooked(quota: str, target: str | None, conversation: str | None) -> Agent | None:
+    """Whose count a coding agent's quota is in. None if no hook has run here, or the hooks have no such quota."""
+    with suppress(LookupError, OSError, ValueError, ImportError, StoreError):  # the usual way says what is wrong
+        agent = chat_of(find(conversation or ""))._agent
+        limit = find_limit(agent.runtime.limits, Counts(agent).as_listed(quota, target)[0])
+        return agent if limit.scope == "conversation" or conversation else Agent(Journal(agent.runtime))
+    return None
 
 
 def _kind(conversation: str | None, tenant: str | None) -> str:

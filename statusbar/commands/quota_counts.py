@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+from statusbar.commands.hooked import short_name
 from statusbar.commands.logbook import without_tenant
 from statusbar.commands.typed import OWN_NORMALISER, kind_of, typed_target
 from statusbar.conversation.agent import Agent
@@ -91,6 +92,15 @@ class Counts:
             counts = [count for count in counts if seal(count.counter.target) == seals[count.quota]]
         return counts
 
+    def as_listed(self, typed: str, target: str | None) -> tuple[str, str | None]:
+        """`statusbar status` prints a shorter name, with the target after it in quotes."""
+        ids = {*self._limits, *[count.quota for count in self.all]}
+        own = {short_name(id): id for id in ids if self._is_quota(id) and id != short_name(id)}
+        names = {id: id for id in ids} | own if self._journal.name else own | {id: id for id in ids}
+        if typed not in names and target is None and (both := re.fullmatch(r'(.*?) "(.*)"', typed)):
+            return (names[both[1]], both[2]) if both[1] in names else (typed, None)
+        return names.get(typed, typed), target
+
     def _key(self, quota: str, target: str) -> str | None:
         """The target as the quota would count it."""
         if quota not in self._limits:
@@ -117,7 +127,7 @@ class Counts:
 
     def grant(self, quota: str, target: str | None, amount: str, by: str) -> tuple[str, str]:
         """The name and target that it went to. Without the quota's settings, only a listed count can be raised."""
-        journal = self._journal
+        journal, (quota, target) = self._journal, self.as_listed(quota, target)
         if any(id == quota or quota in limit.tools for id, limit in self._limits.items() if limit.cap is not None):
             limit = find_limit(self._limits, quota)
             found = typed_target(limit, target)

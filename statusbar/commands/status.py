@@ -1,31 +1,28 @@
 """`statusbar status`: where a coding agent's conversation stands, for a person."""
 
 import json
-import os
 import sys
 import time
-import warnings
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from statusbar import Conversation, StatusBar, StoreError
+from statusbar import Conversation, StoreError
+from statusbar.commands.hooked import chat_of, find, short_name
 from statusbar.commands.stored import fail, opened, quoted, stored_agent
 from statusbar.conversation.directory import Directory
-from statusbar.hooks import places
-from statusbar.hooks.config import settings_for
 from statusbar.hooks.dialects import DIALECTS
-from statusbar.hooks.notes import Notes, Seen
+from statusbar.hooks.notes import Seen
 from statusbar.masking import mask
 
 if TYPE_CHECKING:
     from statusbar.state import Loop, QuotaUse, State
 
 _BOXES = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]", "cancelled": "[-]"}
-_LIMITS_IN_A_LINE = 3
+_LONGEST_TARGET = 24  # in the line
 
 
 def status(
@@ -46,9 +43,8 @@ def status(
     if tenant is not None:
         fail("A coding agent's conversation has no tenant, so --tenant needs --bar.", 2)
     try:
-        seen = _find(conversation or (_session_on_input() if line else ""))
-        with warnings.catch_warnings(action="ignore"):  # the hook has shown them
-            state = StatusBar(**settings_for(DIALECTS[seen.agent], seen.project)).conversation(seen.id).state()
+        seen = find(conversation or (_session_on_input() if line else ""))
+        state = chat_of(seen).state()
     except (LookupError, OSError, ValueError, ImportError, StoreError) as error:
         # Claude Code shows a status line only from a command that succeeds.
         typer.echo(_printable(f"statusbar: {error}", 200) if line else mask(str(error)), err=not line)
@@ -70,23 +66,6 @@ def _session_on_input() -> str:
     return ""
 
 
-def _find(start: str) -> Seen:
-    with closing(Notes()) as notes:
-        known = notes.conversations()
-    if notes.fault:
-        raise OSError(notes.fault)
-    if not start:
-        found = [seen for seen in known if places.contains(seen.project, os.getcwd())][:1]
-    else:
-        found = [seen for seen in known if seen.id == start] or [seen for seen in known if seen.id.startswith(start)]
-    if len(found) > 1:
-        raise LookupError(f"{len(found)} conversations start with {start!r}; give more of the id.")
-    if not found:
-        which = "that conversation" if start else "a conversation in this folder"
-        raise LookupError(f"No hook has run for {which}. See `statusbar hooks status`.")
-    return found[0]
-
-
 def _heading(seen: Seen) -> str:
     when = time.strftime("%Y-%m-%d at %H:%M", time.localtime(seen.seen))
     return f"{DIALECTS[seen.agent].agent.title} conversation {_printable(seen.id)}, last active on {when}"
@@ -99,7 +78,7 @@ def _page(heading: str, state: "State") -> Iterator[str]:
         for tool, count in sorted(state.tools.items(), key=lambda item: -item[1].calls)
     ]
     sections = {
-        "Limits": [_limit(use) for use in state.quotas],
+        "Limits": [_limit(use, use.target) for use in state.quotas],
         "Calls": calls + ([f"{state.refused} refused"] if state.refused else []),
         "Loops": [_loop(loop) for loop in state.loops],
         "TODO": [f"{_BOXES[todo.status]} {_printable(todo.content)}" for todo in state.todos],
@@ -110,10 +89,11 @@ def _page(heading: str, state: "State") -> Iterator[str]:
 
 
 def _line(state: "State") -> Iterator[str]:
-    fullest = sorted(state.quotas, key=lambda use: use.limit - (use.used or 0))
-    yield from map(_limit, fullest[:_LIMITS_IN_A_LINE])
-    if len(fullest) > _LIMITS_IN_A_LINE:
-        yield f"{len(fullest) - _LIMITS_IN_A_LINE} more"
+    if state.quotas:
+        # A limit of zero is never approached, so it comes last.
+        nearest = max(state.quotas, key=lambda use: (use.used or 0) / use.limit if use.limit else -1)
+        target = mask(nearest.target or "")
+        yield _limit(nearest, _printable(target.rstrip("/").rpartition("/")[2] or target, _LONGEST_TARGET))
     calls = sum(state.calls.values())
     yield f"{calls} call{'s' * (calls != 1)}" + (f", {state.refused} refused" if state.refused else "")
     yield from (f"loop: {_loop(loop)}" for loop in state.loops)
@@ -121,8 +101,8 @@ def _line(state: "State") -> Iterator[str]:
         yield f"TODO {sum(todo.status == 'completed' for todo in wanted)}/{len(wanted)}"
 
 
-def _limit(use: "QuotaUse") -> str:
-    name = use.name.removesuffix(" (conversation)") + (f' "{use.target}"' if use.target else "")
+def _limit(use: "QuotaUse", target: str | None) -> str:
+    name = short_name(use.name) + (f' "{target}"' if target else "")
     return f"{_printable(name)}: {'?' if use.used is None else use.used}/{use.limit}"
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from statusbar.installing import how_to_add
+
 
 @contextmanager
 def needing_extra(extra: str) -> Iterator[None]:
@@ -10,4 +12,4 @@ def needing_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise ImportError(f"This needs the {extra} extra: pip install 'agent-statusbar[{extra}]' ({error})") from error
+        raise ImportError(f"This needs the {extra} extra: {how_to_add(extra)} ({error})") from error

@@ -7,6 +7,7 @@ from importlib import import_module
 from io import BytesIO
 from typing import Any
 
+from statusbar.installing import how_to_add
 from statusbar.proxy.errors import ProxyError
 
 
@@ -14,7 +15,7 @@ def _zstd() -> Any:
     try:
         return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
     except ImportError:
-        raise ProxyError(415, "compressed_request", "zstd needs: pip install 'agent-statusbar[proxy]'") from None
+        raise ProxyError(415, "compressed_request", f"zstd needs the proxy extra: {how_to_add('proxy')}") from None
 
 
 def decompress(body: bytes, encoding: str, limit: int) -> bytes:

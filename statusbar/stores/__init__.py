@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from statusbar.installing import how_to_add
 from statusbar.stores.address import Address
 from statusbar.stores.memory import MemoryStore
 from statusbar.stores.protocol import DataLost, Store, StoreError, StoreTimeout
@@ -36,14 +37,12 @@ def open_store(
         except ModuleNotFoundError as error:
             if not (error.name or "").startswith("psycopg"):
                 raise
-            raise ImportError(
-                "A PostgreSQL store needs the postgres extra: pip install 'agent-statusbar[postgres]'"
-            ) from error
+            raise ImportError(f"A PostgreSQL store needs the postgres extra: {how_to_add('postgres')}") from error
         return PostgresStore(address, create=create)
     try:
         from statusbar.stores.redis import RedisStore
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] != "redis":
             raise
-        raise ImportError("A Redis store needs the redis extra: pip install 'agent-statusbar[redis]'") from error
+        raise ImportError(f"A Redis store needs the redis extra: {how_to_add('redis')}") from error
     return RedisStore(address, create=create)

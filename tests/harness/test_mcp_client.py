@@ -89,7 +89,7 @@ def test_a_server_that_does_not_come_up_is_one_clear_error(command, timeout, cau
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(ImportError, match=r"agent-statusbar\[mcp\]"), mcp_tools(SERVER):
+    with pytest.raises(ImportError, match=r"\.\[mcp\]"), mcp_tools(SERVER):
         pass
 
 

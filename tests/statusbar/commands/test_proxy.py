@@ -77,7 +77,7 @@ def test_a_bad_set_up_is_named_before_anything_listens(served, flags, cause):
 def test_a_missing_extra_is_named():
     script = f"import sys; sys.modules.update(starlette=None, uvicorn=None); {PROXY[1]}"
     run = subprocess.run([sys.executable, "-c", script, "proxy", *UPSTREAM], capture_output=True, text=True)
-    assert run.returncode == 2 and "agent-statusbar[proxy]" in run.stderr
+    assert run.returncode == 2 and "pip install '.[proxy]'" in run.stderr
 
 
 @pytest.mark.slow

@@ -74,3 +74,30 @@ def test_what_is_broken_is_shown_in_place_of_counts(broken, session, project):
     assert name in status(code=1)
     line = status("--line")
     assert name in line and line.count("\n") == 1
+
+
+def edit(session, path):
+    answer = session.before(tool="Edit", arguments={"file_path": path})
+    session.finish()
+    return answer
+
+
+def test_the_line_has_only_the_nearest_limit_and_no_long_path(project):
+    (project / "statusbar.toml").write_text(PUSHES + '[[quotas]]\ntool = "Edit"\nper = "file_path"\nlimit = 8\n')
+    session = Session("claude-code")
+    for name in "abcb":
+        edit(session, f"{project}/src/a/long/way/down/{name}.py")
+    assert status("--line").endswith(' "b.py": 2/8 · 4 calls\n') and status("--line").count("/") == 1
+    session.run("git push")
+    assert status("--line") == "Bash running git push: 1/2 · 5 calls\n"
+
+
+@pytest.mark.parametrize("flags", [[], ["--conversation", "abc"]])
+def test_a_grant_takes_the_names_that_are_printed(flags, project):
+    (project / "statusbar.toml").write_text(PUSHES + '[[quotas]]\ntool = "Edit"\nper = "file_path"\nlimit = 1\n')
+    session = Session("claude-code", "abc-1")
+    edit(session, f"{project}/src/App.py")
+    for row in status().splitlines()[2:4]:
+        run = CliRunner().invoke(app, ["quota", "grant", row.strip().rpartition(": ")[0], *flags])
+        assert run.exit_code == 0, run.output
+    assert ": 0/3" in status() and ": 1/2" in status() and edit(session, f"{project}/src/App.py") == {}

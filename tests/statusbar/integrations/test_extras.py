@@ -17,5 +17,5 @@ def test_a_missing_extra_is_named(module, package, extra, monkeypatch):
     for name in [package, *(name for name in sys.modules if name.startswith(f"{package}."))]:
         monkeypatch.setitem(sys.modules, name, None)
     monkeypatch.delitem(sys.modules, f"statusbar.integrations.{module}", raising=False)
-    with pytest.raises(ImportError, match=rf"agent-statusbar\[{extra}\]"):
+    with pytest.raises(ImportError, match=rf"\.\[{extra}\]"):
         importlib.import_module(f"statusbar.integrations.{module}")

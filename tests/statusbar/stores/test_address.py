@@ -90,4 +90,4 @@ sys.modules["redis"] = None
 open_store("redis://127.0.0.1")
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "ImportError: A Redis store needs the redis extra: pip install 'agent-statusbar[redis]'" in result.stderr
+    assert "ImportError: A Redis store needs the redis extra" in result.stderr and "'.[redis]'" in result.stderr

@@ -349,4 +349,4 @@ sys.modules["psycopg"] = None
 open_store("postgresql://127.0.0.1")
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "needs the postgres extra: pip install 'agent-statusbar[postgres]'" in result.stderr
+    assert "needs the postgres extra" in result.stderr and "pip install '.[postgres]'" in result.stderr

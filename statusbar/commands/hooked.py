@@ -1,0 +1,39 @@
+"""Finding a coding agent's conversation, and the bar that its hooks use."""
+
+import os
+import warnings
+from contextlib import closing
+
+from statusbar import Conversation, StatusBar
+from statusbar.hooks import places
+from statusbar.hooks.config import settings_for
+from statusbar.hooks.dialects import DIALECTS
+from statusbar.hooks.notes import Notes, Seen
+
+
+def find(start: str) -> Seen:
+    """By the start of its id, or else this folder's latest. Raises LookupError or OSError."""
+    with closing(Notes()) as notes:
+        known = notes.conversations()
+    if notes.fault:
+        raise OSError(notes.fault)
+    if not start:
+        found = [seen for seen in known if places.contains(seen.project, os.getcwd())][:1]
+    else:
+        found = [seen for seen in known if seen.id == start] or [seen for seen in known if seen.id.startswith(start)]
+    if len(found) > 1:
+        raise LookupError(f"{len(found)} conversations start with {start!r}; give more of the id.")
+    if not found:
+        which = "that conversation" if start else "a conversation in this folder"
+        raise LookupError(f"No hook has run for {which}. See `statusbar hooks status`.")
+    return found[0]
+
+
+def chat_of(seen: Seen) -> Conversation:
+    with warnings.catch_warnings(action="ignore"):  # the hook has shown them
+        return StatusBar(**settings_for(DIALECTS[seen.agent], seen.project)).conversation(seen.id)
+
+
+def short_name(quota: str) -> str:
+    """As `statusbar status` prints it."""
+    return quota.removesuffix(" (conversation)")
