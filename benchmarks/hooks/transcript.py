@@ -2,13 +2,26 @@
 
 import json
 from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
 
 MODELS = {"claude-code": "claude-sonnet-4-6", "codex": "gpt-5.5", "gemini": "gemini-2.5-pro"}
 _numbers = count(1)
 
+Json = dict[str, Any]
+
+
+class _Turn(NamedTuple):
+    id: str
+    model: str
+    prompt: int
+    output: int
+    cached: int
+    result: str
+
 
 class Transcript:
-    def __init__(self, agent, folder, id="s1", path=None):
+    def __init__(self, agent: str, folder: Path, id: str = "s1", path: str = "") -> None:
         self.agent, self.folder, self.id, self.total = agent, folder, id, 0
         names = {"codex": f"sessions/2026/12/31/rollout-1-{id}.jsonl", "gemini": f"chats/session-1-{id}.jsonl"}
         self.path = folder / (path or names.get(agent, f"{id}.jsonl"))
@@ -20,14 +33,12 @@ class Transcript:
         elif agent == "gemini":
             self.write({"sessionId": id, "projectHash": "p"})
 
-    def write(self, *records):
-        with self.path.open("a") as file:
+    def write(self, *records: Json) -> None:
+        with self.path.open("a", encoding="utf-8") as file:
             file.writelines(json.dumps(record) + "\n" for record in records)
 
-    def subagent(self, id):
-        if self.agent == "codex":
-            item = {"type": "SubAgentActivity", "id": "call", "agent_thread_id": id}
-            self.write({"type": "event_msg", "payload": {"type": "item_completed", "item": item}})
+    def subagent(self, id: str) -> "Transcript":
+        self._completed({"type": "SubAgentActivity", "id": "call", "agent_thread_id": id})
         path = {
             "claude-code": f"{self.id}/subagents/agent-{id}.jsonl",
             "codex": f"sessions/2027/01/01/rollout-2-{id}.jsonl",
@@ -35,36 +46,47 @@ class Transcript:
         }
         return Transcript(self.agent, self.folder, id, path[self.agent])
 
-    def request(self, prompt, output=0, cached=0, model=None, result="ok"):
+    def request(self, prompt: int, output: int = 0, cached: int = 0, model: str = "", result: str = "ok") -> None:
         """A turn with one call and its result. Each agent writes the usage more than once."""
-        id, model = f"r{next(_numbers)}", model or MODELS[self.agent]
+        turn = _Turn(f"r{next(_numbers)}", model or MODELS[self.agent], prompt, output, cached, result)
         self.total += prompt + output
-        self.write(*getattr(self, f"_{self.agent.partition('-')[0]}")(id, model, prompt, output, cached, result))
+        self.write(*{"claude-code": self._claude_code, "codex": self._codex, "gemini": self._gemini}[self.agent](turn))
 
-    def _claude(self, id, model, prompt, output, cached, result):
-        usage = {"input_tokens": prompt - cached, "cache_read_input_tokens": cached}
-        call = {"type": "tool_use", "id": id, "name": "Bash", "input": {"command": f"echo {id}"}}
-        for block, so_far in (({"type": "text", "text": "On it."}, min(output, 1)), (call, output)):
-            message = {"id": id, "role": "assistant", "model": model, "content": [block]}
-            message["usage"] = usage | {"output_tokens": so_far}
-            yield {"type": "assistant", "uuid": f"{id} {block['type']}", "sessionId": self.id, "message": message}
-        content = [{"type": "tool_result", "tool_use_id": id, "content": result}]
-        yield {"type": "user", "uuid": id, "sessionId": self.id, "message": {"role": "user", "content": content}}
+    def exited(self, call_id: str, code: int) -> None:
+        """Codex gives a command's exit code here, and not in its event."""
+        self._completed({"type": "CommandExecution", "id": call_id, "exit_code": code})
 
-    def _codex(self, id, model, prompt, output, cached, result):
-        last = {"input_tokens": prompt, "cached_input_tokens": cached, "output_tokens": output}
-        total, arguments = {"total_tokens": self.total}, json.dumps({"cmd": f"echo {id}"})
-        call = {"type": "function_call", "call_id": id, "name": "exec_command", "arguments": arguments}
-        yield {"type": "response_item", "payload": call}
-        usage = {"response_id": id, "model": model, "usage": last, "thread_token_usage": total}
-        yield {"type": "token_usage_record", "payload": usage}
-        yield {"type": "response_item", "payload": {"type": "function_call_output", "call_id": id, "output": result}}
-        info = {"last_token_usage": last, "total_token_usage": total}
-        yield {"type": "event_msg", "payload": {"type": "token_count", "info": info}}
+    def _completed(self, item: Json) -> None:
+        if self.agent == "codex":
+            self.write({"type": "event_msg", "payload": {"type": "item_completed", "item": item}})
 
-    def _gemini(self, id, model, prompt, output, cached, result):
-        tokens = {"input": prompt, "output": output, "cached": cached}
-        yield (message := {"id": id, "type": "gemini", "content": "", "model": model, "tokens": tokens})
-        answer = [{"functionResponse": {"response": {"output": result}}}]
-        call = {"id": id, "name": "run_shell_command", "args": {"command": f"echo {id}"}, "result": answer}
-        yield message | {"toolCalls": [call]}
+    def _claude_code(self, turn: _Turn) -> list[Json]:
+        def line(role: str, block: Json, **more: Any) -> Json:
+            message = {"role": role, "content": [block], **more}
+            return {"type": role, "uuid": f"{turn.id} {block['type']}", "sessionId": self.id, "message": message}
+
+        usage = {"input_tokens": turn.prompt - turn.cached, "cache_read_input_tokens": turn.cached}
+        call = {"type": "tool_use", "id": turn.id, "name": "Bash", "input": {"command": f"echo {turn.id}"}}
+        said = [
+            line("assistant", block, id=turn.id, model=turn.model, usage=usage | {"output_tokens": so_far})
+            for block, so_far in (({"type": "text", "text": "On it."}, min(turn.output, 1)), (call, turn.output))
+        ]
+        return [*said, line("user", {"type": "tool_result", "tool_use_id": turn.id, "content": turn.result})]
+
+    def _codex(self, turn: _Turn) -> list[Json]:
+        last = {"input_tokens": turn.prompt, "cached_input_tokens": turn.cached, "output_tokens": turn.output}
+        total, arguments = {"total_tokens": self.total}, json.dumps({"cmd": f"echo {turn.id}"})
+        lines = [
+            ("response_item", {"type": "function_call", "call_id": turn.id, "name": "shell", "arguments": arguments}),
+            ("token_usage_record", {"response_id": turn.id, "usage": last, "thread_token_usage": total}),
+            ("response_item", {"type": "function_call_output", "call_id": turn.id, "output": turn.result}),
+            ("event_msg", {"type": "token_count", "info": {"last_token_usage": last, "total_token_usage": total}}),
+        ]
+        return [{"type": kind, "payload": payload} for kind, payload in lines]
+
+    def _gemini(self, turn: _Turn) -> list[Json]:
+        tokens = {"input": turn.prompt, "output": turn.output, "cached": turn.cached}
+        message: Json = {"id": turn.id, "type": "gemini", "content": "", "model": turn.model, "tokens": tokens}
+        answer = [{"functionResponse": {"response": {"output": turn.result}}}]
+        call = {"id": turn.id, "name": "run_shell_command", "args": {"command": f"echo {turn.id}"}, "result": answer}
+        return [message, message | {"toolCalls": [call]}]

@@ -10,14 +10,14 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
 
 from statusbar.conversation.admission import Ticket, withdraw
 from statusbar.conversation.agent import Agent
-from statusbar.hooks.dialects import CLAUDE_CODE, CODEX, GEMINI
+from statusbar.hooks.dialects import CLAUDE_CODE
 from statusbar.hooks.event import HookEvent
 from statusbar.hooks.notes import Notes
 from statusbar.journal.journal import SEPARATOR
+from statusbar.logs.declines import MARKS, Report, declined_in
 from statusbar.tracker.refusals import read_refusal
 
 _TAIL = 1_000_000  # bytes; a report is looked for at the next prompt or call, so it is near the end
@@ -27,18 +27,6 @@ _CLAUDE_CODE_SAYS = (
     r"|This command requires approval|PreToolUse:\S+ hook error: "
 )
 _MAY_HAVE_RUN = "stopped while running"  # Claude Code adds this to the words for a declined call
-# The result of a command that ran starts with Codex's own heading, so no command's output can pass for this.
-_CODEX_SAYS = (
-    r"(?:exec command |patch )?rejected by user\Z"
-    r"|exec_command failed(?s:.*)Rejected\(\\*\"(?:exec command )?rejected by user\\*\"\)[\"\s}]*\Z"
-)
-_GEMINI_SAYS = "[Operation Cancelled] Reason: User denied execution."
-
-
-class Report(NamedTuple):
-    id: str  # of the call
-    tool: str = ""  # with its arguments, where the agent's events give no id
-    arguments: Any = None
 
 
 def reads_as_declined(result: object) -> bool:
@@ -81,10 +69,9 @@ def _reports(event: HookEvent, subagent: str) -> Iterator[Report]:
         return
     if subagent and event.dialect is CLAUDE_CODE:
         path = os.path.join(path.removesuffix(".jsonl"), "subagents", f"agent-{subagent}.jsonl")
-    mark, read = _READERS[event.dialect.agent.name]
-    for line in last_lines(path, mark):
-        with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):  # a line may be cut
-            yield from read(json.loads(line))
+    for line in last_lines(path, MARKS[name := event.dialect.agent.name]):
+        with suppress(ValueError, RecursionError):  # a line may be cut
+            yield from declined_in(name, json.loads(line))
 
 
 def last_lines(path: str, mark: bytes, most: int = _TAIL) -> list[bytes]:
@@ -94,31 +81,3 @@ def last_lines(path: str, mark: bytes, most: int = _TAIL) -> list[bytes]:
         tail = file.read()
         return [line for line in tail.split(b"\n") if mark in line] if mark in tail else []
     return []
-
-
-def _in_claude_code(entry: Any) -> Iterator[Report]:
-    is_rejected = (entry.get("permissionDecision") or {}).get("decision") == "reject"
-    if is_rejected or entry.get("toolDenialBeforeRun") or entry.get("toolCallEnded") == "stopped_before_run":
-        yield from (Report(part["tool_use_id"]) for part in entry["message"]["content"] if "tool_use_id" in part)
-
-
-def _in_codex(entry: Any) -> Iterator[Report]:
-    payload = entry["payload"]
-    item = payload.get("item") or payload
-    if item.get("status") == "declined":
-        yield Report(item.get("call_id") or item["id"])
-    elif payload["type"].endswith("_call_output") and re.match(_CODEX_SAYS, payload["output"]):
-        yield Report(payload["call_id"])
-
-
-def _in_gemini(entry: Any) -> Iterator[Report]:
-    for call in entry["toolCalls"]:
-        if call["status"] == "cancelled" and call["result"][0]["functionResponse"]["response"]["error"] == _GEMINI_SAYS:
-            yield Report(call["id"], call["name"], call["args"])
-
-
-_READERS = {
-    CLAUDE_CODE.agent.name: (b'"toolDenialKind"', _in_claude_code),
-    CODEX.agent.name: (b"rejected by user", _in_codex),
-    GEMINI.agent.name: (b"User denied execution", _in_gemini),
-}

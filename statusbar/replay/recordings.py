@@ -106,8 +106,8 @@ def from_log(log: Log, name: str, format: str) -> Recording:
             recording.times[len(messages)] = time
         messages.append(message)
 
-    def add_result(id: str, tool: str, outcome: Outcome) -> None:
-        text, failed, skipped = outcome.text, outcome.failed, outcome.skipped
+    def add_result(id: str, tool: str, outcome: Outcome, declined: bool = False) -> None:
+        text, failed, skipped = outcome.text, outcome.failed, outcome.skipped or declined
         if agent:
             text = without_bars(agent, text)
             skipped = skipped or was_denied(agent, text, failed)
@@ -127,7 +127,7 @@ def from_log(log: Log, name: str, format: str) -> Recording:
             add(model_view(entry.text, [[id, call.tool, call.arguments] for id, call in calls.items()]), entry.time)
             for id, call in calls.items():
                 if call.outcome:
-                    add_result(id, call.tool, call.outcome)
+                    add_result(id, call.tool, call.outcome, call.id in log.declined)
         else:
             add_result(str(number), entry.tool, entry)
     for number, subagent in enumerate(log.subagents, 1):

@@ -5,6 +5,7 @@ from glob import escape
 from pathlib import Path
 
 from statusbar.apis import api_named
+from statusbar.logs.declines import declined_in
 from statusbar.logs.node import Node
 from statusbar.logs.usage import claude_totals, claude_usage, tokens_of
 from statusbar.replay.readers.base import Reader, Session
@@ -81,6 +82,7 @@ def _message(log: Log, record: Node) -> None:
         log.prompt(item.text, time, from_user=False)
         return
     log.add(item, time, message["id"].id)
+    log.declined.update(report.id for report in declined_in("claude-code", record.value))
     if item.role == "model":
         log.model = model or log.model
         log.doubt(log.reply(time, message["id"].id), content)

@@ -6,6 +6,7 @@ from typing import Any
 
 from statusbar.apis import api_named
 from statusbar.apis.base import parse_arguments
+from statusbar.logs.declines import declined_in
 from statusbar.logs.node import Node
 from statusbar.logs.usage import CodexUsage, codex_subagents
 from statusbar.replay.readers.base import Reader, Session
@@ -29,6 +30,7 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
     rollout, usage = _Rollout(), CodexUsage()
     for record in records:
         kind, payload, time = record["type"].text, record["payload"], record["timestamp"].time
+        rollout.log.declined.update(report.id for report in declined_in("codex", record.value))
         for billed in usage.read(record):
             rollout.log.spend(Usage.of(billed))
         if "session" in record:  # the first release wrote one document

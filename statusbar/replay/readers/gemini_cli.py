@@ -5,6 +5,7 @@ from glob import escape
 from pathlib import Path
 from typing import Any
 
+from statusbar.logs.declines import declined_in
 from statusbar.logs.node import Node
 from statusbar.logs.usage import gemini_messages, gemini_usage
 from statusbar.replay.readers.base import Reader, Session
@@ -52,6 +53,7 @@ def _message(log: Log, key: str, message: Node) -> None:
         for part in parts if not message["toolCalls"] else ():
             if "functionCall" in part and not log.knows((call := part["functionCall"])["id"].id):
                 log.call(reply, call["id"].id, call["name"].name, call["args"].value)
+        log.declined.update(report.id for report in declined_in("gemini", message.value))
         for call in message["toolCalls"]:
             log.call(reply, call["id"].id, call["name"].name, call["args"].value)
             log.started += filter(None, [call["agentId"].id])

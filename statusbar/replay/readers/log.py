@@ -134,6 +134,7 @@ class Log:
         self.entries: list[Prompt | Reply | Outcome] = []  # an Outcome here is a result whose call the log lacks
         self.subagents: list[Log] = []
         self.started: list[str] = []  # the ids of subagents whose turns are in other files
+        self.declined: set[str] = set()  # the ids of the calls that the agent says it did not run
         self.rates: dict[str, float] = {}  # dollars a token for each model, where the log has only a total cost
         self.notes: list[str] = []
         self._suspects: list[tuple[str, list[str]]] = []  # the place of what looks like a call, and the ids in it

@@ -43,9 +43,12 @@ def gemini(text, key="error", status=None):
             f"Script failed\nWall time 1 seconds\nOutput:\nScript error:\nCommand blocked by PreToolUse hook: {REFUSAL}"
         ),
         gemini(f"Tool execution blocked: {REFUSAL}."),
+        [record | {"permissionDecision": {"decision": "reject"}} for record in claude("The user doesn't want to")],
+        codex("exec command rejected by user"),
+        gemini("[Operation Cancelled] Reason: User denied execution.", status="cancelled"),
     ],
 )
-def test_a_denied_call_did_not_run_and_is_no_error(replay, records):
+def test_a_denied_or_declined_call_did_not_run_and_is_no_error(replay, records):
     run = replay.run(lines(records))
     assert (sum(run["calls"].values()), run["refused"], run["errors"]) == (0, 1, [])
 
