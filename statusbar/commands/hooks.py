@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -12,10 +12,9 @@ from typer import Argument, Option
 
 from statusbar.hooks import install as installer
 from statusbar.hooks import launcher, places
-from statusbar.hooks.config import cautions, settings_for
+from statusbar.hooks.config import cautions, has_rule_on_finishing, settings_for
 from statusbar.hooks.dialects import DIALECTS, Dialect
 from statusbar.hooks.notes import Notes, sqlite_fault
-from statusbar.hooks.rules import holds_finishing
 
 app = typer.Typer(help="Give Claude Code, Codex or Gemini CLI the bar and its limits.", no_args_is_help=True)
 
@@ -52,7 +51,7 @@ def install(
         scope = _scope(user, local)
         if fault := sqlite_fault():
             raise ValueError(fault)
-        typer.echo(installer.install(dialect, scope, project, _holds_finishing(dialect, project) or finish_todos))
+        typer.echo(installer.install(dialect, scope, project, finish_todos))
         if scope == "project" and (advice := launcher.only_in_this_environment()):
             typer.echo(advice)
         if starter := installer.write_starter(scope, project):
@@ -86,7 +85,9 @@ def status(agent: Annotated[AgentName | None, Argument(help="Else all three.")] 
         here = [seen for seen in notes.conversations() if places.contains(seen.project, str(project))]
     for dialect in [DIALECTS[agent]] if agent else DIALECTS.values():
         paths, found = _survey(dialect, project)
-        problems += found + (installer.without_stop(dialect, str(project)) * _holds_finishing(dialect, project))
+        problems += found + (
+            installer.without_stop(dialect, str(project)) * has_rule_on_finishing(dialect, str(project))
+        )
         if not paths:
             typer.echo(f"{dialect.agent.title}: not installed.")
             continue
@@ -120,12 +121,6 @@ def _survey(dialect: Dialect, project: Path) -> tuple[dict[launcher.Scope, Path]
         if installer.installed(file):
             paths[scope] = file.path
     return paths, problems
-
-
-def _holds_finishing(dialect: Dialect, project: Path) -> bool:
-    with suppress(OSError, ValueError):  # a broken config is told of afterwards
-        return holds_finishing(settings_for(dialect, str(project)).get("rules", []))
-    return False
 
 
 def _show_config(dialect: Dialect, project: Path, aloud: bool = True) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from statusbar.agents import SHELL_NAMES, Workplace
@@ -9,6 +10,7 @@ from statusbar.config import read_config, settings_of
 from statusbar.hooks import places
 from statusbar.hooks.dialects import Dialect
 from statusbar.hooks.notes import KEPT_DAYS
+from statusbar.hooks.rules import holds_finishing
 from statusbar.stores.address import quote
 
 _LISTS = ("quotas", "rules", "facts", "loops", "error_rules")
@@ -41,6 +43,12 @@ def workplace_of(dialect: Dialect, project: str, folder: object) -> Workplace:
     """Files are named from the project's config, so that its rules hold wherever below it the agent was started."""
     roots = [os.path.dirname(path) for path in places.configs(project) if path != places.user_config()]
     return Workplace(dialect.agent, roots[0] if roots else project, folder if isinstance(folder, str) else project)
+
+
+def has_rule_on_finishing(dialect: Dialect, folder: str) -> bool:
+    with suppress(OSError, ValueError):  # a broken config is told of elsewhere
+        return holds_finishing(settings_for(dialect, folder).get("rules", []))
+    return False
 
 
 def default_store() -> str:

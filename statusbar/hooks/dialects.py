@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 from statusbar.agents import AGENTS, Agent
 
 Moment = Literal["start", "prompt", "before", "after", "success", "failure", "batch", "stop"]
+# Marks a hook for the model's stop that was installed without --finish-todos, and so acts only for a rule on finishing.
+RULES_ONLY = "--rules-only"
 
 
 class Dialect(NamedTuple):

@@ -7,7 +7,7 @@ from zlib import crc32
 
 from statusbar.agents import working_in
 from statusbar.hooks.answers import Answer, spell
-from statusbar.hooks.dialects import Dialect
+from statusbar.hooks.dialects import RULES_ONLY, Dialect
 from statusbar.hooks.event import read_event
 from statusbar.hooks.notes import Notes
 
@@ -16,6 +16,11 @@ def answer_event(dialect: Dialect, sent: bytes, hook: str) -> dict[str, Any]:
     """What `hook`, this installation, prints, or nothing. Raises ValueError for an event that cannot be read."""
     if (event := read_event(dialect, json.loads(sent.decode("utf-8-sig", "replace")))) is None:
         return {}
+    if event.moment == "stop" and RULES_ONLY in hook.split():
+        from statusbar.hooks.config import has_rule_on_finishing
+
+        if not has_rule_on_finishing(dialect, event.project):
+            return {}
     with closing(Notes()) as notes:
         if event.moment in ("success", "failure"):  # kept for the batch, without the cost of loading the bar
             notes.add(event.speaker, event.moment, event.calls[0].key)

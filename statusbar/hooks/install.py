@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from statusbar.hooks import launcher, places
-from statusbar.hooks.dialects import CLAUDE_CODE, GEMINI, Dialect
+from statusbar.hooks.dialects import CLAUDE_CODE, GEMINI, RULES_ONLY, Dialect
 from statusbar.hooks.launcher import Scope
 from statusbar.hooks.settings_file import SettingsFile
 from statusbar.hooks.starter import STARTER
@@ -48,10 +48,12 @@ def install(dialect: Dialect, scope: Scope, project: Path, finish_todos: bool | 
     # Some installers leave no bytecode, and under PYTHONDONTWRITEBYTECODE each event would compile the package anew.
     compileall.compile_dir(Path(__file__).parents[1], quiet=2)
     before = installed(file)
+    if finish_todos is None:
+        finish_todos = any(dialect.events.get(event) == "stop" and RULES_ONLY not in before[event] for event in before)
+    # The stop always has a hook, so that a rule on finishing holds as soon as someone writes it.
     lines = {
-        event: launcher.line_for(dialect, scope, moment)
+        event: launcher.line_for(dialect, scope, moment, *[RULES_ONLY] * (moment == "stop" and not finish_todos))
         for event, moment in dialect.events.items()
-        if moment != "stop" or (event in before if finish_todos is None else finish_todos)
     }
     unplaced = dict(lines)
     hooks = _replacing_ours(file.hooks, unplaced)

@@ -30,7 +30,7 @@ def words_for(dialect: Dialect, scope: Scope) -> list[str]:
     return [*words, "--user"] if dialect is CODEX and scope == "user" else words
 
 
-def line_for(dialect: Dialect, scope: Scope, moment: Moment) -> str:
+def line_for(dialect: Dialect, scope: Scope, moment: Moment, *flags: str) -> str:
     """The line succeeds even where our command is missing or too old.
 
     Gemini CLI takes the shell's status 127 for a denial, and every agent takes the status 2 of a usage error for one.
@@ -39,7 +39,7 @@ def line_for(dialect: Dialect, scope: Scope, moment: Moment) -> str:
     told = "statusbar is missing, too old or broken, so this hook checked no limit. "
     told += _HOW_TO_INSTALL if scope == "project" else again
     otherwise = {"systemMessage": told} if moment in ("start", "prompt", "before") else {}
-    return f"{shlex.join(words_for(dialect, scope))} || echo {shlex.quote(json.dumps(otherwise))}"
+    return f"{shlex.join([*words_for(dialect, scope), *flags])} || echo {shlex.quote(json.dumps(otherwise))}"
 
 
 def is_ours(line: str) -> bool:

@@ -149,7 +149,10 @@ def test_a_moved_python_is_reported_and_replaced(project):
 def test_going_back_to_open_items_is_chosen_and_kept(project):
     for flag, wanted in [("", False), ("--finish-todos", True), ("", True), ("--no-finish-todos", False)]:
         hooks("install", "claude-code", *flag.split())
-        assert ("Stop" in json.loads((project / ".claude/settings.json").read_text())["hooks"]) is wanted
+        settings, session = json.loads((project / ".claude/settings.json").read_text())["hooks"], Session("claude-code")
+        session.send("prompt", prompt="Go")
+        session.plan("wash up")
+        assert ("reason" in through_the_shell(settings, session.event("stop", turn=next(session.numbers)))) is wanted
 
 
 def test_installing_again_mends_the_settings_of_a_release_and_keeps_their_options(project):

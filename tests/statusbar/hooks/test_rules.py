@@ -186,6 +186,10 @@ def test_the_model_is_sent_back_until_it_has_tested_but_not_for_ever(agent, own_
 def test_a_rule_on_finishing_needs_the_stop_hook_and_installing_adds_it(agent, config):
     assert hooks("install", agent).exit_code == 0
     config.write_text(FINISH)
+    assert hooks("status").exit_code == 0
+    (path,) = config.parent.glob(".*/settings.json")
+    released = {event: one for event, one in json.loads(path.read_text())["hooks"].items() if "only" not in str(one)}
+    path.write_text(json.dumps({"hooks": released}))
     session, status = Session(agent), hooks("status")
     assert status.exit_code == 1 and "does not hold" in status.stderr
     assert "does not hold" in session.send("prompt", prompt="Go")["systemMessage"]
