@@ -27,7 +27,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "cost": ("benchmarks.cost.command:cost", "Tokens and money with and without the bar, under each cache's rules."),
     "replay": ("benchmarks.replay.command:replay", "Time and memory of a replay, and suggested limits."),
     "runs": ("benchmarks.runs:runs", "Resident memory over many runs with no id, through an adapter."),
-    "hooks": ("benchmarks.hooks.command:hooks", "The time of one hook event, at the first call and the 1,000th."),
+    "hooks": ("benchmarks.hooks.command:hooks", "The time of each hook event, at the 1,000th call under six rules."),
 }
 
 

@@ -7,40 +7,26 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import chdir
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import Annotated
 from unittest.mock import patch
 
 import typer
 
 import statusbar
 from benchmarks.checks import Check, print_checks
-from statusbar.hooks.dialects import CLAUDE_CODE, DIALECTS, GEMINI, Dialect
+from benchmarks.hooks.session import CONFIG, ROUND, Sent, Session
+from statusbar import StatusBar
+from statusbar.hooks.config import settings_for
+from statusbar.hooks.dialects import DIALECTS, Dialect
 from statusbar.hooks.dispatch import answer_event
 
 TARGET = 4
 _BARE = [sys.executable, "-c", "import json, sqlite3"]
 _COMMAND = [sys.executable, "-P", "-c", "import re; from statusbar.__main__ import main; main()"]  # as pip's script
-_CONFIG = '[[quotas]]\ntool = "Bash"\ncommand = "git push"\nlimit = 100000\n'
-
-
-def _events(dialect: Dialect, project: Path, number: int, fails: bool) -> Iterator[tuple[str, bytes]]:
-    """The events of one call that is under the limit."""
-    text = f"fatal: branch-{number}: No such file or directory" if fails else f"pushed branch-{number}\n" * 20
-    call: dict[str, Any] = {"tool_name": dialect.shell, "tool_input": {"command": f"git push origin branch-{number}"}}
-    response: Any = {"llmContent": f"Output: {text}{chr(10) + 'Exit Code: 1' if fails else ''}\nProcess Group PGID: 7"}
-    if dialect is not GEMINI:
-        call["tool_use_id"], response = f"toolu_{number:024}", text
-    moments = {"before": call, "after": {**call, "tool_response": response}}
-    if dialect is CLAUDE_CODE:
-        batch = {"tool_calls": [moments.pop("after")]}
-        moments |= {"failure" if fails else "success": call, "batch": batch}
-    for name, moment in dialect.events.items():
-        if moment in moments:
-            event = {"session_id": "one", "cwd": str(project), "hook_event_name": name, **moments[moment]}
-            yield name, json.dumps(event).encode()
 
 
 def _run(command: list[str], sent: bytes = b"") -> tuple[float, float, str]:
@@ -51,46 +37,102 @@ def _run(command: list[str], sent: bytes = b"") -> tuple[float, float, str]:
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, elapsed, output
 
 
-def _measure(dialect: Dialect, folder: Path, number: int, samples: int) -> Iterator[Check]:
-    """Every sample starts from a copy of the same store, and every event follows a bare start of its own."""
-    state, saved = folder / "state", folder / "saved"
-    state.mkdir()
-    for earlier in range(1, number):
-        for _, sent in _events(dialect, folder, earlier, fails=earlier % 10 == 0):
-            answer_event(dialect, sent, "earlier")
+class _Timer:
+    def __init__(self, dialect: Dialect) -> None:
+        self._agent = dialect.agent.name
+        self._times: dict[str, list[tuple[float, ...]]] = {}
+
+    def time(self, sent: Sent, about: str = "") -> str:
+        """Every event follows a bare start of its own."""
+        bare_cpu, bare_clock, _ = _run(_BARE)
+        cpu, clock, output = _run([*_COMMAND, "hook", self._agent], sent.event)
+        label = ", ".join(filter(None, [f"{self._agent} {sent.name}", about]))
+        self._times.setdefault(label, []).append((cpu, cpu / bare_cpu, clock / bare_clock))
+        return output
+
+    def checks(self) -> Iterator[Check]:
+        for label, rows in self._times.items():
+            cpu, ratio, by_clock = map(median, zip(*rows, strict=True))
+            measured = f"{ratio:.2f} ({cpu * 1e3:.0f} ms; {by_clock:.2f} by the clock)"
+            yield Check(label, measured, f"<= {TARGET}", ratio <= TARGET)
+
+
+def _went_well(output: str) -> None:
+    """A hook that has given up, or that refuses the work, would be timed doing less than it must."""
+    if any(key in output for key in ("systemMessage", "permissionDecision", '"decision"', "stopReason")):
+        raise RuntimeError(f"an event of the ordinary work was answered with {output}")
+
+
+def _sample(session: Session, number: int, usual: _Timer, rare: _Timer) -> None:
+    """Every kind of event once, from the call with this number on."""
+    _went_well(usual.time(session.moment("start", source="compact")))
+    _went_well(usual.time(session.moment("prompt", prompt="Carry on.")))
+    for step, kind in enumerate(ROUND):
+        for sent in session.call(kind, number + step):
+            _went_well(usual.time(sent, kind))
+        if kind == "failing tests":
+            if "Not run" not in usual.time(next(session.call(kind, 0)), "denied"):
+                raise RuntimeError("failing tests were run again with no edit, so the rules are not on")
+            session.ask_the_model()
+            if "Not done" not in usual.time(session.moment("stop", last_assistant_message="Done."), "sent back"):
+                raise RuntimeError("the model could finish while the tests failed, so the rules are not on")
+    session.ask_the_model()
+    _went_well(usual.time(session.moment("stop", last_assistant_message="Done.")))
+
+    (rates,) = session.project.glob("state/statusbar/hook-rates-*")
+    rates.unlink()
+    _went_well(rare.time(next(session.call("push", number + len(ROUND))), "loading the prices"))
+    _check_spending(session)
+    session.id = "another"
+    _went_well(rare.time(session.moment("start", source="resume"), "first reading of the whole transcript"))
+    _check_spending(session)
+
+
+def _check_spending(session: Session) -> None:
+    spent = StatusBar(**settings_for(session.dialect, str(session.project))).conversation(session.id).state().spent
+    if not (spent and spent.usd and spent.tokens == session.transcript.total):
+        raise RuntimeError(f"the transcript has {session.transcript.total} tokens, and the budget has counted {spent}")
+
+
+def _measure(dialect: Dialect, folder: Path, calls: int, megabytes: float, samples: int) -> tuple[_Timer, _Timer]:
+    """Every sample starts from a copy of the same store and the same transcript."""
+    (folder / "statusbar.toml").write_text(CONFIG, encoding="utf-8")
+    subprocess.run([*_COMMAND, "hooks", "install", dialect.agent.name, "--user"], capture_output=True, check=True)
+    session, state, saved = Session(dialect, folder, int(megabytes * 1e6 / calls)), folder / "state", folder / "saved"
+    rounds, more = divmod(calls - 1, len(ROUND))
+    for earlier, kind in enumerate(("push",) * more + ROUND * rounds, 1):
+        for sent in session.call(kind, earlier):
+            _went_well(json.dumps(answer_event(dialect, sent.event, "earlier")))
     shutil.copytree(state, saved)
-    times: dict[str, list[tuple[float, ...]]] = {}
-    for sample in range(2 * samples):
+    size, total = session.transcript.path.stat().st_size, session.transcript.total
+    timers = _Timer(dialect), _Timer(dialect)
+    for _ in range(samples):
         shutil.rmtree(state)
         shutil.copytree(saved, state)
-        output = ""
-        for name, sent in _events(dialect, folder, number, fails := sample % 2 == 1):
-            bare_cpu, bare_clock, _ = _run(_BARE)
-            cpu, clock, output = _run([*_COMMAND, "hook", dialect.agent.name], sent)
-            label = f"{name}, failed call" if fails and output else name
-            times.setdefault(label, []).append((cpu, cpu / bare_cpu, clock / bare_clock))
-        if f"{number}/100000" not in output.replace(",", ""):
-            raise RuntimeError(f"the bar does not show call {number}: {output}")
-    for label, rows in times.items():
-        cpu, ratio, by_clock = map(median, zip(*rows, strict=True))
-        measured = f"{ratio:.2f} ({cpu * 1e3:.0f} ms; {by_clock:.2f} by the clock)"
-        yield Check(f"{dialect.agent.name} {label}, call {number:,}", measured, f"<= {TARGET}", ratio <= TARGET)
+        os.truncate(session.transcript.path, size)
+        session.id, session.transcript.total = "one", total
+        _sample(session, calls, *timers)
+    return timers
 
 
 def hooks(
-    samples: Annotated[int, typer.Option(min=1)] = 15,
-    calls: Annotated[int, typer.Option(min=2, help="The length of the long conversation.")] = 1000,
+    samples: Annotated[int, typer.Option(min=1)] = 9,
+    calls: Annotated[int, typer.Option(min=2, help="The length of the conversation.")] = 1000,
+    megabytes: Annotated[float, typer.Option(min=0, help="The size of its transcript.")] = 50,
     agent: Annotated[list[str] | None, typer.Option(help="Else all three.")] = None,
 ) -> None:
-    """The CPU time of one hook process, beside `python -c "import json, sqlite3"`."""
+    """The CPU time of each hook event under the six rules, beside `python -c "import json, sqlite3"`."""
     package = Path(statusbar.__file__).parent
     compileall.compile_dir(package, quiet=1)  # as pip does
     checks: list[Check] = []
     for name in agent or DIALECTS:
-        for number in (1, calls):
-            with TemporaryDirectory() as folder:
-                Path(folder, "statusbar.toml").write_text(_CONFIG, encoding="utf-8")
-                places = {"XDG_STATE_HOME": f"{folder}/state", "XDG_CONFIG_HOME": folder, "CLAUDE_PROJECT_DIR": folder}
-                with patch.dict(os.environ, places, PYTHONPATH=str(package.parent)):
-                    checks += _measure(DIALECTS[name], Path(folder), number, samples)
+        with TemporaryDirectory() as folder:
+            places = dict.fromkeys(("HOME", "CLAUDE_PROJECT_DIR", DIALECTS[name].home_variable), folder)
+            places |= {"XDG_STATE_HOME": f"{folder}/state", "XDG_CONFIG_HOME": f"{folder}/config"}
+            with patch.dict(os.environ, places, PYTHONPATH=str(package.parent)), chdir(folder):
+                usual, rare = _measure(DIALECTS[name], Path(folder), calls, megabytes, samples)
+        checks += usual.checks()
+        for check in rare.checks():
+            typer.echo(f"Apart from the target: {check.name}: {check.measured}")
+    typer.echo(f"From call {calls:,} on, with a transcript of {megabytes:g} MB:")
     print_checks(checks)

@@ -1,13 +1,14 @@
 import pytest
 
 from benchmarks.hooks import command
+from statusbar.hooks.dialects import DIALECTS
 
 
 @pytest.mark.slow
-def test_every_event_is_timed_at_both_lengths(monkeypatch):
+@pytest.mark.parametrize("agent", DIALECTS)
+def test_every_event_is_timed_and_the_rare_ones_apart(agent, monkeypatch, capsys):
     checks = []
     monkeypatch.setattr(command, "print_checks", checks.extend)
-    command.hooks(samples=1, calls=12, agent=None)
-    names = {check.name for check in checks}
-    assert {"claude-code PreToolUse, call 1", "codex PostToolUse, call 12"} <= names
-    assert "gemini AfterTool, failed call, call 12" in names and len(names) == 22
+    command.hooks(samples=1, calls=9, megabytes=0.1, agent=[agent])
+    assert {check.name.split()[1].rstrip(",") for check in checks} == set(DIALECTS[agent].events)
+    assert "loading the prices" in capsys.readouterr().out and not any("prices" in check.name for check in checks)
