@@ -74,10 +74,11 @@ def _reports(event: HookEvent, subagent: str) -> Iterator[Report]:
             yield from declined_in(name, json.loads(line))
 
 
-def last_lines(path: str, mark: bytes, most: int = _TAIL) -> list[bytes]:
-    """Those near a file's end that hold the mark, or none if it cannot be read."""
+def last_lines(path: str, marks: Collection[bytes], most: int = _TAIL) -> list[bytes]:
+    """Those near a file's end that hold one of the marks, or none if it cannot be read."""
     with suppress(OSError, ValueError), open(path, "rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - most, 0))
         tail = file.read()
-        return [line for line in tail.split(b"\n") if mark in line] if mark in tail else []
+        if held := [mark for mark in marks if mark in tail]:
+            return [line for line in tail.split(b"\n") if any(mark in line for mark in held)]
     return []

@@ -42,7 +42,7 @@ def inherit(chat: Conversation, event: HookEvent, notes: Notes) -> list[str] | N
 
 
 def _parent(event: HookEvent) -> str | None:
-    for line in reversed(last_lines(str(event.fields.get("transcript_path")), _MARK.encode(), _TAIL)):
+    for line in reversed(last_lines(str(event.fields.get("transcript_path")), [_MARK.encode()], _TAIL)):
         with suppress(ValueError, TypeError, KeyError, RecursionError):  # a line may be cut
             if (session := str(json.loads(line)[_MARK])) != event.conversation:
                 return session

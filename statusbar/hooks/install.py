@@ -55,12 +55,14 @@ def install(dialect: Dialect, scope: Scope, project: Path, finish_todos: bool | 
         event: launcher.line_for(dialect, scope, moment, *[RULES_ONLY] * (moment == "stop" and not finish_todos))
         for event, moment in dialect.events.items()
     }
-    unplaced = dict(lines)
+    # Gemini CLI shows a running hook's name, or else its whole line, with the words for a missing command in it.
+    new = {"type": "command"} | ({"name": "statusbar"} if dialect is GEMINI else {})
+    unplaced = {event: new | {"command": line} for event, line in lines.items()}
     hooks = _replacing_ours(file.hooks, unplaced)
-    for event, line in unplaced.items():
+    for event, hook in unplaced.items():
         if not isinstance(groups := hooks.get(event, []), list):
             raise ValueError(f'{file.path}: expected "hooks.{event}" to be a list')
-        hooks[event] = [*groups, {"hooks": [{"type": "command", "command": line}]}]
+        hooks[event] = [*groups, {"hooks": [hook]}]
     if hooks == file.hooks:
         return f"The hooks are already in {file.path}."
     file.save(hooks)
@@ -112,8 +114,8 @@ def without_stop(dialect: Dialect, project: str) -> list[str]:
     return [problem] if moments and "stop" not in moments else []
 
 
-def _replacing_ours(hooks: dict[str, Any], lines: dict[str, str]) -> dict[str, Any]:
-    """An event's first hook of ours takes its line out of `lines`, and keeps its place and options. The others go."""
+def _replacing_ours(hooks: dict[str, Any], new: dict[str, dict[str, str]]) -> dict[str, Any]:
+    """An event's first hook of ours takes its fields out of `new`, and keeps its place and options. The others go."""
     kept: dict[str, Any] = {}
     for event, groups in hooks.items():
         if not (isinstance(groups, list) and groups):
@@ -121,9 +123,9 @@ def _replacing_ours(hooks: dict[str, Any], lines: dict[str, str]) -> dict[str, A
             continue
         for group in groups:
             others = [
-                {**hook, "command": lines.pop(event)} if _is_ours(hook) else hook
+                hook | new.pop(event) if _is_ours(hook) else hook
                 for hook in _hooks_of(group)
-                if event in lines or not _is_ours(hook)
+                if event in new or not _is_ours(hook)
             ]
             if others == _hooks_of(group):
                 kept.setdefault(event, []).append(group)

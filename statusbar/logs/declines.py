@@ -11,8 +11,12 @@ _CODEX_SAYS = (
     r"|exec_command failed(?s:.*)Rejected\(\\*\"(?:exec command )?rejected by user\\*\"\)[\"\s}]*\Z"
 )
 _GEMINI_SAYS = "[Operation Cancelled] Reason: User denied execution."
-# For each agent: what a line holds if it may have such a report.
-MARKS = {"claude-code": b'"toolDenialKind"', "codex": b"rejected by user", "gemini": b"User denied execution"}
+# For each agent: a line holds one of these if it may have such a report.
+MARKS = {
+    "claude-code": (b'"toolDenialKind"',),
+    "codex": (b'"declined"', b"rejected by user"),
+    "gemini": (b"User denied execution",),
+}
 
 
 class Report(NamedTuple):

@@ -7,7 +7,7 @@ import pytest
 from statusbar import classify
 from tests.coding_agents.clients import ClaudeCode, Codex, CodexExec, Gemini
 from tests.coding_agents.model import Call, Turn, strings
-from tests.support.hooks import PUSHES
+from tests.support.hooks import PUSHES, install_command
 
 pytestmark = pytest.mark.slow
 
@@ -24,6 +24,7 @@ def hooked(start):
 
     def make(kind, *flags, config=PUSHES):
         client = start(kind)
+        client.environment["PATH"] += f":{install_command(client.home / 'tools')}"
         statusbar(client, "hooks", "install", client.name, *flags)
         with (client.project / "statusbar.toml").open("a") as file:
             file.write(config)
@@ -139,3 +140,23 @@ def test_saying_nothing_leaves_claude_codes_own_permissions_in_force(hooked, mod
     model.script(Call("Write", {"file_path": str(client.project / "new.txt"), "content": "x"}))
     client.run("Do the chores")
     assert "haven't granted it" in model.requests[-1].news and not (client.project / "new.txt").exists()
+
+
+def test_an_ask_that_nobody_answers_is_free_and_holds_in_a_fork_until_it_is_allowed(hooked, model):
+    client = hooked(ClaudeCode, config=PUSHES + 'on_limit = "ask"\n')
+    model.script(*[push(client, branch) for branch in "abc"])
+    client.run("Do the chores")
+    model.script(push(client, "d"))
+    client.execute([*client.command("Go on", resume=True), "--fork-session"])
+    assert pushed(client) == ["a", "b"] and "2/2" in statusbar(client, "status")
+    statusbar(client, "allow")
+    model.script(push(client, "d"), push(client, "e"))
+    client.run("Try again", resume=True)
+    assert pushed(client) == ["a", "b", "d"]
+
+
+def test_the_bar_follows_a_failed_read_in_gemini(hooked, model):
+    client = hooked(Gemini)
+    model.script(Call("read_file", {"file_path": "missing.txt"}))
+    client.run("Do the chores")
+    assert "File not found" in model.requests[-1].news and "not_found" in bars(model.requests[-1])[-1]

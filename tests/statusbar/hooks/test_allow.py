@@ -7,6 +7,7 @@ import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
+from benchmarks.hooks.transcript import Transcript
 from statusbar.cli import app
 from statusbar.hooks.dialects import DIALECTS
 from statusbar.hooks.overreach import FOR_PEOPLE
@@ -122,3 +123,15 @@ def test_every_command_is_either_for_people_or_lifts_nothing():
         names |= {f"{name} {inner}" for inner in getattr(command, "commands", ())} or {name}
     harmless = {"replay", "proxy", "status", "log", "approvals", "reject", "unknown", "hooks install", "hooks status"}
     assert names - set(FOR_PEOPLE) == harmless | {"quota show", "quota conversation", "budget show"}
+
+
+@pytest.mark.parametrize("agent", DIALECTS)
+def test_dollars_are_added_however_far_they_were_overspent(agent, project, home):
+    (project / "statusbar.toml").write_text("[budget]\nusd = 0.05\n")
+    transcript = Transcript(agent, home)
+    session = Session(agent, transcript_path=str(transcript.path))
+    for _ in range(10):
+        transcript.request(15_000 if agent == "gemini" else 4_000)
+    assert "statusbar allow" in denial_in(session.run("echo a"))
+    assert "usd to the budget" in allow()
+    assert "continue" not in session.send("prompt", prompt="go on") and runs(session, "echo a") == [True]

@@ -1,5 +1,6 @@
 import json
 
+from benchmarks.hooks.transcript import Transcript
 from tests.statusbar.hooks.test_allow import RULE, runs
 from tests.support.hooks import PUSHES, Session, bar_in
 
@@ -29,3 +30,14 @@ def test_a_fork_with_no_known_parent_says_so(project):
     (project / "statusbar.toml").write_text(PUSHES)
     session = fork(project, "orphan")
     assert runs(session, "git push") == [True] and "start from zero" in session.messages[0]
+
+
+def test_a_fork_pays_once_for_the_requests_that_its_transcript_repeats(project, home):
+    (project / "statusbar.toml").write_text("[budget]\ntokens = 900000\n")
+    transcript = Transcript("claude-code", home)
+    transcript.request(1000, 50)
+    Session("claude-code", "parent", transcript_path=str(transcript.path)).run("ls")
+    child = fork(project, "child", "parent")
+    (project / "child").write_text(transcript.path.read_text() + (project / "child").read_text())
+    child.run("ls")
+    assert child.state().spent.tokens == 1050

@@ -31,8 +31,8 @@ def report(agent, call):
         result = {"type": "tool_result", "content": DECLINED, "is_error": True, "tool_use_id": call["tool_use_id"]}
         return {"message": {"content": [result]}, "toolDenialKind": "user-rejected", "toolDenialBeforeRun": True}
     if agent == "codex":
-        output = 'exec_command failed: CreateProcess { message: "Rejected(\\"rejected by user\\")" }'
-        return {"payload": {"type": "function_call_output", "call_id": call["tool_use_id"], "output": output}}
+        item = {"type": "CommandExecution", "id": call["tool_use_id"], "status": "declined"}
+        return {"type": "event_msg", "payload": {"type": "item_completed", "item": item}}
     result = [{"functionResponse": {"response": {"error": "[Operation Cancelled] Reason: User denied execution."}}}]
     named = {"id": "one", "name": call["tool_name"], "args": call["tool_input"]}
     return {"toolCalls": [{**named, "status": "cancelled", "result": result}]}
