@@ -16,6 +16,11 @@ from tests.support.replay import Replayer
 
 pytestmark = pytest.mark.slow
 
+LOGS = {
+    "claude-code": ".claude/projects/*/*.jsonl",
+    "codex": ".codex/sessions/*/*/*/*.jsonl",
+    "gemini": ".gemini/tmp/*/chats/*.json*",
+}
 TWO_PUSHES = '[[quotas]]\ntool = "*"\ncommand = "git push"\nlimit = 2\n'
 
 
@@ -137,3 +142,23 @@ def test_codex_waits_for_a_call_that_is_held_past_its_idle_timeout(proxied):
         settings.write_text(settings.read_text() + "stream_idle_timeout_ms = 4000\nstream_max_retries = 0\n")
         client.run("Do the chores")
     assert client.pushes() == ["a"]
+
+
+@pytest.mark.parametrize("kind", [ClaudeCode, Codex, Gemini])
+def test_the_proxy_and_replay_give_the_words_the_same_meaning(kind, proxied, model, tmp_path):
+    rules = """quotas = [
+        { tool = "Bash", command = "git push", limit = 1 },
+        { tool = "(edit)", per = "(file)", when = { "(file)" = "app.*" }, limit = 2 },
+    ]"""
+    client = proxied(kind, rules)
+    (path := client.project / "app.py").write_text("VALUE = 0\n")
+    edits = [client.edit(name, f"VALUE = {at}", f"VALUE = {at + 1}") for at, name in enumerate([path, "app.py", path])]
+    model.script(client.read("app.py"), *edits, client.push("a"), client.push("b"))
+    client.run("Do the chores")
+    assert (path.read_text(), client.pushes()) == ("VALUE = 2\n", ["a"])
+
+    (stricter := tmp_path / "stricter.toml").write_text(rules.replace("= 1", "= 0").replace("= 2", "= 1"))
+    own_log = next(client.home.glob(LOGS[client.name]))
+    for log in (tmp_path / "logs", own_log):
+        (run,) = Replayer(tmp_path).json(log, "--config", stricter)["runs"]
+        assert [one["tool"] for one in run["violations"]] == [edits[0].name, client.shell("").name], log
