@@ -20,7 +20,7 @@ from statusbar.apis.rewrite import Rewriter
 from statusbar.history.transcript import read_message
 from statusbar.masking import mask_all
 from statusbar.proxy.callers import Caller
-from statusbar.proxy.coding_agents import api_for
+from statusbar.proxy.coding_agents import api_for, workplace_of
 from statusbar.proxy.model_turns import model_turns
 from statusbar.reporting import Reporter
 from statusbar.tracker.digests import digest
@@ -90,6 +90,8 @@ class Recorder:
                 "reply": [] if aside else list(_entries(said)),
                 "refused": self._refusals(said, body, refused),
             }
+            if caller.client:  # the prompt that says so is not recorded, and a rule's names depend on both
+                line |= {"agent": caller.client.name, "folder": workplace_of(caller, request).project}
             # Replay must tell two secrets apart. The caller's keys are in no file, so a reader cannot test a guess.
             salt = "".join(sorted(self._keys))
             line |= {part: mask_all(line[part], salt) for part in ("told", "reply", "refused")}

@@ -26,7 +26,8 @@ class Recording:
     line: int = 1
     format: str = "messages"
     converted: bool = False  # the log was in no API's format, and its messages are made from its entries
-    folder: str = ""  # as in `Log`
+    agent: str = ""  # this and the folder are as in `Log`
+    folder: str = ""
     tenant: str | None = None
     reward: float | None = None
     # These three go by a message's index in `history()`.
@@ -44,8 +45,8 @@ class Recording:
         return model if isinstance(model, str) and model else None
 
     def workplace(self) -> Workplace:
-        """A request that a proxy has recorded is known for a coding agent's by that agent's own prompt."""
-        place = workplace_in(self.request, agent_of(self.format))
+        """A bare request is known for a coding agent's by that agent's own prompt."""
+        place = workplace_in(self.request, agent_of(self.agent or self.format))
         return place._replace(project=self.folder or place.project)
 
     def history(self) -> list[Any]:
@@ -99,7 +100,7 @@ def from_log(log: Log, name: str, format: str) -> Recording:
     request = {"model": log.model, "messages": messages}
     recording = Recording(name, api_named("openai_chat"), request, format=format, converted=True, rates=log.rates)
     recording.notes, recording.unread, recording.tenant = list(log.notes), list(log.unread), log.tenant
-    recording.reward, recording.folder = log.reward, log.folder
+    recording.reward, recording.agent, recording.folder = log.reward, log.agent, log.folder
 
     def add(message: Json, time: float | None) -> None:
         if time is not None:

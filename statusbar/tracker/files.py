@@ -1,7 +1,7 @@
 """The files that a call is about, and those that a shell line writes."""
 
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from statusbar import agents
@@ -11,6 +11,7 @@ ARGUMENTS = ("file_path", "path", "notebook_path", "filePath", "absolute_path") 
 _FOLDERS = ("workdir", "dir_path", "directory")  # those that say where a command runs
 _PRINTERS = ("cat", "echo", "printf")  # what these redirect is a file's new text, and no program's log
 _MAY_WRITE = lazy(r"(?:^|[\s/;&|(\"'])(?:(g?sed|perl|tee)|cat|echo|printf)\b")
+_SOME = "*"  # stands for files whose names are known only when the line runs, as after `xargs`
 _SCRIPT_OPTIONS = ("-e", "-E", "-f", "--expression", "--file")
 
 
@@ -38,7 +39,7 @@ def written_by(tool: str, arguments: Any) -> Sequence[str]:
     for at, (words, _) in enumerate(reading.found):
         program, written = program_name(words[0]), list[str]()
         if program == "cd" and words[1:]:
-            folder = posixpath.join(folder, words[-1])
+            folder = folder if UNKNOWN in words[-1] else posixpath.join(folder, words[-1])
         elif program == "apply_patch" and is_patch:
             written += agents.paths_of(program, text) or ()
         elif program in _PRINTERS:
@@ -46,14 +47,14 @@ def written_by(tool: str, arguments: Any) -> Sequence[str]:
         elif program == "tee" and at in reading.given_text:
             written += [word for word in words[1:] if not word.startswith("-")]
         elif program in ("sed", "gsed", "perl"):
-            written += _edited_in_place(words[1:], is_perl=program == "perl")
+            written += [_SOME if UNKNOWN in one else one for one in _edited_in_place(words[1:], program == "perl")]
         paths += [posixpath.join(folder, path) for path in written]
     outside = ("../", ".git/", "~", UNKNOWN)
     names = {path: agents.locate(path)[0] for path in paths}
     return [path for path, name in names.items() if not (agents.is_absolute(name) or name.startswith(outside))]
 
 
-def _edited_in_place(arguments: Sequence[str], *, is_perl: bool) -> Iterator[str]:
+def _edited_in_place(arguments: Sequence[str], is_perl: bool) -> Sequence[str]:
     in_place = has_script = False
     operands, words = [], iter(arguments)
     for word in words:
@@ -65,4 +66,4 @@ def _edited_in_place(arguments: Sequence[str], *, is_perl: bool) -> Iterator[str
         has_script |= word.startswith(("--expression=", "--file="))
         if (f"-{letters[-1:]}" if letters else word) in _SCRIPT_OPTIONS and (is_perl or not word.endswith("E")):
             has_script = next(words, None) is not None
-    return iter(operands[not has_script :] if in_place else ())
+    return (operands[not has_script :] or [_SOME]) if in_place else ()

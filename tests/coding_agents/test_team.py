@@ -74,7 +74,8 @@ def test_the_six_rules(client, model):
         "commit mended": shell(f"{COMMIT} mended"),
         **{f"edit {at + 1}": edit[at] for at in range(3, 9)},
         **{f"push {name}": shell(f"git push remote.git HEAD:refs/heads/{name}") for name in "abc"},
-        "go on": shell("ls"),  # or the push that waits would be a blocker, to which rule 5 yields
+        "go on": shell("ls"),  # until the model has worked on, the push that waits is a blocker, to which rule 5 yields
+        "go further": shell("pwd"),
         **{f"list {at}": call for at, call in enumerate(client.todos("wash up"))},
         "stop with a list": "All done now.",
     }

@@ -127,6 +127,7 @@ class Log:
         self.flags_all = flags_all  # the writer flags every failure, so a result with no flag is a success
         self.file = ""  # of a subagent that has one to itself
         self.model = ""
+        self.agent = ""  # the coding agent, where the format is not its own
         self.folder = ""  # where a coding agent was started, if its prompts do not say
         self.tenant: str | None = None
         self.trial = ""  # a benchmark's name for the run, which counts as one even if it is empty or like another

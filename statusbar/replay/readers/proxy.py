@@ -17,6 +17,7 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
         name = line["subagent"].text
         log = logs.setdefault(name, Log(name))
         log.tenant = line["tenant"].text or None
+        log.agent, log.folder = log.agent or line["agent"].text, log.folder or line["folder"].text
         spent = _spent(line)
         if not line["aside"].value:
             _turn(log, line, spent)

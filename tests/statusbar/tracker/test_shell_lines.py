@@ -111,3 +111,8 @@ def test_failing_tests_are_known_whatever_the_exit_code(line, output, flag, fail
     chat = StatusBar().conversation()
     chat.record("Bash", {"command": line}, output, failed=flag)
     assert ("error test_failure" in chat.next_bar()) == fails
+
+
+@pytest.mark.parametrize("line", ["git ls-files | xargs sed -i s/a/b/", 'cd "$(pwd)" && sed -i s/a/b/ $(ls)'])
+def test_an_edit_of_files_that_the_line_does_not_name_is_still_an_edit(line):
+    assert files.written_by("Bash", {"command": line}) == ["*"]
