@@ -39,10 +39,10 @@ def _latest(path: str, word: str) -> Iterator[dict[str, Any]]:
         try:
             with open(path, "rb") as file:
                 file.seek(start := max(file.seek(0, os.SEEK_END) - most, 0))
-                lines = file.read().split(b"\n")
+                end = file.read()
         except OSError:
             return
-        for line in reversed(lines):
+        for line in reversed(end.split(b"\n")) if word.encode() in end else ():
             with suppress(ValueError, TypeError, KeyError, RecursionError):  # the first and the last may be cut
                 if word.encode() in line and isinstance(payload := json.loads(line)["payload"], dict):
                     yield payload

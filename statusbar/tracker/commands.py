@@ -67,6 +67,17 @@ def hidden_by(command: str, line: str | Sequence[str]) -> str:
     return runs.CODE if reading.found[places[0]][1] == 1 and set(later) <= {*_KEEP_THE_END} else runs.ALL
 
 
+def only_asks(command: str, line: str | Sequence[str]) -> bool:
+    """Whether the line only has the command describe itself, which succeeds without doing its work."""
+    from statusbar.tracker.shell import commands_in
+
+    found, _ = commands_in(line if isinstance(line, str) else tuple(line))
+    pattern = _pattern(command)
+    asking = {"--help", "--version", "--collect-only", "--co"}.difference(pattern.anywhere)
+    matching = [words for words, _ in found if _matches(pattern, words)]
+    return bool(matching) and all(asking.intersection(words) for words in matching)
+
+
 def ends_in_a_search(line: str | Sequence[str]) -> bool:
     from statusbar.tracker.shell import commands_in
 

@@ -40,7 +40,7 @@ def without_documents(text: str, documents: dict[str, Document], *, is_code: boo
     if "<<" not in text:
         return text
     inside, waiting = ["" if is_code else "text"], list[_Announced]()
-    parts, copied, at, depth = [], 0, 0, 0
+    parts, copied, at, depth = list[str](), 0, 0, 0
     while found := (_IN_TEXT if inside[-1] in ('"', "text") else _IN_CODE).search(text, at):
         token, at, around = found[0], found.end(), inside[-1]
         if token in ("<<", "<<-") and around in _CODE and (word := _DELIMITER.match(text, at)):

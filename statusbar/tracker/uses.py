@@ -49,11 +49,20 @@ def _use(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
     if limit.when is not None and not (parts := [part for part in parts if _meets(limit, tool, part, warn)]):
         return None
     times = 1 if limit.command is None else _times_run(limit, limit.command, tool, arguments, warn)
-    if not times:
+    if not times or _only_asks(limit, tool, arguments):
         return None
     amount = times * ONE if limit.amount is None else read_amount(_amount(limit.amount, arguments))
     first, *others = dict([find_target(limit.per, limit.normalize, part) for part in parts]).items()
     return Use(*first, amount or 0, amount is not None, tuple(others), hidden=_hidden(limit, tool, arguments))
+
+
+def _only_asks(limit: Limit, tool: str, arguments: Any) -> bool:
+    """`pytest --version` says nothing of the tests to a rule that waits for them."""
+    if not (limit.role in ("after", "since") and limit.command and (line := agents.command_of(tool, arguments))):
+        return False
+    from statusbar.tracker.commands import only_asks
+
+    return only_asks(limit.command, line)
 
 
 def _hidden(limit: Limit, tool: str, arguments: Any) -> str:

@@ -99,6 +99,7 @@ def test_no_commit_until_the_tests_have_passed_since_the_last_edit(session):
     session.run("pytest | tail -1", PASSED)
     assert not denial_in(session.run("git commit -m x"))
     session.run("perl -pi -e s/a/b/ app.py")
+    session.run("pytest --collect-only", "3 tests collected")
     assert "ran after it" in denial_in(session.run("git commit -m x"))
 
 
