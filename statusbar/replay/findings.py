@@ -76,6 +76,8 @@ def headline(run: RunReport) -> str:
     parts.append(counted(len(run.errors), "error"))
     if run.total_tokens and not any(use.estimated for use in run.usage):
         parts += [counted(run.total_tokens, "token"), *([] if run.usd is None else [dollars(run.usd)])]
+    if run.reward is not None:
+        parts.append(f"reward {run.reward:g} ({run.outcome})")
     return ", ".join(parts)
 
 

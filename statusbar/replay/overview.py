@@ -57,6 +57,11 @@ def summary(replay: Replay) -> list[str]:
         f"with loops: {sum(bool(run.loops) for run in runs):,}; "
         f"with errors: {sum(bool(run.errors) for run in runs):,}.",
     ]
+    if outcomes := replay.outcomes:
+        shares = [f"{one.flagged:,} of {counted(one.runs, f'{outcome} run')}" for outcome, one in outcomes.items()]
+        said.append(f"By their rewards, {' and '.join(shares)} have violations.")
+        if unscored := sum(run.reward is None and run.parent is None for run in runs):
+            said.append(f"That leaves out {counted(unscored, 'run')} with no reward.")
     if estimated := sum(any(use.estimated for use in run.usage) for run in runs):
         said.append(f"The tokens of {counted(estimated, 'run')} with no usage are counted from the text.")
     if usd and (unpriced := sum(run.usd is None and run.steps > 0 for run in runs)):
@@ -90,6 +95,7 @@ def _ranking(title: str, links: Links) -> Section:
     rows = [
         (
             link,
+            "" if run.reward is None else Figure(f"{run.reward:g}"),
             run.steps,
             sum(run.calls.values()),
             len(run.violations),
@@ -99,7 +105,7 @@ def _ranking(title: str, links: Links) -> Section:
         )
         for link, run in links
     ]
-    columns = ("run", "steps", "calls", "over", "looping", "errors", "tokens", "money")
+    columns = ("run", "reward", "steps", "calls", "over", "looping", "errors", "tokens", "money")
     return Section(title, "", columns, rows, "Over is calls past a limit, and looping is calls inside loops.")
 
 

@@ -103,6 +103,7 @@ class _Playback:
             notes=[*recording.notes, *self._notes(state.complete)],
             format=recording.format,
             task=recording.task(),
+            reward=recording.reward,
         )
         self._meter.add_totals(report)
         measure_loops(report)

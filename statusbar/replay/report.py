@@ -170,6 +170,12 @@ class RunReport:
     format: str = ""
     task: str = ""  # the start of the user's first message
     parent: str | None = None  # a subagent's: the name of the run that started it
+    reward: float | None = None  # a benchmark's score for the run
+
+    @property
+    def outcome(self) -> str | None:
+        """As the benchmarks judge it: only the full reward of 1 is a solution."""
+        return None if self.reward is None else "solved" if self.reward >= 1 - 1e-6 else "failed"
 
     @property
     def total_tokens(self) -> int | None:
@@ -188,6 +194,14 @@ class RunReport:
     def trouble(self) -> tuple[int, int, int]:
         """What runs are ranked by."""
         return len(self.violations), self.calls_in_loops, len(self.errors)
+
+
+@dataclass(slots=True)
+class Flagged:
+    """Of the runs with one outcome."""
+
+    runs: int = 0
+    flagged: int = 0  # those with a violation
 
 
 @dataclass(slots=True)
@@ -211,6 +225,16 @@ class Replay:
     def violations(self) -> int:
         return sum(len(run.violations) for run in self.runs)
 
+    @property
+    def outcomes(self) -> dict[str, Flagged]:
+        """Empty unless a run has a reward."""
+        found = {"failed": Flagged(), "solved": Flagged()}
+        for run in self.runs:
+            if run.outcome:
+                found[run.outcome].runs += 1
+                found[run.outcome].flagged += bool(run.violations)
+        return found if any(one.runs for one in found.values()) else {}
+
     def ranked(self) -> list[RunReport]:
         return sorted(self.runs, key=lambda run: run.trouble, reverse=True)
 
@@ -220,6 +244,7 @@ class Replay:
             "source": self.source,
             "calls": self.calls,
             "violations": self.violations,
+            "outcomes": self.outcomes,
             "notes": self.notes,
             "skipped": self.skipped,
             "unreadable": self.unreadable,

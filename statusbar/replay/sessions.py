@@ -8,10 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from statusbar.replay.files import Unreadable
+from statusbar.replay.files import Unreadable, read_records
 from statusbar.replay.readers import GLANCE, READERS
 from statusbar.replay.readers.base import Session
 from statusbar.replay.readers.node import Node
+from statusbar.replay.readers.tau2 import is_index
 
 # For each agent: the variable that moves its folder, what follows that variable's value, and where its logs lie.
 AGENT_FOLDERS = {
@@ -44,6 +45,8 @@ def agent_logs(agent: str) -> tuple[Path, list[Path]]:
 
 
 def with_subagents(file: Path) -> list[Source]:
+    if simulations := _simulations_of(file):
+        return simulations
     session = _session_of(file)
     nearby = {found for pattern in (session.nearby if session else ()) for found in file.parent.glob(pattern)}
     group = next(group for group in grouped([file, *sorted(nearby - {file})], whole_folder=False) if _has(group, file))
@@ -105,10 +108,24 @@ def _sources(files: Iterable[Path]) -> Iterator[Source]:
         yield Source(folder, parts)
         for file in parts:
             del known[file]
+    for index in list(known):
+        if simulations := _simulations_of(index):
+            yield from simulations
+            for file in {file for source in simulations for file in source.files}:
+                known.pop(file, None)
     for file in known:
         # To resume a session-*.json, Gemini CLI copies it to a .jsonl and leaves it behind.
         if not (file.name.startswith("session-") and file.with_name(f"{file.name}l") in known):
             yield Source(file, [file], _session_of(file))
+
+
+def _simulations_of(index: Path) -> list[Source]:
+    """τ²-bench may save each simulation in a file of its own, and what they share beside their folder."""
+    files = sorted(index.parent.glob("simulations/*.json")) if index.name == "results.json" else []
+    with suppress(Unreadable):  # it is reported when it is read by itself
+        if files and any(is_index(record.value) for record in read_records(index, [])):
+            return [Source(file, [index, file]) for file in files if file.is_file()]
+    return []
 
 
 def _session_of(file: Path) -> Session | None:
