@@ -76,9 +76,10 @@ async def _list_tools(client: "Client") -> list["types.Tool"]:
 def _as_tool(remote: "types.Tool", prefix: str, client: "Client", portal: BlockingPortal) -> Tool:
     def run(**arguments: Any) -> "types.CallToolResult | str":
         try:
-            return portal.call(client.call_tool, remote.name, arguments)
+            result: types.CallToolResult = portal.call(client.call_tool, remote.name, arguments)
         except Exception as error:  # The client's frames would tell the model nothing.
             return f"Error: the MCP call failed: {_first_cause(error)}"
+        return result
 
     hints = remote.annotations
     return Tool(

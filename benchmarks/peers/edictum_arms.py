@@ -75,11 +75,11 @@ class EdictumArm(Arm):
 
     def __init__(self, shop: Shop) -> None:
         super().__init__(shop)
-        self.backend, self._queue = MemoryBackend(), _Queue()
+        self.backend, self._queue = MemoryBackend(), _Queue()  # type: ignore[no-untyped-call]
         self._runs: dict[str, asyncio.Task[None]] = {}
 
     def guard(self) -> Edictum:
-        @precondition("dial")
+        @precondition("dial")  # type: ignore[untyped-decorator]
         def hours(call: Any) -> Decision:
             return Decision.pass_() if self.shop.is_daytime() else Decision.fail(HOURS)
 
@@ -129,23 +129,23 @@ class EdictumWithCode(EdictumArm):
     def guard(self) -> Edictum:
         store = self.backend
 
-        @precondition("refund")
+        @precondition("refund")  # type: ignore[untyped-decorator]
         async def claim(call: Any) -> Decision:
             is_first = await store.increment(f"order:{call.args['order']}") == 1
             return Decision.pass_() if is_first else Decision.fail("This order may have been refunded.")
 
-        @postcondition("refund")
+        @postcondition("refund")  # type: ignore[untyped-decorator]
         async def free(call: Any, result: Any) -> Decision:
             if "declined" in result.content:
                 await store.delete(f"order:{call.args['order']}")
             return Decision.pass_()
 
-        @postcondition("verify")
+        @postcondition("verify")  # type: ignore[untyped-decorator]
         async def remember(call: Any, result: Any) -> Decision:
             await store.set(f"{call.run_id}:{call.args['customer']}", str(json.loads(result.content)["verified"]))
             return Decision.pass_()
 
-        @precondition("refund")
+        @precondition("refund")  # type: ignore[untyped-decorator]
         async def verified(call: Any) -> Decision:
             has_passed = await store.get(f"{call.run_id}:{call.args['customer']}") == "True"
             return Decision.pass_() if has_passed else Decision.fail("Verify the customer first.")

@@ -27,7 +27,7 @@ class _Interrupting(Arm):
 class Ours(_Interrupting):
     def _bar(self) -> StatusBar:
         large = Approval("refund", when=lambda arguments: arguments["usd"] > LARGE)
-        rules = {
+        rules: dict[str, list[Any]] = {
             "once": [Once("refund", per="order", scope="shared")],
             "approval": [large],
             "approval by default": [large],

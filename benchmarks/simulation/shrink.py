@@ -1,7 +1,7 @@
 """Makes a failing case short: whatever can go, or take its default, while it still fails."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
@@ -50,9 +50,10 @@ def _simpler(case: AnyCase) -> Iterator[AnyCase]:
     for name, user in case.users.items():
         for plainer in _with_a_default(user):
             yield changed(users={**case.users, name: plainer})
-    for position, step in enumerate(case.steps):
+    steps: tuple[Any, ...] = case.steps
+    for at, step in enumerate(steps):
         for option in _plainer_steps(step):
-            yield changed(steps=(*case.steps[:position], option, *case.steps[position + 1 :]))
+            yield changed(steps=(*steps[:at], option, *steps[at + 1 :]))
 
 
 def _plainer_steps(step: Step | RulesStep) -> Iterator[Step | RulesStep]:

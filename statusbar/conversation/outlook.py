@@ -105,9 +105,9 @@ def _targets(journal: Journal, entry: Entry, facts: Sequence[tuple[Entry, Sequen
         if key[0] in of_facts or (key[0] in pers and not totals.marks[key].state):
             found.append((key, totals.marks[key].label))
     targets: dict[str, tuple[Target, Any]] = {}
-    for (id, key), label in found:
-        if key and label and len(targets) < journal.runtime.projector.most_rows:
-            targets.setdefault(key, (Target(key, label), pers[id]))
+    for (id, target), label in found:
+        if target and label and len(targets) < journal.runtime.projector.most_rows:
+            targets.setdefault(target, (Target(target, label), pers[id]))
     return [(NO_TARGET, None), *reversed(targets.values())]
 
 

@@ -104,7 +104,8 @@ def guarded(tool: Any, schema: Schema, run: Run) -> Any:
         found = _Validated({"input": input} if is_custom else input)
         if is_the_sdks:
             prepared = ctx._function_tool_arguments
-            found = validated.pop((call_id, input), None) or _validated(twin, invoker, input, prepared)
+            earlier = validated.pop((call_id, input), None)
+            found = earlier or _validated(twin, invoker, input, prepared)
             ctx._function_tool_arguments = found.prepared
         if found.error:
             return await _failing(invoker, found.error)(ctx, input)

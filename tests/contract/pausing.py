@@ -12,6 +12,8 @@ YES, NO = "yes", "no"
 
 
 class Driver:
+    PAUSES_BEFORE = True
+
     def __init__(self, worker, url, tool, name, own=None):
         self.worker, self.url, self.tool, self.name, self.own = worker, url, tool, name, own
 
@@ -71,6 +73,8 @@ class LangChain(Driver):
 
 
 class LangGraph(LangChain):
+    PAUSES_BEFORE = False  # a graph that is built by hand has no middleware, so its tool always pauses inside
+
     def graph(self, saver):
         from langgraph.graph import START, MessagesState, StateGraph
         from langgraph.prebuilt import tools_condition

@@ -142,7 +142,8 @@ def test_a_quota_that_asks_pauses_too(desk):
 def test_a_tools_own_pause_and_ours_each_need_a_yes(desk, own):
     run = desk.start(refunds(usd=250), own=own)
     assert run.resume(YES).waiting and (desk.paid, desk.used) == ([], 0)
-    if own == "before":
+    # Inside a tool, LangGraph itself gives an earlier answer to `interrupt()` again on a resume that has none.
+    if own == "before" and run.PAUSES_BEFORE:
         assert run.resume().waiting and not desk.paid
     assert not run.resume(YES).waiting and (desk.paid, desk.used) == ([("A1", 250)], 250)
 

@@ -78,7 +78,12 @@ class Attempt:
             loop.run_until_complete(self.is_in.wait())
         elif is_slow:
             self.is_in, self.may_end = threading.Event(), threading.Event()
-            self.thread = threading.Thread(target=lambda: (self._call(enter), self.is_in.set()))
+
+            def call() -> None:
+                self._call(enter)
+                self.is_in.set()
+
+            self.thread = threading.Thread(target=call)
             self.thread.start()
             self.is_in.wait()
         else:
@@ -181,7 +186,7 @@ class Product:
         return worker.chats[name]
 
     def _new_bar(self, store: Any) -> StatusBar:
-        case, quotas, rules = self._case, [], []
+        case, quotas, rules = self._case, list[Any](), list[Any]()
         for name, rule in RULES.items():
             if name in case.rules:
                 settings = {**rule.settings, "per": rule.own.per, "name": name}

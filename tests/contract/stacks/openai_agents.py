@@ -4,7 +4,7 @@ from tests.contract.endpoint import MODEL
 
 TITLE = "OpenAI Agents"
 NEEDS = "agents"
-LACKS = {}
+LACKS = {"approval": "The run always pauses for the person, so the model cannot go on while a call waits."}
 
 
 def run(run):
