@@ -90,16 +90,27 @@ def _meets(limit: Limit, tool: str, arguments: Any, warn: Warn) -> bool:
 
 
 def fits_all(wanted: Mapping[str, Any], value: Any) -> bool:
-    """Whether the value has each of these paths, and each fits its globs."""
-    return all(_fits(follow(path, value), globs) for path, globs in wanted.items())
+    """For a check, which allows. In doubt a `when` picks the call, so in the same doubt this does not pass it."""
+    return all(_surely_fits(follow(path, value), globs) for path, globs in wanted.items())
+
+
+def _surely_fits(value: Any, wanted: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and all(_surely_fits(one, wanted) for one in value)
+    climbs = isinstance(value, str) and ".." in re.split(r"[/\\]", value.strip())
+    return _fits(_as_path(value) if climbs else value, wanted)
 
 
 def _fits(value: Any, wanted: Any) -> bool:
     texts = [as_text(one) for one in (value if isinstance(value, list) else [value]) if one is not None]
-    # As paths, "./src/a" and "docs/../src/a" are under "src/".
-    texts += [normpath(text.strip().replace("\\", "/")) for text in texts if text]
+    texts += [_as_path(text) for text in texts if text]
     globs = [as_text(glob) for glob in (wanted if isinstance(wanted, list | tuple) else [wanted])]
     return any(fnmatchcase(text, glob) for text in texts for glob in globs)
+
+
+def _as_path(text: str) -> str:
+    """As paths, "./src/a" and "docs/../src/a" are under "src/"."""
+    return normpath(text.strip().replace("\\", "/"))
 
 
 def _times_run(limit: Limit, command: str, tool: str, arguments: Any, warn: Warn) -> int:

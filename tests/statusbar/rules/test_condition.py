@@ -107,3 +107,21 @@ def test_a_mistake_in_a_file_is_named_with_its_place(tmp_path, table, message):
     (path := tmp_path / "statusbar.toml").write_text(f"[[rules]]\n{table}\n")
     with pytest.raises(ValueError, match=message):
         StatusBar.from_toml(path)
+
+
+@pytest.mark.parametrize(
+    ("path", "allowed"),
+    [
+        ("tmp/a", True),
+        ("./tmp/a", True),
+        ("src/../tmp/a", True),
+        (["tmp/a", "tmp/b"], True),
+        ("tmp/../src/a", False),
+        ("tmp/..", False),
+        (["tmp/a", "src/a"], False),
+        ([], False),
+    ],
+)
+def test_a_mapping_allows_only_what_fits_it_whole(path, allowed):
+    chat = StatusBar(rules=[Condition("delete", {"path": "tmp/*"})]).conversation()
+    assert chat.admit("delete", {"path": path}).allowed is allowed
