@@ -115,11 +115,11 @@ def guarded_async_generator(
 class _AwaitableRefusal(Refusal):
     """For an async tool under a plain function, whose caller may or may not await what comes back."""
 
-    __slots__ = ()
+    _plain: Refusal
 
     def __await__(self) -> Generator[None, None, Refusal]:
         yield from ()
-        return Refusal(self)
+        return self._plain
 
 
 def lazy_kind(function: Any) -> str:
@@ -144,4 +144,8 @@ def in_shape(refusal: Refusal, kind: str) -> Any:
 
     if kind == "generator":
         return (chunk for chunk in (refusal,))
-    return _AwaitableRefusal(refusal) if kind == "awaitable" else only() if kind else refusal
+    if kind == "awaitable":
+        awaitable = _AwaitableRefusal(refusal)
+        vars(awaitable).update(vars(refusal), _plain=refusal)
+        return awaitable
+    return only() if kind else refusal

@@ -19,6 +19,8 @@ from statusbar.tracker.refusals import Refusal, read_refusal
 from statusbar.tracker.targets import Target
 from statusbar.turns import Result
 
+_NOT_RUN = Outcome(None, failed=True, did_nothing=True)
+
 
 def parts_of(agent: Agent, call: CallSummary) -> list[Part]:
     return agent.runtime.rulebook.parts_of(call) if agent.runtime.rulebook else []
@@ -38,11 +40,15 @@ def claims_of(agent: Agent, call: CallSummary) -> list[Charge]:
 
 def ended(agent: Agent, ticket: str, call: CallSummary, value: Any, failure: Failure | None) -> None:
     """Take in the first word on how an admitted call came out."""
+    _ended(agent, ticket, call, _outcome(call, value, failure))
+
+
+def _ended(agent: Agent, ticket: str, call: CallSummary, outcome: Outcome) -> None:
     journal, parts = agent.journal, parts_of(agent, call)
-    keep_facts(agent, parts, value, failure, agent.runtime.clock())
+    _keep_facts(agent, parts, outcome, agent.runtime.clock())
     for part in parts:
         mark = mark_of(journal.totals.marks, (part.id, part.use.key), ticket)
-        if (mark.state and mark.state not in OPEN) or not (end := _end_of(agent, part, value, failure)):
+        if (mark.state and mark.state not in OPEN) or not (end := _end_of(agent, part, outcome)):
             continue
         at = mark.at if _has_claim(part) else agent.runtime.clock()  # a claim's window runs from the call's start
         agent.add(Marked(part.id, part.use.key, part.use.label, end[0], ticket, at, end[1]))
@@ -50,12 +56,12 @@ def ended(agent: Agent, ticket: str, call: CallSummary, value: Any, failure: Fai
             journal.releases.append((charges_to_end(claim_of(journal, part.entry, part.use.key), end[0]), ticket))
 
 
-def keep_facts(agent: Agent, parts: Sequence[Part], value: Any, failure: Failure | None, at: float | None) -> None:
+def _keep_facts(agent: Agent, parts: Sequence[Part], outcome: Outcome, at: float | None) -> None:
     for (fact, _, _), _, id, use in parts:
         if not isinstance(fact, Fact):
             continue
         try:
-            found = list(fact.read(Target(use.key, use.label), _outcome(value, failure)))
+            found = list(fact.read(Target(use.key, use.label), outcome))
         except Exception as error:
             found = []
             _warn(agent, id, f"A function of the fact {fact.title!r} raised {mask(canonical(error)):.200}.")
@@ -81,13 +87,13 @@ def shown(
     agent: Agent, ticket: str, call: CallSummary, result: Result, failure: Failure | None, *, is_news: bool
 ) -> None:
     """A history shows the result of a call that was admitted. If a guard saw it too, the guard's word stands."""
-    parts = parts_of(agent, call)
+    # A framework that answers in the tool's place says that the tool has not run.
+    parts, outcome = parts_of(agent, call), _NOT_RUN if result.skipped else _outcome(call, result.value, failure)
     if is_news and is_handed_out(agent, ticket, call):
-        # A framework that answers in the tool's place says that the tool has not run.
-        ended(agent, ticket, call, Refusal() if result.skipped else result.value, failure)
+        _ended(agent, ticket, call, outcome)
         release(agent.journal)
-    elif is_news and not result.skipped:
-        keep_facts(agent, parts, result.value, failure, agent.runtime.clock())
+    elif is_news:
+        _keep_facts(agent, parts, outcome, agent.runtime.clock())
     for part in parts:
         if part.role == "since":
             _undo_earlier_passes(agent, part)
@@ -117,12 +123,12 @@ def counted(agent: Agent, call: CallSummary, answer: tuple[Any, Failure | None] 
         # What a guard has seen is later than an opening balance, and a failed repeat does not undo a side effect.
         if (live or not mark.ticket) and not (_has_claim(part) and mark.state == "done")
     ]
-    if answer:
-        keep_facts(agent, parts, *answer, at)
+    if outcome := answer and _outcome(call, *answer):
+        _keep_facts(agent, parts, outcome, at)
     for mark in marks_to_begin(parts, "", HANDED_OUT, at):
         agent.add(mark)
     for part in parts:
-        end = _end_of(agent, part, *answer) if answer else ("unknown", None) if _has_claim(part) else None
+        end = _end_of(agent, part, outcome) if outcome else ("unknown", None) if _has_claim(part) else None
         if end:
             agent.add(Marked(part.id, part.use.key, part.use.label, end[0], "", at, end[1]))
 
@@ -131,17 +137,19 @@ def _has_claim(part: Part) -> bool:
     return isinstance(part.entry.rule, Once)
 
 
-def _outcome(value: Any, failure: Failure | None) -> Outcome:
+def _outcome(call: CallSummary, value: Any, failure: Failure | None) -> Outcome:
     kind = type(value)
+    if issubclass(kind, Refusal) and value.signature == call.signature:  # by a guard further in
+        return _NOT_RUN
     is_refusal = issubclass(kind, str) and read_refusal(value) is not None
-    failed = failure is not None or issubclass(kind, BaseException | Refusal) or is_refusal
-    return Outcome(value, failed, issubclass(kind, Refusal) or (failure is not None and failure.firm == "reported"))
+    failed = failure is not None or issubclass(kind, BaseException) or is_refusal
+    return Outcome(value, failed, failure is not None and failure.firm == "reported")
 
 
-def _end_of(agent: Agent, part: Part, value: Any, failure: Failure | None) -> tuple[str, Any] | None:
+def _end_of(agent: Agent, part: Part, outcome: Outcome) -> tuple[str, Any] | None:
     rule = part.entry.rule
     try:
-        return rule.ended(part.role, _outcome(value, failure))
+        return rule.ended(part.role, outcome)
     except Exception as error:
         _warn(agent, part.id, f"The check of the rule {rule.title!r} raised {mask(canonical(error)):.200}.")
         return rule.ended(part.role, Outcome(None, failed=True, did_nothing=False))

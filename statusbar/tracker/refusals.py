@@ -25,6 +25,7 @@ class Refusal(str):
     """What a guarded tool returns instead of running. Hand it to the model like any other result."""
 
     approval: str | None = None  # the id to approve or reject, if the call waits for a person
+    signature = ""  # of the call that it stands for, since a tool may pass on the refusal of another that it has called
 
 
 class QuotaExceeded(Exception):

@@ -223,3 +223,15 @@ def test_only_an_enforced_approval_or_a_quota_that_asks_may_ask():
     tools = "dial", "payout", "text"
     assert list(map(StatusBar(quotas, rules=rules).may_ask, tools)) == [True, True, False]
     assert not any(map(StatusBar(quotas, rules=rules, mode="show").may_ask, tools))
+
+
+def test_an_async_tool_under_a_plain_function_is_refused_with_the_id_of_its_approval():
+    async def pay(usd):
+        return "Paid"
+
+    async def main():
+        refusal = bar.conversation("a").guard(lambda usd: pay(usd), name="refund")(250)
+        return refusal.approval, (await refusal).approval
+
+    bar = StatusBar(rules=[LARGE])
+    assert asyncio.run(main()) == (bar.approvals()[0].id,) * 2

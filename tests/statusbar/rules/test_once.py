@@ -326,3 +326,19 @@ def test_mistakes_raise_at_set_up():
         refund_in(StatusBar(rules=[Once("refund", per="order")]), "")[0]("O1")
     with pytest.raises(ValueError, match="no Once rule is called 'pay'; the names are: 'refund'"):
         StatusBar(rules=[Once("refund")]).conversation().settle("pay", done=True)
+
+
+def test_a_tool_that_passes_on_the_refusal_of_another_may_have_done_its_work():
+    chat = StatusBar([Quota("mail", 0)], rules=[Once("refund", per="order")]).conversation()
+    refund, runs = refund_in(chat, chat.guard(lambda: "Sent", name="mail")())
+    refund("O1")
+    assert "is unknown" in refund("O1") and runs == ["O1"]
+
+
+def test_a_call_that_another_bar_refuses_further_in_leaves_its_target_free():
+    inner = StatusBar([Quota("refund", 0)]).conversation()
+    refund, runs = refund_in(inner, "Refunded")
+    refund = StatusBar(rules=[Once("refund", per="order")]).conversation().guard(refund)
+    assert "limit of 0" in refund("O1")
+    inner.grant("refund")
+    assert refund("O1") == "Refunded" and runs == ["O1"]
