@@ -51,7 +51,14 @@ class Admission:
     """The decision on one call."""
 
     def __init__(
-        self, agent: Agent, call: CallSummary, arguments: Any, *, replaces: Ticket | None = None, by_guard: bool = False
+        self,
+        agent: Agent,
+        call: CallSummary,
+        arguments: Any,
+        defaults: Any = None,
+        *,
+        replaces: Ticket | None = None,
+        by_guard: bool = False,
     ) -> None:
         """`replaces` is an outer guard's charge for this call. A guard lets a batch's earlier calls go first."""
         self._agent, self._call, self._replaces = agent, call, replaces
@@ -68,7 +75,7 @@ class Admission:
         if not agent.runtime.ruled.isdisjoint(call.uses):
             from statusbar.conversation import ruling
 
-            self._ruling = ruling.Ruling(agent, call, arguments, by_guard=by_guard)
+            self._ruling = ruling.Ruling(agent, call, arguments, defaults, by_guard=by_guard)
         batch = agent.batch if by_guard and self._demands else None
         self.place = batch.place_of(call) if batch else None
 

@@ -53,7 +53,7 @@ class Gate:
 
     def enter(self, arrival: Arrival) -> Execution | Refusal:
         agent = self._agent or self._agent_in_context()
-        execution, admission = self._arrive(agent, *self._read(agent, *arrival))
+        execution, admission = self._arrive(agent, *self._read(agent, *arrival), arrival[3])
         if admission is None:
             return execution
         if admission.place and admission.must_wait():
@@ -63,7 +63,7 @@ class Gate:
 
     async def aenter(self, arrival: Arrival) -> Execution | Refusal:
         agent = self._agent or self._agent_in_context()
-        execution, admission = self._arrive(agent, *await self._aread(agent, arrival))
+        execution, admission = self._arrive(agent, *await self._aread(agent, arrival), arrival[3])
         if admission is None:
             return execution
         return await admission.off_loop(partial(self._decide, execution, admission))
@@ -127,7 +127,9 @@ class Gate:
         read = partial(self._read, agent, *arrival)
         return await self.runtime.threads.run(read) if is_large(arrival[1]) else read()
 
-    def _arrive(self, agent: Agent | None, arguments: Any, call: CallSummary) -> tuple[Execution, Admission | None]:
+    def _arrive(
+        self, agent: Agent | None, arguments: Any, call: CallSummary, defaults: Any
+    ) -> tuple[Execution, Admission | None]:
         """Gives no admission for a call that has one already. This part needs the caller's own thread or task."""
         replaces = None
         execution = Execution(self.tool, self.runtime, agent, call, arguments, self.hands_on, self.pauses, self.defers)
@@ -142,7 +144,7 @@ class Gate:
         if call.tool not in agent.journal.guards:
             agent.journal.guards.add(call.tool)
             self.runtime.charged_limits.update(call.uses)
-        return execution, Admission(agent, call, arguments, replaces=replaces, by_guard=True)
+        return execution, Admission(agent, call, arguments, defaults, replaces=replaces, by_guard=True)
 
     def _agent_in_context(self) -> Agent | None:
         """That of the guarded call that this one runs inside, unless a `with` block has been opened since."""

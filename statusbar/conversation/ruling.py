@@ -21,11 +21,15 @@ from statusbar.tracker.amounts import ONE
 from statusbar.tracker.events import CallSummary, Marked
 from statusbar.tracker.marks import APPROVAL, HANDED_OUT, RUNNING
 from statusbar.tracker.refusals import over_limit
+from statusbar.tracker.rules import with_defaults
 
 
 class Ruling:
-    def __init__(self, agent: Agent, call: CallSummary, arguments: Any, *, by_guard: bool) -> None:
+    def __init__(
+        self, agent: Agent, call: CallSummary, arguments: Any, defaults: Any = None, *, by_guard: bool
+    ) -> None:
         self._agent, self._arguments, self._by_guard = agent, arguments, by_guard
+        self._received = with_defaults(arguments, defaults)  # what the tool would get, which is what a check judges
         self._enforcing = agent.runtime.settings.mode == "enforce"
         self._answers: dict[str, Verdict | None] = {}  # of the conditions, by id
         self.approved: Sequence[str] = ()  # the ids of the limits and rules that a person has let this call pass
@@ -52,12 +56,12 @@ class Ruling:
     def ask_conditions(self) -> None:
         for id in self._conditions.keys() - self._answers.keys():
             self._answers[id] = conditions.ask(
-                self._agent.journal, self._conditions[id], self._call.tool, self._arguments
+                self._agent.journal, self._conditions[id], self._call.tool, self._received
             )
 
     async def aask_conditions(self) -> None:
         for id, rule in self._conditions.items():
-            self._answers[id] = await conditions.aask(self._agent.journal, rule, self._call.tool, self._arguments)
+            self._answers[id] = await conditions.aask(self._agent.journal, rule, self._call.tool, self._received)
 
     def obstacles(self, *, with_store: bool = True) -> list[Obstacle]:
         journal, now = self._agent.journal, self._agent.runtime.clock()

@@ -31,6 +31,10 @@ def signature_of(tool: str, arguments: Any) -> str:
     return digest(f"{tool}\0{canonical(arguments)}")
 
 
+def with_defaults(arguments: Any, defaults: Mapping[str, Any] | None) -> Any:
+    return {**defaults, **arguments} if defaults and isinstance(arguments, dict) else arguments
+
+
 class Rules:
     """Every tally of a bar holds this one object, so a reload changes it in place."""
 
@@ -68,7 +72,7 @@ class Rules:
         if known and signature in known:
             return CallSummary(id, *known[signature][1:])
         uses, exempt = {}, []
-        whole = {**defaults, **arguments} if defaults and isinstance(arguments, dict) else arguments
+        whole = with_defaults(arguments, defaults)
         for limit in self.limits.for_tool(tool):
             if use := use_of(limit, tool, whole, warn):
                 uses[limit.id] = use

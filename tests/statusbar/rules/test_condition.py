@@ -125,3 +125,11 @@ def test_a_mistake_in_a_file_is_named_with_its_place(tmp_path, table, message):
 def test_a_mapping_allows_only_what_fits_it_whole(path, allowed):
     chat = StatusBar(rules=[Condition("delete", {"path": "tmp/*"})]).conversation()
     assert chat.admit("delete", {"path": path}).allowed is allowed
+
+
+def test_a_check_sees_the_defaults_that_the_tool_would_get():
+    rules = [Condition("delete", lambda call: not call.arguments.get("force")), Condition("wire", {"unit": "USD"})]
+    chat = StatusBar(rules=rules).conversation()
+    delete = chat.guard(lambda path, force=True: "Deleted", name="delete")
+    assert isinstance(delete("a"), Refusal) and delete("a", force=False) == "Deleted"
+    assert chat.guard(lambda amount, unit="USD": "Sent", name="wire")(5) == "Sent"
