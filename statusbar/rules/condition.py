@@ -44,6 +44,14 @@ class Foreseen(Mapping[str, Any]):
     def __len__(self) -> int:
         raise NotYetKnown
 
+    def __repr__(self) -> str:
+        raise NotYetKnown
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """A careful check first asks whether the arguments are a dict, as the real ones will be."""
+        return dict
+
 
 @rule
 @dataclass(frozen=True)

@@ -133,3 +133,16 @@ def test_a_check_sees_the_defaults_that_the_tool_would_get():
     delete = chat.guard(lambda path, force=True: "Deleted", name="delete")
     assert isinstance(delete("a"), Refusal) and delete("a", force=False) == "Deleted"
     assert chat.guard(lambda amount, unit="USD": "Sent", name="wire")(5) == "Sent"
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda call: isinstance(call.arguments, dict) and call.arguments.get("ticket") == 7,
+        lambda call: "ticket" in str(call.arguments),
+    ],
+)
+def test_the_bar_does_not_forbid_what_only_the_arguments_can_tell(check):
+    chat = StatusBar(rules=[Condition("deploy", check)]).conversation()
+    assert "deploy" not in chat.next_bar()
+    assert chat.admit("deploy", {"ticket": 7})
