@@ -20,6 +20,7 @@ from statusbar.tracker.events import CallSummary
 
 _Result = TypeVar("_Result")
 Exits = tuple[type[Exception], ...]
+_PROMISES = ("__await__", "__anext__", "add_done_callback")
 
 RUNNING: "ContextVar[Execution | None]" = ContextVar("statusbar_running", default=None)
 
@@ -54,6 +55,10 @@ class Execution:
         """It is the same for all the guards that one call has passed."""
         ticket = (self.outermost or self).ticket
         return ticket.id if ticket else str(id(self))
+
+    @property
+    def is_ruled(self) -> bool:
+        return not self.runtime.ruled.isdisjoint(self.call.uses)
 
     def __enter__(self) -> None:
         self._token = RUNNING.set(self)
@@ -103,7 +108,7 @@ class Execution:
             return
         if issubclass(type(outcome), self.pauses):  # it may wait for days, and be resumed by any worker or by none
             ticket.agent.write(partial(withdraw, ticket), self.call.tool)
-        elif issubclass(type(outcome), self.defers):
+        elif issubclass(type(outcome), self.defers) or (self.is_ruled and _is_still_to_come(outcome)):
             hand_out(ticket)
         elif self.agent or ticket.is_heard or refundable(ticket) or is_ruled(ticket):
             # The end of a `with` block writes what is unsaved.
@@ -137,6 +142,12 @@ class Execution:
             if type(error).__name__ != "CancelledError":
                 raise
             postpone_cancellation(error)  # the tool has done its work, so its caller gets the outcome first
+
+
+def _is_still_to_come(result: Any) -> bool:
+    """As of a task, a future or a stream that a plain function returns, whose end no guard will see."""
+    kind = type(result)
+    return not issubclass(kind, str) and any(hasattr(kind, name) for name in _PROMISES)
 
 
 def enclosing(inner: Execution) -> Execution | None:

@@ -39,6 +39,11 @@ class _Output:
         return "".join(self._chunks) if self._is_text else self._chunks[-1]
 
 
+def _failure_of(execution: Execution, error: BaseException) -> BaseException | None:
+    """A reader may stop once it has enough. To a rule, that call was cut short, and has neither passed nor been done."""
+    return None if isinstance(error, GeneratorExit) and not execution.is_ruled else error
+
+
 def guarded_generator(function: Callable[..., Any], gate: Gate, describe: Callable[..., Arrival]) -> Callable[..., Any]:
     def guard(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         execution = gate.enter(describe(args, kwargs))
@@ -71,7 +76,7 @@ def followed(execution: Execution, start: Callable[[], Generator[Any, Any, Any]]
             except BaseException as thrown:
                 resume = partial(generator.throw, thrown)
     except BaseException as error:
-        failure = None if isinstance(error, GeneratorExit) else error  # its reader may stop once it has enough
+        failure = _failure_of(execution, error)
         raise
     finally:
         execution.finish(output.result() if failure is None else failure)
@@ -104,7 +109,7 @@ def guarded_async_generator(
                 except BaseException as thrown:
                     resume = partial(generator.athrow, thrown)
         except BaseException as error:
-            failure = None if isinstance(error, GeneratorExit) else error
+            failure = _failure_of(execution, error)
             raise
         finally:
             await execution.afinish(output.result() if failure is None else failure)

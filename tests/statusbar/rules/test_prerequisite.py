@@ -1,6 +1,6 @@
 import json
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
 from pydantic import BaseModel
@@ -174,3 +174,33 @@ def test_a_rule_holds_finishing_only_after_a_change_and_only_three_times():
 def test_mistakes_raise_at_set_up(fields, message):
     with pytest.raises(ValueError, match=message):
         Prerequisite("refund", **fields)
+
+
+async def chunks():
+    yield "checking"
+
+
+@pytest.mark.parametrize("make", [Future, chunks])
+def test_work_that_is_still_to_come_passes_only_once_a_history_shows_its_result(make):
+    chat = StatusBar(rules=[Prerequisite("refund", after="verify", per="customer")]).conversation()
+    loop, promise = Loop(chat), make()
+    loop.bar()
+    assert chat.guard(lambda customer: promise, name="verify")("ann") is promise
+    assert "has no result yet" in chat.admit("refund", ANN).refusal
+    loop.turn(("verify", ANN, "verified")).bar()
+    assert chat.admit("refund", ANN)
+
+
+def test_a_stream_that_its_reader_leaves_has_not_passed():
+    chat = StatusBar(rules=[Prerequisite("refund", after="verify", per="customer")]).conversation()
+
+    @chat.guard
+    def verify(customer):
+        yield "checking, "
+        yield "verified"
+
+    stream = verify("ann")
+    next(stream)
+    stream.close()
+    assert not chat.admit("refund", ANN)
+    assert "".join(verify("ann")) == "checking, verified" and chat.admit("refund", ANN)
