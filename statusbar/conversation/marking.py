@@ -1,6 +1,6 @@
 """Leaving the rules' marks as their calls begin and end."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +14,7 @@ from statusbar.rules.once import Once
 from statusbar.stores.protocol import Charge
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.events import CallSummary, Failure, Marked
-from statusbar.tracker.marks import HANDED_OUT, OPEN, mark_of
+from statusbar.tracker.marks import HANDED_OUT, OPEN, Mark, mark_of
 from statusbar.tracker.refusals import Refusal, read_refusal
 from statusbar.tracker.targets import Target
 from statusbar.turns import Result
@@ -56,15 +56,24 @@ def _ended(agent: Agent, ticket: str, call: CallSummary, outcome: Outcome) -> No
             journal.releases.append((charges_to_end(claim_of(journal, part.entry, part.use.key), end[0]), ticket))
 
 
-def _keep_facts(agent: Agent, parts: Sequence[Part], outcome: Outcome, at: float | None) -> None:
+def _keep_facts(
+    agent: Agent,
+    parts: Sequence[Part],
+    outcome: Outcome,
+    at: float | None,
+    replaces: Callable[[Mark], bool] | None = None,
+) -> None:
+    """`replaces` says which marks this result is later than, where that may not be all."""
+    marks = agent.journal.totals.marks
     for (fact, _, _), _, id, use in parts:
         if not isinstance(fact, Fact):
             continue
         try:
             found = list(fact.read(Target(use.key, use.label), outcome))
         except Exception as error:
-            found = []
+            found = [(Target(use.key, use.label), {})] if marks[id, use.key].state else []  # what it held may be stale
             _warn(agent, id, f"A function of the fact {fact.title!r} raised {mask(canonical(error)):.200}.")
+        found = [one for one in found if replaces is None or replaces(marks[id, one[0].key])]
         for target, kept in found:
             agent.add(Marked(id, *target, KEPT, "", at, kept, begins=True, group=fact.group_of(kept)))
         # Two workers may have a result for one target at once, so theirs are put in one order for all.
@@ -94,6 +103,8 @@ def shown(
         release(agent.journal)
     elif is_news:
         _keep_facts(agent, parts, outcome, agent.runtime.clock())
+    else:  # an unguarded result that this history puts before the call may have just taken the place of the guard's
+        _keep_facts(agent, parts, outcome, agent.runtime.clock(), lambda mark: mark.order > agent.clock_before_history)
     for part in parts:
         if part.role == "since":
             _undo_earlier_passes(agent, part)
@@ -124,7 +135,7 @@ def counted(agent: Agent, call: CallSummary, answer: tuple[Any, Failure | None] 
         if (live or not mark.ticket) and not (_has_claim(part) and mark.state == "done")
     ]
     if outcome := answer and _outcome(call, *answer):
-        _keep_facts(agent, parts, outcome, at)
+        _keep_facts(agent, parts, outcome, at, lambda mark: live or agent.journal.totals.opened or mark.at is None)
     for mark in marks_to_begin(parts, "", HANDED_OUT, at):
         agent.add(mark)
     for part in parts:
@@ -157,4 +168,6 @@ def _end_of(agent: Agent, part: Part, outcome: Outcome) -> tuple[str, Any] | Non
 
 def _warn(agent: Agent, id: str, what: str) -> None:
     with suppress(Warning):  # the tool has run, so even where warnings are errors its caller gets the result
-        agent.warn((id, "check"), f"{what} That result counts as a failure. Make it accept all that the tool may give.")
+        agent.warn(
+            (id, "check"), f"{what} Nothing is taken from that result. Make it accept all that the tool may give."
+        )

@@ -198,3 +198,30 @@ def test_mistakes_raise_early():
             make()
     with pytest.raises(NoConversation):
         StatusBar(facts=[BOOKING], rules=CANCEL_RULES[:1]).guard(lambda id: None, name="cancel")("K7")
+
+
+def test_a_first_history_does_not_replace_what_a_guard_has_seen_since():
+    for is_shown in (True, False):
+        chat = StatusBar(facts=[BOOKING]).conversation()
+        loop = Loop(chat).turn(("get_booking", {"id": "K1"}, BUSINESS)).say()
+        fetch(chat, "K1", ECONOMY)
+        (loop.turn(("get_booking", {"id": "K1"}, ECONOMY)) if is_shown else loop).bar()
+        assert chat.state().facts["booking"]["K1"]["cabin"] == "economy"
+
+
+def test_in_one_batch_an_unguarded_look_up_does_not_replace_a_later_guarded_change():
+    chat = StatusBar(
+        facts=[Fact(["get_booking", "downgrade"], per="id", keep=["cabin"], name="booking")]
+    ).conversation()
+    loop, downgrade = Loop(chat), chat.guard(lambda id: ECONOMY, name="downgrade")
+    loop.bar()
+    rows = loop.turn(("get_booking", {"id": "K1"}, BUSINESS), ("downgrade", {"id": "K1"}, downgrade)).bar()
+    assert 'booking "K1": cabin "economy"' in rows
+
+
+def test_a_result_that_a_facts_function_cannot_read_leaves_nothing_stale():
+    chat = StatusBar(facts=[Fact("get_booking", per=lambda given: given["id"], keep=["cabin"])]).conversation()
+    fetch(chat, "K1", BUSINESS)
+    with pytest.warns(UserWarning, match="raised"):
+        fetch(chat, "K1", [ECONOMY])
+    assert chat.state().facts["get_booking"] == {"K1": {}}
