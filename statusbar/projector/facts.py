@@ -27,6 +27,7 @@ def fact_rows(
     groups = totals.groups.get(id, {})
     keys = [key for key in islice(reversed(totals.marks), SEARCHED) if key[0] == id]
     changed = [key for key in keys if totals.marks[key].order > since]
+    full |= totals.clock - since > SEARCHED  # so much has happened that a change may lie beyond the search
     if not groups or not (full or changed):
         return [], 0
     wanted = [(id, key) for key in named if totals.marks[id, key].state] if full else []
@@ -37,8 +38,7 @@ def fact_rows(
         for key in reversed(shown)
         for need in [Need.CHANGED if key in changed else Need.USEFUL]
     ]
-    # A brief bar may follow a result with more records than were searched, and then all the others are left out.
-    targets = sum(groups.values()) if full or len(changed) == SEARCHED else len(changed)
+    targets = sum(groups.values()) if full else len(changed)
     tallies, more_groups = _tally_rows(entry, groups, wording) if fact.count else ([], 0)
     return rows + tallies, targets - len(shown) + more_groups
 

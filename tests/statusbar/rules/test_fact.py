@@ -225,3 +225,10 @@ def test_a_result_that_a_facts_function_cannot_read_leaves_nothing_stale():
     with pytest.warns(UserWarning, match="raised"):
         fetch(chat, "K1", [ECONOMY])
     assert chat.state().facts["get_booking"] == {"K1": {}}
+
+
+def test_a_tally_is_shown_even_if_another_fact_has_since_read_many_records():
+    chat = StatusBar(facts=[DEVICES, Fact("inspect", per="device", keep=["room"], name="place")]).conversation()
+    for status in ("normal", "faulty"):
+        chat.record("inspect", {}, [{"device": at, "status": status, "room": 1} for at in range(200)])
+        assert tallies(chat.next_bar().splitlines()) == {status: 200}
