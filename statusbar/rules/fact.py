@@ -1,5 +1,6 @@
 """Fields of a tool's results that are kept for each target, shown in the bar and given to rules."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -111,13 +112,15 @@ def _at(path: str, value: Any) -> Any:
 
 
 def _can_be_kept(value: Any) -> bool:
-    return value is not _ABSENT and (
-        not isinstance(value, str | list | dict) or len(canonical(value)) <= _LARGEST_FIELD
-    )
+    try:
+        return len(json.dumps(value, ensure_ascii=False, separators=(",", ":"))) <= _LARGEST_FIELD
+    except (TypeError, ValueError):  # it is absent, or a number with more digits than Python will write
+        return False
 
 
 def _masked(path: str, value: Any) -> Any:
-    return mask_all(value, name=path.rpartition(".")[2])
+    name = path.rpartition(".")[2]  # it may be all that marks a secret, for each item that a `*` has picked too
+    return [_masked(path, one) for one in value] if isinstance(value, list) else mask_all(value, name=name)
 
 
 class Missing(KeyError):

@@ -232,3 +232,15 @@ def test_a_tally_is_shown_even_if_another_fact_has_since_read_many_records():
     for status in ("normal", "faulty"):
         chat.record("inspect", {}, [{"device": at, "status": status, "room": 1} for at in range(200)])
         assert tallies(chat.next_bar().splitlines()) == {status: 200}
+
+
+def test_a_number_too_long_to_write_is_unknown_and_its_result_is_not_lost():
+    chat = StatusBar(facts=[Fact("power", keep=["value"])]).conversation("a")
+    assert chat.guard(lambda: {"value": 10**5000}, name="power")()["value"] == 10**5000
+    assert "power: value unknown" in chat.next_bar()
+
+
+def test_a_secret_is_masked_in_each_item_that_a_star_picks():
+    chat = StatusBar(facts=[Fact("list_users", keep=["users.*.password"])]).conversation()
+    chat.record("list_users", {}, {"users": [{"password": "hunter2222"}]})
+    assert chat.state().facts["list_users"][""] == {"users.*.password": ["[secret]"]}
