@@ -272,7 +272,8 @@ class Journal:
         self._since_checkpoint += 1
         self.unsaved, self.values, self._upgrade, self.failing = [], {}, None, False
         # A large checkpoint is written more rarely, so that the cost for each event stays the same.
-        if self._since_checkpoint >= max(_CHECKPOINT_EVERY, len(self.totals.counts.archive) // _BYTES_AN_ENTRY):
+        size = len(self.totals.counts.archive) + len(self.totals.marks.archive)
+        if self._since_checkpoint >= max(_CHECKPOINT_EVERY, size // _BYTES_AN_ENTRY):
             self._since_checkpoint = 0
             with suppress(StoreError):  # the entries say all that it would
                 self.catch_up()

@@ -5,6 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from statusbar import Condition, Fact, NoConversation, Prerequisite, StatusBar
+from statusbar.journal import format
 from statusbar.stores.protocol import Cursor
 from tests.support.loop import Loop
 
@@ -244,3 +245,13 @@ def test_a_secret_is_masked_in_each_item_that_a_star_picks():
     chat = StatusBar(facts=[Fact("list_users", keep=["users.*.password"])]).conversation()
     chat.record("list_users", {}, {"users": [{"password": "hunter2222"}]})
     assert chat.state().facts["list_users"][""] == {"users.*.password": ["[secret]"]}
+
+
+def test_many_facts_make_checkpoints_rarer(monkeypatch):
+    written, write = [], format.write_checkpoint
+    monkeypatch.setattr(format, "write_checkpoint", lambda *given: written.append(1) or write(*given))
+    chat = StatusBar(facts=[Fact("notes", per="id", keep=["text"])]).conversation("a")
+    chat.record("notes", {}, [{"id": at, "text": "x" * 5000} for at in range(1000)])
+    for at in range(70):
+        chat.record("notes", {"page": at}, [{"id": 1, "text": "short"}])
+    assert len(written) == 1
