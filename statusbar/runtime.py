@@ -49,6 +49,7 @@ class Runtime:
             from statusbar.rules.book import Rulebook
 
             rulebook = Rulebook(settings.rules, settings.facts, limits, enforcing=enforcing)
+            asking |= rulebook.asking
         limits.retired = old.retired | old
         guarded = [*settings.guarded, *self.parameters, *[tool for id in self.charged_limits for tool in old[id].tools]]
         self.charged_limits = {

@@ -196,8 +196,8 @@ class Middleware:
 
     def may_ask(self, tool: str) -> bool:
         """Whether a call to this tool may have to wait for a person, under an `Approval` or a quota that asks."""
-        limits = self._directory.runtime.limits.for_tool(tool)
-        return any(one.refuses and (one.action == "ask" or one.id.startswith("approval: ")) for one in limits)
+        runtime = self._directory.runtime
+        return any(one.id in runtime.asking for one in runtime.limits.for_tool(tool))
 
     def check_unguarded(self, tools: Iterable[str | None], guarded: Iterable[str] = ()) -> None:
         """Raise ValueError if a rule must be able to refuse one of these tools, which no guard will see.

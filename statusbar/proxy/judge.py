@@ -78,7 +78,7 @@ class Judge:
         """The latest first."""
         yield self._api.parent(request)
         yield self._api.billing.resume_token(request) if self._runtime.settings.budget else None
-        may_have_waited = rules.asks_a_person(self._runtime)
+        may_have_waited = bool(self._runtime.asking)
         for message in reversed(self._api.messages(request)):
             if isinstance(message, dict):
                 yield from (proof_in(call.id) for call in self._rewriter.calls_in(message))

@@ -12,18 +12,11 @@ def check_held(runtime: Runtime) -> None:
             'The proxy cannot hold a rule on "(finish)", because a streamed answer has reached the agent before its '
             "end is known. Take the rule out of these settings, or use hooks."
         )
-    if asks_a_person(runtime) and isinstance(runtime.store, MemoryStore):
+    if runtime.asking and isinstance(runtime.store, MemoryStore):
         raise ValueError(
             "A call may have to wait for approval, but nobody can reach a store in the proxy's memory to give it. "
             "Name a store, such as --store sqlite:///state.db"
         )
-
-
-def asks_a_person(runtime: Runtime) -> bool:
-    settings = runtime.settings
-    return settings.mode == "enforce" and bool(
-        runtime.asking or any(rule.KIND == "approval" for rule in settings.rules)
-    )
 
 
 def has_checks(settings: Settings) -> bool:
