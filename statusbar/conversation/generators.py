@@ -40,7 +40,7 @@ class _Output:
 
 
 def _failure_of(execution: Execution, error: BaseException) -> BaseException | None:
-    """A reader may stop once it has enough. To a rule, that call was cut short, and has neither passed nor been done."""
+    """A reader may stop once it has enough. To a rule, that call was cut short, so its outcome is unknown."""
     return None if isinstance(error, GeneratorExit) and not execution.is_ruled else error
 
 

@@ -96,6 +96,10 @@ def shown(
     agent: Agent, ticket: str, call: CallSummary, result: Result, failure: Failure | None, *, is_news: bool
 ) -> None:
     """A history shows the result of a call that was admitted. If a guard saw it too, the guard's word stands."""
+
+    def is_new(mark: Mark) -> bool:
+        return mark.order > agent.clock_before_history
+
     # A framework that answers in the tool's place says that the tool has not run.
     parts, outcome = parts_of(agent, call), _NOT_RUN if result.skipped else _outcome(call, result.value, failure)
     if is_news and is_handed_out(agent, ticket, call):
@@ -103,8 +107,9 @@ def shown(
         release(agent.journal)
     elif is_news:
         _keep_facts(agent, parts, outcome, agent.runtime.clock())
-    else:  # an unguarded result that this history puts before the call may have just taken the place of the guard's
-        _keep_facts(agent, parts, outcome, agent.runtime.clock(), lambda mark: mark.order > agent.clock_before_history)
+    elif (marks := agent.journal.totals.marks) and is_new(marks[next(reversed(marks))]):
+        # An unguarded result that this history puts before the call may have just taken the place of the guard's.
+        _keep_facts(agent, parts, outcome, agent.runtime.clock(), is_new)
     for part in parts:
         if part.role == "since":
             _undo_earlier_passes(agent, part)
