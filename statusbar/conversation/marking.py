@@ -159,7 +159,8 @@ def _outcome(call: CallSummary, value: Any, failure: Failure | None) -> Outcome:
         return _NOT_RUN
     is_refusal = issubclass(kind, str) and read_refusal(value) is not None
     failed = failure is not None or issubclass(kind, BaseException) or is_refusal
-    return Outcome(value, failed, failure is not None and failure.firm == "reported")
+    may_be_data = bool(failure and failure.detail and not failure.detail.error.is_told)
+    return Outcome(value, failed, failure is not None and failure.firm == "reported", may_be_data)
 
 
 def _end_of(agent: Agent, part: Part, outcome: Outcome) -> tuple[str, Any] | None:

@@ -53,6 +53,7 @@ class Outcome(NamedTuple):
     value: Any
     failed: bool  # by any sign, even a guess from its wording
     did_nothing: bool  # the tool itself has reported so
+    may_be_data: bool = False  # only the result's own content has made it seem to have failed
 
 
 class View(NamedTuple):

@@ -60,7 +60,7 @@ class Fact(Rule):
     def read(self, asked: Target, outcome: Outcome) -> Iterator[tuple[Target, dict[str, Any]]]:
         """Each target that a result tells of, with the fields that it has. `asked` is the one in the arguments."""
         data = None if issubclass(type(outcome.value), BaseException) else data_of(outcome.value)
-        if outcome.failed and not self._only_its_data_sounds_bad(data):
+        if outcome.failed and not (outcome.may_be_data and self._only_its_data_sounds_bad(data)):
             return
         listed = _at(self.records, data) if self.records else data
         records = list(_records_in(listed))

@@ -36,6 +36,7 @@ class Judgement(NamedTuple):
     retryable: bool
     frames: tuple[str, ...]
     firm: str = ""  # as in `Failure`
+    is_told: bool = False  # by the client's flag or the user's rule, and not read from the result
 
 
 def judge(
@@ -76,7 +77,8 @@ def judge(
     else:
         hint = hints.hint(cause, repeats, language, advice or hints.fitting(cause, message, tool, offered, language))
     firm = "" if kind in _CUT_SHORT else "reported" if rule else _firmness(result, message, declared)
-    return Judgement(kind, _shorten(mask(message)), mask(hint), CAUSES[cause].retryable, tuple(frames), firm)
+    is_told = bool(failed or rule)
+    return Judgement(kind, _shorten(mask(message)), mask(hint), CAUSES[cause].retryable, tuple(frames), firm, is_told)
 
 
 def _firmness(result: object, message: str, declared: bool) -> str:

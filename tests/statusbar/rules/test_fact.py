@@ -255,3 +255,10 @@ def test_many_facts_make_checkpoints_rarer(monkeypatch):
     for at in range(70):
         chat.record("notes", {"page": at}, [{"id": 1, "text": "short"}])
     assert len(written) == 1
+
+
+def test_a_result_that_the_client_flags_as_failed_is_never_taken_for_data():
+    chat = StatusBar(facts=[DEVICES]).conversation()
+    chat.record("inspect", {"device": "d1"}, {"status": "normal"})
+    chat.record("inspect", {"device": "d1"}, {"status": "error", "message": "the probe is offline"}, failed=True)
+    assert chat.state().facts["inspect"] == {"d1": {"status": "normal"}}
