@@ -19,6 +19,7 @@ MAX_MESSAGE = 300
 _CUT_SHORT = ("timeout", "network", "cancelled")  # after these kinds of failure, the work may have been done
 _LOST_ANSWER = lazy(
     r"(?i)time[d _]{0,2}out|deadline|connect|transport|protocol ?error|broken ?pipe|\beof|incomplete ?read|bad gateway"
+    r"|\b(?:499|502)\b|\bepipe|no re(?:sponse|ply)|context cancel|unknown outcome|outcome (?:is )?unknown"
     r"|signal|killed|超时|连接"
 )
 # What an MCP server or a framework writes, under its error flag, in place of an exception.

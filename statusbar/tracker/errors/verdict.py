@@ -238,7 +238,7 @@ def _declares_failure(fields: Fields) -> bool:
         if _holds_error(name, fields[name]):
             data = fields.get("data")
             partial = name == "errors" and isinstance(data, Mapping) and any(data.values())  # GraphQL
-            return not partial and fields.get("status") not in ("ok", "success")
+            return not partial and fields.get("status") not in ("ok", "success", "succeeded")
     for name in filter(fields.__contains__, values.STATUSES):
         word = (
             status[:20].lower().replace("-", "_").replace(" ", "_") if isinstance(status := fields[name], str) else ""

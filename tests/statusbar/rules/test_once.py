@@ -342,3 +342,21 @@ def test_a_call_that_another_bar_refuses_further_in_leaves_its_target_free():
     assert "limit of 0" in refund("O1")
     inner.grant("refund")
     assert refund("O1") == "Refunded" and runs == ["O1"]
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"status_code": 502},
+        {"status": 499},
+        {"error": "no response from the bank"},
+        {"error": "write EPIPE"},
+        {"error": "context canceled"},
+        {"ok": False, "error": "the outcome is unknown"},
+        {"status": "succeeded", "error": "the receipt was not sent"},
+    ],
+)
+def test_an_error_field_that_does_not_rule_out_the_payment_frees_nothing(result):
+    refund, runs = refund_in(StatusBar(rules=[Once("refund", per="order")]).conversation(), result)
+    refund("O1")
+    assert isinstance(refund("O1"), Refusal) and runs == ["O1"]
