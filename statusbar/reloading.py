@@ -29,4 +29,6 @@ def reload(runtime: Runtime, before: Mapping[str, Any], after: Mapping[str, Any]
     trial = Runtime(new, runtime.store, silent=True)
     for tool, names in list(runtime.parameters.items()):
         check_arguments(trial, tool, names)
+    if runtime.rulebook and trial.rulebook:
+        trial.rulebook.check_follows(runtime.rulebook)
     runtime.load(new)

@@ -102,6 +102,20 @@ class Rulebook:
             return source
         raise SettingError("StatusBar", "rules", f"the rule {rule.title!r} on the fact {fact.title!r} {problem}")
 
+    def check_follows(self, before: "Rulebook") -> None:
+        """Raises ValueError if an edit would make a `Once` forget which targets are done."""
+        old, new = before._claims(), self._claims()
+        edited = {old[key] for key in old.keys() - new.keys()} & {new[key] for key in new.keys() - old.keys()}
+        if edited:
+            raise ValueError(
+                f"this edit of the Once rule {min(edited)!r} would forget which targets are done; "
+                "put it back, or give the rule a new name to start afresh"
+            )
+
+    def _claims(self) -> dict[tuple[object, ...], str]:
+        """The title of each `Once`, by all that finds its targets in the store."""
+        return {(one.ids[OWN], rule.reach): rule.title for one in self.entries if isinstance(rule := one.rule, Once)}
+
     def parts_of(self, call: CallSummary) -> list[Part]:
         """Other settings may have had other rules, whose ids are passed over."""
         return [Part(*self._roles[id], id, use) for id, use in call.each_use() if id in self._roles]

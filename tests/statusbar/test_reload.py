@@ -94,3 +94,15 @@ def test_a_limit_that_stays_holds_while_others_come_and_go():
         bar.reload(quotas=[kept, Quota("dial", 9, per="merchant", window=60)], rules=[Once("dial", per="merchant")])
         bar.reload(quotas=[kept], rules=[])
     assert (len(ran), len(finished)) == (150, 4)
+
+
+@pytest.mark.parametrize("name", [None, "paying"])
+@pytest.mark.parametrize("edit", [{"scope": "tenant"}, {"window": 7200}])
+def test_an_edit_that_would_let_an_order_be_paid_again_is_refused(name, edit):
+    fields = {"per": "order", "scope": "shared", "window": 3600, "name": name}
+    bar = StatusBar(store="memory://", rules=[Once("pay", **fields)])
+    assert bar.conversation("a").admit("pay", {"order": "O1"})
+    with pytest.raises(ValueError, match="would forget which targets are done"):
+        bar.reload(rules=[Once("pay", **fields | edit)])
+    bar.reload(rules=[Once("pay", **fields, timeout=60), Once("pay", per="card")])
+    assert not bar.conversation("b").admit("pay", {"order": "O1"})

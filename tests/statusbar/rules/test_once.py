@@ -360,3 +360,10 @@ def test_an_error_field_that_does_not_rule_out_the_payment_frees_nothing(result)
     refund, runs = refund_in(StatusBar(rules=[Once("refund", per="order")]).conversation(), result)
     refund("O1")
     assert isinstance(refund("O1"), Refusal) and runs == ["O1"]
+
+
+def test_a_conversation_knows_what_it_has_done_after_a_restart_with_another_window(worker):
+    for window in (3600, 7200):
+        chat = worker(Once("refund", per="order", window=window, name="refunds")).conversation("a")
+        result = refund_in(chat, "Refunded")[0]("O1")
+    assert "already done" in result
