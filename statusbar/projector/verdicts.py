@@ -10,6 +10,7 @@ from statusbar.projector.wording import WORDINGS, Wording
 from statusbar.rules.approval import Approval
 from statusbar.rules.base import OWN, Verdict
 from statusbar.rules.book import Entry
+from statusbar.rules.condition import Condition
 from statusbar.rules.fact import KEPT
 from statusbar.rules.prerequisite import FINISH
 from statusbar.tracker.digests import digest
@@ -25,6 +26,19 @@ class Foresight(NamedTuple):
     about: Entry | str  # a rule, or the tool of a request for approval, whose target is then its arguments
     target: Target
     verdict: Verdict
+
+    def overrules(self, other: "Foresight") -> bool:
+        """Whether it refuses every call that the other speaks of. A call that only needs approval may yet run."""
+        if isinstance(self.about, str) or isinstance(other.about, str) or isinstance(rule := self.about.rule, Approval):
+            return False
+        own, its = self.about.limits[OWN], other.about.limits[OWN]
+        picks_them = own.counts_every_call or (own.when, own.command) == (its.when, its.command)
+        if self.target.key:
+            has_target = self.target.key == other.target.key and (own.per or its.per) == (its.per or own.per)
+        else:
+            has_target = own.per is None or isinstance(rule, Condition)
+        refuses = bool(rule.SENTENCES[self.verdict.state].refusal)
+        return refuses and has_target and picks_them and all(map(own.covers, its.tools))
 
     def forbids_a_retry(self, news: News) -> Limit | None:
         """The rule's limit, if it will refuse the target of a call that was made since the latest bar."""
@@ -58,7 +72,8 @@ def verdict_rows(
 ) -> Iterator[tuple[Row, tuple[str, str]]]:
     """Each row with the digests of what it is about and of what it says. A brief bar has only those that are new."""
     wording = WORDINGS[language]
-    for about, target, verdict in outlook:
+    for one in outlook:
+        about, target, verdict = one
         if isinstance(about, str):
             sentences, subjects = Approval.SENTENCES[verdict.state], {"own": f"{name(about)} {quote(target.label, 90)}"}
         else:
@@ -67,6 +82,8 @@ def verdict_rows(
         if not excerpts:
             verdict = verdict._replace(quoted="", told="" if verdict.from_facts else verdict.told)
         text = sentence(template, subjects, verdict, 90)
+        if not sentences.refusal and any(other.overrules(one) for other in outlook):
+            text += wording.overruled
         topic, says = digest(f"{about if isinstance(about, str) else about.ids} {target.key}")[:12], digest(text)[:8]
         before = news.verdicts.get(topic)
         is_new = before != says and not (sentences.only_as_news and before is None)

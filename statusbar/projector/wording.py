@@ -27,6 +27,7 @@ class Wording(NamedTuple):
     asks: str
     forbidden: str
     same_target: str
+    overruled: str
     finishing: str
     unknown: str
     fact_total: str
@@ -98,6 +99,7 @@ WORDINGS = {
         asks=", another needs a person's approval",
         forbidden="{name}: not allowed",
         same_target=" for the same {per}",
+        overruled=", but another rule refuses it",
         finishing="finishing",
         unknown="unknown",
         fact_total="{name}: each {per} counted once, {count} in total",
@@ -179,6 +181,7 @@ WORDINGS = {
         asks="，再调用须经人工批准",
         forbidden="{name}: 不允许",
         same_target="（同一 {per}）",
+        overruled="，但被另一条规则拒绝",
         finishing="结束任务",
         unknown="未知",
         fact_total="{name}: 每个 {per} 计一次，共 {count}",

@@ -204,3 +204,13 @@ def test_a_stream_that_its_reader_leaves_has_not_passed():
     stream.close()
     assert not chat.admit("refund", ANN)
     assert "".join(verify("ann")) == "checking, verified" and chat.admit("refund", ANN)
+
+
+def test_the_bar_does_not_call_allowed_what_another_rule_refuses():
+    chat = StatusBar(
+        rules=[VERIFIED, Prerequisite("refund", after="screen", per="customer", name="screened")]
+    ).conversation()
+    run(chat, "verify", ANN, {"verified": True})
+    assert 'verify "ann" has succeeded, but another rule refuses it' in chat.next_bar()
+    run(chat, "screen", ANN)
+    assert 'refund "ann": allowed, verify "ann" has succeeded' in chat.next_bar().splitlines()
