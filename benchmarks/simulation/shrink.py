@@ -1,7 +1,7 @@
 """Makes a failing case short: whatever can go, or take its default, while it still fails."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from pydantic import BaseModel
 
@@ -50,10 +50,14 @@ def _simpler(case: AnyCase) -> Iterator[AnyCase]:
     for name, user in case.users.items():
         for plainer in _with_a_default(user):
             yield changed(users={**case.users, name: plainer})
-    steps: tuple[Any, ...] = case.steps
-    for at, step in enumerate(steps):
+    for steps in _with_a_plainer_step(case.steps):
+        yield changed(steps=steps)
+
+
+def _with_a_plainer_step(steps: Sequence[Step | RulesStep]) -> Iterator[tuple[Step | RulesStep, ...]]:
+    for position, step in enumerate(steps):
         for option in _plainer_steps(step):
-            yield changed(steps=(*steps[:at], option, *steps[at + 1 :]))
+            yield (*steps[:position], option, *steps[position + 1 :])
 
 
 def _plainer_steps(step: Step | RulesStep) -> Iterator[Step | RulesStep]:
