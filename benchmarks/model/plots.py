@@ -14,8 +14,14 @@ from benchmarks.model.figures import Metric, Pair, any_trial
 from benchmarks.model.stats import Estimate
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-_COLOURS = {"none": "#D55E00", "bar": "#0072B2", "guard": "#E69F00", "both": "#009E73", "quiet": "#CC79A7"}
-_COLOURS["facts"] = _COLOURS["bar"]
+_COLOURS = {
+    "none": "#D55E00",
+    "bar": "#0072B2",
+    "facts": "#0072B2",
+    "guard": "#E69F00",
+    "both": "#009E73",
+    "quiet": "#CC79A7",
+}
 _OTHER_COLOUR = "#777777"
 _LABELS = {"none": "no bar", "bar": "with the bar"}
 
@@ -30,12 +36,18 @@ def draw_chart(pairs: list[Pair], path: Path) -> None:
     else:
         metrics = figures.OUTCOMES[first.suite]
         subject, columns, draw = f"{first.suite} trials", 2 if len(metrics) in (2, 4) else 3, _by_arm
-    rows = ceil(len(metrics) / columns)
+    panels = [(metric.label, metric, pairs) for metric in metrics]
+    if first.suite == "facts":
+        thought = any(trial.thinking_tokens for pair in pairs for trial in pair.values())
+        kinds, metrics = figures.by_kind(pairs), [figures.CORRECT] + [figures.THINKING] * thought
+        panels = [(f"{metric.label}: {kind}", metric, group) for metric in metrics for kind, group in kinds.items()]
+        columns = len(kinds)
+    rows = ceil(len(panels) / columns)
     figure = Figure(figsize=(10, 0.6 + 3.1 * rows), layout="constrained")
-    for index, metric in enumerate(metrics, 1):
+    for index, (label, metric, group) in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, index)
-        draw(axes, metric, pairs)
-        axes.set_title(metric.label, loc="left", fontsize=11, fontweight="bold")
+        draw(axes, metric, group)
+        axes.set_title(label, loc="left", fontsize=11, fontweight="bold")
         axes.spines[["top", "right"]].set_visible(False)
         axes.set_axisbelow(True)
         axes.grid(axis="y", color="#E5E5E5")

@@ -45,7 +45,7 @@ def _preamble(trials: list[Trial], pairs: list[Pair]) -> str:
     ]
     if commits := sorted({trial.commit for trial in used} - {""}):
         lines.append(f"Measured at commit {', '.join(commits)}.")
-    if first.suite == "thinking":
+    if first.suite in ("thinking", "facts"):
         lines.append(f"Thinking tokens come from: {'; '.join(f'{name}, {n} trials' for name, n in sources.items())}.")
         lines.append(
             "A cut-off or unreadable answer is wrong. A cut-off reply counts only the thinking before the cut."
