@@ -55,12 +55,15 @@ class Admission:
         agent: Agent,
         call: CallSummary,
         arguments: Any,
-        defaults: Any = None,
+        received: Any = None,
         *,
         replaces: Ticket | None = None,
         by_guard: bool = False,
     ) -> None:
-        """`replaces` is an outer guard's charge for this call. A guard lets a batch's earlier calls go first."""
+        """`received` is the arguments with the tool's defaults, and `replaces` an outer guard's charge for this call.
+
+        A guard lets a batch's earlier calls go first.
+        """
         self._agent, self._call, self._replaces = agent, call, replaces
         self.ticket = BY_GUARD + new_id() if by_guard else new_id()
         self.has_run = False  # it is too late to refuse it
@@ -75,7 +78,7 @@ class Admission:
         if not agent.runtime.ruled.isdisjoint(call.uses):
             from statusbar.conversation import ruling
 
-            self._ruling = ruling.Ruling(agent, call, arguments, defaults, by_guard=by_guard)
+            self._ruling = ruling.Ruling(agent, call, arguments, received, by_guard=by_guard)
         batch = agent.batch if by_guard and self._demands else None
         self.place = batch.place_of(call) if batch else None
 

@@ -44,6 +44,7 @@ class Execution:
         """`agent` is None for a call that belongs to no conversation."""
         self.runtime, self.agent, self.call, self.block = runtime, agent, call, BLOCKS.get()
         self.hands_on, self._arguments, self.pauses, self.defers = hands_on, arguments, pauses, defers
+        self.received = arguments  # with the tool's defaults, where its guard knows them
         self.ticket: Ticket | None = None  # None if another guard answers for this call
         self.outermost: Execution | None = None  # of the guards that this call has passed, if there is one before this
         self.gates: tuple[object, ...] = (gate,)  # all of those
@@ -85,6 +86,14 @@ class Execution:
 
     def is_charged_as(self, call: CallSummary, agent: Agent | None) -> bool:
         return (self.agent is not None or agent is None) and self.call.each_use() == call.each_use()
+
+    def needs_checking_after(self, outer: "Execution") -> bool:
+        """Whether a `Condition` has judged other arguments than the tool gets. No one is asked twice for that."""
+        book, uses = self.runtime.rulebook, self.call.uses
+        if not book or book.conditions.isdisjoint(uses) or not (outer.outermost or outer).hands_on:
+            return False
+        keeps_approval = self.call.signature == outer.call.signature or self.runtime.asking.isdisjoint(uses)
+        return keeps_approval and self.received != outer.received
 
     def inside(self, outer: "Execution") -> Self:
         self.outermost, self.gates = outer.outermost or outer, (*outer.gates, *self.gates)

@@ -19,6 +19,7 @@ from statusbar.runtime import Runtime
 from statusbar.threads import is_large
 from statusbar.tracker.events import CallSummary
 from statusbar.tracker.refusals import Refusal
+from statusbar.tracker.rules import with_defaults
 
 _Result = TypeVar("_Result")
 # A call as it reaches a gate: the tool, its arguments, the call's id or "", and the tool's defaults.
@@ -133,9 +134,10 @@ class Gate:
         """Gives no admission for a call that has one already. This part needs the caller's own thread or task."""
         replaces = None
         execution = Execution(self.tool, self.runtime, agent, call, arguments, self.hands_on, self.pauses, self.defers)
+        execution.received = with_defaults(arguments, defaults)
         if outer := enclosing(execution):
             execution.pauses, execution.defers = self.pauses + outer.pauses, self.defers + outer.defers
-            if outer.is_charged_as(call, agent):
+            if outer.is_charged_as(call, agent) and not execution.needs_checking_after(outer):
                 return execution.inside(outer), None
             # The tool receives other arguments than were handed on, and what it receives is what counts.
             replaces = outer.give_up_ticket()
@@ -144,7 +146,7 @@ class Gate:
         if call.tool not in agent.journal.guards:
             agent.journal.guards.add(call.tool)
             self.runtime.charged_limits.update(call.uses)
-        return execution, Admission(agent, call, arguments, defaults, replaces=replaces, by_guard=True)
+        return execution, Admission(agent, call, arguments, execution.received, replaces=replaces, by_guard=True)
 
     def _agent_in_context(self) -> Agent | None:
         """That of the guarded call that this one runs inside, unless a `with` block has been opened since."""

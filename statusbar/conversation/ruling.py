@@ -21,15 +21,14 @@ from statusbar.tracker.amounts import ONE
 from statusbar.tracker.events import CallSummary, Marked
 from statusbar.tracker.marks import APPROVAL, HANDED_OUT, RUNNING
 from statusbar.tracker.refusals import over_limit
-from statusbar.tracker.rules import with_defaults
 
 
 class Ruling:
     def __init__(
-        self, agent: Agent, call: CallSummary, arguments: Any, defaults: Any = None, *, by_guard: bool
+        self, agent: Agent, call: CallSummary, arguments: Any, received: Any = None, *, by_guard: bool
     ) -> None:
         self._agent, self._arguments, self._by_guard = agent, arguments, by_guard
-        self._received = with_defaults(arguments, defaults)  # what the tool would get, which is what a check judges
+        self._received = received or arguments  # what the tool would get is what a check judges
         self._enforcing = agent.runtime.settings.mode == "enforce"
         self._answers: dict[str, Verdict | None] = {}  # of the conditions, by id
         self.approved: Sequence[str] = ()  # the ids of the limits and rules that a person has let this call pass

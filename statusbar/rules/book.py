@@ -85,6 +85,7 @@ class Rulebook:
                 del limits[ids["after"]], self._roles[ids["after"]]
                 ids["after"], entry.limits["after"] = source.ids[KEPT], source.limits[KEPT]
         self.asking = {entry.ids[OWN] for entry in self.entries if enforcing and isinstance(entry.rule, Approval)}
+        self.conditions = {entry.ids[OWN] for entry in self.entries if isinstance(entry.rule, Condition)}
         self.on_finishing = [entry for entry in self.entries if FINISH in entry.limits[OWN].tools]
 
     def _fact_for(self, rule: Prerequisite) -> Entry | None:

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from statusbar import Condition, LimitWarning, Quota, Refusal, StatusBar
+from statusbar import Approval, Condition, Once, LimitWarning, Quota, Refusal, StatusBar
 from tests.support.loop import Loop
 
 
@@ -146,3 +146,15 @@ def test_the_bar_does_not_forbid_what_only_the_arguments_can_tell(check):
     chat = StatusBar(rules=[Condition("deploy", check)]).conversation()
     assert "deploy" not in chat.next_bar()
     assert chat.admit("deploy", {"ticket": 7})
+
+
+@pytest.mark.parametrize("default", [50, 500])
+def test_behind_a_dispatcher_a_check_judges_what_the_tool_receives(default):
+    small = Condition("wire", lambda call: call.arguments.get("usd", 0) <= 100)
+    bar = StatusBar([Quota("wire", 9)], rules=[small, Approval("wire"), Once("wire")])
+    chat = bar.conversation()
+    wire = chat.guard(lambda usd=default: "Sent", name="wire")
+    execute = chat.guard(lambda name, arguments: wire(**arguments), dispatcher=True)
+    bar.approve(execute("wire", {}).approval)
+    assert (execute("wire", {}) == "Sent") is (default == 50)
+    assert chat.state().quotas[0].used == (default == 50) and not bar.approvals()
