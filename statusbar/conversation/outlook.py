@@ -139,9 +139,8 @@ def _is_found_by_its_label(target: Target, per: Any) -> bool:
 
 
 def _requests(journal: Journal, now: float) -> Iterator[Foresight]:
-    marks = journal.totals.marks
-    for key in reversed([key for key in islice(reversed(marks), SEARCHED) if key[0] == APPROVAL]):
-        if (state := state_of(mark := marks[key], now)) in Approval.SENTENCES:
+    for key in journal.totals.requests:
+        if (state := state_of(mark := journal.totals.marks[APPROVAL, key], now)) in Approval.SENTENCES:
             note = stack_of(mark)[1].note if state == "used" else mark.note  # of the request that the call has used
-            call = Target(key[1], canonical(note["arguments"]))
+            call = Target(key, canonical(note["arguments"]))
             yield Foresight(note["tool"], call, Verdict(state, mark.note.get("why", "")))

@@ -34,6 +34,7 @@ class Totals:
         self.calls: dict[str, int] = {}  # by tool
         self.examined: dict[str, int] = {}  # by limit: the calls that it has seen, which are fewer if it came late
         self.marks = Table(Mark)  # ordered by latest change
+        self.requests: dict[str, None] = {}  # the keys of the latest marks of approval, which facts would crowd out
         self.groups: dict[str, dict[str, int]] = {}  # by fact and by value: how many targets have it
         self.spending = Spending()
         self.clock = 0  # moves on whenever a count or a mark is touched

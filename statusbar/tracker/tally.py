@@ -105,6 +105,9 @@ class Tally:
         totals.clock += 1
         if event.group is not None:
             marks.regroup(totals.groups, totals.marks, event)
+        if event.rule == marks.APPROVAL:
+            earlier = [key for key in totals.requests if key != event.key]
+            totals.requests = dict.fromkeys([*earlier, event.key][-marks.SEARCHED :])
         marks.apply(totals.marks, event, totals.clock)
 
     def _examined(self, event: events.Examined) -> None:

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from statusbar import Approval, Condition, Once, Quota, StatusBar
+from statusbar import Approval, Condition, Fact, Once, Quota, StatusBar
 from statusbar.stores.protocol import Cursor
 from tests.support.loop import Loop
 
@@ -235,3 +235,13 @@ def test_an_async_tool_under_a_plain_function_is_refused_with_the_id_of_its_appr
 
     bar = StatusBar(rules=[LARGE])
     assert asyncio.run(main()) == (bar.approvals()[0].id,) * 2
+
+
+def test_the_bar_tells_of_an_approval_however_many_facts_have_come_since(worker):
+    facts = [Fact("inspect", per="device", count="status")]
+    bar = worker(LARGE, facts=facts)
+    chat = bar.conversation("a")
+    bar.approve(chat.admit("refund", BIG).approval)
+    for page in range(40):  # enough for a checkpoint
+        chat.record("inspect", {"page": page}, [{"device": f"{page}.{at}", "status": "normal"} for at in range(5)])
+    assert ": approved, one call" in worker(LARGE, facts=facts).conversation("a").next_bar()
