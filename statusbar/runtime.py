@@ -62,6 +62,8 @@ class Runtime:
         self.ruled = asking | {id for id, limit in limits.items() if limit.role}  # the rules have a say on their calls
         self.rules.load(limits, settings.loops, settings.error_rules, settings.todo_tools, settings.language)
         self.projector = Projector(settings)
+        # A bar or a verdict may then call a function of the application's, which could take any time.
+        self.has_checks = any(callable(getattr(rule, "check", None)) for rule in settings.rules)
         has_live = any(one.live for one in limits.values())
         self.changes_with_time = bool(settings.rows or settings.budget or rulebook) or has_live
         self.needs_usage = bool(settings.budget and (settings.budget.tokens or settings.budget.usd))
@@ -84,8 +86,8 @@ class Runtime:
     async def off_loop(
         self, work: Callable[[], _Result], *, is_slow: bool = False, undo: Callable[[_Result], object] | None = None
     ) -> _Result:
-        """Work that may use the store, or that `is_slow` for another reason, runs on a thread."""
-        return await self.threads.run(work, undo) if is_slow or self.store.blocking else work()
+        """Work that may use the store or a rule's check, or that `is_slow` for another reason, runs on a thread."""
+        return await self.threads.run(work, undo) if is_slow or self.store.blocking or self.has_checks else work()
 
     def rule_needing_a_conversation(self, tool: str, limits: Iterable[Limit]) -> str:
         """The rule, in words, that cannot be enforced on a call of unknown origin. Empty if there is none."""

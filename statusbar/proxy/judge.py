@@ -64,7 +64,6 @@ class Judge:
         # A limit that is only shown must outlive a trim too, or its bar would be wrong.
         has_limits = settings.quotas or self._runtime.ruled or settings.budget or settings.enforces
         self.needs_proof = not self._named and bool(has_limits)
-        self._has_checks = rules.has_checks(settings)
 
     def follow(self, request: Json, unstored: Unstored) -> None:
         """Find the conversation of a request that names none. `request` is as the agent sent it."""
@@ -133,7 +132,7 @@ class Judge:
             raise ProxyError(400, "cannot_enforce", f"{problem}; use hooks, which see each call")
         self._warn_of_gaps(script)
         arguments = request, self._api, (), self._provider
-        if self._work.is_slow or self._has_checks:
+        if self._work.is_slow or self._runtime.has_checks:
             self.exchange = await self._work.run(self._requester.begin, *arguments, waits=True, undo=_withdraw)
         else:
             self.exchange = await self._requester.abegin(*arguments)
@@ -172,7 +171,9 @@ class Judge:
         """Take in the model's turn, and charge the calls that may go out."""
         self._work.takes_in(body)
         checked = []
-        if self._has_checks:  # all before any charge, so that an agent which tires of waiting has claimed nothing
+        if (
+            self._runtime.has_checks
+        ):  # all before any charge, so that an agent which tires of waiting has claimed nothing
             gate, calls = Gate(self._runtime, self.exchange.agent), await self._work.compute(self._rewriter.calls, body)
             checked = [await gate.aprepare(call.tool, call.arguments, call.id) for call in calls]
         waits = bool(self._recorder) or self.exchange.agent.is_busy

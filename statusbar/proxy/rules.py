@@ -1,7 +1,6 @@
 """What the rules need of a proxy, and which of them a proxy cannot hold."""
 
 from statusbar.runtime import Runtime
-from statusbar.settings import Settings
 from statusbar.stores import MemoryStore
 
 
@@ -17,8 +16,3 @@ def check_held(runtime: Runtime) -> None:
             "A call may have to wait for approval, but nobody can reach a store in the proxy's memory to give it. "
             "Name a store, such as --store sqlite:///state.db"
         )
-
-
-def has_checks(settings: Settings) -> bool:
-    """Whether a bar or a verdict may call a function of the application's, which could take any time."""
-    return any(callable(getattr(rule, "check", None)) for rule in settings.rules)

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -5,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import pytest
 from pydantic import BaseModel
 
-from statusbar import Calls, LimitWarning, Prerequisite, StatusBar
+from statusbar import Calls, Condition, LimitWarning, Prerequisite, StatusBar
 from tests.support.loop import Loop
 
 pytestmark = pytest.mark.filterwarnings("ignore:Calls to .* are guarded", "ignore:A call to .* ran with no guard")
@@ -214,3 +215,25 @@ def test_the_bar_does_not_call_allowed_what_another_rule_refuses():
     assert 'verify "ann" has succeeded, but another rule refuses it' in chat.next_bar()
     run(chat, "screen", ANN)
     assert 'refund "ann": allowed, verify "ann" has succeeded' in chat.next_bar().splitlines()
+
+
+def test_no_plain_check_runs_on_the_event_loop():
+    threads = []
+
+    def check(given):
+        threads.append(threading.current_thread())
+        return True
+
+    async def verify():
+        return "ok"
+
+    async def main():
+        await chat.guard(verify)()
+        await chat.anext_bar()
+        await chat.aproject({"model": "m", "messages": [{"role": "user", "content": "Go."}]})
+
+    chat = StatusBar(
+        rules=[Prerequisite("refund", after="verify", check=check), Condition("dial", check)]
+    ).conversation()
+    asyncio.run(main())
+    assert len(threads) == 3 and threading.current_thread() not in threads
