@@ -76,7 +76,7 @@ def check_of(check: Checker, given: Any) -> Any:
 
         try:
             given = resolve_name(given)
-        except (ImportError, AttributeError, ValueError) as error:
+        except Exception as error:  # importing runs the module, which may raise anything
             raise check.fail("check", f"cannot load {given!r}: {error}. Its module must be on Python's path") from None
     given = by_path(given) if isinstance(given, Mapping) else given
     check.that("check", lambda _: is_when(given), "a function, 'module:function' or a mapping such as {'ok': True}")

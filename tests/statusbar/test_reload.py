@@ -106,3 +106,12 @@ def test_an_edit_that_would_let_an_order_be_paid_again_is_refused(name, edit):
         bar.reload(rules=[Once("pay", **fields | edit)])
     bar.reload(rules=[Once("pay", **fields, timeout=60), Once("pay", per="card")])
     assert not bar.conversation("b").admit("pay", {"order": "O1"})
+
+
+def test_a_check_whose_module_is_broken_is_a_mistake_in_the_file(path, monkeypatch):
+    bar = StatusBar.from_toml(path)
+    (path.parent / "broken_checks.py").write_text("def (")
+    monkeypatch.syspath_prepend(path.parent)
+    path.write_text('[[rules]]\nkind = "condition"\ntool = "dial"\ncheck = "broken_checks:is_open"\n')
+    with pytest.raises(ValueError, match=r"line 4: rules\[0\].check: cannot load"):
+        bar.reload()
