@@ -15,7 +15,7 @@ from statusbar.conversation.gate import Gate
 from statusbar.conversation.requester import Requester
 from statusbar.history.transcript import Unseen
 from statusbar.identify.requester import UnnamedRequester
-from statusbar.proxy import coding_agents, rules
+from statusbar.proxy import coding_agents
 from statusbar.proxy.call_ids import new_tag, proof_in, reference_to, references_in
 from statusbar.proxy.callers import CONVERSATION_HEADER, Caller
 from statusbar.proxy.errors import ProxyError

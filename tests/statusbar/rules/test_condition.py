@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from statusbar import Approval, Condition, Once, LimitWarning, Quota, Refusal, StatusBar
+from statusbar import Approval, Condition, LimitWarning, Once, Quota, Refusal, StatusBar
 from tests.support.loop import Loop
 
 
