@@ -1,6 +1,6 @@
 """Makes a failing case short: whatever can go, or take its default, while it still fails."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from pydantic import BaseModel
@@ -50,9 +50,14 @@ def _simpler(case: AnyCase) -> Iterator[AnyCase]:
     for name, user in case.users.items():
         for plainer in _with_a_default(user):
             yield changed(users={**case.users, name: plainer})
-    for position, step in enumerate(case.steps):
+    for steps in _with_a_plainer_step(case.steps):
+        yield changed(steps=steps)
+
+
+def _with_a_plainer_step(steps: Sequence[Step | RulesStep]) -> Iterator[tuple[Step | RulesStep, ...]]:
+    for position, step in enumerate(steps):
         for option in _plainer_steps(step):
-            yield changed(steps=(*case.steps[:position], option, *case.steps[position + 1 :]))
+            yield (*steps[:position], option, *steps[position + 1 :])
 
 
 def _plainer_steps(step: Step | RulesStep) -> Iterator[Step | RulesStep]:

@@ -51,9 +51,19 @@ class Admission:
     """The decision on one call."""
 
     def __init__(
-        self, agent: Agent, call: CallSummary, arguments: Any, *, replaces: Ticket | None = None, by_guard: bool = False
+        self,
+        agent: Agent,
+        call: CallSummary,
+        arguments: Any,
+        received: Any = None,
+        *,
+        replaces: Ticket | None = None,
+        by_guard: bool = False,
     ) -> None:
-        """`replaces` is an outer guard's charge for this call. A guard lets a batch's earlier calls go first."""
+        """`received` is the arguments with the tool's defaults, and `replaces` an outer guard's charge for this call.
+
+        A guard lets a batch's earlier calls go first.
+        """
         self._agent, self._call, self._replaces = agent, call, replaces
         self.ticket = BY_GUARD + new_id() if by_guard else new_id()
         self.has_run = False  # it is too late to refuse it
@@ -68,7 +78,7 @@ class Admission:
         if not agent.runtime.ruled.isdisjoint(call.uses):
             from statusbar.conversation import ruling
 
-            self._ruling = ruling.Ruling(agent, call, arguments, by_guard=by_guard)
+            self._ruling = ruling.Ruling(agent, call, arguments, received, by_guard=by_guard)
         batch = agent.batch if by_guard and self._demands else None
         self.place = batch.place_of(call) if batch else None
 
@@ -171,6 +181,7 @@ class Admission:
         if stopped:
             refusal, (name, target, reason) = not_run(stopped.passed.reason), stopped.passed
             said = str(refusal) if stopped.outcome else reason
+            refusal.signature = call.signature
             if approval := self._ruling and self._ruling.approval:
                 refusal.approval = approval
             told = {"limit": name, "target": target, "approval": approval or None}

@@ -20,6 +20,7 @@ from statusbar.tracker.events import CallSummary
 
 _Result = TypeVar("_Result")
 Exits = tuple[type[Exception], ...]
+_PROMISES = ("__await__", "__anext__", "add_done_callback")
 
 RUNNING: "ContextVar[Execution | None]" = ContextVar("statusbar_running", default=None)
 
@@ -43,6 +44,7 @@ class Execution:
         """`agent` is None for a call that belongs to no conversation."""
         self.runtime, self.agent, self.call, self.block = runtime, agent, call, BLOCKS.get()
         self.hands_on, self._arguments, self.pauses, self.defers = hands_on, arguments, pauses, defers
+        self.received = arguments  # with the tool's defaults, where its guard knows them
         self.ticket: Ticket | None = None  # None if another guard answers for this call
         self.outermost: Execution | None = None  # of the guards that this call has passed, if there is one before this
         self.gates: tuple[object, ...] = (gate,)  # all of those
@@ -54,6 +56,10 @@ class Execution:
         """It is the same for all the guards that one call has passed."""
         ticket = (self.outermost or self).ticket
         return ticket.id if ticket else str(id(self))
+
+    @property
+    def is_ruled(self) -> bool:
+        return not self.runtime.ruled.isdisjoint(self.call.uses)
 
     def __enter__(self) -> None:
         self._token = RUNNING.set(self)
@@ -81,6 +87,14 @@ class Execution:
     def is_charged_as(self, call: CallSummary, agent: Agent | None) -> bool:
         return (self.agent is not None or agent is None) and self.call.each_use() == call.each_use()
 
+    def needs_checking_after(self, outer: "Execution") -> bool:
+        """Whether a `Condition` has judged other arguments than the tool gets. No one is asked twice for that."""
+        book, uses = self.runtime.rulebook, self.call.uses
+        if not book or book.conditions.isdisjoint(uses) or not (outer.outermost or outer).hands_on:
+            return False
+        keeps_approval = self.call.signature == outer.call.signature or self.runtime.asking.isdisjoint(uses)
+        return keeps_approval and self.received != outer.received
+
     def inside(self, outer: "Execution") -> Self:
         self.outermost, self.gates = outer.outermost or outer, (*outer.gates, *self.gates)
         self.agent = self.agent or outer.agent
@@ -103,7 +117,7 @@ class Execution:
             return
         if issubclass(type(outcome), self.pauses):  # it may wait for days, and be resumed by any worker or by none
             ticket.agent.write(partial(withdraw, ticket), self.call.tool)
-        elif issubclass(type(outcome), self.defers):
+        elif issubclass(type(outcome), self.defers) or (self.is_ruled and _is_still_to_come(outcome)):
             hand_out(ticket)
         elif self.agent or ticket.is_heard or refundable(ticket) or is_ruled(ticket):
             # The end of a `with` block writes what is unsaved.
@@ -137,6 +151,12 @@ class Execution:
             if type(error).__name__ != "CancelledError":
                 raise
             postpone_cancellation(error)  # the tool has done its work, so its caller gets the outcome first
+
+
+def _is_still_to_come(result: Any) -> bool:
+    """As of a task, a future or a stream that a plain function returns, whose end no guard will see."""
+    kind = type(result)
+    return not issubclass(kind, str) and any(hasattr(kind, name) for name in _PROMISES)
 
 
 def enclosing(inner: Execution) -> Execution | None:

@@ -19,6 +19,7 @@ from statusbar.runtime import Runtime
 from statusbar.threads import is_large
 from statusbar.tracker.events import CallSummary
 from statusbar.tracker.refusals import Refusal
+from statusbar.tracker.rules import with_defaults
 
 _Result = TypeVar("_Result")
 # A call as it reaches a gate: the tool, its arguments, the call's id or "", and the tool's defaults.
@@ -53,7 +54,7 @@ class Gate:
 
     def enter(self, arrival: Arrival) -> Execution | Refusal:
         agent = self._agent or self._agent_in_context()
-        execution, admission = self._arrive(agent, *self._read(agent, *arrival))
+        execution, admission = self._arrive(agent, *self._read(agent, *arrival), arrival[3])
         if admission is None:
             return execution
         if admission.place and admission.must_wait():
@@ -63,7 +64,7 @@ class Gate:
 
     async def aenter(self, arrival: Arrival) -> Execution | Refusal:
         agent = self._agent or self._agent_in_context()
-        execution, admission = self._arrive(agent, *await self._aread(agent, arrival))
+        execution, admission = self._arrive(agent, *await self._aread(agent, arrival), arrival[3])
         if admission is None:
             return execution
         return await admission.off_loop(partial(self._decide, execution, admission))
@@ -127,13 +128,16 @@ class Gate:
         read = partial(self._read, agent, *arrival)
         return await self.runtime.threads.run(read) if is_large(arrival[1]) else read()
 
-    def _arrive(self, agent: Agent | None, arguments: Any, call: CallSummary) -> tuple[Execution, Admission | None]:
+    def _arrive(
+        self, agent: Agent | None, arguments: Any, call: CallSummary, defaults: Any
+    ) -> tuple[Execution, Admission | None]:
         """Gives no admission for a call that has one already. This part needs the caller's own thread or task."""
         replaces = None
         execution = Execution(self.tool, self.runtime, agent, call, arguments, self.hands_on, self.pauses, self.defers)
+        execution.received = with_defaults(arguments, defaults)
         if outer := enclosing(execution):
             execution.pauses, execution.defers = self.pauses + outer.pauses, self.defers + outer.defers
-            if outer.is_charged_as(call, agent):
+            if outer.is_charged_as(call, agent) and not execution.needs_checking_after(outer):
                 return execution.inside(outer), None
             # The tool receives other arguments than were handed on, and what it receives is what counts.
             replaces = outer.give_up_ticket()
@@ -142,7 +146,7 @@ class Gate:
         if call.tool not in agent.journal.guards:
             agent.journal.guards.add(call.tool)
             self.runtime.charged_limits.update(call.uses)
-        return execution, Admission(agent, call, arguments, replaces=replaces, by_guard=True)
+        return execution, Admission(agent, call, arguments, execution.received, replaces=replaces, by_guard=True)
 
     def _agent_in_context(self) -> Agent | None:
         """That of the guarded call that this one runs inside, unless a `with` block has been opened since."""

@@ -84,6 +84,8 @@ class Rulebook:
             if isinstance(rule, Prerequisite) and (source := self._fact_for(rule)):
                 del limits[ids["after"]], self._roles[ids["after"]]
                 ids["after"], entry.limits["after"] = source.ids[KEPT], source.limits[KEPT]
+        self.asking = {entry.ids[OWN] for entry in self.entries if enforcing and isinstance(entry.rule, Approval)}
+        self.conditions = {entry.ids[OWN] for entry in self.entries if isinstance(entry.rule, Condition)}
         self.on_finishing = [entry for entry in self.entries if FINISH in entry.limits[OWN].tools]
 
     def _fact_for(self, rule: Prerequisite) -> Entry | None:
@@ -100,6 +102,20 @@ class Rulebook:
         else:
             return source
         raise SettingError("StatusBar", "rules", f"the rule {rule.title!r} on the fact {fact.title!r} {problem}")
+
+    def check_follows(self, before: "Rulebook") -> None:
+        """Raises ValueError if an edit would make a `Once` forget which targets are done."""
+        old, new = before._claims(), self._claims()
+        edited = {old[key] for key in old.keys() - new.keys()} & {new[key] for key in new.keys() - old.keys()}
+        if edited:
+            raise ValueError(
+                f"this edit of the Once rule {min(edited)!r} would forget which targets are done; "
+                "put it back, or give the rule a new name to start afresh"
+            )
+
+    def _claims(self) -> dict[tuple[object, ...], str]:
+        """The title of each `Once`, by all that finds its targets in the store."""
+        return {(one.ids[OWN], rule.reach): rule.title for one in self.entries if isinstance(rule := one.rule, Once)}
 
     def parts_of(self, call: CallSummary) -> list[Part]:
         """Other settings may have had other rules, whose ids are passed over."""

@@ -19,6 +19,7 @@ MAX_MESSAGE = 300
 _CUT_SHORT = ("timeout", "network", "cancelled")  # after these kinds of failure, the work may have been done
 _LOST_ANSWER = lazy(
     r"(?i)time[d _]{0,2}out|deadline|connect|transport|protocol ?error|broken ?pipe|\beof|incomplete ?read|bad gateway"
+    r"|\b(?:499|502)\b|\bepipe|no re(?:sponse|ply)|context cancel|unknown outcome|outcome (?:is )?unknown"
     r"|signal|killed|超时|连接"
 )
 # What an MCP server or a framework writes, under its error flag, in place of an exception.
@@ -36,6 +37,7 @@ class Judgement(NamedTuple):
     retryable: bool
     frames: tuple[str, ...]
     firm: str = ""  # as in `Failure`
+    is_told: bool = False  # by the client's flag or the user's rule, and not read from the result
 
 
 def judge(
@@ -76,7 +78,8 @@ def judge(
     else:
         hint = hints.hint(cause, repeats, language, advice or hints.fitting(cause, message, tool, offered, language))
     firm = "" if kind in _CUT_SHORT else "reported" if rule else _firmness(result, message, declared)
-    return Judgement(kind, _shorten(mask(message)), mask(hint), CAUSES[cause].retryable, tuple(frames), firm)
+    is_told = bool(failed or rule)
+    return Judgement(kind, _shorten(mask(message)), mask(hint), CAUSES[cause].retryable, tuple(frames), firm, is_told)
 
 
 def _firmness(result: object, message: str, declared: bool) -> str:

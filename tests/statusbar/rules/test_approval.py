@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from statusbar import Approval, Condition, Once, Quota, StatusBar
+from statusbar import Approval, Condition, Fact, Once, Quota, StatusBar
 from statusbar.stores.protocol import Cursor
 from tests.support.loop import Loop
 
@@ -223,3 +223,25 @@ def test_only_an_enforced_approval_or_a_quota_that_asks_may_ask():
     tools = "dial", "payout", "text"
     assert list(map(StatusBar(quotas, rules=rules).may_ask, tools)) == [True, True, False]
     assert not any(map(StatusBar(quotas, rules=rules, mode="show").may_ask, tools))
+
+
+def test_an_async_tool_under_a_plain_function_is_refused_with_the_id_of_its_approval():
+    async def pay(usd):
+        return "Paid"
+
+    async def main():
+        refusal = bar.conversation("a").guard(lambda usd: pay(usd), name="refund")(250)
+        return refusal.approval, (await refusal).approval
+
+    bar = StatusBar(rules=[LARGE])
+    assert asyncio.run(main()) == (bar.approvals()[0].id,) * 2
+
+
+def test_the_bar_tells_of_an_approval_however_many_facts_have_come_since(worker):
+    facts = [Fact("inspect", per="device", count="status")]
+    bar = worker(LARGE, facts=facts)
+    chat = bar.conversation("a")
+    bar.approve(chat.admit("refund", BIG).approval)
+    for page in range(40):  # enough for a checkpoint
+        chat.record("inspect", {"page": page}, [{"device": f"{page}.{at}", "status": "normal"} for at in range(5)])
+    assert ": approved, one call" in worker(LARGE, facts=facts).conversation("a").next_bar()

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from statusbar import Condition, LimitWarning, Quota, Refusal, StatusBar
+from statusbar import Approval, Condition, LimitWarning, Once, Quota, Refusal, StatusBar
 from tests.support.loop import Loop
 
 
@@ -107,3 +107,54 @@ def test_a_mistake_in_a_file_is_named_with_its_place(tmp_path, table, message):
     (path := tmp_path / "statusbar.toml").write_text(f"[[rules]]\n{table}\n")
     with pytest.raises(ValueError, match=message):
         StatusBar.from_toml(path)
+
+
+@pytest.mark.parametrize(
+    ("path", "allowed"),
+    [
+        ("tmp/a", True),
+        ("./tmp/a", True),
+        ("src/../tmp/a", True),
+        (["tmp/a", "tmp/b"], True),
+        ("tmp/../src/a", False),
+        ("tmp/..", False),
+        (["tmp/a", "src/a"], False),
+        ([], False),
+    ],
+)
+def test_a_mapping_allows_only_what_fits_it_whole(path, allowed):
+    chat = StatusBar(rules=[Condition("delete", {"path": "tmp/*"})]).conversation()
+    assert chat.admit("delete", {"path": path}).allowed is allowed
+
+
+def test_a_check_sees_the_defaults_that_the_tool_would_get():
+    rules = [Condition("delete", lambda call: not call.arguments.get("force")), Condition("wire", {"unit": "USD"})]
+    chat = StatusBar(rules=rules).conversation()
+    delete = chat.guard(lambda path, force=True: "Deleted", name="delete")
+    assert isinstance(delete("a"), Refusal) and delete("a", force=False) == "Deleted"
+    assert chat.guard(lambda amount, unit="USD": "Sent", name="wire")(5) == "Sent"
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda call: isinstance(call.arguments, dict) and call.arguments.get("ticket") == 7,
+        lambda call: "ticket" in str(call.arguments),
+    ],
+)
+def test_the_bar_does_not_forbid_what_only_the_arguments_can_tell(check):
+    chat = StatusBar(rules=[Condition("deploy", check)]).conversation()
+    assert "deploy" not in chat.next_bar()
+    assert chat.admit("deploy", {"ticket": 7})
+
+
+@pytest.mark.parametrize("default", [50, 500])
+def test_behind_a_dispatcher_a_check_judges_what_the_tool_receives(default):
+    small = Condition("wire", lambda call: call.arguments.get("usd", 0) <= 100)
+    bar = StatusBar([Quota("wire", 9)], rules=[small, Approval("wire"), Once("wire")])
+    chat = bar.conversation()
+    wire = chat.guard(lambda usd=default: "Sent", name="wire")
+    execute = chat.guard(lambda name, arguments: wire(**arguments), dispatcher=True)
+    bar.approve(execute("wire", {}).approval)
+    assert (execute("wire", {}) == "Sent") is (default == 50)
+    assert chat.state().quotas[0].used == (default == 50) and not bar.approvals()

@@ -5,6 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from statusbar import Condition, Fact, NoConversation, Prerequisite, StatusBar
+from statusbar.journal import format
 from statusbar.stores.protocol import Cursor
 from tests.support.loop import Loop
 
@@ -198,3 +199,66 @@ def test_mistakes_raise_early():
             make()
     with pytest.raises(NoConversation):
         StatusBar(facts=[BOOKING], rules=CANCEL_RULES[:1]).guard(lambda id: None, name="cancel")("K7")
+
+
+def test_a_first_history_does_not_replace_what_a_guard_has_seen_since():
+    for is_shown in (True, False):
+        chat = StatusBar(facts=[BOOKING]).conversation()
+        loop = Loop(chat).turn(("get_booking", {"id": "K1"}, BUSINESS)).say()
+        fetch(chat, "K1", ECONOMY)
+        (loop.turn(("get_booking", {"id": "K1"}, ECONOMY)) if is_shown else loop).bar()
+        assert chat.state().facts["booking"]["K1"]["cabin"] == "economy"
+
+
+def test_in_one_batch_an_unguarded_look_up_does_not_replace_a_later_guarded_change():
+    chat = StatusBar(
+        facts=[Fact(["get_booking", "downgrade"], per="id", keep=["cabin"], name="booking")]
+    ).conversation()
+    loop, downgrade = Loop(chat), chat.guard(lambda id: ECONOMY, name="downgrade")
+    loop.bar()
+    rows = loop.turn(("get_booking", {"id": "K1"}, BUSINESS), ("downgrade", {"id": "K1"}, downgrade)).bar()
+    assert 'booking "K1": cabin "economy"' in rows
+
+
+def test_a_result_that_a_facts_function_cannot_read_leaves_nothing_stale():
+    chat = StatusBar(facts=[Fact("get_booking", per=lambda given: given["id"], keep=["cabin"])]).conversation()
+    fetch(chat, "K1", BUSINESS)
+    with pytest.warns(UserWarning, match="raised"):
+        fetch(chat, "K1", [ECONOMY])
+    assert chat.state().facts["get_booking"] == {"K1": {}}
+
+
+def test_a_tally_is_shown_even_if_another_fact_has_since_read_many_records():
+    chat = StatusBar(facts=[DEVICES, Fact("inspect", per="device", keep=["room"], name="place")]).conversation()
+    for status in ("normal", "faulty"):
+        chat.record("inspect", {}, [{"device": at, "status": status, "room": 1} for at in range(200)])
+        assert tallies(chat.next_bar().splitlines()) == {status: 200}
+
+
+def test_a_number_too_long_to_write_is_unknown_and_its_result_is_not_lost():
+    chat = StatusBar(facts=[Fact("power", keep=["value"])]).conversation("a")
+    assert chat.guard(lambda: {"value": 10**5000}, name="power")()["value"] == 10**5000
+    assert "power: value unknown" in chat.next_bar()
+
+
+def test_a_secret_is_masked_in_each_item_that_a_star_picks():
+    chat = StatusBar(facts=[Fact("list_users", keep=["users.*.password"])]).conversation()
+    chat.record("list_users", {}, {"users": [{"password": "hunter2222"}]})
+    assert chat.state().facts["list_users"][""] == {"users.*.password": ["[secret]"]}
+
+
+def test_many_facts_make_checkpoints_rarer(monkeypatch):
+    written, write = [], format.write_checkpoint
+    monkeypatch.setattr(format, "write_checkpoint", lambda *given: written.append(1) or write(*given))
+    chat = StatusBar(facts=[Fact("notes", per="id", keep=["text"])]).conversation("a")
+    chat.record("notes", {}, [{"id": at, "text": "x" * 5000} for at in range(1000)])
+    for at in range(70):
+        chat.record("notes", {"page": at}, [{"id": 1, "text": "short"}])
+    assert len(written) == 1
+
+
+def test_a_result_that_the_client_flags_as_failed_is_never_taken_for_data():
+    chat = StatusBar(facts=[DEVICES]).conversation()
+    chat.record("inspect", {"device": "d1"}, {"status": "normal"})
+    chat.record("inspect", {"device": "d1"}, {"status": "error", "message": "the probe is offline"}, failed=True)
+    assert chat.state().facts["inspect"] == {"d1": {"status": "normal"}}

@@ -326,3 +326,44 @@ def test_mistakes_raise_at_set_up():
         refund_in(StatusBar(rules=[Once("refund", per="order")]), "")[0]("O1")
     with pytest.raises(ValueError, match="no Once rule is called 'pay'; the names are: 'refund'"):
         StatusBar(rules=[Once("refund")]).conversation().settle("pay", done=True)
+
+
+def test_a_tool_that_passes_on_the_refusal_of_another_may_have_done_its_work():
+    chat = StatusBar([Quota("mail", 0)], rules=[Once("refund", per="order")]).conversation()
+    refund, runs = refund_in(chat, chat.guard(lambda: "Sent", name="mail")())
+    refund("O1")
+    assert "is unknown" in refund("O1") and runs == ["O1"]
+
+
+def test_a_call_that_another_bar_refuses_further_in_leaves_its_target_free():
+    inner = StatusBar([Quota("refund", 0)]).conversation()
+    refund, runs = refund_in(inner, "Refunded")
+    refund = StatusBar(rules=[Once("refund", per="order")]).conversation().guard(refund)
+    assert "limit of 0" in refund("O1")
+    inner.grant("refund")
+    assert refund("O1") == "Refunded" and runs == ["O1"]
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"status_code": 502},
+        {"status": 499},
+        {"error": "no response from the bank"},
+        {"error": "write EPIPE"},
+        {"error": "context canceled"},
+        {"ok": False, "error": "the outcome is unknown"},
+        {"status": "succeeded", "error": "the receipt was not sent"},
+    ],
+)
+def test_an_error_field_that_does_not_rule_out_the_payment_frees_nothing(result):
+    refund, runs = refund_in(StatusBar(rules=[Once("refund", per="order")]).conversation(), result)
+    refund("O1")
+    assert isinstance(refund("O1"), Refusal) and runs == ["O1"]
+
+
+def test_a_conversation_knows_what_it_has_done_after_a_restart_with_another_window(worker):
+    for window in (3600, 7200):
+        chat = worker(Once("refund", per="order", window=window, name="refunds")).conversation("a")
+        result = refund_in(chat, "Refunded")[0]("O1")
+    assert "already done" in result

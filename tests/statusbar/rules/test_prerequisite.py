@@ -1,11 +1,12 @@
+import asyncio
 import json
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
 from pydantic import BaseModel
 
-from statusbar import Calls, LimitWarning, Prerequisite, StatusBar
+from statusbar import Calls, Condition, LimitWarning, Prerequisite, StatusBar
 from tests.support.loop import Loop
 
 pytestmark = pytest.mark.filterwarnings("ignore:Calls to .* are guarded", "ignore:A call to .* ran with no guard")
@@ -174,3 +175,65 @@ def test_a_rule_holds_finishing_only_after_a_change_and_only_three_times():
 def test_mistakes_raise_at_set_up(fields, message):
     with pytest.raises(ValueError, match=message):
         Prerequisite("refund", **fields)
+
+
+async def chunks():
+    yield "checking"
+
+
+@pytest.mark.parametrize("make", [Future, chunks])
+def test_work_that_is_still_to_come_passes_only_once_a_history_shows_its_result(make):
+    chat = StatusBar(rules=[Prerequisite("refund", after="verify", per="customer")]).conversation()
+    loop, promise = Loop(chat), make()
+    loop.bar()
+    assert chat.guard(lambda customer: promise, name="verify")("ann") is promise
+    assert "has no result yet" in chat.admit("refund", ANN).refusal
+    loop.turn(("verify", ANN, "verified")).bar()
+    assert chat.admit("refund", ANN)
+
+
+def test_a_stream_that_its_reader_leaves_has_not_passed():
+    chat = StatusBar(rules=[Prerequisite("refund", after="verify", per="customer")]).conversation()
+
+    @chat.guard
+    def verify(customer):
+        yield "checking, "
+        yield "verified"
+
+    stream = verify("ann")
+    next(stream)
+    stream.close()
+    assert not chat.admit("refund", ANN)
+    assert "".join(verify("ann")) == "checking, verified" and chat.admit("refund", ANN)
+
+
+def test_the_bar_does_not_call_allowed_what_another_rule_refuses():
+    chat = StatusBar(
+        rules=[VERIFIED, Prerequisite("refund", after="screen", per="customer", name="screened")]
+    ).conversation()
+    run(chat, "verify", ANN, {"verified": True})
+    assert 'verify "ann" has succeeded, but another rule refuses it' in chat.next_bar()
+    run(chat, "screen", ANN)
+    assert 'refund "ann": allowed, verify "ann" has succeeded' in chat.next_bar().splitlines()
+
+
+def test_no_plain_check_runs_on_the_event_loop():
+    threads = []
+
+    def check(given):
+        threads.append(threading.current_thread())
+        return True
+
+    async def verify():
+        return "ok"
+
+    async def main():
+        await chat.guard(verify)()
+        await chat.anext_bar()
+        await chat.aproject({"model": "m", "messages": [{"role": "user", "content": "Go."}]})
+
+    chat = StatusBar(
+        rules=[Prerequisite("refund", after="verify", check=check), Condition("dial", check)]
+    ).conversation()
+    asyncio.run(main())
+    assert len(threads) == 3 and threading.current_thread() not in threads
