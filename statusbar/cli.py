@@ -1,10 +1,10 @@
 """The `statusbar` command."""
 
+from importlib import metadata
 from typing import Annotated
 
 import typer
 
-from statusbar.__main__ import version
 from statusbar.commands import allow, approvals, budget, erase, hooks, log, proxy, quota, replay, status, store, unknown
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -26,9 +26,16 @@ app.add_typer(store.app, name="store")
 app.add_typer(hooks.app, name="hooks")
 
 
+def _version() -> str:
+    try:
+        return f"statusbar {metadata.version('agent-statusbar')}"
+    except metadata.PackageNotFoundError:
+        return "statusbar, from a source folder that is not installed"
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(version())
+        typer.echo(_version())
         raise typer.Exit
 
 

@@ -95,6 +95,10 @@ def plain_arguments(value: Any, within: tuple[int, ...] = ()) -> Any:
 def _plain_object(value: Any, within: tuple[int, ...]) -> Any:
     if isinstance(value, Enum):
         return plain_arguments(value.value, within)
+    if hasattr(type(value), "get_secret_value"):  # its text is a row of stars, by which all secrets would be one
+        from hashlib import sha256
+
+        return f"[secret {sha256(ascii(value.get_secret_value()).encode()).hexdigest()[:20]}]"
     if _is_model(value):
         aliases = {name: field.alias for name, field in type(value).model_fields.items()}
         value = {aliases.get(name) or name: item for name, item in value}

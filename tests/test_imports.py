@@ -10,7 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "statusbar"
 
 # A part may import itself and the parts on earlier lines.
 LAYERS = [
-    "checks masking nesting patterns plain private rows turns prices threads tokens event_kinds",
+    "checks masking nesting patterns plain private rows turns prices threads tokens event_kinds installing",
     "events reporting rates",
     "agents stores",
     "tracker",
@@ -28,6 +28,7 @@ LAYERS = [
     "replay",
     "commands",
     "cli",
+    "__main__",
 ]
 LEVELS = {part: level for level, line in enumerate(LAYERS) for part in line.split()}
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}

@@ -70,8 +70,13 @@ def call_on(checkout, function, *arguments):
 
 def invoke(*arguments):
     """Runs the `statusbar` command in this process."""
-    app = pkgutil.resolve_name(entry_points()["statusbar"])
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    return CliRunner().invoke(typer_apps()["statusbar"], list(map(str, arguments)), catch_exceptions=False)
+
+
+def typer_apps():
+    """By command. The `statusbar` script answers a hook by itself, and hands all else to its app."""
+    names = entry_points() | {"statusbar": "statusbar.cli:app"}
+    return {command: pkgutil.resolve_name(name) for command, name in names.items()}
 
 
 def entry_points():

@@ -38,7 +38,11 @@ def store(url):
 
 @pytest.fixture
 def released_wording(release, monkeypatch):
-    """The first release's rows lacked a few phrases. Without them, all else can still be compared byte for byte."""
+    """The releases left out no routine bar, and the first one's rows lacked a few phrases.
+
+    With those differences undone, all else can still be compared byte for byte.
+    """
+    monkeypatch.setattr("statusbar.projector.render._is_routine", lambda *_: False)
     if release != FIRST:
         return
     for language, wording in WORDINGS.items():

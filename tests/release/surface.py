@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 import harness
 import statusbar
-from tests.release.checkout import FIRST, RELEASES, SECOND, entry_points, losses
+from tests.release.checkout import FIRST, RELEASES, SECOND, losses, typer_apps
 from tests.support.chat import body, dials, step, user
 
 # What each release's manual added to the packages' exports: further names, and the members of each.
@@ -115,8 +115,8 @@ def _attributes(value):
 
 def commands():
     found = {}
-    for name, app in entry_points().items():
-        found.update(_commands(name, typer.main.get_command(pkgutil.resolve_name(app))))
+    for name, app in typer_apps().items():
+        found.update(_commands(name, typer.main.get_command(app)))
     return found
 
 

@@ -112,7 +112,7 @@ def test_a_child_keeps_its_own_list_and_shares_the_limit(resume):
 def test_a_call_that_was_running_takes_its_result_and_its_refund(resume):
     chat = resume("no history").chat
     chat.record("dial", {"merchant": "Acme"}, "on hold", call_id="call_4")
-    chat.record("refund", {"customer": "Ann", "usd": 450}, "Error: card declined", call_id="call_3")
+    chat.record("refund", {"customer": "Ann", "usd": 450}, {"error": "card declined"}, call_id="call_3")
     assert '"Acme": 2/3' in chat.next_bar()
     assert chat.state().calls == {"write_todos": 1, "dial": 2, "refund": 1}
     assert chat.admit("refund", {"customer": "Ann", "usd": 500})

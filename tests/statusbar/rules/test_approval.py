@@ -3,6 +3,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from pydantic import SecretStr
 
 from statusbar import Approval, Condition, Fact, Once, Quota, StatusBar
 from statusbar.stores.protocol import Cursor
@@ -245,3 +246,11 @@ def test_the_bar_tells_of_an_approval_however_many_facts_have_come_since(worker)
     for page in range(40):  # enough for a checkpoint
         chat.record("inspect", {"page": page}, [{"device": f"{page}.{at}", "status": "normal"} for at in range(5)])
     assert ": approved, one call" in worker(LARGE, facts=facts).conversation("a").next_bar()
+
+
+def test_an_approval_for_one_secret_argument_does_not_cover_another():
+    bar = StatusBar(rules=[Approval("wire")])
+    wire = bar.conversation("a").guard(lambda account: "Sent", name="wire")
+    bar.approve(wire(SecretStr("mine")).approval)
+    assert wire(SecretStr("theirs")).approval and "theirs" not in str(bar.approvals())
+    assert wire(SecretStr("mine")) == "Sent"
