@@ -1,6 +1,5 @@
 """Which open TODO item a call was for. Models do the work and leave the list alone, but their calls name the items."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -8,14 +7,15 @@ from itertools import chain, islice
 from typing import Any
 
 from statusbar.masking import mask
+from statusbar.patterns import lazy
 from statusbar.tracker.todos import Task
 
 _LONGEST_VALUE = 100  # a longer argument is a text, not a name
 _MOST_COMPARED = 100  # of a list's open items, and of a call's arguments
 _STEM = 4  # letters, so that "patch" meets "patches"
 # Chinese and Japanese have no spaces, so each character is a word.
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
-_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_WORD = lazy(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
+_CAMEL_CASE = lazy(r"(?<=[a-z])(?=[A-Z])")
 
 
 def item_for(tool: str, arguments: Any, todos: Sequence[Task], tools: frozenset[str]) -> int | None:
