@@ -13,9 +13,8 @@ from statusbar.rules.book import Part
 from statusbar.rules.fact import KEPT, Fact
 from statusbar.rules.once import Once
 from statusbar.stores.protocol import Charge
-from statusbar.tracker import runs
 from statusbar.tracker.digests import canonical
-from statusbar.tracker.events import CallSummary, Failure, Marked
+from statusbar.tracker.events import HIDES_ALL, HIDES_CODE, CallSummary, Failure, Marked
 from statusbar.tracker.marks import HANDED_OUT, OPEN, Mark, mark_of
 from statusbar.tracker.refusals import Refusal, read_refusal
 from statusbar.tracker.targets import Target
@@ -171,7 +170,7 @@ def _hidden(part: Part) -> str | None:
     limit = part.entry.limits[part.role]
     if limit.command is None and not {*limit.tools} <= {agents.SHELL, *agents.SHELL_TOOLS}:
         return None
-    return part.use.hidden if agents.workplace().has_exit_codes or part.use.hidden == runs.ALL else runs.CODE
+    return part.use.hidden if agents.workplace().has_exit_codes or part.use.hidden == HIDES_ALL else HIDES_CODE
 
 
 def _end_of(agent: Agent, part: Part, outcome: Outcome) -> tuple[str, Any] | None:

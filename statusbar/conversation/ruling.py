@@ -18,9 +18,8 @@ from statusbar.rules.fact import Fact
 from statusbar.rules.once import Once
 from statusbar.rules.prerequisite import Prerequisite
 from statusbar.stores.protocol import Admission, Charge
-from statusbar.tracker import runs
 from statusbar.tracker.amounts import ONE
-from statusbar.tracker.events import CallSummary, Marked
+from statusbar.tracker.events import HIDES_ALL, HIDES_CODE, CallSummary, Marked
 from statusbar.tracker.marks import APPROVAL, HANDED_OUT, RUNNING
 from statusbar.tracker.refusals import NOT_YET, over_limit
 
@@ -78,7 +77,7 @@ class Ruling:
 
     def _obstacle(self, part: Part, view: View) -> Obstacle | None:
         (rule, limits, ids), _, id, use = part
-        view = view._replace(hides_outcome=use.hidden in (runs.CODE, runs.ALL))
+        view = view._replace(hides_outcome=use.hidden in (HIDES_CODE, HIDES_ALL))
         verdict = self._answers.get(id) if id in self._conditions else rule.verdict(ids, use.key, view)
         if not (use.valid and verdict):
             state, reason = (

@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from statusbar.tracker import runs
+from statusbar.tracker.events import HIDES_ALL, HIDES_CODE, HIDES_FAILURE
 from statusbar.tracker.shell_wrappers import UNKNOWN, program_name, skip_options
 
 # Git's options before a subcommand. For other programs, any option may or may not take the next word as its value.
@@ -54,17 +54,17 @@ def times_run(command: str, line: str | Sequence[str]) -> int:
 
 
 def hidden_by(command: str, line: str | Sequence[str]) -> str:
-    """What a line that runs the command keeps from us about how it came out, in the words of `runs`."""
+    """What a line that runs the command keeps from us about how it came out, as in `Use.hidden`."""
     from statusbar.tracker.shell import read_line
 
     reading = read_line(line if isinstance(line, str) else tuple(line))
     places = [at for at, (words, _) in enumerate(reading.found) if _matches(_pattern(command), words)]
     if not (places and reading.is_whole):
-        return runs.ALL
+        return HIDES_ALL
     later = [program_name(words[0]) for words, _ in reading.found[reading.ends[places[0]] :]]
     if places[0] >= reading.deciding:
-        return runs.FAILURE if later else ""
-    return runs.CODE if reading.found[places[0]][1] == 1 and set(later) <= {*_KEEP_THE_END} else runs.ALL
+        return HIDES_FAILURE if later else ""
+    return HIDES_CODE if reading.found[places[0]][1] == 1 and set(later) <= {*_KEEP_THE_END} else HIDES_ALL
 
 
 def only_asks(command: str, line: str | Sequence[str]) -> bool:

@@ -11,6 +11,11 @@ from statusbar.tracker.todos import Task
 
 Key = tuple[str, str]  # a limit's id, and a target's key
 
+# What the rest of a shell line keeps from us about one of its commands. It is empty where the exit code is its own.
+HIDES_FAILURE = "failure"  # a success is the command's, but a failure may be a later one's, as in `pytest && make`
+HIDES_CODE = "code"  # the exit code is another's, and the end of the output is in sight, as in `pytest | tail`
+HIDES_ALL = "all"  # the output may be cut or sifted too, as in `pytest | head`
+
 
 class Use(NamedTuple):
     """What one call takes of one limit."""

@@ -5,11 +5,7 @@ from typing import Any
 
 from statusbar import agents
 from statusbar.patterns import lazy
-
-# What the rest of a line keeps from us about one of its commands. It is empty where the exit code is the command's own.
-FAILURE = "failure"  # a success is the command's, but a failure may be that of one after it, as in `pytest && make`
-CODE = "code"  # the exit code is another's, and the end of the output is in sight, as in `pytest | tail`
-ALL = "all"  # the output may be cut or sifted too, as in `pytest | head`
+from statusbar.tracker.events import HIDES_ALL, HIDES_CODE, HIDES_FAILURE
 
 _END = 600  # characters, in which a runner sums up
 _COLOUR = lazy(r"\x1b\[[\d;?]{0,20}[A-Za-z]")
@@ -55,16 +51,16 @@ def ending(result: Any, failed: bool, hidden: str) -> str:
     """ "passed", "failed", "hidden" if that cannot be known, or "unrun" if the command did not get to its work."""
     text = text_of(result)
     is_silent = _exited_silently(text)
-    if not (failed or is_silent) and hidden in ("", FAILURE):
+    if not (failed or is_silent) and hidden in ("", HIDES_FAILURE):
         return "passed"
     if failed_tests(text):
         return "failed"
     tail = _without_colours(text[-_END:])
-    if hidden in (FAILURE, CODE) and _PASSED_TESTS.search(tail) and not _OTHER_FAULT.search(tail):
+    if hidden in (HIDES_FAILURE, HIDES_CODE) and _PASSED_TESTS.search(tail) and not _OTHER_FAULT.search(tail):
         return "passed"
     if len(text) <= _END and _NEVER_BEGAN.search(tail):
         return "unrun"
-    return "hidden" if hidden in (CODE, ALL) and (is_silent or not failed) else "failed"
+    return "hidden" if hidden in (HIDES_CODE, HIDES_ALL) and (is_silent or not failed) else "failed"
 
 
 def found_no_match(tool: str, arguments: Any, result: Any) -> bool:

@@ -34,6 +34,9 @@ def test_the_commands_keep_their_flags(release):
                 del facts["default"]  # what was required may become optional
             if facts["variable"] is None:
                 del facts["variable"]
+    # Left out, this flag now keeps what was installed, which for new settings is off as before.
+    if flag := released.get("statusbar hooks install", {}).get("--finish-todos"):
+        flag["default"] = "None"
     assert losses(released, today) == []
 
 

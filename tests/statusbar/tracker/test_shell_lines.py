@@ -7,8 +7,9 @@ import subprocess
 import pytest
 
 from statusbar import StatusBar
-from statusbar.tracker import files, runs
+from statusbar.tracker import files
 from statusbar.tracker.commands import hidden_by, times_run
+from statusbar.tracker.events import HIDES_ALL, HIDES_CODE, HIDES_FAILURE
 
 pytestmark = pytest.mark.skipif(not shutil.which("bash"), reason="bash is not on PATH")
 
@@ -51,25 +52,25 @@ def test_a_here_document_ends_where_bash_ends_it(around, tmp_path):
         ("ls; echo x | pytest $(true) > log\n", ""),
         ("(cd . && pytest)", ""),
         ("bash -c 'true && pytest'", ""),
-        ("pytest &&\n ls", runs.FAILURE),
-        ("set -eo pipefail; pytest | tail", runs.FAILURE),
-        ("pytest 2>&1 | tee log | tail -5", runs.CODE),
-        ("set -o pipefail; bash -c 'pytest | tail'", runs.CODE),
-        ("pytest; echo $?", runs.CODE),
-        ("pytest || true", runs.CODE),
-        ("true || pytest", runs.CODE),
-        ("! pytest", runs.CODE),
-        ("pytest &", runs.CODE),
-        ("echo $(pytest)", runs.CODE),
-        ("pytest | head", runs.ALL),
-        ("pytest\nls", runs.ALL),
-        ("pytest | tail; pytest | tail", runs.ALL),
-        ("if pytest; then ls; fi", runs.ALL),
+        ("pytest &&\n ls", HIDES_FAILURE),
+        ("set -eo pipefail; pytest | tail", HIDES_FAILURE),
+        ("pytest 2>&1 | tee log | tail -5", HIDES_CODE),
+        ("set -o pipefail; bash -c 'pytest | tail'", HIDES_CODE),
+        ("pytest; echo $?", HIDES_CODE),
+        ("pytest || true", HIDES_CODE),
+        ("true || pytest", HIDES_CODE),
+        ("! pytest", HIDES_CODE),
+        ("pytest &", HIDES_CODE),
+        ("echo $(pytest)", HIDES_CODE),
+        ("pytest | head", HIDES_ALL),
+        ("pytest\nls", HIDES_ALL),
+        ("pytest | tail; pytest | tail", HIDES_ALL),
+        ("if pytest; then ls; fi", HIDES_ALL),
     ],
 )
 def test_a_success_is_taken_for_the_commands_only_where_bash_would_pass_on_its_failure(line, hidden, tmp_path):
     code = bash(f"pytest() {{ return 1; }}; export -f pytest\n{line}", tmp_path).returncode
-    assert hidden_by("pytest", line) == hidden and (code != 0) == (hidden in ("", runs.FAILURE))
+    assert hidden_by("pytest", line) == hidden and (code != 0) == (hidden in ("", HIDES_FAILURE))
 
 
 @pytest.mark.parametrize(
