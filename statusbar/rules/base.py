@@ -57,7 +57,7 @@ class Outcome(NamedTuple):
     failed: bool  # by any sign, even a guess from its wording
     did_nothing: bool  # the tool itself has reported so
     may_be_data: bool = False  # only the result's own content has made it seem to have failed
-    hidden: str | None = None  # for a command: what its line or its agent keeps from us, as in `runs`
+    hidden: str | None = None  # for a command: what its line or its agent keeps from us, as in `Use.hidden`
 
 
 class View(NamedTuple):

@@ -26,7 +26,7 @@ class Use(NamedTuple):
     valid: bool = True  # False when the amount is missing or no number, or the arguments cannot be read
     others: tuple[tuple[str, str], ...] = ()  # the key and label of each further target, as in a patch of many files
     unchecked: bool = False  # it is not valid because a function of the user's failed
-    hidden: str = ""  # what the rest of a shell line keeps from a rule about its command, as in `runs`
+    hidden: str = ""  # what the rest of a shell line keeps from a rule about its command
 
 
 class CallSummary(NamedTuple):
