@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from statusbar.installing import how_to_add
-
 
 @contextmanager
 def needing_extra(extra: str) -> Iterator[None]:
@@ -12,4 +10,5 @@ def needing_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise ImportError(f"This needs the {extra} extra: {how_to_add(extra)} ({error})") from error
+        cure = f"in a checkout of agent-statusbar, run pip install '.[{extra}]'"
+        raise ImportError(f"This needs the {extra} extra: {cure} ({error})") from error

@@ -12,7 +12,7 @@ class News:
         self.needs_full_bar = False
         # The latest bar.
         self.bar: str | None = None
-        self.latest_text = ""  # of the latest bar that said anything, while the model still has that
+        self.latest_text = ""  # of the latest bar on a user's turn, if no call and no cut of the history has come since
         self.repeating = ""  # the only tool that was called before it
         self.untold = ""  # a tool whose count was left out, and goes in the next bar that says anything
         self.bar_clock = 0  # the clock of the totals when it was written

@@ -165,10 +165,8 @@ class Tally:
         news.used_up = [id for id in used if id in whole and counts[id, ""].has_reached(whole[id])]
         news.loop_advised = (loop.kind, loop.since_step) if loop else None
         news.repeating = next(iter(news.changed_tools)) if len(news.changed_tools) == 1 else ""
-        news.untold, news.latest_text = (
-            "" if event.text else news.repeating or news.untold,
-            event.text or news.latest_text,
-        )
+        news.untold = "" if event.text else news.repeating or news.untold
+        news.latest_text = "" if news.changed_tools else event.text or news.latest_text
         news.bar, news.bar_clock = event.text, self.totals.clock
         if event.verdicts or news.verdicts:
             news.verdicts = ({} if event.full else news.verdicts) | dict(event.verdicts)

@@ -40,3 +40,8 @@ def test_the_same_counts_are_not_repeated_on_the_users_next_turn_unless_the_hist
     assert loop.say().bar() == ["read: 7 calls"] and loop.say("And?").bar() == []
     loop.messages = [{"role": "user", "content": "A summary."}]
     assert loop.bar() == ["read: 7 calls"]
+
+
+def test_the_first_question_after_a_call_always_has_the_counts():
+    loop = Loop(StatusBar().conversation()).turn(("read", {}, "text"))
+    assert loop.bar() == loop.say("How many?").bar() == ["read: 1 call"]

@@ -205,7 +205,10 @@ def test_a_window_reopens(store):
 @pytest.mark.parametrize("scope", ["conversation", "shared"])
 def test_failures_are_given_back_only_to_the_quota_that_says_so(store, scope, window):
     quotas = [Quota("dial", 2, "merchant", scope, window=window, refund_failures=True), Quota("dial", 9, scope=scope)]
-    bar, outcomes = StatusBar(quotas, store), iter(["Error: timed out", TimeoutError(), "ok", "Error: timed out", "ok"])
+    bar, outcomes = (
+        StatusBar(quotas, store),
+        iter([declined := '{"error": "no line"}', PermissionError(), "ok", declined, "ok"]),
+    )
 
     @bar.guard
     def dial(merchant):
@@ -216,8 +219,8 @@ def test_failures_are_given_back_only_to_the_quota_that_says_so(store, scope, wi
     def caught(merchant):
         try:
             return dial(merchant)
-        except TimeoutError:
-            return "Error: timed out"
+        except PermissionError:
+            return "Error: permission denied"
 
     messages, *_ = converse(bar, "c", 6, tool=lambda _: caught)
     assert "limit of 2" in messages[-1]["content"]

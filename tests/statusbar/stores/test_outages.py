@@ -129,7 +129,7 @@ async def test_no_store_call_runs_on_the_event_loop(durable_url, opened, monkeyp
 
     @bar.guard
     async def dial(merchant):
-        return "Error: timed out"
+        return '{"error": "no line"}'
 
     with bar.conversation("c"):
         for _ in range(2):
