@@ -60,6 +60,7 @@ class Agent:
         self.batch: Batch | None = None  # the latest of them, if it has several calls
         self.background: dict[str, object] = {}  # keeps the exchanges of the responses that may be fetched later
         self.answer_text = ""  # the model's words since the latest request, where they were seen
+        self.unheld: str | None = None  # while a request is made ready: the error for a rule that a call has broken
         self.users_words = ""  # the latest, by which a bar picks the facts to show
         self.successes: dict[str, tuple[str, str]] = {}  # by ticket: the text and digest of a result just judged
         self.outage_bars: dict[str, str] = {}  # by place: sent while the store was down

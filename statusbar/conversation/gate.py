@@ -46,10 +46,11 @@ class Gate:
         for tool in tools:
             if runtime.unmatched:  # a quota that names a guarded tool is not misspelt, whatever is offered
                 runtime.saw_tools((tool,), self._agent.journal.whose if self._agent else {}, by_model=False)
-            runtime.charged_limits.update([limit.id for limit in runtime.limits.for_tool(tool)])
+            for limit in (limits := runtime.limits.for_tool(tool)):
+                runtime.charged_limits.add(limit.id)
             if self._agent:
                 self._agent.journal.guards.add(tool)
-            elif runtime.rule_needing_a_conversation(tool, runtime.limits.for_tool(tool)):
+            elif runtime.rule_needing_a_conversation(tool, limits):
                 runtime.unbound_guards.add(tool)
 
     def enter(self, arrival: Arrival) -> Execution | Refusal:

@@ -168,7 +168,9 @@ class Requester:
             transcript = self._follow(agent, api, messages)
             reservation = _reservation(agent, request, api, route) if settings.budget and route.is_sent else None
             sync = Sync(agent, transcript, offered, compacts=api.compacts(request), reservation=reservation)
+            agent.unheld = "" if route.is_sent else None
             sync.run()
+            unheld, agent.unheld = agent.unheld, None
             if not sync.is_aside:
                 journal.latest_asker, agent.batch, agent.answer_text = agent.path, None, ""
                 if transcript.items and transcript.items[-1].role == "model":
@@ -184,6 +186,10 @@ class Requester:
         self.directory.used(agent)
         if news or reservation:
             agent.conclude(news, reservation.refusal if reservation else None)
+        if unheld:
+            if reservation and (bill := reservation.bill()):
+                bill.withdraw()
+            raise ValueError(unheld)
         if reservation:
             return Sent(reservation.capped(sent), agent, history, end, sync.is_aside, reservation.bill())
         return Sent(sent, agent, history, end, sync.is_aside, None)

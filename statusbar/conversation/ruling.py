@@ -142,9 +142,16 @@ class Ruling:
         ]
 
 
-def report_dry_run(agent: Agent, call: CallSummary, arguments: Any) -> None:
-    """For a call that no guard saw, and that is about to be counted."""
+def judge_unguarded(agent: Agent, call: CallSummary, arguments: Any) -> None:
+    """For a call that has run with no guard, and is about to be counted. A dry run reports what it has broken."""
     ruling = Ruling(agent, call, arguments, by_guard=False)
     ruling.ask_conditions()
-    for (name, target, reason), *_ in ruling.obstacles(with_store=False):
-        agent.report("would_refuse", reason=reason, limit=name, target=target, **agent.about(call, name))
+    for (name, target, reason), action, *_ in ruling.obstacles(with_store=False):
+        if action == "show":
+            agent.report("would_refuse", reason=reason, limit=name, target=target, **agent.about(call, name))
+        else:
+            agent.unheld = (
+                f"A call to {call.tool!r} has run although the rule {name!r} forbids it, because no guard saw it. "
+                "Guard the tool with chat.guard(tool) or ask chat.admit. If another process does that, name the tool "
+                "in StatusBar(guarded=[...]). If the bar need only inform, set mode='show'."
+            )

@@ -23,8 +23,10 @@ def count(
     if not agent.runtime.ruled.isdisjoint(call.uses):
         from statusbar.conversation import marking, ruling
 
-        if live and agent.journal.writes and agent.runtime.settings.mode != "enforce":
-            ruling.report_dry_run(agent, call, arguments)
+        # A failure may be the loop's own way of turning the call down.
+        may_have_harmed = agent.unheld is not None and answer is not None and answer[1] is None
+        if live and agent.journal.writes and (may_have_harmed or agent.runtime.settings.mode != "enforce"):
+            ruling.judge_unguarded(agent, call, arguments)
         marking.counted(agent, call, answer, live=live)
     agent.add(Ran(ticket, call))
     for id, use in call.each_use():

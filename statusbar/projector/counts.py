@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from statusbar.agents import word
@@ -72,8 +73,8 @@ def count_rows(
     limits = tally.rules.limits
     latest_tool = next(reversed(tally.tools)) if tally.news.changed_tools else None
     # The last key of a limit is that of its latest call.
-    latest = {key[0]: key for key in keys}
-    latest_limits = {limit.id for limit in limits.for_tool(latest_tool)} if latest_tool is not None else set()
+    latest = dict(zip(map(itemgetter(0), keys), keys, strict=True))
+    latest_limits = set(map(attrgetter("id"), limits.for_tool(latest_tool) if latest_tool is not None else ()))
     calls_left = _calls_left(tally, keys, readings) if len(limits) > 1 else {}
     rows = []
     with_a_row, with_a_total = set(), set()
@@ -200,8 +201,8 @@ def _target_row(
     used, cap = reading.used, limit.cap + reading.granted
     if not (used or cap or limit.counts_every_call or limit.action == "ask"):  # its tool's other calls are allowed
         return wording.forbidden.format(name=subject), True
-    row = wording.quota if limit.amount is None else wording.amount
-    text = row.format(name=subject, used=text_of(used), limit=text_of(cap), unit=_unit(limit)).rstrip()
+    row, unit = (wording.quota, "") if limit.amount is None else (wording.amount, _unit(limit))
+    text = row.format(name=subject, used=text_of(used), limit=text_of(cap), unit=unit).rstrip()
     text += _reach(limit, wording) if limit.window or limit.scope != "conversation" else ""
     if used >= cap:
         text += wording.reached if used == cap else wording.exceeded

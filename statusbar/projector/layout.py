@@ -52,7 +52,9 @@ def lay_out(rows: list[Row], omitted: int, max_tokens: int, wording: Wording) ->
                 shown.append(row)
         omitted += len(rows) - len(shown)
         rows = shown
-    body = "".join([("; " if row.continues else "\n") + row.text for row in rows])
+    body = ""
+    for row in rows:
+        body += ("; " if row.continues else "\n") + row.text
     if omitted:
         body += "\n" + wording.omitted.format(count=omitted)
     return f"{OPEN}{body[1:]}{CLOSE}"

@@ -73,7 +73,7 @@ class Rules:
         if known and signature in known:
             return CallSummary(id, *known[signature][1:])
         uses, exempt = {}, []
-        whole = with_defaults(arguments, defaults)
+        whole = with_defaults(arguments, defaults) if defaults else arguments
         for limit in self.limits.for_tool(tool):
             if use := use_of(limit, tool, whole, warn):
                 uses[limit.id] = use

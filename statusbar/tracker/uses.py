@@ -23,8 +23,9 @@ Warn = Callable[[Limit, str, str], None]
 def use_of(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
     """None if the call does not meet the limit's conditions."""
     try:
-        is_plain = tool not in agents.PATCH_TOOLS and tool not in agents.SHELL_TOOLS and not _reads_the_file(limit)
-        if limit.counts_every_call and is_plain:
+        is_plain = limit.counts_every_call and tool not in agents.PATCH_TOOLS and tool not in agents.SHELL_TOOLS
+        is_ordinary = type(limit.per) is str and limit.per != agents.FILE and agents.workplace().agent is None
+        if is_plain and (is_ordinary or not _reads_the_file(limit)):
             return Use(*find_target(limit.per, limit.normalize, arguments))
         return _use(limit, tool, arguments, warn)
     except Warning:  # the program has asked for warnings to be errors

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from statusbar import ErrorRule, NoConversation, Once, Quota, Refusal, StatusBar, StoreError
+from statusbar import Budget, ErrorRule, NoConversation, Once, Quota, Refusal, StatusBar, StoreError
 from statusbar.stores.protocol import Cursor
 from tests.support.loop import Loop
 
@@ -367,3 +367,14 @@ def test_a_conversation_knows_what_it_has_done_after_a_restart_with_another_wind
         chat = worker(Once("refund", per="order", window=window, name="refunds")).conversation("a")
         result = refund_in(chat, "Refunded")[0]("O1")
     assert "already done" in result
+
+
+@pytest.mark.filterwarnings("ignore:A call to .* ran with no guard")
+def test_a_rule_that_an_unguarded_call_has_broken_stops_the_next_request():
+    loop = Loop(StatusBar(rules=[Once("refund", per="order")], budget=Budget(steps=50)).conversation("a"))
+    for result in ("Paid", {"error": "already refunded"}, "Paid"):
+        loop.bar()
+        loop.turn(("refund", {"order": "O1"}, result))
+    with pytest.raises(ValueError, match="although the rule 'refund' forbids it, because no guard saw it"):
+        loop.bar()
+    assert loop.chat.state().spent.steps == 3
