@@ -143,4 +143,6 @@ def _requests(journal: Journal, now: float) -> Iterator[Foresight]:
         if (state := state_of(mark := journal.totals.marks[APPROVAL, key], now)) in Approval.SENTENCES:
             note = stack_of(mark)[1].note if state == "used" else mark.note  # of the request that the call has used
             call = Target(key, canonical(note["arguments"]))
-            yield Foresight(note["tool"], call, Verdict(state, mark.note.get("why", "")))
+            yield Foresight(
+                note["tool"], call, Verdict(state, mark.note.get("why", "")), mark.order if state == "lapsed" else 0
+            )

@@ -48,7 +48,8 @@ def settle_target(agent: Agent, entry: Entry, target: Target, done: bool, by: st
                 seals.refund(store, lock, ticket)
         # With no ticket the mark holds by itself, as it must for a call that only a history showed.
         is_stored = view.claims[entry.ids[OWN], target.key] != "free"
-        mark = Marked(entry.ids[OWN], *target, state, ticket if is_stored else "", view.now, begins=True, by=by)
+        began = view.marks[entry.ids[OWN], target.key].at  # a window runs from the call, and not from this
+        mark = Marked(entry.ids[OWN], *target, state, ticket if is_stored else "", began, begins=True, by=by)
         agent.tell(lambda: agent.add(mark))
     keep_for_the_log(agent, entry.limits[OWN], mark)
     outcome = "done" if done else "not done"

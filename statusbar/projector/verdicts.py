@@ -29,6 +29,7 @@ class Foresight(NamedTuple):
     about: Entry | str  # a rule, or the tool of a request for approval, whose target is then its arguments
     target: Target
     verdict: Verdict
+    told_at: int = 0  # by the totals' clock, when a refusal said what no longer holds; no bar may have shown that
 
     def overrules(self, other: "Foresight") -> bool:
         """Whether it refuses every call that the other speaks of. A call that only needs approval may yet run."""
@@ -76,7 +77,7 @@ def verdict_rows(
     """Each row with the digests of what it is about and of what it says. A brief bar has only those that are new."""
     wording = WORDINGS[language]
     for one in outlook:
-        about, target, verdict = one
+        about, target, verdict, told_at = one
         if isinstance(about, str):
             sentences, subjects = Approval.SENTENCES[verdict.state], {"own": f"{name(about)} {quote(target.label, 90)}"}
         else:
@@ -94,7 +95,7 @@ def verdict_rows(
             if not (is_alarm or (before and before.endswith(_TO_CORRECT) and before[:-1] != says)):
                 continue
             says += _TO_CORRECT if is_alarm or not (sentences.refusal or sentences.only_as_news) else ""
-        is_new = before != says and not (sentences.only_as_news and before is None)
+        is_new = before != says and not (sentences.only_as_news and before is None and told_at <= news.bar_clock)
         if template and (is_new or (full and not sentences.only_as_news)):
             need = Need.JUST_SPENT if is_new and target.key else Need.SPENT if sentences.refusal else Need.USEFUL
             yield Row(text, need), (topic, says)

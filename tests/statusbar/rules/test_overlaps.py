@@ -125,3 +125,23 @@ def test_a_call_whose_window_has_passed_says_nothing_of_the_next():
     second.record("refund", {}, "Receipt 2")
     refusal = first.admit("refund").refusal
     assert "already done" in refusal and "Receipt" not in refusal
+
+
+def test_settling_a_call_does_not_lengthen_its_window():
+    now = 0
+    chat = StatusBar(rules=[Once("mail", window=100, timeout=10)], clock=lambda: now).conversation("a")
+    assert chat.admit("mail")
+    now = 90
+    chat.settle("mail", done=True)
+    assert not chat.admit("mail")
+    now = 100
+    assert chat.admit("mail")
+
+
+def test_the_bar_tells_of_a_request_that_was_made_and_has_expired_since_the_last_one():
+    now = 0
+    chat = StatusBar(rules=[Approval("wire", expires=60)], clock=lambda: now).conversation("a")
+    chat.next_bar()
+    assert chat.admit("wire").approval
+    now = 60
+    assert "its approval has expired" in chat.next_bar() and "expired" not in chat.next_bar()
