@@ -193,7 +193,9 @@ class Sync:
         for read in turns:
             sent = read.stored or SentBars(after, ())
             if read.version == len(sent.texts):
-                values[bars_key(path, read.mark.place)] = SentBars(sent.after, (*sent.texts, read.bar or "")).write()
+                values[bars_key(path, read.mark.place)] = SentBars(after, (*sent.texts, read.bar or "")).write()
+            elif sent.after != after:
+                values[bars_key(path, read.mark.place)] = SentBars(after, sent.texts).write()
             for call in () if read.counted else read.calls:
                 if call.id:
                     values[call_key(path, call.id)] = call.signature

@@ -74,7 +74,9 @@ def recognize(
     surely_new = awaited if awaited is not None and is_new else len(turns)
     places = [entered[-1].mark.place if entered else _held_end(transcript), *[one.mark.place for one in turns]]
     # A job that is run twice can come to the very same places again.
-    known = _by_place(turns[:surely_new] if places[surely_new] == tally.histories.end else turns, values)
+    known = _by_place(
+        turns[:surely_new] if places[surely_new] == tally.histories.end else turns, values, tally.histories.end
+    )
     base = places[known]
     found.grows = base == tally.histories.end
     keep, marks, anchor = len(tally.histories.turns), [read.mark for read in turns[known:]], None
@@ -94,7 +96,7 @@ def _held_end(transcript: Transcript) -> str:
     return first.reply.extends if isinstance(first, Unseen) and first.reply else ""
 
 
-def _by_place(turns: list[ReadTurn], values: list[str | None]) -> int:
+def _by_place(turns: list[ReadTurn], values: list[str | None], latest_end: str) -> int:
     """How many of the first turns a request has shown before, in just this order."""
     known, version = 0, None
     for index in range(len(turns) - 1, -1, -1):
@@ -102,6 +104,8 @@ def _by_place(turns: list[ReadTurn], values: list[str | None]) -> int:
         if value is not None and read.turn.end >= 0:
             known = known or index + 1
             read.stored = stored = SentBars.read(value)
+            if read.mark.place == latest_end:  # the latest request's bar stays, even if what follows was seen before it
+                version = None
             read.version = len(stored.texts) - 1 if version is None else min(version, len(stored.texts) - 1)
             read.bar, version = stored.texts[read.version], stored.after
         else:

@@ -138,3 +138,19 @@ def test_the_bar_agrees_with_a_plain_counter(named, url):
     examples = 15 if url.startswith("sqlite") else 60
     options = settings(max_examples=examples, stateful_step_count=20, deadline=None, derandomize=True, database=None)
     run_state_machine_as_test(machine, settings=options)
+
+
+def test_a_history_that_is_taken_back_to_its_start_and_goes_the_same_way_keeps_its_prefix():
+    agent = Agent()
+    agent.start(call_id=None, scope="conversation")
+    agent.user_turn()
+    agent.parallel_batch(merchant="A", size=2)
+    agent.regenerate()
+    agent.regenerate()
+    agent.user_turn()
+    first = agent.previous
+    agent.user_turn()
+    agent.restart()
+    agent.user_turn()
+    assert extends(agent.previous, first)
+    agent.teardown()
