@@ -127,6 +127,10 @@ class Reference:
         rule = self.rules[name]
         target = rule.own.target(call) or ""
         if isinstance(rule, Once):
+            # A conversation that has seen its own call succeed knows it to be done, whatever a person said elsewhere.
+            own = [run for run in self._in_reach(rule, chat, target) if run.chat is chat][-1:]
+            if any(run.ending in _SUCCESSES and name not in run.settled_here for run in own):
+                return "done"
             run = self.holder(name, chat, target)
             return self._claim(name, rule, run) if run else "free"
         if isinstance(rule, Prerequisite):
