@@ -158,3 +158,10 @@ def test_behind_a_dispatcher_a_check_judges_what_the_tool_receives(default):
     bar.approve(execute("wire", {}).approval)
     assert (execute("wire", {}) == "Sent") is (default == 50)
     assert chat.state().quotas[0].used == (default == 50) and not bar.approvals()
+
+
+def test_a_condition_is_not_held_against_a_call_that_only_a_history_shows():
+    loop = Loop(StatusBar(rules=[Condition("dial", lambda call: "it is night now")]).conversation())
+    loop.bar()
+    with pytest.warns(LimitWarning, match="ran with no guard"):
+        assert "dial: 1 call" in loop.turn(("dial", {}, "rang")).bar()
