@@ -36,8 +36,10 @@ def outlook(
 
     Without `excerpts` there are no facts, and no target that only a result has named.
     """
-    now, words = journal.runtime.clock() if is_newest else None, _WORD.findall(said[-20 * _MOST_WORDS :])[-_MOST_WORDS:]
-    facts = [(entry, _named(journal, entry, words)) for entry in book.facts.values()] if excerpts else []
+    now, facts = journal.runtime.clock() if is_newest else None, []
+    if excerpts and book.facts:
+        words = _WORD.findall(said[-20 * _MOST_WORDS :])[-_MOST_WORDS:]
+        facts = [(entry, _named(journal, entry, words)) for entry in book.facts.values()]
     entries = [entry for entry in book.entries if _is_on_offer(entry, offered)]
     targets = [(entry, *one) for entry in entries for one in _targets(journal, entry, facts)]
     try:
@@ -96,6 +98,8 @@ def _targets(journal: Journal, entry: Entry, facts: Sequence[tuple[Entry, Sequen
     pers |= dict.fromkeys(entry.ids.values(), own.per) if own.per else {}
     if isinstance(entry.rule, Condition):  # it may look up any fact, by its own target or else by the fact's
         pers |= {id: own.per or one.per for id, one in limits.items() if one.role == KEPT}
+    if not pers:
+        return [(NO_TARGET, None)]
     of_facts = {fact.ids[KEPT]: keys for fact, keys in facts if fact.ids[KEPT] in pers}
     marked = [(id, key) for id, keys in of_facts.items() for key in keys]
     found = [(key, totals.marks[key].label) for key in marked]
