@@ -1,4 +1,4 @@
-"""A run's history, and its record as JSON Lines. docs/harness.md describes the format."""
+"""A run's history, and its record as JSON Lines. docs/reference/harness.md describes the format."""
 
 import json
 import os

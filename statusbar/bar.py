@@ -44,7 +44,7 @@ class _TodoTool:
 class StatusBar(Middleware):
     """Keeps count of an agent's tool calls, enforces quotas, and shows both at the tail of each request.
 
-    One bar serves any number of conversations, threads and tasks. docs/reference.md describes each setting.
+    One bar serves any number of conversations, threads and tasks. docs/reference/python.md describes each setting.
     """
 
     write_todos = _TodoTool()

@@ -9,9 +9,9 @@ import pytest
 
 from statusbar import Quota, StatusBar
 from tests.support.chat import answer, asks, body, call, completion, dials, step, stream_events, user
-from tests.support.docs import ROOT, marked_blocks
+from tests.support.docs import ROOT, marked_blocks, outputs
 
-PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
+PAGES = ["README.md", *sorted(page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md"))]
 
 
 class KeepsDialling(BaseHTTPRequestHandler):
@@ -39,16 +39,18 @@ def model_url():
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if marked_blocks(page)])
-def test_examples_run(page, model_url, tmp_path, monkeypatch):
+def test_examples_run(page, model_url, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OPENAI_BASE_URL", model_url)
     monkeypatch.setenv("OPENAI_API_KEY", "scripted")
     namespace = {"__name__": "__main__"}
-    for tested_in, code in marked_blocks(page):
+    for (tested_in, code), output in zip(marked_blocks(page), outputs(page), strict=True):
         if tested_in:
-            assert page.removeprefix("docs/").removesuffix(".md") in (ROOT / tested_in).read_text(encoding="utf-8")
+            assert page in (ROOT / tested_in).read_text(encoding="utf-8")
         else:
             exec(compile(code, page, "exec"), namespace)
+            printed = capsys.readouterr().out
+            assert output is None or printed.strip() == output.strip()
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -1,6 +1,6 @@
-r"""What the bar costs in tokens and money, computed from recorded runs. docs/cost.md has the figures.
+r"""What the bar costs in tokens and money, computed from recorded runs. docs/measurements/cost.md has the figures.
 
-The suite needs no model, but does need tiktoken's vocabulary (see docs/replay.md). It reads Chat
+The suite needs no model, but does need tiktoken's vocabulary (see docs/reference/replay.md). It reads Chat
 Completions runs of up to 500 steps, in any form that replay reads. The published figures use the default settings.
 
 Method and limits:
@@ -18,5 +18,6 @@ Method and limits:
 The check against a real server tests the prefix rule and the way the arms are built. This rewrites its table too:
 
     python -m benchmarks local --model SmolLM2-135M-Instruct --threads 1 -- sh -c \
-      'python -m benchmarks cost --data RUNS --page docs/cost.md --base-url $OPENAI_BASE_URL --model $STATUSBAR_MODEL'
+      'python -m benchmarks cost --data RUNS --page docs/measurements/cost.md \
+        --base-url $OPENAI_BASE_URL --model $STATUSBAR_MODEL'
 """

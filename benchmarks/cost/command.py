@@ -38,7 +38,8 @@ def cost(
     base_url: Annotated[str | None, Option(help="Also check the cache hits against this llama.cpp server.")] = None,
     model: Annotated[str | None, Option(help="The model's name on that server.")] = None,
     page: Annotated[
-        Path | None, Option(exists=True, dir_okay=False, help="Rewrite the marked tables of this page: docs/cost.md.")
+        Path | None,
+        Option(exists=True, dir_okay=False, help="Rewrite the marked tables of this page: docs/measurements/cost.md."),
     ] = None,
     quick: Annotated[bool, Option("--quick", help=f"At most {_QUICK_RUNS} runs.")] = False,
 ) -> None:

@@ -1,4 +1,6 @@
-"""Our limits beside other limiters, in their own frameworks, with a scripted model. docs/peers.md has the figures.
+"""Our limits beside other limiters, in their own frameworks, with a scripted model.
+
+docs/measurements/peers.md has the figures.
 
 Hard cases:
 

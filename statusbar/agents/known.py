@@ -1,4 +1,4 @@
-"""One table for each coding agent. docs/coding-agents.md gives the versions that were run."""
+"""One table for each coding agent. docs/reference/coding-agents.md gives the versions that were run."""
 
 from statusbar.agents.table import Agent
 

@@ -1,1 +1,4 @@
-"""The one stateful object, and the ways in to it for requests and calls. docs/architecture.md follows one of each."""
+"""The one stateful object, and the ways in to it for requests and calls.
+
+docs/development/architecture.md follows one request and one call through this package.
+"""

@@ -37,7 +37,7 @@ def test_an_agent_with_no_limiter_gets_them_wrong(unlimited):
 @pytest.mark.slow
 def test_the_page_gives_what_each_product_really_does_about_side_effects():
     table = "".join(f"| {' | '.join(row)} |\n" for row in effect_rows())
-    assert table in (ROOT / "docs/peers.md").read_text(encoding="utf-8")
+    assert table in (ROOT / "docs/measurements/peers.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.slow
@@ -57,7 +57,7 @@ def test_an_agent_with_no_rules_gets_side_effects_wrong():
 @pytest.mark.slow
 def test_the_page_gives_what_each_budget_really_does(case):
     row = " | ".join([case.name, *map(case.outcome, BUDGETS.values())])
-    assert f"| {row} |" in (ROOT / "docs/peers.md").read_text(encoding="utf-8").replace("**", "")
+    assert f"| {row} |" in (ROOT / "docs/measurements/peers.md").read_text(encoding="utf-8").replace("**", "")
 
 
 @pytest.mark.parametrize("setup", SETUPS, ids=lambda setup: setup.name)

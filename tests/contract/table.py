@@ -6,7 +6,7 @@ from tests.contract import test_contract, test_rules
 from tests.contract.stack import NAMES, stack_named
 from tests.support.docs import ROOT
 
-PAGE = ROOT / "docs" / "frameworks.md"
+PAGE = ROOT / "docs/reference/frameworks.md"
 _TABLE = re.compile(r"(?<=<!-- contract -->\n).*?(?=<!-- /contract -->)", re.DOTALL)
 
 

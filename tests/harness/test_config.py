@@ -74,7 +74,7 @@ def test_the_users_own_file_is_found_but_none_in_the_current_folder(tmp_path):
 
 
 def test_the_manuals_example_loads():
-    page = (Path(__file__).parents[2] / "docs" / "harness.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/harness.md").read_text(encoding="utf-8")
     config = load(page.split("```toml\n")[1].split("```")[0])
     assert config.resolve("coding").max_steps == 80
     assert config.mcp_servers["search"].address() == ["python", "search_server.py"]

@@ -13,7 +13,7 @@ def programs_of(release):
 
 def record(release):
     programs = {}
-    for page in [PRODUCT / "README.md", *sorted(PRODUCT.glob("docs/*.md"))]:
+    for page in [PRODUCT / "README.md", *sorted(PRODUCT.glob("docs/**/*.md"))]:
         # A recipe is a few lines of one of the whole programs below.
         programs[page] = [code for test, code in marked_blocks(page) if not test.endswith("test_examples.py")]
     programs |= {file: [file.read_text(encoding="utf-8")] for file in sorted(PRODUCT.glob("examples/frameworks/*.py"))}

@@ -7,7 +7,7 @@ def test_nothing_advises_installing_by_a_name_that_is_not_published():
     files = [
         *ROOT.glob("statusbar/**/*.py"),
         *ROOT.glob("harness/**/*.py"),
-        *ROOT.glob("docs/*.md"),
+        *ROOT.glob("docs/**/*.md"),
         ROOT / "README.md",
     ]
     by_name = r"agent-statusbar\[|(?:pip|pipx|uv tool|uv) (?:install|add) ['\"]?(?:agent-)?statusbar"

@@ -5,11 +5,19 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 _BLOCK = re.compile(r"(?:<!-- tested in (\S+) -->\s*)?^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+_OUTPUT = re.compile(r"\n\n(?:(?:(?!```|#)[^\n]+\n)+\n)?```text\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 def marked_blocks(page):
-    """(the test that runs it, or "", and the code) for each example of a page such as "docs/stores.md"."""
+    """(the test that runs it, or "", and the code) for each example of a page such as "docs/reference/stores.md"."""
     return _BLOCK.findall((ROOT / page).read_text(encoding="utf-8"))
+
+
+def outputs(page):
+    """For each example, the text block that follows it within one paragraph, which is what it prints, or None."""
+    text = (ROOT / page).read_text(encoding="utf-8")
+    found = (_OUTPUT.match(text, example.end()) for example in _BLOCK.finditer(text))
+    return [match and match[1] for match in found]
 
 
 def blocks(page):

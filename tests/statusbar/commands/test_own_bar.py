@@ -96,7 +96,7 @@ def test_a_normalize_function_that_raises_grants_nothing(folder):
 
 
 def test_the_manuals_commands_run(folder):
-    page = (ROOT / "docs/operating.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/operating.md").read_text(encoding="utf-8")
     (folder / "shop.py").write_text(source := page.partition("```python\n")[2].partition("```")[0])
     exec(source, names := {})
     chat = names["bar"].conversation("ticket-7")

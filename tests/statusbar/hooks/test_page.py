@@ -1,4 +1,4 @@
-"""The first example of docs/coding-agents.md, run as it is written."""
+"""The first example of docs/reference/coding-agents.md, run as it is written."""
 
 import json
 import re
@@ -11,7 +11,9 @@ from tests.support.hooks import Session, denial_in, through_the_shell
 
 
 def test_from_nothing_to_two_pushes_with_a_space_in_every_path(project):
-    example = re.search(r"```sh\n(.*?)```", (ROOT / "docs/coding-agents.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+    example = re.search(
+        r"```sh\n(.*?)```", (ROOT / "docs/reference/coding-agents.md").read_text(encoding="utf-8"), re.DOTALL
+    )[1]
     subprocess.run(["sh", "-ec", example], check=True, capture_output=True)
     hooks = json.loads((project / ".claude/settings.json").read_text())["hooks"]
     session = Session("claude-code")
@@ -20,6 +22,8 @@ def test_from_nothing_to_two_pushes_with_a_space_in_every_path(project):
 
 
 def test_the_pages_rules_are_those_that_the_installer_offers():
-    page = re.search(r"```toml\n(.*?)```", (ROOT / "docs/coding-agents.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+    page = re.search(
+        r"```toml\n(.*?)```", (ROOT / "docs/reference/coding-agents.md").read_text(encoding="utf-8"), re.DOTALL
+    )[1]
     offered = tomllib.loads(re.sub(r"(?m)^# ", "", STARTER))
     assert tomllib.loads(page) | {"budget": {"usd": 5}} == offered

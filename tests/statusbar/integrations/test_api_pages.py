@@ -10,7 +10,10 @@ from tests.support.providers import DIAL, AnthropicProvider, GeminiProvider, Res
 
 @pytest.mark.parametrize(
     ("page", "constructor", "server"),
-    [("docs/anthropic.md", "Anthropic()", AnthropicProvider), ("docs/gemini.md", "genai.Client()", GeminiProvider)],
+    [
+        ("docs/reference/anthropic.md", "Anthropic()", AnthropicProvider),
+        ("docs/reference/gemini.md", "genai.Client()", GeminiProvider),
+    ],
 )
 def test_the_example_stops_at_the_limit(page, constructor, server):
     provider = server(*[[DIAL]] * 4)
@@ -21,7 +24,7 @@ def test_the_example_stops_at_the_limit(page, constructor, server):
 
 def test_the_openai_examples_stop_at_the_limit():
     chat = Scripted(lambda request: answer() if request["messages"][8:] else asks(call("dial", merchant="Acme")))
-    first, *others = blocks("docs/openai.md")
+    first, *others = blocks("docs/reference/openai.md")
     exec(first.replace("OpenAI()", "scripted"), namespace := {"scripted": chat.client()})
     assert "Not run" in chat.requests[-1]["messages"][-1]["content"]
     for code in others:

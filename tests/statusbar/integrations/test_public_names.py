@@ -11,7 +11,9 @@ from tests.support.docs import ROOT
 
 FOLDER = ROOT / "statusbar" / "integrations"
 ADAPTERS = ["crewai", "google_adk", "langchain", "litellm", "openai_agents", "pydantic_ai", "smolagents", "strands"]
-MANUAL = "\n".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("reference.md", "frameworks.md"))
+MANUAL = "\n".join(
+    (ROOT / "docs/reference" / page).read_text(encoding="utf-8") for page in ("python.md", "frameworks.md")
+)
 
 
 def imports(source):

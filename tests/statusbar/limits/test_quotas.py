@@ -400,7 +400,7 @@ def test_every_kind_of_limit_can_be_written_in_toml(tmp_path):
 
 
 def test_each_line_of_the_manuals_table_allows_what_its_rule_says():
-    lines = re.findall(r"`(Quota\(.*\))` \|", (ROOT / "docs/quotas.md").read_text(encoding="utf-8"))
+    lines = re.findall(r"`(Quota\(.*\))` \|", (ROOT / "docs/reference/quotas.md").read_text(encoding="utf-8"))
     tools = ["dial", "search_web", "refund", "sms", "edit", "bash", "export"]
     call = {"merchant": "Acme", "customer": "Ann", "usd": 125, "to": "Ann", "path": "src/a", "command": "git push"}
     chat = StatusBar([eval(line) for line in lines], "memory://").conversation(tenant="t")

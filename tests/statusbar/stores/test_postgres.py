@@ -320,7 +320,9 @@ def test_later_writes_delete_what_has_expired_and_an_idle_worker_goes_on(postgre
 def test_the_manuals_command_starts_a_server(postgres_server):
     from benchmarks.stress.postgres_server import private_folder
 
-    (command,) = (line for line in (ROOT / "docs/stores.md").read_text().splitlines() if line.startswith("initdb "))
+    (command,) = (
+        line for line in (ROOT / "docs/reference/stores.md").read_text().splitlines() if line.startswith("initdb ")
+    )
     folder, as_owner = private_folder()
     options = {"env": {"PATH": f"{postgres_server.programs}:/usr/bin:/bin"}, "capture_output": True, **as_owner}
     url = f"postgresql:///postgres?host={folder}/pgdata"
