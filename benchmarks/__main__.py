@@ -9,6 +9,7 @@ import typer
 COMMANDS: dict[str, tuple[str, str]] = {
     "recorded": ("benchmarks.recorded.command:recorded", "Counts, prefixes, sizes, errors and loops on recorded runs."),
     "overhead": ("benchmarks.overhead.command:overhead", "The middleware's own time and memory per step."),
+    "rules": ("benchmarks.overhead.rules:rules", "Time a step under each kind of rule, beside one with only a quota."),
     "thinking": ("benchmarks.model.cli:ThinkingSuite", "Thinking tokens and accuracy against history length."),
     "facts": ("benchmarks.model.cli:FactsSuite", "Tallies and verdicts from tools' results, with and without facts."),
     "quota": ("benchmarks.model.cli:LiveSuite", "Attempted and executed violations in live dialling."),
