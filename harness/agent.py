@@ -28,13 +28,25 @@ CALL_REMINDER = _REMINDER.format(
 
 
 class Agent:
-    """Runs tasks on a Chat Completions model. Runs share no history, and may go on in several threads at once.
+    """A small agent loop that runs tasks on a Chat Completions model.
 
-    `bar` is a StatusBar, True for a default one, or False for no bar, guard or TODO list. The step limit is the
-    bar's `max_steps`, else `max_steps`. `request_options` go to every `chat.completions.create` call. `on_record`
-    receives each line of the trace, as a dict, when it happens. Set `max_steps` on a bar that you pass: a limit given
-    only here is enforced, but that bar cannot show it. `approver` is asked about each call that needs a person's
-    approval, and approves it by returning True.
+    Runs share no history, and may go on in several threads at once.
+
+    Args:
+        client: The OpenAI client, for any server that speaks Chat Completions.
+        model: The model's name.
+        tools: The tools to offer. A plain function is converted by `Tool.from_function`.
+        bar: A `StatusBar`, `True` for a default one, or `False` for no bar, no guard and no TODO list.
+        max_steps: The most turns of the model, which is 30 by default. If you pass a bar, set `max_steps` on the bar
+            instead. A limit that is given only here is enforced, but your bar cannot show it.
+        system: The system prompt. The bar's `system_note` is added to it.
+        todos: Whether to offer the TODO tool.
+        max_result_chars: The length to which a tool's result is cut before the model reads it.
+        request_options: Further arguments for every `chat.completions.create` call.
+        trace: A file to which each run is written, as lines of JSON.
+        on_record: A function that receives each line of the trace, as a dict, when it happens.
+        approver: A function that is asked about each call that needs a person's approval. It approves by returning
+            `True`.
     """
 
     def __init__(
@@ -65,9 +77,12 @@ class Agent:
         self._approver = approver
 
     def run(self, task: str, *, conversation: str | None = None) -> Result:
-        """Work on `task` until it ends. Runs that name one `conversation` share its counts, steps and TODO list.
+        """Work on a task, with a new history, until the model answers or a limit ends the run.
 
-        Every run starts a new history. One that names no conversation starts at zero, even inside `bar.conversation`.
+        Args:
+            task: What the user asks for.
+            conversation: An id under which several runs share their counts, steps and TODO list. A run with no id
+                starts at zero, even inside a `with bar.conversation(...)` block.
         """
         if not task.strip():
             raise ValueError("the task is empty")

@@ -20,7 +20,12 @@ _Positive = Annotated[int, Field(ge=1)]
 
 
 def file_tools(workspace: str | os.PathLike[str], *, read_only: bool = False) -> list[Tool]:
-    """read_file, list_files, search_files and write_file. A path that leads outside, by a symlink too, is refused."""
+    """Return the tools `read_file`, `list_files`, `search_files` and `write_file`.
+
+    Args:
+        workspace: The folder that they work in. A path that leads outside it is refused, even through a symbolic link.
+        read_only: Whether to leave out `write_file`.
+    """
     files = _Workspace(workspace)
     tools = [Tool.from_function(method) for method in (files.read_file, files.list_files, files.search_files)]
     return tools if read_only else [*tools, Tool.from_function(files.write_file, parallel=False)]

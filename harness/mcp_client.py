@@ -24,10 +24,17 @@ from statusbar.installing import how_to_add
 def mcp_tools(
     server: str | Sequence[str], *, env: Mapping[str, str] | None = None, prefix: str = "", timeout: float = 60
 ) -> Iterator[list[Tool]]:
-    """Connect to a server for the length of the block, and give its tools.
+    """Connect to an MCP server for the length of a `with` block, and give its tools. It needs the `mcp` extra.
 
-    `server` is an http(s) URL, or a command to start and speak to over stdio, as a line or a list of words. The
-    command gets `env` and a few basic variables such as PATH. Raises ConnectionError if the server does not come up.
+    Args:
+        server: The server's HTTP or HTTPS URL, or a command that starts it and speaks over standard input and output. A
+            command is one line or a list of words.
+        env: Environment variables for the command. Apart from these, it gets only a few basic ones such as `PATH`.
+        prefix: Text to put before each tool's name, so that the tools of two servers do not clash.
+        timeout: For how many seconds to wait for the server.
+
+    Raises:
+        ConnectionError: The server did not come up.
     """
     try:
         from mcp import Client, StdioServerParameters, stdio_client

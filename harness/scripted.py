@@ -17,11 +17,18 @@ Turn = str | ToolCall | Sequence[ToolCall] | dict[str, Any] | httpx2.Response
 
 
 class ScriptedModel:
-    """Answers Chat Completions requests from a list of turns, or from a function of the request, with no network.
+    """Answers Chat Completions requests from a script, with no network. It tests your code, and not a model.
 
-    A turn is an answer's text, a `(tool, arguments)` call, a list of calls, a whole assistant message, or an HTTP
-    response. `requests` holds the bodies as they went over the wire. As a context manager, it fails if turns are left.
-    It always fails on a request that it has no turn for.
+    A request for which the script has no turn raises `AssertionError`. Used in a `with` block, it also raises that at
+    the end if turns are left over.
+
+    Args:
+        script (Iterable | Callable): A list of turns, or a function that gets each request body and returns a turn. A
+            turn is the text of an answer, a `(tool, arguments)` pair, a list of such pairs, a whole assistant message,
+            or an HTTP response.
+
+    Attributes:
+        requests: The body of each request so far, as it was sent.
     """
 
     def __init__(self, script: Iterable[Turn] | Callable[[Request], Turn]) -> None:
@@ -31,6 +38,11 @@ class ScriptedModel:
         self._reply = script if callable(script) else self._next_turn
 
     def client(self, **options: Any) -> OpenAI:
+        """Return a real OpenAI client whose requests this script answers.
+
+        Args:
+            **options: Further arguments of `OpenAI`.
+        """
         http_client = sdk_httpx.Client(transport=sdk_httpx.MockTransport(self._respond), trust_env=False)
         defaults: dict[str, Any] = {"api_key": "none", "base_url": "http://scripted.invalid/v1"}
         return OpenAI(**defaults | options, http_client=http_client)

@@ -18,7 +18,13 @@ TIMED_OUT = 124  # As timeout(1) reports it.
 
 
 def shell_tool(workspace: str | os.PathLike[str], *, timeout: float = 60, hide_env: Collection[str] = ()) -> Tool:
-    """Commands start in `workspace`, without the variables named in `hide_env` or ending in `_API_KEY`."""
+    """Return a tool named `shell`, which runs each command in a new shell. It is no sandbox.
+
+    Args:
+        workspace: The folder in which commands start.
+        timeout: After how many seconds a command is stopped.
+        hide_env: Environment variables that commands do not get. Those whose names end in `_API_KEY` are always hidden.
+    """
     root = workspace_root(workspace)
     if timeout <= 0:
         raise ValueError(f"the shell's timeout must be above 0, not {timeout}")

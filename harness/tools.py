@@ -18,12 +18,19 @@ from harness.results import value_text
 
 @dataclass(frozen=True, kw_only=True)
 class Tool:
-    """Something the model can call.
+    """A tool that an `Agent` offers to the model. `Tool.from_function` is the usual way to make one.
 
-    `run` takes the model's JSON arguments as keywords. `check` sees them first, and raises ValueError to turn them
-    down; that call spends no quota. If `run` converts them, `convert` does the same, and quotas count what it returns.
-    A tool that is not `parallel` runs alone, in its place among a turn's calls. The rules read what `run` returns, and
-    the model reads what `show` makes of that.
+    Attributes:
+        name: The name by which the model calls it. It has 1 to 64 ASCII letters, digits, `_` or `-`.
+        description: What the model is told about the tool.
+        parameters: The JSON Schema of its arguments.
+        run: The function that does the work. It gets the model's arguments as keywords, and rules read what it returns.
+        check: A function that sees the arguments first, and raises `ValueError` to turn them down. Such a call uses no
+            quota.
+        convert: A function that converts the arguments in the same way as `run` does. Quotas count what it returns.
+        parallel: Whether the tool may run beside the turn's other calls. If not, it runs alone, in its place among
+            them.
+        show: A function that turns what `run` returned into the text that the model reads.
     """
 
     name: str
@@ -41,7 +48,14 @@ class Tool:
 
     @classmethod
     def from_function(cls, function: Callable[..., Any], *, name: str | None = None, parallel: bool = True) -> "Tool":
-        """The type hints give the schema and the validation, and the docstring the description. Sync or async."""
+        """Make a tool from a function, sync or async.
+
+        Args:
+            function: The function. Its type hints give the schema and validate the arguments, and its docstring is the
+                description.
+            name: The tool's name. The default is the function's name.
+            parallel: Whether the tool may run beside the turn's other calls.
+        """
         source = function.func if isinstance(function, functools.partial) else function
         name = name or getattr(source, "__name__", type(source).__name__)
         validator, parameters = _read_signature(function, name)

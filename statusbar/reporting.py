@@ -26,7 +26,10 @@ _MOST_CAUSES = 1000
 
 
 class LimitWarning(UserWarning):
-    """A limit may not hold as things are set up. The message gives the cure."""
+    """A warning that a limit may not hold as things are set up. The message says what to change.
+
+    A bar gives it once for each cause.
+    """
 
 
 @cache

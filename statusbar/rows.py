@@ -8,8 +8,10 @@ OwnRow = Callable[[], tuple[str, object] | None]
 
 
 def time_row() -> tuple[str, str]:
+    """A row for the `rows` setting that shows the local date and time, to the minute."""
     return "time", datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %z")
 
 
 def cwd_row() -> tuple[str, str]:
+    """A row for the `rows` setting that shows the working directory of this process."""
     return "cwd", os.getcwd()

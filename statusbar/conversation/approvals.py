@@ -29,14 +29,26 @@ Opener = Callable[[str, str | None], Agent]  # gives the conversation with this 
 
 
 class ApprovalRequest(NamedTuple):
-    """A call that waits for a person. Its arguments are the model's, with secrets masked."""
+    """A call that waits for a person's approval.
+
+    Attributes:
+        id: The id to give to `approve` or `reject`. It stays the same when the model asks again.
+        tool: The tool's name.
+        arguments: The arguments that the model gave, with secrets masked.
+        conversation: The id of the conversation, if it has one.
+        tenant: The conversation's tenant, if it has one.
+        rule: The names of the rules and quotas that ask for the approval.
+        reason: Why they ask.
+        asked_at: When the model first made the call.
+        expires_at: When the request lapses if nobody has answered it.
+    """
 
     id: str
     tool: str
     arguments: Any
     conversation: str | None
     tenant: str | None
-    rule: str  # the names of the rules and quotas that ask
+    rule: str
     reason: str
     asked_at: datetime
     expires_at: datetime

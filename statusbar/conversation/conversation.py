@@ -61,35 +61,55 @@ class _Decorator(Protocol):
 
 
 class ModelCall:
-    """One request to the model. Send `request`, and hand the response's body to `complete`, or the error to `fail`.
+    """One request to the model, from `begin`, for code that sends the request and reads the reply itself.
 
-    A `with` or `async with` block on it tells the budget of an exception, or that the block ended with no reply.
+    Send `request`, and then give the reply's body to `complete`, or the error to `fail`. Do this inside `with call:` or
+    `async with call:`. The block reports an exception for you, and also reports that it ended with no reply.
+
+    Attributes:
+        request: The request body to send, with its bars.
+        conversation (Conversation): The conversation that the request belongs to.
+        needs_usage (bool): Whether the reply's token usage is needed. If so, ask a stream to include it.
+        output_cap (int | None): The cap on output tokens that the budget has put into `request`, or `None` if it has
+            put none.
     """
 
     def __init__(self, directory: Directory, exchange: "Exchange | Aside") -> None:
         self._exchange, self._is_open = exchange, exchange.bill is not None
         self.request: dict[str, Any] = exchange.request
         self.conversation = Conversation(directory, exchange.agent)
-        self.needs_usage = directory.runtime.needs_usage  # so a stream must be asked for it
-        self.output_cap = exchange.bill.cap if exchange.bill else None  # where the budget has put one in `request`
+        self.needs_usage = directory.runtime.needs_usage
+        self.output_cap = exchange.bill.cap if exchange.bill else None
 
     def complete(self, response: Mapping[str, Any]) -> None:
-        """Take in the calls that the model asks for, and its usage. Do not report that usage with `spend` too."""
+        """Take in the model's reply, with the calls that it asks for and its usage.
+
+        Do not also report that usage with `spend`, or it is counted twice.
+
+        Args:
+            response: The body of the reply, in the same API's format as the request.
+        """
         self._exchange.complete(dict(response))
         self._is_open = False
 
     async def acomplete(self, response: Mapping[str, Any]) -> None:
+        """The async form of `complete`."""
         await self._exchange.acomplete(dict(response))
         self._is_open = False
 
     def fail(self, error: BaseException | int) -> None:
-        """Tell the budget of the exception or the HTTP status that came in place of a reply.
+        """Tell the budget that the request got no reply.
 
-        A request that the provider rejected costs nothing. Any other stays counted at its estimate.
+        A request that the provider rejected, or for which no connection was made, costs nothing. Any other may have
+        been billed, so it stays counted at what was reserved for it.
+
+        Args:
+            error: The exception or the HTTP status that came in place of a reply.
         """
         self._exchange.fail(error)
 
     async def afail(self, error: BaseException | int) -> None:
+        """The async form of `fail`."""
         await self._exchange.afail(error)
 
     def __enter__(self) -> Self:
@@ -124,25 +144,42 @@ class Middleware:
         return Requester(self._directory, self._agent)
 
     def project(self, request: Mapping[str, Any], api: str = "openai_chat", *, provider: str = "") -> dict[str, Any]:
-        """The request body with its bars. The input is not changed, and no quota is spent.
+        """Return a copy of a request body with the bars added. Use it where you send requests yourself.
 
-        A budget reserves the request's cost and may cap its output. `provider` is the URL that the request goes to, or
-        the provider's name, for a model whose price depends on who hosts it.
+        Your own request is not changed, so keep your history without bars. No quota is used. A budget reserves the
+        request's cost and may cap its output, so report the reply's usage with `spend`.
+
+        Args:
+            request: The request body, with the whole history.
+            api: The request's format, which is `"openai_chat"`, `"openai_responses"`, `"anthropic"` or `"gemini"`.
+            provider: The provider's name, or the URL that the request goes to. A budget needs it for a model whose
+                price depends on who hosts it.
+
+        Raises:
+            BudgetExceeded: The budget cannot pay for the request.
         """
         return self._requester.project(request, api_for_request(request, api), provider)
 
     async def aproject(
         self, request: Mapping[str, Any], api: str = "openai_chat", *, provider: str = ""
     ) -> dict[str, Any]:
-        """As `project`, without blocking the event loop."""
+        """The async form of `project`."""
         return await self._requester.aproject(request, api_for_request(request, api), provider)
 
     def begin(
         self, request: Mapping[str, Any], api: str = "openai_chat", *, provider: str = "", aside: bool = False
     ) -> ModelCall:
-        """As `project`, for a caller that will also see the response.
+        """Add the bars as `project` does, for code that will also report the reply or the failure.
 
-        A request that is an `aside`, such as one for a summary, gets no bar and takes no step. The budget pays for it.
+        Args:
+            request: The request body, with the whole history.
+            api: The request's format, as in `project`.
+            provider: Who hosts the model, as in `project`.
+            aside: Whether the request is outside the agent's turns, as a request for a summary is. It then gets no bar
+                and takes no step, but the budget pays for it.
+
+        Raises:
+            BudgetExceeded: The budget cannot pay for the request.
         """
         if aside:
             return ModelCall(self._directory, self._requester.aside(request, api_named(api).billing, provider))
@@ -151,7 +188,7 @@ class Middleware:
     async def abegin(
         self, request: Mapping[str, Any], api: str = "openai_chat", *, provider: str = "", aside: bool = False
     ) -> ModelCall:
-        """As `begin`, without blocking the event loop."""
+        """The async form of `begin`."""
         if aside:
             return await self._directory.runtime.off_loop(
                 partial(self.begin, request, api, provider=provider, aside=True),
@@ -162,21 +199,33 @@ class Middleware:
         return ModelCall(self._directory, exchange)
 
     async def afind(self, request: Mapping[str, Any], api: str = "openai_chat") -> "Conversation":
-        """The conversation of a history that is not being sent, as when a run resumes. It takes no step."""
+        """Return the conversation that a history belongs to, without sending anything or taking a step.
+
+        An adapter calls it when a saved run resumes.
+
+        Args:
+            request: A request body with the saved history.
+            api: The request's format, as in `project`.
+        """
         return Conversation(self._directory, await self._requester.afind(request, api_for_request(request, api)))
 
     @property
     def has_budget(self) -> bool:
-        """With none, an adapter need not say what a request costs."""
+        """Whether a budget is set. With none, an adapter need not report what a request costs."""
         return self._directory.runtime.settings.budget is not None
 
     def current(
         self, id: "str | int | UUID | None" = None, *, tenant: "str | int | UUID | None" = None
     ) -> "Conversation | None":
-        """The conversation of an agent that runs here, where `id` is its framework's name for it, if any.
+        """Return the conversation for an agent's run that begins here, or `None` if nothing names one.
 
-        That is this conversation, else the `with` block's, else the one with this id, else None. An agent that runs
-        inside a guarded call is a subagent, and gets a child, unless it has a conversation of its own.
+        An adapter calls it at the start of a run. A conversation returns itself. A bar returns the conversation of the
+        enclosing `with` block, or else the one that `id` names. An agent that runs inside a guarded call is a subagent,
+        so it gets a child of that call's conversation, unless it has a conversation of its own.
+
+        Args:
+            id: The framework's own id for the conversation, if it has one.
+            tenant: The tenant of that conversation.
         """
         directory = self._directory
         tenant = None if tenant is None else checked_name(tenant, "a tenant")
@@ -195,14 +244,24 @@ class Middleware:
         return Conversation(directory, agent) if agent else None
 
     def may_ask(self, tool: str) -> bool:
-        """Whether a call to this tool may have to wait for a person, under an `Approval` or a quota that asks."""
+        """Return whether a call to a tool may have to wait for a person, under an `Approval` or a quota that asks.
+
+        Args:
+            tool: The tool's name.
+        """
         runtime = self._directory.runtime
         return any(one.id in runtime.asking for one in runtime.limits.for_tool(tool))
 
     def check_unguarded(self, tools: Iterable[str | None], guarded: Iterable[str] = ()) -> None:
-        """Raise ValueError if a rule must be able to refuse one of these tools, which no guard will see.
+        """Check that no rule has to stop a tool that no guard will see, such as one that the provider runs.
 
-        None stands for the unlisted tools of a server, which may be any but those that are `guarded`.
+        Args:
+            tools: The names of the tools that have no guard. `None` stands for the tools of a server that does not list
+                them, which may have any name.
+            guarded: The names of the tools that do have a guard, and which `None` therefore does not stand for.
+
+        Raises:
+            ValueError: A rule must be able to refuse one of the tools.
         """
         if self._directory.runtime.ruled:
             from statusbar.conversation.hosted import check_unguarded
@@ -210,20 +269,42 @@ class Middleware:
             check_unguarded(self._directory.runtime, list(tools), list(guarded))
 
     def needs_todo_tool(self, tools: Iterable[str] = ()) -> bool:
-        """Whether to offer `write_todos` beside these tools: not when observing, or if one of them keeps the list."""
+        """Return whether an adapter should offer `write_todos` to the model.
+
+        It should not in `"observe"` mode, if `todo_tools` leaves that name out, or if the agent has a TODO tool
+        already.
+
+        Args:
+            tools: The names of the tools that the agent has.
+        """
         settings = self._directory.runtime.settings
         names = settings.todo_tools
         return settings.mode != "observe" and "write_todos" in names and set(names).isdisjoint(tools)
 
     def todo_schema(self, api: str = "openai_chat") -> dict[str, Any]:
-        """The `write_todos` tool, in the form that the API's `tools` list takes."""
+        """Return the definition of the `write_todos` tool, to put in a request's list of tools.
+
+        Args:
+            api: The format of the definition, as in `project`.
+        """
         from statusbar import todo_tool
         from statusbar.apis import api_named
 
         return api_named(api).tool_schema(todo_tool.NAME, todo_tool.DESCRIPTION, deepcopy(todo_tool.PARAMETERS))
 
     def wrap(self, client: _Client) -> _Client:
-        """A client of the same type whose requests carry the bar. It shares the original's connections."""
+        """Return a client of the same type whose requests carry the bar and count towards the budget.
+
+        The two clients share their connections, so closing either closes both. For an MCP client, it is the calls to
+        tools that are guarded.
+
+        Args:
+            client: A client from `openai`, `anthropic`, `google.genai` or `mcp`, the `litellm` module, or a LiteLLM
+                `Router`.
+
+        Raises:
+            TypeError: The client is of another kind. Pass each of its request bodies through `project` instead.
+        """
         module = client.__name__ if isinstance(client, ModuleType) else type(client).__module__
         origins = [f"{name}." for name in (module, *[cls.__module__ for cls in type(client).__mro__])]
         found = next(
@@ -281,13 +362,27 @@ class Middleware:
         pauses: Exits = (),
         defers: Exits = (),
     ) -> Any:
-        """The function, made to return a `Refusal` instead of running when a limit is reached.
+        """Return a function that checks the limits before each call, and returns a `Refusal` if the call may not run.
 
-        `dispatcher` says whether it is a function like `execute_tool(name, args)`, which runs any tool. With
-        True, a further parameter named `call_id` is read as the call's id, and `tools` may map the name of each tool
-        that it runs to the JSON Schema of its parameters, or to None. `pauses` are the exceptions by which a call
-        stops to ask a person: it is given back, and judged afresh when it is entered again. `defers` are those by which
-        it is handed out to run elsewhere, and stays charged.
+        It also works as a decorator, with or without arguments. The guarded function keeps its signature and its
+        exceptions. A guard that was made by a conversation counts for that conversation. One that was made by the bar
+        takes the conversation of the enclosing `with` block, and raises `NoConversation` if a limit needs one and there
+        is none.
+
+        Args:
+            fn (Callable): The tool. It may be a function or a generator, sync or async.
+            name: The tool's name as the model and the limits know it. The default is the function's name.
+            dispatcher: Whether the function runs any tool by name, as `execute_tool(name, arguments)` does. By default
+                this is recognised from the function's name, or from a first argument that names a known tool. With
+                `True`, a further parameter named `call_id` is read as the model's id for the call.
+            tools: For a dispatcher, maps the name of each tool that it runs to the JSON Schema of its parameters, or to
+                `None` if that is not known. The schema's defaults are filled in before a call is counted.
+            pauses: The exception classes by which a call stops to ask a person. Such a call is given back to its
+                limits, and is judged afresh when it is made again.
+            defers: The exception classes by which a call is handed on to run elsewhere. Such a call stays counted.
+
+        Raises:
+            ValueError: A limit names an argument that the tool does not have.
         """
         from statusbar.conversation.guard import guarded
 
@@ -303,20 +398,37 @@ class Middleware:
         return decorate if fn is None else decorate(fn)
 
     def approvals(self) -> "list[ApprovalRequest]":
-        """The calls that wait for a person, oldest first: this conversation's, or for a bar those of all."""
+        """Return the calls that wait for a person, oldest first.
+
+        A bar lists those of all conversations, and a conversation lists only its own.
+        """
         from statusbar.conversation import approvals
 
         return approvals.waiting(self._directory.runtime, self._directory.named, self._agent)
 
     def approve(self, id: str, *, by: str = "") -> None:
-        """Let the call with this approval id run once, when the model makes it again with the same arguments.
+        """Let a waiting call run once. It runs when the model makes the call again with the same arguments.
 
-        Raises ValueError if there is no such call, or it has run, was rejected or has expired.
+        Args:
+            id: The id of the `ApprovalRequest`.
+            by: Who approved it, for the log.
+
+        Raises:
+            ValueError: There is no such request, or it was used, was rejected or has expired.
         """
         self._answer(id, "approved", by)
 
     def reject(self, id: str, reason: str = "", *, by: str = "") -> None:
-        """Refuse the call with this approval id, even one that is approved but has not run. The model reads why."""
+        """Refuse a waiting call. This also takes back an approval that has not been used.
+
+        Args:
+            id: The id of the `ApprovalRequest`.
+            reason: Why it is refused. The model reads this.
+            by: Who rejected it, for the log.
+
+        Raises:
+            ValueError: There is no such request, or it was used or has expired.
+        """
         self._answer(id, "rejected", by, reason)
 
     def _answer(self, id: str, state: str, by: str, reason: str = "") -> None:
@@ -325,20 +437,24 @@ class Middleware:
         approvals.answer(self._directory.runtime, self._directory.named, self._agent, id, state, by, reason)
 
     async def aapprovals(self) -> "list[ApprovalRequest]":
-        """As `approvals`, without blocking the event loop."""
+        """The async form of `approvals`."""
         return await self._directory.runtime.threads.run(self.approvals)
 
     async def aapprove(self, id: str, *, by: str = "") -> None:
-        """As `approve`, without blocking the event loop."""
+        """The async form of `approve`."""
         await self._directory.runtime.threads.run(partial(self.approve, id, by=by))
 
     async def areject(self, id: str, reason: str = "", *, by: str = "") -> None:
-        """As `reject`, without blocking the event loop."""
+        """The async form of `reject`."""
         await self._directory.runtime.threads.run(partial(self.reject, id, reason, by=by))
 
 
 class Conversation(Middleware):
-    """One user's conversation, from `bar.conversation(id)`. Any thread, task or generator may use it."""
+    """One user's conversation with an agent, with its own counts. Get one from `StatusBar.conversation`.
+
+    Any thread, task or generator may use it. Clients that it wraps and tools that it guards always count for this
+    conversation. Inside `with chat:` or `async with chat:`, so do the clients and guards that the bar itself made.
+    """
 
     _agent: Agent
 
@@ -350,45 +466,87 @@ class Conversation(Middleware):
         return f"<Conversation {self._agent.journal.id!r}{self._agent.path.replace(chr(31), ' / ')}>"
 
     def child(self, name: str | int) -> "Conversation":
-        """A subagent: this conversation's quotas and budget, with its own history, TODO list, errors and loops."""
+        """Return the conversation of a subagent.
+
+        A child shares its parent's quotas, rules, facts and budget. It has its own history, TODO list, errors and
+        loops.
+
+        Args:
+            name: The subagent's name. The same name gives the same child again.
+        """
         return Conversation(self._directory, self._agent.child(checked_name(name, "a child's name")))
 
     def make_temporary(self) -> bool:
-        """For an id that was made up. True if the store is in memory, which then keeps the conversation only while
-        an object for it is held or it is among those that were used last.
+        """Let a store in memory drop this conversation once it is out of use.
+
+        An adapter calls it when the framework made up the conversation's id, so that nobody will ever `forget` it. The
+        conversation is then kept while an object for it is held, or while it is among those that were used last.
+
+        Returns:
+            Whether the store is in memory. In any other store, nothing changes.
         """
         return self._directory.make_temporary(self._agent)
 
     def admit(self, tool: str, arguments: Any = None, *, call_id: str | None = None) -> Decision:
-        """Decide whether a call may run, and charge it if so."""
+        """Decide whether a call may run, and count it against its limits if so.
+
+        Use it with `record` where you cannot put a guard round the tool. Do not also run the call through a guard, or
+        it is counted twice.
+
+        Args:
+            tool: The tool's name.
+            arguments: The call's arguments, as a mapping or as JSON text.
+            call_id: The model's id for the call, by which its result is matched to it.
+        """
         return Gate(self._directory.runtime, self._agent).admit(_checked_tool(tool), arguments, str(call_id or ""))
 
     def record(
         self, tool: str, arguments: Any, result: Any, *, call_id: str | None = None, failed: bool | None = None
     ) -> None:
-        """Take in a call's result or exception.
+        """Take in the result of a call, or the exception that it raised.
 
-        A call that was not admitted is counted now, unless its tool has a guard. Give `failed` only where it is known,
-        as from an exit code. Otherwise the result decides.
+        A call that was not admitted is counted now, unless its tool has a guard.
+
+        Args:
+            tool: The tool's name.
+            arguments: The call's arguments, as they were given to `admit`.
+            result: What the tool returned or raised, or the `Refusal` if the call did not run.
+            call_id: The model's id for the call, as it was given to `admit`.
+            failed: Whether the call failed. Give it only if you know, as from an exit code. By default the result is
+                read for signs of failure.
         """
         recording.record(self._agent, _checked_tool(tool), arguments, result, str(call_id or ""), failed)
 
     def next_bar(self, *, full: bool = False, excerpts: bool = True) -> str:
-        """End the model's turn, and give the bar for its next one, or "" if there is nothing to say.
+        """End the model's turn, and return the bar for its next one, or `""` if there is nothing to say.
 
-        With `excerpts=False` the bar holds no text from a tool's result.
+        Use it with `admit` and `record` where you cannot pass whole requests through `project`.
+
+        Args:
+            full: Whether to show everything, and not only what has changed since the last bar.
+            excerpts: Whether the bar may quote text from the results of tools. Turn it off if you put the bar where the
+                model trusts it more than a result, such as in a system message.
         """
         return recording.next_bar(self._agent, full=full, excerpts=excerpts)
 
     def add_turn(self, request: Mapping[str, Any], api: str = "openai_chat") -> "TurnState":
-        """Take in one whole turn that has already happened, from a request that holds only that turn's messages.
+        """Take in one turn of a saved history, as replay does, and return what it changed.
 
-        It counts as it would at the end of the history, but nothing is being sent, so a budget never stops it.
+        The turn counts as it would at the end of the whole history, but the time that this takes does not grow with the
+        conversation. Nothing is being sent, so a budget never stops it.
+
+        Args:
+            request: A request body that holds only the next turn. That is a user's message, or the model's reply with
+                all the results that answered it.
+            api: The request's format, as in `project`.
         """
         return self._requester.add_turn(self._agent, request, api_named(api))
 
     def user_spoke(self) -> None:
-        """Mark a user's turn where no history does. It ends a loop, and makes the next bar a full one."""
+        """Note that the user has sent a message, where no request's history shows that.
+
+        It ends any loop, and makes the next bar a full one.
+        """
         recording.user_spoke(self._agent)
 
     def spend(
@@ -401,9 +559,19 @@ class Conversation(Middleware):
         cache_write_tokens: int = 0,
         usd: float | Decimal | str | None = None,
     ) -> None:
-        """Report one response's usage to the budget. `input_tokens` includes those read from or written to the cache.
+        """Report the usage of one reply to the budget.
 
-        `usd` takes the place of the model's list price. Given alone, it is some other cost, and takes no step.
+        Call it once for each reply if you use `project` or `next_bar`. Wrapped clients, adapters and the proxy report
+        usage themselves.
+
+        Args:
+            model: The model's name, by which its price is looked up.
+            input_tokens: All tokens of the prompt, including those that were read from or written to the cache.
+            output_tokens: The tokens of the reply.
+            cached_tokens: How many of the input tokens were read from the cache.
+            cache_write_tokens: How many of the input tokens were written to the cache.
+            usd: The cost in US dollars, in place of the model's list price. Given alone, it adds some other cost, such
+                as that of a paid tool, and takes no step.
         """
         metering.spend(self._agent, model, (input_tokens, output_tokens, cached_tokens, cache_write_tokens), usd)
 
@@ -415,33 +583,71 @@ class Conversation(Middleware):
         usd: float | Decimal | str | None = None,
         seconds: float | timedelta | None = None,
     ) -> None:
-        """Add to this conversation's budget, on every worker, so that a run which was stopped can go on."""
+        """Add to this conversation's budget, so that a run which was stopped can go on. Every worker sees the addition.
+
+        Args:
+            steps: How many model turns to add.
+            tokens: How many tokens to add.
+            usd: How many US dollars to add.
+            seconds: How much time to add. If the time has already run out, it counts from now.
+        """
         budgeting.add_budget(self._agent, steps=steps, tokens=tokens, usd=usd, seconds=seconds)
 
     def grant(
         self, quota_name: str, target: Any = None, amount: int | float | Decimal | str = 1, *, by: str = ""
     ) -> None:
-        """Raise one limit for one target, wherever that limit is counted."""
+        """Raise one quota's limit for one target.
+
+        The grant holds wherever the quota is counted, so a grant on a shared quota holds for all conversations. Under a
+        quota with a `window`, it lasts for one window.
+
+        Args:
+            quota_name: The quota's `name`, or its tool's name if that tool has only one quota.
+            target: The target, if the quota has a `per`. Give a list if `per` names several arguments.
+            amount: How many more calls to allow, or how much more of the quota's `amount`.
+            by: Who granted it, for the log.
+
+        Raises:
+            ValueError: The name fits no quota or several, or the target or the amount does not suit the quota.
+            StoreError: The grant could not be stored.
+        """
         grant(self._agent, quota_name, target, amount, by)
 
     def settle(self, name: str, target: Any = None, *, done: bool, by: str = "") -> None:
-        """Say how the call for this target came out, where a `Once` rule has its outcome as unknown.
+        """Say how a call came out, after a `Once` rule was left with its outcome unknown.
 
-        With `done=False` the call may be made again. Raises ValueError if the outcome is not unknown.
+        Args:
+            name: The rule's `name`, which by default is its tool's name.
+            target: The call's target, if the rule has a `per`.
+            done: Whether the call took effect. With `False`, it may be made again.
+            by: Who checked it, for the log.
+
+        Raises:
+            ValueError: There is no such rule, or the outcome for this target is not unknown.
         """
         from statusbar.conversation.settling import settle
 
         settle(self._agent, name, target, done, by)
 
     def unfinished(self, answer: str | None = None) -> str | None:
-        """The message that sends a model back to its open TODO items or to a rule on finishing, or None.
+        """Return a message that sends the model back to work, or `None` if it may stop.
 
-        An answer that asks the user a question is left alone. Give its text, unless a wrapped client has seen it.
+        Call it when the model answers. The model is sent back for open TODO items, or for a `Prerequisite` on
+        `"(finish)"` that is not met. Send the message unchanged as a user message.
+
+        Args:
+            answer: The text of the model's answer. An answer that asks the user a question is not sent back to its TODO
+                items. You can leave it out if a wrapped client has seen the answer.
         """
         return sending_back.unfinished(self._agent, answer)
 
     def state(self, request: Mapping[str, Any] | None = None, api: str = "openai_chat") -> "State":
-        """Where the conversation stands, with what a `request` would add. Looking changes nothing."""
+        """Return the conversation's counts, limits, errors and TODO list. Looking changes nothing.
+
+        Args:
+            request: A request body whose new turns should be included, as if it had been sent.
+            api: The request's format, as in `project`.
+        """
         if request is not None:
             return self._requester.state(request, api_for_request(request, api))
         from statusbar.conversation.snapshot import state_of
@@ -452,35 +658,43 @@ class Conversation(Middleware):
         return state_of(scratch, scratch.tally.news.bar or "")
 
     async def aadmit(self, tool: str, arguments: Any = None, *, call_id: str | None = None) -> Decision:
-        """As `admit`, without blocking the event loop. If it is cancelled, the call costs nothing."""
+        """The async form of `admit`. If it is cancelled, the call is not counted."""
         gate = Gate(self._directory.runtime, self._agent)
         return await gate.aadmit(_checked_tool(tool), arguments, str(call_id or ""))
 
     async def aask(self, tool: str, arguments: Any = None, *, call_id: str | None = None) -> str | None:
-        """If this call would wait for a person, ask for their approval and give its id. It never charges anything.
+        """Ask for a person's approval if a call would need it, without counting the call.
 
         It is for a framework that can pause only before a tool is entered. The guard still decides when the call runs.
+
+        Args:
+            tool: The tool's name.
+            arguments: The call's arguments.
+            call_id: The model's id for the call.
+
+        Returns:
+            The id of the `ApprovalRequest`, or `None` if the call would not wait.
         """
         return await Gate(self._directory.runtime, self._agent).aask(_checked_tool(tool), arguments, str(call_id or ""))
 
     async def arecord(
         self, tool: str, arguments: Any, result: Any, *, call_id: str | None = None, failed: bool | None = None
     ) -> None:
-        """As `record`, without blocking the event loop."""
+        """The async form of `record`."""
         await self._agent.off_loop(
             partial(self.record, tool, arguments, result, call_id=call_id, failed=failed), (arguments, result)
         )
 
     async def anext_bar(self, *, full: bool = False, excerpts: bool = True) -> str:
-        """As `next_bar`, without blocking the event loop."""
+        """The async form of `next_bar`."""
         return await self._agent.off_loop(partial(self.next_bar, full=full, excerpts=excerpts))
 
     async def aunfinished(self, answer: str | None = None) -> str | None:
-        """As `unfinished`, without blocking the event loop."""
+        """The async form of `unfinished`."""
         return await self._agent.off_loop(partial(self.unfinished, answer))
 
     async def aspend(self, model: str = "", **usage: Any) -> None:
-        """As `spend`, without blocking the event loop."""
+        """The async form of `spend`."""
         await self._agent.off_loop(partial(self.spend, model, **usage))
 
     def __enter__(self) -> Self:

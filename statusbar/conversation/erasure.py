@@ -25,7 +25,13 @@ _OUR_PREFIX = re.compile(r"^(?:~hidden )?(?:~tenant |~[0-9a-f]+$)?")
 
 
 class Erasure(NamedTuple):
-    """What had held the text. The proxy's hidden turns count as a conversation of their own."""
+    """What `StatusBar.erase` found and changed.
+
+    Attributes:
+        conversations: How many conversations held one of the texts. The turns that the proxy hid from an agent count as
+            a conversation of their own.
+        counts: How many counters held one of the texts.
+    """
 
     conversations: int
     counts: int

@@ -27,7 +27,11 @@ Arrival = tuple[str, Any, str, Mapping[str, Any] | None]
 
 
 class NoConversation(Exception):
-    """Raised before a guarded tool runs, if a rule on it is kept for each conversation and the guard has none."""
+    """Raised before a guarded tool runs, if a limit on it is kept for each conversation and the call has none.
+
+    Make the guard from a conversation, as in `bar.conversation(id).guard(tool)`, or call the tool inside
+    `with bar.conversation(id):`.
+    """
 
 
 class Gate:

@@ -11,7 +11,14 @@ NO_TENANT = (
 
 
 class PassedLimit(NamedTuple):
-    """A limit or a rule that a call goes past."""
+    """A limit or a rule that a call goes past, or would go past if it ran.
+
+    Attributes:
+        name: The name of the quota or the rule.
+        target: The call's target under it, if it has one. For a budget, this is the part that is spent, such as
+            `"tokens"`.
+        reason: What is wrong, in the words of the refusal.
+    """
 
     name: str
     target: str | None
@@ -19,7 +26,14 @@ class PassedLimit(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """Whether a call may run. If not, hand `refusal` to the model as its result."""
+    """The answer of `Conversation.admit`. It is true if the call may run, so you can write `if chat.admit(...)`.
+
+    Attributes:
+        allowed: Whether the call may run.
+        refusal: What to give the model as the call's result, if the call may not run.
+        passed: The limits and rules that the call goes past. An allowed call can have some too, if they are only shown
+            and not enforced.
+    """
 
     allowed: bool
     refusal: Refusal | None = None
@@ -30,7 +44,7 @@ class Decision(NamedTuple):
 
     @property
     def approval(self) -> str | None:
-        """The id to approve or reject, if the call waits for a person."""
+        """The id to give to `approve` or `reject`, if the call waits for a person."""
         return self.refusal.approval if self.refusal else None
 
 

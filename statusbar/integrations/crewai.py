@@ -30,7 +30,12 @@ __all__ = ["StatusBarAgent"]
 
 
 class StatusBarAgent(Agent):  # type: ignore[misc]
-    """Give a crew's agents one conversation to share its limits. With a bar alone, each task counts for itself."""
+    """A CrewAI `Agent` that has the bar, the guard, the budget and the TODO tool. It takes CrewAI's own arguments too.
+
+    Attributes:
+        statusbar (StatusBar | Conversation): A conversation, or a bar. Give all the agents of a crew the same
+            conversation, so that they share its limits. With a bar alone, each task counts for itself.
+    """
 
     statusbar: Any
     _run: Run | None = PrivateAttr(None)  # while it works on a task

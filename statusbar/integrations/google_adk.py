@@ -80,7 +80,12 @@ def _key(context: Any) -> tuple[str, int]:
 
 
 class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
-    """A session's id names the conversation, and its user is the tenant, since two users may have the same id."""
+    """Gives the agents of a Google ADK app the bar, the guard, the budget and the TODO tool.
+
+    Args:
+        bar: A bar, or one conversation. With a bar, the session's id names the conversation. The session's user is the
+            tenant, since two users may have sessions with the same id.
+    """
 
     def __init__(self, bar: StatusBar | Conversation) -> None:
         super().__init__(name="statusbar")

@@ -63,9 +63,14 @@ def _state_with(finder: Handle) -> Any:
 
 
 class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
-    """Adds the bar, the guard and the TODO tool to an agent. The conversation is the `thread_id`.
+    """Gives a LangChain or LangGraph agent the bar, the guard, the budget and the TODO tool.
 
-    `tenant` may be a function of the run's `context`. `finish_todos` sends the model back to its open TODO items.
+    Put it last in the agent's list of middleware.
+
+    Args:
+        bar: A bar, or one conversation. With a bar, the run's `thread_id` names the conversation.
+        tenant: The tenant's name, or a function that finds it in the run's `context`.
+        finish_todos: Whether a model that stops early is sent back to its open TODO items.
     """
 
     state_schema = _State
@@ -132,7 +137,12 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
             return await Call.from_outside(asked).arun(chat, partial(handler, guarded))
 
     def tool_node(self, tools: Sequence[Any], **options: Any) -> ToolNode:
-        """For a `StateGraph`: a `ToolNode` that guards its tools and answers the TODO tool."""
+        """Return a `ToolNode` whose calls are guarded, for a graph of your own.
+
+        Args:
+            tools: The tools that the node runs. The TODO tool is added to them.
+            **options: Further arguments of `ToolNode`.
+        """
         hooks: Json = {"wrap_tool_call": self.wrap_tool_call, "awrap_tool_call": self.awrap_tool_call}
         node = PausingToolNode(tools, **hooks, **options)
         node.may_ask = self._source.bar.may_ask
@@ -142,7 +152,13 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
     def bind_tools(
         self, model: BaseChatModel, tools: Sequence[Any], **options: Any
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        """For a `StateGraph`: as `model.bind_tools`, with the TODO tool, and with the bar on each request."""
+        """Return the model with its tools bound and with the bar on its requests, for a graph of your own.
+
+        Args:
+            model: The chat model.
+            tools: The tools to offer. The TODO tool is added to them.
+            **options: Further arguments of the model's own `bind_tools`.
+        """
         if self._finish_todos:
             raise ValueError("a graph decides itself when to end; in place of finish_todos, ask chat.unfinished()")
         offered = self._tools(tools)

@@ -78,10 +78,17 @@ _RUN: ContextVar[_Run | None] = ContextVar("statusbar_agents_run", default=None)
 
 
 class StatusBarRunner(AgentRunner):
-    """Runs agents with the bar, the guard and the TODO tool. The conversation is the session or `conversation_id`.
+    """Runs agents of the OpenAI Agents SDK with the bar, the guard, the budget and the TODO tool.
 
-    It is a runner because nothing on an agent is told the session, or follows a handoff. `tenant` may be a function of
-    the run's `context`. `finish_todos` sends the model back to its open TODO items.
+    Use it in place of the SDK's `Runner`. Its `run`, `run_sync` and `run_streamed` take the same arguments. It is a
+    runner because nothing on an agent is told the session or follows a handoff.
+
+    Args:
+        bar: A bar, or one conversation. With a bar, the session's id names the conversation, or else the run's
+            `conversation_id` does.
+        tenant: The tenant's name, or a function that finds it in the run's `context`.
+        finish_todos: Whether a model that stops early is sent back to its open TODO items. `run_streamed` raises
+            `ValueError` if this is on.
     """
 
     def __init__(self, bar: StatusBar | Conversation, *, tenant: Tenant = None, finish_todos: bool = False) -> None:

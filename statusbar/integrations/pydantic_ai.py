@@ -40,9 +40,12 @@ _MARK = "57a705ba"  # ends the id of any other run that was given none, so that 
 
 
 class StatusBarCapability(AbstractCapability[Any]):
-    """Adds the bar, the guard and the TODO tool to an agent. The conversation is the run's `conversation_id`.
+    """Gives a Pydantic AI agent the bar, the guard, the budget and the TODO tool.
 
-    `tenant` may be a function of the run's `deps`. `finish_todos` sends the model back to its open TODO items.
+    Args:
+        bar: A bar, or one conversation. With a bar, the run's `conversation_id` names the conversation.
+        tenant: The tenant's name, or a function that finds it in the run's `deps`.
+        finish_todos: Whether a model that stops early is sent back to its open TODO items.
     """
 
     def __init__(self, bar: StatusBar | Conversation, *, tenant: Tenant = None, finish_todos: bool = False) -> None:

@@ -36,9 +36,15 @@ _PLAN_ENDS = ["<end_plan>"]  # the stop sequences of a request for a plan
 
 
 def add_statusbar(agent: _Agent, bar: StatusBar | Conversation, *, finish_todos: bool = False) -> _Agent:
-    """Give the agent and those that it manages the bar and the limits. The same agent is returned.
+    """Give a smolagents agent, and those that it manages, the bar, the guard, the budget and the TODO tool.
 
-    With `finish_todos`, a model that stops with open TODO items is sent back to them.
+    Args:
+        agent: A `ToolCallingAgent`, or a `CodeAgent` with a local executor.
+        bar: A bar, or one conversation.
+        finish_todos: Whether a model that stops early is sent back to its open TODO items.
+
+    Returns:
+        The same agent.
     """
     if not isinstance(agent, MultiStepAgent):
         raise TypeError(f"expected a ToolCallingAgent or a CodeAgent, not {type(agent).__name__}")

@@ -29,7 +29,13 @@ _Next = Callable[[Any], AsyncIterator[Any]]
 
 
 class StatusBarPlugin(Plugin):  # type: ignore[misc]
-    """A session manager's id names the conversation. With `finish_todos`, a model that stops early is sent back."""
+    """Gives a Strands agent the bar, the guard, the budget and the TODO tool.
+
+    Args:
+        bar: A bar, or one conversation. With a bar, the session manager's id names the conversation. With no session
+            manager, each agent counts for itself.
+        finish_todos: Whether a model that stops early is sent back to its open TODO items.
+    """
 
     name = "statusbar"
 

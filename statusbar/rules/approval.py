@@ -16,10 +16,14 @@ A_DAY = 86_400
 @rule
 @dataclass(frozen=True)
 class Approval(Rule):
-    """A matching call does not run, and costs nothing, until `approve` is given its id.
+    """A rule that makes a call wait until a person has approved it.
 
-    An approval is for those exact arguments in that conversation, and for one call. A request waits for `expires`
-    seconds, and a person's answer stands for as long again.
+    The call does not run and uses no quota, and the model is told that it waits. An approval is for one call with
+    exactly those arguments, in that conversation.
+
+    Attributes:
+        when: Only calls whose arguments match need approval, as in a quota. By default every call does.
+        expires: For how many seconds a request waits for an answer. The answer then stands for as long again.
     """
 
     KIND = "approval"

@@ -16,10 +16,15 @@ OWN = "own"  # the role of the calls that a rule decides on
 @rule
 @dataclass(frozen=True)
 class Calls:
-    """Picks calls for a `Prerequisite`'s `after` or `since`, where a tool's name is not enough.
+    """Picks the calls for the `after` or `since` of a `Prerequisite`, where a tool's name is not enough.
 
-    The fields are a quota's. Give `per` where these calls name the rule's target in another argument. With
-    `failed`, a `since` counts only while the latest such call has failed, and until then the rule allows every call.
+    Attributes:
+        tool: A tool's name, a pattern, or a list of those.
+        when: Only calls whose arguments match are picked, as in a quota.
+        command: Only calls that run this shell command are picked, such as `"pytest"`.
+        per: The argument that holds the target in these calls, if it is not the one that the rule's own `per` names.
+        failed: For `since` only. With `True`, the rule allows every call until one of these calls has failed. It then
+            refuses until an `after` call has succeeded.
     """
 
     tool: str | Sequence[str]
@@ -71,7 +76,17 @@ class View(NamedTuple):
 
 @dataclass(frozen=True)
 class Rule:
-    """The fields pick calls exactly as a quota's do. `name` is by default the tool's."""
+    """What all kinds of rule share: the fields by which they pick their calls, exactly as a quota does.
+
+    Attributes:
+        tool: The tool whose calls the rule decides on. It is a name, a pattern such as `"pay_*"`, or a list of those.
+        when: The rule applies only to calls whose arguments match, as in a quota.
+        command: The rule applies only to calls that run this shell command, such as `"git push"`.
+        per: The argument that holds the call's target, such as `"order"`. It takes the same forms as in a quota.
+        normalize: How targets are compared, as in a quota.
+        name: What events and commands call the rule. The default is its tool's name. A named rule keeps what it has
+            stored when you edit it.
+    """
 
     KIND: ClassVar[str]
     SENTENCES: ClassVar[Mapping[str, Sentences]]

@@ -14,7 +14,16 @@ from statusbar.tracker.uses import fits_all
 
 
 class Call(NamedTuple):
-    """What a `Condition`'s check is given."""
+    """The call that the `check` of a `Condition` is asked about.
+
+    Attributes:
+        tool: The tool's name.
+        arguments: The call's arguments, as a mapping.
+        conversation: The id of the conversation, if it has one.
+        tenant: The conversation's tenant, if it has one.
+        facts: The fields that each `Fact` has kept, as `facts[name][target][field]`. Reading one that is not known
+            refuses the call, and the refusal tells the model which call would supply it.
+    """
 
     tool: str
     arguments: Any
@@ -56,11 +65,16 @@ class Foreseen(Mapping[str, Any]):
 @rule
 @dataclass(frozen=True)
 class Condition(Rule):
-    """A call runs only if `check(call)` returns True. A string is the reason for a refusal, and the check may be async.
+    """A rule that lets a call run only if your own check allows it.
 
-    `call` has `tool`, `arguments`, `conversation`, `tenant` and `facts`. A plain check is also asked before each bar,
-    so it must be quick and change nothing. `check` may instead be a mapping that the arguments must fit, as in `when`.
-    `reason` is for a check that gives none.
+    A function that is not async is also asked before each request, so that the bar can show its verdict. It must
+    therefore be quick and change nothing. If it raises, the call is refused.
+
+    Attributes:
+        check: A mapping that the call's arguments must fit, as in `when`, or a function that is named as
+            `"module:function"`. In Python, you can give the function itself. The function gets a `Call`, may be async,
+            and allows the call only by returning `True`. A string that it returns is the reason for the refusal.
+        reason: What the model is told when the check refuses and gives no reason of its own.
     """
 
     KIND = "condition"

@@ -22,12 +22,23 @@ _ABSENT: Any = object()
 @rule
 @dataclass(frozen=True)
 class Fact(Rule):
-    """Keeps the `keep` fields of the latest successful result for each target, and tallies the targets by `count`.
+    """Keeps fields of a tool's latest successful result for each target, for the bar to show and for rules to use.
 
-    A field is a name or a dotted path, in which `*` stands for each item of a list. The target is in the call's
-    arguments, or else in the result. A result that is a list of records, or that has one at the path `records`, gives
-    a target for each. A field that a result lacks, or that is over 20,000 characters, is unknown. Of several tools, put
-    the look-up first: a refusal tells the model to call that one, and never one of the others, which may change things.
+    A field that the latest result lacks, or that is longer than 20,000 characters, is unknown.
+
+    Attributes:
+        tool: The tool whose results are read. It is a name, a pattern, or a list of those. In a list, put the tool that
+            only looks things up first, because a refusal tells the model to call that one.
+        per: The field that holds the target, such as `"id"`. It is looked for in the call's arguments, and else in the
+            result. `count` and `records` need it.
+        when: Only the results of calls whose arguments match are read, as in a quota.
+        command: Only the results of calls that run this shell command are read.
+        name: What the bar and rules call the fact. The default is its tool's name.
+        keep: The fields to keep. Each is a name or a dotted path, in which a number picks one item of a list and `*`
+            picks all, as in `"flights.*.date"`. Give this, `count` or both.
+        count: A field by whose values the targets are counted, so that the bar can say how many have each value.
+        records: The dotted path of a list of records in the result, each of which is about one target. A result that is
+            itself such a list needs no path.
     """
 
     KIND = "fact"

@@ -15,10 +15,21 @@ from statusbar.tracker.targets import Per
 @rule
 @dataclass(frozen=True)
 class Once(Rule):
-    """The first call for a target runs. A repeat is refused as running, done or of unknown outcome.
+    """A rule that lets a call run only once for each target, such as one refund for each order.
 
-    Only a firm failure frees the target. After a timeout, a crash or any other exception its outcome is unknown until
-    `settle` is told. A call that has not ended after `timeout` seconds counts as unknown too.
+    A repeat is refused, and the model is told whether the first call is still running, is done, or has an unknown
+    outcome. The target is freed only if the tool itself reports that it did nothing. After a timeout, a crash or any
+    other exception, the outcome is unknown until a person settles it.
+
+    Attributes:
+        per: The argument that holds the call's target, such as `"order"`. It takes the same forms as in a quota. With
+            none, the tool runs only once in all.
+        scope: Where a repeat is refused. It is in the same conversation, in all the conversations of one tenant, or
+            with `"shared"` in all conversations. Use `"shared"` for anything that moves money. The last two need a
+            `store`.
+        window: After how many seconds the same target may be called again. By default it never may.
+        timeout: After how many seconds a call that has not ended counts as having an unknown outcome. Set it above the
+            tool's longest run, because such a call can be settled.
     """
 
     KIND = "once"

@@ -22,13 +22,22 @@ _WHY_HIDDEN = "its own exit code was not seen; run it by itself, with no pipe an
 @rule
 @dataclass(frozen=True)
 class Prerequisite(Rule):
-    """A call runs only if the latest `after` call for its target succeeded and passed `check`.
+    """A rule that lets a call run only after another call for the same target has succeeded.
 
-    `check` is a mapping as in `when`, or a function of the result, which is parsed if it is JSON. The function allows
-    by returning True, and a string is its reason. A later `since` call, or `within` seconds, undoes the pass. `after`
-    may also be the `name` of a `Fact`, whose kept fields are then what is checked. With "(finish)" for a tool,
-    `unfinished()` sends the model back until the rule is met. With `since=Calls(..., failed=True)`, the rule
-    applies only from such a call's failure until an `after` call succeeds.
+    Only the latest `after` call counts, and it counts only in its own conversation and that conversation's children.
+
+    Attributes:
+        tool: The tool whose calls the rule decides on. It is a name, a pattern, or a list of those. With `"(finish)"`,
+            the rule is on the model's final answer, and the model is sent back to work until the rule is met.
+        after: The call that must have succeeded, as a tool's name or as `Calls`. It may also be the `name` of a `Fact`,
+            and `check` then judges the kept fields.
+        check: What the result of the `after` call must also satisfy. It maps fields of the result to values, as `when`
+            does for arguments. It may instead name a function as `"module:function"`. In Python, you can give the
+            function itself. The function gets the result, parsed if it is JSON, and allows the call only by returning
+            `True`. A string that it returns is the reason for the refusal.
+        since: Calls after which the `after` call must succeed again, as a tool's name or as `Calls`. An edit after a
+            test run is an example.
+        within: For how many seconds the success of the `after` call holds. By default it does not grow old.
     """
 
     KIND = "prerequisite"

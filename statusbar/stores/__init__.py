@@ -13,10 +13,21 @@ __all__ = ["DataLost", "MemoryStore", "Store", "StoreError", "StoreTimeout", "op
 def open_store(
     store: str | Store | None = None, *, create: bool = True, clock: Callable[[], float] | None = None
 ) -> Store:
-    """Turn a URL into a store. A store is returned as it is, and `None` gives a new one in memory.
+    """Return the store that a URL names, so that several bars can share it or you can close it.
 
-    No server is contacted and no file is made until the store is used. With `create=False`, using a store that
-    does not exist yet raises `StoreError`. Only a new store in memory goes by `clock`.
+    No server is contacted and no file is made until the store is first used. Call the store's `close()` to release its
+    connections. Its other methods are private.
+
+    Args:
+        store: A URL that begins with `sqlite:///`, `postgresql://`, `redis://` or `memory://`. `None` gives a new store
+            in memory, and a store is returned as it is.
+        create: Whether to create the store if it does not exist. With `False`, using a missing store raises
+            `StoreError`.
+        clock: A function that returns the time in seconds. Only a new store in memory uses it.
+
+    Raises:
+        ValueError: The URL is not one of a store.
+        ImportError: The store needs the `postgres` or `redis` extra, which is not installed.
     """
     if store is None:
         return MemoryStore(clock=clock)

@@ -10,15 +10,21 @@ Amount = int | Decimal
 
 
 class StoreError(Exception):
-    """The store is down, locked, full, damaged or of a newer format. The message names the cause."""
+    """Raised when the store is down, locked, full, damaged or of a newer format. The message names the cause."""
 
 
 class StoreTimeout(StoreError):
-    """The store did not answer in time. Until it answers again, a step that would wait for it raises this at once."""
+    """Raised when the store does not answer in time.
+
+    Until the store answers again, anything that would wait for it raises this at once.
+    """
 
 
 class DataLost(StoreError):
-    """The store no longer holds a write that some worker saw. Every step raises this until `accept_loss`."""
+    """Raised when the store has lost a write that some worker saw, as it may after a failover or a restore.
+
+    Every use of the store raises this until an operator runs `statusbar store accept-loss`.
+    """
 
 
 class Counter(NamedTuple):

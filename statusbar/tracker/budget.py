@@ -14,7 +14,17 @@ from statusbar.tracker.events import Cost, Raised
 @rule
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """The most turns, tokens, dollars and seconds. The model's last turn, for its answer, is paid from it too."""
+    """The most that one conversation and its children may spend on the model.
+
+    Give at least one of the four limits. The model's last turn, in which it gives its answer, is paid from the budget
+    too.
+
+    Attributes:
+        steps: The most turns of the model. Each request is one turn.
+        tokens: The most tokens, input and output together.
+        usd: The most US dollars, at the model's list price.
+        seconds: The most time, counted from the first request. Idle time counts too.
+    """
 
     steps: int | None = None
     tokens: int | None = None
@@ -32,7 +42,10 @@ class Budget:
 
 
 class BudgetExceeded(Exception):
-    """Raised in place of a request that the budget cannot pay for. The history is as valid as it was."""
+    """Raised in place of sending a request that the budget cannot pay for.
+
+    The history is still valid, so you can call `Conversation.add_budget` and send the same request again.
+    """
 
 
 class Spending:

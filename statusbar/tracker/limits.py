@@ -19,12 +19,46 @@ When = Mapping[str, Any] | Callable[[Any], object]
 @rule
 @dataclass(frozen=True)
 class Quota:
-    """At most `limit` calls to `tool`: a name, a pattern such as "search_*" or "*", or a list that shares one count.
+    """A limit on how often a tool may be called, or on the sum of an amount in its calls.
 
-    Functions given as `per`, `amount` or `when` get the arguments as JSON values, and `normalize` gets the target as
-    text. A call is refused if one of them raises, or if its JSON is broken under `when` or `command`. One
-    `LimitWarning` reports a function that raises, a named tool's call that lacks a `when` argument, or a pattern that
-    looks like a misspelling of an offered tool.
+    A quota is enforced by a guard, a hook or the proxy. For a tool that has none of those, it is only shown.
+
+    In Python, a function for `per`, `when` or `amount` gets the call's arguments as one mapping of JSON values. In
+    Python, a call is refused if such a function raises, and a `LimitWarning` tells you why.
+
+    A call whose arguments are not valid JSON is refused if the quota has `when` or `command`. A `LimitWarning` reports
+    a call to a named tool that lacks an argument of `when`, and a `tool` that looks like a misspelling of a tool on
+    offer.
+
+    Attributes:
+        tool: A tool's name, a pattern such as `"search_*"`, or a list of those. All the tools that it matches share one
+            count. `"(shell)"` and `"(edit)"` stand for a coding agent's tools of that kind.
+        limit: The most calls that may run, as a whole number. With `amount`, it is the largest sum, and may have
+            decimals. Zero forbids the tool.
+        per: The argument that holds the call's target, such as `"merchant"`. Each target then has a count of its own.
+            It may be a dotted path such as `"to.id"`, or a list of several that together make the target. Calls that
+            lack the argument share one count. In Python, it may also be a function that returns the target.
+        scope: Whose calls share the count. It is those of one conversation, those of all the conversations of one
+            tenant, or with `"shared"` those of all conversations. The last two need a `store`.
+        on_limit: What happens to a call past the limit. `"refuse"` gives the model a refusal as the result, and
+            `"raise"` raises `QuotaExceeded`. `"ask"` makes the call wait for a person's approval. `"show"` lets it run,
+            so the limit is only shown.
+        normalize: How targets are compared. `"fold"` ignores case, spacing and full-width forms. `"exact"` does not,
+            which suits file paths. In Python, it may also be a function that gets the target as text and returns its
+            standard form.
+        window: For how many seconds a call counts. By default it counts for ever.
+        refund_failures: Whether a call is given back if the tool raises, or itself reports that it did nothing. A call
+            that ended in a timeout, a lost connection, a crash or a cancellation stays counted, since it may have taken
+            effect.
+        name: What the bar, events and commands call the quota. A named quota keeps its stored count when you edit it,
+            unless you change `scope` or `window`.
+        when: Only calls whose arguments match are counted. It maps an argument or a dotted path to a value, to a
+            pattern such as `"src/*"`, or to a list of alternatives. In Python, it may also be a function that returns
+            whether the call counts.
+        command: Only calls that run this shell command are counted, such as `"git push"`.
+        amount: The argument whose values are summed, in place of counting calls. Sums are exact to nine decimals. A
+            call whose amount is missing, negative or not finite is refused. In Python, it may also be a function that
+            returns the amount.
     """
 
     tool: str | Sequence[str]

@@ -20,7 +20,21 @@ _KEPT_RERUNS = 50
 @rule
 @dataclass(frozen=True)
 class LoopRule:
-    """When calls to `tool`, a name or pattern, are a loop. The first rule that matches a tool is used."""
+    """Says when repeated calls to a tool count as a loop, and whether a loop is stopped.
+
+    The first rule that matches a tool is used. Each threshold is counted in the model's turns, however many calls a
+    turn holds.
+
+    Attributes:
+        tool: A tool's name, or a pattern such as `"poll_*"`.
+        repeats: How many times in a row one call must give the same result.
+        cycles: How many times a block of two to six turns must come round.
+        same_error: How many times one error must come back, even with other arguments or with other calls in between.
+        same_call: How many times in a row one call must be made, if its results differ.
+        ignore: Arguments that are left out when calls are compared, such as a free-text `"reason"`. Each is a name or a
+            dotted path.
+        block: Whether to refuse the call that would continue a loop. By default a loop is only shown in the bar.
+    """
 
     tool: str = "*"
     _: KW_ONLY

@@ -25,14 +25,20 @@ NOT_YET = "not yet"  # the result of a refusal that the model can lift by its ow
 
 
 class Refusal(str):
-    """What a guarded tool returns instead of running. Hand it to the model like any other result."""
+    """The string that a guarded tool returns instead of running. Give it to the model unchanged, as the call's result.
 
-    approval: str | None = None  # the id to approve or reject, if the call waits for a person
+    Use `isinstance(result, Refusal)` to tell it from a result of the tool's own.
+
+    Attributes:
+        approval: The id to give to `approve` or `reject`, if the call waits for a person.
+    """
+
+    approval: str | None = None
     signature = ""  # of the call that it stands for, since a tool may pass on the refusal of another that it has called
 
 
 class QuotaExceeded(Exception):
-    """Raised instead of running, for a quota with `on_limit="raise"`. Its text is the refusal."""
+    """Raised instead of running a call, for a quota with `on_limit="raise"`. Its message is the refusal."""
 
 
 class Claim(NamedTuple):

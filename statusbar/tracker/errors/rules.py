@@ -18,10 +18,19 @@ from statusbar.tracker.errors.values import text_of
 @checks.rule
 @dataclass(frozen=True)
 class ErrorRule:
-    """Results of `tool` (a glob) that match `pattern` are errors of `kind`, or successes if that is None.
+    """Says that results which match a pattern are errors of some kind, and what hint the model gets for them.
 
-    `pattern` is a regular expression or an exception class. `hint` is one hint, or one for each repeat.
-    `suggest` is a tool for the hint to name, unless the request is known not to offer it.
+    The first rule that matches a result is used.
+
+    Attributes:
+        pattern: A regular expression that is searched for in the result's text. In Python, it may also be an exception
+            class.
+        kind: A short word for the error. It may be a built-in kind, or your own, such as `"out_of_stock"`. In Python,
+            `None` says that a matching result is a success.
+        hint: The advice that the bar gives the model. With a list, each failure in a row gets the next hint.
+        tool: The tool whose results the rule reads, as a name or a pattern.
+        retryable: Whether the same call can succeed if it is repeated. By default this follows from `kind`.
+        suggest: A tool for the hint to recommend. It is left out if the request is known not to offer that tool.
     """
 
     pattern: str | re.Pattern[str] | type[BaseException]

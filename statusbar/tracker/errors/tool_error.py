@@ -11,12 +11,21 @@ from statusbar.tracker.errors.rules import ErrorRule
 
 
 class ToolError(BaseModel):
-    """A failed tool call. `message` and `frames` are outside text; `hint` holds none but a tool's plain name.
+    """What went wrong in a tool call, and what may help.
 
-    `kind` is a built-in kind or a rule's own word, and `message` the telling line, of at most 300 characters.
-    `retryable` says whether the same call can succeed if repeated. `frames` has up to three Python, Node, Java or Go
-    frames such as "app.py:12 in main", innermost last, preferring the user's code. `tool`, `arguments` and `streak`,
-    the call and its run of failures, are filled in for `bar.state(request).errors`.
+    `message` and `frames` come from the tool's result, so do not trust them. `hint` holds no outside text but a tool's
+    name. `tool`, `arguments` and `streak` are filled in for the errors of a `State`.
+
+    Attributes:
+        kind: A built-in kind such as `"timeout"`, or the `kind` of the `ErrorRule` that matched.
+        message: The line of the result that says most about the failure, cut to 300 characters.
+        hint: The advice for the model.
+        retryable: Whether the same call can succeed if it is repeated.
+        frames: Up to three frames of a Python, Node, Java or Go stack trace, such as `"app.py:12 in main"`. The
+            innermost comes last, and your own code is preferred to libraries.
+        tool: The tool's name.
+        arguments: The call's arguments.
+        streak: How many failures in a row there have been, including this one.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -42,12 +51,21 @@ def classify(
     offered: Collection[str] = (),
     flags_all: bool = False,
 ) -> ToolError | None:
-    """Return None if a tool's result is a success, else what went wrong and what may help.
+    """Tell whether a tool's result is a failure, in the same way as the bar does.
 
-    `failed=True` is the client's own error flag; if it `flags_all` failures, an unflagged result is a success.
-    `repeats` counts the failures in a row, this one included. `offered` names the tools on offer.
-    If `tool` has a word such as "read", "search" or "log" in its name, a traceback or log in the result is data.
-    `rules` decide first. `language`, "en" or "zh", is the hint's; results are read in both.
+    Args:
+        result: What the tool returned or raised.
+        tool: The tool's name. If it has a word such as "read", "search" or "log" in it, a traceback or a log in the
+            result is taken for data and not for a failure.
+        rules: Your own rules, which are tried first.
+        failed: The client's own error flag, such as MCP's `isError`, if it has one.
+        repeats: How many failures in a row there have been, including this one. The hint changes as this grows.
+        language: The language of the hint, `"en"` or `"zh"`. Results are read in both languages.
+        offered: The names of the tools that the model has, so that the hint can recommend one.
+        flags_all: Whether the client flags every failure, so that a result with no flag is a success.
+
+    Returns:
+        What went wrong and what may help, or `None` if the result is a success.
     """
     if language not in hints.LANGUAGES:
         raise ValueError(f"language must be one of {', '.join(hints.LANGUAGES)}, not {language!r}")
