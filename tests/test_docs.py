@@ -7,8 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from statusbar import Quota, StatusBar
-from tests.support.chat import answer, asks, body, call, completion, dials, step, stream_events, user
+from tests.support.chat import answer, asks, call, completion, stream_events
 from tests.support.docs import ROOT, marked_blocks, outputs
 
 PAGES = ["README.md", *sorted(page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md"))]
@@ -59,17 +58,12 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
 
 
-def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    assert [page for page in PAGES[1:] if f"({page})" not in readme] == []
+def test_the_home_page_lists_every_page():
+    home = (ROOT / "docs/index.md").read_text(encoding="utf-8")
+    others = [page.removeprefix("docs/") for page in PAGES[1:] if page != "docs/index.md"]
+    assert [page for page in others if f"({page})" not in home] == []
 
 
-def test_the_readmes_sample_is_a_real_bar():
-    todos = [
-        {"content": "find the order", "status": "completed"},
-        {"content": "refund from Acme", "status": "in_progress"},
-        {"content": "write the report", "status": "pending"},
-    ]
-    history = [user(), *step("write_todos", todos=todos), *dials("Acme", "Acme", "Acme")]
-    sent = StatusBar([Quota("dial", 3, per="merchant")]).project(body(history))
-    assert sent["messages"][-1]["content"] in (ROOT / "README.md").read_text(encoding="utf-8")
+def test_the_readme_opens_with_a_bar_and_a_refusal_that_its_example_prints():
+    shown = outputs("README.md")[0]  # test_examples_run compares this with what is printed
+    assert "<agent_status>" in shown and "Not run: " in shown
