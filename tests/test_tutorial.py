@@ -26,11 +26,11 @@ def test_the_pasted_file_needs_no_key_and_prints_only_what_the_page_shows(tmp_pa
     assert done.stdout == "".join(filter(None, outputs(PAGE)))
 
 
-def test_the_edit_for_a_real_model_fits_the_last_block(monkeypatch, capsys):
+def test_the_edit_for_a_real_model_fits_the_last_block(capsys):
     (diff,) = re.findall(r"^```diff\n(.*?)^```", (ROOT / PAGE).read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
     before, after = ("".join(line[1:] for line in diff.splitlines(True) if line[0] != sign) for sign in "+-")
     model = ScriptedModel([("dial", {"merchant": "Globex"}), "Globex did not answer."])
-    monkeypatch.setattr("openai.OpenAI", model.client)
-    exec("\n".join(blocks(PAGE)).replace(before, after), {})
+    edited = "\n".join(blocks(PAGE)).replace(before, after)
+    exec(edited.replace("OpenAI()", "stand_in"), {"stand_in": model.client()})
     assert capsys.readouterr().out.endswith("Answer: Globex did not answer.\n")
     assert 'dial "Globex": 1/2 calls' in model.requests[-1]["messages"][-1]["content"]
