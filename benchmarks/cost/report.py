@@ -23,7 +23,7 @@ def added_share(pairs: Pairs) -> float:
 
 
 def break_even(pairs: Pairs) -> float:
-    """Thinking is billed as output. These many tokens less of it in every step pay for the bars."""
+    """How many thinking tokens each step must save to pay for the bars. Thinking is billed as output."""
     tokens = sum((with_bar.dollars - bare.dollars) / bare.dollars_per_thinking_token for bare, with_bar in pairs)
     return tokens / sum(bare.steps for bare, _ in pairs)
 
@@ -53,34 +53,41 @@ def write_report(trials: Sequence[Trial]) -> str:
 
     return "\n\n".join(
         [
-            f"Computed, not billed: {runs}, {requests}, o200k_base tokens, list prices from {bare[0].price_source}.",
-            "### Tokens\n\nSummed over all requests, so every resent bar is counted.",
-            table(("Arm", "Prompt tokens", "In bars", "Added"), (_tokens(arm, pairs[rules[0], arm]) for arm in ARMS)),
-            "### Money\n\nThe bill with no bar, and what each arm adds. In brackets, the prompt's cached share.",
+            f"These figures are computed from {runs} with {requests}, and are not a real bill.\n"
+            f"Tokens are counted with o200k_base, and prices are the list prices in {bare[0].price_source}.",
+            "### Tokens\n\nThe tokens are summed over all requests, so a bar counts each time that it is sent.",
+            table(
+                ("Design", "Prompt tokens", "Tokens in bars", "Added to the prompts"),
+                (_tokens(arm, pairs[rules[0], arm]) for arm in ARMS),
+            ),
+            "### Money\n\nEach row gives the bill with no bar under one provider's rules for caching, and then what "
+            "each design adds to it.\nIn brackets is the share of the prompt tokens that is read from the cache.",
             table(
                 ("Cache rules", "Priced as", *map(str.capitalize, ARMS.values())),
                 ([rule, groups[rule, "none"][0].priced_as, *(money(rule, arm) for arm in ARMS)] for rule in rules),
             ),
-            "### Break-even\n\nThinking tokens that each step must save to pay for the arm.",
+            "### Break-even\n\nThinking is billed as output. A design pays for itself if it saves the model this many "
+            "thinking tokens in each step.",
             table(
                 ("Cache rules", *(ARMS[arm].capitalize() for arm in with_bars)),
                 ([rule, *(f"{break_even(pairs[rule, arm]):,.0f}" for arm in with_bars)] for rule in rules),
             ),
-            f"### Is our bar under {TARGET:.0%} of the bill?\n\nOf the bill with no bar. Intervals resample the runs.",
+            f"### Is our bar under {TARGET:.0%} of the bill?\n\nEach share is what our bar adds to the bill with no "
+            "bar. The intervals come from resampling the runs.",
             table(
                 (
                     "Cache rules",
                     "All runs (95% interval)",
-                    "Met",
+                    "Target met",
                     "Median run",
                     "Worst run",
                     f"Runs under {TARGET:.0%}",
                 ),
                 ([rule, *_verdict(pairs[rule, "bar"])] for rule in rules),
             ),
-            f'The same by the size of a run\'s average request, under the rules of "{rules[0]}":',
+            f'The next table groups the runs by the size of their requests, under the rules of "{rules[0]}".',
             table(
-                ("Tokens in an average request", "Runs", "Our bar adds", "Break-even thinking tokens a step"),
+                ("Tokens in an average request", "Runs", "Our bar adds", "Thinking tokens a step to break even"),
                 _by_size(pairs[rules[0], "bar"]),
             ),
         ]

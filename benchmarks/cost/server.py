@@ -91,9 +91,16 @@ def write_check(hits: Sequence[Hit]) -> str:
             ]
         )
     equal = sum(hit.cached_tokens == hit.computed_in_server_tokens for hit in later)
-    columns = ("Arm", "`cached_tokens`", "Computed", "Share cached, by the server", "Share by the suite's own count")
+    columns = (
+        "Design",
+        "Cached tokens, as the server reports",
+        "Cached tokens, as computed",
+        "Share cached, as the server reports",
+        "Share cached, by our own token count",
+    )
     return (
-        f"### Against a real server\n\nMeasured on {hits[0].model}, from each arm's second request on. With the "
-        f"server's template and tokenizer, the computed hit equals the server's in {equal} of {len(later)} requests."
+        f"### Against a real server\n\nThis table is measured on {hits[0].model}, from each design's second request on."
+        "\nWith the server's template and tokenizer, the computed number of cached tokens "
+        f"equals the server's in {equal} of {len(later)} requests."
         f"\n\n{table(columns, rows)}"
     )

@@ -108,6 +108,6 @@ def test_the_command_writes_its_trials_and_labels_its_report(tmp_path):
     trials = [json.loads(line) for line in (out / "trials.jsonl").read_text().splitlines()]
     assert {(trial["arm"], trial["rule"]) for trial in trials} == {(arm, rule) for arm in ARMS for rule in caches.RULES}
     assert {trial["bar_tokens"] for trial in trials if trial["arm"] == "none"} == {0}
-    assert (out / "report.md").read_text().startswith("Computed, not billed: 1 recorded run")
+    assert (out / "report.md").read_text().startswith("These figures are computed from 1 recorded run ")
     report = (out / "report.md").read_text()
     assert page.read_text() == f"Before\n<!-- computed -->\n{report}<!-- end of computed -->\nAfter\n"
