@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import MISSING, fields
 from itertools import islice
 from os import PathLike
@@ -41,6 +42,10 @@ def read_config(path: str | PathLike[str], *, trusted: bool = True) -> dict[str,
         if isinstance(table, dict) and isinstance(table.get("check"), str):
             why = "a project's file may not name a function here; move this rule to your own statusbar.toml"
             raise ValueError(f"{path}{_locate(text, ('rules', index, 'check'))}: {why}")
+    # Checking each table by itself is slower, and is needed only to say where a problem is.
+    with suppress(TypeError, ValueError):
+        if settings_of(config) and isinstance(config.get("store", ""), str):
+            return config
     problems = dict(islice(_problems(config), _MOST_PROBLEMS))
     if problems:
         raise ValueError("\n".join(f"{path}{_locate(text, place)}: {why}" for place, why in problems.items()))

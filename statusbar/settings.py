@@ -23,7 +23,7 @@ Mode = Literal["enforce", "show", "observe"]
 _NAMED_ROWS = {"time": time_row, "cwd": cwd_row}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Settings:
     quotas: Sequence[Quota] = ()
     rules: Sequence["Rule"] = ()

@@ -15,7 +15,7 @@ from statusbar.conversation.obstacles import Obstacle
 from statusbar.journal.format import dumps
 from statusbar.journal.journal import APPROVALS, ATTEMPTS, TOO_BUSY, new_id
 from statusbar.masking import mask, mask_all
-from statusbar.rules.approval import state_of
+from statusbar.rules.requests import state_of
 from statusbar.runtime import Runtime
 from statusbar.stores import StoreError, seals
 from statusbar.stores.protocol import Charge, Counter

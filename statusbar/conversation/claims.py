@@ -7,16 +7,18 @@ a window gives back by ticket: an outcome that comes twice, or late, can never t
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 from zlib import crc32
 
 from statusbar.journal.journal import Journal
 from statusbar.rules.base import OWN
 from statusbar.rules.book import Entry
-from statusbar.rules.once import Once
 from statusbar.stores import Store, seals
 from statusbar.stores.protocol import Charge, Counter
 from statusbar.tracker.events import Key
+
+if TYPE_CHECKING:
+    from statusbar.rules.once import Once
 
 OPEN, RUNNING = "~open ", "~running "
 FOR_EVER = 100 * 365 * 86_400
@@ -31,7 +33,7 @@ class Claim(NamedTuple):
 
 def claim_of(journal: Journal, entry: Entry, key: str) -> Claim:
     counter = journal.counter(entry.limits[OWN], key)
-    return claim_on(counter._replace(window=counter.window or FOR_EVER), cast(float, cast(Once, entry.rule).timeout))
+    return claim_on(counter._replace(window=counter.window or FOR_EVER), cast(float, cast("Once", entry.rule).timeout))
 
 
 def claim_on(counter: Counter, timeout: float) -> Claim:
@@ -66,7 +68,7 @@ def states_of(store: Store, claims: Sequence[Claim]) -> Iterator[str]:
 def read_claims(journal: Journal, targets: Sequence[tuple[Entry, str]]) -> dict[Key, str]:
     """Those of the targets whose rule is a `Once`."""
     release(journal)
-    claims = {(one.ids[OWN], key): claim_of(journal, one, key) for one, key in targets if isinstance(one.rule, Once)}
+    claims = {(one.ids[OWN], key): claim_of(journal, one, key) for one, key in targets if one.rule.CLAIMS}
     return dict(zip(claims, states_of(journal.runtime.store, [*claims.values()]), strict=True))
 
 

@@ -6,9 +6,9 @@ from typing import Any, cast
 
 from statusbar.journal.journal import Journal
 from statusbar.masking import mask
-from statusbar.rules.base import Verdict
+from statusbar.rules.base import KEPT, Verdict
 from statusbar.rules.condition import Call, Condition, Foreseen, NotYetKnown
-from statusbar.rules.fact import KEPT, Fact, Known, Missing, Reading
+from statusbar.rules.fact import Fact, Known, Missing, Reading
 from statusbar.stores import StoreError
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.marks import Marks

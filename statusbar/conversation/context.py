@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
 from types import FrameType
 
 from statusbar.conversation.agent import Agent
@@ -11,16 +10,15 @@ from statusbar.runtime import Runtime
 _GENERATORS = 0x20 | 0x200  # CO_GENERATOR and CO_ASYNC_GENERATOR; `inspect` is slow to import
 
 
-@dataclass(slots=True, eq=False)
 class Block:
     """One `with` block of a conversation."""
 
-    agent: Agent
-    outer: "Block | None"
-    void: bool = False  # it was left from another context, so this one could not be put right
-    left: bool = False
-    frame: FrameType | None = None  # of the generator that it is in
-    paused: tuple["Block", ...] = ()  # those further out whose generators were waiting at a `yield` when it began
+    def __init__(self, agent: Agent, outer: "Block | None", frame: FrameType | None = None) -> None:
+        self.agent, self.outer = agent, outer
+        self.frame = frame  # of the generator that the block is in, if it is in one
+        self.left = False
+        self.void = False  # whether it was left from another context, whose variable could not be reset from there
+        self.paused: tuple[Block, ...] = ()  # the outer blocks whose generators were waiting at a `yield` when it began
 
     @property
     def is_running(self) -> bool:

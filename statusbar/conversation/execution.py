@@ -90,7 +90,7 @@ class Execution:
     def needs_checking_after(self, outer: "Execution") -> bool:
         """Whether a `Condition` has judged other arguments than the tool gets. No one is asked twice for that."""
         book, uses = self.runtime.rulebook, self.call.uses
-        if not book or book.conditions.isdisjoint(uses) or not (outer.outermost or outer).hands_on:
+        if not book or book.conditions.keys().isdisjoint(uses) or not (outer.outermost or outer).hands_on:
             return False
         keeps_approval = self.call.signature == outer.call.signature or self.runtime.asking.isdisjoint(uses)
         return keeps_approval and self.received != outer.received

@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from statusbar import agents
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.claims import charges_to_end, claim_of, release
 from statusbar.masking import mask
-from statusbar.rules.base import Outcome
+from statusbar.rules.base import KEPT, Outcome
 from statusbar.rules.book import Part
-from statusbar.rules.fact import KEPT, Fact
-from statusbar.rules.once import Once
 from statusbar.stores.protocol import Charge
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.events import HIDES_ALL, HIDES_CODE, CallSummary, Failure, Marked
@@ -19,6 +17,9 @@ from statusbar.tracker.marks import HANDED_OUT, OPEN, Mark, mark_of
 from statusbar.tracker.refusals import Refusal, read_refusal
 from statusbar.tracker.targets import Target
 from statusbar.turns import Result
+
+if TYPE_CHECKING:
+    from statusbar.rules.fact import Fact
 
 _NOT_RUN = Outcome(None, failed=True, did_nothing=True)
 
@@ -66,9 +67,10 @@ def _keep_facts(
 ) -> None:
     """`replaces` says which marks this result is later than, where that may not be all."""
     marks = agent.journal.totals.marks
-    for (fact, _, _), _, id, use in parts:
-        if not isinstance(fact, Fact):
+    for entry, role, id, use in parts:
+        if role != KEPT:
             continue
+        fact = cast("Fact", entry.rule)
         try:
             found = list(fact.read(Target(use.key, use.label), outcome))
         except Exception as error:
@@ -153,7 +155,7 @@ def counted(agent: Agent, call: CallSummary, answer: tuple[Any, Failure | None] 
 
 
 def _has_claim(part: Part) -> bool:
-    return isinstance(part.entry.rule, Once)
+    return part.entry.rule.CLAIMS
 
 
 def _outcome(call: CallSummary, value: Any, failure: Failure | None) -> Outcome:

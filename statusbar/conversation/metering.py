@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from statusbar.apis.billing import Terms
 from statusbar.conversation.agent import Agent
 from statusbar.prices import Billed, UnknownModel, dearest, price
 from statusbar.tracker.amounts import ONE, read_amount
 from statusbar.tracker.events import Cost, Reserved, Settled, Spent
+
+if TYPE_CHECKING:
+    from statusbar.apis.billing import Terms
 
 # Dollars for a million tokens of a model with no known price: those of the dearest models in wide use.
 _DEAR_INPUT, _DEAR_OUTPUT = 15, 75
@@ -61,7 +63,7 @@ def settlement(agent: Agent, reserved: Reserved, parts: Sequence[Billed], provid
     return Settled(reserved.id, Cost(reserved.cost.steps, prompt + output, usd), estimated, prompt, output)
 
 
-def rates(agent: Agent, model: str, provider: str, terms: Terms, prompt: int, text: bytes) -> tuple[float, float]:
+def rates(agent: Agent, model: str, provider: str, terms: "Terms", prompt: int, text: bytes) -> tuple[float, float]:
     """The most that one token of input and one of output can cost in a request."""
     if not _counts_dollars(agent):
         return 0, 0

@@ -5,18 +5,13 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from statusbar.conversation import conditions
 from statusbar.conversation.claims import read_claims
 from statusbar.journal.journal import Journal
 from statusbar.patterns import lazy
 from statusbar.projector.verdicts import Foresight, Outlook, refusal_of
-from statusbar.rules.approval import Approval, state_of
-from statusbar.rules.base import OWN, Verdict, View
+from statusbar.rules import requests
+from statusbar.rules.base import FINISH, KEPT, OWN, Verdict, View
 from statusbar.rules.book import Entry, Rulebook
-from statusbar.rules.condition import Condition
-from statusbar.rules.fact import KEPT
-from statusbar.rules.once import Once
-from statusbar.rules.prerequisite import FINISH, Prerequisite
 from statusbar.stores import StoreError
 from statusbar.stores.seals import SEAL
 from statusbar.tracker.digests import canonical
@@ -46,16 +41,16 @@ def outlook(
         claims = read_claims(journal, [(entry, target.key) for entry, target, _ in targets]) if is_newest else {}
     except StoreError as error:
         journal.store_failed(error)
-        claims, targets = {}, [one for one in targets if not isinstance(one[0].rule, Once)]
+        claims, targets = {}, [one for one in targets if not one[0].rule.CLAIMS]
     view, found = View(journal.totals.marks, now, claims), list[Foresight]()
     for entry, target, per in targets:
-        if verdict := _verdict(journal, entry, target, per, view):
+        if verdict := _verdict(journal, book, entry, target, per, view):
             # A row for all targets would seem to deny one that is allowed, and for a condition it says all there is.
             is_general = bool(found) and found[-1].about is entry and not found[-1].target.key
             is_general = is_general and found[-1].verdict != _DEPENDS
-            if is_general and isinstance(entry.rule, Prerequisite):
+            if is_general and entry.rule.TARGETS_DIFFER:
                 found.pop()
-            if not (is_general and isinstance(entry.rule, Condition)):
+            if not (is_general and entry.rule.ASKS_THE_APPLICATION):
                 found.append(Foresight(entry, target, verdict))
     return Outlook(found + (list(_requests(journal, now)) if now is not None else []), facts)
 
@@ -67,7 +62,7 @@ def holds_finishing(journal: Journal, book: Rulebook) -> list[str]:
         reason
         for entry in book.on_finishing
         for target, per in _targets(journal, entry, [])
-        if (target.key or entry.rule.per is None) and (verdict := _verdict(journal, entry, target, per, view))
+        if (target.key or entry.rule.per is None) and (verdict := _verdict(journal, book, entry, target, per, view))
         if (reason := refusal_of(entry, Use(*target), verdict._replace(quoted="")))
     ]
 
@@ -96,7 +91,7 @@ def _targets(journal: Journal, entry: Entry, facts: Sequence[tuple[Entry, Sequen
         id: one.per for id, one in limits.items() if own.per and (one.per, one.normalize) == (own.per, own.normalize)
     }
     pers |= dict.fromkeys(entry.ids.values(), own.per) if own.per else {}
-    if isinstance(entry.rule, Condition):  # it may look up any fact, by its own target or else by the fact's
+    if entry.rule.ASKS_THE_APPLICATION:  # it may look up any fact, by its own target or else by the fact's
         pers |= {id: own.per or one.per for id, one in limits.items() if one.role == KEPT}
     if not pers:
         return [(NO_TARGET, None)]
@@ -115,26 +110,18 @@ def _targets(journal: Journal, entry: Entry, facts: Sequence[tuple[Entry, Sequen
     return [(NO_TARGET, None), *reversed(targets.values())]
 
 
-def _verdict(journal: Journal, entry: Entry, target: Target, per: Any, view: View) -> Verdict | None:
-    rule, own = entry.rule, entry.limits[OWN]
-    is_general = own.per is not None and not target.key
+def _verdict(journal: Journal, book: Rulebook, entry: Entry, target: Target, per: Any, view: View) -> Verdict | None:
+    own = entry.limits[OWN]
     has_call = bool(journal.totals.counts[own.id, target.key].touched)
     if callable(own.when) and not has_call:  # nothing says that the rule will apply
         return None
-    if isinstance(rule, Condition):
-        if view.now is None or (target.key and not _is_found_by_its_label(target, per)):
-            return None
-        return conditions.foresee(journal, rule, own.tools, {per: target.label} if target.key else {}) or _DEPENDS
-    if isinstance(rule, Approval):
-        return None if target.key or callable(own.when) else Verdict("needed")
-    if isinstance(rule, Prerequisite):
-        if own.tools == (FINISH,) and not rule.is_due(entry.ids, target.key, view):
-            return None
-        if is_general:
-            return None if rule.waits_for_failure else Verdict("missing")
-        if rule.within and view.now is None:
-            return None
-    return rule.verdict(entry.ids, target.key, view) if not is_general or has_call else None
+    if not (condition := book.conditions.get(own.id)):
+        return entry.rule.foresee(entry.ids, target.key, view, has_call)
+    if view.now is None or (target.key and not _is_found_by_its_label(target, per)):
+        return None
+    from statusbar.conversation import conditions
+
+    return conditions.foresee(journal, condition, own.tools, {per: target.label} if target.key else {}) or _DEPENDS
 
 
 def _is_found_by_its_label(target: Target, per: Any) -> bool:
@@ -144,7 +131,7 @@ def _is_found_by_its_label(target: Target, per: Any) -> bool:
 
 def _requests(journal: Journal, now: float) -> Iterator[Foresight]:
     for key in journal.totals.requests:
-        if (state := state_of(mark := journal.totals.marks[APPROVAL, key], now)) in Approval.SENTENCES:
+        if (state := requests.state_of(mark := journal.totals.marks[APPROVAL, key], now)) in requests.SENTENCES:
             note = stack_of(mark)[1].note if state == "used" else mark.note  # of the request that the call has used
             call = Target(key, canonical(note["arguments"]))
             yield Foresight(

@@ -3,20 +3,15 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from statusbar.conversation import approvals, conditions
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.claims import charges_to_begin, claim_of, read_claims
 from statusbar.conversation.marking import marks_to_begin, parts_of
 from statusbar.conversation.obstacles import NO_TENANT, Obstacle, PassedLimit
 from statusbar.journal.format import AgentEvent
 from statusbar.projector.verdicts import refusal_of, sentence
-from statusbar.rules.approval import A_DAY, Approval, state_of
 from statusbar.rules.base import OWN, Verdict, View
 from statusbar.rules.book import Part
-from statusbar.rules.condition import Condition
-from statusbar.rules.fact import Fact
-from statusbar.rules.once import Once
-from statusbar.rules.prerequisite import Prerequisite
+from statusbar.rules.requests import A_DAY, SENTENCES, state_of
 from statusbar.stores.protocol import Admission, Charge
 from statusbar.tracker.amounts import ONE
 from statusbar.tracker.events import HIDES_ALL, HIDES_CODE, CallSummary, Marked
@@ -41,9 +36,9 @@ class Ruling:
     def take(self, call: CallSummary) -> None:
         self._call, self._parts = call, parts_of(self._agent, call)
         self._own = [part for part in self._parts if part.role == OWN]
-        self._conditions = {one.id: rule for one in self._own if isinstance(rule := one.entry.rule, Condition)}
-        # A claim is atomic by itself. Any other mark has to be read by the admissions that come after it.
-        self._is_ordered = not all(isinstance(one.entry.rule, Once | Condition | Fact) for one in self._parts)
+        known = self._agent.runtime.rulebook.conditions if self._agent.runtime.rulebook else {}
+        self._conditions = {one.id: known[one.id] for one in self._own if one.id in known}
+        self._is_ordered = any(one.entry.rule.IN_ORDER for one in self._parts)
         self._is_ordered |= not self._agent.runtime.asking.isdisjoint(call.uses)
 
     @property
@@ -51,17 +46,21 @@ class Ruling:
         """Whether a verdict could be wrong without it. No setting lets a rule fail open."""
         is_named = self._agent.journal.name is not None
         # An `after` call counts too: if it failed unrecorded, other workers would go by the pass before it.
-        rules = [one.entry.rule for one in self._parts if self._enforcing and not isinstance(one.entry.rule, Fact)]
-        return any(isinstance(rule, Once) or (is_named and not isinstance(rule, Condition)) for rule in rules)
+        rules = [one.entry.rule for one in self._parts if self._enforcing]
+        return any(rule.CLAIMS or (is_named and rule.IN_ORDER) for rule in rules)
 
     def ask_conditions(self) -> None:
         for id in self._conditions.keys() - self._answers.keys():
+            from statusbar.conversation import conditions
+
             self._answers[id] = conditions.ask(
                 self._agent.journal, self._conditions[id], self._call.tool, self._received
             )
 
     async def aask_conditions(self) -> None:
         for id, rule in self._conditions.items():
+            from statusbar.conversation import conditions
+
             self._answers[id] = await conditions.aask(self._agent.journal, rule, self._call.tool, self._received)
 
     def obstacles(self, *, with_store: bool = True) -> list[Obstacle]:
@@ -90,7 +89,7 @@ class Ruling:
         if not reason or (state == "needed" and id in self.approved):
             return None
         action = "show" if not self._enforcing else "ask" if state == "needed" else "refuse"
-        outcome = NOT_YET if isinstance(rule, Prerequisite) and state != "unmet" else "refused"
+        outcome = NOT_YET if state in rule.NOT_YET else "refused"
         return Obstacle(PassedLimit(rule.title, use.label or None, reason), action, outcome, id, state)
 
     def admit(self, charges: list[Charge], ticket: str, events: list[AgentEvent], *, has_run: bool) -> Admission:
@@ -99,7 +98,7 @@ class Ruling:
         claims = [
             charge
             for part in self._own
-            if isinstance(part.entry.rule, Once)
+            if part.entry.rule.CLAIMS
             for claim in [claim_of(agent.journal, part.entry, part.use.key)]
             for charge in charges_to_begin(
                 claim, must_be_free=must_be_free and part.id not in self.waived, runs_here=self._by_guard
@@ -126,16 +125,15 @@ class Ruling:
             return sorted(obstacles, key=lambda one: one.action == "ask")
         agent, key = self._agent, (APPROVAL, self._call.signature)
         if state_of(agent.journal.totals.marks[key], agent.runtime.clock()) not in ("waiting", "rejected"):
-            rules = [part.entry.rule for part in self._own]
-            lasts = [
-                rule.expires for rule in rules if isinstance(rule, Approval) and isinstance(rule.expires, int | float)
-            ]
+            from statusbar.conversation import approvals
+
+            lasts = [getattr(part.entry.rule, "expires", A_DAY) for part in self._own if part.entry.rule.ASKS_A_PERSON]
             if not approvals.ask(agent, self._call, self._arguments, asking, self.approved, min(lasts, default=A_DAY)):
                 return None
         request = agent.journal.totals.marks[key]
         self.approval = request.ticket if request.state == "waiting" else None
         verdict = Verdict(request.state, request.note.get("why", ""), request.ticket)
-        passed = asking[0].passed._replace(reason=sentence(Approval.SENTENCES[request.state].refusal, {}, verdict))
+        passed = asking[0].passed._replace(reason=sentence(SENTENCES[request.state].refusal, {}, verdict))
         return [
             asking[0]._replace(passed=passed, state=request.state),
             *[one for one in obstacles if one is not asking[0]],

@@ -10,8 +10,9 @@ from statusbar.projector.counts import per_of
 from statusbar.projector.layout import Need, Row
 from statusbar.projector.text import name, one_line, quote
 from statusbar.projector.wording import Wording
+from statusbar.rules.base import KEPT
 from statusbar.rules.book import Entry
-from statusbar.rules.fact import KEPT, Fact
+from statusbar.rules.fact import Fact
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.marks import SEARCHED, Mark
 from statusbar.tracker.tally import Tally

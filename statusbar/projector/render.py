@@ -77,10 +77,11 @@ class Projector:
             rows.insert(0, Row(self.wording.unknown_past, Need.ALWAYS))
         verdicts = {}
         if outlook:
-            from statusbar.projector.facts import fact_rows
             from statusbar.projector.verdicts import verdict_rows
 
             for fact, named in outlook.facts:
+                from statusbar.projector.facts import fact_rows
+
                 facts, more_facts = fact_rows(tally, fact, named, full, self.most_rows, self.wording)
                 rows, more_targets = rows + facts, more_targets + more_facts
             verdicts = dict(

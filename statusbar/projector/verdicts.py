@@ -7,12 +7,9 @@ from statusbar.projector.counts import per_of, subject_of
 from statusbar.projector.layout import Need, Row
 from statusbar.projector.text import name, one_line, quote
 from statusbar.projector.wording import WORDINGS, Wording
-from statusbar.rules.approval import Approval
-from statusbar.rules.base import OWN, Verdict
+from statusbar.rules import requests
+from statusbar.rules.base import FINISH, KEPT, OWN, Verdict
 from statusbar.rules.book import Entry
-from statusbar.rules.condition import Condition
-from statusbar.rules.fact import KEPT
-from statusbar.rules.prerequisite import FINISH
 from statusbar.tracker.digests import digest
 from statusbar.tracker.events import Use
 from statusbar.tracker.limits import Limit
@@ -33,14 +30,14 @@ class Foresight(NamedTuple):
 
     def overrules(self, other: "Foresight") -> bool:
         """Whether it refuses every call that the other speaks of. A call that only needs approval may yet run."""
-        if isinstance(self.about, str) or isinstance(other.about, str) or isinstance(rule := self.about.rule, Approval):
+        if isinstance(self.about, str) or isinstance(other.about, str) or (rule := self.about.rule).ASKS_A_PERSON:
             return False
         own, its = self.about.limits[OWN], other.about.limits[OWN]
         picks_them = own.counts_every_call or (own.when, own.command) == (its.when, its.command)
         if self.target.key:
             has_target = self.target.key == other.target.key and (own.per or its.per) == (its.per or own.per)
         else:
-            has_target = own.per is None or isinstance(rule, Condition)
+            has_target = own.per is None or rule.ASKS_THE_APPLICATION
         refuses = bool(rule.SENTENCES[self.verdict.state].refusal)
         return refuses and has_target and picks_them and all(map(own.covers, its.tools))
 
@@ -79,7 +76,7 @@ def verdict_rows(
     for one in outlook:
         about, target, verdict, told_at = one
         if isinstance(about, str):
-            sentences, subjects = Approval.SENTENCES[verdict.state], {"own": f"{name(about)} {quote(target.label, 90)}"}
+            sentences, subjects = requests.SENTENCES[verdict.state], {"own": f"{name(about)} {quote(target.label, 90)}"}
         else:
             sentences, subjects = about.rule.SENTENCES[verdict.state], _subjects(about, target, wording)
         template: str = getattr(sentences, language)

@@ -11,6 +11,8 @@ from statusbar.tracker.marks import Marks
 from statusbar.tracker.targets import Normalize, Per
 
 OWN = "own"  # the role of the calls that a rule decides on
+KEPT = "kept"  # the role of the calls that a fact reads, and the state of its marks
+FINISH = "(finish)"  # stands for the model's answer where a tool's name would
 
 
 @rule
@@ -74,7 +76,7 @@ class View(NamedTuple):
     hides_outcome: bool = True  # whether the call in question would, which is assumed of one that is not yet made
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)  # each kind generates these methods for its own fields
 class Rule:
     """What all kinds of rule share: the fields by which they pick their calls, exactly as a quota does.
 
@@ -93,6 +95,12 @@ class Rule:
     QUOTES: ClassVar[str] = "Its result was"  # brings in the outside text of a refusal
     MARKS_AT_START: ClassVar[tuple[str, ...]] = ()  # the roles whose calls leave a mark as they are admitted
     NEEDS_GUARD: ClassVar[tuple[str, ...]] = (OWN,)  # the roles whose calls must be seen before they run
+    CLAIMS: ClassVar[bool] = False  # whether a call claims its target in the store, which all conversations can see
+    IN_ORDER: ClassVar[bool] = False  # whether an admission must have read the marks of all earlier admissions
+    ASKS_A_PERSON: ClassVar[bool] = False
+    ASKS_THE_APPLICATION: ClassVar[bool] = False  # whether its verdict comes from a check, and not from its marks
+    TARGETS_DIFFER: ClassVar[bool] = False  # whether one target may be allowed while its general verdict refuses
+    NOT_YET: ClassVar[tuple[str, ...]] = ()  # the verdicts that the model can lift with another call
 
     tool: str | Sequence[str]
     _: KW_ONLY
@@ -132,3 +140,7 @@ class Rule:
     def verdict(self, ids: Mapping[str, str], key: str, view: View) -> Verdict | None:
         """On a call for this target, if it does not depend on the call's other arguments. `ids` are by role."""
         return None
+
+    def foresee(self, ids: Mapping[str, str], key: str, view: View, has_call: bool) -> Verdict | None:
+        """The verdict that the bar shows before any call is made. With no key, it is the one for all targets."""
+        return self.verdict(ids, key, view) if key or self.per is None or has_call else None

@@ -2,20 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from statusbar.checks import Checker, SettingError, is_list
-from statusbar.rules.approval import Approval
-from statusbar.rules.base import OWN, Calls, Rule
-from statusbar.rules.condition import Condition
-from statusbar.rules.fact import KEPT, Fact
-from statusbar.rules.once import Once
-from statusbar.rules.prerequisite import FINISH, Prerequisite
+from statusbar.rules.base import FINISH, KEPT, OWN, Calls, Rule
 from statusbar.tracker.events import CallSummary, Use
 from statusbar.tracker.limits import Limit, Limits, describe, is_unconditional, tools_of
 from statusbar.tracker.targets import name_of
 
-KINDS: dict[str, type[Rule]] = {kind.KIND: kind for kind in (Once, Approval, Prerequisite, Condition)}
+if TYPE_CHECKING:
+    from statusbar.rules.condition import Condition
+    from statusbar.rules.fact import Fact
+    from statusbar.rules.prerequisite import Prerequisite
+
+KINDS = ("once", "approval", "prerequisite", "condition")
+
+
+def class_of(kind: str) -> type[Rule]:
+    """Each kind has a module of its name. It is loaded only when needed, since a hook imports anew for every event."""
+    return cast(type[Rule], getattr(import_module(f"statusbar.rules.{kind}"), kind.title()))
 
 
 def kind_of(table: Mapping[str, Any]) -> tuple[type[Rule], dict[str, Any]]:
@@ -23,7 +29,7 @@ def kind_of(table: Mapping[str, Any]) -> tuple[type[Rule], dict[str, Any]]:
     fields = dict(table)
     if not isinstance(kind := fields.pop("kind", None), str) or kind not in KINDS:
         raise SettingError("Rule", "kind", f"expected one of {', '.join(map(repr, KINDS))}, not {kind!r:.60}")
-    return KINDS[kind], fields
+    return class_of(kind), fields
 
 
 def check_rules(check: Checker, settings: Any) -> None:
@@ -31,11 +37,12 @@ def check_rules(check: Checker, settings: Any) -> None:
     check.that("rules", is_list, "a list")
     rules = [kind_of(one)[0](**kind_of(one)[1]) if isinstance(one, Mapping) else one for one in settings.rules]
     check.set("rules", rules)
-    kinds = " or ".join(kind.__name__ for kind in KINDS.values())
-    check.items("rules", lambda one: isinstance(one, (*KINDS.values(),)), f"{kinds} objects")
-    check.rules("facts", Fact)
+    kinds = " or ".join(map(str.title, KINDS))
+    check.items("rules", lambda one: isinstance(one, Rule) and one.KIND in KINDS, f"{kinds} objects")
+    if settings.facts != ():
+        check.rules("facts", class_of("fact"))
     for rule in rules:
-        if FINISH in tools_of(rule) and not (isinstance(rule, Prerequisite) and rule.tool == FINISH):
+        if FINISH in tools_of(rule) and (rule.KIND, rule.tool) != ("prerequisite", FINISH):
             raise check.fail("rules", f"only a Prerequisite can be on {FINISH!r}, and on no tool besides")
     Rulebook(rules, settings.facts, Limits((), {}), enforcing=True)  # for names that clash
 
@@ -58,7 +65,7 @@ class Part(NamedTuple):
 
 
 class Rulebook:
-    def __init__(self, rules: Sequence[Rule], facts: Sequence[Fact], limits: Limits, *, enforcing: bool) -> None:
+    def __init__(self, rules: Sequence[Rule], facts: Sequence["Fact"], limits: Limits, *, enforcing: bool) -> None:
         """Adds the rules' own limits to `limits`. They have no cap, and only find each call's target."""
         self.entries: list[Entry] = []
         self._roles: dict[str, tuple[Entry, str]] = {}
@@ -71,30 +78,32 @@ class Rulebook:
             self.facts[fact.title] = entry = Entry(fact, {KEPT: limits[id]}, {KEPT: id})
             self._roles[id] = entry, KEPT
         # Of several refusals the model reads the first, and "already done" is the most useful.
-        for rule in sorted(rules, key=lambda rule: not isinstance(rule, Once)):
+        for rule in sorted(rules, key=lambda rule: not rule.CLAIMS):
             own = _unused_id(rule, limits)
             picked = {OWN: Calls(rule.tool, when=rule.when, command=rule.command), **rule.other_calls()}
             ids = {role: own if role == OWN else f"{own} ({role})" for role in picked}
             entry = Entry(rule, {role: _limit(ids[role], rule, role, picked[role], enforcing) for role in ids}, ids)
-            if facts and isinstance(rule, Condition):  # it may read them, and they belong to a conversation
+            if facts and rule.ASKS_THE_APPLICATION:  # it may read them, and they belong to a conversation
                 entry.limits[OWN] = entry.limits[OWN]._replace(scope="conversation")
             limits.update({limit.id: limit for limit in entry.limits.values()})
             self._roles |= {id: (entry, role) for role, id in ids.items()}
             self.entries.append(entry)
-            if isinstance(rule, Prerequisite) and (source := self._fact_for(rule)):
+            if "after" in ids and (source := self._fact_for(cast("Prerequisite", rule))):
                 del limits[ids["after"]], self._roles[ids["after"]]
                 ids["after"], entry.limits["after"] = source.ids[KEPT], source.limits[KEPT]
-        self.asking = {entry.ids[OWN] for entry in self.entries if enforcing and isinstance(entry.rule, Approval)}
-        self.conditions = {entry.ids[OWN] for entry in self.entries if isinstance(entry.rule, Condition)}
+        self.asking = {entry.ids[OWN] for entry in self.entries if enforcing and entry.rule.ASKS_A_PERSON}
+        self.conditions = {
+            one.ids[OWN]: cast("Condition", one.rule) for one in self.entries if one.rule.ASKS_THE_APPLICATION
+        }
         self.on_finishing = [entry for entry in self.entries if FINISH in entry.limits[OWN].tools]
 
-    def _fact_for(self, rule: Prerequisite) -> Entry | None:
+    def _fact_for(self, rule: "Prerequisite") -> Entry | None:
         """The fact whose own name is the rule's `after`."""
         after = rule.other_calls()["after"]
         source = self.facts.get(after.tool) if isinstance(after.tool, str) and after == Calls(after.tool) else None
         if source is None or source.limits[KEPT].covers(source.rule.title):
             return None
-        fact, paths = cast(Fact, source.rule), rule.check if isinstance(rule.check, Mapping) else ()
+        fact, paths = cast("Fact", source.rule), rule.check if isinstance(rule.check, Mapping) else ()
         if (fact.per is None, fact.normalize) != (rule.per is None, rule.normalize):
             problem = "must have a per= if it has one, and the same normalize="
         elif unkept := [path for path in paths if path not in fact.fields]:
@@ -115,7 +124,7 @@ class Rulebook:
 
     def _claims(self) -> dict[tuple[object, ...], str]:
         """The title of each `Once`, by all that finds its targets in the store."""
-        return {(one.ids[OWN], rule.reach): rule.title for one in self.entries if isinstance(rule := one.rule, Once)}
+        return {(one.ids[OWN], one.rule.reach): one.rule.title for one in self.entries if one.rule.CLAIMS}
 
     def parts_of(self, call: CallSummary) -> list[Part]:
         """Other settings may have had other rules, whose ids are passed over."""
@@ -125,11 +134,11 @@ class Rulebook:
 def _unused_id(rule: Rule, limits: Limits) -> str:
     scope, window = rule.reach
     reach = [f"in {window:.12g}s"] if window else []
-    reach += [f"({scope})"] if isinstance(rule, Once) and scope != "shared" else []
+    reach += [f"({scope})"] if rule.CLAIMS and scope != "shared" else []
     id = unique = f"{rule.KIND}: {rule.name or ' '.join([describe(rule), *rule.details(), *reach])}"
     copies = 1
     while unique in limits:
-        if rule.name or isinstance(rule, Once):  # if their order changed, each would take the other's past
+        if rule.name or rule.CLAIMS:  # if their order changed, each would take the other's past
             raise SettingError("StatusBar", "rules", f"two rules are both {id!r}; give each a name of its own")
         copies += 1
         unique = f"{id} #{copies}"

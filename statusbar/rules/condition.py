@@ -78,6 +78,7 @@ class Condition(Rule):
     """
 
     KIND = "condition"
+    ASKS_THE_APPLICATION = True
     SENTENCES: ClassVar[Mapping[str, Sentences]] = {
         "unmet": Sentences(
             "{own} is not allowed{told}; do not repeat this call until that has changed, and tell the user",

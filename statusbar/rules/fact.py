@@ -13,7 +13,6 @@ from statusbar.tracker.digests import canonical
 from statusbar.tracker.marks import Marks
 from statusbar.tracker.targets import Per, Target, find_target, paths_of, target_of
 
-KEPT = "kept"  # the role of a fact's calls, and the state of its marks
 _LARGEST_FIELD = 20_000  # characters as JSON
 _LONGEST_GROUP = 60
 _ABSENT: Any = object()

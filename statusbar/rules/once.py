@@ -34,6 +34,7 @@ class Once(Rule):
 
     KIND = "once"
     MARKS_AT_START = (OWN,)
+    CLAIMS = True
     SENTENCES: ClassVar[Mapping[str, Sentences]] = {
         "running": Sentences(
             "{own} is already running; wait for its result, and do not call it again",

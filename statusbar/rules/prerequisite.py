@@ -6,8 +6,7 @@ from datetime import timedelta
 from typing import Any, ClassVar
 
 from statusbar.checks import Checker, answer_of, rule
-from statusbar.rules.base import OWN, Calls, Outcome, Rule, Sentences, Verdict, View
-from statusbar.rules.fact import KEPT
+from statusbar.rules.base import FINISH, KEPT, OWN, Calls, Outcome, Rule, Sentences, Verdict, View
 from statusbar.rules.results import check_of, data_of, excerpt_of
 from statusbar.tracker import runs
 from statusbar.tracker.limits import condition_of, describe
@@ -15,7 +14,6 @@ from statusbar.tracker.marks import OPEN, VOID, Mark, stack_of
 from statusbar.tracker.refusals import read_refusal
 from statusbar.tracker.uses import fits_all
 
-FINISH = "(finish)"  # stands for the model's answer where a tool's name would
 _WHY_HIDDEN = "its own exit code was not seen; run it by itself, with no pipe and no command after it"
 
 
@@ -44,6 +42,7 @@ class Prerequisite(Rule):
     MARKS_AT_START = ("since", "after")  # in this order, so that a call which is both does not undo itself
     QUOTES = "The reason is"
     NEEDS_GUARD = (OWN, "since")
+    IN_ORDER = TARGETS_DIFFER = True
     SENTENCES: ClassVar[Mapping[str, Sentences]] = {
         "missing": Sentences(
             "{own} is not allowed until {after} has succeeded; call that first",
@@ -102,6 +101,8 @@ class Prerequisite(Rule):
         "no target": Sentences("{own} does not say whom or what it is for; call again with that argument", "", ""),
         "passed": Sentences("", "{own}: allowed, {after} has succeeded", "{own}: 允许，{after} 已成功"),
     }
+
+    NOT_YET = (*[state for state in SENTENCES if state != "unmet"], "unchecked")
 
     after: str | Sequence[str] | Calls
     _: KW_ONLY
@@ -197,9 +198,12 @@ class Prerequisite(Rule):
             state, reason = "incomplete" if isinstance(error, KeyError) else "unmet", None
         return mark._replace(state=state, note=reason)
 
-    def is_due(self, ids: Mapping[str, str], key: str, view: View) -> bool:
-        """Whether it holds the model's finishing. A model that has changed nothing need check nothing."""
-        return self.since is None or self._latest_since(ids, key, view) > 0
+    def foresee(self, ids: Mapping[str, str], key: str, view: View, has_call: bool) -> Verdict | None:
+        if self.tool == FINISH and self.since is not None and not self._latest_since(ids, key, view):
+            return None  # a model that has changed nothing may finish without checking anything
+        if self.per is not None and not key:
+            return None if self.waits_for_failure else Verdict("missing")
+        return None if self.within and view.now is None else self.verdict(ids, key, view)
 
     def _latest_since(self, ids: Mapping[str, str], key: str, view: View) -> int:
         """A call that names no target may have changed any."""
