@@ -6,20 +6,45 @@ from contextlib import suppress
 from typing import Any
 
 from statusbar.agents import SHELL_NAMES, Workplace
-from statusbar.config import read_config, settings_of
 from statusbar.hooks import places
+from statusbar.hooks.cache import Cache
 from statusbar.hooks.dialects import Dialect
 from statusbar.hooks.notes import KEPT_DAYS
 from statusbar.hooks.rules import holds_finishing
 from statusbar.stores.address import quote
+from statusbar.tracker.digests import digest
 
 _LISTS = ("quotas", "rules", "facts", "loops", "error_rules")
+_PARSED = "hook-settings-1.json"  # the number is the format's version
+_MOST_BYTES = 4_000_001  # enough to tell apart all files that `read_config` accepts
 
 
 def settings_for(dialect: Dialect, folder: str) -> dict[str, Any]:
     """`StatusBar` arguments. Raises ValueError or OSError for a file that cannot be used."""
+    # Loading the TOML parser and checking each table would take a twentieth of an event's time.
+    paths, cache = places.configs(folder), Cache(_PARSED)
+    if not isinstance(settings := cache.entries.get(key := _key_of(dialect, paths)), dict):
+        settings = _joined(dialect, paths)
+        if paths and key == _key_of(dialect, paths):  # no file was saved again while it was being read
+            cache.keep(key, settings)
+    return settings
+
+
+def _key_of(dialect: Dialect, paths: list[str]) -> str:
+    """A digest of all that the settings depend on, so that any edit applies from the next event."""
+    installed = os.stat(__file__).st_ctime_ns  # another release may read the same files in another way
+    parts: list[object] = [installed, dialect.shell, default_store(), places.user_config()]
+    for path in paths:
+        with open(path, "rb") as file:
+            parts += path, file.read(_MOST_BYTES)
+    return digest(repr(parts))
+
+
+def _joined(dialect: Dialect, paths: list[str]) -> dict[str, Any]:
+    from statusbar.config import read_config, settings_of
+
     settings: dict[str, Any] = {}
-    for path in reversed(places.configs(folder)):
+    for path in reversed(paths):
         # A project's file may come from a stranger or from the model, and hooks run outside the agent's sandbox.
         given = read_config(path, trusted=path == places.user_config())
         if "store" in given:

@@ -13,13 +13,15 @@ from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from itertools import dropwhile
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tree_sitter import Language, Node, Parser
 
 from statusbar.patterns import lazy
-from statusbar.tracker.shell_documents import Document, without_documents
 from statusbar.tracker.shell_wrappers import UNKNOWN, Script, program_name, started_by
+
+if TYPE_CHECKING:
+    from statusbar.tracker.shell_documents import Document
 
 
 def _grammar() -> Language:
@@ -115,9 +117,16 @@ class _Shell:
         if self._steps > _MOST_STEPS:
             raise _Unreadable
 
+    def _without_documents(self, text: str, *, is_code: bool = True) -> str:
+        if "<<" not in text:
+            return text
+        from statusbar.tracker.shell_documents import without_documents
+
+        return without_documents(text, self.documents, is_code=is_code)
+
     def run_script(self, text: str) -> None:
         self.spend(len(text) // 1024)
-        source = _encode(without_documents(text, self.documents))
+        source = _encode(self._without_documents(text))
         root = self._parse(source)
         if root.has_error:
             raise _Unreadable
@@ -191,7 +200,7 @@ class _Shell:
     def expand_document(self, text: str) -> str:
         self.spend(len(text) // 1024)
         with self._nested():
-            return self.expand(without_documents(text, self.documents, is_code=False))
+            return self.expand(self._without_documents(text, is_code=False))
 
     def _run_substitution(self, text: str, start: int) -> int:
         """Run the `$(...)` that starts here, and return its length. Only the parser can tell where it ends."""

@@ -37,8 +37,6 @@ class _Announced(NamedTuple):
 
 def without_documents(text: str, documents: dict[str, Document], *, is_code: bool = True) -> str:
     """Adds each document to `documents`, under the name that stands for it. Text that is no code may hold `$(...)`."""
-    if "<<" not in text:
-        return text
     inside, waiting = ["" if is_code else "text"], list[_Announced]()
     parts, copied, at, depth = list[str](), 0, 0, 0
     while found := (_IN_TEXT if inside[-1] in ('"', "text") else _IN_CODE).search(text, at):
