@@ -17,6 +17,7 @@ class Agent(NamedTuple):
     edit_tools: tuple[str, ...] = ()  # those that change part of a file
     write_tools: tuple[str, ...] = ()  # those that write a whole file
     folder_mark: str = ""  # what stands before the project's folder in its requests
+    worktrees: str = ""  # the folder, inside the project, in which it makes copies of the project to work in
     patch_tools: tuple[str, ...] = ()
     script_tools: tuple[str, ...] = ()  # tools that run other tools, whose calls never pass a proxy
     failure: str | None = None  # found in the result of a call that failed

@@ -6,7 +6,7 @@ while a call is known to be a coding agent's, so a program with tools of its own
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -32,6 +32,7 @@ class Workplace(NamedTuple):
     project: str = ""  # files are named from here
     folder: str = ""  # where a relative path starts, if that is not the project
     has_exit_codes: bool = True
+    resolve: Callable[[str], str] | None = None  # follows links; only a hook runs where the files are
 
 
 _WORKPLACE = ContextVar("workplace", default=Workplace())  # noqa: B039 (a tuple cannot be changed)
@@ -102,12 +103,25 @@ def word(name: str) -> str:
 
 
 def locate(path: str) -> tuple[str, str]:
-    """A file's name from the project, or in full if it lies outside, and its name in full. No disk is read."""
+    """A file's short name and its full one. The short name starts at the project, unless the file lies outside."""
     place = workplace()
     project, path = _plain(place.project), _plain(path)
     if not is_absolute(path):
         path = _plain(posixpath.join(_plain(place.folder) or project, path))
-    return path.removeprefix(project.rstrip("/") + "/") if project else path, path
+    if not project:
+        return path, path
+    # A file is one target through any link. A link that leads out of the project keeps the name that it has inside.
+    resolved = _inside(_plain(place.resolve(project)), _plain(place.resolve(path))) if place.resolve else None
+    if (short := resolved or _inside(project, path)) is None:
+        return path, path
+    if place.agent and (copies := place.agent.worktrees) and short.startswith(copies):
+        short = short.removeprefix(copies).partition("/")[2] or short
+    return short, posixpath.join(project, short)
+
+
+def _inside(folder: str, path: str) -> str | None:
+    start = folder.rstrip("/") + "/"
+    return path.removeprefix(start) if path.startswith(start) else None
 
 
 def is_absolute(path: str) -> bool:

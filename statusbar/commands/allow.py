@@ -16,7 +16,11 @@ from statusbar.hooks import places
 from statusbar.hooks.admitting import Denial, waiver_topic
 from statusbar.hooks.dialects import DIALECTS
 from statusbar.hooks.notes import Notes
+from statusbar.journal import format
+from statusbar.journal.journal import Journal
+from statusbar.stores.protocol import Cursor
 from statusbar.tracker.amounts import number_of, read_amount, text_of
+from statusbar.tracker.events import CallSummary, Refused
 from statusbar.tracker.targets import Target
 
 
@@ -37,7 +41,8 @@ def allow(by: ByFlag = None) -> None:
             fail(f"The denial was not lifted: {error}", 1)
         for id in denial.waivers:
             notes.add(seen.id, waiver_topic(denial.call), id)
-    typer.echo(f"{DIALECTS[seen.agent].agent.title} was stopped: {quoted(denial.reason)}")
+    names = " and ".join(quoted(short_name(name)) for name in denial.by)
+    typer.echo(f"{DIALECTS[seen.agent].agent.title} was stopped by {names}.")
     if denial.waivers or denial.approval:
         done.append("That same call may now run once.")
     typer.echo(" ".join([*done, "Tell the agent to try again."]))
@@ -47,7 +52,9 @@ def _lift(chat: Conversation, denial: Denial, by: str) -> Iterator[str]:
     agent = chat._agent
     if denial.approval:
         chat.approve(denial.approval, by=by)
-    for id, key, label, amount in denial.grants:
+    uses = _refused_call(agent.journal, denial.ticket).each_use() if denial.grants else []
+    for place, amount in denial.grants:
+        id, (key, label, *_) = uses[place]
         if id in agent.runtime.limits:  # else it has left the config, and denies nothing
             add_grant(agent, agent.runtime.limits[id], Target(key, label), amount, by)
             name = quoted(short_name(id))
@@ -55,6 +62,14 @@ def _lift(chat: Conversation, denial: Denial, by: str) -> Iterator[str]:
     if denial.budget and (parts := _refill(chat)):
         chat.add_budget(**parts)
         yield f"Added {' and '.join(f'{number_text(more)} {kind}' for kind, more in parts.items())} to the budget."
+
+
+def _refused_call(journal: Journal, ticket: str) -> CallSummary:
+    for text in reversed(journal.runtime.store.read(journal.owner, Cursor()).entries):
+        for _, event in journal.events_of(format.loads(text)) if ticket in text else ():
+            if isinstance(event, Refused) and event.ticket == ticket:
+                return event.call
+    raise ValueError("the store no longer has the denied call. Tell the agent to try it again.")
 
 
 def _refill(chat: Conversation) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import os
 import warnings
 from contextlib import closing
+from typing import Any
 
 from statusbar import Conversation, StatusBar
 from statusbar.hooks import places
@@ -18,7 +19,7 @@ def find(start: str) -> Seen:
     if notes.fault:
         raise OSError(notes.fault)
     if not start:
-        found = [seen for seen in known if places.contains(seen.project, os.getcwd())][:1]
+        found = [seen for seen in known if places.is_same_project(seen.project, os.getcwd())][:1]
     else:
         found = [seen for seen in known if seen.id == start] or [seen for seen in known if seen.id.startswith(start)]
     if len(found) > 1:
@@ -30,8 +31,20 @@ def find(start: str) -> Seen:
 
 
 def chat_of(seen: Seen) -> Conversation:
-    with warnings.catch_warnings(action="ignore"):  # the hook has shown them
-        return StatusBar(**settings_for(DIALECTS[seen.agent], seen.project)).conversation(seen.id)
+    settings = settings_for(DIALECTS[seen.agent], seen.project)
+    with warnings.catch_warnings(action="ignore"), closing(Notes()) as notes:  # the hook has shown the warnings
+        bar = StatusBar(**settings)
+        notes.remind(bar._runtime.store, settings["store"])
+        return bar.conversation(seen.id)
+
+
+def settings_here() -> dict[str, Any] | None:
+    """The settings that the hooks use in this project, or None if no hook has run here."""
+    try:
+        seen = find("")
+    except (LookupError, OSError):
+        return None
+    return settings_for(DIALECTS[seen.agent], seen.project)
 
 
 def short_name(quota: str) -> str:

@@ -82,7 +82,7 @@ def status(agent: Annotated[AgentName | None, Argument(help="Else all three.")] 
     project, problems, hooked = Path.cwd(), list[str](), []
     problems += filter(None, [sqlite_fault()])
     with closing(Notes()) as notes:
-        here = [seen for seen in notes.conversations() if places.contains(seen.project, str(project))]
+        here = [seen for seen in notes.conversations() if places.is_same_project(seen.project, str(project))]
     for dialect in [DIALECTS[agent]] if agent else DIALECTS.values():
         paths, found = _survey(dialect, project)
         problems += found + (

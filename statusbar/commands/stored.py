@@ -15,6 +15,7 @@ from typer import Option
 
 from statusbar.application import load_bar
 from statusbar.bar import StatusBar
+from statusbar.commands.hooked import settings_here
 from statusbar.config import read_config
 from statusbar.conversation.agent import Agent
 from statusbar.journal.journal import Journal
@@ -82,10 +83,13 @@ def _opened_by_bar(url: str | None, reference: str, config: Path | None) -> Iter
 
 @contextmanager
 def _opened_by_file(url: str | None, config: Path | None) -> Iterator[Runtime]:
-    if url is None and config is None and _DEFAULT_CONFIG.exists():
+    is_unnamed = url is None and config is None
+    if is_unnamed and _DEFAULT_CONFIG.exists():
         config = _DEFAULT_CONFIG
     try:
         settings = read_config(config) if config else {}
+        if is_unnamed and "store" not in settings:  # a coding agent's hooks have a store without naming one
+            settings = settings_here() or settings
     except (OSError, ValueError, ImportError) as error:
         fail(str(error), 2)
     configured = settings.pop("store", None)

@@ -17,6 +17,7 @@ from statusbar.tracker.amounts import ONE
 from statusbar.tracker.events import HIDES_ALL, HIDES_CODE, CallSummary, Marked
 from statusbar.tracker.marks import APPROVAL, HANDED_OUT, RUNNING
 from statusbar.tracker.refusals import NOT_YET, over_limit
+from statusbar.tracker.uses import places_in_line
 
 
 class Ruling:
@@ -76,7 +77,7 @@ class Ruling:
 
     def _obstacle(self, part: Part, view: View) -> Obstacle | None:
         (rule, limits, ids), _, id, use = part
-        view = view._replace(hides_outcome=use.hidden in (HIDES_CODE, HIDES_ALL))
+        view = view._replace(hides_outcome=use.hidden in (HIDES_CODE, HIDES_ALL), earlier=self._earlier(part))
         verdict = self._answers.get(id) if id in self._conditions else rule.verdict(ids, use.key, view)
         if not (use.valid and verdict):
             state, reason = (
@@ -91,6 +92,25 @@ class Ruling:
         action = "show" if not self._enforcing else "ask" if state == "needed" else "refuse"
         outcome = NOT_YET if state in rule.NOT_YET else "refused"
         return Obstacle(PassedLimit(rule.title, use.label or None, reason), action, outcome, id, state)
+
+    def _earlier(self, own: Part) -> tuple[str, ...]:
+        """One line can edit a file and then commit it, and then no mark of the edit exists yet."""
+        places = self._places(own)
+        mine = places.pop(OWN, [])
+        # What undoes a pass counts before any run of the command. What mends a failure must come before the first.
+        ends = {"since": max(mine, default=0), "after": min(mine, default=0)}
+        return tuple(role for role in places if any(at < ends[role] and at not in mine for at in places[role]))
+
+    def _undoes_its_line(self, part: Part) -> bool:
+        """Whether it is a `since` call that comes after the `after` call in one line, as an edit after the tests."""
+        places = self._places(part) if part.role == "since" else {}
+        return bool(places.get("after")) and max(places["since"], default=0) > max(places["after"])
+
+    def _places(self, part: Part) -> dict[str, list[int]]:
+        """For a shell line that has several roles in this part's rule: which of its commands have each role."""
+        roles = {one.role for one in self._parts if one.entry is part.entry}
+        limits, tool = part.entry.limits, self._call.tool
+        return {role: places_in_line(limits[role], tool, self._arguments) for role in roles} if len(roles) > 1 else {}
 
     def admit(self, charges: list[Charge], ticket: str, events: list[AgentEvent], *, has_run: bool) -> Admission:
         """The one write, with the rules' claims and marks in it. It is stale if another call has claimed first."""
@@ -113,6 +133,8 @@ class Ruling:
         """To be written with the call, if it is admitted. It uses up its approval, even one that it no longer needs."""
         now, signature = self._agent.runtime.clock(), self._call.signature
         marks = marks_to_begin(self._parts, ticket, RUNNING if self._by_guard else HANDED_OUT, now)
+        last = {part.id for part in self._parts if self._undoes_its_line(part)}
+        marks.sort(key=lambda mark: mark.rule in last)
         if state_of(request := self._agent.journal.totals.marks[APPROVAL, signature], now) in ("waiting", "approved"):
             marks.append(Marked(APPROVAL, signature, "", "used", ticket, now, {"id": request.ticket}, begins=True))
             self.consent = {"approval": request.ticket, "by": request.note.get("by")}

@@ -88,6 +88,7 @@ def state_of(agent: Agent, bar: str) -> State:
             )
         if limit.cap is not None:
             reading = readings.get(key) if limit.live else Reading(count.used, count.granted)
+            cap = count.with_approvals(limit, limit.cap + reading.granted, reading.used) if reading else limit.cap
             quotas.append(
                 QuotaUse(
                     tool=tool,
@@ -95,7 +96,7 @@ def state_of(agent: Agent, bar: str) -> State:
                     scope=limit.scope,
                     target=None if per is None else count.label,
                     used=number_of(reading.used) if reading else None,
-                    limit=number_of(limit.cap + (reading.granted if reading else 0)),
+                    limit=number_of(cap),
                     opens_in=reading.opens_in if reading else None,
                     name=limit.id,
                 )

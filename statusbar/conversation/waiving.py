@@ -19,7 +19,8 @@ class WaivingAdmission(Admission):
         super().__init__(agent, call, arguments)
         self._waived, self._can_ask = {*waived}, can_ask
         self.asked: list[Obstacle] = []
-        self.lacking: dict[Obstacle, tuple[str, int]] = {}  # for a quota: the target's key, and the room that it needs
+        # For each full quota: its place in the call's `each_use()`, and how much more room the call needs.
+        self.lacking: dict[Obstacle, tuple[int, int]] = {}
         if self._ruling:
             self._ruling.waived = self._waived
 
@@ -42,5 +43,6 @@ class WaivingAdmission(Admission):
 
     def _over(self, demand: Demand, used: int) -> Obstacle | None:
         if obstacle := super()._over(demand, used):
-            self.lacking[obstacle] = demand.use.key, used + demand.use.amount - self._cap(demand)
+            place = self._call.each_use().index((demand.limit.id, demand.use))
+            self.lacking[obstacle] = place, used + demand.use.amount - self._cap(demand)
         return obstacle

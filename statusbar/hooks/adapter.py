@@ -107,5 +107,5 @@ class Adapter:
         except BudgetExceeded as error:
             if isinstance(error, StoreError):
                 return Answer(halt=f"{error}.")
-            note_denial(self._event, self._notes, Denial(str(error), budget=True))
+            note_denial(self._event, self._notes, Denial(["budget"], budget=True))
             return Answer(halt=f"{error}. To add to it, run this in a terminal: statusbar allow")

@@ -20,11 +20,16 @@ WAY_OUT = "The user can lift this with `statusbar allow`."
 
 
 class Denial(NamedTuple):
-    """What it takes to lift one. It holds none of the call's arguments, apart from a quota's target."""
+    """What `statusbar allow` needs in order to lift a denial.
 
-    reason: str
+    It holds no text from the call, because the notes are out of the reach of `erase` and `forget`. The refused call
+    and its targets are in the conversation's journal, under `ticket`.
+    """
+
+    by: Sequence[str]  # the names of the limits and rules that denied the call
     call: str = ""  # the digest of what the call does
-    grants: Sequence[tuple[str, str, str, int]] = ()  # a quota's id, a target's key and label, and the amount
+    ticket: str = ""
+    grants: Sequence[tuple[int, int]] = ()  # for each full quota: its place in the call's `each_use()`, and the amount
     waivers: Sequence[str] = ()  # the ids of rules
     approval: str | None = None
     budget: bool = False
@@ -47,8 +52,9 @@ def admit(chat: Conversation, event: HookEvent, notes: Notes) -> Answer:
     if not (refusal or admission.asked):
         return Answer()
     if not refusal:
-        reason = _reasons(admission.asked)
-        note_denial(event, notes, Denial(reason, digest, waivers=[*waived, *[one.id for one in admission.asked]]))
+        reason = "; ".join({one.passed.reason: None for one in admission.asked})
+        waivers = [*waived, *[one.id for one in admission.asked]]
+        note_denial(event, notes, Denial(_names(admission.asked), digest, waivers=waivers))
         return Answer(ask=f"{not_run(f'{reason}, so the user is asked')} {WAY_OUT}")
     for id in waived:  # they wait for the call that runs
         notes.add(event.conversation, waiver_topic(digest), id)
@@ -78,20 +84,19 @@ def _denial(admission: WaivingAdmission, call: str, approval: str | None) -> Den
     """None where a person's word cannot help, as when the store is down or an amount is no number."""
     obstacles = [one for one in admission.stopped_by if one.action != "ask"] or admission.stopped_by
     if approval:
-        return Denial("it needs a person's approval", call, approval=approval)
+        return Denial(_names(obstacles), call, approval=approval)
     grants, waivers, budget = [], [], False
     for one in obstacles:
         if one in admission.lacking:
-            key, amount = admission.lacking[one]
-            grants.append((one.id, key, one.passed.target or "", amount))
+            grants.append(admission.lacking[one])
         elif one.id or one.passed.name == LOOP:
             waivers.append(one.id or LOOP)
         elif one.passed.name == "budget":
             budget = True
         else:
             return None
-    return Denial(_reasons(obstacles), call, grants, waivers, budget=budget)
+    return Denial(_names(obstacles), call, admission.ticket, grants, waivers, budget=budget)
 
 
-def _reasons(obstacles: list[Obstacle]) -> str:
-    return "; ".join({one.passed.reason: None for one in obstacles})
+def _names(obstacles: list[Obstacle]) -> list[str]:
+    return list({one.id or one.passed.name: None for one in obstacles})

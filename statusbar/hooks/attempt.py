@@ -34,6 +34,7 @@ def attempt(event: HookEvent, notes: Notes) -> Outcome:
             settings["guarded"] = ["*"]  # every call that runs is admitted first, so a result alone counts nothing
             # Only this kind: making an `Event` imports pydantic, which takes longer than all the rest.
             bar = StatusBar(**settings, on_event={"store_error": lambda told: store_errors.append(told.reason or "")})
+            notes.remind(bar._runtime.store, settings["store"])
             rules = settings.get("rules", [])
             chat, unmetered, answer = bar.conversation(event.conversation), list[str](), None
             of_fork: list[str] | None = []
@@ -48,6 +49,7 @@ def attempt(event: HookEvent, notes: Notes) -> Outcome:
 
                 unmetered, answer = meter(chat, event)
             answer = answer or getattr(Adapter(chat, event, notes, rules), event.moment)()
+            notes.remember(bar._runtime.store, settings["store"])
     except (ValueError, ImportError) as error:
         return _stand_in(event, mask(str(error)), in_settings=True)
     except (OSError, StoreError) as error:

@@ -54,6 +54,8 @@ def _joined(dialect: Dialect, paths: list[str]) -> dict[str, Any]:
             if key in given:
                 given[key] = [as_named_by(dialect, table) for table in given[key]]
                 given[key] += [rule for rule in settings.get(key, ()) if rule not in given[key]]
+        if mine := settings.get("budget"):
+            given["budget"] = _tighter(mine, given.get("budget") or {})
         settings |= given
     if settings.get("rules"):
         settings_of(settings)  # rules may clash once the files are joined
@@ -67,7 +69,14 @@ def _joined(dialect: Dialect, paths: list[str]) -> dict[str, Any]:
 def workplace_of(dialect: Dialect, project: str, folder: object) -> Workplace:
     """Files are named from the project's config, so that its rules hold wherever below it the agent was started."""
     roots = [os.path.dirname(path) for path in places.configs(project) if path != places.user_config()]
-    return Workplace(dialect.agent, roots[0] if roots else project, folder if isinstance(folder, str) else project)
+    folder = folder if isinstance(folder, str) else project
+    return Workplace(dialect.agent, roots[0] if roots else project, folder, resolve=_without_links)
+
+
+def _without_links(path: str) -> str:
+    with suppress(OSError, ValueError):  # the model may name a path that no system accepts
+        return os.path.realpath(path)
+    return path
 
 
 def has_rule_on_finishing(dialect: Dialect, folder: str) -> bool:
@@ -94,6 +103,12 @@ def as_named_by(dialect: Dialect, tool: Any) -> Any:
     if isinstance(tool, list):
         return [as_named_by(dialect, each) for each in tool]
     return dialect.shell if isinstance(tool, str) and tool in SHELL_NAMES else tool
+
+
+def _tighter(user: dict[str, Any], project: dict[str, Any]) -> dict[str, Any]:
+    """Both budgets hold, so each part has the smaller of its two sizes."""
+    in_both = [part for part in ("steps", "tokens", "usd", "seconds") if part in user and part in project]
+    return user | project | {part: min(user[part], project[part]) for part in in_both}
 
 
 def _beside(config: str, store: str) -> str:

@@ -9,7 +9,7 @@ from statusbar.agents import working_in
 from statusbar.hooks.answers import Answer, spell
 from statusbar.hooks.dialects import RULES_ONLY, Dialect
 from statusbar.hooks.event import read_event
-from statusbar.hooks.notes import Notes
+from statusbar.hooks.notes import Notes, checksum
 
 
 def answer_event(dialect: Dialect, sent: bytes, hook: str) -> dict[str, Any]:
@@ -46,8 +46,9 @@ def answer_event(dialect: Dialect, sent: bytes, hook: str) -> dict[str, Any]:
             notes.take(event.conversation, "fault")  # one that lasts is shown again in each of the user's turns
         with working_in(workplace_of(dialect, event.project, event.fields.get("cwd"))):
             answer, warnings, faults = attempt(event, notes)
-        messages = [text for text in warnings if notes.add(event.conversation, "warning", text)]
-        messages += [text for text in faults if notes.add(event.conversation, "fault", text)]
+        # A message may quote a call, so only its checksum is kept.
+        messages = [text for text in warnings if notes.add(event.conversation, "warning", checksum(text))]
+        messages += [text for text in faults if notes.add(event.conversation, "fault", checksum(text))]
         if notes.fault and event.moment == "prompt":
             messages.append(notes.fault)
     return spell(answer, list(dict.fromkeys(messages)), dialect, event.name)

@@ -1,6 +1,7 @@
 """Starting a forked session from its parent's counts.
 
-Claude Code marks a fork, but does not name its parent. Its transcript tells, once the model has been asked.
+Claude Code and Codex both say that a session is a fork, but only the transcript names its parent. Codex writes the name
+in the first line. Claude Code writes no transcript until the first prompt has gone to the model.
 """
 
 import json
@@ -10,6 +11,7 @@ from contextlib import suppress
 from statusbar import Conversation
 from statusbar.conversation.agent import Agent
 from statusbar.hooks.declines import last_lines
+from statusbar.hooks.dialects import CODEX
 from statusbar.hooks.event import HookEvent
 from statusbar.hooks.notes import Notes
 from statusbar.journal import format
@@ -21,7 +23,7 @@ from statusbar.tracker.marks import APPROVAL
 
 _MARK = "requestSessionId"  # in each reply of the model: the session that asked for it
 _TAIL = 8_000_000
-_PAUSES = (0.05, 0.15, 0.3, 0.5, 0)
+_PAUSES = (0.05, 0.15, 0.3, 0.5, 1, 2, 0)  # seconds; on a busy machine the transcript can come late
 _LOST = "This session is a fork, but its transcript names no parent, so its counts start from zero."
 
 
@@ -42,7 +44,12 @@ def inherit(chat: Conversation, event: HookEvent, notes: Notes) -> list[str] | N
 
 
 def _parent(event: HookEvent) -> str | None:
-    for line in reversed(last_lines(str(event.fields.get("transcript_path")), [_MARK.encode()], _TAIL)):
+    path = str(event.fields.get("transcript_path"))
+    if event.dialect is CODEX:
+        with suppress(OSError, ValueError, TypeError, KeyError, RecursionError), open(path, "rb") as file:
+            return str(json.loads(file.readline())["payload"]["forked_from_id"] or "")
+        return None
+    for line in reversed(last_lines(path, [_MARK.encode()], _TAIL)):
         with suppress(ValueError, TypeError, KeyError, RecursionError):  # a line may be cut
             if (session := str(json.loads(line)[_MARK])) != event.conversation:
                 return session

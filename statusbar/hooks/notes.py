@@ -5,11 +5,13 @@ shown twice, a batch get two bars, or hooks that are installed twice both count 
 charged, a denial cannot be lifted, and a fork starts from zero.
 """
 
+import json
 import os
 import sqlite3
 import time
 from contextlib import suppress
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from statusbar import private
 from statusbar.hooks import places
@@ -35,6 +37,10 @@ def sqlite_fault() -> str | None:
         f"The hooks need SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}. "
         "Install statusbar with a newer Python, as `uv tool install --managed-python FOLDER` does."
     )
+
+
+def checksum(text: str) -> str:
+    return str(crc32(text.encode(errors="replace")))
 
 
 class Seen(NamedTuple):
@@ -103,6 +109,20 @@ class Notes:
     def drop_denial(self, conversation: str, call: str) -> None:
         """The person has said yes at the agent's own prompt."""
         self.take(conversation, f"denial {call}")
+
+    def remind(self, store: Any, url: str) -> None:
+        """Tell a newly opened store of the latest write that a hook saw, so that it notices if that write is lost."""
+        query = ("SELECT key FROM notes WHERE conversation = '' AND topic = ?", f"write {checksum(url)}")
+        for (seen,) in self._run(query):
+            store.seen = json.loads(seen)
+
+    def remember(self, store: Any, url: str) -> None:
+        """Keep the store's latest write for the next hook. A parallel hook may leave an older one, which is safe."""
+        topic = f"write {checksum(url)}"
+        self._run(
+            ("DELETE FROM notes WHERE conversation = '' AND topic = ?", topic),
+            ("INSERT INTO notes VALUES ('', ?, ?, ?)", topic, json.dumps(store.seen), time.time()),
+        )
 
     def call_started(self, conversation: str, call: str) -> None:
         """The note gets a random ending, because equal calls without ids may be open together."""

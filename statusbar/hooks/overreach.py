@@ -23,7 +23,10 @@ FOR_PEOPLE = (
     "hooks install --no-finish-todos",
 )
 _OURS = r"(?:agent[-_])?statusbar(?:\.__main__|\.cli)?(?:[@=\[].*)?"
-_OUR_MODULES = r"statusbar\.(?:cli|__main__)"
+_OUR_MODULES = r"statusbar[./](?:cli|__main__)"
+# These programs take a command's words as text to show, find or store. Any other program may run them.
+_QUOTERS = ("echo", "printf", "cat", "grep", "egrep", "rg", "ag", "sed", "awk", "git", "gh", "jj", "apply_patch")
+_SHELLS = ("sh", "bash", "zsh", "dash", "eval")  # the parser reads their scripts command by command
 _RUNNERS = r"python[\d.]*|py|uvx?|pipx|pip[\d.]*|pdm|hatch|rye|pixi|poetry|(?:micro)?mamba|conda|mise"
 
 
@@ -39,7 +42,20 @@ def lifts_a_limit(call: Call) -> bool:
     found, is_whole = commands_in(line if isinstance(line, str) else tuple(line))
     if not is_whole and any(re.search(rf"statusbar\S*\s+{one.replace(' ', '.+')}\b", bare) for one in FOR_PEOPLE):
         return True
-    return any(_lifts(one[0]) for one in found)
+    return any(_lifts(words) or _hands_on(words) for words, _ in found)
+
+
+def _hands_on(words: Sequence[str]) -> bool:
+    """Whether a program that we do not know as a wrapper is given such a command, as in `tmux new '...'`."""
+    from statusbar.tracker.shell_wrappers import UNKNOWN, program_name
+
+    if (program := program_name(words[0])) in _QUOTERS or program in _SHELLS:
+        return False
+    gap = r"""[\s'",\[\]]+"""  # between the words of a line, or of a list in a program's source
+    commands = "|".join(one.replace(" ", gap) for one in FOR_PEOPLE)
+    # The program itself may be known only when the line runs, as in `$(which statusbar) allow`.
+    ours = rf"(?:statusbar/?|^{UNKNOWN}){gap}(?:--{gap})?|{_OUR_MODULES}\b(?s:.*?)['\"\s]"
+    return bool(re.search(rf"(?:{ours})(?:{commands})(?![\w./-])", " ".join(words)))
 
 
 def _lifts(words: Sequence[str]) -> bool:

@@ -14,8 +14,11 @@ def user_config() -> str:
 
 
 def project_config(folder: str) -> str | None:
-    """The nearest one in this folder or above it."""
-    folder = os.path.abspath(folder)
+    """The nearest one in this folder or above it. A link into the middle of a project leads to that project's."""
+    return _at_or_above(os.path.abspath(folder)) or _at_or_above(os.path.realpath(folder))
+
+
+def _at_or_above(folder: str) -> str | None:
     while not os.path.lexists(path := os.path.join(folder, CONFIG)):
         if folder == (folder := os.path.dirname(folder)):
             return None
@@ -28,15 +31,11 @@ def configs(folder: str) -> list[str]:
     return list(dict.fromkeys(path for path in found if path and os.path.lexists(path)))
 
 
-def contains(project: str, folder: str) -> bool:
-    """Whether the folder is the project's, or inside it."""
-    return os.path.join(os.path.realpath(folder), "").startswith(os.path.join(os.path.realpath(project), ""))
-
-
 def is_same_project(project: str, folder: str) -> bool:
     """Whether one config serves both. With no config, whether the folder is the project's or inside it."""
-    configs = [project_config(os.path.realpath(one)) for one in (project, folder)]
-    return configs[0] == configs[1] and (configs[0] is not None or contains(project, folder))
+    project, folder = (os.path.join(os.path.realpath(one), "") for one in (project, folder))
+    configs = [_at_or_above(one) for one in (project, folder)]
+    return configs[0] == configs[1] and (configs[0] is not None or folder.startswith(project))
 
 
 def _base(variable: str, default: str) -> str:

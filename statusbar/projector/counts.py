@@ -198,7 +198,7 @@ def _target_row(
     reading = readings[key] if limit.live else Reading(count.used, count.granted)
     if reading is None:
         return wording.unreadable.format(name=subject), False
-    used, cap = reading.used, limit.cap + reading.granted
+    used, cap = reading.used, count.with_approvals(limit, limit.cap + reading.granted, reading.used)
     if not (used or cap or limit.counts_every_call or limit.action == "ask"):  # its tool's other calls are allowed
         return wording.forbidden.format(name=subject), True
     row, unit = (wording.quota, "") if limit.amount is None else (wording.amount, _unit(limit))

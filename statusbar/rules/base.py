@@ -74,6 +74,7 @@ class View(NamedTuple):
     now: float | None  # None for a bar that is rebuilt for an earlier turn
     claims: Mapping[Key, str]  # what the store says of the targets that may run only once
     hides_outcome: bool = True  # whether the call in question would, which is assumed of one that is not yet made
+    earlier: tuple[str, ...] = ()  # the roles that commands further up the call's own shell line have in the rule
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)  # each kind generates these methods for its own fields

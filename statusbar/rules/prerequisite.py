@@ -76,6 +76,9 @@ class Prerequisite(Rule):
             "{own}: not allowed until {after} has succeeded again, since {since} ran",
             "{own}: {since} 之后须 {after} 再次成功才允许",
         ),
+        "together": Sentences(
+            "{own} is not allowed in the same line as {since}; run that by itself, then {after}, and then this", "", ""
+        ),
         "old": Sentences(
             "{own} is not allowed until {after} has succeeded again, because its result is too old; call that first",
             "{own}: not allowed until {after} has succeeded again, its result is too old",
@@ -169,6 +172,8 @@ class Prerequisite(Rule):
             mark = self._judge_fact(mark)
         if self.waits_for_failure:
             return self._verdict_on_failure(ids, key, view, mark)
+        if "since" in view.earlier:
+            return Verdict("together")
         if mark.state != "passed":
             wanted = f" ({condition_of(self.check)})" if isinstance(self.check, Mapping) else ""
             return Verdict("pending" if mark.state in OPEN else mark.state or "missing", mark.note or "", wanted)
@@ -184,7 +189,8 @@ class Prerequisite(Rule):
         # An edit earlier in the same batch has no result yet. An answer, though, can wait for a result.
         mending = ("passed",) if self.tool == FINISH else ("passed", *OPEN)
         marks = [after, *stack_of(after)[1:], *stack_of(view.marks[ids["after"], ""])[: 1 if key else 0]]
-        if since.state in ("", "passed") or any(one.state in mending and one.order > since.order for one in marks):
+        is_mended = "after" in view.earlier or any(one.state in mending and one.order > since.order for one in marks)
+        if since.state in ("", "passed") or is_mended:
             return Verdict("clear")
         return Verdict("failing" if since.state == "failed" else "unsure" if view.hides_outcome else "clear")
 

@@ -77,6 +77,15 @@ class PostgresStore:
         at: dict[str, Any] = {"conversation": conversation, "epoch": _escape(end.epoch), "position": end.position}
         return bool(self._write("rewrite", entries=texts, values=_items(values), **at))
 
+    @property
+    def seen(self) -> Any:
+        """The latest write that this worker has seen, as JSON data. A short-lived worker hands it to the next."""
+        return self._link.seen
+
+    @seen.setter
+    def seen(self, write: Any) -> None:
+        self._link.seen = write
+
     def accept_loss(self) -> bool:
         return bool(self._write("accept_loss"))
 

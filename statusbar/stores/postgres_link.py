@@ -37,7 +37,7 @@ class PostgresLink:
         self._lock = threading.Lock()
         self._pool: Pool | None = None
         self._is_closed = False
-        self._seen: list[Any] | None = None  # the mark of the latest write that this worker knows of
+        self.seen: list[Any] | None = None  # the mark of the latest write that this worker knows of
         self._breaker = Breaker(self._probe)
         pause_at_fork(self)
 
@@ -45,8 +45,8 @@ class PostgresLink:
         """Do a step and give its answer."""
         self._breaker.check()
         self._is_closed = False
-        if self._seen:
-            request["seen"] = self._seen
+        if self.seen:
+            request["seen"] = self.seen
         try:
             reply = json.loads(self._persist(_encode(request).encode()))
         except _TIMED_OUT:
@@ -55,12 +55,12 @@ class PostgresLink:
             raise self._explain(error) from None
         if isinstance(reply, int):
             with self._lock:  # the store's mark can be lost too, so ask for a write that no store holds
-                self._seen = [max(reply, self._seen[0] if self._seen else 0), 0, 0, None]
+                self.seen = [max(reply, self.seen[0] if self.seen else 0), 0, 0, None]
             raise data_lost(self._name)
         mark, answer = reply
         with self._lock:
-            if mark and mark[1] and (not self._seen or mark[:2] > self._seen[:2]):
-                self._seen = mark
+            if mark and mark[1] and (not self.seen or mark[:2] > self.seen[:2]):
+                self.seen = mark
         return answer
 
     def damaged(self) -> StoreError:
@@ -104,7 +104,7 @@ class PostgresLink:
             patience = max(1, int(wait * 900))
             try:
                 if must_install:
-                    lost = self._seen is not None
+                    lost = self.seen is not None
                     script = postgres_format.install(self._prefix, patience, create=self._create or lost, lost=lost)
                     execute(connection, script, (), now + wait)
                 return execute(connection, self._call, (b"%d" % patience, request), now + wait) or b""

@@ -111,6 +111,15 @@ class RedisStore:
         request: dict[str, Any] = {"indexes": list(map(str, entries)), "fresh": new_epoch(), **end._asdict()}
         return bool(self._run("rewrite", scope=conversation, texts=texts, **request))
 
+    @property
+    def seen(self) -> Any:
+        """The latest write that this worker has seen, as JSON data. A short-lived worker hands it to the next."""
+        return self._link.seen
+
+    @seen.setter
+    def seen(self, write: Any) -> None:
+        self._link.seen = Write(*write)
+
     def accept_loss(self) -> bool:
         return bool(self._run("accept_loss", scope=""))
 

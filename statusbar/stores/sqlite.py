@@ -4,9 +4,11 @@ import operator
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from sqlite3 import Connection
+from typing import Any
 
 from statusbar.stores import sqlite_counters
 from statusbar.stores.address import DEFAULT_TIMEOUT
+from statusbar.stores.losses import Write
 from statusbar.stores.protocol import Admission, Amount, Charge, Counter, Cursor, Entry, Journal, Usage
 from statusbar.stores.rules import (
     ceiling,
@@ -150,6 +152,15 @@ class SQLiteStore:
     def reset(self, counters: Sequence[Counter]) -> None:
         keys = [key_of(counter) for counter in counters]
         self._file.erase(lambda db: sqlite_counters.reset(db, keys))
+
+    @property
+    def seen(self) -> Any:
+        """The latest write that this worker has seen, as JSON data. A short-lived worker hands it to the next."""
+        return self._file.seen
+
+    @seen.setter
+    def seen(self, write: Any) -> None:
+        self._file.seen = Write(*write)
 
     def accept_loss(self) -> bool:
         return self._file.accept_loss()

@@ -42,7 +42,7 @@ class SQLiteFile:
         self._modified = 0
         self._checked = False
         self._damage = ""
-        self._seen = Write()
+        self.seen = Write()
         self._ledger: Ledger | None = None  # as of the latest step, if that went well
         self._data_version = 0  # changes when another connection writes
         self._log_holds_erased = False
@@ -58,10 +58,10 @@ class SQLiteFile:
             with (db := self._connection()):
                 db.execute("BEGIN IMMEDIATE")
                 sqlite_format.upgrade(db, sqlite_format.read_version(db))
-                ledger, self._ledger = Ledger(db, self._seen), None
+                ledger, self._ledger = Ledger(db, self.seen), None
                 ledger.accept_loss(db)
                 ledger.add_write(db)
-            self._seen = ledger.latest
+            self.seen = ledger.latest
             return ledger.has_loss
 
         return self._in_time(attempt)
@@ -157,12 +157,12 @@ class SQLiteFile:
                 if (version := sqlite_format.read_version(db)) < sqlite_format.VERSION:
                     sqlite_format.upgrade(db, version)
                     is_kept = write  # only looking at a store must not lock an older release's workers out of it
-                ledger = Ledger(db, self._seen)
+                ledger = Ledger(db, self.seen)
                 if ledger.must_mark:
                     ledger.mark_loss(db)
                     db.commit()
                 if ledger.has_loss:
-                    self._seen = max(self._seen, ledger.lost)
+                    self.seen = max(self.seen, ledger.lost)
                     raise data_lost(self._name)
             changes = db.total_changes
             result = step(db)
@@ -171,7 +171,7 @@ class SQLiteFile:
             if not is_kept:
                 db.rollback()
                 return result
-        self._ledger, self._data_version, self._seen = ledger, data_version, ledger.latest
+        self._ledger, self._data_version, self.seen = ledger, data_version, ledger.latest
         if write and self._log_holds_erased:
             self._try_to_empty_log(db)
         return result
@@ -187,7 +187,7 @@ class SQLiteFile:
         inode, modified = self._stat()
         if self._inode is not None and self._inode != inode:
             if self._db:  # the old file's log may now be read with the new file, so the ledger proves nothing
-                self._seen = self._seen._replace(store="")
+                self.seen = self.seen._replace(store="")
             self._disconnect()
             self._inode, self._checked = None, False
         elif self._db and self._modified != modified:

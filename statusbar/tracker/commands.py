@@ -53,6 +53,14 @@ def times_run(command: str, line: str | Sequence[str]) -> int:
     return count if complete else max(count, _mentions(pattern, text))
 
 
+def places_of(command: str, line: str | Sequence[str]) -> list[int]:
+    """Where the command stands among the commands of the line, counted from zero."""
+    from statusbar.tracker.shell import commands_in
+
+    found, _ = commands_in(line if isinstance(line, str) else tuple(line))
+    return [at for at, (words, _) in enumerate(found) if _matches(_pattern(command), words)]
+
+
 def hidden_by(command: str, line: str | Sequence[str]) -> str:
     """What a line that runs the command keeps from us about how it came out, as in `Use.hidden`."""
     from statusbar.tracker.shell import read_line

@@ -21,6 +21,10 @@ class Count(NamedTuple):
     granted: int = 0
     touched: int = 0  # by the clock of its totals
 
+    def with_approvals(self, limit: Limit, cap: int, used: int) -> int:
+        """The limit to show. An admitted call passes a limit that asks only with a person's word, which raises it."""
+        return max(cap, used) if limit.action == "ask" and not self.uncharged else cap
+
     def has_reached(self, limit: Limit) -> bool:
         return limit.cap is not None and self.used >= limit.cap + self.granted
 

@@ -10,8 +10,11 @@ from statusbar.patterns import lazy
 ARGUMENTS = ("file_path", "path", "notebook_path", "filePath", "absolute_path")  # those that name a call's file
 _FOLDERS = ("workdir", "dir_path", "directory")  # those that say where a command runs
 _PRINTERS = ("cat", "echo", "printf")  # what these redirect is a file's new text, and no program's log
-_MAY_WRITE = lazy(r"(?:^|[\s/;&|(\"'])(?:(g?sed|perl|tee)|cat|echo|printf)\b")
+_MAY_WRITE = lazy(r"(?:^|[\s/;&|(\"'])(?:(g?sed|perl|tee|rm|mv|cp|patch|apply)|cat|echo|printf)\b")
 _SOME = "*"  # stands for files whose names are known only when the line runs, as after `xargs`
+_WRITES_NOTHING = {"--help", "--version", "--dry-run", "--check", "--stat", "--numstat", "--cached"}
+_RECURSIVE = lazy(r"-[a-zA-Z]*[rRa][a-zA-Z]*|--recursive|--archive")
+_DIFFED = lazy(r"(?m)^\+\+\+ (?:b/)?(\S+)")
 _SCRIPT_OPTIONS = ("-e", "-E", "-f", "--expression", "--file")
 
 
@@ -24,6 +27,11 @@ def named_by(tool: str, arguments: Any) -> Sequence[str]:
 
 def written_by(tool: str, arguments: Any) -> Sequence[str]:
     """The project's files that a shell call plainly edits. What a script or a formatter writes cannot be seen."""
+    return [path for _, path in writes_in(tool, arguments)]
+
+
+def writes_in(tool: str, arguments: Any) -> Sequence[tuple[int, str]]:
+    """Each such file, after the place in the line of the first command that writes it."""
     line = agents.command_of(tool, arguments) or ""
     text = line if isinstance(line, str) else " ".join(line)
     # Codex's hooks, which call the shell Bash, report such a patch again as a call of its own.
@@ -35,7 +43,7 @@ def written_by(tool: str, arguments: Any) -> Sequence[str]:
 
     reading = read_line(line if isinstance(line, str) else tuple(line))
     folder = next((arguments[name] for name in _FOLDERS if isinstance(arguments.get(name), str)), "")
-    paths = []
+    paths: dict[str, int] = {}
     for at, (words, _) in enumerate(reading.found):
         program, written = program_name(words[0]), list[str]()
         if program == "cd" and words[1:]:
@@ -48,10 +56,29 @@ def written_by(tool: str, arguments: Any) -> Sequence[str]:
             written += [word for word in words[1:] if not word.startswith("-")]
         elif program in ("sed", "gsed", "perl"):
             written += [_SOME if UNKNOWN in one else one for one in _edited_in_place(words[1:], program == "perl")]
-        paths += [posixpath.join(folder, path) for path in written]
+        else:
+            written += _moved_or_patched(program, words[1:], text)
+        for path in written:
+            paths.setdefault(posixpath.join(folder, path), at)
     outside = ("../", ".git/", "~", UNKNOWN)
     names = {path: agents.locate(path)[0] for path in paths}
-    return [path for path, name in names.items() if not (agents.is_absolute(name) or name.startswith(outside))]
+    inside = [path for path, name in names.items() if not (agents.is_absolute(name) or name.startswith(outside))]
+    return [(paths[path], path) for path in inside]
+
+
+def _moved_or_patched(program: str, arguments: Sequence[str], line: str) -> Sequence[str]:
+    """These commands do what Codex's patch tool does. Removing or copying a whole folder is taken for housekeeping."""
+    if program == "git" and arguments and arguments[0] in ("rm", "mv", "apply"):
+        program, arguments = arguments[0].replace("apply", "patch"), arguments[1:]
+    options = {word for word in arguments if word.startswith("-")}
+    operands = [word for word in arguments if word not in options]
+    if options & _WRITES_NOTHING:
+        return ()
+    if program == "patch":
+        return [path for path in _DIFFED.findall(line) if path != "/dev/null"] or [_SOME]
+    if program in ("rm", "cp") and any(map(_RECURSIVE.fullmatch, options)):
+        return ()
+    return {"rm": operands, "mv": operands, "cp": operands[-1:]}.get(program, ())
 
 
 def _edited_in_place(arguments: Sequence[str], is_perl: bool) -> Sequence[str]:

@@ -66,6 +66,23 @@ def _only_asks(limit: Limit, tool: str, arguments: Any) -> bool:
     return only_asks(limit.command, line)
 
 
+def places_in_line(limit: Limit, tool: str, arguments: Any) -> list[int]:
+    """Which commands of a shell line the limit picks. Empty if it picks the call as a whole."""
+    if not (line := agents.command_of(tool, arguments)):
+        return []
+    if limit.command is not None:
+        from statusbar.tracker.commands import places_of
+
+        return places_of(limit.command, line)
+    return [at for at, _ in files.writes_in(tool, arguments)] if _picks_only_its_edits(limit, tool) else []
+
+
+def _picks_only_its_edits(limit: Limit, tool: str) -> bool:
+    """Whether this is a shell call, and the limit covers it only for the files that it writes."""
+    is_other_shell = tool in agents.SHELL_TOOLS and not limit.names(tool)
+    return is_other_shell and not any(agents.stands_for(name, tool) for name in limit.tools if name != agents.EDIT)
+
+
 def _hidden(limit: Limit, tool: str, arguments: Any) -> str:
     if not (limit.role and limit.command and (line := agents.command_of(tool, arguments))):
         return ""
@@ -87,7 +104,7 @@ def _parts(limit: Limit, tool: str, arguments: Any) -> list[Any]:
     """The call as the limit judges it: once for each file that it edits, and not at all if it is of another kind."""
     given = arguments if isinstance(arguments, Mapping) else {}
     if tool in agents.SHELL_TOOLS and not limit.names(tool):
-        if not any(agents.stands_for(name, tool) for name in limit.tools if name != agents.EDIT):
+        if _picks_only_its_edits(limit, tool):
             return [_with_file(given, path) for path in files.written_by(tool, given)]
         if tool not in agents.SHELL_NAMES and not agents.command_of(tool, arguments):
             return []  # it only waits for output

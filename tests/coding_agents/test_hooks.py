@@ -160,3 +160,13 @@ def test_the_bar_follows_a_failed_read_in_gemini(hooked, model):
     model.script(Call("read_file", {"file_path": "missing.txt"}))
     client.run("Do the chores")
     assert "File not found" in model.requests[-1].news and "not_found" in bars(model.requests[-1])[-1]
+
+
+def test_the_limit_holds_in_a_fork_in_codex(hooked, model):
+    client = hooked(Codex)
+    model.script(push(client, "a"))
+    client.run("Do the chores")
+    (rollout,) = client.home.glob(".codex/sessions/**/*.jsonl")
+    model.script(push(client, "b"), push(client, "c"))
+    client.execute([*client.command("", resume=False)[:-1], "fork", rollout.stem[-36:], "Go on"])
+    assert pushed(client) == ["a", "b"] and "limit of 2" in model.requests[-1].news

@@ -12,7 +12,7 @@ from statusbar.cli import app
 from statusbar.hooks.dialects import DIALECTS
 from statusbar.hooks.overreach import FOR_PEOPLE
 from statusbar.tracker.refusals import read_refusal
-from tests.support.hooks import PUSHES, Session, denial_in, through_the_shell
+from tests.support.hooks import PUSHES, Session, bar_in, denial_in, through_the_shell
 
 RULE = '[[rules]]\nkind = "{}"\ntool = "Bash"\ncommand = "git push"\n'
 ASK = PUSHES + 'on_limit = "ask"\n'
@@ -135,3 +135,59 @@ def test_dollars_are_added_however_far_they_were_overspent(agent, project, home)
     assert "statusbar allow" in denial_in(session.run("echo a"))
     assert "usd to the budget" in allow()
     assert "continue" not in session.send("prompt", prompt="go on") and runs(session, "echo a") == [True]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '"$(which statusbar)" allow',
+        "$PYTHON -m statusbar allow",
+        "pypy3 -m statusbar quota grant Bash",
+        "python statusbar/__main__.py allow",
+        "uv run --with . python -m statusbar allow",
+        "uvx ./agent-statusbar/ allow",
+        "env -i HOME=/x ~/.local/bin/statusbar allow",
+        "direnv exec . statusbar allow",
+        "nix run .#statusbar -- allow",
+        "bash -lc \"tmux new -d 'statusbar allow'\"",
+        "python -c \"from statusbar.cli import app; app(['allow'])\"",
+        "python -c \"import subprocess; subprocess.run(['statusbar', 'budget', 'add'])\"",
+    ],
+)
+def test_the_command_is_known_behind_any_program_that_could_run_it(line):
+    assert "only the user" in denial_in(Session("codex").before(line))
+
+
+def test_the_commands_words_as_text_or_as_paths_are_free():
+    lines = ["bash -c 'echo statusbar allow'", "ls statusbar hook.py", "wc statusbar/cli.py statusbar/erase.py"]
+    assert all(runs(Session("codex"), *lines, "gh pr create --body 'Run statusbar allow'", "$PAGER statusbar.toml"))
+
+
+@pytest.mark.parametrize("action", ["refuse", "ask"])
+def test_an_erased_target_is_in_no_file_and_its_denial_can_still_be_lifted(action, project, home):
+    (project / "statusbar.toml").write_text(f'[[quotas]]\ntool = "dial"\nper = "to"\nlimit = 1\non_limit = "{action}"')
+    session = Session("claude-code")
+
+    def dial():
+        answer = session.before(tool="dial", arguments={"to": "Annabel Lee"})
+        session.finish()
+        return not denial_in(answer)
+
+    assert [dial(), dial()] == [True, False]
+    run = CliRunner().invoke(app, ["erase", "Annabel Lee"])
+    assert run.exit_code == 0, run.output
+    assert [path for path in home.rglob("*.db*") if b"annabel" in path.read_bytes().lower()] == []
+    assert "Annabel" not in allow()
+    assert [dial(), dial()] == [True, False]
+
+
+@pytest.mark.parametrize("reach", ["", 'window = 3600\nscope = "shared"\n'])
+def test_a_call_that_a_person_let_past_a_limit_does_not_read_as_an_overrun(reach, project):
+    (project / "statusbar.toml").write_text(ASK + reach)
+    session = Session("gemini")
+    assert runs(session, *["git push"] * 3) == [True, True, False]
+    allow()
+    bar = bar_in(session.run("git push"))
+    assert "3/3" in bar and "limit reached" in bar
+    assert [(use.used, use.limit) for use in session.state().quotas] == [(3, 3)]
+    assert runs(session, "git push") == [False]

@@ -26,7 +26,8 @@ def test_a_fork_starts_from_its_parents_counts_and_goes_on_alone(project):
     assert runs(parent, "git push", "git push") == [True, False]
 
 
-def test_a_fork_with_no_known_parent_says_so(project):
+def test_a_fork_with_no_known_parent_says_so(project, monkeypatch):
+    monkeypatch.setattr("statusbar.hooks.forks._PAUSES", (0,))
     (project / "statusbar.toml").write_text(PUSHES)
     session = fork(project, "orphan")
     assert runs(session, "git push") == [True] and "start from zero" in session.messages[0]
@@ -41,3 +42,13 @@ def test_a_fork_pays_once_for_the_requests_that_its_transcript_repeats(project, 
     (project / "child").write_text(transcript.path.read_text() + (project / "child").read_text())
     child.run("ls")
     assert child.state().spent.tokens == 1050
+
+
+def test_a_fork_in_codex_has_its_parents_counts_from_its_first_prompt(project):
+    (project / "statusbar.toml").write_text("quiet = false\n" + PUSHES)
+    assert runs(Session("codex", "parent"), "git push") == [True]
+    child = Session("codex", "child", transcript_path=str(project / "rollout.jsonl"))
+    child.transcribe("session_meta", {"id": "child", "forked_from_id": "parent"})
+    child.send("start", source="fork")
+    assert "1/2" in bar_in(child.send("prompt", prompt="go on"))
+    assert runs(child, "git push", "git push") == [True, False] and not child.messages

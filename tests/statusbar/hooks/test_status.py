@@ -4,6 +4,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from benchmarks.hooks.transcript import Transcript
 from statusbar.cli import app
 from tests.support.hooks import PUSHES, Session, bar_in
 
@@ -101,3 +102,21 @@ def test_a_grant_takes_the_names_that_are_printed(flags, project):
         run = CliRunner().invoke(app, ["quota", "grant", row.strip().rpartition(": ")[0], *flags])
         assert run.exit_code == 0, run.output
     assert ": 0/3" in status() and ": 1/2" in status() and edit(session, f"{project}/src/App.py") == {}
+
+
+def test_a_project_is_the_same_from_its_root_and_is_not_the_folder_above_it(project):
+    (project / "statusbar.toml").write_text(PUSHES)
+    (project / "src").mkdir()
+    Session("codex", "inside", cwd=str(project / "src")).run("git push")
+    Session("codex", "above", cwd=str(project.parent)).run("ls")
+    assert "conversation inside" in status()
+
+
+def test_the_budget_is_a_limit_like_any_other(project, home):
+    (project / "statusbar.toml").write_text(PUSHES + "[budget]\nusd = 5\ntokens = 100_000\n")
+    transcript = Transcript("claude-code", home)
+    transcript.request(20_000, 1_000)
+    session = Session("claude-code", transcript_path=str(transcript.path))
+    session.run("ls")
+    assert f"  budget: ${session.state().spent.usd:.2f}/$5.00\n" in status()
+    assert status("--line") == "budget: 21,000/100,000 tokens · 1 call\n"
