@@ -108,7 +108,7 @@ def as_named_by(dialect: Dialect, tool: Any) -> Any:
 def _tighter(user: dict[str, Any], project: dict[str, Any]) -> dict[str, Any]:
     """Both budgets hold, so each part has the smaller of its two sizes."""
     in_both = [part for part in ("steps", "tokens", "usd", "seconds") if part in user and part in project]
-    return user | project | {part: min(user[part], project[part]) for part in in_both}
+    return user | project | {part: min(user[part], project[part], key=float) for part in in_both}
 
 
 def _beside(config: str, store: str) -> str:
