@@ -28,9 +28,9 @@ _CHECK: Schema = {"anyOf": [_MATCH, {"type": "string", "pattern": ":"}]}
 
 # By key: what is added to the schema of the annotation, or with a "$ref" or "anyOf" replaces it.
 _NARROWER: dict[str, Schema] = {
-    **dict.fromkeys(["max_steps", "refresh_every", "steps", "tokens"], {"minimum": 1}),
-    **dict.fromkeys(["repeats", "cycles", "same_error", "same_call"], {"minimum": 2}),
-    **dict.fromkeys(["window", "timeout", "expires", "within", "seconds"], {"exclusiveMinimum": 0}),
+    **{key: {"minimum": 1} for key in ["max_steps", "refresh_every", "steps", "tokens"]},
+    **{key: {"minimum": 2} for key in ["repeats", "cycles", "same_error", "same_call"]},
+    **{key: {"exclusiveMinimum": 0} for key in ["window", "timeout", "expires", "within", "seconds"]},
     "max_tokens": {"minimum": 60},
     "todo_tools": {"items": {"type": "string"}},
     "rows": {"items": {"enum": ["time", "cwd"]}},

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from manual.markdown import CODE, bullets, filled, joined, listed, paragraph
-from manual.schema import Schema, schema
+from manual.schema import TABLES, Schema, schema
 
 _NOUNS = {"string": "string", "integer": "integer", "number": "number", "boolean": "boolean", "object": "table"}
 
@@ -22,13 +22,12 @@ _IN_A_FILE = {
 
 def page() -> str:
     whole = schema()
-    tables = {name: joined(_table(table)) for name, table in whole["definitions"].items() if "properties" in table}
-    return filled("settings.md", {"top": _keys(whole), **tables})
-
-
-def _table(table: Schema) -> Iterator[str]:
-    yield from (paragraph(_linked(text)) for text in table["description"].split("\n\n"))
-    yield _keys(table)
+    parts = {"top-level keys": _keys(whole)}
+    for name in (kind.__name__ for kind in TABLES):
+        table = whole["definitions"][name]
+        parts[name] = joined(paragraph(_linked(text)) for text in table["description"].split("\n\n"))
+        parts[f"{name} keys"] = _keys(table)
+    return filled("settings.md", parts)
 
 
 def _keys(table: Schema) -> str:

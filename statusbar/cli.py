@@ -5,7 +5,21 @@ from typing import Annotated
 
 import typer
 
-from statusbar.commands import allow, approvals, budget, erase, hooks, log, proxy, quota, replay, status, store, unknown
+from statusbar.commands import (
+    allow,
+    approvals,
+    budget,
+    erase,
+    hooks,
+    log,
+    proxy,
+    quota,
+    replay,
+    schema,
+    status,
+    store,
+    unknown,
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(replay.replay)
@@ -19,6 +33,7 @@ app.command()(approvals.reject)
 app.command()(unknown.unknown)
 app.command()(unknown.settle)
 app.command()(erase.erase)
+app.command()(schema.schema)
 app.command(hidden=True)(hooks.hook)
 app.add_typer(quota.app, name="quota")
 app.add_typer(budget.app, name="budget")

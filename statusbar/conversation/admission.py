@@ -181,7 +181,7 @@ class Admission:
         if stopped:
             refusal, (name, target, reason) = not_run(stopped.passed.reason), stopped.passed
             said = str(refusal) if stopped.outcome else reason
-            refusal.signature = call.signature
+            refusal._signature = call.signature
             if approval := self._ruling and self._ruling.approval:
                 refusal.approval = approval
             told = {"limit": name, "target": target, "approval": approval or None}

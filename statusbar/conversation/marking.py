@@ -160,7 +160,7 @@ def _has_claim(part: Part) -> bool:
 
 def _outcome(call: CallSummary, value: Any, failure: Failure | None) -> Outcome:
     kind = type(value)
-    if issubclass(kind, Refusal) and value.signature == call.signature:  # by a guard further in
+    if issubclass(kind, Refusal) and value._signature == call.signature:  # by a guard further in
         return _NOT_RUN
     is_refusal = issubclass(kind, str) and read_refusal(value) is not None
     failed = failure is not None or issubclass(kind, BaseException) or is_refusal

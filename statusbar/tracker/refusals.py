@@ -34,7 +34,8 @@ class Refusal(str):
     """
 
     approval: str | None = None
-    signature = ""  # of the call that it stands for, since a tool may pass on the refusal of another that it has called
+    # Which call it stands for, since a tool may pass on the refusal of another tool that it has called.
+    _signature = ""
 
 
 class QuotaExceeded(Exception):
