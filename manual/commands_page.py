@@ -76,7 +76,7 @@ def _parameter(parameter: Any, hint: Any) -> str:
     kinds = list(_kinds(hint))
     sentences = [_escaped(parameter.help or "")]
     if choices := [f"`{one}`" for one in kinds if isinstance(one, str)]:
-        sentences.append(f"It is {listed(choices, 'or')}.")
+        sentences.append(f"The choices are {listed(choices, 'and')}.")
     if parameter.param_type_name == "argument":
         name = f"`{_name(parameter)}`"
     elif parameter.is_flag:

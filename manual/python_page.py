@@ -152,6 +152,8 @@ def _code(text: str) -> str:
 
 
 def _linked(text: str, owner: Any) -> str:
+    # A docstring begins a sentence with these words to keep it off the page on statusbar.toml.
+    text = re.sub(r"In Python, (\w?)", lambda found: found[1].upper(), text)
     return CODE.sub(lambda code: f"[{code[0]}](#{to})" if (to := _place(code[0][1:-1], owner)) else code[0], text)
 
 

@@ -1,9 +1,12 @@
-"""The Python examples of the manual."""
+"""The pages and the examples of the manual."""
 
 import re
+import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+PAGES = ["README.md", *sorted(page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md"))]
+_TOML = re.compile(r"^```toml\n(.*?)^```", re.DOTALL | re.MULTILINE)
 _BLOCK = re.compile(r"(?:<!-- tested in (\S+) -->\s*)?^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 _OUTPUT = re.compile(r"\n\n(?:(?:(?!```|#)[^\n]+\n)+\n)?```text\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
@@ -22,3 +25,9 @@ def outputs(page):
 
 def blocks(page):
     return [code for _, code in marked_blocks(page)]
+
+
+def settings_examples(page):
+    """Each ```toml block that shows a statusbar.toml. The harness's own config file is the one with a `version`."""
+    found = _TOML.findall((ROOT / page).read_text(encoding="utf-8"))
+    return [text for text in found if "version" not in tomllib.loads(text)]
