@@ -34,7 +34,7 @@ def test_a_signature_that_is_read_from_the_source_is_the_real_one(path):
 
 def test_every_name_that_a_release_documented_is_still_in_the_reference():
     page = python_page.page()
-    names = {name.replace(":", ".").rpartition(".")[2] for _, name in (one.values for one in each("names.json"))}
+    names = {name.replace(":", ".").rpartition(".")[2] for _, name in each("names.json")}
     assert len(names) > 40
     assert [name for name in names if name[0] != "_" and f"{name}`" not in page] == []
 
