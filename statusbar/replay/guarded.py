@@ -10,10 +10,11 @@ from heapq import merge
 from itertools import count
 from typing import Any, NamedTuple
 
-from statusbar import Approval, BudgetExceeded, Conversation, Event, Once, QuotaExceeded, Refusal
+from statusbar import BudgetExceeded, Conversation, Event, Once, QuotaExceeded, Refusal
 from statusbar.agents import Workplace, working_in
 from statusbar.replay.report import RunReport, Step, Violation
 from statusbar.replay.sandbox import LogClock, sandbox, spend
+from statusbar.rules import requests
 from statusbar.settings import Settings
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.limits import tools_of
@@ -22,7 +23,7 @@ from statusbar.turns import Call, Result
 
 _BUDGET_PARTS = ("steps", "tokens", "usd", "seconds")
 FINISH = "(finish)"
-_WAITING = Approval.SENTENCES["waiting"].refusal.partition(" (")[0]
+_WAITING = requests.SENTENCES["waiting"].refusal.partition(" (")[0]
 
 
 class Asked(NamedTuple):
