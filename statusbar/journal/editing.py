@@ -1,4 +1,8 @@
-"""Changing the outside text in what a journal has stored, in every format, and no name or number."""
+"""Rewriting the outside text in a stored entry, of any format, to mask a secret or to erase a customer's text.
+
+Outside text is whatever came from a model, a tool or a person: targets, errors, TODO items, rules' notes and bars. The
+counts, and the names of tools and limits, are left as they are.
+"""
 
 import json
 from collections.abc import Callable, Collection
@@ -13,7 +17,7 @@ from statusbar.tracker.targets import safe_target
 
 
 class Editor(NamedTuple):
-    """Works on decoded JSON, in place."""
+    """A function for each kind of outside text. `entry` applies them to an entry's decoded JSON, in place."""
 
     target: Callable[[str, str], tuple[str, str]]  # takes and gives a key and a label
     text: Callable[[str], str]  # for errors and TODO items
@@ -49,7 +53,11 @@ class Editor(NamedTuple):
         return new if type(value) in (str, int) and (new := self.text(str(value))) != str(value) else value
 
     def calls(self, value: Any) -> None:
-        """Apart from a mark's note, the only objects in an event are the uses of its calls."""
+        """Edit the targets of every call in this value.
+
+        A call's uses are found by their type. They are the only JSON objects in an event, apart from the note of a
+        mark.
+        """
         for part in value if type(value) is list else ():
             self.calls(part)
         for use in value.values() if type(value) is dict else ():
@@ -68,13 +76,17 @@ class Editor(NamedTuple):
 
 _TEXTS = {"excerpt", "hint", "frame", "content"}
 
-# For the entries of the releases that masked nothing. Their bars must be sent again as they were.
+# This editor is for entries from the releases that masked nothing. It leaves their bars alone, because a bar must be
+# sent again exactly as it was.
 MASKING = Editor(safe_target, mask, str)
 ERASED = "[erased]"
 
 
 def with_seals(event: Any, seals: Collection[str]) -> Any:
-    """An event or a call, with each target that this conversation counts under a seal replaced by that."""
+    """Returns the event or call with each sealed target replaced by its seal.
+
+    A seal is a digest under which a secret or erased target is counted. `seals` holds those of this conversation.
+    """
 
     def named(key: str, label: str) -> tuple[str, str]:
         return (sealed, ERASED) if (sealed := seal(key)) != key and sealed in seals else (key, label)

@@ -35,19 +35,21 @@ from statusbar.tracker.todos import Task
 VERSION = 3
 CHECKPOINT = "checkpoint"
 
-# A checkpoint keeps less of these than a process does, so that reading it does not follow the conversation's length.
+# A checkpoint keeps fewer of these than a process does, so that the time to read it does not grow with the
+# conversation.
 _RECENT_ROWS = 128
 _STORED_ERRORS = 100
 _STORED_OLD_ATTEMPTS = 100
 
-# `json` escapes the lone surrogates that models now and then send. A failure's detail is left out.
+# `json` escapes the lone surrogates that models now and then send. The only object that is not JSON is a failure's
+# `Detail`, which must not be stored and is written as null.
 dumps = json.JSONEncoder(separators=(",", ":"), default=lambda detail: None, check_circular=False).encode
 
 AgentEvent = tuple[str, TrackerEvent]
 
 
 def hidden_journal(name: str) -> str:
-    """Where the proxy keeps the turns that it hid from this conversation's agent."""
+    """The name of the journal in which the proxy keeps the turns that it hid from this conversation's agent."""
     return f"~hidden {name}"
 
 
@@ -57,12 +59,18 @@ def loads(text: str) -> list[Any]:
     except (ValueError, TypeError) as error:
         raise damaged() from error
     if version not in (1, 2, VERSION):
-        raise StoreError(f"a conversation is stored in format {version!r}, but this release reads {VERSION}; upgrade")
+        raise StoreError(
+            f"a conversation is stored in format {version!r}, but this release reads formats up to {VERSION}; "
+            "upgrade agent-statusbar"
+        )
     return [version, *rest]
 
 
 def damaged() -> StoreError:
-    return StoreError("a stored conversation is damaged")
+    return StoreError(
+        "a stored conversation is damaged and cannot be read; restore the store from a backup, "
+        "or delete the conversation with `statusbar quota forget`"
+    )
 
 
 def write_entry(id: str, events: Sequence[AgentEvent], at: float) -> str:
@@ -180,7 +188,7 @@ _PARTS = ("outcomes", "plan", "histories", "news", "meter", "spending")
 
 
 def write_checkpoint(cursor: Cursor, totals: Totals, tallies: dict[str, Tally]) -> str:
-    """One line of JSON, and then each table's archive as it is."""
+    """A checkpoint is one line of JSON, followed by each table's archive, with form feeds between them."""
     tables = _tables(totals, tallies.values())
     for table in tables:
         table.keep_only(_RECENT_ROWS)
@@ -198,7 +206,8 @@ def _fields(tally: Tally) -> dict[str, Any]:
     outcomes, histories, news = tally.outcomes, tally.histories, tally.news
     attempts = list(outcomes.attempts.items())
     cut = max(len(attempts) - len(outcomes.this_turn()) - _STORED_OLD_ATTEMPTS, 0)
-    # A recorded result that finds no call would be counted as another, so the calls that still run are all kept.
+    # Every call that is still running is kept, however old it is. If its result found no call, it would be counted as a
+    # new one.
     attempts = [(ticket, attempt) for ticket, attempt in attempts[:cut] if not attempt.answered] + attempts[cut:]
     return {name: value for name, value in vars(tally).items() if name not in ("rules", "totals")} | {
         "outcomes": vars(outcomes)
@@ -229,7 +238,10 @@ def _restore(owner: object, fields: dict[str, Any]) -> None:
 
 
 def read_checkpoint(text: str, totals: Totals, tally_of: Callable[[str], Tally]) -> Cursor:
-    """Gives the cursor from which the entries go on. An earlier format's checkpoint is not read: its entries are."""
+    """Restore the totals and tallies, and return the cursor at which the later entries begin.
+
+    A checkpoint in an earlier format is ignored. The cursor then points at the start, so that every entry is read.
+    """
     head, *archives = text.split("\f")
     version, cursor, shared, tallies = loads(head)
     if version != VERSION or "marks" not in shared:

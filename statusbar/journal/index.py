@@ -1,4 +1,8 @@
-"""What a journal keeps by key beside its events: the bars that were sent, the calls seen, and provider-held replies."""
+"""What a journal stores by key beside its events: the bars that were sent, the calls seen, and held replies.
+
+A *place* is a digest of a history up to some message. A bar is stored under its place, so any process that is given the
+same history finds the same bar.
+"""
 
 import json
 from typing import NamedTuple
@@ -10,9 +14,9 @@ from statusbar.tracker.matching import looks_unique
 
 
 class SentBars(NamedTuple):
-    """The bars at one place in a history. A place has several if it was the tail more than once."""
+    """The bars at one place in a history. A place has several if more than one request ended there."""
 
-    after: int  # which of the previous turn's bars came before these
+    after: int  # This is the index of the previous turn's bar that came before these.
     texts: tuple[str, ...]
 
     def write(self) -> str:
@@ -29,7 +33,7 @@ class HeldReply(NamedTuple):
 
     calls: list[CallSummary]
     extends: str  # the place where its request ended
-    place: str  # where it ends itself
+    place: str  # the place where the response ends
     carries: bool = True  # whether its results may carry a bar
 
     def write(self) -> str:
@@ -46,7 +50,11 @@ def bars_key(agent: str, place: str) -> str:
 
 
 def call_key(agent: str, call_id: str) -> str:
-    """Its value is the call's signature. A random id is known to every agent, since a history may be handed on."""
+    """The key under which the signature of a call that a history has shown is stored.
+
+    A random id has one key for all agents, because one agent's history may be handed to another. An id such as "call_1"
+    has a key for each agent.
+    """
     return f"call {digest(call_id)}{agent if agent and not looks_unique(call_id) else ''}"
 
 

@@ -1,4 +1,19 @@
-"""The events of a conversation and its children, folded as they come. With a name, the store's copy is the truth."""
+"""A conversation's journal: the list of its events, and the tallies that are computed from them.
+
+Every change to a conversation is an event (tracker/events.py). Adding one updates the tallies at once, which is called
+folding it. A conversation with no name lives only in this object. A named one also lives in the store, where several
+workers may write to it, and there the store's copy is the truth.
+
+The store keeps a named conversation as a list of entries. An entry is one write, and holds all the events that were
+added since the last write. It may also carry keyed values (index.py). A worker catches up by reading and folding the
+entries that it has not seen. Now and then it stores a checkpoint of the tallies, so that a new process need not fold
+every entry.
+
+Workers are kept consistent by the journal's version. An entry that depends on the counts, such as one with a bar, is
+written by `transact`, which sets a new version. The store rejects any write that expects an older version, so a worker
+that missed the entry has to catch up and try again. `admit` checks the version but does not set it, so parallel calls
+do not make each other retry.
+"""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -20,15 +35,17 @@ from statusbar.tracker.limits import Limit
 from statusbar.tracker.tally import FOLD, Tally, copy_of
 
 ATTEMPTS = 50
-TOO_BUSY = "too many workers are writing to this conversation at once"
-TENANT = " for tenant "  # in the name of a counter
-SEPARATOR = "\x1f"  # before each name in an agent's path; the conversation's own agent has the empty path
-APPROVALS = "~approvals"  # owns the counters that list the requests for approval, as a conversation would
+TOO_BUSY = "too many workers are writing to this conversation at once, so this write gave up; try again"
+TENANT = " for tenant "  # In a counter's name, this comes before the tenant's name.
+SEPARATOR = "\x1f"  # This comes before each name in an agent's path. The conversation's own agent has the empty path.
+# This stands in for a conversation as the owner of the counters that list the requests for approval.
+APPROVALS = "~approvals"
 ACTS = "~acts"  # the id of the journal that holds what people did outside any named conversation
 
 _ORDER = "~order"
 _CHECKPOINT_EVERY = 32
-_BYTES_AN_ENTRY = 20_000  # of a large checkpoint
+# A large checkpoint is written only once in so many entries: one for each this many of its bytes.
+_BYTES_AN_ENTRY = 20_000
 
 _Result = TypeVar("_Result")
 
@@ -38,16 +55,12 @@ def new_id() -> str:
 
 
 def stored_name(id: str, tenant: str | None) -> str:
-    """Two tenants may use one id."""
+    """The conversation's name in the store. It includes the tenant, because two tenants may use the same id."""
     return id if tenant is None else f"~tenant {format.dumps(tenant)} {id}"
 
 
 class Journal:
-    """Use it only while holding its lock.
-
-    An event takes effect at once, and is written with the next entry. An entry that depends on the counts, such as a
-    bar, sets a new version, so that a worker which has not read it can neither write nor admit a call.
-    """
+    """The events and tallies of one conversation and its children. Use it only while holding its `lock`."""
 
     def __init__(self, runtime: Runtime, id: str | None = None, tenant: str | None = None) -> None:
         self.runtime, self.id, self.tenant = runtime, id, tenant
@@ -58,14 +71,20 @@ class Journal:
         self.guards = set(runtime.settings.guarded)  # the tools that this process knows to have a guard here
         self.latest_asker = ""  # the agent whose request this process has sent last
         self.writes = True
-        self.generation = 0  # moves on when the conversation is forgotten
+        self.generation = 0  # This goes up each time the conversation is forgotten.
         self.unsaved: list[AgentEvent] = []
-        self.values: dict[str, str] = {}  # not yet written; with no name, all of them
-        self.owes = False  # an unsaved event changes what other workers may admit
-        self.failing = False  # the latest step could not be stored, so leaving a `with` block does not wait for another
-        self.has_news = False  # events have been read since the limits were last checked against them
-        self.edition = runtime.edition  # of the limits that its latest bars have shown
-        self.releases: list[tuple[list[Charge], str]] = []  # what calls that have ended must give back, by ticket
+        # These are the keyed values that are not yet written. A conversation with no name keeps all of its values here.
+        self.values: dict[str, str] = {}
+        # True if an unsaved event changes what other workers may admit, so that its write must set a new version.
+        self.owes = False
+        # True if the latest write failed. Leaving a `with` block then skips its write, so that it does not wait for a
+        # broken store again.
+        self.failing = False
+        self.has_news = False  # True if events have been read since the limits were last checked against them.
+        # This is the edition of the limits that the latest bars showed. A reload makes a new edition.
+        self.edition = runtime.edition
+        # Each item holds the charges that an ended call has yet to give back to the store, and that call's ticket.
+        self.releases: list[tuple[list[Charge], str]] = []
         self._unload()
 
     def _unload(self) -> None:
@@ -91,7 +110,7 @@ class Journal:
         self.generation += 1
 
     def copy(self) -> "Journal":
-        """A copy to work on without leaving a trace."""
+        """Returns a copy that never writes to the store, so that work on it leaves no trace."""
         twin = copy(self)
         twin.writes, twin.unsaved, twin._own = False, self.unsaved.copy(), self._own.copy()
         twin.take_state_of(self)
@@ -124,7 +143,7 @@ class Journal:
         return [self.values.get(key, value) for key, value in zip(keys, stored, strict=True)]
 
     def catch_up(self) -> bool:
-        """Read what other workers have written. True if there was any."""
+        """Read what other workers have written. Returns whether there was anything new."""
         if self.name is None or (self.loaded and not self.writes):
             return False
         try:
@@ -135,7 +154,8 @@ class Journal:
         except StoreError:
             if not self.loaded:
                 self._unload()
-                self._fold([], self.unsaved)  # what has happened during the outage is still known
+                # The events that happened during the outage must still count in this process.
+                self._fold([], self.unsaved)
             raise
 
     def _read(self, name: str) -> bool:
@@ -147,7 +167,7 @@ class Journal:
         news = store.read(name, self._cursor)
         is_cut = not first and news.cursor.position < self._cursor.position
         if is_cut or self._cursor.epoch not in ("", news.cursor.epoch) or not self._own.issubset(news.entries):
-            self.clear()  # it was forgotten, has expired, or is back from a backup
+            self.clear()  # The conversation was forgotten, has expired, or was restored from a backup.
             return self._read(name) or True
         entries = [text for text in news.entries if text not in self._own]
         if entries and self.owes and not first:
@@ -167,7 +187,8 @@ class Journal:
             # A call that was running during an erasure may have written its target's text since.
             FOLD[type(event)](self.tally(agent), with_seals(event, self.totals.seals) if self.totals.seals else event)
         for tally in self.tallies.values():
-            del tally.outcomes.unreported[waiting.get(tally, 0) :]  # whoever wrote those has reported them
+            # The worker that wrote these events has already reported them.
+            del tally.outcomes.unreported[waiting.get(tally, 0) :]
 
     def events_of(self, entry: list[Any]) -> Iterator[AgentEvent]:
         entry = MASKING.entry(entry) if entry[0] < 3 else entry
@@ -179,7 +200,7 @@ class Journal:
             self.values.update(values)
             yield from (("", event) for event in events)
             return
-        if self._upgrade:  # the writer of this entry has stored the upgrade's values
+        if self._upgrade:  # Whoever wrote this newer entry also stored the values that the upgrade had made.
             self.values = {key: value for key, value in self.values.items() if key not in self._upgrade.values}
             self._upgrade = None
         for agent, name, *fields in entry[2]:
@@ -191,7 +212,10 @@ class Journal:
                 yield agent, format.read_event(name, fields)
 
     def transact(self, work: Callable[[], _Result]) -> _Result:
-        """Run `work` on the latest state and store what it adds, or else leave no trace of it."""
+        """Run `work` on the latest state and store what it adds. If that cannot be stored, its effects are undone.
+
+        If another worker writes first, `work` is run again on the new state.
+        """
         if self.name is None:
             return work()
         for _ in range(ATTEMPTS):
@@ -234,8 +258,10 @@ class Journal:
     ) -> Admission:
         """Charge the store's counters and add the events, both or neither.
 
-        An entry `in_order` is stale unless its writer has read all the others of that kind. A counter sees to that,
-        since a step that charges cannot set the version.
+        Pass `in_order` for an admission that depends on earlier admissions, such as one that uses up an approval. It
+        comes back as stale unless this worker has read every earlier entry that was written `in_order`. The version
+        cannot ensure that, because a write that charges counters cannot also set the version. So a counter in the store
+        numbers those entries, and its limit is set to the number that this worker expects to be next.
         """
         entry = self._entry(self.name, events) if self.name else None
         if entry and in_order:
@@ -275,7 +301,7 @@ class Journal:
         size = len(self.totals.counts.archive) + len(self.totals.marks.archive)
         if self._since_checkpoint >= max(_CHECKPOINT_EVERY, size // _BYTES_AN_ENTRY):
             self._since_checkpoint = 0
-            with suppress(StoreError):  # the entries say all that it would
+            with suppress(StoreError):  # A checkpoint is only a shortcut, so nothing is lost if it cannot be written.
                 self.catch_up()
                 self.values = {CHECKPOINT: format.write_checkpoint(self._cursor, self.totals, self.tallies)}
                 try:

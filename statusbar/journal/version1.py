@@ -40,7 +40,11 @@ def _call(stored: Json) -> CallSummary:
 
 
 class Upgrade:
-    """An entry is a run, which the guard admitted or gave back, or a step, which holds all that one request added."""
+    """Reads the entries of format 1, in order.
+
+    That format had two kinds of entry. A "run" is one call that the guard admitted or gave back. A "step" holds all
+    that one request added, as a list of "facts", which have nothing to do with the public `Fact`.
+    """
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
@@ -88,7 +92,7 @@ class Upgrade:
     def _history(self, step: Json) -> Iterator[TrackerEvent]:
         if self._end and step["extends"] != self._end:
             yield Branched(step["extends"])
-        # Only the calls of a turn were kept, so its mark has no `end`.
+        # Format 1 kept only a turn's calls, so the `TurnMark` that is made for it has no `end`.
         turns: list[list[str]] = [[]]
         for fact in step["facts"]:
             if fact.get("what") == "model turn":
@@ -128,7 +132,7 @@ class Upgrade:
         yield Matched(tuple(step["matched"]))
 
     def _fact(self, fact: Json) -> Iterator[TrackerEvent]:
-        """A run is left out, since it had an entry of its own."""
+        """The events for one of a step's facts. A run gives none here, because it has an entry of its own."""
         if fact["type"] == "todos":
             yield TodosWritten(tuple(Task(todo["content"], todo["status"]) for todo in fact["todos"]))
         elif fact["type"] == "adjusted":

@@ -1,4 +1,8 @@
-"""Reading the entries of format 2, which had three kinds of event for calls whose source was in doubt."""
+"""Reading the entries of format 2.
+
+That format could learn of one call from both a guard and a history, and had three ways to sort that out: the events
+"asked" and "withdrawn", and a flag on "ran". They are turned into events that give the same counts.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +13,7 @@ from statusbar.tracker.tally import Tally
 
 
 def upgraded(name: str, fields: list[Any], tally: Tally) -> Iterator[TrackerEvent]:
-    """Today's events for one stored event. The tally holds all the events before it."""
+    """The current events for one stored event. `tally` must hold all the events before it."""
     if name == "ran":
         ticket, call, charged, queued = fields
         # A history had counted this call while it waited in a queue, and its execution took that count's place.
@@ -20,12 +24,12 @@ def upgraded(name: str, fields: list[Any], tally: Tally) -> Iterator[TrackerEven
             yield Cancelled("", call, charged=False)
     elif name == "withdrawn":
         yield from _withdrawn(fields[0], tally)
-    elif name != "asked":  # it changed no count
+    elif name != "asked":  # An "asked" event changed no count.
         yield read_event(name, fields)
 
 
 def _withdrawn(ticket: str, tally: Tally) -> Iterator[TrackerEvent]:
-    """The call had been given to the wrong agent. The store's counter kept its charge."""
+    """Take back a call that had been counted for the wrong agent. The store's counter kept its charge."""
     if (attempt := tally.outcomes.attempts.get(ticket)) is None:
         return
     if not attempt.ran:
@@ -34,6 +38,7 @@ def _withdrawn(ticket: str, tally: Tally) -> Iterator[TrackerEvent]:
         return
     answer = tally.outcomes.batch.get(ticket)
     for id, use in attempt.call.each_use() if answer and answer.failure else ():
-        if id in tally.rules.limits and tally.rules.limits[id].refunds:  # it must not be given back twice
+        # The failure was refunded already, so undo that refund, or `Cancelled` would give it back twice.
+        if id in tally.rules.limits and tally.rules.limits[id].refunds:
             yield Adjusted(id, use.key, use.label, used=use.amount)
     yield Cancelled(ticket, attempt.call, charged=False)

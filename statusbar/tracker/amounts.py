@@ -10,12 +10,15 @@ _EXACT = Context(prec=60, rounding=ROUND_UP, traps=[])
 
 
 def read_amount(value: Any) -> int | None:
-    """None for anything but a finite number that is not negative. Finer parts round up, so that none is free."""
+    """Returns the value in billionths, or None unless it is a finite number that is not negative.
+
+    A part that is finer than a billionth rounds up, so that no amount is free.
+    """
     if isinstance(value, bool) or not isinstance(value, int | float | str | Decimal):
         return None
     if isinstance(value, int):
         return value * ONE if 0 <= value < _LARGEST else None
-    # Fifteen digits are all that a float holds: 0.1 + 0.2 is 0.3.
+    # A float holds only fifteen digits. Reading no more than those makes 0.1 + 0.2 exactly 0.3.
     text = f"{value:.15g}" if isinstance(value, float) else str(value).strip()
     number = _EXACT.create_decimal(text[:200])
     if len(text) > 200 or not number.is_finite() or not 0 <= number < _LARGEST:
@@ -34,7 +37,7 @@ def amount_of(number: int | Decimal) -> int:
 
 @lru_cache(maxsize=4096)
 def text_of(amount: int) -> str:
-    """With at least two decimals if it has any, as money is written."""
+    """Writes an amount as money is written: either whole, or with at least two decimals."""
     if not amount % ONE:
         return str(amount // ONE)
     whole, part = divmod(abs(amount), ONE)

@@ -52,28 +52,29 @@ class Spending:
     """The part of a conversation's totals that is about its budget."""
 
     def __init__(self) -> None:
-        self.used = Cost()  # with what is reserved for requests that have not been settled
-        self.estimates = 0  # how many parts of that are estimates
-        self.kept = Cost()  # not used, but kept for the last turns of the agents that are at work
-        self.claims = 0  # the requests under way, and the agents that are between two
-        self.dearest = Cost()  # of one turn
+        self.used = Cost()  # This includes what is reserved for requests that have not been settled.
+        self.estimates = 0  # how many of the costs in `used` are estimates
+        self.kept = Cost()  # This is set aside for the last turns of the agents that are still working.
+        self.claims = 0  # This counts the requests under way, plus the working agents that are between two requests.
+        self.dearest = Cost()  # the most that any one turn has cost, for each part of the budget
         self.longest_reply = 0
-        self.unforeseen = 0  # the tokens beyond its estimate in the latest prompt that opened a history
+        # This is by how many tokens the latest first prompt of a history was longer than its estimate.
+        self.unforeseen = 0
         self.started: float | None = None
         self.raises: list[Raised] = []
 
 
 class Allowance(NamedTuple):
-    """One part of a budget."""
+    """What is left of one part of a budget: its steps, tokens, dollars or seconds."""
 
     kind: str
     left: float
     total: float
-    turn: float  # what the dearest turn took
+    turn: float  # what the most expensive turn has taken of this part
 
     @property
     def leaves_one_turn(self) -> bool:
-        """A judgement by the earlier turns, for a caller whose requests are not seen."""
+        """Whether too little is left for two more turns. It judges by earlier turns, for requests that we never see."""
         return self.left <= 0 or self.left < 2 * self.turn
 
     @property
@@ -96,6 +97,8 @@ def allowances(budget: Budget, spending: Spending, now: float) -> Iterator[Allow
         yield Allowance("usd", (total := usd + added.usd) - used.usd, total, spending.dearest.usd)
     if isinstance(budget.seconds, int | float):
         end = (now if spending.started is None else spending.started) + budget.seconds
-        for one in spending.raises:  # time goes on while a person decides, so more counts from then if it had run out
+        # The clock runs on while a person decides. So if the time had run out, the added seconds count from when they
+        # were added.
+        for one in spending.raises:
             end = max(end, one.at) + one.seconds if one.seconds else end
         yield Allowance("seconds", end - now, budget.seconds + added.seconds, 0)

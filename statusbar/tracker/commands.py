@@ -1,8 +1,10 @@
 """How many times a shell line runs a command such as `git push`. This restrains a careless agent and is no sandbox.
 
-A pattern is a program, then its subcommands, then flags and other words. Subcommands must be the first operands, in
-order; whatever follows the pattern's first flag may stand anywhere. Doubt counts against the line: every branch is
-taken to run, and a line that cannot be read counts wherever it has the pattern's words in order.
+A pattern is a program, then its subcommands, then flags and other words. The subcommands must be the line's first
+operands, in order. Whatever follows the pattern's first flag may stand anywhere in the command.
+
+When in doubt, the command is counted. Every branch of the line is taken to run. A line that cannot be parsed counts
+wherever it has the pattern's words in order.
 """
 
 import re
@@ -14,11 +16,14 @@ from typing import NamedTuple
 from statusbar.tracker.events import HIDES_ALL, HIDES_CODE, HIDES_FAILURE
 from statusbar.tracker.shell_wrappers import UNKNOWN, program_name, skip_options
 
-# Git's options before a subcommand. For other programs, any option may or may not take the next word as its value.
+# These are Git's options that take a value and come before a subcommand. We do not know other programs' options, so any
+# of those may or may not take the next word as its value.
 _GIT_OPTIONS_WITH_VALUES = "-C -c --git-dir --work-tree --namespace --config-env --attr-source --super-prefix"
 _SAME_FLAG = {"git": {"--force": "-f"}, "rm": {"--force": "-f", "--recursive": "-r", "-R": "-r"}}
-_LONGEST_CLUSTER = len("-fdx")  # a longer flag is more likely one word, as in `find -delete`
-_KEEP_THE_END = ("tail", "tee", "cat", "echo", "printf", "true", ":")  # of the output of a command before them
+# A flag longer than this is more likely one word, as in `find -delete`, than a cluster of letters.
+_LONGEST_CLUSTER = len("-fdx")
+# These programs leave the end of an earlier command's output visible.
+_KEEP_THE_END = ("tail", "tee", "cat", "echo", "printf", "true", ":")
 _SEARCHES = ("grep", "egrep", "fgrep", "zgrep", "rg", "ag", "ack", "pgrep")
 _TEST_RUNNERS = ("pytest", "py.test", "unittest", "tox", "nox", "jest", "vitest", "mocha", "rspec", "ctest")
 _TEST_WORDS = ("test", "tests", "--test", "check", "verify", "nextest")  # as in `go test` or `npm run test:unit`
@@ -62,7 +67,7 @@ def places_of(command: str, line: str | Sequence[str]) -> list[int]:
 
 
 def hidden_by(command: str, line: str | Sequence[str]) -> str:
-    """What a line that runs the command keeps from us about how it came out, as in `Use.hidden`."""
+    """What the rest of the line hides about the command's outcome: one of the `HIDES_` values, or "" for nothing."""
     from statusbar.tracker.shell import read_line
 
     reading = read_line(line if isinstance(line, str) else tuple(line))
@@ -76,7 +81,7 @@ def hidden_by(command: str, line: str | Sequence[str]) -> str:
 
 
 def only_asks(command: str, line: str | Sequence[str]) -> bool:
-    """Whether the line only has the command describe itself, which succeeds without doing its work."""
+    """Whether the line only asks the command to describe itself, as `--help` does. That succeeds with no work done."""
     from statusbar.tracker.shell import commands_in
 
     found, _ = commands_in(line if isinstance(line, str) else tuple(line))

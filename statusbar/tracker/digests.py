@@ -4,7 +4,8 @@ import json
 from typing import Any
 
 try:
-    from _blake2 import blake2b  # the class that hashlib offers, without the time that loading OpenSSL costs a hook
+    # This is hashlib's own class. Importing hashlib loads OpenSSL, which would slow every hook.
+    from _blake2 import blake2b
 except ImportError:
     from hashlib import blake2b
 

@@ -1,7 +1,20 @@
-"""What happens in a conversation. Guards, histories, hooks and logs all say it in these words.
+"""What happens in a conversation. Guards, histories, hooks and logs all report it as these events.
 
-Journals store events as they are, so a field may only be added at the end. Apart from the note of a rule's mark, they
-hold no arguments or results.
+Journals store events as they are, so a field may only be added at the end. Apart from the note of a rule's mark, an
+event holds no arguments or results. The tracker's modules share these terms:
+
+A *target* is what a limit counts by, such as one merchant. Its *key* is the normalised form that is counted, and its
+*label* is the spelling that is shown.
+
+A *ticket* is our own id for one attempt to run a call. The model's id for a call may be missing or used twice.
+
+A *signature* is a digest of a call's tool and arguments. A call's *likeness* is the same digest without the arguments
+that loop detection ignores.
+
+A *history* is the list of messages in a request, and a *place* is a digest of a history up to some message. A history
+*shows* a call when it holds that call and its result.
+
+A *mark* is what a rule remembers about one target (marks.py).
 """
 
 from typing import Any, NamedTuple
@@ -11,10 +24,12 @@ from statusbar.tracker.todos import Task
 
 Key = tuple[str, str]  # a limit's id, and a target's key
 
-# What the rest of a shell line keeps from us about one of its commands. It is empty where the exit code is its own.
-HIDES_FAILURE = "failure"  # a success is the command's, but a failure may be a later one's, as in `pytest && make`
-HIDES_CODE = "code"  # the exit code is another's, and the end of the output is in sight, as in `pytest | tail`
-HIDES_ALL = "all"  # the output may be cut or sifted too, as in `pytest | head`
+# A shell line can hide how one of its commands came out. These values say how much it hides. The empty string means
+# that the line's exit code is the command's own.
+# A success is the command's own, but a failure may be a later command's, as in `pytest && make`.
+HIDES_FAILURE = "failure"
+HIDES_CODE = "code"  # The exit code is another command's, but the end of the output can be seen, as in `pytest | tail`.
+HIDES_ALL = "all"  # The output may be cut or filtered too, as in `pytest | head`.
 
 
 class Use(NamedTuple):
@@ -25,8 +40,8 @@ class Use(NamedTuple):
     amount: int = ONE
     valid: bool = True  # False when the amount is missing or no number, or the arguments cannot be read
     others: tuple[tuple[str, str], ...] = ()  # the key and label of each further target, as in a patch of many files
-    unchecked: bool = False  # it is not valid because a function of the user's failed
-    hidden: str = ""  # what the rest of a shell line keeps from a rule about its command
+    unchecked: bool = False  # True if `valid` is False because one of the user's functions raised.
+    hidden: str = ""  # one of the `HIDES_` values, if a rule needs this command's outcome
 
 
 class CallSummary(NamedTuple):
@@ -37,7 +52,8 @@ class CallSummary(NamedTuple):
     signature: str  # digest of the tool and its arguments
     likeness: str  # the same without the arguments that loops ignore
     uses: dict[str, Use]  # by limit
-    exempt: tuple[str, ...] = ()  # the limits on this tool whose condition it does not meet
+    # the limits that cover this tool, but whose `when` or `command` this call does not meet
+    exempt: tuple[str, ...] = ()
 
     def each_use(self) -> list[tuple[str, Use]]:
         """One for each limit and target."""
@@ -49,7 +65,7 @@ class CallSummary(NamedTuple):
 
 
 class Detail:
-    """All of an error, and its call's arguments. Only the process that saw them has these."""
+    """The whole error and its call's arguments. These are never stored, so only the process that saw them has them."""
 
     __slots__ = ("arguments", "error")
 
@@ -66,14 +82,15 @@ class Failure(NamedTuple):
     retryable: bool
     likeness: str  # digest of the message without its changing details
     frame: str = ""
-    buried: bool = False  # the result is long, so the bar points out its telling line
+    buried: bool = False  # True if the result is long, so that the bar should quote the line that shows the error.
     detail: Detail | None = None
-    # Empty for a guess from the wording, and for a call that was cut short, since either may have done its work.
-    firm: str = ""  # "reported" by the tool as having done nothing, or "raised"
+    # `firm` says how we know that the call did nothing. It is empty if the failure is a guess from the wording, or if
+    # the call was cut short, because in both cases the call may have done its work.
+    firm: str = ""  # "reported" if the tool said that it failed, or "raised" for an exception
 
 
 class TurnMark(NamedTuple):
-    """Digests by which a turn is known again after its history has been edited."""
+    """Digests by which a turn is recognised after its history has been edited. This is unrelated to a rule's mark."""
 
     place: str  # of the whole history up to its end
     ids: tuple[str, ...]  # of its calls, as "tool id"
@@ -88,15 +105,15 @@ class Guarded(NamedTuple):
 
 
 class Ran(NamedTuple):
-    """An execution that was admitted, or a call that a history counts, which has no ticket."""
+    """A call has run. Either it was admitted, or it has no ticket and only a history has shown it."""
 
     ticket: str
     call: CallSummary
-    charged: bool = False  # the store's counters hold it
+    charged: bool = False  # True if the store's counters were charged for it.
 
 
 class Cancelled(NamedTuple):
-    """An admitted call has been given back whole, before its tool started."""
+    """An admitted call was taken back before its tool started, so it counts for nothing."""
 
     ticket: str
     call: CallSummary
@@ -108,23 +125,23 @@ class Refused(NamedTuple):
     call: CallSummary
     times: int = 1
     by: str = ""  # the name of the limit or rule
-    verdict: str = ""  # a rule's, in a word
+    verdict: str = ""  # the rule's verdict in one word, if a rule refused the call
 
 
 class Answered(NamedTuple):
-    """How a call came out. Until the turn ends, a history's word replaces the guard's."""
+    """How a call came out. Until the turn ends, a result that a history shows replaces the one that the guard saw."""
 
     ticket: str
     call: CallSummary
-    result: str  # digest; empty if it says nothing about loops
+    result: str  # This is a digest of the result. It is empty if the result cannot help to detect a loop.
     failure: Failure | None = None
     refused: bool = False
-    shown: bool = False  # by a history
+    shown: bool = False  # True if this comes from a history, and False if it comes from a guard or `record`.
     is_counted: bool = True  # False for a call to a guarded tool that never reached its guard
 
 
 class Matched(NamedTuple):
-    """A history has shown the calls of these executions and refusals."""
+    """A history has shown the calls that have these tickets, whether they ran or were refused."""
 
     tickets: tuple[str, ...]
 
@@ -143,7 +160,7 @@ class Adjusted(NamedTuple):
 
 
 class Reset(NamedTuple):
-    """A person has set counts to zero. Only the log reads this, since the counts themselves change as ever."""
+    """A person has set counts to zero. Only the log reads this event, and it changes no count itself."""
 
     limit: str
     key: str  # empty for every target
@@ -152,7 +169,11 @@ class Reset(NamedTuple):
 
 
 class Marked(NamedTuple):
-    """A rule's mark on one target. Unless it `begins` anew, it only updates the mark that has its ticket."""
+    """A change to a rule's mark on one target.
+
+    With `begins`, a new call puts its mark on top. Without it, the event only updates the mark that has the same
+    ticket.
+    """
 
     rule: str  # the id of the limit that picks the rule's calls
     key: str
@@ -163,7 +184,7 @@ class Marked(NamedTuple):
     note: Any = None
     begins: bool = False
     by: str | None = None  # set where a person has settled an unknown outcome
-    group: str | None = None  # set for a fact
+    group: str | None = None  # for a fact, the value under which its target is tallied
 
 
 class Examined(NamedTuple):
@@ -181,23 +202,25 @@ class TodoCalled(NamedTuple):
     """A call that succeeded has named this item of the list."""
 
     position: int
-    ticket: str  # of the execution, which a history may tell of again
+    ticket: str  # the call's ticket, so that it is not matched again when a history shows it
 
 
 class TurnEnded(NamedTuple):
-    model: bool  # the model spoke in it
-    latest: bool = True  # else it is an earlier turn of a history, and what no history has shown belongs to a later one
+    model: bool  # True if the model spoke in this turn.
+    # This is False for an earlier turn of a history. Results that no history has shown yet then belong to a later turn.
+    latest: bool = True
 
 
 class UserSpoke(NamedTuple):
-    kind: str = "turn"  # or "interruption" in mid-work, or "reminder" for what no person wrote
+    # The other kinds are "interruption", which comes while the model is working, and "reminder", which no person wrote.
+    kind: str = "turn"
     text: str = ""  # digest
 
 
 class BarSent(NamedTuple):
     text: str
     full: bool
-    verdicts: Any = ()  # of each rule's row: the digests of what it is about and of what it says
+    verdicts: Any = ()  # For each rule's row, this has a digest of what the row is about and one of what it says.
 
 
 class HistorySeen(NamedTuple):
@@ -211,7 +234,7 @@ class HistorySeen(NamedTuple):
 
 
 class Branched(NamedTuple):
-    """A request has left the latest history: for the earlier one that ended at `end`, or for one not seen before."""
+    """A request does not extend the latest history. It returns to the one that ended at `end`, or starts a new one."""
 
     end: str = ""
 
@@ -237,8 +260,8 @@ class Prompt(NamedTuple):
     place: str = ""  # where its history ends
     size: int = 0
     preamble: int = 0  # the part of the size that is not turns: the instructions, the tools and the settings
-    growth: int = 0  # what the results and the bar have added to the request before it
-    tokens: int = 0  # foreseen, until the reply says
+    growth: int = 0  # what the results and the bar added since the request before
+    tokens: int = 0  # This is an estimate until the reply gives the true number.
     output: int = 0
 
 
@@ -247,9 +270,11 @@ class Reserved(NamedTuple):
 
     id: str
     cost: Cost
-    room: Cost | None = None  # to keep for the agent's last turn; None for a request beside the agent's loop
+    # `room` is what to set aside for the agent's last turn. It is None for a side request, which is outside the agent's
+    # loop.
+    room: Cost | None = None
     prompt: Prompt = Prompt()
-    awaits_reply: bool = True  # else only `spend` can settle it
+    awaits_reply: bool = True  # If this is False, we will not see the reply, and only `spend` can settle the request.
 
 
 class Settled(NamedTuple):
@@ -271,7 +296,8 @@ class Spent(NamedTuple):
     usd: int = 0
     estimated: bool = False
     at: float | None = None
-    is_request: bool = False  # it is read from the agent's log, which may be late, so its step is counted apart
+    # True for a request that a hook read from a coding agent's log. The log may lag, so the step is counted separately.
+    is_request: bool = False
 
 
 class Raised(NamedTuple):

@@ -9,7 +9,8 @@ from statusbar.patterns import lazy
 
 ARGUMENTS = ("file_path", "path", "notebook_path", "filePath", "absolute_path")  # those that name a call's file
 _FOLDERS = ("workdir", "dir_path", "directory")  # those that say where a command runs
-_PRINTERS = ("cat", "echo", "printf")  # what these redirect is a file's new text, and no program's log
+# When these programs' output is redirected, it is a file's new text and not a log.
+_PRINTERS = ("cat", "echo", "printf")
 _MAY_WRITE = lazy(r"(?:^|[\s/;&|(\"'])(?:(g?sed|perl|tee|rm|mv|cp|patch|apply)|cat|echo|printf)\b")
 _SOME = "*"  # stands for files whose names are known only when the line runs, as after `xargs`
 _WRITES_NOTHING = {"--help", "--version", "--dry-run", "--check", "--stat", "--numstat", "--cached"}
@@ -34,7 +35,8 @@ def writes_in(tool: str, arguments: Any) -> Sequence[tuple[int, str]]:
     """Each such file, after the place in the line of the first command that writes it."""
     line = agents.command_of(tool, arguments) or ""
     text = line if isinstance(line, str) else " ".join(line)
-    # Codex's hooks, which call the shell Bash, report such a patch again as a call of its own.
+    # Codex's hooks name the shell "Bash", and report a patch in a shell line again as a call of its own. So under that
+    # name the patch is left out here, or it would count twice.
     is_patch = tool != "Bash" and "apply_patch" in text and "*** Begin Patch" in text
     if not (is_patch or any(found[1] or ">" in text for found in _MAY_WRITE.finditer(text))):
         return ()  # most lines end here, and the parser is never loaded
@@ -86,7 +88,7 @@ def _edited_in_place(arguments: Sequence[str], is_perl: bool) -> Sequence[str]:
     operands, words = [], iter(arguments)
     for word in words:
         if not word.startswith("-"):
-            operands += [word] if word else []  # BSD's -i takes an empty ending
+            operands += [word] if word else []  # BSD's `sed -i ""` has an empty word for the backup's suffix.
             continue
         letters = "" if word.startswith("--") else word.partition(".")[0]
         in_place |= word.startswith("--in-place") or ("i" in letters and not letters.startswith(("-M", "-I")))

@@ -1,4 +1,8 @@
-"""Quotas as users write them, and the one kind of limit that each becomes."""
+"""Quotas as users write them, and the `Limit` that each becomes.
+
+The rest of the package works only with `Limit`. Rules, facts and the `targets` setting become limits too, but with no
+cap, so that they pick calls and find targets with the same code as a quota.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -91,7 +95,7 @@ class Quota:
 
 
 def check_picker(check: Checker, picker: Any) -> None:
-    """The fields by which a quota or a rule picks its calls and finds their target."""
+    """Check the fields by which a quota or a rule picks its calls and finds their target."""
     for name in ("tool", "per"):
         if isinstance(getattr(picker, name), list):
             check.set(name, tuple(getattr(picker, name)))
@@ -116,14 +120,14 @@ def check_picker(check: Checker, picker: Any) -> None:
 
 
 def check_name(check: Checker, owner: Any) -> None:
-    """The fields by which its counts are named: its own name, and the spelling of its targets."""
+    """Check the two fields that decide what its counts are called: `name` and `normalize`."""
     check.that("name", _is_name, "one line of at most 200 characters, with no '~' in front", optional=True)
     check.that("normalize", lambda how: how in ("fold", "exact") or callable(how), "'fold', 'exact' or a function")
     check.functions("normalize", "the target, as text", [owner.normalize])
 
 
 def by_path(when: Mapping[str, Any], above: str = "") -> dict[str, Any]:
-    """TOML reads the key `to.country` as a table within a table."""
+    """Flatten nested mappings into dotted paths, because TOML reads the key `to.country` as a table within a table."""
     paths: dict[str, Any] = {}
     for key, glob in when.items():
         path = f"{above}.{key}" if above else key
@@ -150,9 +154,11 @@ def is_when(when: Any) -> bool:
 
 
 class Limit(NamedTuple):
-    """What it matches, its key, its amount, its scope and its action. One for `targets` or a rule has no cap."""
+    """Which calls are counted, by which target, and what happens at the cap. Only a quota's limit has a cap."""
 
-    id: str  # names the counts in stores, so it leaves out whatever may change without restarting them
+    # Stores name the counts by this id. So it leaves out whatever may be edited without restarting them, such as the
+    # cap.
+    id: str
     tools: tuple[str, ...]
     per: Per | None
     normalize: Normalize
@@ -165,10 +171,12 @@ class Limit(NamedTuple):
     when: When | None = None
     command: str | None = None
     amount: str | Callable[[Any], Any] | None = None
-    live: bool = False  # only the store knows the number
+    # True if only the store knows the count, because the limit has a window or is wider than one conversation.
+    live: bool = False
     refuses: bool = False
-    counts_every_call: bool = True  # it has no condition, and a call takes one of it
-    role: str = ""  # if it only picks calls for a rule: what they are to that rule
+    counts_every_call: bool = True  # True if the limit has no condition, and each call uses exactly one of it.
+    # For a limit that picks calls for a rule, this says what those calls are to the rule, such as "after".
+    role: str = ""
 
     @property
     def functions(self) -> list[str]:
@@ -183,7 +191,7 @@ class Limit(NamedTuple):
         return any(covers(pattern, tool) for pattern in self.tools)
 
     def names(self, tool: str) -> bool:
-        """Whether it covers the tool by its name or a pattern, and not only as one of a kind."""
+        """Whether the limit covers the tool by its name or by a pattern, and not only by a word such as "(shell)"."""
         return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in self.tools)
 
 
@@ -192,7 +200,7 @@ def covers(pattern: str, tool: str) -> bool:
 
 
 def is_unconditional(picker: Any) -> bool:
-    """Whether it picks every call to the tools that it covers. Of a shell's calls, only some are edits."""
+    """Whether it picks every call to the tools that it covers. "(edit)" does not, since only some shell calls edit."""
     return picker.when is None and picker.command is None and agents.EDIT not in tools_of(picker)
 
 
@@ -208,7 +216,7 @@ def tools_of(picker: Any) -> tuple[str, ...]:
 
 
 def describe(picker: Any) -> str:
-    """Stores name the counts by these words, so they never change."""
+    """Describe which calls are picked. Stores name their counts by these words, so the wording must never change."""
     parts = [" or ".join(sorted(tools_of(picker)))]
     parts += [f"running {picker.command}"] if picker.command else []
     parts += [f"when {condition_of(picker.when)}"] if picker.when else []
@@ -251,7 +259,9 @@ class Limits(dict[str, Limit]):
         limits = [_limit_of(quota, enforcing) for quota in quotas]
         limits += [Limit(f"{tool} by {name_of(per)}", (tool,), per, "exact") for tool, per in targets.items()]
         pinned = {limit.id for limit in limits if limit.name}
-        self.by_order: list[Limit] = []  # their order in the settings decides which stored count each gets
+        # These limits have the same description and use functions, so only their order in the settings decides which
+        # stored count each gets.
+        self.by_order: list[Limit] = []
         for limit in limits:
             unique, copies = limit.id, 1
             while not limit.name and (unique in self or unique in pinned):
@@ -272,5 +282,5 @@ class Limits(dict[str, Limit]):
         return self._covering(tool, agent and agent.name)
 
     def _find_covering(self, tool: str, coding_agent: str | None) -> tuple[Limit, ...]:
-        """The answer is kept for each coding agent apart, since a name may stand for other tools in each."""
+        """`coding_agent` is only for the cache's key, since a name may stand for different tools in each agent."""
         return tuple(limit for limit in self.values() if limit.covers(tool))

@@ -13,7 +13,7 @@ Kind = Literal["repeat", "cycle", "same_error", "same_call"]
 
 _LONGEST_CYCLE = 6
 _ERROR_GAP = 3  # an error still recurs if it comes back within this many turns
-_RERUN_GAP = 10  # the same for one call with the very same failure, which is stronger evidence
+_RERUN_GAP = 10  # The gap is wider for one call with exactly the same failure, which is stronger evidence.
 _KEPT_RERUNS = 50
 
 
@@ -78,14 +78,22 @@ class Recurring(NamedTuple):
 
 
 class LoopWatch(NamedTuple):
-    """Constant work for each turn: it keeps only how long the turns have echoed those 1 to 6 places back."""
+    """The state of loop detection, which takes constant work for each turn.
+
+    A turn *echoes* with period n if its calls and results equal those of the turn n places back. For each period from 1
+    to 6, the watch counts how many turns in a row have echoed. A long echo with period 1 is a repeat, and one with a
+    longer period is a cycle. The watch also follows errors that keep coming back, and calls that are repeated with
+    changing results.
+    """
 
     loop: Looping | None = None
     recent: tuple[Batch, ...] = ()  # newest first
-    echoes: tuple[tuple[int, int, int], ...] = ()  # the period, the turns that echoed, the step of the first original
-    same_call: tuple[int, int] = (0, 0)  # times, and since which step
+    # Each echo is its period, how many turns in a row have echoed, and the step of the first turn that was echoed.
+    echoes: tuple[tuple[int, int, int], ...] = ()
+    same_call: tuple[int, int] = (0, 0)  # how many turns in a row made the same calls, and the first one's step
     errors: tuple[Recurring, ...] = ()
-    reruns: tuple[Recurring, ...] = ()  # each has one call, and its whole result as the error
+    # Each of these is one call that keeps failing, with the digest of its whole result as the error.
+    reruns: tuple[Recurring, ...] = ()
 
     def after(self, answers: Sequence[Answered], step: int, rule_for: Callable[[str], LoopRule]) -> "LoopWatch":
         batch = _batch(answers, step)

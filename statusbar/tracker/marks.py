@@ -1,17 +1,26 @@
-"""What rules remember: for each rule and target, a mark that the latest call has left."""
+"""What rules remember: for each rule and target, a mark that the latest call has left.
+
+A mark holds the state of that call, such as "running" or how it came out. A new call puts its mark on top of the old
+one. But the new call may still be taken back, for example if it pauses before its tool starts, and then the old mark
+must count again. So until its call has ended, a mark keeps the marks that it covers, as a small stack.
+"""
 
 from typing import Any, NamedTuple
 
 from statusbar.tracker.events import Key, Marked
 from statusbar.tracker.table import Table
 
-# The two states of a call that has no outcome yet. A guard will see the first come out. The second runs elsewhere, so
-# `record` or a history has to tell.
+# These are the two states of a call that has no outcome yet. A guard will see the outcome of a "running" call. A call
+# that is "handed out" runs elsewhere, so only `record` or a history can give its outcome.
 RUNNING, HANDED_OUT = OPEN = "running", "handed out"
-VOID = "void"  # the outcome of a call that counts for nothing, so the mark before it stands again
-APPROVAL = "~approval"  # stands for a rule in the key of a request for approval, whose target is the call's signature
-SEARCHED = 128  # for a bar, of the latest counts and marks; a process that opens a checkpoint has so many at hand
-_MOST_COVERED = 8  # if more calls than this overlap and all pause, the earliest keeps its mark, which is the safe side
+VOID = "void"  # This is the outcome of a call that counts for nothing, so that the mark before it counts again.
+# A request for approval is a mark too. Its key is this in place of a rule's id, and the call's signature as the target.
+APPROVAL = "~approval"
+# A bar looks through this many of the latest counts and marks. A checkpoint keeps that many outside its archive.
+SEARCHED = 128
+# A mark covers at most this many. If more calls overlap and all are taken back, the earliest one's mark stays, which
+# errs on the safe side.
+_MOST_COVERED = 8
 
 
 class Mark(NamedTuple):
@@ -19,17 +28,21 @@ class Mark(NamedTuple):
     ticket: str = ""  # empty for a call that only a history showed
     at: float | None = None
     note: Any = None  # a JSON value, which is never changed in place
-    order: int = 0  # by the clock of its totals, when its call began
+    order: int = 0  # the value of `Totals.clock` when its call began
     label: str = ""
     group: str | None = None  # for a fact: the value under which its target is tallied
-    before: Any = None  # the fields of the marks that it covers, latest first, while its call may be taken back
+    # This holds the fields of the marks that this one covers, latest first, for as long as its call may be taken back.
+    before: Any = None
 
 
 Marks = Table[Mark]
 
 
 def apply(marks: Marks, event: Marked, clock: int) -> None:
-    """Only the latest call counts. It may yet be taken back, so the marks that it covers still get their outcomes."""
+    """Put a new mark on its target's stack, or update the mark that has the event's ticket.
+
+    Only the top mark counts. A covered mark still gets its outcome, because the calls above it may be taken back.
+    """
     key, stack = (event.rule, event.key), stack_of(marks[event.rule, event.key])
     at = 0 if event.begins else next((at for at, one in enumerate(stack) if one.ticket == event.ticket), None)
     if at is None:
@@ -69,9 +82,10 @@ def regroup(groups: dict[str, dict[str, int]], marks: Marks, event: Marked) -> N
 
 
 def take_back(marks: Marks, keys: list[Key], ticket: str) -> None:
-    """The call has not run after all."""
+    """Remove the marks of a call that has not run after all, so that the marks under them count again."""
     for key in keys:
         *above, last = stack_of(marks[key])
         if any(one.ticket == ticket for one in above):
-            last = last._replace(label=last.label or above[0].label)  # a bar may have to take back what it said
+            # The label is kept, because a bar may have to name the target to correct what it said.
+            last = last._replace(label=last.label or above[0].label)
             marks[key] = _stacked([*[one for one in above if one.ticket != ticket], last])

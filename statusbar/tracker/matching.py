@@ -1,4 +1,8 @@
-"""The one way to tell which call is which: by id where that is unique, else by position among like calls."""
+"""Pairing the calls in a history with the calls that were admitted. This is the only code that does so.
+
+Ids are not enough, because an application may leave them out, renumber them or use them twice. So `match` tries a list
+of comparisons, from the strictest to the loosest. Calls that a comparison cannot tell apart are paired in order.
+"""
 
 import re
 from collections import Counter
@@ -16,7 +20,7 @@ _WORD_OR_COUNT = re.compile(r"[A-Za-z]{0,19}0{0,8}\d{0,6}")  # as in "call_3_tra
 
 
 def looks_unique(call_id: str) -> bool:
-    """Whether an id is random, and not a count that any conversation could reach."""
+    """Whether an id looks random, as opposed to a serial number such as "call_3" that any conversation could have."""
     if len(call_id) >= 20 and call_id[-20:].isalpha():
         return True
     is_spelt_out = all(len(part) < 8 or _WORD_OR_COUNT.fullmatch(part) for part in _SEPARATOR.split(call_id))
@@ -24,7 +28,7 @@ def looks_unique(call_id: str) -> bool:
 
 
 def may_be_among(call_id: str, ids: Collection[str]) -> bool:
-    """Whether an execution with this id may be one of the calls with those. A loop may number its calls afresh."""
+    """Whether an execution with this id may be one of the calls with those ids. An application may renumber calls."""
     return not call_id or call_id in ids or (looks_unique(call_id) and not any(map(looks_unique, ids)))
 
 
@@ -35,7 +39,7 @@ def is_same_batch(asked: Sequence[CallSummary], shown: Sequence[CallSummary]) ->
 
 
 def is_same_call(admitted: CallSummary, told: CallSummary) -> bool:
-    """Of two that have been paired: whether nothing names a different target. One may lack its tool's defaults."""
+    """Whether two paired calls agree on their targets. `told` may lack a target that its tool's default supplies."""
     return all(id not in admitted.uses or use.key in ("", admitted.uses[id].key) for id, use in told.uses.items())
 
 
@@ -56,7 +60,7 @@ def _same_targets(call: CallSummary) -> Hashable:
 
 
 def _same_id_unless_reused(call: CallSummary) -> Hashable:
-    """An id that is only a count may be another call's by now, so the targets must bear it out."""
+    """A serial id may belong to another call by now, so the targets must match as well."""
     return call.id, call.tool if looks_unique(call.id) else _same_targets(call)
 
 
@@ -64,7 +68,8 @@ def _same_tool(call: CallSummary) -> Hashable:
     return call.tool
 
 
-# A loop may change a call's id, or add to its arguments, before it runs it. So the search grows ever looser.
+# An application may change a call's id, or add to its arguments, before it runs the call. So each list goes from the
+# strictest comparison to the loosest.
 EXACTLY: tuple[Likeness, ...] = (_same_id_and_arguments, _same_arguments, _same_id)
 BY_ARGUMENTS: tuple[Likeness, ...] = (_same_arguments,)
 BY_TARGET = (_same_id_and_arguments, _same_arguments, _same_id_unless_reused, _same_targets, _same_id)

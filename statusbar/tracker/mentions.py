@@ -1,4 +1,7 @@
-"""Which open TODO item a call was for. Models do the work and leave the list alone, but their calls name the items."""
+"""Finding the open TODO item that a call was made for.
+
+Models often do the work and forget to update their list. But a call's arguments usually appear in the item's text.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,16 +15,16 @@ from statusbar.tracker.todos import Task
 
 _LONGEST_VALUE = 100  # a longer argument is a text, not a name
 _MOST_COMPARED = 100  # of a list's open items, and of a call's arguments
-_STEM = 4  # letters, so that "patch" meets "patches"
+_STEM = 4  # Words are compared by this many first letters, so that "patch" matches "patches".
 # Chinese and Japanese have no spaces, so each character is a word.
 _WORD = lazy(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
 _CAMEL_CASE = lazy(r"(?<=[a-z])(?=[A-Z])")
 
 
 def item_for(tool: str, arguments: Any, todos: Sequence[Task], tools: frozenset[str]) -> int | None:
-    """The position of the item that has most of the call's arguments in it, and fits no other of `tools` better.
+    """The position of the item whose text holds most of the call's arguments, and fits no other of `tools` better.
 
-    A wrong match hides work that is still to do, so a call that fits two items equally matches neither.
+    A wrong match would hide work that is still to do, so a call that fits two items equally matches neither.
     """
     values = [_spaced(value) for value in _values(arguments)]
     fits: dict[int, tuple[int, int]] = {}
@@ -33,7 +36,7 @@ def item_for(tool: str, arguments: Any, todos: Sequence[Task], tools: frozenset[
             shared = len(stems & own)
             if all(len(stems & other) <= shared for other in _stems_of_each(tools)):
                 fits[position] = named, shared
-    # Where the list has a word for this tool's work, an item without that word is other work.
+    # If any item shares a word with this tool's name, then an item that shares none is about other work.
     if fits and any(own & _stems(todo.content) for todo in todos[:_MOST_COMPARED]):
         fits = {position: (named, shared) for position, (named, shared) in fits.items() if shared}
     most = max(fits.values(), default=None)
@@ -42,7 +45,10 @@ def item_for(tool: str, arguments: Any, todos: Sequence[Task], tools: frozenset[
 
 
 def open_positions(items: Sequence[str], todos: Sequence[Task]) -> tuple[int, ...]:
-    """Where these items are open in a new list. One that it has twice, such as "run the tests", may be new work."""
+    """The positions at which these items are open in a new list.
+
+    An item that the list has twice, such as "run the tests", is left out, because the open copy may be new work.
+    """
     if not items:
         return ()
     times = Counter(todo.content for todo in todos)

@@ -1,4 +1,8 @@
-"""Seeing through what changes by itself: a result's ids, clocks and durations, and a client's own reminders."""
+"""Ignoring what changes by itself, so that loop detection can see that two results are the same.
+
+Noise is a result's ids, clock times and durations. A figure that shows progress, such as the time that is left, is not
+noise. This module also recognises the reminders that a client program writes as user messages.
+"""
 
 import re
 from typing import Any
@@ -44,9 +48,10 @@ _NOISE = (
 )
 _FIGURE = lazy(rf"\b(?=\w)(?:({'|'.join(_PROGRESS)})|{'|'.join(_NOISE)})", re.IGNORECASE)
 
-# That pattern is slow, so it reads only the phrases that hold a cue. Cues are sought in the text's outline, in which
-# letters are small, digits are "0", white space is " ", all beyond ASCII is "?" and whatever ends a phrase is "|".
-# Each pattern above needs a cue here, and may match no character that ends a phrase.
+# `_FIGURE` is slow, so it is run only on the phrases that hold a cue, which is a quick sign that it may match. Cues are
+# searched for in the text's outline. There, letters are in lower case, every digit is "0", white space is " ", anything
+# beyond ASCII is "?", and whatever ends a phrase is "|". Each pattern above needs a cue here, and must not match a
+# character that ends a phrase.
 _OUTLINE = bytes(
     ord("0" if c.isdigit() else c.lower() if c.isalpha() or c in "\\\"':=#.,+-/_?" else " " if c.isspace() else "|")
     if c.isascii() and c != "\n"
@@ -55,11 +60,11 @@ _OUTLINE = bytes(
 )
 _WORD_CUES = "|".join((_TO_COME, _SIZES, _TIMES, _PROCESSES, _RUNS, "?")).split("|")
 _NUMBER_CUE = lazy(r"0(?:0{9}|0*+(?:x|:00| ?(?:[mnu]?s\b|sec|milli|of 0|/0)))[^|]*+")
-# An id is a long run of letters and digits, which is quickest to find when they are all alike.
+# An id is a long run of letters and digits. That is quickest to find once they have all been turned into "0".
 _ALIKE = bytes.maketrans(b"abcdefghijklmnopqrstuvwxyz-", b"0" * 26 + b"_")
 _ID_CUES = ("_" + "0" * 12, "0" * 16)
 
-# The tag's name is read once, with no backtracking: any user can write this text.
+# Any user can write this text, so the pattern must not be slow on it. It reads a tag's name once, with no backtracking.
 _TAGGED_REMINDER = lazy(
     r"(?:\s*+<(?=[\w-]*(?:reminder|system|context|notification|hook))([\w-]++)[^<>]*+>(?:(?!</\1>).)*+</\1>)++\s*",
     re.I | re.S,
@@ -67,9 +72,9 @@ _TAGGED_REMINDER = lazy(
 
 
 def steady_digest(value: Any) -> str:
-    """Equal for results that differ only in noise. Any other number, such as a progress figure, tells them apart.
+    """A digest that is equal for results that differ only in noise. Any other number tells them apart.
 
-    It is empty, which says nothing about loops, for a result whose content cannot be seen.
+    It is empty for a result whose content cannot be seen, and loop detection then ignores that result.
     """
     text = str.__str__(value) if issubclass(type(value), str) else canonical(value)  # a subclass's methods may raise
     if not issubclass(type(value), str | BaseException) and (text.startswith("<") or _OPAQUE.search(text)):

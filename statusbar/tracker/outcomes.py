@@ -18,15 +18,15 @@ _KEPT_AWAITED = 50
 
 
 class Streak(NamedTuple):
-    """Of one tool or target that has failed."""
+    """The failures of one tool, or of one target."""
 
     failures: int = 0
-    turns: int = 0  # in a row
+    turns: int = 0  # how many turns in a row have failed
     kind: str = ""
     kind_turns: int = 0
     call: str = ""  # the likeness of the latest that failed
     result: str = ""
-    useful_turns: int = 0  # how many there had been before it
+    useful_turns: int = 0  # the value of `Outcomes.useful_turns` at the latest failure
 
 
 class Attempt(NamedTuple):
@@ -36,8 +36,8 @@ class Attempt(NamedTuple):
     ran: bool
     charged: bool = False
     answered: bool = False
-    old: bool = False  # its turn has ended
-    taken: bool = False  # its outcome is in the streaks
+    old: bool = False  # True once its turn has ended.
+    taken: bool = False  # True once its outcome has been added to the streaks.
     has_todo: bool = False  # it was matched with a TODO item
 
 
@@ -51,7 +51,7 @@ NO_STREAK = Streak()
 
 
 def streak_key(call: CallSummary, rules: Rules) -> Key:
-    """Failures in a row are told per target where a quota has one: a new merchant is a fresh start."""
+    """Failures in a row are counted for each target if a quota has one, so that a new merchant is a fresh start."""
     for limit in rules.limits.for_tool(call.tool):
         if limit.cap is not None and limit.per is not None and limit.id in call.uses:
             return limit.id, call.uses[limit.id].key
@@ -59,7 +59,7 @@ def streak_key(call: CallSummary, rules: Rules) -> Key:
 
 
 def _is_edit(call: CallSummary, rules: Rules) -> bool:
-    """A summary says that a command wrote a file only where a limit on edits has asked."""
+    """Whether the call edits a file. A shell command is known to do so only if some limit on "(edit)" picked it."""
     limits = [rules.limits[id] for id in call.uses if id in rules.limits]
     return call.tool in agents.EDIT_TOOLS or any(limit.tools == (agents.EDIT,) for limit in limits)
 
@@ -70,14 +70,16 @@ class Outcomes:
         self.awaited: dict[str, CallSummary] = {}  # shown by a history while they were still running
         self.batch: dict[str, Answered] = {}
         self.streaks = Table(Streak)  # a tool's own has the key ("", tool)
-        self.useful_turns = 0  # those in which a call succeeded, from the first failure on
+        self.useful_turns = 0  # This counts the turns in which a call succeeded, from the first failure on.
         self.errors: list[Failed] = []
         self.open_errors: dict[str, Failed] = {}  # the latest of each kind, in each tool's latest batch
         self.watch = LoopWatch()
         self.stuck: list[str] = []  # the likenesses of the failing tests that have looped since the latest edit
         self.interruption = ""  # the user's latest words in mid-work
-        self.uninterrupted: LoopWatch | None = None  # the watch as it would be if those were only a reminder
-        self.unreported: list[Answered] = []  # of the turns that have ended; not stored
+        # This is what `watch` would be if those words turn out to be only a client's reminder.
+        self.uninterrupted: LoopWatch | None = None
+        # These are the answers of ended turns that have not been reported yet. They are not stored.
+        self.unreported: list[Answered] = []
 
     def this_turn(self) -> dict[str, Attempt]:
         """The attempts of the turn under way, the latest first."""
@@ -119,7 +121,10 @@ class Outcomes:
                 del self.batch[ticket]
 
     def end_turn(self, latest: bool, step: int, rules: Rules) -> list[Answered]:
-        """Takes in the batch, and gives its answers. Only the `latest` turn takes those that no history has shown."""
+        """Add the turn's answers to the streaks and to loop detection, and return them.
+
+        An answer that no history has shown waits for the `latest` turn.
+        """
         batch, self.batch = self.batch, {}
         shown = {one.call.signature for one in batch.values() if one.shown} if len(batch) > 1 else ()
         answers = []
@@ -160,7 +165,11 @@ class Outcomes:
                 self.stuck = [*dict.fromkeys([*self.stuck, call.likeness])][-_KEPT_AWAITED:]
 
     def is_stuck(self, call: CallSummary, rules: Rules) -> bool:
-        """Reading a file ends a loop, but cannot change what a test does. Only a coding agent's edits are known."""
+        """Whether this call reruns tests that were looping, with no edit since.
+
+        Reading a file ends a loop, but it cannot change what a test does. This applies only to coding agents, since we
+        know which of their calls are edits.
+        """
         if call.likeness not in self.stuck or agents.workplace().agent is None:
             return False
         failed = {ticket for ticket, answer in self.batch.items() if answer.failure}
@@ -171,7 +180,8 @@ class Outcomes:
     def streak_before(self, key: Key, call: CallSummary, result: str) -> tuple[str, int]:
         """The kind of failure that this result would be one more of, and how many of those have come in a row."""
         before = self.streaks[key]
-        # A check that says something new after other work, such as an edit, shows progress and was no mere retry.
+        # A test or a repeated call may fail in a new way after other work, such as an edit. That is progress, so the
+        # streak starts again.
         is_check = call.likeness == before.call or before.kind == "test_failure"
         has_moved = is_check and result != before.result and self.useful_turns > before.useful_turns
         return ("", 0) if has_moved else (before.kind, before.kind_turns)
@@ -207,7 +217,7 @@ class Outcomes:
             del self.errors[:-KEPT_ERRORS]
 
     def user_spoke(self, event: UserSpoke) -> bool:
-        """A person's words end a loop. False if these were no person's."""
+        """A message from a person ends a loop. Returns False if the message was not from a person."""
         if event.kind == "reminder":
             return False
         # No person interrupts twice running in the very same words, so both were a client's reminders.

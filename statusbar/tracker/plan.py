@@ -19,18 +19,24 @@ def _is_blocked(answer: Answered) -> bool:
 class Plan:
     def __init__(self) -> None:
         self.todos: tuple[Task, ...] = ()
-        self.calls_since: int | None = None  # None until the turn that wrote the list has ended
+        # This counts the calls since the list was written. It is None until the turn that wrote it has ended.
+        self.calls_since: int | None = None
         self.called: tuple[int, ...] = ()  # the positions of the open items that a call has matched
-        self.touched = False  # the list was written since the user last spoke
-        self.sent_back = 0  # times, with no progress since
-        self.held_by_rules = 0  # times since the user last spoke, since calls may go on for ever and meet no rule
-        self.most_closed = 0  # since the user last spoke, so that reopening and closing an item is no progress
-        self.blocked = False  # the latest calls met something that only the user can lift
+        self.touched = False  # True if the list was written since the user last spoke.
+        self.sent_back = 0  # how often the model was sent back to its list since it last made progress
+        # This counts how often a rule has kept the model from finishing since the user last spoke. Progress does not
+        # reset it, because a model can go on calling tools for ever without satisfying the rule.
+        self.held_by_rules = 0
+        # This is the most items that have been closed at once since the user last spoke. Only a new maximum is
+        # progress, so reopening an item and closing it again is not.
+        self.most_closed = 0
+        self.blocked = False  # True if the latest calls met an obstacle that only the user can remove.
 
     def write(self, todos: tuple[Task, ...]) -> None:
         if (closed := sum(not task.is_open for task in todos)) > self.most_closed:
             self.most_closed, self.sent_back = closed, 0
-        # An item that stays open keeps its call, unless the user has spoken since and may want it done again.
+        # An item that stays open is still noted as having had its call. That is dropped if the user has spoken since,
+        # because the user may want the item done again.
         called = [self.todos[position].content for position in self.called if self.touched]
         self.todos, self.called, self.touched, self.calls_since = todos, open_positions(called, todos), True, None
 

@@ -1,4 +1,7 @@
-"""The sentences that stand for a call that did not run. Saved histories hold them, so version 1 never changes."""
+"""The sentences that stand for a call that did not run.
+
+Saved histories hold these sentences and we read them back, so the wording of version 1 must never change.
+"""
 
 from typing import Any, NamedTuple
 
@@ -21,7 +24,9 @@ LOOP = "this call would continue a loop"
 STUCK = f"{LOOP}; these tests keep failing, so edit a file before you run them again"
 OUTAGE = "its limit could not be checked"
 NO_BUDGET = "the budget is spent; the next turn is the last, and is for the answer"
-NOT_YET = "not yet"  # the result of a refusal that the model can lift by its own work, which is no blocker
+# This stands as the result of a refusal that the model can lift by its own work, so that the agent does not count as
+# blocked.
+NOT_YET = "not yet"
 
 
 class Refusal(str):
@@ -46,7 +51,7 @@ class Claim(NamedTuple):
     """What a result that reads as a refusal says about a limit, if anything."""
 
     limit: int | None
-    subject: str  # with no limit, the whole reason
+    subject: str  # what the limit is on, or the whole reason if `limit` is None
 
 
 def subject_of(limit: Limit) -> str:
@@ -64,7 +69,7 @@ def subject_of(limit: Limit) -> str:
 
 def over_limit(limit: Limit, cap: int, used: int, use: Use) -> str:
     """Why a call does not fit. `cap` includes what has been granted."""
-    if use.unchecked:  # what was raised may hold a host, a path or another customer's data
+    if use.unchecked:  # The exception is not quoted, since it may hold a host, a path or another customer's data.
         return f"{OUTAGE}; correct the arguments if they are wrong, or else try again later"
     if limit.amount is None and not use.valid:
         return "the arguments are not valid JSON, so a limit on this tool could not be checked; call again"

@@ -1,4 +1,7 @@
-"""The settings that decide what a call and its result mean."""
+"""The settings that decide what a call and its result mean: the limits, the loop rules and the error rules.
+
+The public rules, such as `Once`, are not here but in statusbar/rules.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -50,7 +53,7 @@ class Rules:
         self.limits, self._loops, self._error_rules = limits, loops, error_rules
         self._todo_tools, self._language = todo_tools, language
         self.loop_rule = lru_cache(maxsize=1024)(self._loop_rule)
-        # Once one of these is reached, its tools allow no call at all.
+        # These limits apply to every call of their tools, so once one is reached, those tools cannot be called at all.
         self.whole_limits = {
             id: one for id, one in limits.items() if one.per is None and one.counts_every_call and not one.live
         }
@@ -89,7 +92,7 @@ class Rules:
         self, tool: str, value: Any, failed: bool | None = None, repeats: int = 1, offered: Collection[str] = ()
     ) -> "Judgement | None":
         if failed is False and issubclass(type(value), str) and not self._error_rules:
-            return None  # as the classifier would say, but a hook need not load it
+            return None  # The classifier would say the same, and this spares a hook the time to load it.
         return _judge()(
             value,
             tool=tool,
@@ -110,7 +113,11 @@ class Rules:
         after: tuple[str, int],
         offered: Collection[str],
     ) -> Failure | None:
-        """`after` is the kind and number of the failures just before; the hint escalates only if this is another."""
+        """Classify a result, and return None if it is a success.
+
+        `after` is the kind and the number of the failures just before. The hint escalates only if this failure is of
+        the same kind.
+        """
         last_kind, streak = after
         is_command = tool in agents.SHELL_TOOLS
         if is_command and runs.found_no_match(tool, arguments, value):
@@ -130,7 +137,8 @@ class Rules:
             excerpt=message if len(message) <= _EXCERPT else message[: _EXCERPT - 1] + "…",
             hint=error.hint,
             retryable=error.retryable,
-            # How many tests fail is no passing detail: it is how far the work has come.
+            # Numbers are usually ignored when errors are compared. The number of failing tests is kept, because it
+            # shows progress.
             likeness=steady_digest(bare)
             if error.kind == "test_failure"
             else digest(error.kind + _CHANGING_DETAIL.sub("0", bare)),
@@ -150,7 +158,7 @@ class Rules:
         return None
 
     def is_todo_tool(self, tool: str) -> bool:
-        """The coding agents' own tools need no setting, unless the user has chosen others."""
+        """Whether the tool writes a TODO list. The coding agents' own tools count as long as "write_todos" does."""
         chosen = self._todo_tools
         return tool in chosen or (tool in agents.TODO_TOOLS and "write_todos" in chosen)
 
@@ -172,7 +180,7 @@ def _without(value: Any, path: str) -> Any:
 
 
 def _without_own_arguments(message: str, arguments: Any) -> str:
-    """ "No such file: a" and "No such file: b" are one error."""
+    """Remove the call's arguments from its error, so that "No such file: a" and "No such file: b" compare equal."""
     if isinstance(arguments, Mapping):
         for value in arguments.values():
             if isinstance(value, str) and len(value) < _LONG_RESULT and 2 < len(said := mask(value)) < len(message):

@@ -1,4 +1,4 @@
-"""How a command came out, where the exit code of its line is not the whole story."""
+"""How a command came out, where its line's exit code does not tell, as in `pytest | tail`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ from statusbar import agents
 from statusbar.patterns import lazy
 from statusbar.tracker.events import HIDES_ALL, HIDES_CODE, HIDES_FAILURE
 
-_END = 600  # characters, in which a runner sums up
+_END = 600  # A test runner's summary is looked for in this many characters at the end.
 _COLOUR = lazy(r"\x1b\[[\d;?]{0,20}[A-Za-z]")
 # A test runner's closing line: pytest, unittest, Jest, Vitest, Mocha, Go, Cargo, Maven and RSpec.
 _FAILED_TESTS = lazy(
@@ -48,7 +48,7 @@ def failed_tests(text: str) -> str:
 
 
 def ending(result: Any, failed: bool, hidden: str) -> str:
-    """ "passed", "failed", "hidden" if that cannot be known, or "unrun" if the command did not get to its work."""
+    """Returns "passed" or "failed", or "hidden" if that cannot be known, or "unrun" if the command never started."""
     text = text_of(result)
     is_silent = _exited_silently(text)
     if not (failed or is_silent) and hidden in ("", HIDES_FAILURE):
@@ -64,7 +64,7 @@ def ending(result: Any, failed: bool, hidden: str) -> str:
 
 
 def found_no_match(tool: str, arguments: Any, result: Any) -> bool:
-    """Whether a search has said that it found nothing, which it does by the exit code 1 and is no error."""
+    """Whether a search such as `grep` found nothing. It reports that with the exit code 1, which is then no error."""
     if tool not in agents.SHELL_TOOLS or not _exited_silently(text_of(result)):
         return False
     from statusbar.tracker.commands import ends_in_a_search

@@ -42,7 +42,7 @@ _MOST_STEPS = 50_000
 _DEEPEST = 24
 _CHUNK = 256
 
-_BREAK = "\0"  # parts the words that one variable expands to
+_BREAK = "\0"  # This separates the words that one variable expands to.
 _SEPARATORS = {";", ";;", ";&", ";;&", "&", "&&", "||", "|", "|&", "(", ")"}
 _REDIRECTIONS = {"<", ">", ">>", "&>", "&>>", "<&", ">&", ">|", "<<<"}
 _SKIPPED = {"comment", "file_descriptor", "<&-", ">&-"}
@@ -68,9 +68,9 @@ class Reading(NamedTuple):
     found: Sequence[Found]
     is_whole: bool  # all of the line could be read
     deciding: int  # if the line succeeds, so have all the commands from this one on
-    ends: dict[int, int]  # the first command after those that this one has started
-    outputs: dict[int, list[str]]  # the files to which its output is redirected
-    given_text: set[int]  # those whose input is text that stands in the line
+    ends: dict[int, int]  # for each command, the first one after all those that it starts
+    outputs: dict[int, list[str]]  # for each command, the files to which its output is redirected
+    given_text: set[int]  # the commands whose input is text that is written in the line
 
 
 def commands_in(line: str | tuple[str, ...]) -> tuple[Sequence[Found], bool]:
@@ -105,8 +105,8 @@ class _Shell:
         self.outputs: dict[int, list[str]] = {}
         self.given_text: set[int] = set()
         self.deciding = 0
-        self.branches = False  # the line may succeed whatever any one command does
-        self.keeps_failure = False  # the latest operator passes on a failure of the command before it
+        self.branches = False  # True if the line may succeed even though one of its commands fails.
+        self.keeps_failure = False  # True if the latest operator makes the line fail when the command before it fails.
         self.pipefail = False
         self._functions: dict[str, tuple[bytes, Node]] = {}
         self._uncalled: set[str] = set()
@@ -173,7 +173,7 @@ class _Shell:
         self._uncalled.add(name)
 
     def run_uncalled_functions(self) -> None:
-        """The shell may outlive the line, and a later line that calls the function would not show its commands."""
+        """Count functions that are defined but not called. A later line could call one without showing its commands."""
         for name in reversed(list(self._functions)):
             if name in self._uncalled:
                 self.branches = True

@@ -20,7 +20,7 @@ _QUOTED = lazy(r"""\\\n|\\(.)|\$?'([^']*)'|\$?"((?:\\.|[^"\\])*)\"""", re.DOTALL
 _LINE = lazy(r"[^\n]*+")
 _CONTINUED_LINE = lazy(r"(?:\\.|[^\n])*+", re.DOTALL)
 _CODE = ("", "$(", "(", "`", "case")  # the surroundings in which `<<` begins a document
-_OWN_LINES = ("", "$(", "`")  # a line break in one of these ends no line outside it
+_OWN_LINES = ("", "$(", "`")  # A line break inside one of these does not end the line around it.
 
 
 class Document(NamedTuple):
@@ -36,7 +36,10 @@ class _Announced(NamedTuple):
 
 
 def without_documents(text: str, documents: dict[str, Document], *, is_code: bool = True) -> str:
-    """Adds each document to `documents`, under the name that stands for it. Text that is no code may hold `$(...)`."""
+    """Returns the text with each here-document replaced by a made-up file name, and adds it to `documents`.
+
+    Pass `is_code=False` for text that is not a script. Such text can still have documents inside a `$(...)`.
+    """
     inside, waiting = ["" if is_code else "text"], list[_Announced]()
     parts, copied, at, depth = list[str](), 0, 0, 0
     while found := (_IN_TEXT if inside[-1] in ('"', "text") else _IN_CODE).search(text, at):

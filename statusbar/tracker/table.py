@@ -7,16 +7,22 @@ from typing import Generic, TypeVar
 from statusbar.tracker.events import Key
 
 _Row = TypeVar("_Row")
-_SCANNED = 1024  # characters, which `find` reads sooner than they can be halved
+_SCANNED = 1024  # Below this many characters, a plain `find` is quicker than a binary search.
 
 
 class Table(dict[Key, _Row], Generic[_Row]):
-    """The dict holds the recent rows. Older ones may lie in `archive`, as sorted lines that are searched by halves."""
+    """A dict of rows, in which a missing key gives an empty row.
+
+    The dict itself holds the recent rows. `keep_only` moves older ones to `archive`, which is one string of sorted
+    lines. A checkpoint stores that string as it is, and a look-up finds a line in it by binary search.
+    """
 
     def __init__(self, row: Callable[..., _Row]) -> None:
         self._row, self._empty = row, row()
         self.archive = ""
-        self._absent: Key | None = None  # one call asks after its new target several times
+        # This is the last key that the archive lacked. It is remembered because one call looks up its new target
+        # several times.
+        self._absent: Key | None = None
 
     def __missing__(self, key: Key) -> _Row:
         return self.archived(key) or self._empty
@@ -32,7 +38,7 @@ class Table(dict[Key, _Row], Generic[_Row]):
         return twin
 
     def keep_only(self, recent: int) -> None:
-        """Move the older rows to the archive, but for those of a whole tool or limit, which have an empty key part."""
+        """Move all but the latest rows to the archive. A row for a whole tool or limit has "" in its key, and stays."""
         old = [key for key in list(self)[:-recent] if all(key)]
         if old:
             self._absent = None

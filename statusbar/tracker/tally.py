@@ -1,7 +1,9 @@
-"""The fold: events in, state out.
+"""The fold, which turns a conversation's events into its state, one event at a time.
 
-Each agent of a conversation has a `Tally`, which hands each event to the parts that it concerns. The agents share one
-`Totals`, and so their quotas and their budget. A call counts at once, and its outcome when the model's turn ends.
+Each agent of a conversation has a `Tally`, which hands each event to the parts that it concerns. `FOLD` names the
+method for each kind of event. The agents share one `Totals`, and so they share their quotas and their budget.
+
+A call is counted as soon as it runs. Its outcome is taken in when the model's turn ends.
 """
 
 from collections.abc import Callable
@@ -34,7 +36,7 @@ class Tally:
         self.steps = 0  # the model's turns that have ended
 
     def starts_turn(self, call: CallSummary) -> bool:
-        """With no history to mark the turns, a call that is made again after its result begins a new one."""
+        """Whether this call begins a new turn. With no history to mark turns, repeating an answered call begins one."""
         answers = self.outcomes.batch.values()
         if self.histories.end or not answers:
             return False
@@ -46,7 +48,7 @@ class Tally:
     def _ran(self, event: events.Ran) -> None:
         ticket, call, charged = event
         if ticket in self.outcomes.attempts:
-            return  # written twice, after a store's reply was lost
+            return  # The event was written twice, because the store's first reply was lost.
         if ticket:
             self._attempted(ticket, Attempt(call, True, charged))
         self._count(call, 1, charged, shown=not ticket)
@@ -72,7 +74,8 @@ class Tally:
         self.outcomes.attempted(ticket, attempt)
 
     def _answered(self, answer: events.Answered) -> None:
-        # A call that was admitted in this turn is in the next bar already, unless others have come between.
+        # A call that was admitted in this turn is already noted for the next bar. It is noted again if other calls have
+        # come between.
         is_marked = answer.call.tool in self.news.changed_tools and self.outcomes.is_latest(answer.ticket)
         if answer.shown or answer.refused or not is_marked:
             self._count(answer.call, 0, False, shown=answer.shown)
@@ -82,7 +85,7 @@ class Tally:
         self.outcomes.matched(event.tickets)
 
     def _count(self, call: CallSummary, times: int, charged: bool, *, shown: bool) -> None:
-        """Add the call to each of its counts so many times, and put them in the next bar."""
+        """Add the call `times` times to each of its counts, and note those counts for the next bar."""
         totals, tool = self.totals, call.tool
         self.tools[tool] = self.tools.pop(tool, 0) + times
         _mark(self.news.changed_tools, tool, shown)
@@ -175,9 +178,11 @@ class Tally:
 
     def _history_seen(self, event: events.HistorySeen) -> None:
         histories = self.histories
-        if not histories.end:  # the first history shows again the turns that have ended without one
+        # The first history shows again the turns that ended before it, and their steps must not be charged twice.
+        if not histories.end:
             self.meter.steps_paid += self.steps
-        # A request such as one for a title says nothing of the calls that came before we were there.
+        # A request with no tools and no calls, such as one for a title, says nothing about calls that were made before
+        # we began to count.
         self.totals.opened = self.totals.opened or event.offers_tools or any(mark.ids for mark in event.turns)
         histories.end, histories.turns = event.end, (histories.turns[: event.keep] + event.turns)[-KEPT_TURNS:]
         histories.ids_repeat |= event.ids_repeat
@@ -208,14 +213,22 @@ class Tally:
 
 
 def _mark(changed: dict[Any, bool], key: Any, shown: bool) -> None:
-    """Threads finish in any order, so rows take theirs from the history, as in a process that saw no executions."""
+    """Note that a row has changed, and move it to the end unless a history has already fixed its position.
+
+    Threads finish in any order. Taking the order from the history gives the same bar as in a process that saw no call
+    run.
+    """
     if not changed.get(key):
         changed.pop(key, None)
         changed[key] = shown
 
 
 def copy_of(part: _Part) -> _Part:
-    """Of a tally or its totals. Apart from the facts' tallies, nothing inside a container is ever changed."""
+    """Copy a tally or its totals.
+
+    Containers are copied one level deep, because their items are never changed in place. Only `groups` has items that
+    are.
+    """
     twin = copy(part)
     for name, value in vars(part).items():
         if name == "groups":

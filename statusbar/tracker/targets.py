@@ -22,7 +22,7 @@ class Target(NamedTuple):
     label: str  # how it was first written
 
 
-NO_TARGET = Target("", "")  # also where every call with a missing target is counted
+NO_TARGET = Target("", "")  # A call whose target is missing is counted here too.
 
 
 def name_of(rule: Per | Normalize) -> str:
@@ -43,11 +43,12 @@ def is_per(per: Any) -> bool:
 
 
 def find_target(per: Per | None, normalize: Normalize, arguments: Any) -> Target:
-    """Whatever the user's own functions raise is passed on."""
+    """Find a call's target. An exception from one of the user's functions is passed on to the caller."""
     if per is None:
         return NO_TARGET
     if type(per) is str and type(arguments) is dict and _is_plain(text := arguments.get(per)) and normalize == "fold":
-        return Target(text.lower(), text)  # nearly every target, and what the rest would make of it
+        # Nearly every target takes this shortcut, which gives the same result as the code below.
+        return Target(text.lower(), text)
     values = [answer_of(per, arguments)] if callable(per) else [follow(path, arguments) for path in paths_of(per)]
     return target_of(values, normalize)
 
@@ -74,7 +75,7 @@ def target_of(values: list[Any], normalize: Normalize) -> Target:
 
 
 def safe_target(key: str, label: str) -> Target:
-    """A target that an earlier release has stored, as it is written today."""
+    """Mask a target that an earlier release stored unmasked."""
     return Target(key if mask(key) == key else seal(key), mask(label))
 
 
@@ -100,7 +101,7 @@ def as_text(value: Any) -> str:
 
 
 def _in_order(value: Any) -> Any:
-    """The same recipients in another order are the same target. A function can keep an order by returning a tuple."""
+    """Sort lists, so that the same recipients in another order are one target. A tuple keeps its order."""
     if isinstance(value, dict):
         return {key: _in_order(item) for key, item in value.items()}
     return sorted(map(_in_order, value), key=_rank) if isinstance(value, list | set | frozenset) else value
@@ -112,7 +113,8 @@ def _rank(item: Any) -> tuple[float, str, str]:
 
 
 def _text_of(target: Any) -> str:
-    if type(target).__repr__ is _BY_ADDRESS:  # such a text would be new for every call
+    # Its text would hold its address in memory, and so make a new target for every call.
+    if type(target).__repr__ is _BY_ADDRESS:
         raise TypeError(f"a target must be text, a number or a list of those, not a {type(target).__name__}")
     return as_text(target)
 

@@ -1,4 +1,4 @@
-"""Reading the TODO lists that models really send."""
+"""Reading a TODO list in any of the shapes that models really send."""
 
 import ast
 import json
@@ -28,7 +28,7 @@ class Task(NamedTuple):
 
     content: str
     status: Status
-    id: str = ""  # where a tool changes one item at a time
+    id: str = ""  # Only a tool that changes one item at a time gives ids.
 
     @property
     def is_open(self) -> bool:
@@ -36,7 +36,7 @@ class Task(NamedTuple):
 
 
 def open_tasks(todos: Sequence[Task]) -> list[Task]:
-    """What is under way comes first."""
+    """The open items, with those in progress first."""
     return [todo for status in ("in_progress", "pending") for todo in todos if todo.status == status]
 
 

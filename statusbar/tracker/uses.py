@@ -1,4 +1,7 @@
-"""What one call takes of one limit. The model chose the arguments, so any shape may come, and none gets off unseen."""
+"""What one call takes of one limit.
+
+The model chose the arguments, so they may have any shape. A malformed call must not escape a limit unnoticed.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -21,7 +24,7 @@ Warn = Callable[[Limit, str, str], None]
 
 
 def use_of(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
-    """None if the call does not meet the limit's conditions."""
+    """Returns None if the call does not meet the limit's `when` or `command`."""
     try:
         is_plain = limit.counts_every_call and tool not in agents.PATCH_TOOLS and tool not in agents.SHELL_TOOLS
         is_ordinary = type(limit.per) is str and limit.per != agents.FILE and agents.workplace().agent is None
@@ -96,12 +99,12 @@ def _amount(how: str | Callable[[Any], Any], arguments: Any) -> Any:
 
 
 def _is_broken_json(arguments: Any) -> bool:
-    """Other text is the input of a tool that takes no JSON."""
+    """Whether the arguments are text that starts like a JSON object. Other text is for a tool that takes no JSON."""
     return isinstance(arguments, str) and re.match(r"""\s*\{\s*(?:["']|\w+\s*:)""", arguments) is not None
 
 
 def _parts(limit: Limit, tool: str, arguments: Any) -> list[Any]:
-    """The call as the limit judges it: once for each file that it edits, and not at all if it is of another kind."""
+    """The arguments that the limit judges: one set for each file that the call edits, and none if it is not covered."""
     given = arguments if isinstance(arguments, Mapping) else {}
     if tool in agents.SHELL_TOOLS and not limit.names(tool):
         if _picks_only_its_edits(limit, tool):
@@ -123,7 +126,11 @@ def _reads_the_file(limit: Limit) -> bool:
 
 
 def _with_file(arguments: Mapping[str, Any], path: str) -> dict[str, Any]:
-    """For a coding agent, any agent's argument names the file. Stored counts have `path` short, the rest in full."""
+    """The arguments, with this file named in them.
+
+    For a coding agent, the file is put under every argument name that any agent uses. `path` gets the path from the
+    project, and the others get the full path, because stored counts have those spellings.
+    """
     short, whole = agents.locate(path)
     if agents.workplace().agent is None:
         return {"path": path, **arguments, agents.FILE: short}
@@ -140,7 +147,7 @@ def _meets(limit: Limit, tool: str, arguments: Any, warn: Warn) -> bool:
             missing.append(path)
         elif not _fits(_spellings(value) if path in files.ARGUMENTS else value, wanted):
             return False
-    if missing and "*" not in limit.tools:  # among all tools, most are bound to lack it
+    if missing and "*" not in limit.tools:  # Under "*", most tools are bound to lack the argument.
         warn(
             limit,
             "when",
@@ -156,7 +163,11 @@ def _spellings(path: Any) -> Any:
 
 
 def fits_all(wanted: Mapping[str, Any], value: Any) -> bool:
-    """For a check, which allows. In doubt a `when` picks the call, so in the same doubt this does not pass it."""
+    """Whether the value passes a rule's `check`.
+
+    This is stricter than `when`. In doubt, a `when` picks the call, which is safe because picking only restricts. A
+    check allows a call, so in doubt it must fail.
+    """
     return all(_surely_fits(follow(path, value), globs) for path, globs in wanted.items())
 
 
@@ -191,7 +202,7 @@ def _times_run(limit: Limit, command: str, tool: str, arguments: Any, warn: Warn
     for value in arguments.values() if isinstance(arguments, Mapping) else [arguments]:
         texts = [one for one in (value if isinstance(value, list) else [value]) if isinstance(one, str)]
         times += sum(times_run(command, text) for text in texts) or (times_run(command, texts) if texts[1:] else 0)
-    if "*" in limit.tools:  # this tool may as well be one that writes a file
+    if "*" in limit.tools:  # Under "*", this tool need not be a shell. It may only be writing that text to a file.
         if times:
             warn(
                 limit,
