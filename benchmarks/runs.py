@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -47,8 +47,11 @@ def _pydantic_ai(bar: StatusBar, dial: Callable[[], str]) -> Callable[[], object
     return lambda: loop.run_until_complete(agent.run("Phone Acme."))
 
 
-def runs(adapter: Adapter = Adapter.pydantic_ai, count: int = typer.Option(100_000, min=2 * _WARM_UP)) -> None:
-    """Each run makes one call under a quota with a window, and answers. It fails if memory grows."""
+def runs(
+    adapter: Annotated[Adapter, typer.Option(help="The framework to run.")] = Adapter.pydantic_ai,
+    count: Annotated[int, typer.Option(min=2 * _WARM_UP, help="How many runs to make.")] = 100_000,
+) -> None:
+    """Make many runs with no id, and fail if memory grows. Each makes one call under a quota with a window."""
     dialled = [0]
 
     def dial() -> str:

@@ -32,20 +32,24 @@ _SLOW_SERVER = 600  # seconds
 
 
 def cost(
-    data: Annotated[Path | None, Option(exists=True, help="Recorded runs. Without it, runs are generated.")] = None,
+    data: Annotated[
+        Path | None, Option(exists=True, help="A file or folder of recorded runs. Without it, runs are generated.")
+    ] = None,
     out: Annotated[Path | None, Option(file_okay=False, help="Write trials.jsonl and report.md here.")] = None,
-    config: Annotated[Path | None, Option(help="A statusbar.toml. Its store is never opened.")] = None,
+    config: Annotated[
+        Path | None, Option(help="Take the bar's settings from this statusbar.toml. Its store is never opened.")
+    ] = None,
     base_url: Annotated[str | None, Option(help="Also check the cache hits against this llama.cpp server.")] = None,
     model: Annotated[str | None, Option(help="The model's name on that server.")] = None,
     page: Annotated[
         Path | None,
         Option(exists=True, dir_okay=False, help="Rewrite the marked tables of this page: docs/measurements/cost.md."),
     ] = None,
-    quick: Annotated[bool, Option("--quick", help=f"At most {_QUICK_RUNS} runs.")] = False,
+    quick: Annotated[bool, Option("--quick", help=f"Use at most {_QUICK_RUNS} of the runs.")] = False,
 ) -> None:
     """Compute tokens and money for no bar, our bar, only the newest bar, and a bar in the system prompt."""
     if (base_url is None) != (model is None):
-        _fail("--base-url and --model go together.")
+        _fail("Give both --base-url and --model, or neither.")
     try:
         settings = {**(read_config(config) if config else {}), "store": None}
         runs = _recorded(data) if data else _generated()

@@ -116,12 +116,14 @@ def _measure(dialect: Dialect, folder: Path, calls: int, megabytes: float, sampl
 
 
 def hooks(
-    samples: Annotated[int, typer.Option(min=1)] = 9,
-    calls: Annotated[int, typer.Option(min=2, help="The length of the conversation.")] = 1000,
-    megabytes: Annotated[float, typer.Option(min=0, help="The size of its transcript.")] = 50,
-    agent: Annotated[list[str] | None, typer.Option(help="Else all three.")] = None,
+    samples: Annotated[int, typer.Option(min=1, help="How many times to time each kind of event.")] = 9,
+    calls: Annotated[int, typer.Option(min=2, help="How many calls the conversation already has.")] = 1000,
+    megabytes: Annotated[float, typer.Option(min=0, help="The size of the conversation's transcript.")] = 50,
+    agent: Annotated[
+        list[str] | None, typer.Option(help=f"Time only this agent, one of {', '.join(DIALECTS)}. May be repeated.")
+    ] = None,
 ) -> None:
-    """The CPU time of each hook event under the six rules, beside `python -c "import json, sqlite3"`."""
+    """Time each kind of hook event under the installer's six rules, as a multiple of a bare start of Python."""
     package = Path(statusbar.__file__).parent
     compileall.compile_dir(package, quiet=1)  # as pip does
     checks: list[Check] = []

@@ -16,15 +16,17 @@ from benchmarks.local.weights import MODELS, fetch
 
 
 def local(
-    command: Annotated[list[str], typer.Argument(help="What to run, after --.")],
+    command: Annotated[list[str], typer.Argument(help="The command to run. Put it after --.")],
     model: Annotated[str, Option(help=f"{', '.join(MODELS)}, or the path of a GGUF file.")] = "SmolLM3-3B",
     thinking: Annotated[bool, Option(help="Whether a reasoning model thinks before it answers.")] = True,
-    llama_server: Annotated[str, Option(help="The program's name or path.")] = "llama-server",
+    llama_server: Annotated[str, Option(help="The name or path of llama.cpp's server.")] = "llama-server",
     cache: Annotated[Path, Option(help="Where converted models are kept.")] = Path("~/.cache/agent-statusbar"),
-    slots: Annotated[int, Option(min=1, help="Requests served at once.")] = 1,
+    slots: Annotated[int, Option(min=1, help="How many requests to serve at once.")] = 1,
     context: Annotated[int, Option(min=512, help="Tokens of context for each slot.")] = 16384,
-    threads: Annotated[int | None, Option(min=1, show_default="all cores")] = None,
-    port: Annotated[int, Option(min=0, max=65535, show_default="a free one")] = 0,
+    threads: Annotated[
+        int | None, Option(min=1, help="How many threads the server uses.", show_default="all cores")
+    ] = None,
+    port: Annotated[int, Option(min=0, max=65535, help="The server's port.", show_default="a free one")] = 0,
 ) -> None:
     """Fetch a small open model, serve it on loopback with llama.cpp, run COMMAND against it, and stop the server.
 

@@ -60,7 +60,7 @@ def _claim(port: int) -> int:
         with socket.create_server((_HOST, port)) as listener:
             return int(listener.getsockname()[1])
     except OSError as error:
-        raise LocalModelError(f"Port {port} cannot be used: {error.strerror}") from error
+        raise LocalModelError(f"Port {port} cannot be used: {error.strerror}. Choose another with --port.") from error
 
 
 def _is_ready(port: int) -> bool:

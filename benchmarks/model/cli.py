@@ -32,22 +32,30 @@ class LiveSuite:
     """Have a model work through seeded scenarios, with and without the bar. Run it again to resume."""
 
     context: typer.Context
-    base_url: Annotated[str, Option(envvar="OPENAI_BASE_URL", help="A Chat Completions endpoint.")]
-    model: Annotated[str, Option(envvar="STATUSBAR_MODEL")]
-    out: Annotated[Path, Option(file_okay=False, help="Folder for trials.jsonl, report.md and chart.png.")]
-    quick: Annotated[bool, Option("--quick", help="A few trials, to check the set-up.")] = False
-    seeds: Annotated[int | None, Option(min=1, help="How many seeds.", show_default="40; thinking: 10")] = None
-    first_seed: Annotated[int, Option(min=0)] = 0
-    arms: Annotated[str | None, Option(help="Comma-separated.", show_default="the suite's")] = None
-    concurrency: Annotated[int, Option(min=1, help="Requests in flight.")] = 1
-    max_reply_tokens: Annotated[int, Option(min=1, help="A longer reply is cut off.")] = 4096
+    base_url: Annotated[str, Option(envvar="OPENAI_BASE_URL", help="The base URL of a Chat Completions API.")]
+    model: Annotated[str, Option(envvar="STATUSBAR_MODEL", help="The model's name at that URL.")]
+    out: Annotated[Path, Option(file_okay=False, help="The folder for trials.jsonl, report.md and chart.png.")]
+    quick: Annotated[bool, Option("--quick", help="Run only a few trials, to check the set-up.")] = False
+    seeds: Annotated[
+        int | None, Option(min=1, help="How many scenarios to generate.", show_default="40; thinking: 10")
+    ] = None
+    first_seed: Annotated[int, Option(min=0, help="The seed of the first scenario.")] = 0
+    arms: Annotated[str | None, Option(help="The set-ups to compare, such as none,bar.", show_default="all")] = None
+    concurrency: Annotated[int, Option(min=1, help="How many requests to send at once.")] = 1
+    max_reply_tokens: Annotated[int, Option(min=1, help="Cut off a reply at this many tokens.")] = 4096
     body: Annotated[str, Option(help='JSON fields for every request, such as {"temperature": 0}.')] = "{}"
     call_body: Annotated[str, Option(help="More JSON fields, for a request that requires a tool call.")] = "{}"
-    timeout: Annotated[float, Option(min=1, help="Seconds for one request.")] = 1800
-    max_total_tokens: Annotated[int | None, Option(min=1, help="Stop once the folder has used this many.")] = None
-    max_usd: Annotated[float | None, Option(min=0, help="Stop once the folder has cost this much.")] = None
-    price_as: Annotated[str | None, Option(help="Compute cost at this listed model's prices.")] = None
-    refresh_every: Annotated[int | None, Option(min=1, help="Override the bar's setting.")] = None
+    timeout: Annotated[float, Option(min=1, help="How many seconds to wait for one request.")] = 1800
+    max_total_tokens: Annotated[
+        int | None, Option(min=1, help="Stop once all the runs in the folder have used this many tokens.")
+    ] = None
+    max_usd: Annotated[
+        float | None, Option(min=0, help="Stop once all the runs in the folder have cost this many dollars.")
+    ] = None
+    price_as: Annotated[str | None, Option(help="Compute the cost at this other model's list prices.")] = None
+    refresh_every: Annotated[int | None, Option(min=1, help="Send a full bar this often, in place of the default.")] = (
+        None
+    )
     system_note: Annotated[bool, Option(help="Add bar.system_note to the prompt where a bar is shown.")] = False
 
     def __post_init__(self) -> None:
@@ -98,7 +106,7 @@ class LiveSuite:
 
 @dataclass
 class TunedSuite(LiveSuite):
-    """Run the cases meant for tuning, or those held out from it. Run it again to resume."""
+    """Run a model on the cases that are meant for tuning, or on those held out from it. Run it again to resume."""
 
     held_out: Annotated[bool, Option(help="Use the phrasings, faults or tasks that are kept for published runs.")] = (
         False
@@ -112,8 +120,10 @@ class TunedSuite(LiveSuite):
 class LongSuite(TunedSuite):
     """Have a model do tasks of 8 to 15 parts, with and without a TODO list. Run it again to resume."""
 
-    noise: Annotated[int, Option(min=0, help="Sentences of no use in each result.")] = Plan.noise
-    most_parts: Annotated[int, Option(min=FEWEST_PARTS, max=MOST_PARTS, help="Of one task.")] = Plan.most_parts
+    noise: Annotated[int, Option(min=0, help="How many useless sentences each tool result has.")] = Plan.noise
+    most_parts: Annotated[
+        int, Option(min=FEWEST_PARTS, max=MOST_PARTS, help="The most parts that one task may have.")
+    ] = Plan.most_parts
 
     def __post_init__(self) -> None:
         self._run_live(held_out=self.held_out, noise=self.noise, most_parts=self.most_parts)
@@ -123,13 +133,21 @@ class LongSuite(TunedSuite):
 class ThinkingSuite(LiveSuite):
     """Ask a model about histories of growing length, with and without the bar. Run it again to resume."""
 
-    lengths: Annotated[str | None, Option(help="Calls in a history.", show_default="5,25,50,100,200")] = None
-    records: Annotated[int | None, Option(min=0, help="Seeds that get the 100-record case.", show_default="all")] = None
-    kinds: Annotated[str | None, Option(help="Kinds of question, such as count,limit.", show_default="all")] = None
-    questions: Annotated[int | None, Option(min=1, help="At most, on one history.", show_default="all")] = None
-    mid_run: Annotated[bool, Option(help="Ask in a tool's result, where the bar is brief, not on a user's turn.")] = (
-        False
-    )
+    lengths: Annotated[
+        str | None, Option(help="How many calls the histories have.", show_default="5,25,50,100,200")
+    ] = None
+    records: Annotated[
+        int | None, Option(min=0, help="How many seeds also get the history of 100 records.", show_default="all")
+    ] = None
+    kinds: Annotated[
+        str | None, Option(help="The kinds of question to ask, such as count,limit.", show_default="all")
+    ] = None
+    questions: Annotated[
+        int | None, Option(min=1, help="The most questions to ask about one history.", show_default="all")
+    ] = None
+    mid_run: Annotated[
+        bool, Option(help="Put the question in a tool's result, where the bar is brief, and not in a user's turn.")
+    ] = False
 
     def __post_init__(self) -> None:
         try:
@@ -147,7 +165,7 @@ class ThinkingSuite(LiveSuite):
 class FactsSuite(LiveSuite):
     """Ask a model about what its tools returned, with and without facts. Run it again to resume."""
 
-    cases: Annotated[str, Option(help="Comma-separated.")] = ",".join(facts.CASES)
+    cases: Annotated[str, Option(help="The cases to run, with commas between them.")] = ",".join(facts.CASES)
 
     def __post_init__(self) -> None:
         make_jobs = partial(facts.jobs, cases=list(dict.fromkeys(case.strip() for case in self.cases.split(","))))
@@ -155,7 +173,9 @@ class FactsSuite(LiveSuite):
             self._run(facts.ARMS, make_jobs, 2 if self.quick else 40)
 
 
-def report(folder: Annotated[Path, typer.Argument(exists=True, file_okay=False)]) -> None:
+def report(
+    folder: Annotated[Path, typer.Argument(exists=True, file_okay=False, help="The --out folder of an earlier run.")],
+) -> None:
     """Rebuild report.md and chart.png from a folder's trials.jsonl."""
     with _explained():
         print(write_report(folder))

@@ -17,9 +17,11 @@ def write_report(folder: Path) -> str:
     trials = read_trials(folder)
     pairs = figures.pair_up(trials)
     if not pairs:
-        raise BenchmarkError(f"{folder / FILE_NAME} has no trial that finished in every arm.")
+        raise BenchmarkError(
+            f"{folder / FILE_NAME} has no trial that finished in every arm. Run its suite again to resume."
+        )
     if len({(trial.suite, trial.model) for trial in trials if trial.error is None}) > 1:
-        raise BenchmarkError(f"{folder / FILE_NAME} mixes suites or models.")
+        raise BenchmarkError(f"{folder / FILE_NAME} mixes suites or models. Give each a folder of its own.")
     text = render(trials, pairs)
     (folder / "report.md").write_text(f"{text}\n\n![Chart](chart.png)\n", encoding="utf-8")
     draw_chart(pairs, folder / "chart.png")

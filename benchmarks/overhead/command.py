@@ -37,8 +37,8 @@ def _sdk_seconds(length: int) -> tuple[float, float]:
     return median(times[0]), median(times[1])
 
 
-def overhead(quick: Annotated[bool, typer.Option(help="Only 100 and 1,000 steps.")] = False) -> None:
-    """Time and memory per step, for `project` and for a whole wrapped SDK call beside the bare one."""
+def overhead(quick: Annotated[bool, typer.Option(help="Leave out the histories of 10,000 steps.")] = False) -> None:
+    """Measure the time and memory that the bar adds to a step. The exit status is 1 if a target is missed."""
     lengths = (100, 1_000) if quick else (100, 1_000, 10_000)
     pool = short_steps()
     typer.echo("  Steps   Bare SDK call   Wrapped call   Ratio   Memory per step")

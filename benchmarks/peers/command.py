@@ -22,10 +22,13 @@ _SESSIONS = 50
 
 
 def peers(
-    steps: Annotated[list[int] | None, typer.Option(min=1, help="Run lengths to time. [default: 10, 50, 200]")] = None,
-    samples: Annotated[int, typer.Option(min=1, help="Steps to time for each figure.")] = 200,
+    steps: Annotated[
+        list[int] | None,
+        typer.Option(min=1, help="Time runs of this many steps. May be repeated.", show_default="10, 50, 200"),
+    ] = None,
+    samples: Annotated[int, typer.Option(min=1, help="How many steps to time for each figure.")] = 200,
 ) -> None:
-    """Hard cases for quotas, side effects and budgets, and time per step and per call, beside other limiters."""
+    """Run cases on quotas, side effects and budgets through this package and other limiters, and time them."""
     console = Console(width=160)
     console.print(f"Scripted model, limit of {LIMIT}; " + ", ".join(f"{name} {version(name)}" for name in _PACKAGES))
     with tracing_context(enabled=False):  # nothing is uploaded, whatever the shell says

@@ -20,12 +20,12 @@ _TARGET = 1.5
 
 
 def proxy(
-    conversations: Annotated[int, Option(min=1, help="How many run at once.")] = 200,
-    rounds: Annotated[int, Option(min=1, help="Each runs every arm, in an order that rotates.")] = 9,
-    words: Annotated[int, Option(min=1, help="Text events in each of the model's turns.")] = 30,
+    conversations: Annotated[int, Option(min=1, help="How many conversations run at once.")] = 200,
+    rounds: Annotated[int, Option(min=1, help="How many times to run all three ways, in rotating order.")] = 9,
+    words: Annotated[int, Option(min=1, help="How many text events each of the model's turns has.")] = 30,
     interval: Annotated[float, Option(min=0, help="Seconds between a stream's events.")] = 0.02,
 ) -> None:
-    """Streamed conversations with a scripted model: directly, through a bare pass-through, and through the proxy."""
+    """Time streams from a scripted model in three ways: directly, through a bare pass-through and through the proxy."""
     spread = words * interval
     with tempfile.TemporaryDirectory() as name, ExitStack() as servers:
         folder = Path(name)

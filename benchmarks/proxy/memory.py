@@ -79,11 +79,15 @@ async def _serve(app: Starlette, conversations: int, namings: list[str]) -> tupl
 
 
 def proxy_memory(
-    conversations: Annotated[int, Option(min=10, help="In all. They take the ways of naming in turn.")] = 100_000,
-    naming: Annotated[list[str] | None, Option(help=f"Any of {', '.join(NAMINGS)}. Else all of them.")] = None,
-    store: Annotated[str | None, Option(metavar="URL", help="An empty store. Else a new SQLite file.")] = None,
+    conversations: Annotated[int, Option(min=10, help="How many conversations to serve in all.")] = 100_000,
+    naming: Annotated[
+        list[str] | None, Option(help=f"How conversations are named: {', '.join(NAMINGS)}. By default they take turns.")
+    ] = None,
+    store: Annotated[
+        str | None, Option(metavar="URL", help="An empty store to use. The default is a new SQLite file.")
+    ] = None,
 ) -> None:
-    """Resident memory over conversations with a scripted model, named in each way and unnamed. It needs Linux."""
+    """Serve many conversations through one proxy, and fail if its resident memory keeps growing. This needs Linux."""
     if not set(naming or ()) <= set(NAMINGS):
         raise typer.BadParameter(f"--naming takes {', '.join(NAMINGS)}")
     logging.getLogger("statusbar").setLevel(logging.ERROR)

@@ -12,7 +12,10 @@ from statusbar.tokens import VocabularyUnavailable, count_tokens
 
 
 def recorded(
-    folder: Annotated[Path, typer.Argument(help="Holds transcripts/, with its index.json, and errors.jsonl.")],
+    folder: Annotated[
+        Path,
+        typer.Argument(help="A folder that holds transcripts/index.json, the runs that it lists, and errors.jsonl."),
+    ],
     speed: Annotated[bool, typer.Option(help="Also time one more step at 100, 1,000 and 10,000 steps.")] = True,
 ) -> None:
     """Check counts, prefixes, bar sizes, errors, loops and speed. The exit status is 1 if a target is missed."""

@@ -13,12 +13,15 @@ from benchmarks.replay.held_out import held_out
 
 def replay(
     out: Annotated[Path | None, Option(help="Keep the generated logs, their settings and their pages here.")] = None,
-    quick: Annotated[bool, Option("--quick", help="A tenth of each size, and one split of the recorded runs.")] = False,
+    quick: Annotated[
+        bool, Option("--quick", help="Use logs of a tenth the size, or only one split of the recorded runs.")
+    ] = False,
     data: Annotated[
-        Path | None, Option(help="Holds transcripts/, with its index.json. Tries --suggest there, and nothing else.")
+        Path | None,
+        Option(help="Time nothing, and test suggested limits on the runs in this folder's transcripts/index.json."),
     ] = None,
 ) -> None:
-    """Replay logs and folders of two sizes, or try suggested limits on runs that they were not drawn from."""
+    """Time `statusbar replay` on generated logs. With --data, test its suggested limits on unseen runs."""
     if data:
         print_checks(held_out(data / "transcripts", splits=1 if quick else 20))
         return

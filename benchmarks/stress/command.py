@@ -57,13 +57,13 @@ QUICK = Size(targets=16, kills=12, timed_calls=400, stored_targets=10_000, conve
 
 
 def stress(
-    quick: Annotated[bool, Option(help="Small sizes, for a check that takes seconds.")] = False,
-    part: Annotated[list[Part] | None, Option(help="Only this part; may be repeated.")] = None,
-    store: Annotated[list[Kind] | None, Option(help="Only this store.")] = None,
+    quick: Annotated[bool, Option(help="Use small sizes, for a quick check.")] = False,
+    part: Annotated[list[Part] | None, Option(help="Run only this part. May be repeated.")] = None,
+    store: Annotated[list[Kind] | None, Option(help="Use only this store. May be repeated.")] = None,
     folder: Annotated[
         Path, Option(exists=True, file_okay=False, help="Where the temporary stores go. Use a real disk.")
     ] = Path("."),
-    seed: int = 0,
+    seed: Annotated[int, Option(help="The seed for the random choices.")] = 0,
     out: Annotated[Path | None, Option(help="Also write the figures to this JSON file.")] = None,
 ) -> None:
     """Put the stores under many processes and kills, and time them. Fails if a count is wrong or memory grows."""

@@ -80,10 +80,10 @@ async def _measure(server: RedisServer, requests: int, timeout: float) -> list[C
 
 
 def hung_store(
-    requests: Annotated[int, Option(min=1, help="How many arrive while the store hangs.")] = 200,
-    timeout: Annotated[float, Option(min=0.1, help="The store's, in seconds.")] = DEFAULT_TIMEOUT,
+    requests: Annotated[int, Option(min=1, help="How many requests arrive while the store hangs.")] = 200,
+    timeout: Annotated[float, Option(min=0.1, help="The store's timeout, in seconds.")] = DEFAULT_TIMEOUT,
 ) -> None:
-    """Requests through a wrapped async client to a scripted model, while a private Redis is stopped by SIGSTOP."""
+    """Start a Redis, stop it with SIGSTOP, and measure how late the event loop runs while requests wait for it."""
     logging.getLogger("statusbar").setLevel(logging.CRITICAL)
     with tempfile.TemporaryDirectory() as folder, RedisServer(Path(folder), *DURABLE) as server:
         print_checks(asyncio.run(_measure(server, requests, timeout)))
