@@ -14,12 +14,13 @@ import statusbar
 from manual import docstrings
 from statusbar import Budget, Calls, ErrorRule, Fact, LoopRule, Quota
 from statusbar.rules.base import Rule
-from statusbar.rules.book import KINDS
+from statusbar.rules.book import KINDS, class_of
 from statusbar.settings import Settings
 
 Schema = dict[str, Any]
 
-TABLES: list[type] = [Quota, *KINDS.values(), Calls, Fact, Budget, LoopRule, ErrorRule]
+_RULES = [class_of(kind) for kind in KINDS]
+TABLES: list[type] = [Quota, *_RULES, Calls, Fact, Budget, LoopRule, ErrorRule]
 
 _TEXT: Schema = {"type": "string", "minLength": 1}
 _PLAIN: dict[Any, Schema] = {str: _TEXT, bool: {"type": "boolean"}, int: {"type": "integer"}, float: {"type": "number"}}
@@ -81,8 +82,8 @@ def _table(kind: type) -> Schema:
     hints, texts = get_type_hints(kind, localns=names), _texts(kind)
     keys: Schema = {}
     required = []
-    if kind in KINDS.values():
-        keys["kind"] = {"description": "The kind of rule.", "const": kind.KIND}  # type: ignore[attr-defined]
+    if issubclass(kind, Rule) and kind in _RULES:
+        keys["kind"] = {"description": "The kind of rule.", "const": kind.KIND}
         required.append("kind")
     for field in fields(kind):
         if field.name == "on_event":  # only a function will do
@@ -117,8 +118,8 @@ def _form(hint: Any) -> Schema | None:
         return {"type": "object", "additionalProperties": _form(arguments[1])}
     if hint is Rule:  # with a branch for each kind, an editor reports a mistake against the kind that was meant
         branches = [
-            {"if": {"properties": {"kind": {"const": word}}, "required": ["kind"]}, "then": _form(kind)}
-            for word, kind in KINDS.items()
+            {"if": {"properties": {"kind": {"const": kind.KIND}}, "required": ["kind"]}, "then": _form(kind)}
+            for kind in _RULES
         ]
         kinds = {"kind": {"description": "The kind of rule.", "enum": list(KINDS)}}
         return {"type": "object", "properties": kinds, "required": ["kind"], "allOf": branches}
