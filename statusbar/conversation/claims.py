@@ -1,8 +1,13 @@
-"""Keeping a `Once` rule's targets in the store, as three counters that an admission charges in its one atomic step.
+"""Keeping a `Once` rule's targets in the store, where every conversation and worker can see them.
 
-The claim holds 1 from then on. "Open" holds 1 until the call is known to be done, and "running" until it ends in any
-way, or its time is up. So a call that is cut short needs no write to become unknown. All three have a window, because
-a window gives back by ticket: an outcome that comes twice, or late, can never take back another call's claim.
+Each target has three counters, and an admission charges all three in its one atomic step:
+
+- The claim stays charged unless the call fails firmly. While it is charged, no other call is admitted.
+- "Open" is given back once the call is known to be done.
+- "Running" is given back when the call ends in any way, and expires by itself after the rule's timeout.
+
+So a call that is cut short becomes unknown without any write. All three counters have a window, because the store gives
+back a windowed charge by its ticket. An outcome that comes twice, or late, then cannot take back another call's claim.
 """
 
 import os
@@ -29,6 +34,16 @@ class Claim(NamedTuple):
     claim: Counter
     open: Counter
     running: Counter
+
+
+class Release(NamedTuple):
+    """How a call has ended, which the store has yet to be told."""
+
+    claim: Claim
+    state: str
+    ticket: str
+    began: float | None
+    ran_here: bool  # behind a guard of this process, so it cannot have counted as unknown before its timeout
 
 
 def claim_of(journal: Journal, entry: Entry, key: str) -> Claim:
@@ -62,7 +77,8 @@ def states_of(store: Store, claims: Sequence[Claim]) -> Iterator[str]:
     usage = seals.usage(store, [Charge(counter, None) for claim in claims for counter in claim]) if claims else ()
     for at in range(0, len(usage), len(Claim._fields)):
         claimed, is_open, process = [one.used for one in usage[at : at + len(Claim._fields)]]
-        yield "free" if not claimed else "done" if not is_open else "running" if is_alive(int(process)) else "unknown"
+        is_done = claimed > is_open  # some call has succeeded, even if a later one is still open
+        yield "free" if not claimed else "done" if is_done else "running" if is_alive(int(process)) else "unknown"
 
 
 def read_claims(journal: Journal, targets: Sequence[tuple[Entry, str]]) -> dict[Key, str]:
@@ -75,7 +91,14 @@ def read_claims(journal: Journal, targets: Sequence[tuple[Entry, str]]) -> dict[
 def release(journal: Journal) -> None:
     """Tell the store of the calls that have ended. What it cannot be told now is kept for the next time."""
     while journal.writes and journal.releases:
-        seals.refund(journal.runtime.store, *journal.releases[0])
+        store, (claim, state, ticket, began, ran_here) = journal.runtime.store, journal.releases[0]
+        seals.refund(store, charges_to_end(claim, state), ticket)
+        if state == "done" and began is not None:
+            # A person may have settled a slow call as not done, which freed its target. Its success claims that again.
+            age = journal.runtime.clock() - began
+            may_be_settled = not ran_here or age >= (claim.running.window or 0)
+            if may_be_settled and age < (claim.claim.window or 0) and "done" not in states_of(store, [claim]):
+                seals.admit(store, [Charge(claim.claim, None)], ticket)
         del journal.releases[0]
 
 

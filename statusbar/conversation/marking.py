@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, cast
 
 from statusbar import agents
 from statusbar.conversation.agent import Agent
-from statusbar.conversation.claims import charges_to_end, claim_of, release
+from statusbar.conversation.claims import Release, charges_to_end, claim_of, release
 from statusbar.masking import mask
 from statusbar.rules.base import KEPT, Outcome
 from statusbar.rules.book import Part
 from statusbar.stores.protocol import Charge
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.events import HIDES_ALL, HIDES_CODE, CallSummary, Failure, Marked
-from statusbar.tracker.marks import HANDED_OUT, OPEN, Mark, mark_of
+from statusbar.tracker.marks import HANDED_OUT, OPEN, RUNNING, Mark, mark_of, stack_of
 from statusbar.tracker.refusals import Refusal, read_refusal
 from statusbar.tracker.targets import Target
 from statusbar.turns import Result
@@ -55,7 +55,10 @@ def _ended(agent: Agent, ticket: str, call: CallSummary, outcome: Outcome) -> No
         at = mark.at if _has_claim(part) else agent.runtime.clock()  # a claim's window runs from the call's start
         agent.add(Marked(part.id, part.use.key, part.use.label, end[0], ticket, at, end[1]))
         if _has_claim(part) and journal.writes:
-            journal.releases.append((charges_to_end(claim_of(journal, part.entry, part.use.key), end[0]), ticket))
+            # If the call was settled in this conversation, the settlement's mark has taken its place and its time.
+            began = (mark if mark.state else journal.totals.marks[part.id, part.use.key]).at
+            claim = claim_of(journal, part.entry, part.use.key)
+            journal.releases.append(Release(claim, end[0], ticket, began, mark.state == RUNNING))
 
 
 def _keep_facts(
@@ -130,8 +133,11 @@ def _undo_earlier_passes(agent: Agent, since: Part) -> None:
 
 
 def is_handed_out(agent: Agent, ticket: str, call: CallSummary) -> bool:
-    marks = agent.journal.totals.marks
-    return any(mark_of(marks, (id, use.key), ticket).state == HANDED_OUT for id, use in call.each_use())
+    """Whether only a history can tell how the call came out, even if a person has since settled it as not done."""
+    marks = [mark for id, use in call.each_use() for mark in stack_of(agent.journal.totals.marks[id, use.key])]
+    return any(
+        (one.state, one.ticket) == (HANDED_OUT, ticket) or (one.state, one.note) == ("free", ticket) for one in marks
+    )
 
 
 def counted(agent: Agent, call: CallSummary, answer: tuple[Any, Failure | None] | None, *, live: bool) -> None:

@@ -10,12 +10,13 @@ from statusbar.journal.journal import Journal
 from statusbar.patterns import lazy
 from statusbar.projector.verdicts import Foresight, Outlook, refusal_of
 from statusbar.rules import requests
-from statusbar.rules.base import FINISH, KEPT, OWN, Verdict, View
+from statusbar.rules.base import KEPT, OWN, Verdict, View
 from statusbar.rules.book import Entry, Rulebook
 from statusbar.stores import StoreError
 from statusbar.stores.seals import SEAL
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.events import Use
+from statusbar.tracker.limits import FINISH
 from statusbar.tracker.marks import APPROVAL, SEARCHED, stack_of
 from statusbar.tracker.targets import NO_TARGET, Target, target_of
 

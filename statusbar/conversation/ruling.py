@@ -7,6 +7,7 @@ from statusbar.conversation.agent import Agent
 from statusbar.conversation.claims import charges_to_begin, claim_of, read_claims
 from statusbar.conversation.marking import marks_to_begin, parts_of
 from statusbar.conversation.obstacles import NO_TENANT, Obstacle, PassedLimit
+from statusbar.conversation.pins import check_once_pins
 from statusbar.journal.format import AgentEvent
 from statusbar.projector.verdicts import refusal_of, sentence
 from statusbar.rules.base import OWN, Verdict, View
@@ -69,6 +70,11 @@ class Ruling:
         request = journal.totals.marks[APPROVAL, self._call.signature]
         self.approved = request.note["rules"] if state_of(request, now) == "approved" else ()
         self.approved = [*self.approved, *self.waived] if self.waived else self.approved
+        if with_store and (book := self._agent.runtime.rulebook) and book.unpinned:
+            for title in {part.entry.rule.title for part in self._own if part.entry.rule.CLAIMS}:
+                if editions := book.unpinned.get(title):
+                    check_once_pins(self._agent.runtime, title, editions)
+                    book.unpinned.pop(title, None)
         claims = read_claims(journal, [(part.entry, part.use.key) for part in self._own]) if with_store else {}
         if journal.tenant is None and any(part.entry.limits[OWN].scope == "tenant" for part in self._own):
             self._agent.warn("tenant", NO_TENANT)
@@ -165,13 +171,11 @@ class Ruling:
 def judge_unguarded(agent: Agent, call: CallSummary, arguments: Any) -> None:
     """For a call that has run with no guard, and is about to be counted. A dry run reports what it has broken."""
     ruling = Ruling(agent, call, arguments, by_guard=False)
-    # A condition may have been met when the call ran, so asking it now is no ground for an error.
-    if agent.runtime.settings.mode != "enforce":
-        ruling.ask_conditions()
-    for (name, target, reason), action, _, _, state in ruling.obstacles(with_store=False):
+    ruling.ask_conditions()
+    for (name, target, reason), action, *_ in ruling.obstacles(with_store=False):
         if action == "show":
             agent.report("would_refuse", reason=reason, limit=name, target=target, **agent.about(call, name))
-        elif state != "unchecked":
+        else:
             agent.unheld = (
                 f"A call to {call.tool!r} has run although the rule {name!r} forbids it, because no guard saw it. "
                 "Guard the tool with chat.guard(tool) or ask chat.admit. If another process does that, name the tool "

@@ -14,6 +14,7 @@ from statusbar.runtime import Runtime
 from statusbar.stores import StoreError, seals
 from statusbar.stores.protocol import Charge
 from statusbar.tracker.events import Marked
+from statusbar.tracker.marks import HANDED_OUT
 from statusbar.tracker.targets import Target
 
 _SETTLING = "~settling "
@@ -48,8 +49,10 @@ def settle_target(agent: Agent, entry: Entry, target: Target, done: bool, by: st
                 seals.refund(store, lock, ticket)
         # With no ticket the mark holds by itself, as it must for a call that only a history showed.
         is_stored = view.claims[entry.ids[OWN], target.key] != "free"
-        began = view.marks[entry.ids[OWN], target.key].at  # a window runs from the call, and not from this
-        mark = Marked(entry.ids[OWN], *target, state, ticket if is_stored else "", began, begins=True, by=by)
+        call = view.marks[entry.ids[OWN], target.key]
+        awaited = call.ticket if call.state == HANDED_OUT and not done else None  # a history may yet show its success
+        # The mark keeps the call's time, because a window runs from the call and not from its settlement.
+        mark = Marked(entry.ids[OWN], *target, state, ticket if is_stored else "", call.at, awaited, begins=True, by=by)
         agent.tell(lambda: agent.add(mark))
     keep_for_the_log(agent, entry.limits[OWN], mark)
     outcome = "done" if done else "not done"

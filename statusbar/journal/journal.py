@@ -83,8 +83,8 @@ class Journal:
         self.has_news = False  # True if events have been read since the limits were last checked against them.
         # This is the edition of the limits that the latest bars showed. A reload makes a new edition.
         self.edition = runtime.edition
-        # Each item holds the charges that an ended call has yet to give back to the store, and that call's ticket.
-        self.releases: list[tuple[list[Charge], str]] = []
+        # Each item is a `Release`: the outcome of a call under a `Once`, which the store has yet to be told.
+        self.releases: list[Any] = []
         self._unload()
 
     def _unload(self) -> None:

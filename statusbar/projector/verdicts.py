@@ -8,11 +8,11 @@ from statusbar.projector.layout import Need, Row
 from statusbar.projector.text import name, one_line, quote
 from statusbar.projector.wording import WORDINGS, Wording
 from statusbar.rules import requests
-from statusbar.rules.base import FINISH, KEPT, OWN, Verdict
+from statusbar.rules.base import KEPT, OWN, Verdict
 from statusbar.rules.book import Entry
 from statusbar.tracker.digests import digest
 from statusbar.tracker.events import Use
-from statusbar.tracker.limits import Limit
+from statusbar.tracker.limits import FINISH, Limit
 from statusbar.tracker.news import News
 from statusbar.tracker.targets import Target
 

@@ -12,7 +12,6 @@ from statusbar.tracker.targets import Normalize, Per
 
 OWN = "own"  # the role of the calls that a rule decides on
 KEPT = "kept"  # the role of the calls that a fact reads, and the state of its marks
-FINISH = "(finish)"  # stands for the model's answer where a tool's name would
 
 
 @rule

@@ -6,9 +6,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from statusbar.checks import Checker, SettingError, is_list
-from statusbar.rules.base import FINISH, KEPT, OWN, Calls, Rule
+from statusbar.rules.base import KEPT, OWN, Calls, Rule
 from statusbar.tracker.events import CallSummary, Use
-from statusbar.tracker.limits import Limit, Limits, describe, is_unconditional, tools_of
+from statusbar.tracker.limits import FINISH, Limit, Limits, describe, is_unconditional, tools_of
 from statusbar.tracker.targets import name_of
 
 if TYPE_CHECKING:
@@ -95,6 +95,11 @@ class Rulebook:
         self.conditions = {
             one.ids[OWN]: cast("Condition", one.rule) for one in self.entries if one.rule.ASKS_THE_APPLICATION
         }
+        # By title: the `Once` rules that reach across conversations, until they have been checked against the store.
+        self.unpinned: dict[str, list[str]] = {}
+        for (id, (scope, window)), title in self._claims().items() if enforcing else ():
+            if scope != "conversation":
+                self.unpinned.setdefault(title, []).append(f"{id} {scope} {window or 0:.12g}")
         self.on_finishing = [entry for entry in self.entries if FINISH in entry.limits[OWN].tools]
 
     def _fact_for(self, rule: "Prerequisite") -> Entry | None:
@@ -122,7 +127,7 @@ class Rulebook:
                 "put it back, or give the rule a new name to start afresh"
             )
 
-    def _claims(self) -> dict[tuple[object, ...], str]:
+    def _claims(self) -> dict[tuple[str, tuple[str, float | None]], str]:
         """The title of each `Once`, by all that finds its targets in the store."""
         return {(one.ids[OWN], one.rule.reach): one.rule.title for one in self.entries if one.rule.CLAIMS}
 

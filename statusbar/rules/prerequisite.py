@@ -6,10 +6,10 @@ from datetime import timedelta
 from typing import Any, ClassVar
 
 from statusbar.checks import Checker, answer_of, rule
-from statusbar.rules.base import FINISH, KEPT, OWN, Calls, Outcome, Rule, Sentences, Verdict, View
+from statusbar.rules.base import KEPT, OWN, Calls, Outcome, Rule, Sentences, Verdict, View
 from statusbar.rules.results import check_of, data_of, excerpt_of
 from statusbar.tracker import runs
-from statusbar.tracker.limits import condition_of, describe
+from statusbar.tracker.limits import FINISH, condition_of, describe
 from statusbar.tracker.marks import OPEN, VOID, Mark, stack_of
 from statusbar.tracker.refusals import read_refusal
 from statusbar.tracker.uses import fits_all

@@ -18,6 +18,7 @@ from statusbar.tracker.amounts import read_amount
 from statusbar.tracker.targets import Normalize, Per, is_per, name_of
 
 When = Mapping[str, Any] | Callable[[Any], object]
+FINISH = "(finish)"  # stands for the model's answer where a tool's name would
 
 
 @rule
@@ -103,7 +104,7 @@ def check_picker(check: Checker, picker: Any) -> None:
         check.set("when", by_path(picker.when))
     check.that("tool", _is_tools, "a tool's name, a pattern such as 'search_*', or a list of those")
     for tool in tools_of(picker):
-        if tool.startswith("(") and tool.endswith(")") and tool not in (agents.SHELL, agents.EDIT, "(finish)"):
+        if tool.startswith("(") and tool.endswith(")") and tool not in (agents.SHELL, agents.EDIT, FINISH):
             raise check.fail("tool", f"{tool!r} is no kind of tool; the kinds are {agents.SHELL!r} and {agents.EDIT!r}")
     check.that("per", is_per, "an argument's name, a dotted path, a list of those, or a function", optional=True)
     check.that("when", is_when, "a mapping such as {'path': 'src/*'}, or a function", optional=True)

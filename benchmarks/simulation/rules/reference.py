@@ -49,6 +49,7 @@ class Run:
     is_refunded: bool = False
     settled: dict[str, bool] = field(default_factory=dict)  # by rule: whether a person has found it done
     settled_here: set[str] = field(default_factory=set)  # those of them that were told in its own conversation
+    reclaimed: dict[str, float] = field(default_factory=dict)  # by rule: when its late success claimed its target
     precedes: "list[Run]" = field(default_factory=list)  # calls that its history puts after it
 
 
@@ -98,6 +99,12 @@ class Reference:
         if ending == "pause":
             self.runs.remove(run)
         run.ending, run.ended = ending, at
+        for name in [name for name, done in run.settled.items() if not done and ending in _SUCCESSES]:
+            # A success outranks a person's word that the call did nothing, and claims its target afresh.
+            rule = self.rules[name]
+            assert isinstance(rule, Once)
+            if self.now < run.began + rule.window:
+                run.reclaimed[name] = self.now
 
     def end_by_history(self, run: Run, ending: Ending) -> None:
         """A history gives nothing back to a quota, and does not overrule whoever has told the conversation before."""
@@ -156,7 +163,8 @@ class Reference:
         """The call that keeps a `Once` rule's target from running again."""
         rule = self.rules[name]
         assert isinstance(rule, Once)
-        return next((run for run in self._in_reach(rule, chat, target) if self._claim(name, rule, run) != "free"), None)
+        holding = [run for run in self._in_reach(rule, chat, target) if self._claim(name, rule, run) != "free"]
+        return min(holding, key=lambda run: self._claim(name, rule, run) != "done", default=None)
 
     def receipts(self, name: str, chat: Chat, call: Call) -> list[str]:
         """What a refusal as done quotes: the result of this conversation's own call, if the tool gave one."""
@@ -166,18 +174,19 @@ class Reference:
         return [run.receipt for run in own if run.ending in _SUCCESSES and name not in run.settled_here]
 
     def _claim(self, name: str, rule: Once, run: Run) -> str:
-        if run.ending == "firm" or run.settled.get(name) is False:
+        if run.ending == "firm" or (run.settled.get(name) is False and name not in run.reclaimed):
             return "free"
         if run.ending in _SUCCESSES or run.settled.get(name):
             return "done"
         return "unknown" if run.ending or run.is_cut_short or self.now >= run.began + rule.timeout else "running"
 
     def _in_reach(self, rule: Once | Quota, chat: Chat, target: str) -> list[Run]:
+        name = next(name for name, one in self.rules.items() if one is rule)
         return [
             run
             for run in self.runs
             if rule.own.target(run.call) == target
-            and self.now < run.began + rule.window
+            and self.now < run.reclaimed.get(name, run.began) + rule.window
             and {"conversation": run.chat is chat, "tenant": run.chat.tenant == chat.tenant, "shared": True}[rule.scope]
         ]
 

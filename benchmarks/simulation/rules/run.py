@@ -178,8 +178,13 @@ class _Simulation:
         if attempt.answer is not (SOFTENED if is_softened else outcome):
             raise Violation(Invariant.HARM, f"{asked.call} gave {outcome!r}, and its caller got {attempt.answer!r}")
         if isinstance(outcome, Deferred):
-            if asked in member.batch or not member.user.has_history:  # else its turn is over, and no result will come
+            if asked in member.batch or not member.user.has_history:
                 asked.result = _text(asked)
+                self._tell(asked.worker, member, partial(setattr, asked, "awaits_history", True))
+            elif any(asked in batch for batch in member.unread):
+                # Its turn is over, but an outage has kept that turn from being read. The error that the loop put in
+                # the place of its result is then the first word on a call that has been handed out.
+                asked.ending = "prose"
                 self._tell(asked.worker, member, partial(setattr, asked, "awaits_history", True))
             if not member.user.has_history and not asked.worker.store.down:
                 self._record(asked, asked.worker)

@@ -378,3 +378,54 @@ def test_a_rule_that_an_unguarded_call_has_broken_stops_the_next_request():
     with pytest.raises(ValueError, match="although the rule 'refund' forbids it, because no guard saw it"):
         loop.bar()
     assert loop.chat.state().spent.steps == 3
+
+
+@pytest.mark.parametrize("settled_in", ["a", "operator"])
+@pytest.mark.parametrize("told_by", ["guard", "record", "history"])
+@pytest.mark.parametrize("retry", ["none", "fails firmly afterwards"])
+def test_a_success_that_comes_after_settling_as_not_done_claims_the_target_again(settled_in, told_by, retry):
+    now = 0
+    bar, order = StatusBar(store="memory://", rules=[ONCE], clock=lambda: now), {"order": "O1"}
+    loop, other = Loop(bar.conversation("a")), bar.conversation("b")
+    loop.bar()
+
+    def slow_refund(order):
+        nonlocal now
+        now = 300
+        bar.conversation(settled_in).settle("refund", order, done=False)
+        assert retry == "none" or other.admit("refund", {"order": order})
+        return "Paid"
+
+    if told_by == "guard":
+        loop.chat.guard(slow_refund, name="refund")("O1")
+    else:
+        assert loop.chat.admit("refund", order)
+        paid = slow_refund("O1")
+        loop.chat.record("refund", order, paid) if told_by == "record" else loop.turn(("refund", order, paid)).bar()
+    if retry != "none":
+        other.record("refund", order, {"error": "already refunded"})
+    for id in "abc":
+        assert "already done" in bar.conversation(id).admit("refund", order).refusal
+
+
+@pytest.mark.parametrize("name", [None, "refunds"])
+@pytest.mark.parametrize("edit", [{"window": 3600}, {"scope": "tenant"}])
+def test_a_restart_with_an_edit_that_would_forget_the_done_targets_is_an_error(worker, name, edit):
+    def refund_under(**fields):
+        rule = Once("refund", **{"per": "order", "scope": "shared", "name": name} | fields)
+        return refund_in(worker(rule).conversation(tenant="t"), "Paid")
+
+    assert refund_under()[0]("O1") == "Paid"
+    refund, runs = refund_under(**edit)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="would forget which targets are done"):
+            refund("O1")
+    assert runs == []
+    assert "already done" in refund_under(timeout=900)[0]("O1")
+    assert refund_under(**edit, name="afresh")[0]("O1") == "Paid"
+
+
+def test_a_second_once_on_a_tool_may_be_added_and_removed(worker):
+    daily = Once("refund", per="customer", scope="shared", window=86_400)
+    for number, rules in enumerate([[ONCE], [daily, ONCE], [ONCE], [ONCE, daily]]):
+        assert worker(*rules).conversation().admit("refund", {"order": number, "customer": number})
