@@ -1,6 +1,8 @@
 """The `statusbar` command."""
 
+import sys
 from importlib import metadata
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -61,3 +63,5 @@ def main(
     ] = False,
 ) -> None:
     """Hook into coding agents, replay recorded runs, serve the bar as a proxy, and look after running agents."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe's encoding may lack letters that a model wrote

@@ -12,19 +12,36 @@ from statusbar.patterns import lazy
 
 _FLAGS = re.ASCII | re.IGNORECASE
 _SHORTEST = 8
-_AFTER_ESCAPE = r"(?<=\\[nrt])"  # in JSON, a line may start after the letter of an escape
-_START = rf"(?:(?<![\w-])|{_AFTER_ESCAPE})"
+# A secret may directly follow a letter or a digit that is no part of any word: the end of a JSON escape such as \n,
+# of a terminal's colour code, or of a URL's %3D.
+_AFTER_ESCAPE = r"(?:(?<=\\[nrt])|(?<=\[[mk])|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)|(?<=[\[;]\d\d\dm)|(?<=%[23][\da-f]))"
+_START = rf"(?:(?<!\w)(?<!\w-)|(?<=\\n-)|{_AFTER_ESCAPE})"  # a diff puts a minus sign before a line that was removed
 _HAS_DIGIT = r"(?=[a-z_+/.~-]{0,60}\d)"
 _IS_MIXED = _HAS_DIGIT + r"(?=[\d_+/.~-]{0,60}[a-z])"
-_ASSIGNED = r"""\\?["']? ?[:=] ?\\?["']?"""
+_QUOTE = r"""\\{0,3}["']"""  # JSON inside JSON has up to three backslashes before a quote
+_EQUALS = rf"(?:{_QUOTE})?[ \t]{{0,20}}+[:=][ \t]{{0,20}}+"
+_ASSIGNED = rf"{_EQUALS}(?:{_QUOTE})?"
 _PASSWORD = r"""[^\s"'`\\&,;<>(){}\[\]]"""
+# In prose and in code, the word "password" is mostly followed by other words or by a variable, so a value needs a digit.
+_PASSWORD_VALUE = rf"(?![$%/])(?![\w.]{{0,60}}+[(\[])(?={_PASSWORD}{{0,60}}?\d){_PASSWORD}{{6,}}+"
+_PASSWORD_NAME = r"(?:passw(?:or)?d|passphrase|pwd|_pass)"
+# These tokens only say where a listing goes on, or that a request is a repeat.
+_NOT_A_CURSOR = "".join(
+    f"(?<!{word})" for word in ("page", "next", "continuation", "pagination", "sync", "idempotency")
+)
+_KEY_NAME = (
+    r"(?:(?:api|secret|access|private|account)[_ -]?key(?:_base)?|secret"
+    rf"|(?:access|auth|api|refresh|session|bot)[_ -]?token|(?:(?<![\w-])|{_NOT_A_CURSOR}[_-])token)"
+)
+_IN_PEM = r"(?:(?!-----(?:BEGIN|END))[\s\S]){0,200}?"  # headers, and the line numbers or signs that a tool adds
 
 # Each row has the words without which it cannot match, so that ordinary text compiles and runs no pattern.
 # The group `keep` stays. A key's last four characters stay too, so that a model can tell two keys apart.
 _ROWS = (
     (
         "private key",
-        r"-----BEGIN [a-z ]{0,20}PRIVATE KEY[a-z ]{0,6}-----[a-z\d+/=\s\\]*+(?:-----END [a-z ]{0,40}-----)?",
+        rf"-----BEGIN [a-z ]{{0,20}}PRIVATE KEY[a-z ]{{0,6}}-----(?:{_IN_PEM}[a-z\d+/]{{32,}}+)*+"
+        rf"(?:{_IN_PEM}-----END [a-z ]{{0,40}}-----|[a-z\d+/=\s\\]*+)",
     ),
     ("://", r"""(?P<keep>://[^\s/:"]{0,200}+:)(?!\d{1,5}[?#,]|\[secret|[$<{%*])[^\s/"]{1,500}(?=@)"""),
     ("sk-|xai-|glpat-|xox|xapp-", rf"{_START}(?P<key>(?:sk|xai|glpat|xox[abeprs]|xapp)-{_HAS_DIGIT}[\w-]{{20,}}+)"),
@@ -37,15 +54,19 @@ _ROWS = (
     ("authorization", rf"(?P<keep>authorization{_ASSIGNED}(?:basic|token) )[a-z\d+/]{{12,}}+=*+"),
     (
         "key|secret|token",
-        r"(?P<keep>(?:(?:api|secret|access|private|account)[_ -]?key|secret|(?:access|auth|api|refresh|session|bot)"
-        rf"[_ -]?token|(?<![\w-])token){_ASSIGNED})(?!/){_IS_MIXED}(?P<key>[\w+/~-]{{16,}}+=*+)(?![(\[]|\.\w)",
+        rf"(?P<keep>{_KEY_NAME}{_ASSIGNED}|--(?:token|{_KEY_NAME}) (?:{_QUOTE})?)"
+        rf"(?!/|--){_IS_MIXED}(?P<key>[\w+/~-]{{16,}}+=*+)(?![(\[]|\.\w)",
     ),
-    # In prose and in code, the word is mostly followed by other words or by a variable, so a value needs a digit.
+    ("://", rf"(?P<keep>https?://){_IS_MIXED}(?P<key>[\w-]{{20,200}}+)(?=@)"),
     (
-        "passw",
-        rf"(?P<keep>passw(?:or)?d{_ASSIGNED})(?![$%/])(?![\w.]{{0,60}}+[(\[])"
-        rf"(?={_PASSWORD}{{0,60}}?\d){_PASSWORD}{{6,}}+",
+        "pass|pwd",  # in quotes, a password may hold any punctuation
+        rf"""(?P<keep>{_PASSWORD_NAME}{_EQUALS}{_QUOTE})(?![$%/<{{\[])(?=[^\s"'\\]{{0,60}}?\d)"""
+        rf"""[^\s"'\\]{{6,200}}+(?={_QUOTE})""",
     ),
+    ("pass|pwd", rf"(?P<keep>{_PASSWORD_NAME}{_ASSIGNED}|--password (?:{_QUOTE})?){_PASSWORD_VALUE}"),
+    ("curl ", rf"(?P<keep> (?:-u|--user) (?:{_QUOTE})?[\w.@+-]{{1,100}}+:){_PASSWORD_VALUE}"),
+    ("mysql", rf"(?P<keep>mysql\w{{0,5}} (?:[^\s|;&]{{1,100}}+ ){{0,10}}?-p(?:{_QUOTE})?){_PASSWORD_VALUE}"),
+    ("cookie: ", r"""(?P<keep>cookie: )(?=[\w.-]{1,100}+=)[^\n"'\\]{16,}+"""),
 )
 _BY_WORD = [
     (word, pattern) for words, source in _ROWS for pattern in [lazy(source, _FLAGS)] for word in words.split("|")

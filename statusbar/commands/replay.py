@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from functools import partial
-from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated, NoReturn, TypeVar
 
@@ -14,6 +13,7 @@ from statusbar import private
 from statusbar.apis import APIS, api_named
 from statusbar.commands.stored import own_bar
 from statusbar.config import read_config
+from statusbar.hooks.places import CONFIG
 from statusbar.replay.text import counted, visible
 from statusbar.settings import Settings
 
@@ -65,10 +65,11 @@ def replay(
         _fail(f"--html names the page to write, and {html} looks like an input. Choose a name such as replay.html.")
     if html and html.exists() and path.exists() and html.samefile(path):
         _fail(f"--html would overwrite {path}. Choose another name.")
+    project = config.resolve().parent if config and config.name == CONFIG else None
     run = partial(replay_path, path, files=files, api=api, model=model, tokens=not no_tokens, progress=_with_progress)
     profiles: list[Profile] = []
     try:
-        found = run(settings, profiles=profiles if suggest else None)
+        found = run(settings, project=project, profiles=profiles if suggest else None)
         suggested = suggestion(profiles, run) if suggest else ""
     except Unreadable as error:
         _fail(str(error), _NOT_UNDERSTOOD if check and isinstance(error, NotUnderstood) else _BAD_INPUT)
@@ -91,8 +92,6 @@ def replay(
     elif as_json:
         typer.echo(found.as_json())
     else:
-        if isinstance(sys.stdout, TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")  # a pipe's encoding may lack the transcript's letters
         show(found, Console(), in_full=not path.is_dir())
     if check and (found.not_understood or found.unchecked):
         problems = dict.fromkeys(

@@ -7,9 +7,17 @@ from pathlib import Path
 
 from statusbar import LimitWarning
 from statusbar.agents import Workplace
-from statusbar.replay.caveats import caveats, misspelt_tools, unchecked
-from statusbar.replay.files import SUFFIXES, NotATranscript, NotUnderstood, Unreadable, files_in
-from statusbar.replay.guarded import Family, Played, guard, guards_anything, reaches
+from statusbar.replay.caveats import caveats, has_limits, misspelt_tools, unchecked
+from statusbar.replay.files import (
+    SUFFIXES,
+    NotATranscript,
+    NotUnderstood,
+    Unreadable,
+    everything_in,
+    has_a_logs_name,
+    why_not_read,
+)
+from statusbar.replay.guarded import Family, Opening, Played, guard, guards_anything, reaches
 from statusbar.replay.loading import load
 from statusbar.replay.playback import play
 from statusbar.replay.profiles import Profile, profile_of
@@ -36,6 +44,7 @@ def replay_path(
     settings: Settings,
     *,
     files: list[Path] | None = None,
+    project: Path | None = None,
     api: str | None = None,
     model: str | None = None,
     tokens: bool = True,
@@ -44,7 +53,8 @@ def replay_path(
 ) -> Replay:
     """A bad file is noted and the rest go on. Raises Unreadable if no run is left.
 
-    `files` picks among a folder's files. Each run's profile is added to `profiles`, if that is given.
+    `files` picks among a folder's files, and `project` is the folder of the settings' file.
+    Each run's profile is added to `profiles`, if that is given.
     """
     replay = Replay(str(path))
     folder = path.is_dir()
@@ -53,15 +63,22 @@ def replay_path(
     across_runs = any(scope != "conversation" for scope, _ in reaches(settings))
     together: list[Family] = []
     places: dict[object, Workplace] = {}  # one for each coding agent, or for none
-    for group in progress(_groups(files or files_in(path), problems)) if folder else [with_subagents(path)]:
+    for group in progress(_groups(files or everything_in(path), problems)) if folder else [with_subagents(path)]:
         for recording in load(group, api, problems.append):
             if tokens and not replay.runs:
                 meter = _meter(model, replay)
+            if project:
+                recording.name_files_from(project)
             family = Family(list(_play(recording, settings, meter)), recording.tenant)
+            if recording.copied and guards_anything(settings):
+                steps = play(recording.copied, settings, meter).report.timeline
+                family = family._replace(opening=Opening(recording.copied.request, steps))
             reports = [played.report for played in family.runs]
             replay.runs += reports
             places |= {place.agent and place.agent.name: place for _, _, place in family.runs}
             replay.not_understood += [f"{run.name}, {place}" for run in recording.family() for place in run.unread[:1]]
+            if has_limits(settings):
+                replay.unchecked += [f"{run.name}: {gap}" for run in recording.family() for gap in run.gaps]
             if profiles is not None:
                 profiles.append(profile_of(recording, reports))
             if across_runs and recording.times:
@@ -87,8 +104,9 @@ def replay_path(
 
 
 def _groups(files: list[Path], problems: list[Unreadable]) -> list[list[Source]]:
-    problems += [NotATranscript(f"{file}: not a regular file") for file in files if not file.is_file()]
-    return grouped(file for file in files if file.is_file())
+    logs = dict.fromkeys(file for file in files if has_a_logs_name(file) and file.is_file())
+    problems += filter(None, (why_not_read(file) for file in files if file not in logs))
+    return grouped(logs)
 
 
 def _play(recording: Recording, settings: Settings, meter: Meter, parent: str | None = None) -> Iterator[Played]:

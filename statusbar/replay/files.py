@@ -5,9 +5,11 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from statusbar.masking import mask
 from statusbar.nesting import deeper_than
 
 LARGEST_FILE = 256_000_000
@@ -16,10 +18,15 @@ SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 
 # Joined files leave byte-order marks between their records.
 _GAP = re.compile(r"[\s\ufeff]*")
+# The keys that mark a file as an agent's log even when it cannot be parsed. They may stand in Python's quotes, or be
+# escaped because the JSON was encoded twice.
 _SIGN_OF_A_RUN = re.compile(
-    rb'"(?:role|messages|contents|function_call|tool_calls|statusbar-agent-trace|sessionId|session_meta|trajectory'
-    rb'|observation|tool_name|part_kind|schema_version|spanId|span_id|spanID|additional_kwargs|lc|gen_ai\.[a-z_.]+)"'
+    rb"""["'](?:role|messages|contents|function_call|tool_calls|statusbar-agent-trace|sessionId|sessionID|session_meta"""
+    rb"|trajectory|observation|tool_name|part_kind|schema_version|spanId|span_id|spanID|additional_kwargs|lc|toolCalls"
+    rb"""|thread\.started|item\.completed|response_item|gen_ai\.[a-z_.]+)\\?["']"""
 )
+_COMPRESSED = (".gz", ".zst", ".bz2", ".xz", ".zip")
+_START = 65_536  # how many bytes of a file with another name are looked at
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -50,14 +57,49 @@ class Record(NamedTuple):
 
 
 def files_in(folder: Path) -> list[Path]:
+    return list(filter(has_a_logs_name, everything_in(folder)))
+
+
+def has_a_logs_name(file: Path) -> bool:
+    return file.name.lower().endswith(SUFFIXES)
+
+
+def everything_in(folder: Path) -> list[Path]:
+    """All files that are not hidden, and the links to folders elsewhere, which are not followed."""
+
     def refuse(error: OSError) -> None:
         raise Unreadable(f"{error.filename}: {error.strerror}")
 
     found = []
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(parent, name) for name in names if name.lower().endswith(SUFFIXES) and not name.startswith(".")]
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+        links = (link for name in folders if (link := Path(parent, name)).is_symlink())
+        found += [link for link in links if not link.resolve().is_relative_to(folder.resolve())]
     return sorted(found)
+
+
+def why_not_read(path: Path) -> NotATranscript | None:
+    """Say why something in a folder is not read. This gives None for a file that is plainly no log."""
+    if path.is_dir():
+        return UnknownFormat(f"{path}: a link to another folder, which is not followed; replay that folder itself")
+    if has_a_logs_name(path):
+        if path.exists():
+            return NotATranscript(f"{path}: not a regular file")
+        return UnknownFormat(f"{path}: a link to a file that does not exist")
+    if path.suffix.lower() in _COMPRESSED and has_a_logs_name(path.with_suffix("")):
+        return UnknownFormat(f"{path}: a compressed log; unpack it first")
+    with suppress(OSError):
+        if path.is_file() and path.suffix != ".ipynb":  # a notebook is JSON too, and its code may hold any key
+            with path.open("rb") as file:
+                start = file.read(_START)
+            if re.match(rb'(?:\xef\xbb\xbf)?[\s\[]*\{\s*"', start) and _SIGN_OF_A_RUN.search(start):
+                return UnknownFormat(f"{path}: this looks like a log; to have it read, end its name in .json or .jsonl")
+    return None
+
+
+def holds_a_log(text: str) -> bool:
+    return bool(_SIGN_OF_A_RUN.search(text.encode(errors="replace")))
 
 
 def read_records(path: Path, notes: list[str]) -> Iterator[Record]:
@@ -123,5 +165,5 @@ def _explain(error: json.JSONDecodeError, line: int) -> str:
     if _ends_early(error):
         return f"line {text.count(chr(10)) + 1}: the file is cut off before its JSON ends"
     began = f", in the record that begins on line {line}" if 1 < line < error.lineno else ""
-    found = text[error.pos : error.pos + 20].partition("\n")[0]
+    found = mask(text[error.pos : error.pos + 1000])[:20].partition("\n")[0]  # half a secret would not be recognised
     return f"line {error.lineno}, column {error.colno}: not JSON at {found!r} ({error.msg.removesuffix(' at')}){began}"

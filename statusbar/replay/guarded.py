@@ -43,11 +43,19 @@ class Played(NamedTuple):
     workplace: Workplace
 
 
+class Opening(NamedTuple):
+    """The turns that a resumed or forked session copied from an earlier one. Its own limits start from them."""
+
+    request: dict[str, Any]
+    steps: list[Step]
+
+
 class Family(NamedTuple):
     """A run and then its subagents, which share its quotas and its budget."""
 
     runs: list[Played]
     tenant: str | None
+    opening: Opening | None = None
 
 
 def blocks_loops(settings: Settings) -> bool:
@@ -84,6 +92,13 @@ def guard(families: Sequence[Family], settings: Settings) -> None:
     runs, needs_tenant = [], any(scope == "tenant" for scope, _ in reaches(settings))
     for number, family in enumerate(families):
         root = bar.conversation(tenant=family.tenant or (f"(run {number})" if needs_tenant else None))
+        if family.opening:
+            # As a first history they charge no shared limit, which the earlier session has done already.
+            with working_in(family.runs[0].workplace):
+                root.add_turn(family.opening.request)
+            for step in family.opening.steps if settings.budget else ():
+                if step.model:
+                    spend(root, step)
         for index, played in enumerate(family.runs):
             runs.append(_Run(root.child(index) if index else root, played, events, settings))
     for time in merge(*(run.play() for run in runs)):

@@ -5,7 +5,15 @@ from itertools import chain, islice
 from pathlib import Path
 
 from statusbar.logs.node import Mismatch, Node
-from statusbar.replay.files import NotATranscript, NotUnderstood, Record, UnknownFormat, Unreadable, read_records
+from statusbar.replay.files import (
+    NotATranscript,
+    NotUnderstood,
+    Record,
+    UnknownFormat,
+    Unreadable,
+    holds_a_log,
+    read_records,
+)
 from statusbar.replay.histories import read_histories
 from statusbar.replay.readers import GLANCE, nearest, read_logs, recognise
 from statusbar.replay.readers.base import Reader
@@ -14,6 +22,8 @@ from statusbar.replay.readers.signs import call_in_text, find_call, find_model_t
 from statusbar.replay.recordings import Recording, agent_of, from_log
 from statusbar.replay.sessions import Source, with_subagents
 from statusbar.replay.text import counted
+
+_CUT_OFF = "its last line is cut off and may hold a call; check it again once the log is complete"
 
 
 def read_recordings(file: Path) -> list[Recording]:
@@ -31,6 +41,7 @@ def load(group: list[Source], api: str | None, report: Callable[[Unreadable], No
     logs: list[tuple[Log, str, str]] = []
     first_logs: dict[Source | None, Log] = {}
     turns: set[str] = set()
+    started: set[str] = set()
     for source in group:
         try:
             reader, found, histories = _read(source, api)
@@ -41,8 +52,10 @@ def load(group: list[Source], api: str | None, report: Callable[[Unreadable], No
         for number, log in enumerate(found, 1):
             if source.origin and (copied := log.drop_copied(turns)):
                 log.notes.append(f"Left out: {counted(copied, 'step')} copied from {source.origin.path.name}.")
+                log.started = [id for id in log.started if id not in started]  # they were counted with that session
             if group[1:]:
                 turns.update(reply.identity for reply in log.replies)
+                started.update(log.started)
             first_logs.setdefault(source, log)
             if parent := first_logs.get(source.parent):
                 log.file = str(source.path)
@@ -77,6 +90,7 @@ def _read(source: Source, api: str | None) -> tuple[str, list[Log], list[Recordi
             empty = NotATranscript(f"{path}: a log of {reader.title} with no message in it")
             raise (_unknown(path, nodes) if keys else None) or empty
         logs[-1].notes += notes
+        logs[-1].gaps += [_CUT_OFF] if notes else []
         return reader.name, logs, []
     try:
         histories = read_histories(path, head[0], chain(head[1:], records), api)
@@ -87,6 +101,7 @@ def _read(source: Source, api: str | None) -> tuple[str, list[Log], list[Recordi
     except NotATranscript as error:
         raise _unknown(path, nodes) or error from None
     histories[-1].notes += notes
+    histories[-1].gaps += [_CUT_OFF] if notes else []
     return "", [], histories
 
 
@@ -108,6 +123,8 @@ def _unknown(path: Path, nodes: list[Node]) -> UnknownFormat | None:
         sign = "this looks like a tool call"
     elif place := next(filter(None, map(find_model_turn, nodes)), None):
         sign = "this looks like a model's turn"
+    elif isinstance(nodes[0].value, str) and any(holds_a_log(str(node.value)) for node in nodes):
+        place, sign = nodes[0].place, "this looks like a log that was encoded as JSON twice"
     elif nodes[1:] and isinstance(nodes[0].value, dict):
         place, sign = nodes[0].place, "these lines look like a log"
     else:

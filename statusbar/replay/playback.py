@@ -84,6 +84,8 @@ class _Playback:
             violations.append(Violation(most + 1, "", "", reason, False, "max_steps"))
         if self._unpaired_results and state.complete and not (state.calls or refused):
             recording.unread.append("there are results of tools, and no call that they answer")
+        elif self._unpaired_results and state.complete:
+            recording.gaps.append(f"it has {counted(self._unpaired_results, 'result')} of calls that it does not show")
         by_use = sorted(state.calls, key=lambda tool: (-state.calls[tool], tool))
         report = RunReport(
             name=recording.name,

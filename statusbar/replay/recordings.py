@@ -1,7 +1,9 @@
 """One recorded run: a history that an `Api` can read, with what its log knew beside the messages."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from statusbar.agents import AGENTS, Agent, Workplace, workplace_in
@@ -38,6 +40,10 @@ class Recording:
     subagents: list["Recording"] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # places that may hold calls which were not counted
+    # Calls that the log is known to lack. The run is still reported, but no limit can be said to have held in it.
+    gaps: list[str] = field(default_factory=list)
+    copied: "Recording | None" = None  # the turns with which a resumed or forked session began
+    project: str = ""  # the folder from which files are named, if that is above the one where the agent was started
 
     @property
     def model(self) -> str | None:
@@ -47,7 +53,14 @@ class Recording:
     def workplace(self) -> Workplace:
         """A bare request is known for a coding agent's by that agent's own prompt."""
         place = workplace_in(self.request, agent_of(self.agent or self.format))
-        return place._replace(project=self.folder or place.project)
+        started = self.folder or place.project
+        return place._replace(project=self.project or started, folder=started if self.project else "")
+
+    def name_files_from(self, project: Path) -> None:
+        """Hooks name files from the folder of `statusbar.toml`, wherever below it the agent was started."""
+        if (started := self.workplace().project) and Path(started).is_relative_to(project):
+            for run in filter(None, [*self.family(), self.copied]):
+                run.project = str(project)
 
     def history(self) -> list[Any]:
         """It begins with None where the provider holds its start."""
@@ -101,6 +114,11 @@ def from_log(log: Log, name: str, format: str) -> Recording:
     recording = Recording(name, api_named("openai_chat"), request, format=format, converted=True, rates=log.rates)
     recording.notes, recording.unread, recording.tenant = list(log.notes), list(log.unread), log.tenant
     recording.reward, recording.agent, recording.folder = log.reward, log.agent, log.folder
+    recording.gaps = list(log.gaps)
+    if log.copied:
+        earlier = copy(log)
+        earlier.entries, earlier.copied, earlier.subagents = log.copied, [], []
+        recording.copied = from_log(earlier, name, format)
 
     def add(message: Json, time: float | None) -> None:
         if time is not None:
@@ -137,4 +155,5 @@ def from_log(log: Log, name: str, format: str) -> Recording:
         recording.subagents.append(from_log(subagent, label, format))
     if (missing := len(set(log.started)) - len(recording.family()) + 1) > 0:
         recording.notes.append(f"The calls of {counted(missing, 'subagent')} are in another log, and not in this run.")
+        recording.gaps.append(f"the log of {counted(missing, 'subagent')} is missing; copy the session's whole folder")
     return recording

@@ -37,7 +37,7 @@ def agent_logs(agent: str) -> tuple[Path, list[Path]]:
     """A coding agent's own folder, and the logs in it."""
     variable, below, usual, pattern = AGENT_FOLDERS[agent]
     folder = Path(moved, below) if (moved := os.environ.get(variable)) else Path.home() / usual
-    if not (files := sorted(file for file in folder.glob(pattern) if file.suffix in (".json", ".jsonl"))):
+    if not (files := sorted(folder.glob(pattern))):
         raise Unreadable(
             f"{folder}: no log of {agent} here; if it keeps them elsewhere, set {variable} or name the folder"
         )

@@ -31,6 +31,22 @@ SECRETS = [
     f"redis://:{BODY}@cache.test:6379/0",
     f"amqp://app:p@{BODY}@queue.test",
     f"password={BODY}",
+    # As they stand in a coding agent's commands and in their output.
+    *[f"{colour}gh{'p'}_{BODY}\x1b[0m" for colour in ("\x1b[1m", "\x1b[32m", "\x1b[38;5;196m", "\x1b[01;31m\x1b[K")],
+    *[f"{start}gh{'p'}_{BODY}" for start in ("-", "?next=a%3D")],
+    *[f"deploy {flag}{BODY}" for flag in ("--token ", "--token=", "--api-key ", "--password ")],
+    *[f"{name}={BODY}" for name in ("VERCEL_TOKEN", "SECRET_KEY_BASE", "DB_PASS", "Pwd")],
+    *[f"curl -u admin:{BODY}", f"mysql -u root -p{BODY}", f"https://{BODY}@git.test/a", f"PRIVATE-TOKEN: {BODY}"],
+    *[
+        f"api_key:    {BODY}",
+        f"password='a1&(;{BODY}'",
+        f"'Cookie: id={BODY}'",
+        json.dumps(f'{{"password": "{BODY}"}}'),
+    ],
+    *[
+        f"-----BEGIN {'PRIVATE'} KEY-----{gap}{BODY}{gap}{BODY[:12]}={gap}-----END {'PRIVATE'} KEY-----"
+        for gap in ("\n     2→", "\nkey.pem-2-", "\n-", "\nProc-Type: 4,ENCRYPTED\n")
+    ],
     f"-----BEGIN RSA {'PRIVATE'} KEY-----\n{BODY}\n{BODY}\n-----END RSA {'PRIVATE'} KEY-----",
 ]
 ORDINARY = [
@@ -49,6 +65,9 @@ ORDINARY = [
     "token = self.next_token_for_page2(request); password: required; max_tokens=4096",
     f"next_page_token={BODY}",
     "asiapacificsoutheast",
+    f"--page-token {BODY} --token --some-other-flag-2024 idempotency_key={BODY} PWD=/srv/app2024",
+    "docker run -u 1000:1000 mysql8 -p 3306:3306; first_pass = run2024(x); Cookie: not sent with this request",
+    'password = "${DB_PASSWORD_2}"',
 ]
 
 

@@ -14,6 +14,7 @@ from statusbar.replay.readers.log import Log, Usage
 
 _KINDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted", "world_state")
 _NOT_CALLS = ("message", "agent_message", "reasoning", "compaction", "context_compaction", "additional_tools")
+_NESTED_TOOLS = ("tools.exec_command", "tools.apply_patch")
 _ENDINGS = ("exec_command_end", "patch_apply_end")
 
 
@@ -45,6 +46,8 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
         elif kind not in (*_KINDS, "token_usage_record"):
             rollout.log.pass_over(record)
     rollout.log.model = usage.model
+    if rollout.scripts_call_tools and not rollout.has_items:
+        rollout.log.gaps.append("its scripts run commands or patches, and it has no record of which ones ran")
     yield rollout.log
 
 
@@ -53,11 +56,14 @@ class _Rollout:
         self.log = Log()
         self._failed: dict[str, bool] = {}  # by call id: the event with the exit code comes before the output
         self._script = ""  # the open call of the JavaScript tool, from inside which other tools are called
+        self.scripts_call_tools = False
+        self.has_items = False  # only these events show what a script has called
 
     def item(self, payload: Node, time: float | None) -> None:
         kind, log = payload["type"].text or "message", self.log
         if kind in ("function_call", "custom_tool_call") and payload["name"].name == "exec":
             self._script = payload["call_id"].id
+            self.scripts_call_tools |= any(word in str(payload["input"].value) for word in _NESTED_TOOLS)
         output = payload["output"]
         if "content" in output:  # some releases wrap the text, with a flag
             self._failed[payload["call_id"].id] = output["success"].flag is False
@@ -78,7 +84,7 @@ class _Rollout:
         if kind in _ENDINGS:
             self._failed[payload["call_id"].id] = bool(payload["exit_code"].number) or payload["success"].flag is False
         elif kind == "item_completed":
-            item = payload["item"]
+            item, self.has_items = payload["item"], True
             failed = item["status"].value == "failed"
             self.log.started += codex_subagents(item)
             if self.log.knows(item["id"].id):

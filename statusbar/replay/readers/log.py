@@ -138,6 +138,8 @@ class Log:
         self.declined: set[str] = set()  # the ids of the calls that the agent says it did not run
         self.rates: dict[str, float] = {}  # dollars a token for each model, where the log has only a total cost
         self.notes: list[str] = []
+        self.gaps: list[str] = []  # see `Recording.gaps`
+        self.copied: list[Prompt | Reply | Outcome] = []  # the first entries, if they repeat an earlier session's
         self._suspects: list[tuple[str, list[str]]] = []  # the place of what looks like a call, and the ids in it
         self._doubted: list[tuple[Reply, str]] = []
         self._open: Reply | None = None
@@ -260,11 +262,12 @@ class Log:
         ]
 
     def drop_copied(self, earlier: set[str]) -> int:
-        """Drops the first turns if they have one of the `earlier` identities, and returns how many."""
+        """Move the first turns to `copied` if they have one of the `earlier` identities, and return how many."""
         turns = [(index, entry) for index, entry in enumerate(self.entries) if isinstance(entry, Reply)]
         copied = list(takewhile(lambda turn: turn[1].identity in earlier, turns))
         if copied:
-            del self.entries[: copied[-1][0] + 1]
+            end = copied[-1][0] + 1
+            self.copied, self.entries = self.entries[:end], self.entries[end:]
         return len(copied)
 
     def close(self) -> None:
