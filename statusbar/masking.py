@@ -22,7 +22,7 @@ _QUOTE = r"""\\{0,3}["']"""  # JSON inside JSON has up to three backslashes befo
 _EQUALS = rf"(?:{_QUOTE})?[ \t]{{0,20}}+[:=][ \t]{{0,20}}+"
 _ASSIGNED = rf"{_EQUALS}(?:{_QUOTE})?"
 _PASSWORD = r"""[^\s"'`\\&,;<>(){}\[\]]"""
-# In prose and in code, the word "password" is mostly followed by other words or by a variable, so a value needs a digit.
+# In prose and in code, "password" is mostly followed by other words or by a variable, so a value needs a digit.
 _PASSWORD_VALUE = rf"(?![$%/])(?![\w.]{{0,60}}+[(\[])(?={_PASSWORD}{{0,60}}?\d){_PASSWORD}{{6,}}+"
 _PASSWORD_NAME = r"(?:passw(?:or)?d|passphrase|pwd|_pass)"
 # These tokens only say where a listing goes on, or that a request is a repeat.

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from statusbar.commands.stored import (
     BarFlag,
+    ByFlag,
     ConfigFlag,
     JsonFlag,
     StoreFlag,
@@ -14,6 +15,7 @@ from statusbar.commands.stored import (
     fail,
     json_text,
     opened,
+    person,
     quoted,
     stored_agent,
 )
@@ -54,11 +56,12 @@ def show(
     if as_json:
         typer.echo(json_text({**parts, "estimated": spending.estimates > 0}))
         return
-    for kind, figures in parts.items():
-        if shown := [
-            f"{json_text(amount)} {column}" for column, amount in figures.items() if amount or column == "left"
-        ]:
-            typer.echo(f"{kind}: {', '.join(shown)}")
+    shown = {
+        kind: ", ".join(f"{json_text(amount)} {name}" for name, amount in figures.items() if amount or name == "left")
+        for kind, figures in parts.items()
+    }
+    lines = [f"{kind}: {text}" for kind, text in shown.items() if text]
+    typer.echo("\n".join(lines) or "No spending is recorded for this conversation, and nothing was added.")
     if spending.estimates > 0:
         typer.echo("Some of what is spent is an estimate, as for a request that has had no reply.")
 
@@ -70,6 +73,7 @@ def add(
     tokens: Annotated[int | None, Option(help="More tokens.")] = None,
     usd: Annotated[str | None, Option(metavar="NUMBER", help="More dollars.")] = None,
     seconds: Annotated[float | None, Option(help="More time. If it has run out, this counts from now.")] = None,
+    by: ByFlag = None,
     tenant: TenantFlag = None,
     store: StoreFlag = None,
     config: ConfigFlag = None,
@@ -81,7 +85,7 @@ def add(
         fail("Say what to add, with --steps, --tokens, --usd or --seconds.", 2)
     with opened(store, config, bar) as runtime:
         try:
-            add_budget(stored_agent(runtime, id, tenant), **parts)
+            add_budget(stored_agent(runtime, id, tenant), person(by), **parts)
         except ValueError as error:
             fail(f"Nothing was added: {str(error).replace('Budget.', '--')}", 2)
     added = " and ".join(f"{amount} {kind}" for kind, amount in parts.items() if amount)

@@ -111,7 +111,7 @@ class Records:
                 parts = {"steps": steps * ONE, "tokens": tokens * ONE, "usd": usd, "seconds": round(seconds * ONE)}
                 for part, amount in parts.items():
                     if amount:
-                        self._act("granted", "budget", Use(part, part, amount), "").amount = amount
+                        self._act("granted", "budget", Use(part, part, amount), event.by).amount = amount
 
     def _add(self, kind: str) -> Record:
         self._records.append(record := Record(self._time, kind, *self._whose))

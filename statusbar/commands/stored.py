@@ -90,7 +90,9 @@ def _opened_by_file(url: str | None, config: Path | None) -> Iterator[Runtime]:
         settings = read_config(config) if config else {}
         if is_unnamed and "store" not in settings:  # a coding agent's hooks have a store without naming one
             settings = settings_here() or settings
-    except (OSError, ValueError, ImportError) as error:
+    except OSError as error:
+        fail(f"The settings file {error.filename} cannot be read: {error.strerror}.", 2)
+    except (ValueError, ImportError) as error:
         fail(str(error), 2)
     configured = settings.pop("store", None)
     with closing(_durable(configured if url is None else url)) as store:

@@ -106,6 +106,8 @@ def _only_case(runtime: Runtime, cases: list[_Case], rule: str, target: str | No
         and any(matching(runtime, [replace(case.call, uses=case.call.uses[:1])], rule, target))
     ]
     subject = f"{quoted(rule)}{'' if target is None else f' for {quoted(target)}'}"
+    if not fitting and target is None and any(matching(runtime, [case.call for case in cases], rule, None)):
+        fail(f"Nothing was settled: give the target after {subject}. `statusbar unknown` lists the targets.", 1)
     if not fitting:
         fail(f"Nothing was settled: no outcome of {subject} is unknown. `statusbar unknown` lists those that are.", 1)
     if len(fitting) > 1:

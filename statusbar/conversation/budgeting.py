@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from statusbar.conversation.agent import Agent
+from statusbar.masking import mask
 from statusbar.stores import StoreError
 from statusbar.tracker.amounts import read_amount
 from statusbar.tracker.budget import Budget, BudgetExceeded
@@ -57,13 +58,14 @@ def part_that_stops_tools(agent: Agent) -> str:
     return min(allowances, key=lambda one: one.left / one.total).kind if is_last else ""
 
 
-def add_budget(agent: Agent, **parts: Any) -> None:
+def add_budget(agent: Agent, by: str = "", **parts: Any) -> None:
     """Raises StoreError if it could not be stored."""
     more, budget = Budget(**parts), agent.runtime.settings.budget
     if budget and (absent := [kind for kind in parts if getattr(more, kind) and not getattr(budget, kind)]):
         raise ValueError(f"there is no budget of {' or '.join(absent)} to add to")
     seconds = more.seconds if isinstance(more.seconds, int | float) else 0
-    event = Raised(more.steps or 0, more.tokens or 0, read_amount(more.usd) or 0, seconds, agent.runtime.clock())
+    usd = read_amount(more.usd) or 0
+    event = Raised(more.steps or 0, more.tokens or 0, usd, seconds, agent.runtime.clock(), mask(by))
     with agent.journal.lock:
         agent.journal.transact(partial(agent.add, event))
     for kind in parts:

@@ -34,6 +34,8 @@ class Editor(NamedTuple):
                     event[8:] = self._texts_in(note), begins, by and self.text(by), *map(self._group, group)
                 case ["adjusted" | "reset", _, key, label, *rest]:
                     event[3:] = *self.target(key, label), *[self.text(one) if type(one) is str else one for one in rest]
+                case ["raised", _, _, _, _, _, by]:
+                    event[7] = self.text(by)
                 case ["answered", _, _, _, list(failure), *_]:
                     failure[1], failure[2], failure[5] = [self.text(failure[at]) for at in (1, 2, 5)]
                 case ["todos", todos]:

@@ -84,7 +84,7 @@ class Allowance(NamedTuple):
 
 
 def added_to(spending: Spending) -> Raised:
-    return Raised(*map(sum, zip(*spending.raises, strict=True)))
+    return Raised(*map(sum, zip(*[one[:4] for one in spending.raises], strict=True)))
 
 
 def allowances(budget: Budget, spending: Spending, now: float) -> Iterator[Allowance]:

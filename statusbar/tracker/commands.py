@@ -124,7 +124,7 @@ def _pattern(command: str) -> _Pattern:
     if re.search(r"[;&|<>()`$\n]", command.strip()):
         raise mistake("must be one plain command such as 'git push', with no operator or substitution")
     try:
-        program, *rest = shlex.split(command) or [""]
+        program, *rest = shlex.split(command.replace("\xa0", " ")) or [""]
     except ValueError:
         raise mistake("has an unclosed quote or a trailing backslash") from None
     if not program_name(program) or program.startswith(("-", "#")) or "=" in program:

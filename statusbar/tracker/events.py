@@ -308,6 +308,7 @@ class Raised(NamedTuple):
     usd: int = 0
     seconds: float = 0
     at: float = 0
+    by: str = ""  # who has added it
 
 
 class LastTurn(NamedTuple):

@@ -206,7 +206,7 @@ class Tally:
         self.meter.spend(event, self.totals.spending)
 
     def _raised(self, event: events.Raised) -> None:
-        self.totals.spending.raises.append(event)
+        self.totals.spending.raises.append(event._replace(by=""))  # so that no checkpoint holds a name
 
     def _last_turn(self, event: events.LastTurn) -> None:
         self.meter.give_last_turn(event.given, self.totals.spending)

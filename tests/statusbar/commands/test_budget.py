@@ -3,8 +3,9 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from statusbar import Budget, BudgetExceeded, StatusBar
+from statusbar import Budget, BudgetExceeded, Quota, StatusBar
 from statusbar.cli import app
+from tests.statusbar.commands.service import listed, picked, run
 from tests.support.chat import body, user
 
 
@@ -42,6 +43,20 @@ def test_a_bad_amount_adds_nothing(stopped, flags, cause):
     refused = budget("add", *stopped[1], *flags)
     assert refused.exit_code == 2 and cause in refused.stderr
     assert "added" not in budget("show", *stopped[1]).stdout
+
+
+def test_the_log_names_who_added_to_a_budget_until_that_name_is_erased(stopped):
+    chat, whose = stopped
+    budget("add", *whose, "--steps", "5", "--by", "Ana Lima")
+    assert picked(listed("log", *whose[-2:]), "kind", "amount", "by") == [("granted", 5, "Ana Lima")]
+    run("erase", "Ana Lima", *whose[-2:])
+    assert picked(listed("log", *whose[-2:]), "amount", "by") == [(5, "[erased]")]
+    assert "steps left: 5 of 6" in chat.project(body([user()]))["messages"][-1]["content"]
+
+
+def test_a_conversation_that_has_spent_nothing_says_so(tmp_path):
+    StatusBar([Quota("dial", 1)], url := f"sqlite:///{tmp_path}/state.db").conversation("a").admit("dial", {})
+    assert budget("show", "a", "--store", url).stdout.startswith("No spending is recorded")
 
 
 def test_a_mistyped_id_starts_no_conversation(stopped):

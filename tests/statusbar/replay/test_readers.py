@@ -315,6 +315,9 @@ def test_a_chat_with_no_tools_is_understood(replay):
 
 def test_the_recorded_logs_have_the_calls_and_flagged_errors_of_their_index(replay, data_dir):
     for facts in json.loads((data_dir / "logs/index.json").read_text(encoding="utf-8")):
-        found = replay.json(data_dir / "logs" / facts["file"], "--no-tokens", "--check", config=THREE_DIALS)
+        done = replay(data_dir / "logs" / facts["file"], "--json", "--no-tokens", "--check", config=THREE_DIALS)
+        # This excerpt has three results for two calls, so one call cannot be checked.
+        assert done.exit_code == (3 if facts["file"] == "openhands--sdk-events.jsonl" else 0), done.stderr
+        found = json.loads(done.stdout)
         assert Counter(found["calls"]) == facts["calls"], facts["file"]
         assert sum(len(run["errors"]) for run in found["runs"]) >= (facts["flagged_errors"] or 0), facts["file"]
