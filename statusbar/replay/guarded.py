@@ -14,7 +14,6 @@ from statusbar import BudgetExceeded, Conversation, Event, Once, QuotaExceeded, 
 from statusbar.agents import Workplace, working_in
 from statusbar.replay.report import RunReport, Step, Violation
 from statusbar.replay.sandbox import LogClock, sandbox, spend
-from statusbar.rules import requests
 from statusbar.settings import Settings
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.limits import tools_of
@@ -23,7 +22,7 @@ from statusbar.turns import Call, Result
 
 _BUDGET_PARTS = ("steps", "tokens", "usd", "seconds")
 FINISH = "(finish)"
-_WAITING = requests.SENTENCES["waiting"].refusal.partition(" (")[0]
+_WAITING = "this call is waiting for a person's approval"  # how the refusal reads in a log
 
 
 class Asked(NamedTuple):
