@@ -122,7 +122,8 @@ class Account:
 
     ledger: Ledger
     is_child: bool = False
-    has_sent: bool = False
+    has_sent: bool = False  # or has had a request refused; from then on a history adds no steps
+    has_begun: bool = False  # a request has really gone out
     is_last: bool | None = False  # None where no bar says so, and either is right
     last_turns: int = 0  # the steps taken since then
     may_go_on: bool = False  # its latest request offered tools, and was not its last
@@ -174,7 +175,7 @@ class Account:
             may_not_pay |= free < turn._replace(output=_SHORT_REPLY).cost(kind)
             may_be_short |= free < turn.cost(kind) + self.next_turn().cost(kind)
         is_over = self.last_turns > 0
-        must_stop = cannot_pay or (is_short and is_over) or (is_late and self.is_child and not self.has_sent)
+        must_stop = cannot_pay or (is_short and is_over) or (is_late and self.is_child and not self.has_begun)
         may_stop = may_not_pay or (may_be_short and is_over)
         return Outlook(_answers(is_short or cannot_pay, may_be_short), _answers(must_stop, may_stop))
 
@@ -201,7 +202,8 @@ class Account:
         request = Request(history, usage, counted, awaits_reply, is_estimate=True)
         ledger.requests.append(request)
         self.open.append(request)
-        self.has_sent, self.last_turns = True, self.last_turns + (self.is_last is not False)
+        self.has_sent = self.has_begun = True
+        self.last_turns += self.is_last is not False
         self.may_go_on = self.is_at_work = has_tools and not self.is_last
         return request
 

@@ -33,6 +33,7 @@ class Requests:
 
         def outlook() -> Outlook:
             replies = [at for at, message in enumerate(messages) if message["role"] == "assistant"]
+            agent.account.has_sent = True
             agent.account.close_unreported(messages, lambda length: max(replies, default=-1) >= length)
             return agent.account.outlook(prompt_of(request), _BAR * (len(replies) + 1), request.get("max_tokens"))
 

@@ -381,7 +381,7 @@ class _Simulation:
     def _run_unguarded(self, member: Member, call: Call, step: Step) -> None:
         call.failed = step.do in ("fail", "raise")
         call.result = _result(member, call.failed)
-        if member.user.kind == "events" and self.unsettled.may_record(member, call):
+        if member.user.kind == "events" and self.unsettled.may_record():
             self.product.chat(member.name, step.worker).record(call.tool, call.arguments, call.result, call_id=call.id)
             self.reference.record(member.agent, call)
             self.unsettled.served(member.agent.book, step.worker)

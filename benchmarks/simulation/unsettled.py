@@ -11,8 +11,8 @@
    or equal calls came out differently under a refund, nothing says which of its calls to leave out.
 4. A request with no name repeats its opening, as another user's might, or an edit leaves it only the calls of its
    opening, of an earlier turn or of an earlier conversation as proof, so that it may be a new branch.
-5. A result is recorded with no admission while the store is down, or with no id in the turn in which an equal call
-   was refused. It may be the result of a call that was admitted or refused before.
+5. A result is recorded with no admission while the store is down. It may be the result of a call that another worker
+   has admitted.
 
 In three more places, either of two answers is right.
 
@@ -122,10 +122,8 @@ class Unsettled:
     def may_restart(self, worker: int) -> bool:
         return worker not in self._held_by.values()
 
-    def may_record(self, member: Member, call: Call) -> bool:
-        reference = self._reference
-        refused = [(one.tool, one.arguments) for one in member.transcript.batch if one.refused and not one.id]
-        return not (reference.down or (call.tool, call.arguments) in refused)
+    def may_record(self) -> bool:
+        return not self._reference.down
 
     def is_open(self, member: Member, step: Step) -> bool:
         reference, book, user = self._reference, member.agent.book, member.user

@@ -277,6 +277,8 @@ class Admission:
         """The cause names a path or a host, so only the operator's event has it."""
         agent, runtime = self._agent, self._agent.runtime
         settings, named = runtime.settings, agent.journal.name is not None
+        if agent.tally.starts_turn(self._call):
+            agent.add(TurnEnded(model=not agent.tally.meter.steps_paid))
         unchecked = any(one.limit.refuses and (one.limit.live or named) for one in self._demands)
         if named and settings.mode == "enforce":
             unchecked |= settings.budget is not None or runtime.rules.loop_rule(self._call.tool).block

@@ -6,11 +6,12 @@ A prompt that extends an earlier one has the tokens that the provider counted th
 import json
 import string
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from statusbar.history.transcript import Transcript
 from statusbar.patterns import lazy
+from statusbar.tracker.digests import digest
 from statusbar.tracker.events import Prompt
 from statusbar.tracker.meter import Meter
 
@@ -65,6 +66,7 @@ class Forecast(NamedTuple):
     likely: int
     known: int  # how many of its messages the provider has counted before
     text: bytes  # the rest of it
+    earlier: Prompt = Prompt()  # the request in which the provider counted those messages
 
 
 def forecast_whole(request: Mapping[str, Any], hidden: int) -> Forecast:
@@ -77,8 +79,7 @@ def forecast(request: Mapping[str, Any], transcript: Transcript, meter: Meter, h
     places, seen, items = transcript.places, transcript.seen, transcript.items
     known = next((at for at in range(len(places), 0, -1) if places[at - 1] in meter.prompts), 0)
     earlier = meter.prompts[places[known - 1]] if known else None
-    while known > 1 and places[known - 2] == places[known - 1]:  # a message that is no turn has the place before it
-        known -= 1
+    known = length_at(places, known)
     by_model = [at for at in range(known, len(items)) if items[at].role == "model" or _is_reasoning(seen[at])]
     given = [at for at in range(known, len(items)) if items[at].role not in ("model", "other")]
     instructions = [
@@ -110,7 +111,32 @@ def forecast(request: Mapping[str, Any], transcript: Transcript, meter: Meter, h
     # Only the latest turn tells how much the next one will add.
     growth = added if is_one_turn else _FRAMING + tokens_in(serialized([seen[at] for at in given if at > by_model[-1]]))
     size, tokens = earlier.size + preamble - earlier.preamble + replies + results, earlier.tokens + output
-    return Forecast(Prompt(place, size, preamble, growth, tokens + added), tokens + _likely(added), known, text)
+    prompt = Prompt(place, size, preamble, growth, tokens + added)
+    return Forecast(prompt, tokens + _likely(added), known, text, earlier)
+
+
+def length_at(places: Sequence[str], length: int) -> int:
+    """That many messages, less any at their end that are no turn, such as a system message. Those share a place."""
+    while length > 1 and places[length - 2] == places[length - 1]:
+        length -= 1
+    return length
+
+
+def bar_digests(bars: Mapping[int, str], length: int) -> tuple[str, str]:
+    """The digests that a `Prompt` keeps of the bars on the first `length` messages."""
+    earlier = [bars[at] for at in sorted(bars) if at < length - 1]
+    return digest("".join(earlier)), digest(bars.get(length - 1, ""))
+
+
+def uncounted_bars(bars: Mapping[int, str], forecast: Forecast) -> int:
+    """The tokens of the bars on the known messages that the provider did not see when it counted those messages.
+
+    The same messages can go out with other bars, as when a request in an outage could not read the stored ones.
+    """
+    known, earlier = forecast.known, forecast.earlier
+    earlier_bars, last_bar = bar_digests(bars, known)
+    first = 0 if earlier_bars != earlier.earlier_bars else known - 1 if last_bar != earlier.last_bar else known
+    return tokens_in(serialized([text for at, text in bars.items() if first <= at < known]))
 
 
 def _is_reasoning(message: Any) -> bool:

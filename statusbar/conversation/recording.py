@@ -1,5 +1,6 @@
 """What a conversation is told where there is no history to read: results and turns."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -22,8 +23,8 @@ from statusbar.journal.index import call_key
 from statusbar.plain import plain_arguments
 from statusbar.stores import StoreError
 from statusbar.tracker.budget import BudgetExceeded
-from statusbar.tracker.events import CallSummary, Failure, TurnEnded, UserSpoke
-from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, is_same_call, looks_unique, match
+from statusbar.tracker.events import CallSummary, Failure, RefusalRecorded, TurnEnded, UserSpoke
+from statusbar.tracker.matching import BY_TARGET, EXACTLY, LOOSELY, Likeness, is_same_call, looks_unique, match
 from statusbar.tracker.refusals import QuotaExceeded, read_refusal
 
 
@@ -92,7 +93,9 @@ def _admitted(agent: Agent, call: CallSummary, is_refusal: bool) -> Ticket | boo
         ticket: one for ticket, one in attempts.items() if not (call.id and one.call.id) or one.call.id == call.id
     }
     refused = {ticket: one.call for ticket, one in attempts.items() if not one.ran and (is_unique or not one.old)}
-    if is_refusal and match({0: call}, refused, LOOSELY):
+    # A refusal has one answer. Another result with the same arguments, or an id that repeats, is another call's.
+    unrecorded = {ticket: one for ticket, one in refused.items() if not attempts[ticket].is_recorded}
+    if is_refusal and (_answers_refusal(agent, call, unrecorded, LOOSELY) or match({0: call}, refused, LOOSELY)):
         return True
     running = {ticket: one.call for ticket, one in attempts.items() if not one.answered}
     # This turn's calls in their order, then earlier turns'.
@@ -110,12 +113,18 @@ def _admitted(agent: Agent, call: CallSummary, is_refusal: bool) -> Ticket | boo
         if found := match({0: call}, candidates, how):
             ticket = found[0]
             return Ticket(agent, ticket, running[ticket], ticket not in attempts or attempts[ticket].charged)
-        if match({0: call}, refused, EXACTLY):
+        if _answers_refusal(agent, call, unrecorded, EXACTLY):
             return True
     if not is_unique:
         return False
     was_shown = tally.histories.end and agent.journal.lookup([call_key(agent.path, call.id)])[0]
     return bool(was_shown) or any(one.call.id == call.id for one in attempts.values())
+
+
+def _answers_refusal(agent: Agent, call: CallSummary, refused: dict[str, CallSummary], how: Sequence[Likeness]) -> bool:
+    if found := match({0: call}, refused, how):
+        agent.add(RefusalRecorded(found[0]))
+    return bool(found)
 
 
 def next_bar(agent: Agent, *, full: bool, excerpts: bool) -> str:

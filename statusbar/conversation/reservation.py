@@ -18,7 +18,7 @@ from statusbar.patterns import lazy
 from statusbar.prices import longest_reply
 from statusbar.stores import StoreError
 from statusbar.tracker.budget import BudgetExceeded
-from statusbar.tracker.events import Cost, LastTurn, Reserved, Settled
+from statusbar.tracker.events import Cost, LastTurn, Reserved, Settled, TurnedAway
 from statusbar.tracker.fitting import ANY_REPLY, Ask, Fitting
 
 _SAFE_CAP = 8192  # a model that is not known may reject a higher cap
@@ -73,11 +73,18 @@ class Reservation:
 
     def take(self, bars: Mapping[int, str]) -> None:
         """`bars` are those of the history, by the index of the message that carries each."""
-        agent, known = self._agent, self._forecast.known
+        agent, forecast, new = self._agent, self._forecast, 0
         assert self._transcript is not None
-        known -= known == len(self._transcript.seen)  # the same history may be sent again with another bar
-        new = [text for end, text in bars.items() if end >= known]
-        self._take(prompts.tokens_in(prompts.serialized(new)) if agent.runtime.needs_usage else 0)
+        if agent.runtime.needs_usage:
+            places = self._transcript.places
+            new = prompts.tokens_in(prompts.serialized([text for at, text in bars.items() if at >= forecast.known]))
+            changed, prompt = prompts.uncounted_bars(bars, forecast), forecast.prompt
+            earlier_bars, last_bar = prompts.bar_digests(bars, prompts.length_at(places, len(places)))
+            prompt = prompt._replace(tokens=prompt.tokens + changed, earlier_bars=earlier_bars, last_bar=last_bar)
+            self._forecast = forecast._replace(prompt=prompt, likely=forecast.likely + changed)
+        self._take(new)
+        if self._reserved is None and not agent.tally.meter.sends:
+            agent.add(TurnedAway())
 
     def take_aside(self, steps: int = 0) -> None:
         """For a request that has no history of the agent's and gets no bar."""
@@ -112,7 +119,7 @@ class Reservation:
         return bool(self._short)
 
     def _fitting(self, bars: int) -> tuple[Ask, Fitting]:
-        agent, terms, (prompt, likely, _, text) = self._agent, self._terms, self._forecast
+        agent, terms, (prompt, likely, _, text, _) = self._agent, self._terms, self._forecast
         meter = agent.tally.meter
         ask = Ask(self._steps, has_tools=self._has_tools, is_aside=self._transcript is None)
         if agent.runtime.needs_usage:
@@ -167,7 +174,7 @@ class Reservation:
             is_guess = "usd" in unpaid and ask.rates == metering.DEAR
             return BudgetExceeded(f"{reason}. {metering.no_price(self._terms.model)}" if is_guess else reason)
         # When time is out, only an agent that has begun its work gets a last turn.
-        if "seconds" in short and not meter.sends and (agent.parent or self._transcript is None):
+        if "seconds" in short and not meter.has_begun and (agent.parent or self._transcript is None):
             return BudgetExceeded("the budget of seconds is spent")
         return None
 

@@ -37,7 +37,7 @@ def likeness(new: TurnMark, old: TurnMark) -> int:
 
 def align(old: Sequence[TurnMark], new: Sequence[TurnMark], *, ids_repeat: bool, before: int) -> Alignment | None:
     """The shift under which most turns agree. Only a turn ahead of `before` can be an old one."""
-    old_ids = {_bare(id) for mark in old for id in mark.ids}
+    old_ids = {bare_id(id) for mark in old for id in mark.ids}
     kept = {(mark.ids, mark.end) for mark in old if mark.ids}
     ids_kept = not ids_repeat and any((mark.ids, mark.end) in kept for mark in new)
     # A request adds one turn of the model, as a rule, so only the last is likely to be new.
@@ -46,13 +46,13 @@ def align(old: Sequence[TurnMark], new: Sequence[TurnMark], *, ids_repeat: bool,
     def level(index: int, other: TurnMark) -> int:
         mark = new[index]
         found = likeness(mark, other)
-        if found == _SAME_CONTENT and not old_ids.issuperset(map(_bare, mark.ids)):
+        if found == _SAME_CONTENT and not old_ids.issuperset(map(bare_id, mark.ids)):
             # A new id is a new call, unless the client makes all its ids afresh.
             return 0 if ids_kept or index == last_reply else found
-        if found == _SAME_CONTENT and mark.ids != other.ids and any(looks_unique(_bare(id)) for id in mark.ids):
+        if found == _SAME_CONTENT and mark.ids != other.ids and any(looks_unique(bare_id(id)) for id in mark.ids):
             return 0  # its id is that of another old turn
         if found < _SAME_CONTENT and index == last_reply and (ids_repeat or found < _SAME_CALLS):
-            return 0 if ids_repeat or not all(looks_unique(_bare(id)) for id in mark.ids) else found
+            return 0 if ids_repeat or not all(looks_unique(bare_id(id)) for id in mark.ids) else found
         return found
 
     for first in dict.fromkeys((max(before - _NEAREST, 0), 0)):
@@ -73,7 +73,7 @@ def align(old: Sequence[TurnMark], new: Sequence[TurnMark], *, ids_repeat: bool,
     return None
 
 
-def _bare(id: str) -> str:
+def bare_id(id: str) -> str:
     """Without its tool's name."""
     return id.rpartition(" ")[2]
 

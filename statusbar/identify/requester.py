@@ -12,6 +12,7 @@ from statusbar.conversation.directory import Directory
 from statusbar.conversation.exchange import Sent
 from statusbar.conversation.requester import Requester, Route
 from statusbar.conversation.sync import Sync
+from statusbar.history.alignment import bare_id
 from statusbar.history.transcript import copy_message, read_message
 from statusbar.identify.cache import HistoryCache
 from statusbar.identify.origin import callers_messages
@@ -141,6 +142,9 @@ class UnnamedRequester(Requester):
                 proofs[id(objects[index])] = Proof(is_own, objects[index])
         if proofs and is_own:
             agent.latest = set(proofs)
+        # A later reply may have been thrown away, so the last batch that this history shows is the latest again.
+        batch = next((turn.mark.ids for turn in reversed(transcript.turns) if turn.mark.ids), ())
+        agent.latest.update(filter(looks_unique, map(bare_id, batch)))
         if objects and not isinstance(objects[-1], str):
             proofs.setdefault(id(objects[-1]), Proof(False, objects[-1]))
         self._register.claim(agent, proofs)

@@ -8,12 +8,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from statusbar.journal.format import read_call, read_event
-from statusbar.tracker.events import Adjusted, Cancelled, Matched, Ran, Refused, TrackerEvent
+from statusbar.tracker.events import Adjusted, Cancelled, Matched, Ran, Refused, TrackerEvent, TurnEnded
 from statusbar.tracker.tally import Tally
 
 
 def upgraded(name: str, fields: list[Any], tally: Tally) -> Iterator[TrackerEvent]:
     """The current events for one stored event. `tally` must hold all the events before it."""
+    # Format 2 did not always store the end of a turn that only a repeated call had shown.
+    if name in ("ran", "refused") and fields[0] and tally.starts_turn(read_call(fields[1])):
+        yield TurnEnded(model=not tally.meter.steps_paid)
     if name == "ran":
         ticket, call, charged, queued = fields
         # A history had counted this call while it waited in a queue, and its execution took that count's place.

@@ -140,6 +140,12 @@ class Answered(NamedTuple):
     is_counted: bool = True  # False for a call to a guarded tool that never reached its guard
 
 
+class RefusalRecorded(NamedTuple):
+    """The loop has recorded its answer to a refused call, so a later result belongs to another call."""
+
+    ticket: str
+
+
 class Matched(NamedTuple):
     """A history has shown the calls that have these tickets, whether they ran or were refused."""
 
@@ -263,6 +269,8 @@ class Prompt(NamedTuple):
     growth: int = 0  # what the results and the bar added since the request before
     tokens: int = 0  # This is an estimate until the reply gives the true number.
     output: int = 0
+    earlier_bars: str = ""  # a digest of the bars before its last message
+    last_bar: str = ""  # a digest of the bar on its last message
 
 
 class Reserved(NamedTuple):
@@ -275,6 +283,10 @@ class Reserved(NamedTuple):
     room: Cost | None = None
     prompt: Prompt = Prompt()
     awaits_reply: bool = True  # If this is False, we will not see the reply, and only `spend` can settle the request.
+
+
+class TurnedAway(NamedTuple):
+    """The budget has refused the agent's first request. As after one that was sent, histories add no more steps."""
 
 
 class Settled(NamedTuple):
@@ -330,6 +342,7 @@ TrackerEvent = (
     | Cancelled
     | Refused
     | Answered
+    | RefusalRecorded
     | Matched
     | Adjusted
     | Reset
@@ -344,6 +357,7 @@ TrackerEvent = (
     | Branched
     | PastUnknown
     | Reserved
+    | TurnedAway
     | Settled
     | Spent
     | Raised

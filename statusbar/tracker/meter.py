@@ -16,7 +16,8 @@ _KEPT_SETTLED = 16
 
 class Meter:
     def __init__(self) -> None:
-        self.sends = False  # until it has sent a request, its steps come from its turns
+        self.sends = False  # until the budget has judged one of its requests, its steps come from its turns
+        self.has_begun = False  # one of its requests has been sent
         self.steps_paid = 0  # the turns that `spend` has told of, and that have not ended
         self.open: dict[str, Reserved] = {}
         self.settled: dict[str, tuple[Reserved, bool]] = {}  # with their cost so far, and whether that is an estimate
@@ -47,7 +48,8 @@ class Meter:
         self.open = _latest({**self.open, event.id: event}, _KEPT_OPEN)
         self._add(event.cost, bool(event.cost.tokens), spending)
         if event.room is not None:
-            self.sends, self.room, self.growth = True, event.room, max(self.growth, event.prompt.growth)
+            self.sends = self.has_begun = True
+            self.room, self.growth = event.room, max(self.growth, event.prompt.growth)
         self._keep(self.kept if event.room is None else event.room, claims, spending)
 
     def settle(self, event: Settled, spending: Spending) -> None:

@@ -39,6 +39,7 @@ class Attempt(NamedTuple):
     old: bool = False  # True once its turn has ended.
     taken: bool = False  # True once its outcome has been added to the streaks.
     has_todo: bool = False  # it was matched with a TODO item
+    is_recorded: bool = False  # it was refused, and the loop has recorded its answer to the model
 
 
 class Failed(NamedTuple):

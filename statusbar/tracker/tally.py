@@ -66,8 +66,6 @@ class Tally:
             self._attempted(event.ticket, Attempt(event.call, False))
 
     def _attempted(self, ticket: str, attempt: Attempt) -> None:
-        if not self.histories.end and self.starts_turn(attempt.call):
-            self._turn_ended(events.TurnEnded(model=not self.meter.steps_paid))
         if self.meter.kept != self.meter.room:
             self.meter.go_on(self.totals.spending)
         self.totals.admitted[attempt.call.tool] = None
@@ -80,6 +78,10 @@ class Tally:
         if answer.shown or answer.refused or not is_marked:
             self._count(answer.call, 0, False, shown=answer.shown)
         self.outcomes.answered(answer)
+
+    def _refusal_recorded(self, event: events.RefusalRecorded) -> None:
+        if attempt := self.outcomes.attempts.get(event.ticket):
+            self.outcomes.attempts[event.ticket] = attempt._replace(is_recorded=True)
 
     def _matched(self, event: events.Matched) -> None:
         self.outcomes.matched(event.tickets)
@@ -199,6 +201,9 @@ class Tally:
     def _reserved(self, event: events.Reserved) -> None:
         self.meter.reserve(event, self.totals.spending)
 
+    def _turned_away(self, event: events.TurnedAway) -> None:
+        self.meter.sends = True
+
     def _settled(self, event: events.Settled) -> None:
         self.meter.settle(event, self.totals.spending)
 
@@ -246,6 +251,7 @@ FOLD: dict[type, Callable[[Tally, Any], None]] = {
     events.Cancelled: Tally._cancelled,
     events.Refused: Tally._refused,
     events.Answered: Tally._answered,
+    events.RefusalRecorded: Tally._refusal_recorded,
     events.Matched: Tally._matched,
     events.Adjusted: Tally._adjusted,
     events.Reset: lambda tally, event: None,
@@ -261,6 +267,7 @@ FOLD: dict[type, Callable[[Tally, Any], None]] = {
     events.Branched: Tally._branched,
     events.PastUnknown: Tally._past_unknown,
     events.Reserved: Tally._reserved,
+    events.TurnedAway: Tally._turned_away,
     events.Settled: Tally._settled,
     events.Spent: Tally._spent,
     events.Raised: Tally._raised,

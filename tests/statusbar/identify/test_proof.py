@@ -196,3 +196,16 @@ def test_with_no_proof_each_request_is_what_a_new_process_would_send(api, seed):
         request = request_in(api, history)
         sent = bar.project(reloaded(request), api) if rng.random() < 0.5 else bar.begin(reloaded(request), api).request
         assert sent == StatusBar([SHOWN]).project(request, api)
+
+
+def test_a_reply_that_was_thrown_away_leaves_the_batch_before_it_as_proof():
+    bar, history = StatusBar([SHOWN]), [user()]
+    for _ in range(2):
+        made = dial_step()
+        bar.begin(reloaded(body(history))).complete(completion(made[0]))
+        history += made
+    history.append(user("Try once more."))
+    for reply in (dial_step()[0], answer()):  # the user regenerates the reply
+        bar.begin(reloaded(body(history))).complete(completion(reply))
+    trimmed = [*history[3:], answer(), user("Go on.")]
+    assert '"Acme": 2/9' in last_bar(bar.begin(reloaded(body(trimmed))).request)

@@ -152,3 +152,25 @@ def test_with_no_requests_the_turns_are_the_steps(spends):
             ran.append((decision := chat.admit("look", {"page": page})).allowed)
             chat.record("look", {"page": page}, decision.refusal or "found")
     assert ran == [True] * 9 + [False]
+
+
+def test_after_a_refused_first_request_a_history_adds_no_steps(worker):
+    def chat():
+        return worker(budget=Budget(steps=2)).conversation("c")
+
+    history = [user(), *step("look"), *step("read")]
+    for messages in (history, [user("Summary: we looked."), *step("look", page=2)]):
+        with pytest.raises(BudgetExceeded):
+            send(chat(), messages)
+        assert steps(chat()) == 2
+
+
+def test_a_result_that_one_worker_has_not_stored_yet_adds_no_step_when_it_reads_another_workers_call(worker):
+    first, second = [worker(budget=Budget(steps=20)).conversation("c") for _ in range(2)]
+
+    def look():
+        second.admit("look", {})  # the same call, while the first still runs
+        return "found"
+
+    first.guard(look)()
+    assert steps(first) == steps(second) == 1

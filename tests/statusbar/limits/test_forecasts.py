@@ -8,6 +8,8 @@ from contextlib import suppress
 import pytest
 
 from statusbar import Budget, BudgetExceeded, StatusBar
+from statusbar.stores import open_store
+from tests.statusbar.limits.test_last_turn import outage
 from tests.statusbar.limits.test_reservations import LAST, Model, ask, asking
 from tests.support.chat import answer, result, user
 
@@ -109,3 +111,21 @@ def test_a_loop_whose_requests_are_not_seen_stays_inside_where_its_turns_are_ste
                 chat.spend("gpt-4o", input_tokens=first + rise * turn)
         assert tokens / 2 < chat.state().spent.tokens <= tokens
         assert LAST in bars[-1]
+
+
+def test_the_bars_that_come_back_after_an_outage_are_reserved():
+    """A worker that starts in an outage cannot read the stored bars, so the provider counts a prompt without them."""
+    settings = {"store": open_store(None), "budget": Budget(tokens=100_000), "on_store_error": "allow"}
+    chat, model, messages = StatusBar(**settings).conversation("c"), Model(30), [user()]
+    for _ in range(10):
+        messages += [answer(), user("Go on.")]
+        ask(chat, model, asking(messages, max_tokens=30))
+    other = (bar := StatusBar(**settings)).conversation("c")
+    other.spend(usd=0)  # this reads the journal
+    with outage(bar):
+        ask(other, model, asking(messages, max_tokens=30))
+    before = other.state().spent.tokens
+    sent = other.begin(asking([*messages, answer(), user("Go on.")], max_tokens=30)).request
+    model(sent)
+    assert model.usages[-1][0] > model.usages[-2][0] + 150
+    assert other.state().spent.tokens - before >= sum(model.usages[-1])

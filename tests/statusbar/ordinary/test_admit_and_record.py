@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from statusbar import Budget, LoopRule, Quota, Refusal, StatusBar
+from statusbar import Budget, LimitWarning, LoopRule, Quota, Refusal, StatusBar
 from statusbar.stores import open_store
 from tests.support.apis import bars_in
 from tests.support.chat import body, step, user
@@ -270,3 +270,17 @@ def test_a_result_that_is_delivered_again_after_a_request_has_shown_it_counts_on
         chat.record("dial", {"merchant": "Acme"}, "busy", call_id=id)
         chat.project(body([user(), *step("dial", "busy", id, merchant="Acme")]))
     assert chat.state().calls == {"dial": 1}
+
+
+@pytest.mark.parametrize("call_id", [None, "call_0"])
+@pytest.mark.parametrize("own_words", [None, "Not this time."])
+def test_a_refusal_that_has_been_recorded_does_not_hide_an_equal_call_that_ran_unasked(opener, call_id, own_words):
+    chat = opener(Quota("search", 1))
+    chat().admit("search", {"query": "refunds"}, call_id=call_id)
+    chat().record("search", {"query": "refunds"}, "found", call_id=call_id)
+    refusal = chat().admit("search", {"query": "fees"}, call_id=call_id).refusal
+    chat().record("search", {"query": "fees"}, own_words or refusal, call_id=call_id)
+    assert chat().state().calls == {"search": 1}
+    with pytest.warns(LimitWarning, match="ran past the limit"):
+        chat().record("search", {"query": "fees"}, "found", call_id=call_id)
+    assert chat().state().calls == {"search": 2}
