@@ -1,16 +1,22 @@
 """The manual's examples run, against a scripted model on loopback."""
 
 import json
-import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import yaml
 
+from statusbar import StatusBar
 from tests.support.chat import answer, asks, call, completion, stream_events
-from tests.support.docs import ROOT, marked_blocks, outputs
+from tests.support.docs import PAGES, ROOT, marked_blocks, outputs, settings_examples
+from tests.support.links import broken_links
 
-PAGES = ["README.md", *sorted(page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md"))]
+# The other pages link to the manual, so their links are checked too.
+LINKING = [*PAGES, "CHANGELOG.md"]
+LINKING += sorted(
+    str(page.relative_to(ROOT)) for top in ("examples", "benchmarks") for page in (ROOT / top).rglob("*.md")
+)
 
 
 class KeepsDialling(BaseHTTPRequestHandler):
@@ -52,10 +58,35 @@ def test_examples_run(page, model_url, tmp_path, monkeypatch, capsys):
             assert output is None or printed.strip() == output.strip()
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", (ROOT / page).read_text(encoding="utf-8"))
-    assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
+@pytest.mark.parametrize("page", [page for page in PAGES if settings_examples(page)])
+def test_settings_examples_make_a_bar(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for text in settings_examples(page):
+        (tmp_path / "statusbar.toml").write_text(text, encoding="utf-8")
+        StatusBar.from_toml()
+
+
+@pytest.mark.parametrize("page", LINKING)
+def test_links_lead_to_a_file_and_a_heading(page):
+    assert broken_links(ROOT / page) == []
+
+
+def test_a_missing_file_or_heading_is_noticed(tmp_path):
+    (tmp_path / "other.md").write_text("# A `chat.admit` call\n\n```\n# Code\n```\n")
+    right = ["other.md", "other.md#a-chatadmit-call", "#top", "https://example.com/#nowhere"]
+    wrong = ["gone.md", "other.md#code", "other.md#top", "#bottom"]
+    links = " ".join(f"[a]({link})" for link in right + wrong)
+    (tmp_path / "page.md").write_text(f"# Top\n\n`[code](gone.md)`\n\n| Table |\n|---|\n| {links} |\n")
+    assert broken_links(tmp_path / "page.md") == wrong
+
+
+def test_the_navigation_lists_every_page_once():
+    def leaves(node):
+        children = node.values() if isinstance(node, dict) else node
+        return [node] if isinstance(node, str) else [leaf for child in children for leaf in leaves(child)]
+
+    listed = leaves(yaml.load((ROOT / "mkdocs.yml").read_text(encoding="utf-8"), yaml.BaseLoader)["nav"])
+    assert sorted(listed) == sorted([*[page.removeprefix("docs/") for page in PAGES[1:]], "repository/CHANGELOG.md"])
 
 
 def test_the_home_page_lists_every_page():
