@@ -12,7 +12,11 @@ from statusbar.tracker.events import Cost, Reserved, Settled
 
 # With these, a gateway says that it gave up waiting, so the model may well have answered.
 _TIMEOUTS = (408, 499, 504, 524)
-_NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ClientConnectorError")  # of httpx and aiohttp
+_NEVER_SENT = (
+    *("ConnectError", "ConnectTimeout", "PoolTimeout"),  # of httpx
+    *("ClientConnectorError", "ClientConnectorDNSError", "ConnectionTimeoutError"),  # of aiohttp
+    *("EndpointConnectionError", "ConnectTimeoutError"),  # of botocore
+)
 
 
 def was_rejected(failure: BaseException | int | None) -> bool:
@@ -43,7 +47,7 @@ class Bill:
         provider: str,
         cap: int | None,
     ) -> None:
-        self._agent, self._reserved, self._billing = agent, reserved, billing
+        self._agent, self.reserved, self._billing = agent, reserved, billing
         self._request, self._provider, self.cap = request, provider, cap
         self._settled: Settled | None = None
         self._has_usage = False
@@ -68,7 +72,7 @@ class Bill:
 
     def estimate(self, reply: Any, model: str = "", *, has_calls: bool = False) -> None:
         """For a whole reply that does not say what it cost."""
-        terms, reserved = self._billing.terms(self._request), self._reserved
+        terms, reserved = self._billing.terms(self._request), self.reserved
         if not self._agent.runtime.needs_usage:
             return self._add(Settled(reserved.id, reserved.cost, has_calls=has_calls))
         output = min(prompts.tokens_in(prompts.serialized(reply)), reserved.cost.tokens - reserved.prompt.tokens)
@@ -88,13 +92,13 @@ class Bill:
 
     def failed(self, failure: BaseException | int | None) -> None:
         if self._settled is None:
-            cost = Cost() if was_rejected(failure) else self._reserved.cost
+            cost = Cost() if was_rejected(failure) else self.reserved.cost
             goes_on = metering.may_go_on(self._agent)
-            self._add(Settled(self._reserved.id, cost, estimated=bool(cost.tokens), has_calls=goes_on))
+            self._add(Settled(self.reserved.id, cost, estimated=bool(cost.tokens), has_calls=goes_on))
 
     def withdraw(self) -> None:
         """The request will never be sent."""
-        self._add(Settled(self._reserved.id, Cost()))
+        self._add(Settled(self.reserved.id, Cost()))
         self.save()
 
     def save(self) -> None:
@@ -102,7 +106,7 @@ class Bill:
             self._agent.write(self._agent.journal.save)
 
     def _settle(self, parts: list[Billed], has_calls: bool, *, estimated: bool) -> None:
-        settled = metering.settlement(self._agent, self._reserved, parts, self._provider)
+        settled = metering.settlement(self._agent, self.reserved, parts, self._provider)
         self._add(settled._replace(estimated=settled.estimated or estimated, has_calls=has_calls))
 
     def _add(self, settled: Settled) -> None:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from statusbar.conversation.aside import Aside
     from statusbar.conversation.exchange import Exchange
     from statusbar.conversation.requester import Requester
+    from statusbar.conversation.retries import Retries
     from statusbar.state import State, TurnState
 
 _Client = TypeVar("_Client")
@@ -76,6 +77,7 @@ class ModelCall:
 
     def __init__(self, directory: Directory, exchange: "Exchange | Aside") -> None:
         self._exchange, self._is_open = exchange, exchange.bill is not None
+        self._retries: Retries | None = None
         self.request: dict[str, Any] = exchange.request
         self.conversation = Conversation(directory, exchange.agent)
         self.needs_usage = directory.runtime.needs_usage
@@ -113,18 +115,26 @@ class ModelCall:
         await self._exchange.afail(error)
 
     def __enter__(self) -> Self:
+        if self.needs_usage and self._exchange.bill and not self._retries:
+            from statusbar.conversation.retries import Retries
+
+            self._retries = Retries(self._exchange.agent, self._exchange.bill)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._retries:
+            self._retries.stop(error)
         if self._is_open and kind is GeneratorExit:  # the garbage collector may close a generator inside any lock
             self._exchange.agent.runtime.threads.leave(partial(self._exchange.fail, None))
         elif self._is_open:
             self._exchange.fail(error)
 
     async def __aenter__(self) -> Self:
-        return self
+        return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._retries:
+            self._retries.stop(error)
         if self._is_open and isinstance(error, Exception | None):
             await self._exchange.afail(error)
         elif self._is_open:

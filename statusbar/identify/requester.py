@@ -10,6 +10,7 @@ from statusbar.conversation.agent import Agent
 from statusbar.conversation.context import innermost_block
 from statusbar.conversation.directory import Directory
 from statusbar.conversation.exchange import Sent
+from statusbar.conversation.gate import NoConversation
 from statusbar.conversation.requester import Requester, Route
 from statusbar.conversation.sync import Sync
 from statusbar.history.alignment import bare_id
@@ -50,6 +51,8 @@ class UnnamedRequester(Requester):
             if agent:
                 return self._go_on(agent, request, api, objects, route)
         runtime, offered = self.runtime, api.offered_tools(request) or ()
+        if api.parent(request) and runtime.settings.budget and not route.awaits_reply:
+            self._refuse_to_refill()
         if api.parent(request) or runtime.settings.budget:
             return self._warn_of_loss(self._go_on(self._new(), request, api, objects, route))
         # The newest bar is written afresh if it shows what only holds now.
@@ -65,6 +68,14 @@ class UnnamedRequester(Requester):
             sent = self._go_on(self._twin_of(cached), request, api, objects, route)
             self._follow_silently(cached, api, messages, offered)
         return self._warn_of_loss(sent)
+
+    def _refuse_to_refill(self) -> None:
+        """`project` sees no reply, so each request that names a held history would get a new budget."""
+        if self.runtime.settings.mode == "enforce":
+            raise NoConversation(
+                "This request continues a history that the provider holds, and bar.project cannot tell whose budget "
+                "it spends. Use chat = bar.conversation(id), and then chat.project(request)."
+            )
 
     def _given(self) -> Agent | None:
         block = innermost_block(self.runtime)

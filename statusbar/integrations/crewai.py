@@ -4,9 +4,10 @@ Its hooks are global, and an exception in one lets the call run, so the agent's 
 """
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial, wraps
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from pydantic import PrivateAttr, field_validator
@@ -21,12 +22,15 @@ with needing_extra("crewai"):
     from crewai.tools import BaseTool
     from crewai.tools import tool as tool_from
     from crewai.utilities.llm_utils import create_llm
-    from crewai.utilities.planning_handler import CrewPlanner
     from crewai.utilities.string_utils import sanitize_tool_name
 
+    from statusbar.integrations.crewai_asides import count_own_requests, paid_by
     from statusbar.integrations.crewai_models import for_run
 
 __all__ = ["StatusBarAgent"]
+
+# The run of the innermost `kickoff`. It is not kept on the agent, which may have several kickoffs at once.
+_KICKOFF: ContextVar[tuple[object, Run] | None] = ContextVar("statusbar_crewai_kickoff", default=None)
 
 
 class StatusBarAgent(Agent):  # type: ignore[misc]
@@ -44,7 +48,7 @@ class StatusBarAgent(Agent):  # type: ignore[misc]
     @classmethod
     def _is_a_bar(cls, bar: object) -> StatusBar | Conversation:
         if checked(bar).has_budget:
-            _count_crews_plans()
+            count_own_requests(_payer_among)
         return checked(bar)
 
     def execute_task(self, *args: Any, **kwargs: Any) -> Any:
@@ -54,6 +58,14 @@ class StatusBarAgent(Agent):  # type: ignore[misc]
     async def aexecute_task(self, *args: Any, **kwargs: Any) -> Any:
         with self._working():
             return await super().aexecute_task(*args, **kwargs)
+
+    def kickoff(self, *args: Any, **kwargs: Any) -> Any:
+        with self._kicking_off():
+            return super().kickoff(*args, **kwargs)
+
+    async def kickoff_async(self, *args: Any, **kwargs: Any) -> Any:
+        with self._kicking_off():
+            return await super().kickoff_async(*args, **kwargs)
 
     def create_agent_executor(self, tools: list[Any] | None = None, task: Any = None) -> None:
         super().create_agent_executor(self._with_todo_tool(self.tools if tools is None else tools), task)
@@ -83,9 +95,19 @@ class StatusBarAgent(Agent):  # type: ignore[misc]
         self._run = outer or self._started()
         try:
             self._run.raise_if_stopped()
-            yield
+            with paid_by(self._run):
+                yield
         finally:
             self._run = outer
+
+    @contextmanager
+    def _kicking_off(self) -> Iterator[None]:
+        token = _KICKOFF.set((self, run := self._run or self._started()))
+        try:
+            with paid_by(run):
+                yield
+        finally:
+            _KICKOFF.reset(token)
 
     def _with_todo_tool(self, tools: list[Any] | None) -> list[Any]:
         # An agent with tools is prompted in another way, and may lose its structured output.
@@ -94,27 +116,18 @@ class StatusBarAgent(Agent):  # type: ignore[misc]
         return list(tools or ())
 
     def _equip(self, executor: Any) -> None:
-        run = self._run or self._started()
+        agent, kickoff = _KICKOFF.get() or (None, None)
+        run = self._run or (kickoff if agent is self else None) or self._started()
         executor.llm = for_run(executor.llm, run, takes_turns=True)
         executor.original_tools = [bound(tool, _Guarded, run) for tool in executor.original_tools]
         claim(run.chat, {sanitize_tool_name(tool.name): _schema(tool) for tool in executor.original_tools})
         executor.tools = [tool.to_structured_tool() for tool in executor.original_tools]
 
 
-@cache
-def _count_crews_plans() -> None:
-    """A crew makes an agent of its own for its plan. The first of our agents that has a budget pays for that."""
-    plan = CrewPlanner._handle_crew_planning
-
-    @wraps(plan)
-    def paid_plan(planner: Any) -> Any:
-        agents = [task.agent for task in planner.tasks if isinstance(task.agent, StatusBarAgent)]
-        if payer := next((agent for agent in agents if agent.statusbar.has_budget), None):
-            llm = create_llm(planner.planning_agent_llm)
-            planner.planning_agent_llm = for_run(llm, payer._started(), takes_turns=False)
-        return plan(planner)
-
-    CrewPlanner._handle_crew_planning = paid_plan
+def _payer_among(agents: Iterable[Any]) -> Run | None:
+    """The first of a crew's agents that has a budget pays for the crew's own requests."""
+    ours = (agent for agent in agents if isinstance(agent, StatusBarAgent) and agent.statusbar.has_budget)
+    return next((agent._started() for agent in ours), None)
 
 
 def _schema(tool: Any) -> Schema:

@@ -49,9 +49,9 @@ class _WithBar(Bound):
         request, options = self._request(messages, tools, kwargs)
         with self._stopping(options):
             call = self.statusbar_run.run.chat.begin(request, **options)
-        with call, self._sending(call) as sending:
-            answer = super().call(call.request["messages"], tools, *args, **kwargs)  # type: ignore[misc]
-            call.complete(_response(answer, sending))
+            with call, self._sending(call) as sending:
+                answer = super().call(call.request["messages"], tools, *args, **kwargs)  # type: ignore[misc]
+                call.complete(_response(answer, sending))
         return answer
 
     async def acall(self, messages: Any, tools: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -60,10 +60,10 @@ class _WithBar(Bound):
         request, options = self._request(messages, tools, kwargs)
         with self._stopping(options):
             call = await self.statusbar_run.run.chat.abegin(request, **options)
-        async with call:
-            with self._sending(call) as sending:
-                answer = await super().acall(call.request["messages"], tools, *args, **kwargs)  # type: ignore[misc]
-            await call.acomplete(_response(answer, sending))
+            async with call:
+                with self._sending(call) as sending:
+                    answer = await super().acall(call.request["messages"], tools, *args, **kwargs)  # type: ignore[misc]
+                await call.acomplete(_response(answer, sending))
         return answer
 
     def _track_token_usage_internal(self, usage_data: Json) -> None:

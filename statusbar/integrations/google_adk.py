@@ -138,6 +138,7 @@ class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
         if earlier := self._calls[key]:
             await earlier.__aexit__(None, None, None)
         self._calls[key] = call = await abegin(run.chat, request, guarded, provider, "gemini")
+        await call.__aenter__()  # ADK has no hook around a request, so the later callbacks end this block
         set_cap(llm_request, call)
         originals = dict(zip(map(id, contents), llm_request.contents, strict=True))
         llm_request.contents = [originals.get(id(sent)) or _content(sent) for sent in call.request["contents"]]
@@ -147,10 +148,11 @@ class StatusBarPlugin(BasePlugin):  # type: ignore[misc]
         is_cut_short = llm_response.error_code and not (llm_response.usage_metadata or llm_response.content)
         if call and not llm_response.partial and not is_cut_short:
             await call.acomplete(body_of(llm_response))
+            await call.__aexit__(None, None, None)
 
     async def on_model_error_callback(self, *, callback_context: Any, llm_request: Any, error: Exception) -> None:
         if call := self._calls.get(_key(callback_context._invocation_context)):
-            await call.afail(error)
+            await call.__aexit__(type(error), error, None)
 
     async def before_tool_callback(self, *, tool: Any, tool_args: dict[str, Any], tool_context: Any) -> None:
         if tool.name not in _ANSWERS:

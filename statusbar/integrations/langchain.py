@@ -122,7 +122,7 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
         with guarding(chat, request, self._tool(request)) as guarded:
             if guarded.tool is not None:
                 return handler(guarded)
-            # A tool that a later middleware supplies can only be guarded from out here.
+            # Later middleware may answer this call with no tool. If it supplies one, that tool's guard takes over.
             return Call.from_outside(asked).run(chat, partial(handler, guarded))
 
     async def awrap_tool_call(

@@ -1,14 +1,24 @@
 """LangChain's messages as a request that the bar can read, and back with their bars."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from threading import Lock
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from statusbar.integrations.langchain_costs import usage_of
-from statusbar.integrations.views import OTHER, Json, changes, is_bar, model_view, response_view, result_view, user_view
+from statusbar.integrations.views import (
+    OTHER,
+    Json,
+    changes,
+    is_bar,
+    model_view,
+    response_view,
+    result_view,
+    user_view,
+    with_provider_calls,
+)
 
 CUSTOM_OUTPUT = "custom_tool_call_output"
 # A provider takes no text beside these.
@@ -56,7 +66,16 @@ def whole_view_of(message: BaseMessage) -> Json:
 def response_of(messages: Sequence[BaseMessage], has_budget: bool) -> Json:
     """The model's message is among these, with any results of its structured output."""
     message = next((one for one in messages if isinstance(one, AIMessage)), None) or AIMessage("")
-    return response_view(view_of(message), usage_of(message) if has_budget else None)
+    view = with_provider_calls(view_of(message), _provider_calls(message))
+    return response_view(view, usage_of(message) if has_budget else None)
+
+
+def _provider_calls(message: AIMessage) -> Iterator[tuple[str, str, Any]]:
+    """A hosted MCP server's call counts under its tool's name. Listing the server's tools is no call."""
+    blocks: list[Any] = [] if isinstance(message.content, str) else message.content_blocks
+    for block in blocks:
+        if block["type"] == "server_tool_call" and block["name"] != "mcp_list_tools":
+            yield block.get("id", ""), block.get("extras", {}).get("tool_name") or block["name"], block.get("args")
 
 
 def _blocks(content: Any) -> list[Json]:

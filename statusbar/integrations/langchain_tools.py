@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache, partial, wraps
 from inspect import signature
 from typing import Any, NamedTuple, get_type_hints
@@ -97,6 +97,13 @@ class Call(NamedTuple):
         return ToolMessage(content, tool_call_id=self.id, name=self.name, status="error")
 
 
+class _GuardedRequest(ToolCallRequest):
+    """Guards any tool that is put into it. `override` keeps this class, so later middleware cannot drop the guard."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, _guarded(value) if name == "tool" and isinstance(value, BaseTool) else value)
+
+
 @contextmanager
 def guarding(
     chat: StatusBar | Conversation, request: ToolCallRequest, tool: BaseTool | None
@@ -106,7 +113,8 @@ def guarding(
     runtime = replace(request.runtime, tools=list(map(_guarded, request.runtime.tools)))
     token = _CHAT.set(chat)
     try:
-        yield replace(request, tool=tool and _guarded(tool), runtime=runtime)
+        given = {field.name: getattr(request, field.name) for field in fields(ToolCallRequest)}
+        yield _GuardedRequest(**given | {"tool": tool, "runtime": runtime})
     finally:
         _CHAT.reset(token)
 

@@ -1,6 +1,7 @@
 """LiteLLM and its `Router`. The bar goes in before the request is translated, so every provider gets it."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
+from contextlib import AsyncExitStack, ExitStack
 from typing import Any
 
 import litellm
@@ -113,26 +114,22 @@ class _Client:
 
     def _ask(self, send: Callable[..., Any], request: dict[str, Any], api: str) -> Any:
         call = self._bar.begin(request, api, provider=self._provider(request))
-        try:
-            response = send(**self._sent(request, call))
-        except BaseException:
-            with call:
-                raise
-        if request.get("stream"):
-            return _Stream(response, call)
-        call.complete(response.model_dump(warnings=False))
+        with ExitStack() as block:
+            response = send(**self._sent(request, block.enter_context(call)))
+            if request.get("stream"):
+                block.pop_all()  # the stream ends the call
+                return _Stream(response, call)
+            call.complete(response.model_dump(warnings=False))
         return response
 
     async def _aask(self, send: Callable[..., Any], request: dict[str, Any], api: str) -> Any:
         call = await self._bar.abegin(request, api, provider=self._provider(request))
-        try:
-            response = await send(**self._sent(request, call))
-        except BaseException:
-            async with call:
-                raise
-        if request.get("stream"):
-            return _Stream(response, call)
-        await call.acomplete(response.model_dump(warnings=False))
+        async with AsyncExitStack() as block:
+            response = await send(**self._sent(request, await block.enter_async_context(call)))
+            if request.get("stream"):
+                block.pop_all()  # the stream ends the call
+                return _Stream(response, call)
+            await call.acomplete(response.model_dump(warnings=False))
         return response
 
     def _provider(self, request: dict[str, Any]) -> str:

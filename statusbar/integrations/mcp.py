@@ -1,6 +1,7 @@
 """An MCP `Client` or `ClientSession` whose tool calls pass the gate. Reach it through `chat.wrap`."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
 from statusbar.conversation.dispatchers import check_arguments
@@ -34,7 +35,7 @@ class _Guard:
         self._schemas: dict[str, dict[str, Any]] = {}  # of each listed tool's parameters
 
     def around(self, original: Any) -> Any:
-        mixin = _GuardedClient if isinstance(original, Client) else _GuardedCalls
+        mixin = _GuardedClient if isinstance(original, Client) else _GuardedSession
         return mixed(original, mixin, _unguarded=original, _guard=self)
 
     def listed(self, tools: Sequence[Tool]) -> None:
@@ -64,10 +65,10 @@ class _Guard:
             return await self._gate.acall((name, given, "", None), send)
         return await self._gate.acall((name, {key: whole[key] for key in given}, "", whole), send)
 
-    async def call(self, original: Any, name: str, arguments: Any, *args: Any, **kwargs: Any) -> Any:
+    async def call(self, name: str, arguments: Any, request: Callable[[], Awaitable[Any]]) -> Any:
         async def send() -> Any:
-            """The original's own rounds of input and its resends stay inside this one admission."""
-            result = await original.call_tool(name, arguments, *args, **kwargs)
+            """The client's own rounds of input and its resends stay inside this one admission."""
+            result = await request()
             if isinstance(result, InputRequiredResult):
                 raise _NeedsInput(result)
             if not isinstance(result, CallToolResult):
@@ -101,12 +102,29 @@ class _GuardedCalls:
     _guard: _Guard
 
     async def call_tool(self, name: str, arguments: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return await self._guard.call(self._unguarded, name, arguments, *args, **kwargs)
+        send = partial(self._unguarded.call_tool, name, arguments, *args, **kwargs)
+        return await self._guard.call(name, arguments, send)
+
+    async def request(self, method: Any, params: Any, **kwargs: Any) -> Any:
+        return await self._sent(method.name, params, partial(self._unguarded.request, method, params, **kwargs))
+
+    async def _sent(self, method: str, params: Any, send: Callable[[], Awaitable[Any]]) -> Any:
+        """A request that the caller has written out may be a call of a tool too."""
+        if method != "tools/call":
+            return await send()
+        given = dict(params)
+        return await self._guard.call(given["name"], given.get("arguments"), send)
 
     async def list_tools(self, *args: Any, **kwargs: Any) -> Any:
         page = await self._unguarded.list_tools(*args, **kwargs)
         self._guard.listed(page.tools)
         return page
+
+
+class _GuardedSession(_GuardedCalls):
+    async def send_request(self, request: Any, *args: Any, **kwargs: Any) -> Any:
+        send = partial(self._unguarded.send_request, request, *args, **kwargs)
+        return await self._sent(request.method, request.params, send)
 
 
 class _GuardedClient(_GuardedCalls):

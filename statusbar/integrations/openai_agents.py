@@ -1,11 +1,12 @@
 """The OpenAI Agents SDK: `StatusBarRunner(bar).run(agent, ...)` in place of `Runner.run(agent, ...)`."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cache, wraps
 from typing import Any
+from weakref import WeakSet
 
 from statusbar import BudgetExceeded, Conversation, ModelCall, StatusBar, write_todos
 from statusbar.integrations.extras import needing_extra
@@ -75,6 +76,7 @@ class _Run:
 
 
 _RUN: ContextVar[_Run | None] = ContextVar("statusbar_agents_run", default=None)
+_GUARDING: WeakSet[Callable[..., Any]] = WeakSet()  # our wrappers of `get_all_tools`
 
 
 class StatusBarRunner(AgentRunner):
@@ -127,6 +129,7 @@ class StatusBarRunner(AgentRunner):
             paused: _Run | None = getattr(state._context, "_statusbar_run", None)
             carried = paused.found if paused and paused.bar is run.bar else None
             run.found, run.resumed = carried or run.found, None if carried else _request_so_far(state)
+        _guard_tools_of(Agent)  # a subclass may be newer than the runner
         token = _RUN.set(run)
         try:
             yield run
@@ -172,12 +175,34 @@ def _unflagged(item: Any) -> Any:
 def _install() -> None:
     """The SDK has no hook round a run's tools or models. These change nothing outside our runs."""
     install_pauses()
-    get_all_tools, get_model = Agent.get_all_tools, run_loop.get_model
+    get_model = run_loop.get_model
 
+    @wraps(get_model)
+    def model_of(agent: Agent[Any], run_config: Any) -> Model:
+        model, run = get_model(agent, run_config), _RUN.get()
+        if run is None:
+            return model
+        if id(model) not in run.models:
+            run.models[id(model)] = mixed(model, _CarriesBar, _model=model, _run=run)
+        return run.models[id(model)]
+
+    run_loop.get_model = model_of  # type: ignore[assignment]
+
+
+def _guard_tools_of(cls: type[Agent[Any]]) -> None:
+    """Wrap `get_all_tools` in this class of agent, and in each subclass that has its own."""
+    if cls.get_all_tools not in _GUARDING:
+        cls.get_all_tools = _guarding(cls.get_all_tools)  # type: ignore[method-assign]
+    for subclass in cls.__subclasses__():
+        _guard_tools_of(subclass)
+
+
+def _guarding(get_all_tools: Callable[..., Any]) -> Any:
     @wraps(get_all_tools)
     async def tools_of(agent: Agent[Any], run_context: Any) -> list[Any]:
         tools, run = await get_all_tools(agent, run_context), _RUN.get()
-        if run is None:
+        outermost = type(agent).get_all_tools
+        if run is None or (outermost is not tools_of and outermost in _GUARDING):  # a subclass may add more tools
             return tools
         if history := run.resumed:
             run.resumed, run.found = None, await run.chat.afind(history, _API)
@@ -192,16 +217,8 @@ def _install() -> None:
             for tool in tools
         ]
 
-    @wraps(get_model)
-    def model_of(agent: Agent[Any], run_config: Any) -> Model:
-        model, run = get_model(agent, run_config), _RUN.get()
-        if run is None:
-            return model
-        if id(model) not in run.models:
-            run.models[id(model)] = mixed(model, _CarriesBar, _model=model, _run=run)
-        return run.models[id(model)]
-
-    Agent.get_all_tools, run_loop.get_model = tools_of, model_of  # type: ignore[method-assign, assignment]
+    _GUARDING.add(tools_of)
+    return tools_of
 
 
 @cache

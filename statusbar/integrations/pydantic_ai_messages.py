@@ -1,6 +1,6 @@
 """Pydantic AI's messages as a request that the bar can read, and back with their bars."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +8,16 @@ from pydantic_ai._tool_status import DEFERRED_CALL_FINAL_ALREADY_PROCESSED
 from pydantic_ai.messages import CachePoint, ModelMessage, ModelResponse, TextContent, ToolReturnPart, UserPromptPart
 
 from statusbar.integrations.costs import FILE, billed
-from statusbar.integrations.views import OTHER, Json, changes, model_view, response_view, result_view, user_view
+from statusbar.integrations.views import (
+    OTHER,
+    Json,
+    changes,
+    model_view,
+    response_view,
+    result_view,
+    user_view,
+    with_provider_calls,
+)
 
 
 def views_of(messages: Sequence[ModelMessage]) -> list[Json]:
@@ -30,10 +39,22 @@ def unseen_in(messages: Sequence[ModelMessage]) -> list[Any]:
 
 def response_of(response: ModelResponse, has_budget: bool) -> Json:
     """Pydantic AI keeps usage in genai-prices' own units."""
+    view = with_provider_calls(_views(response)[0], _provider_calls(response))
     if not has_budget:
-        return response_view(_views(response)[0])
+        return response_view(view)
     units = {name: count for name, count in vars(response.usage).items() if name != "unmeasured_requests"}
-    return response_view(_views(response)[0], billed(response.model_name, units, None, response.provider_details))
+    return response_view(view, billed(response.model_name, units, None, response.provider_details))
+
+
+def _provider_calls(response: ModelResponse) -> Iterator[tuple[str, str, Any]]:
+    """A hosted MCP server's call counts under its tool's name. Listing the server's tools is no call."""
+    for part in response.parts:
+        if part.part_kind != "builtin-tool-call":
+            continue
+        if not part.tool_name.startswith("mcp_server"):
+            yield part.tool_call_id, part.tool_name, part.args
+        elif (given := part.args_as_dict()).get("action") == "call_tool":
+            yield part.tool_call_id, given.get("tool_name", ""), given.get("tool_args")
 
 
 def with_bars(messages: Sequence[ModelMessage], views: list[Json], changed: list[Json]) -> list[ModelMessage]:

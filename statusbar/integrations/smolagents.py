@@ -157,7 +157,7 @@ class _WithBar(Bound):
         call, sent = self._begin(messages, kwargs)
         if call is None:
             return ChatMessage(MessageRole.ASSISTANT, "")
-        with call:
+        with self.statusbar_run.noting_stop(), call:
             model, kwargs = self._with_cap(call, kwargs)
             reply = super(_WithBar, model).generate(sent, *args, **kwargs)  # type: ignore[misc]
             call.complete(_response(reply, call))
@@ -172,7 +172,7 @@ class _WithBar(Bound):
         call, sent = self._begin(messages, kwargs)
         if call is None:
             return
-        with call:
+        with self.statusbar_run.noting_stop(), call:
             (model, kwargs), deltas = self._with_cap(call, kwargs), []
             for delta in super(_WithBar, model).generate_stream(sent, *args, **kwargs):  # type: ignore[misc]
                 deltas.append(delta)

@@ -21,6 +21,12 @@ def model_view(text: str, calls: Iterable[Iterable[Any]]) -> Json:
     return {"role": "assistant", "content": text, "tool_calls": tool_calls, _OURS: True}
 
 
+def with_provider_calls(view: Json, calls: Iterable[Iterable[Any]]) -> Json:
+    """A reply's view, with the calls that the provider ran. They count from the reply, so a history needs none."""
+    ran = [{**call, "provider_runs": True} for call in model_view("", calls)["tool_calls"]]
+    return {**view, "tool_calls": [*ran, *view["tool_calls"]]} if ran else view
+
+
 def result_view(call_id: str, tool: str, content: Any, *, failed: bool = False, skipped: bool = False) -> Json:
     """Content that is neither a string nor a list of parts carries no bar."""
     flags = {"failed": failed, "skipped": skipped, _OURS: True}

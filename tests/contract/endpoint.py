@@ -43,6 +43,7 @@ class Endpoint:
     together: threading.Barrier | None = None  # holds each request until another user's has come too
     reasoning: int = 0  # the tokens that it thinks in each reply, as far as the request's cap allows
     status: int = 200  # of every response
+    mishaps: list = field(default_factory=list)  # statuses for the first responses, which ask the SDK to try again
     tier: str | None = None
     bills: list = field(default_factory=list)  # the usage of each reply
     asides: list = field(default_factory=list)  # the requests that are no turn of a script
@@ -60,6 +61,12 @@ class Endpoint:
         usage = {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
         self.bills.append(usage | {"completion_tokens_details": {"reasoning_tokens": max(output - said, 0)}})
         return self.bills[-1]
+
+    def embed(self, request):
+        tokens = len(json.dumps(request["input"])) // 4
+        self.bills.append(usage := {"prompt_tokens": tokens, "total_tokens": tokens})
+        data = [{"object": "embedding", "index": n, "embedding": [0.5] * 8} for n in range(len(request["input"]))]
+        return {"object": "list", "model": request["model"], "data": data, "usage": usage}
 
     def script(self, *turns):
         """The prompt to which the model plays these turns, and then answers "Done."."""
@@ -97,6 +104,12 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         endpoint = self.server.endpoint
+        if self.path.endswith("/embeddings"):
+            return self._send(200, "application/json", json.dumps(endpoint.embed(request)))
+        if endpoint.mishaps:
+            if (status := endpoint.mishaps.pop(0)) == 504:  # the model has answered, but the gateway gave up
+                endpoint.bill(request, chat_message("Lost."))
+            return self._send(status, "application/json", json.dumps({"error": {"message": "Later."}}), retry=True)
         message = endpoint.reply(request)
         if endpoint.status != 200:
             return self._send(endpoint.status, "application/json", json.dumps({"error": {"message": "No."}}))
@@ -115,9 +128,10 @@ class _Handler(BaseHTTPRequestHandler):
             kind, body = "application/json", json.dumps(whole)
         return self._send(200, kind, body)
 
-    def _send(self, status, kind, body):
+    def _send(self, status, kind, body, retry=False):
         self.send_response(status)
-        self.send_header("x-should-retry", "false")
+        self.send_header("x-should-retry", str(retry).lower())
+        self.send_header("retry-after-ms", "1")
         self.send_header("content-type", kind)
         self.send_header("content-length", str(len(body)))
         self.end_headers()

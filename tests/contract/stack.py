@@ -25,7 +25,7 @@ class Run:
     name: str | None = None  # the conversation's id, to be given in the framework's own way
     tenant: str | None = None
     stream: bool = False
-    retries: int = 0  # further attempts at a tool that raises, where the framework makes any itself
+    retries: int = 0  # further attempts at a tool or a request that fails, where the framework must be told to
     finish_todos: bool = False
 
 

@@ -274,6 +274,26 @@ def test_timeout(run, model):
     assert sum(map(cap_of, requests)) < spent.tokens <= 100_000
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_sdk_retries(run, model, stream):
+    """When the provider's SDK retries, an attempt that timed out is counted and a rejected one is free."""
+    bar, model.reasoning = StatusBar(budget=Budget(tokens=100_000)), 50_000
+    for name, mishaps in ("ann", [429, 429]), ("bob", [504, 429]):
+        model.mishaps, model.bills = mishaps, []
+        assert "Done." in run(bar, model.script(), phone()[0], name=name, stream=stream, retries=2)
+        spent = bar.conversation(name).state().spent
+        assert not model.mishaps and spent.estimated == (name == "bob")
+        assert model.billed <= spent.tokens < model.billed * 1.2
+
+
+def test_retry_over_budget(run, model):
+    """The provider's SDK cannot send a retry that the budget cannot pay for."""
+    bar, model.reasoning, model.mishaps = StatusBar(budget=Budget(tokens=30_000, steps=1)), 50_000, [504] * 3
+    with pytest.raises(BudgetExceeded):
+        run(bar, model.script(), phone()[0], name="ann", retries=2)
+    assert 0 < model.billed <= bar.conversation("ann").state().spent.tokens <= 30_000
+
+
 def test_named_conversation(run, model):
     """A named or given conversation"""
     bar, (dial, dialled) = three_dials(), phone()

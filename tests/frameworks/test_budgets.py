@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+import sys
 from contextlib import suppress
 
 import pytest
@@ -295,6 +296,68 @@ def test_crewais_summaries_count(model, chat):
     model.aside = lambda request: chat_message("<summary>Done.</summary>")
     asyncio.run(ours.agents[0].agent_executor.llm.acall(build_summary_prompt([{"role": "user", "content": "Hi."}])))
     check_asides(chat, model)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_crewais_manager_counts(model, chat, is_async):
+    pytest.importorskip("crewai")
+    prompt = model.script()
+    turns = iter([[("delegate_work_to_coworker", {"task": prompt, "context": "", "coworker": "Clerk"})], "All done."])
+    model.aside = lambda request: "Crew Manager" in json.dumps(request) and chat_message(next(turns))
+    _, ours = crew(chat, prompt, {}, process="hierarchical", manager_llm=f"openai/{MODEL}")
+    asyncio.run(ours.akickoff()) if is_async else ours.kickoff()
+    assert len(model.asides) == 2 and model.requests[prompt]
+    check_asides(chat, model)
+
+
+@pytest.mark.parametrize("has_crew", [False, True])
+def test_crewais_memory_counts(model, chat, has_crew, tmp_path):
+    pytest.importorskip("crewai")
+    from crewai.memory.unified_memory import Memory
+
+    facts = {"memories": ["Acme was busy."], "suggested_scope": "/calls"}
+    model.aside = lambda request: "response_format" in request and chat_message(json.dumps(facts))
+    memory, prompt = Memory(llm=f"openai/{MODEL}", storage=str(tmp_path)), model.script()
+    if has_crew:
+        crew(chat, prompt, {}, memory=memory)[1].kickoff()
+    else:
+        crew(chat, prompt, {}, {"memory": memory})[1].agents[0].kickoff(prompt)
+    memory.close()
+    assert len(model.asides) >= 2 and any("completion_tokens" not in bill for bill in model.bills)
+    check_asides(chat, model)
+
+
+@pytest.mark.parametrize("library", ["botocore", "aiohttp"])
+async def test_a_lost_attempt_counts_in_other_http_libraries(model, chat, library):
+    pytest.importorskip(library)
+    model.mishaps, url = [504, 429], f"{model.url}/chat/completions"
+    call = chat.begin({"model": MODEL, "max_tokens": 1000, "messages": [{"role": "user", "content": model.script()}]})
+    reserved = chat.state().spent.tokens
+
+    async def post():
+        if library == "aiohttp":
+            async with sys.modules["aiohttp"].ClientSession() as http, http.post(url, json=call.request) as response:
+                return await response.json()
+        request = AWSRequest("POST", url, data=json.dumps(call.request)).prepare()
+        return json.loads(URLLib3Session().send(request).content)
+
+    if library == "botocore":
+        from botocore.awsrequest import AWSRequest
+        from botocore.httpsession import URLLib3Session
+    with call:
+        call.complete([await post() for _ in range(3)][-1])
+    assert chat.state().spent.tokens == reserved + model.bills[-1]["total_tokens"]
+
+
+def test_another_request_while_a_reply_is_read_is_no_retry(model, chat):
+    from openai import OpenAI
+
+    create = OpenAI().chat.completions.create
+    with chat.begin({"model": MODEL, "messages": [{"role": "user", "content": model.script()}]}) as call:
+        reply = create(**call.request)
+        create(model=MODEL, messages=[{"role": "user", "content": model.script()}])
+        call.complete(reply.model_dump())
+    assert chat.state().spent.tokens == model.bills[0]["total_tokens"]
 
 
 async def test_a_litellm_stream_that_is_left_half_read_stays_counted(model, chat):

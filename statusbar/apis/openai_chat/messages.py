@@ -17,7 +17,7 @@ from statusbar.apis.content import (
 )
 from statusbar.apis.openai_chat.stream import ChatStream
 from statusbar.projector.tags import defuse_result, defuse_user
-from statusbar.turns import Call, Item, Raised, Result
+from statusbar.turns import Call, Item, ProviderCall, Raised, Result
 
 _OUTSIDE_ROLES = ("user", "tool", "function")
 
@@ -32,7 +32,8 @@ def _calls(message: Json) -> tuple[Call, ...]:
             continue
         call_id = str(entry.get("id") or "")
         if isinstance(function := entry.get("function"), dict):
-            calls.append(Call(call_id, str(function.get("name") or ""), parse_arguments(function.get("arguments"))))
+            kind = ProviderCall if entry.get("provider_runs") is True else Call  # only an adapter can say so
+            calls.append(kind(call_id, str(function.get("name") or ""), parse_arguments(function.get("arguments"))))
         elif isinstance(custom := entry.get("custom"), dict):
             calls.append(Call(call_id, str(custom.get("name") or ""), {"input": custom.get("input")}))
     return tuple(calls)

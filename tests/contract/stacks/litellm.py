@@ -14,7 +14,7 @@ def run(run):
     chat = run.bar.current(run.name, tenant=run.tenant) or run.bar.conversation()
     client = chat.wrap(litellm)
     schemas, result_of = offer(chat, run.tools)
-    options = {"api_base": run.url, "api_key": "scripted"}
+    options = {"num_retries": run.retries, "api_base": run.url, "api_key": "scripted"}
     if run.stream:
         options.update(stream=True, stream_options={"include_usage": True})
     messages = [{"role": "user", "content": run.prompt}]

@@ -1,7 +1,10 @@
 import importlib
+import re
 import sys
 
 import pytest
+
+from statusbar.installing import how_to_add
 
 
 @pytest.mark.parametrize(
@@ -17,5 +20,5 @@ def test_a_missing_extra_is_named(module, package, extra, monkeypatch):
     for name in [package, *(name for name in sys.modules if name.startswith(f"{package}."))]:
         monkeypatch.setitem(sys.modules, name, None)
     monkeypatch.delitem(sys.modules, f"statusbar.integrations.{module}", raising=False)
-    with pytest.raises(ImportError, match=rf"\.\[{extra}\]"):
+    with pytest.raises(ImportError, match=re.escape(how_to_add(extra))):
         importlib.import_module(f"statusbar.integrations.{module}")

@@ -12,6 +12,7 @@ import httpx2
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
+    AgentMiddleware,
     HumanInTheLoopMiddleware,
     ModelRetryMiddleware,
     SummarizationMiddleware,
@@ -306,6 +307,38 @@ def test_a_tool_supplied_by_a_later_middleware_is_guarded():
 
     agent_of(dialling(5), [], ours(), supply).invoke(ASK, thread())
     assert len(dialled) == 3
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("is_registered", [False, True])
+def test_each_attempt_is_charged_at_a_tool_that_later_middleware_puts_in(is_registered, is_async):
+    class Swap(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            return handler(request.override(tool=tool(dial)))
+
+        async def awrap_tool_call(self, request, handler):
+            return await handler(request.override(tool=tool(dial)))
+
+    bar, (dial, dialled) = three_a_merchant(), bare_phone(ConnectionError("line down"))
+    later = Swap(), ToolRetryMiddleware(max_retries=1, initial_delay=0)
+    agent = agent_of(dialling(5), [bare_phone()[0]] * is_registered, StatusBarMiddleware(bar), *later)
+    asyncio.run(agent.ainvoke(ASK, thread())) if is_async else agent.invoke(ASK, thread())
+    assert len(dialled) == 3 and bar.conversation("ann").state().calls == {"dial": 3}
+
+
+def test_the_providers_own_calls_are_counted_once():
+    search = {"type": "server_tool_use", "id": "srv_1", "name": "web_search", "input": {"query": "Acme"}}
+    remote = {"type": "mcp_tool_use", "id": "mcp_1", "name": "find", "server_name": "crm", "input": {}}
+    call = {"name": "dial", "args": ACME[1], "id": "call_1"}
+    first = AIMessage([search, remote], tool_calls=[call], response_metadata={"model_provider": "anthropic"})
+
+    @wrap_model_call
+    def reply(request, handler):
+        return first if len(request.messages) == 1 else AIMessage("Done.")
+
+    bar = three_a_merchant()
+    agent_of(playing(), [bare_phone()[0]], StatusBarMiddleware(bar), reply).invoke(ASK, thread())
+    assert bar.conversation("ann").state().calls == {"web_search": 1, "find": 1, "dial": 1}
 
 
 def test_a_function_that_is_guarded_as_well_is_charged_once():

@@ -9,7 +9,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from mcp import Client, ClientSession, StdioServerParameters
+from mcp import Client, ClientSession, Method, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from mcp.server.mcpserver import MCPServer
 from pydantic import BaseModel
@@ -228,3 +228,21 @@ async def test_a_call_that_does_not_fit_the_schema_costs_nothing(wrong):
 async def test_in_a_dry_run_the_server_judges_the_arguments():
     *_, chat = await shipped([{"parcel": None}], mode="show")
     assert chat.state().calls == {"ship": 1}
+
+
+async def test_a_call_that_is_written_out_as_a_request_is_guarded(server):
+    params = types.CallToolRequestParams(name=ACME[0], arguments=ACME[1])
+    async with three_a_merchant().conversation().wrap(Client(server)) as client:
+        send = client.session.send_request
+        results = [await send(types.CallToolRequest(params=params), types.CallToolResult) for _ in range(4)]
+        assert (await send(types.ListToolsRequest(), types.ListToolsResult)).tools
+    assert [result.is_error for result in results] == [False, False, False, True]
+    assert len(phone_server.dialled) == 3
+
+
+async def test_a_call_that_is_sent_as_a_custom_method_is_guarded(server):
+    method = Method("tools/call", types.CallToolRequestParams, types.CallToolResult)
+    params = types.CallToolRequestParams(name=ACME[0], arguments=ACME[1])
+    async with three_a_merchant().conversation().wrap(Client(server)) as client:
+        results = [await caller.request(method, params) for caller in (client, client.session) * 2]
+    assert [result.is_error for result in results] == [False, False, False, True]

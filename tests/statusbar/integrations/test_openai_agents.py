@@ -349,3 +349,17 @@ async def test_resuming_after_an_approval_takes_no_step(session, saved):
     with pytest.raises(BudgetExceeded):
         await approve_all(runners, agent_of(model, dial), saved=saved, session=session and SQLiteSession(session))
     assert (len(dialled), len(model.requests)) == (5, 6)
+
+
+@pytest.mark.parametrize("asks_base", [False, True])
+async def test_a_tool_that_a_subclass_adds_is_guarded(asks_base):
+    (dial, dialled), bar, model = phone(), three_a_merchant(), dialling(5)
+    runner = StatusBarRunner(bar)
+
+    class Equipped(Agent):
+        async def get_all_tools(self, run_context):
+            return [*(await super().get_all_tools(run_context) if asks_base else []), dial]
+
+    await runner.run(Equipped("caller", model=agent_of(model).model), ASK, session=SQLiteSession("ann"))
+    assert len(dialled) == 3 and bar.conversation("ann").state().calls == {"dial": 3}
+    assert [tool["function"]["name"] for tool in model.requests[0]["tools"]] == ["dial", "write_todos"]

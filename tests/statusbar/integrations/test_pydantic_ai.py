@@ -370,3 +370,20 @@ async def test_a_call_that_a_tools_own_check_turns_down_spends_nothing():
         ASK
     )
     assert [note for _, note in dialled] == [2, 3, 4]
+
+
+async def test_the_providers_own_calls_are_counted_once_and_shown():
+    def reply(messages, info):
+        seen.append(messages[-1].parts[-1].content)
+        hosted = [
+            NativeToolCallPart("web_search", {"query": "Acme"}),
+            NativeToolCallPart("mcp_server:crm", {"action": "list_tools"}),
+            NativeToolCallPart("mcp_server:crm", {"action": "call_tool", "tool_name": "find", "tool_args": {}}),
+        ]
+        return ModelResponse([*hosted, ToolCallPart(*ACME)] if len(seen) < 3 else [TextPart("Done.")])
+
+    bar, seen = StatusBar([Quota("web_search", 5)]), []
+    agent = Agent(FunctionModel(reply), tools=[bare_phone()[0]], capabilities=[StatusBarCapability(bar)])
+    await agent.run(ASK, conversation_id="ann")
+    assert bar.conversation("ann").state().calls == {"web_search": 2, "find": 2, "dial": 2}
+    assert "1/5" in seen[1] and "2/5" in seen[2]

@@ -12,7 +12,7 @@ from openai.lib.responses_tool_runner import (
 )
 from openai.providers import bedrock
 
-from statusbar import Quota, StatusBar
+from statusbar import Budget, NoConversation, Quota, StatusBar
 from tests.support.apis import bars_in
 from tests.support.providers import DIAL, ResponsesProvider, each_extends_the_last, typed_phone
 
@@ -202,3 +202,12 @@ async def test_a_request_to_bedrock_is_signed_with_its_bar(bar, asynchronous):
     assert provider.keys == ["first", "first", "first", "second"]
     assert [len(bars_in(request)) for request in provider.requests] == [0, 1, 1, 1]
     assert isinstance(wrapped, cls) and type(original) is cls
+
+
+def test_project_with_no_conversation_cannot_refill_a_budget():
+    request = {**REQUEST, "previous_response_id": "resp_1"}
+    bar = StatusBar(budget=Budget(steps=2))
+    with pytest.raises(NoConversation, match=r"chat\.project"):
+        bar.project(request, "openai_responses")
+    assert bars_in(bar.conversation("ann").project(request, "openai_responses")["input"])
+    assert bars_in(StatusBar(budget=Budget(steps=2), mode="show").project(request, "openai_responses")["input"])
