@@ -114,7 +114,8 @@ def guarding(
     token = _CHAT.set(chat)
     try:
         given = {field.name: getattr(request, field.name) for field in fields(ToolCallRequest)}
-        yield _GuardedRequest(**given | {"tool": tool, "runtime": runtime})
+        given.update(tool=tool, runtime=runtime)
+        yield _GuardedRequest(**given)
     finally:
         _CHAT.reset(token)
 

@@ -1,6 +1,6 @@
 """The OpenAI Agents SDK: `StatusBarRunner(bar).run(agent, ...)` in place of `Runner.run(agent, ...)`."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -186,7 +186,7 @@ def _install() -> None:
             run.models[id(model)] = mixed(model, _CarriesBar, _model=model, _run=run)
         return run.models[id(model)]
 
-    run_loop.get_model = model_of  # type: ignore[assignment]
+    run_loop.get_model = model_of
 
 
 def _guard_tools_of(cls: type[Agent[Any]]) -> None:
@@ -197,7 +197,7 @@ def _guard_tools_of(cls: type[Agent[Any]]) -> None:
         _guard_tools_of(subclass)
 
 
-def _guarding(get_all_tools: Callable[..., Any]) -> Any:
+def _guarding(get_all_tools: Callable[..., Awaitable[list[Any]]]) -> Any:
     @wraps(get_all_tools)
     async def tools_of(agent: Agent[Any], run_context: Any) -> list[Any]:
         tools, run = await get_all_tools(agent, run_context), _RUN.get()
