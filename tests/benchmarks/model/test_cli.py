@@ -1,6 +1,7 @@
 """The commands, with a scripted model, and the committed results."""
 
 import json
+import re
 from pathlib import Path
 
 import httpx2
@@ -91,6 +92,21 @@ def test_the_call_body_goes_only_with_a_request_that_requires_a_call(model, tmp_
     assert run(suite, tmp_path, "--arms", "none", "--call-body", '{"logit_bias": {"7": 5}}').exit_code == 0
     assert model.requests
     assert [request.get("logit_bias") for request in model.requests] == [bias] * len(model.requests)
+
+
+@pytest.mark.slow
+def test_the_guides_commands_write_the_report_that_it_describes(model, tmp_path, monkeypatch):
+    guide = (Path(__file__).parents[3] / "docs/guides/measuring.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    for name, value in re.findall(r"(?m)^export (\w+)=(.*)", guide):
+        monkeypatch.setenv(name, value)
+    commands = [line.split() for line in re.findall(r"(?m)^python -m benchmarks (.*)", guide)]
+    assert [CliRunner().invoke(build_app(words[0]), words).exit_code for words in commands] == [0, 0]
+    report = (tmp_path / "results/quota/report.md").read_text()
+    assert "Paired trials: 40" in report
+    for heading in ("Attempted a violation", "bar - none", "USD per 1,000 trials"):
+        assert heading in guide
+        assert f"| {heading} |" in report
 
 
 def test_a_capped_run_says_why_it_stopped(model, tmp_path):
