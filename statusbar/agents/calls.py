@@ -54,7 +54,7 @@ def todo_update(tool: str, arguments: Any, result: Any, todos: Sequence[Item]) -
 
 
 def _task_id(result: Any) -> str | None:
-    """The task that Claude Code says it wrote. It marks "Task not found" as no failure, so only its words tell."""
+    """The id of the task that was written. Claude Code does not flag "Task not found" as an error, so we read words."""
     if isinstance(result, list | tuple) and result and isinstance(result[0], Mapping):
         result = result[0].get("text")
     if isinstance(result, Mapping):  # as PostToolUse has it

@@ -19,10 +19,10 @@ SHELL, EDIT, FILE = "(shell)", "(edit)", "(file)"
 
 SHELL_TOOLS = frozenset(tool for agent in AGENTS.values() for tool in agent.shell_tools)
 EDIT_TOOLS = frozenset(tool for agent in AGENTS.values() for tool in (*agent.edit_tools, *agent.write_tools))
-# These are an agent's further ways to run a command, so a rule that names one means that one.
+# A rule that names one of these covers every shell tool. The three that are left out mean only themselves.
 SHELL_NAMES = SHELL_TOOLS - {"PowerShell", "Monitor", "write_stdin"}
 _KINDS = {SHELL: SHELL_TOOLS, EDIT: EDIT_TOOLS | SHELL_TOOLS}  # a command may write a file
-_OPENING = 8  # messages
+_OPENING = 8  # how many of a request's first messages are searched for the folder
 
 
 class Workplace(NamedTuple):
@@ -49,7 +49,7 @@ def working_in(place: Workplace) -> Iterator[None]:
 
 
 def workplace_in(request: Mapping[str, Any], agent: Agent | None = None) -> Workplace:
-    """From the start of a request, where each agent tells its model the folder in words of its own."""
+    """Find the agent and its folder in the start of a request, where each agent tells its model where it works."""
     opening = [request.get(key) for key in ("system", "systemInstruction")]
     opening += [
         turns[:_OPENING] for key in ("messages", "input", "contents") if type(turns := request.get(key)) is list
@@ -86,7 +86,7 @@ def stands_for(name: str, tool: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _counterparts(name: str, of: str) -> Sequence[str]:
-    """Any agent's shell is this agent's. An editor that this agent lacks is the one that it has for the same job."""
+    """The tools of the agent `of` that do the job of the tool `name`, which may belong to another agent."""
     agent = AGENTS[of]
     if name in SHELL_NAMES:
         return [*agent.shell_tools]
@@ -98,7 +98,7 @@ def _counterparts(name: str, of: str) -> Sequence[str]:
 
 
 def word(name: str) -> str:
-    """A name as a sentence has it."""
+    """A name as the bar writes it, so that `(shell)` becomes `shell`."""
     return name[1:-1] if name in (SHELL, EDIT, FILE) else name
 
 

@@ -23,13 +23,22 @@ from statusbar.tracker.amounts import number_of, read_amount, text_of
 from statusbar.tracker.events import CallSummary, Refused
 from statusbar.tracker.targets import Target
 
+_NOTHING = (
+    "No denied call is waiting in this project, so there is nothing to allow. "
+    "Run this in the project where the agent works, after it has been denied a call."
+)
+
 
 def allow(by: ByFlag = None) -> None:
-    """Lift the latest denial in this project by one call, or add to the budget that stopped the agent."""
+    """Let a coding agent make the call that it was last denied in this project.
+
+    Run it in a terminal of your own, and then tell the agent to try again. It allows one call. If the budget stopped
+    the agent, it adds the size of the budget once more.
+    """
     with closing(Notes()) as notes:
         here = [one for one in notes.denials() if places.is_same_project(one[0].project, os.getcwd())]
         if not here:
-            fail(notes.fault or "No hook has denied a call in this project, so there is nothing to allow.", 1)
+            fail(notes.fault or _NOTHING, 1)
         seen, noted = here[0]
         if not (noted and notes.replace_denial(seen.id, noted, "")):
             fail("The latest denial in this project has been lifted already. Tell the agent to try again.", 1)
@@ -55,7 +64,7 @@ def _lift(chat: Conversation, denial: Denial, by: str) -> Iterator[str]:
     uses = _refused_call(agent.journal, denial.ticket).each_use() if denial.grants else []
     for place, amount in denial.grants:
         id, (key, label, *_) = uses[place]
-        if id in agent.runtime.limits:  # else it has left the config, and denies nothing
+        if id in agent.runtime.limits:  # a quota that was taken out of the config needs no grant
             add_grant(agent, agent.runtime.limits[id], Target(key, label), amount, by)
             name = quoted(short_name(id))
             yield f"Allowed {text_of(amount)} more of {name}{f' for {quoted(label)}' if key else ''}."
@@ -73,7 +82,7 @@ def _refused_call(journal: Journal, ticket: str) -> CallSummary:
 
 
 def _refill(chat: Conversation) -> dict[str, Any]:
-    """Each part that has run low gets its own size again, on top of what it was overspent by."""
+    """What to add to each part of the budget that has run low: its configured size, plus what was overspent."""
     agent, parts = chat._agent, dict[str, Any]()
     with agent.journal.lock:
         agent.journal.catch_up()

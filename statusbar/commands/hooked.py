@@ -13,7 +13,7 @@ from statusbar.hooks.notes import Notes, Seen
 
 
 def find(start: str) -> Seen:
-    """By the start of its id, or else this folder's latest. Raises LookupError or OSError."""
+    """Find a conversation by the start of its id, or else this project's latest. Raises LookupError or OSError."""
     with closing(Notes()) as notes:
         known = notes.conversations()
     if notes.fault:
@@ -25,8 +25,8 @@ def find(start: str) -> Seen:
     if len(found) > 1:
         raise LookupError(f"{len(found)} conversations start with {start!r}; give more of the id.")
     if not found:
-        which = "that conversation" if start else "a conversation in this folder"
-        raise LookupError(f"No hook has run for {which}. See `statusbar hooks status`.")
+        which = "that conversation" if start else "a conversation in this project"
+        raise LookupError(f"No hook has run for {which}. To check the hooks, run `statusbar hooks status`.")
     return found[0]
 
 

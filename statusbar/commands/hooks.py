@@ -25,8 +25,9 @@ class AgentName(StrEnum):
     GEMINI = "gemini"
 
 
-UserFlag = Annotated[bool, Option("--user", help="In the user's settings, for every project.")]
-LocalFlag = Annotated[bool, Option("--local", help="In Claude Code's settings.local.json, which is not committed.")]
+AgentArgument = Annotated[AgentName, Argument(help="The coding agent whose settings to change.")]
+UserFlag = Annotated[bool, Option("--user", help="Use your own settings, which apply to every project.")]
+LocalFlag = Annotated[bool, Option("--local", help="Use Claude Code's settings.local.json, which is not committed.")]
 
 
 def hook(agent: AgentName) -> None:
@@ -38,11 +39,12 @@ def hook(agent: AgentName) -> None:
 
 @app.command()
 def install(
-    agent: AgentName,
+    agent: AgentArgument,
     user: UserFlag = False,
     local: LocalFlag = False,
     finish_todos: Annotated[
-        bool | None, Option(help="Send the model back once when it stops with open TODO items. Else as it was.")
+        bool | None,
+        Option(help="Send the model back once when it stops with open TODO items. An earlier choice is kept."),
     ] = None,
 ) -> None:
     """Add the hooks to the agent's settings in this folder, and write a statusbar.toml if there is none."""
@@ -58,13 +60,15 @@ def install(
             typer.echo(f"Wrote {starter}, with examples to switch on.")
         problems = list(installer.obstacles(dialect, installer.open_settings(dialect, scope, project)))
     problems += _show_config(dialect, project)
+    if scope == "project":
+        typer.echo(f"To share the limits, commit {dialect.folder}/{dialect.file} and {places.CONFIG}.")
     typer.echo(dialect.first_use)
     _end_with(problems)
 
 
 @app.command()
-def uninstall(agent: AgentName, user: UserFlag = False, local: LocalFlag = False) -> None:
-    """Take the hooks out. The statusbar.toml and the counts stay."""
+def uninstall(agent: AgentArgument, user: UserFlag = False, local: LocalFlag = False) -> None:
+    """Remove the hooks from the agent's settings. The statusbar.toml and the counts are kept."""
     dialect, project = DIALECTS[agent], Path.cwd()
     with _failing_plainly():
         file = installer.open_settings(dialect, _scope(user, local), project)
@@ -73,11 +77,14 @@ def uninstall(agent: AgentName, user: UserFlag = False, local: LocalFlag = False
         f"Removed hooks from {file.path}: {', '.join(events)}." if events else f"No hooks of ours are in {file.path}."
     )
     for scope, path in _survey(dialect, project)[0].items():
-        typer.echo(f"They are still in {path}; {'use no flag' if scope == 'project' else f'add --{scope}'} for those.")
+        flag = "no flag" if scope == "project" else f"--{scope}"
+        typer.echo(f"Hooks are still in {path}. To remove them, run this again with {flag}.")
 
 
 @app.command()
-def status(agent: Annotated[AgentName | None, Argument(help="Else all three.")] = None) -> None:
+def status(
+    agent: Annotated[AgentName | None, Argument(help="The agent to check. By default, all three are checked.")] = None,
+) -> None:
     """Say where the hooks are installed, when they last ran here, and what would keep a limit from holding."""
     project, problems, hooked = Path.cwd(), list[str](), []
     problems += filter(None, [sqlite_fault()])
@@ -104,7 +111,7 @@ def status(agent: Annotated[AgentName | None, Argument(help="Else all three.")] 
 
 def _scope(user: bool, local: bool) -> launcher.Scope:
     if user and local:
-        raise ValueError("Choose one of --user and --local")
+        raise ValueError("--user and --local name different settings files, so give only one of them.")
     return "user" if user else "local" if local else "project"
 
 
@@ -135,6 +142,8 @@ def _show_config(dialect: Dialect, project: Path, aloud: bool = True) -> list[st
         typer.echo(f"{count or 'No'} quota{' is' if count < 2 else 's are'} set in {' and '.join(paths)}.")
         if count := len(settings.get("rules", ())):
             typer.echo(f"{count} rule{' is' if count < 2 else 's are'} set there.")
+        if budget := settings.get("budget"):
+            typer.echo(f"The budget is {', '.join(f'{part} = {size}' for part, size in budget.items())}.")
     for caution in cautions(settings, str(project)):
         typer.echo(caution)
     return []

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from statusbar.commands.typed import is_called, kind_of
 from statusbar.journal import format
 from statusbar.journal.journal import Journal
-from statusbar.rules.book import KINDS
+from statusbar.rules.book import class_of
 from statusbar.rules.fact import Fact
 from statusbar.rules.once import Once
 from statusbar.runtime import Runtime
@@ -164,7 +164,7 @@ class Records:
             id
             for id in event.call.uses
             if (kind := kind_of(id))
-            and event.verdict in KINDS[kind].SENTENCES
+            and event.verdict in class_of(kind).SENTENCES
             and is_called(self._runtime, id, event.by)
         ]
         return ids if len(ids) == 1 else [event.by] if event.by else []

@@ -29,14 +29,16 @@ _LONGEST_TARGET = 24  # in the line
 
 
 def status(
-    conversation: Annotated[str, Argument(help="A session's id, or its start. Else this folder's latest.")] = "",
-    line: Annotated[bool, Option("--line", help="One line, for Claude Code's status line.")] = False,
+    conversation: Annotated[
+        str, Argument(help="A session's id, or the start of it. The default is this project's latest session.")
+    ] = "",
+    line: Annotated[bool, Option("--line", help="Print one line, for Claude Code's status line.")] = False,
     bar: Annotated[
         str | None, Option(metavar="MODULE:NAME", help="Show a conversation of this application's bar, by its id.")
     ] = None,
     tenant: Annotated[str | None, Option(help="With --bar, the conversation's tenant.")] = None,
 ) -> None:
-    """Show the counts, limits, loops and TODO list of a coding agent's conversation, or an application's."""
+    """Show the counts, limits, budget, loops and TODO list of a coding agent's conversation, or an application's."""
     if bar is not None:
         if not conversation:
             fail("With --bar, give the conversation's id, as in: statusbar status ID --bar app:bar", 2)

@@ -11,7 +11,7 @@ def answer(words: list[str]) -> None:
     from statusbar.hooks.dispatch import answer_event
 
     if not words or words[0] not in DIALECTS:
-        sys.exit(f"usage: statusbar hook {'|'.join(DIALECTS)} < event.json")
+        sys.exit(f"usage: statusbar hook {'|'.join(DIALECTS)} < event.json\nThe agent runs this command for you.")
     try:
         output = answer_event(DIALECTS[words[0]], sys.stdin.buffer.read(), " ".join(sys.orig_argv))
     except (ValueError, RecursionError) as error:
@@ -20,7 +20,7 @@ def answer(words: list[str]) -> None:
         import json
 
         print(json.dumps(output), flush=True)
-    os._exit(0)  # all is committed, and taking the modules apart would add a tenth to the time
+    os._exit(0)  # every write is committed, and Python's usual clean-up would add a tenth to the time
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Each moment of an agent's loop, told to a `Conversation`."""
+"""Telling a `Conversation` what the agent did. `Adapter` has one method for each moment in `dialects.Moment`."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ class Adapter:
         self._event, self._notes, self._rules = event, notes, rules
 
     def start(self) -> Answer:
-        """After any other start, the user's prompt comes next and brings its own bar."""
+        """Only a compaction needs a bar here. After any other start, the user's prompt comes next and brings one."""
         return self._bar(full=True) if self._event.fields.get("source") == "compact" else Answer()
 
     def prompt(self) -> Answer:
@@ -46,7 +46,7 @@ class Adapter:
         return answer
 
     def after(self) -> Answer:
-        """Where no event ends a batch, its last result carries the bar."""
+        """Codex and Gemini CLI have no event for the end of a batch, so the batch's last result carries the bar."""
         event, (call,) = self._event, self._event.calls
         self._record(call)
         if call.tool in PATCH_TOOLS:
@@ -57,6 +57,7 @@ class Adapter:
         return answer
 
     def batch(self) -> Answer:
+        """Claude Code lists a batch's results here. Earlier events have left notes of which calls ran and failed."""
         event = self._event
         flags = {
             key: flag == "failure" for flag in ("success", "failure") for key in self._notes.take(event.speaker, flag)
@@ -66,13 +67,13 @@ class Adapter:
         if unheard := [call for call in event.calls if call.key not in flags]:
             said = [call.key for call in unheard if reads_as_declined(call.response)]
             declined = give_back_declined(self._chat._agent, event, self._notes, said)
-        for call in event.calls:  # also those that the client found invalid before asking us, which count nothing
+        for call in event.calls:  # a call that the agent found invalid is listed too; it gets a hint and costs nothing
             if call.key not in declined:
                 self._record(call, flags.get(call.key), interrupted=call.key in interrupted)
         return self._bar()
 
     def _record(self, call: Call, flag: bool | None = None, *, interrupted: bool = False) -> None:
-        """The client's word on a call that has not run to its end must neither meet a rule nor free a `Once`."""
+        """Record a result. A call that was cut short has no outcome, so it must not meet a rule or free a `Once`."""
         dialect = self._event.dialect
         result, marked = result_of(dialect, call.response)
         if self._rules and (interrupted or dialect.agent.has_no_outcome(call.tool, result)):
@@ -93,7 +94,10 @@ class Adapter:
             self._chat.record("apply_patch", {}, codex_results.PATCH_FAILED, call_id=min(unanswered), failed=True)
 
     def stop(self) -> Answer:
-        """Only once, unless a rule holds the finishing, and not while the model waits for work in the background."""
+        """Send the model back to unfinished work, unless it is waiting for a task in the background.
+
+        Open TODO items send it back once in a turn. A rule on finishing may do so again.
+        """
         fields = self._event.fields
         if (fields.get("stop_hook_active") and not holds_finishing(self._rules)) or fields.get("background_tasks"):
             return Answer()

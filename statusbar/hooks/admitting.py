@@ -15,7 +15,7 @@ from statusbar.hooks.notes import Notes
 from statusbar.tracker.digests import digest_value
 from statusbar.tracker.refusals import not_run
 
-# It is short, because a result is only read as a refusal if little else is in it.
+# This sentence must stay short, because `read_refusal` accepts a result only if it holds little besides the refusal.
 WAY_OUT = "The user can lift this with `statusbar allow`."
 
 
@@ -40,7 +40,7 @@ def admit(chat: Conversation, event: HookEvent, notes: Notes) -> Answer:
     arguments, summary = Gate(agent.runtime, agent)._read(agent, call.tool, call.arguments, str(call.id or ""), None)
     digest = _digest(call)
     agent.runtime.charged_limits.update(summary.uses)
-    # Taking them is one step, so of several equal calls in a batch only one gets them.
+    # A waiver from `statusbar allow` is read and deleted in one step, so only one of several equal calls gets it.
     waived = notes.take(event.conversation, waiver_topic(digest))
     can_ask = event.fields.get("permission_mode") in event.dialect.asking_modes
     admission = WaivingAdmission(agent, summary, arguments, waived, can_ask)
@@ -56,17 +56,17 @@ def admit(chat: Conversation, event: HookEvent, notes: Notes) -> Answer:
         waivers = [*waived, *[one.id for one in admission.asked]]
         note_denial(event, notes, Denial(_names(admission.asked), digest, waivers=waivers))
         return Answer(ask=f"{not_run(f'{reason}, so the user is asked')} {WAY_OUT}")
-    for id in waived:  # they wait for the call that runs
+    for id in waived:  # something else has denied the call, so its waivers are kept for the next try
         notes.add(event.conversation, waiver_topic(digest), id)
     if not ((denial := _denial(admission, digest, approval)) and note_denial(event, notes, denial)):
         return Answer(deny=refusal, halt=refusal * halts)
     refusal = f"{refusal} {WAY_OUT}"
-    told = f"A call to {call.tool} waits for you. To let it run: statusbar allow" if approval else ""
-    return Answer(deny=refusal, halt=refusal * halts, tell=told)
+    told = f"A call to {call.tool} needs your approval. To let it run, run this in a terminal: statusbar allow"
+    return Answer(deny=refusal, halt=refusal * halts, tell=told if approval else "")
 
 
 def note_denial(event: HookEvent, notes: Notes, denial: Denial) -> bool:
-    """False if it could not be kept."""
+    """Keep the denial for `statusbar allow`. Return False if the notes cannot be written."""
     notes.deny(event.conversation, event.calls[0].key if event.moment == "before" else "", json.dumps(denial))
     return notes.fault is None
 
@@ -76,12 +76,12 @@ def waiver_topic(call: str) -> str:
 
 
 def _digest(call: Call) -> str:
-    """A model that runs a command again may describe it in other words."""
+    """For a shell call only the command counts, since a model that tries again may change the description."""
     return digest_value([call.tool, command_of(call.tool, call.arguments) or call.arguments])
 
 
 def _denial(admission: WaivingAdmission, call: str, approval: str | None) -> Denial | None:
-    """None where a person's word cannot help, as when the store is down or an amount is no number."""
+    """Return None if no person could lift the denial, as when the store is down or an amount is not a number."""
     obstacles = [one for one in admission.stopped_by if one.action != "ask"] or admission.stopped_by
     if approval:
         return Denial(_names(obstacles), call, approval=approval)

@@ -10,14 +10,14 @@ class Answer(NamedTuple):
 
     bar: str = ""  # reaches the model with system or developer authority
     deny: str = ""  # reaches it as the call's result
-    go_back: str = ""
+    go_back: str = ""  # sends a model that has stopped back to work
     halt: str = ""  # ends the turn, and is shown to the user
     ask: str = ""  # is shown in the agent's own permission prompt, or reaches the model where nobody can be asked
     tell: str = ""  # is shown to the user
 
 
 def spell(answer: Answer, messages: list[str], dialect: Dialect, event: str) -> dict[str, Any]:
-    """`messages` are for the user."""
+    """Build the JSON that this agent expects. `messages` are shown to the user, and not to the model."""
     output: dict[str, Any] = {}
     if (reason := answer.deny or answer.ask) and dialect is not GEMINI:
         denial = {"permissionDecision": "deny" if answer.deny else "ask", "permissionDecisionReason": reason}

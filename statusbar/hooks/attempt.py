@@ -32,7 +32,7 @@ def attempt(event: HookEvent, notes: Notes) -> Outcome:
         with warnings.catch_warnings(record=True, action="always") as warned:
             settings = settings_for(event.dialect, event.project)
             settings["guarded"] = ["*"]  # every call that runs is admitted first, so a result alone counts nothing
-            # Only this kind: making an `Event` imports pydantic, which takes longer than all the rest.
+            # We listen for one kind only, because making an `Event` imports pydantic, which is slow.
             bar = StatusBar(**settings, on_event={"store_error": lambda told: store_errors.append(told.reason or "")})
             notes.remind(bar._runtime.store, settings["store"])
             rules = settings.get("rules", [])
@@ -42,7 +42,7 @@ def attempt(event: HookEvent, notes: Notes) -> Outcome:
                 from statusbar.hooks.forks import inherit
 
                 of_fork = inherit(chat, event, notes)
-            if of_fork is None:  # a bar would show counts that are not true
+            if of_fork is None:  # the fork's parent is not known yet, so a bar would show counts that are too low
                 return Outcome(Answer(), [], [])
             if {"tokens", "usd"}.intersection(settings.get("budget") or ()):
                 from statusbar.hooks.budget import meter
@@ -68,7 +68,7 @@ def attempt(event: HookEvent, notes: Notes) -> Outcome:
 
 
 def _stand_in(event: HookEvent, problem: str, *, in_settings: bool = False) -> Outcome:
-    """As in a store's outage: only what a limit may cover is refused, so the agent can still mend the file."""
+    """Answer without the counts. Only calls that a limit may cover are refused, so the agent can still fix the file."""
     from statusbar.hooks.salvage import limited_calls
 
     quotas = []

@@ -21,7 +21,7 @@ from statusbar.tracker.amounts import read_amount
 from statusbar.tracker.events import Spent
 
 _LEDGER = "transcripts"
-_WORTH_A_WRITE = 100_000  # bytes with no usage in them, which are cheaper to read again than to bookmark
+_WORTH_A_WRITE = 100_000  # fewer bytes than this, with no usage, are cheaper to read again than to bookmark
 _LATEST = 3  # the requests from which the next one's cost is foreseen
 _FILE_WAIT = 0.5  # seconds; Claude Code writes its transcript a moment late
 _NOT_RUN = "Not run: the budget cannot be checked, because {}. Tell the user."
@@ -29,7 +29,7 @@ _NOT_RUN = "Not run: the budget cannot be checked, because {}. Tell the user."
 
 class Metered(NamedTuple):
     faults: list[str]  # for the user
-    answer: Answer | None = None  # it takes the place of the usual one
+    answer: Answer | None = None  # a denial that replaces the event's usual answer
 
 
 def meter(chat: Conversation, event: HookEvent) -> Metered:
@@ -65,13 +65,16 @@ def _without_usage(agent: Agent, event: HookEvent, cause: str) -> Metered:
     enforces = agent.runtime.settings.mode == "enforce"
     fault = (
         f"{cause}, so the budget's tokens and usd cannot be counted{', and every call is refused' * enforces}. "
-        "Take them out of statusbar.toml and budget in steps, or use the proxy."
+        "Replace them with `steps` in statusbar.toml, or run the agent through `statusbar proxy`."
     )
     return Metered([fault], Answer(deny=_NOT_RUN.format(cause)) if enforces and event.moment == "before" else None)
 
 
 def _charge(agent: Agent, event: HookEvent, path: str, prices: PriceList) -> tuple[Transcripts, bool]:
-    """Also says whether the model has answered and no usage was ever given. It may run again."""
+    """Charge the new usage. The journal runs this again if another hook has written first.
+
+    The second result is True if the model has made calls although the transcript has never given any usage.
+    """
     journal, budget = agent.journal, agent.runtime.settings.budget
     ledger = json.loads(journal.lookup([_LEDGER])[0] or "{}")
     is_priced = bool(budget and budget.usd)
@@ -96,7 +99,7 @@ def _charge(agent: Agent, event: HookEvent, path: str, prices: PriceList) -> tup
         agent.add(charge)
 
     used, (tokens, stated_usd) = journal.totals.spending.used, read.stated
-    if is_short := tokens > used.tokens:  # by requests that have no message, such as a compaction's
+    if is_short := tokens > used.tokens:  # the agent's own total includes requests such as a compaction
         usd = max((read_amount(stated_usd) or 0) - used.usd, 0) if is_priced else 0
         agent.add(Spent(0, tokens - used.tokens, usd))
 

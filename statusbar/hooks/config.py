@@ -91,13 +91,16 @@ def default_store() -> str:
 
 
 def cautions(settings: dict[str, Any], folder: str) -> Iterator[str]:
-    """What the user may expect of these settings, and hooks cannot give."""
+    """Warnings for a user who may expect a limit where there is none."""
     if not places.configs(folder):
-        yield f"No {places.CONFIG} is in {folder} or above it, so calls are counted and none is limited."
+        yield (
+            f"No {places.CONFIG} is in {folder} or above it, so calls are counted and none is limited. "
+            "To set limits, create that file in the project's top folder."
+        )
 
 
 def as_named_by(dialect: Dialect, tool: Any) -> Any:
-    """Any agent's name for its shell means the same. The model knows it by this one, and the stored counts have it."""
+    """Replace any agent's name for the shell with this agent's, which its model knows and its stored counts use."""
     if isinstance(tool, dict):  # a table, of which these keys pick calls
         return tool | {key: as_named_by(dialect, tool[key]) for key in ("tool", "after", "since") if key in tool}
     if isinstance(tool, list):

@@ -30,14 +30,17 @@ _MAY_HAVE_RUN = "stopped while running"  # Claude Code adds this to the words fo
 
 
 def reads_as_declined(result: object) -> bool:
-    """For a result in Claude Code's batch that had no event of its own, as every call that ran has."""
+    """Whether a result in Claude Code's batch says that the call was declined.
+
+    Ask this only of a call that had no result event. Every call that ran has one, so a tool cannot fake the words.
+    """
     if not isinstance(result, str) or _MAY_HAVE_RUN in result:
         return False
     return bool(read_refusal(result) or re.match(_CLAUDE_CODE_SAYS, result))
 
 
 def give_back_declined(agent: Agent, event: HookEvent, notes: Notes, declined: Collection[str] = ()) -> set[str]:
-    """`declined` has the ids that the event itself reports. Gives the ids of the calls that were given back."""
+    """Return the ids of the calls that were given back. `declined` holds the ids that the event itself reports."""
     given: set[str] = set()
     agent.write(partial(_give_back, agent, event, notes, declined, given))
     return given
@@ -75,7 +78,7 @@ def _reports(event: HookEvent, subagent: str) -> Iterator[Report]:
 
 
 def last_lines(path: str, marks: Collection[bytes], most: int = _TAIL) -> list[bytes]:
-    """Those near a file's end that hold one of the marks, or none if it cannot be read."""
+    """The lines near a file's end that contain one of the marks. A file that cannot be read has none."""
     with suppress(OSError, ValueError), open(path, "rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - most, 0))
         tail = file.read()

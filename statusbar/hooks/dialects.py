@@ -16,16 +16,16 @@ class Dialect(NamedTuple):
     shell: str  # the shell tool's name in an event
     folder: str  # of its settings, in a project or the user's home
     file: str
-    home_variable: str  # moves the user's settings
+    home_variable: str  # the environment variable that moves the user's settings
     first_use: str  # what the user must do before the hooks run
     allows_comments: bool = False  # in its settings
     can_halt: bool = True  # whether a hook may end the turn
-    full_bars: bool = False
+    full_bars: bool = False  # whether each bar repeats every row, and not only those that have changed
     # The permission modes in which a hook's "ask" is known to keep a call from running unasked. Codex runs such a call.
     # Gemini CLI waits for ever where there is no terminal, and its events do not say whether there is one.
     asking_modes: tuple[str, ...] = ()
     has_exit_codes: bool = True  # whether the result of a command says that it failed
-    # The end of a batch never waits for these: they may send no result, or they enclose a subagent's calls.
+    # The bar does not wait for these tools to end. They may send no result, or they enclose a subagent's calls.
     unawaited: tuple[str, ...] = ()
 
     @property

@@ -13,7 +13,10 @@ from statusbar.hooks.notes import Notes, checksum
 
 
 def answer_event(dialect: Dialect, sent: bytes, hook: str) -> dict[str, Any]:
-    """What `hook`, this installation, prints, or nothing. Raises ValueError for an event that cannot be read."""
+    """Return the JSON to print, which may be empty. Raise ValueError for an event that cannot be read.
+
+    `hook` is this process's command line. It tells two installations apart when both are sent the same event.
+    """
     if (event := read_event(dialect, json.loads(sent.decode("utf-8-sig", "replace")))) is None:
         return {}
     if event.moment == "stop" and RULES_ONLY in hook.split():
@@ -22,7 +25,7 @@ def answer_event(dialect: Dialect, sent: bytes, hook: str) -> dict[str, Any]:
         if not has_rule_on_finishing(dialect, event.project):
             return {}
     with closing(Notes()) as notes:
-        if event.moment in ("success", "failure"):  # kept for the batch, without the cost of loading the bar
+        if event.moment in ("success", "failure"):  # a note for the batch's event is quicker than loading the bar
             notes.add(event.speaker, event.moment, event.calls[0].key)
             notes.drop_denial(event.conversation, event.calls[0].key)
             if event.fields.get("is_interrupt"):
@@ -43,7 +46,7 @@ def answer_event(dialect: Dialect, sent: bytes, hook: str) -> dict[str, Any]:
             if event.fields.get("source") == "fork":
                 notes.add(event.conversation, "fork", "")
         elif event.moment == "prompt":
-            notes.take(event.conversation, "fault")  # one that lasts is shown again in each of the user's turns
+            notes.take(event.conversation, "fault")  # so that a lasting fault is shown again in each turn
         with working_in(workplace_of(dialect, event.project, event.fields.get("cwd"))):
             answer, warnings, faults = attempt(event, notes)
         # A message may quote a call, so only its checksum is kept.

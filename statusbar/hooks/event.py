@@ -38,7 +38,7 @@ class HookEvent(NamedTuple):
 
 
 def read_event(dialect: Dialect, fields: Any) -> HookEvent | None:
-    """None for an event that is not ours. Raises ValueError for one that lacks what it must have."""
+    """Return None for a kind of event that we do not handle. Raise ValueError if a required field is missing."""
     name = _text(fields, "hook_event_name")
     if (moment := dialect.events.get(name)) is None:
         return None
@@ -73,7 +73,10 @@ def result_of(dialect: Dialect, response: Any) -> tuple[Any, bool | None]:
 
 
 def bare_error(dialect: Dialect, response: Any) -> str:
-    """The message of an error with which Gemini CLI sends the model no context, unless it acts on that error itself."""
+    """Return the message of a tool's error in Gemini CLI, which drops a hook's added text after an error.
+
+    The caller then replaces the result, so this is empty for the errors that Gemini CLI must see and act on itself.
+    """
     error = response.get("error") if dialect is GEMINI and isinstance(response, dict) else None
     if not isinstance(error, dict) or error.get("type") in _GEMINI_ACTS_ON:
         return ""

@@ -24,11 +24,14 @@ from statusbar.tracker.marks import APPROVAL
 _MARK = "requestSessionId"  # in each reply of the model: the session that asked for it
 _TAIL = 8_000_000
 _PAUSES = (0.05, 0.15, 0.3, 0.5, 1, 2, 0)  # seconds; on a busy machine the transcript can come late
-_LOST = "This session is a fork, but its transcript names no parent, so its counts start from zero."
+_LOST = (
+    "This session is a fork, but its transcript names no parent, so its counts start from zero. "
+    "To keep the counts, resume the original session instead."
+)
 
 
 def inherit(chat: Conversation, event: HookEvent, notes: Notes) -> list[str] | None:
-    """Gives what to tell the user, or None while the parent cannot be known yet."""
+    """Copy the parent's counts. Return any warnings for the user, or None if the parent cannot be known yet."""
     is_early, parent = event.moment in ("start", "prompt"), None
     for pause in (0,) if is_early else _PAUSES:
         if parent := _parent(event):
@@ -57,7 +60,7 @@ def _parent(event: HookEvent) -> str | None:
 
 
 def _copy(parent: Journal, fork: Agent) -> None:
-    """In one step, which only one of several hooks can take. An approval is for one call, so it stays behind."""
+    """Copy in one write, which only one of several hooks can make. An approval is for one call, so it is left out."""
     store, journal = fork.runtime.store, fork.journal
     entries = store.read(parent.owner, Cursor()).entries
     events = [

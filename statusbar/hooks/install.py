@@ -20,7 +20,7 @@ def scopes(dialect: Dialect) -> tuple[Scope, ...]:
 
 def open_settings(dialect: Dialect, scope: Scope, project: Path) -> SettingsFile:
     if scope not in scopes(dialect):
-        raise ValueError(f"{dialect.agent.title} has no local settings")
+        raise ValueError(f"{dialect.agent.title} has no local settings. Leave --local out, or use --user.")
     folder = (Path.home() if scope == "user" else project) / dialect.folder
     if scope == "user" and (moved := os.environ.get(dialect.home_variable)):
         folder = Path(moved, dialect.folder) if dialect is GEMINI else Path(moved)
@@ -40,8 +40,10 @@ def installed(file: SettingsFile) -> dict[str, str]:
 
 
 def install(dialect: Dialect, scope: Scope, project: Path, finish_todos: bool | None) -> str:
-    """Returns what it changed. With None for `finish_todos`, an earlier choice stands."""
+    """Write the hooks, and return a sentence that says what changed. None keeps the earlier `finish_todos`."""
     file = open_settings(dialect, scope, project)
+    if file.path.parent.is_file():
+        raise ValueError(f"{file.path.parent} is a file, but the settings need a folder there. Delete or rename it.")
     if problem := launcher.why_not_run(launcher.line_for(dialect, scope, "before"), dialect):
         flags = " or ".join(f"--{other}" for other in scopes(dialect) if other != "project")
         raise ValueError(f"Nothing was written. The hooks would run {problem} For yourself alone, use {flags}.")
@@ -55,13 +57,13 @@ def install(dialect: Dialect, scope: Scope, project: Path, finish_todos: bool | 
         event: launcher.line_for(dialect, scope, moment, *[RULES_ONLY] * (moment == "stop" and not finish_todos))
         for event, moment in dialect.events.items()
     }
-    # Gemini CLI shows a running hook's name, or else its whole line, with the words for a missing command in it.
+    # Gemini CLI shows the whole line of a running hook that has no name, and ours holds the text of an error message.
     new = {"type": "command"} | ({"name": "statusbar"} if dialect is GEMINI else {})
     unplaced = {event: new | {"command": line} for event, line in lines.items()}
     hooks = _replacing_ours(file.hooks, unplaced)
     for event, hook in unplaced.items():
         if not isinstance(groups := hooks.get(event, []), list):
-            raise ValueError(f'{file.path}: expected "hooks.{event}" to be a list')
+            raise ValueError(f'{file.path}: expected "hooks.{event}" to be a list. Correct the file and try again.')
         hooks[event] = [*groups, {"hooks": [hook]}]
     if hooks == file.hooks:
         return f"The hooks are already in {file.path}."
@@ -70,14 +72,14 @@ def install(dialect: Dialect, scope: Scope, project: Path, finish_todos: bool | 
 
 
 def uninstall(file: SettingsFile) -> list[str]:
-    """The events that had our hook."""
+    """Remove our hooks, and return the events that had one."""
     if events := list(installed(file)):
         file.save(_replacing_ours(file.hooks, {}))
     return events
 
 
 def write_starter(scope: Scope, project: Path) -> str | None:
-    """The path of the new config, or None if there is one already."""
+    """Write a first `statusbar.toml` and return its path, or return None if the project has one already."""
     if scope != "user" and places.project_config(str(project)):
         return None
     path = Path(places.user_config()) if scope == "user" else project / places.CONFIG
@@ -92,7 +94,9 @@ def obstacles(dialect: Dialect, file: SettingsFile) -> Iterator[str]:
     """Why this file's hooks would not run."""
     switch = file.settings.get("hooksConfig")
     if file.settings.get("disableAllHooks") is True or (isinstance(switch, dict) and switch.get("enabled") is False):
-        yield f"{file.path} turns all hooks off, so no limit holds."
+        yield f"{file.path} turns all hooks off, so no limit holds. Turn them on again in that file."
+    if isinstance(switch, dict) and isinstance(off := switch.get("disabled"), list) and "statusbar" in off:
+        yield f'{file.path} lists "statusbar" in hooksConfig.disabled, so no limit holds. Take it out of that list.'
     if not (ours := installed(file)):
         return
     again = f"Run `statusbar hooks install {dialect.agent.name}` again."
@@ -104,7 +108,7 @@ def obstacles(dialect: Dialect, file: SettingsFile) -> Iterator[str]:
 
 
 def without_stop(dialect: Dialect, project: str) -> list[str]:
-    """For a config with a rule on finishing: the problem, if our hooks are installed and none sees the model stop."""
+    """A rule on finishing needs a hook for the model's stop. Return the message to show if our hooks lack that one."""
     moments = set()
     for scope in scopes(dialect):
         with suppress(OSError, ValueError):
@@ -115,7 +119,10 @@ def without_stop(dialect: Dialect, project: str) -> list[str]:
 
 
 def _replacing_ours(hooks: dict[str, Any], new: dict[str, dict[str, str]]) -> dict[str, Any]:
-    """An event's first hook of ours takes its fields out of `new`, and keeps its place and options. The others go."""
+    """Update the first hook of ours under each event from `new`, and drop any other hook of ours.
+
+    An updated hook keeps its place and its options. Its event is removed from `new`, so the caller adds the rest.
+    """
     kept: dict[str, Any] = {}
     for event, groups in hooks.items():
         if not (isinstance(groups, list) and groups):

@@ -26,7 +26,8 @@ def words_for(dialect: Dialect, scope: Scope) -> list[str]:
         return [_COMMAND, "hook", dialect.agent.name]
     # The agent's PATH may lack our environment. -P keeps a project's own json.py, say, from being imported.
     words = [sys.executable, "-P", "-m", _MODULE, dialect.agent.name]
-    # The others run equal commands once. Codex runs both, and then only a difference lets one of them stand back.
+    # Where the user and the project both have our hook, Codex runs both even if they are equal. The flag makes them
+    # differ, so that `Notes.claim` can let only one of them answer.
     return [*words, "--user"] if dialect is CODEX and scope == "user" else words
 
 
@@ -51,7 +52,7 @@ def is_ours(line: str) -> bool:
 
 
 def why_not_run(line: str, dialect: Dialect) -> str | None:
-    """What keeps this line of ours from reaching the hook on this machine, with the cure."""
+    """Say why this line would fail on this machine, and what to do. The text goes after "The hooks run"."""
     program = shlex.split(line)[0]
     if os.path.isabs(program) and not os.path.exists(program):
         return f"{program}, which is gone. Run `statusbar hooks install {dialect.agent.name}` again."
@@ -72,7 +73,10 @@ def only_in_this_environment() -> str | None:
     others = [folder for folder in _lasting_path() if not (active and Path(folder).is_relative_to(active))]
     if shutil.which(_COMMAND, path=os.pathsep.join(others)):
         return None
-    return f"`{_COMMAND}` is found only while {active} is active, so start the agent there, or install it as a tool."
+    return (
+        f"`{_COMMAND}` is found only while {active} is active. Start the agent with that environment active, "
+        "or install the command for good with `uv tool install FOLDER` or `pipx install FOLDER`."
+    )
 
 
 def _lasting_path() -> list[str]:

@@ -1,8 +1,11 @@
 """What one hook process leaves for the next, apart from the counts.
 
-It is a file of its own, because the counts may be in Redis, or out of reach. When it cannot be used, a message may be
-shown twice, a batch get two bars, or hooks that are installed twice both count a call. A declined call then stays
-charged, a denial cannot be lifted, and a fork starts from zero.
+A note is a key under a conversation and a topic, such as the id of a call under "failure". Notes hold no text from a
+call, because `statusbar erase` does not reach them.
+
+They have a SQLite file of their own, because the counts may be in Redis, or out of reach. While that file cannot be
+used, the user is told at each prompt. A message may then be shown twice, a batch may get two bars, and hooks that are
+installed twice both count a call. A declined call stays charged, a denial cannot be lifted, and a fork starts anew.
 """
 
 import json
@@ -44,6 +47,8 @@ def checksum(text: str) -> str:
 
 
 class Seen(NamedTuple):
+    """A conversation for which a hook has run, and when it last did."""
+
     id: str
     agent: str
     project: str
@@ -78,7 +83,7 @@ class Notes:
         self._run(("DELETE FROM conversations WHERE seen < ?", oldest), ("DELETE FROM notes WHERE at < ?", oldest))
 
     def add(self, conversation: str, topic: str, key: str) -> bool:
-        """Whether the note is new."""
+        """Add a note, and return whether it is new."""
         insert = ("INSERT OR IGNORE INTO notes VALUES (?, ?, ?, ?)", conversation, topic, key, time.time())
         return self._run(insert, ("SELECT changes()",)) != [(0,)]
 
@@ -107,7 +112,7 @@ class Notes:
         return bool(self._run((update, new, conversation, old)))
 
     def drop_denial(self, conversation: str, call: str) -> None:
-        """The person has said yes at the agent's own prompt."""
+        """Forget a call's denial, because the person has approved it at the agent's own prompt."""
         self.take(conversation, f"denial {call}")
 
     def remind(self, store: Any, url: str) -> None:
@@ -137,7 +142,7 @@ class Notes:
         )
 
     def call_ended(self, conversation: str, call: str) -> bool:
-        """Whether it was the last of its batch."""
+        """Note that the call has ended, and return whether it was the last of its batch."""
         opened = "FROM notes WHERE conversation = ? AND topic = 'open'"
         one = f"SELECT rowid {opened} AND instr(key, ?) = 1 LIMIT 1"
         return not self._run(

@@ -7,7 +7,7 @@ from statusbar.agents import command_of
 from statusbar.hooks.event import Call
 
 REASON = "only the user may run this statusbar command, in a terminal of their own; tell them what you need"
-# `hook` takes events, and a made-up one could say that a call was declined.
+# The commands that only a person may run. `hook` is one, since a made-up event could say that a call was declined.
 FOR_PEOPLE = (
     "allow",
     "approve",
@@ -75,7 +75,7 @@ def _lifts(words: Sequence[str]) -> bool:
 
 
 def _is_for_people(arguments: Sequence[str]) -> bool:
-    """A word that is known only when the line runs may be any command."""
+    """Whether these arguments name a command in `FOR_PEOPLE`. A word such as `$X` could name any of them."""
     from statusbar.tracker.shell_wrappers import UNKNOWN
 
     operands = [word for word in arguments if not word.startswith("-")]

@@ -1,4 +1,4 @@
-"""Which calls a config seems to limit, for as long as it cannot be used."""
+"""Working out which calls a broken `statusbar.toml` was meant to limit, so that the hooks can refuse those alone."""
 
 import re
 import tomllib
@@ -16,7 +16,7 @@ _HEADERS = {"quotas": r"quota", "rules": r"\[\s*rules?(?:\.since)?\s*(?:\]|$)"}
 
 
 def limited_calls(dialect: Dialect, folder: str) -> list[dict[str, Any]]:
-    """Quotas of zero on those calls. No `on_store_error` lets a rule fail open."""
+    """Return a quota of zero for each kind of limited call. `on_store_error="allow"` frees quotas, but no rule."""
     files = [_salvage(path) for path in reversed(places.configs(folder))]
     settings = {key: value for file in files for key, value in file.items()}
     if settings.get("mode") in ("show", "observe"):
@@ -33,17 +33,18 @@ def limited_calls(dialect: Dialect, folder: str) -> list[dict[str, Any]]:
 
 
 def _guarded_by(rule: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """A `since` call that ran unseen would leave a pass standing that it should have undone."""
+    """The rule's own calls and its `since` calls. An edit that ran unrecorded would leave old test results valid."""
     yield rule
     if since := rule.get("since"):
         yield since if isinstance(since, dict) else {"tool": since}
 
 
 def _salvage(path: str) -> dict[str, Any]:
-    """Its quotas and its rules are each read whole if they are TOML, else from the lines that are TOML alone."""
+    """Parse the file whole if possible. Otherwise keep each line that is valid TOML by itself."""
     text = ""
     with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
-        text = file.read(LARGEST_FILE)
+        # PowerShell saves a file as UTF-16, whose plain letters can be read once the zero bytes are gone.
+        text = file.read(LARGEST_FILE).replace("\0", "").lstrip("\ufffd")
     top: dict[str, Any] = {}
     headed: list[tuple[str, dict[str, Any]]] = []
     table = top

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 LARGEST_FILE = 5_000_000
+_AGAIN = "Correct the file and try again."
 
 _STRING = r'"(?:[^"\\]|\\.)*+"?'
 _STRING_OR_COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
@@ -15,7 +16,7 @@ _KEY = re.compile(rf"\s*[{{,]\s*({_STRING})\s*:\s*")
 
 
 class SettingsFile:
-    """Raises ValueError, naming the file and the cause, for what it cannot change without loss."""
+    """One settings file. It raises ValueError, with the path and the cause, if a change would lose anything."""
 
     def __init__(self, path: Path, allows_comments: bool) -> None:
         self.path = path
@@ -25,14 +26,14 @@ class SettingsFile:
         try:
             self.settings: dict[str, Any] = json.loads(self._json)
         except json.JSONDecodeError as error:
-            raise ValueError(f"{path}, line {error.lineno}: not JSON ({error.msg})") from None
+            raise ValueError(f"{path}, line {error.lineno}: not JSON ({error.msg}). {_AGAIN}") from None
         except RecursionError:
-            raise ValueError(f"{path}: nested too deeply") from None
+            raise ValueError(f"{path}: nested too deeply. {_AGAIN}") from None
         if not isinstance(self.settings, dict):
-            raise ValueError(f"{path}: expected a JSON object")
+            raise ValueError(f"{path}: expected a JSON object. {_AGAIN}")
         self.hooks: dict[str, Any] = self.settings.get("hooks") or {}
         if not isinstance(self.hooks, dict):
-            raise ValueError(f'{path}: expected "hooks" to be an object')
+            raise ValueError(f'{path}: expected "hooks" to be an object. {_AGAIN}')
 
     def save(self, hooks: dict[str, Any]) -> None:
         text = self._with(hooks)
@@ -45,7 +46,7 @@ class SettingsFile:
         try:
             draft.touch()
             if target.exists():
-                shutil.copymode(target, draft)  # before the text, which may hold keys
+                shutil.copymode(target, draft)  # the mode is set first, because the text may hold API keys
             draft.write_bytes(text.encode())
             draft.replace(target)
         finally:
@@ -55,7 +56,7 @@ class SettingsFile:
         if not self.path.exists():
             return "{}\n"
         if self.path.stat().st_size > LARGEST_FILE:
-            raise ValueError(f"{self.path}: larger than the limit of {LARGEST_FILE:,} bytes")
+            raise ValueError(f"{self.path}: larger than the limit of {LARGEST_FILE:,} bytes. {_AGAIN}")
         try:
             text = self.path.read_bytes().decode("utf-8-sig")
         except UnicodeDecodeError:
@@ -82,7 +83,7 @@ class SettingsFile:
         return before + (text[end:] if comma < 0 else text[end:comma] + text[comma + 1 :])
 
     def _span(self) -> tuple[int, int, int, int] | None:
-        """Of "hooks": the brace or comma before it, its key's start, and its value's start and end."""
+        """Where "hooks" is: the brace or comma before it, the start of its key, and the start and end of its value."""
         spans, end = [], 0
         while member := _KEY.match(self._json, end):
             _, end = json.JSONDecoder().raw_decode(self._json, member.end())

@@ -3,7 +3,7 @@
 STARTER = """\
 ## Rules for coding agents. They mean the same in Claude Code, Codex and Gemini CLI, so commit this file.
 ## Each holds for one conversation, with its subagents, compactions and resumes.
-## To use one, take the first two characters off its lines. A change applies from the next call.
+## To switch one on, delete the "# " at the start of each of its lines. A change applies from the next call.
 ## Where they say pytest, put your own test command, such as "go test" or "npm test".
 
 ## At most two pushes, and then you are asked.

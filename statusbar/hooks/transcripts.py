@@ -11,11 +11,15 @@ from statusbar.logs import usage
 from statusbar.logs.node import Node
 from statusbar.prices import Billed
 
-_SEAM = 64  # the bytes before a bookmark, by which a file is known to have only grown
+_SEAM = 64  # this many bytes before a bookmark are checked, to see that the file has only grown
 
 
 class Transcripts:
-    """A bookmark only saves work. A line that is read again gives the same request, under the same id."""
+    """Reads each file from its **bookmark**, which says how far the file was read before.
+
+    A file that was truncated or replaced is read from its start. That counts nothing twice, because a line that is
+    read again gives the same request under the same id.
+    """
 
     marks: tuple[bytes, ...] = ()  # a line with none of these is not parsed
     result = b""  # marks a call's result, by which time the usage of the request that made the call is written

@@ -84,7 +84,7 @@ class CodexUsage:
         return []
 
     def _new(self, last: Node, total: Node, model: str) -> list[Billed]:
-        """A request's usage is written again with each change of the rate limits, and then the total has not moved."""
+        """Codex repeats a request's usage whenever its rate limits change. An unchanged total marks such a repeat."""
         if not last or (total and total["total_tokens"].id == self.total):
             return []
         self.total = total["total_tokens"].id

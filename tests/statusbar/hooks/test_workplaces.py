@@ -87,3 +87,29 @@ def test_a_lost_store_refills_no_limit_until_the_loss_is_accepted(project, home)
     assert runs(session, "git push", "ls") == [False, True] and "statusbar store accept-loss" in session.messages[0]
     assert "Accepted the loss" in CliRunner().invoke(app, ["store", "accept-loss"]).output
     assert runs(session, "git push") == [True]
+
+
+def test_a_config_that_was_saved_as_utf_16_still_stops_its_limited_calls(project):
+    (project / "statusbar.toml").write_text(PUSHES, encoding="utf-16")
+    assert runs(Session("codex"), "git push", "ls") == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("agent", "path", "text", "told"),
+    [
+        ("codex", ".codex", "", "Delete or rename it"),
+        ("gemini", ".gemini/settings.json", '{"hooksConfig": {"disabled": ["statusbar"]}}', "no limit holds"),
+    ],
+)
+def test_the_installer_says_what_keeps_the_hooks_from_running(agent, path, text, told, project):
+    (project / path).parent.mkdir(exist_ok=True)
+    (project / path).write_text(text)
+    run = CliRunner().invoke(app, ["hooks", "install", agent])
+    assert run.exit_code and told in run.output
+
+
+def test_the_commands_on_a_store_find_that_of_the_hooks(project):
+    (project / "statusbar.toml").write_text(RULES)
+    assert runs(Session("claude-code"), "git commit") == [False]
+    run = CliRunner().invoke(app, ["log"])
+    assert run.exit_code == 0 and "refused" in run.output

@@ -1,5 +1,6 @@
 """A store that loses data stops every worker until an operator accepts the loss."""
 
+import json
 import os
 import shutil
 import sqlite3
@@ -260,3 +261,16 @@ def test_a_worker_that_was_idle_for_many_writes_goes_on(durable_url, opened):
 def test_the_command_makes_no_store(tmp_path):
     done = CliRunner().invoke(app, ["store", "accept-loss", "--store", f"sqlite:///{tmp_path}/typo.db"])
     assert (done.exit_code, "does not exist" in done.stderr, list(tmp_path.iterdir())) == (1, True, [])
+
+
+def test_a_short_lived_worker_can_hand_on_what_it_has_seen(place, opened):
+    first, second = opened(place.url), opened(place.url)
+    charge(first)
+    place.save()
+    second.seen = json.loads(json.dumps(first.seen))
+    assert charge(second) == 2
+    seen = json.dumps(second.seen)
+    place.lose()
+    third = opened(place.url)
+    third.seen = json.loads(seen)
+    assert is_stopped(third)
