@@ -115,6 +115,8 @@ class Counts:
             charges = [Charge(count.counter, self._cap(count)) for count in batch]
             for count, charge, usage in zip(batch, charges, self._store.usage(charges), strict=True):
                 row = {"quota": count.quota, "target": count.counter.target, "limit": charge.room, **usage._asdict()}
+                if charge.room is not None and self._limits[count.quota].action == "ask" and not count.unguarded:
+                    row["limit"] = max(charge.room, usage.used)  # a person has approved each call past the limit
                 more = {"granted": number_of(count.granted), "unguarded": number_of(count.unguarded)}
                 rows.append(row | {key: value for key, value in {"tenant": count.tenant, **more}.items() if value})
         return rows

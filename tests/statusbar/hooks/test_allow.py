@@ -190,4 +190,5 @@ def test_a_call_that_a_person_let_past_a_limit_does_not_read_as_an_overrun(reach
     bar = bar_in(session.run("git push"))
     assert "3/3" in bar and "limit reached" in bar
     assert [(use.used, use.limit) for use in session.state().quotas] == [(3, 3)]
+    assert "3/3" in CliRunner().invoke(app, ["quota", "show"] if reach else ["quota", "conversation", "s1"]).output
     assert runs(session, "git push") == [False]
