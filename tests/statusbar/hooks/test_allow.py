@@ -122,7 +122,7 @@ def test_every_command_is_either_for_people_or_lifts_nothing():
     for name, command in get_command(app).commands.items():
         names |= {f"{name} {inner}" for inner in getattr(command, "commands", ())} or {name}
     harmless = {"replay", "proxy", "status", "log", "approvals", "reject", "unknown", "hooks install", "hooks status"}
-    assert names - set(FOR_PEOPLE) == harmless | {"quota show", "quota conversation", "budget show"}
+    assert names - set(FOR_PEOPLE) == harmless | {"quota show", "quota conversation", "budget show", "schema"}
 
 
 @pytest.mark.parametrize("agent", DIALECTS)

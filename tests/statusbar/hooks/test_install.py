@@ -45,7 +45,8 @@ def test_install_repeat_and_uninstall(words, place, event, tmp_path):
     config = tmp_path / ("my home/.config/statusbar" if "--user" in words else "my project") / "statusbar.toml"
     said = hooks("install", *words.split())
     assert str(path) in said and event in said and str(config) in said
-    assert {file for file in tmp_path.rglob("*") if file.is_file()} == {path, config}, "nothing is marked as trusted"
+    written = {file for file in tmp_path.rglob("*") if file.is_file() and "/state/statusbar/" not in file.as_posix()}
+    assert written == {path, config}, "nothing is marked as trusted"
     first = path.read_bytes()
     assert list(json.loads(first)) == ["hooks"] and len(json.loads(first)["hooks"][event]) == 1
     assert "already" in hooks("install", *words.split()) and path.read_bytes() == first
@@ -220,5 +221,5 @@ def test_what_would_keep_a_limit_from_holding_is_said(project):
 
 def test_uninstalling_names_the_hooks_that_remain(home):
     hooks("install", "codex", "--user")
-    assert f"still in {home / '.codex/hooks.json'}; add --user" in hooks("uninstall", "codex")
+    assert f"{home / '.codex/hooks.json'}. To remove them, run this again with --user" in hooks("uninstall", "codex")
     assert "no local settings" in hooks("install", "codex", "--local", status=2)

@@ -140,7 +140,7 @@ def test_a_call_is_denied_by_its_id_until_it_is_approved(agent, text, config):
     id = re.search(r"\(id (\w+)\)", denial_in(session.run("git push")))[1]
     assert id in denial_in(session.run("git push"))
     (message,) = set(session.messages)
-    assert CliRunner().invoke(app, shlex.split(message.partition("run: statusbar")[2])).exit_code == 0
+    assert CliRunner().invoke(app, shlex.split(message.partition("terminal: statusbar")[2])).exit_code == 0
     assert denial_in(session.run("git push --force"))
     assert [bool(denial_in(session.run("git push"))) for _ in range(2)] == [False, True]
 
