@@ -1,6 +1,7 @@
 """The manual's table of what works where. `python -m tests.contract.table` writes it into the page."""
 
 import re
+import textwrap
 
 from tests.contract import test_contract, test_rules
 from tests.contract.stack import NAMES, stack_named
@@ -14,11 +15,15 @@ def table():
     """A case that a stack lacks must fail, and every other must pass, so the suite keeps this true."""
     tests = vars(test_contract) | vars(test_rules)
     cases = {name[5:]: test.__doc__ for name, test in tests.items() if name.startswith("test_")}
-    listed = "; ".join(title if title[1].isupper() else title[0].lower() + title[1:] for title in cases.values())
-    lines = [f"The cases are: {listed}.", "", "| Stack | Passes | Lacks |", "|---|---|---|"]
-    for stack in map(stack_named, NAMES):
-        lacks = " ".join(f"{cases[case]}: {reason}" for case, reason in stack.LACKS.items())
-        lines.append(f"| {stack.TITLE} | {len(cases) - len(stack.LACKS)}/{len(cases)} | {lacks} |")
+    stacks = list(map(stack_named, NAMES))
+    lines = ["These are its cases:", "", *[f"{number}. {case}" for number, case in enumerate(cases.values(), 1)]]
+    lines += ["", "| Framework | Cases passed |", "|---|---|"]
+    lines += [f"| {stack.TITLE} | {len(cases) - len(stack.LACKS)} of {len(cases)} |" for stack in stacks]
+    lines += ["", "The exceptions are these:", ""]
+    for stack in stacks:
+        for case, reason in stack.LACKS.items():
+            line = f"- {stack.TITLE} does not pass case {list(cases).index(case) + 1}. {reason}"
+            lines += textwrap.wrap(line, 120, subsequent_indent="  ")
     return "\n".join(lines) + "\n"
 
 

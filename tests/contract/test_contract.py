@@ -1,4 +1,4 @@
-"""What holds on every stack, with the real framework and a scripted model. A docstring is its row in the manual."""
+"""What holds on every stack, with the real framework and a scripted model. Each docstring is a line of the manual."""
 
 import gc
 import json
@@ -57,7 +57,7 @@ def last_bar(request):
 
 
 def test_counts(run, model):
-    """Counts"""
+    """The bar shows the count for each target."""
     prompt = model.script([ACME], [("dial", {"merchant": "Bolt"})], [ACME])
     assert "Done." in run(three_dials(), prompt, phone()[0])
     _, first, second, third = map(last_bar, model.requests[prompt])
@@ -65,7 +65,7 @@ def test_counts(run, model):
 
 
 def test_parallel_calls(run, model):
-    """Five parallel calls, limit of 3"""
+    """Of five parallel calls under a limit of three, three run."""
     (dial, dialled), prompt = phone(), model.script([ACME] * 5)
     run(three_dials(), prompt, dial)
     assert len(dialled) == 3
@@ -74,7 +74,7 @@ def test_parallel_calls(run, model):
 
 
 def test_retries(run, model):
-    """A failing tool, with retries"""
+    """Each retry of a failing tool is charged."""
     (dial, dialled), prompt = phone(ConnectionError("line down")), model.script(*[[ACME]] * 5)
     bar = three_dials()
     run(bar, prompt, dial, name="ann", retries=1)
@@ -105,7 +105,7 @@ def refunds(order, **more):
 
 
 def test_validated_arguments(run, model):
-    """Arguments as the tool receives them"""
+    """Arguments are counted as the tool receives them."""
     bar, (refund, refunded) = StatusBar([Quota("refund", 1, per="order")]), till()
     prompt = model.script(refunds(1001), refunds("001001"), refunds("1001.0"), refunds(1002))
     run(bar, prompt, refund, name="ann")
@@ -115,7 +115,7 @@ def test_validated_arguments(run, model):
 
 
 def test_defaults(run, model):
-    """An omitted default"""
+    """An omitted argument counts as its default."""
     bar, (refund, refunded) = StatusBar([Quota("refund", 1, per=("order", "currency"))]), till()
     prompt = model.script(refunds(1), refunds(1, currency="USD"), refunds(2, currency="USD"), refunds(2))
     run(bar, prompt, refund)
@@ -124,7 +124,7 @@ def test_defaults(run, model):
 
 @pytest.mark.parametrize("name", ["ann", None])
 def test_invalid_arguments(run, model, name):
-    """An invalid call spends nothing"""
+    """An invalid call costs nothing."""
     bar, (refund, refunded) = StatusBar([Quota("refund", 1, per="order")]), till()
     prompt = model.script([("refund", {"order": 1001})], refunds(1001), refunds(1001))
     run(bar, prompt, refund, name=name)
@@ -134,7 +134,7 @@ def test_invalid_arguments(run, model, name):
 
 
 def test_validators(run, model):
-    """Validators run no more often"""
+    """A tool's validators run no more often than without the adapter."""
     checked, dialled = [], []
 
     def dial(merchant: Annotated[str, AfterValidator(lambda name: checked.append(name) or f"{name}!")]) -> str:
@@ -154,7 +154,7 @@ def test_validators(run, model):
 
 @pytest.mark.parametrize("name", ["ann", None])
 def test_misspelt_argument(run, model, name):
-    """A quota on an argument that the tool lacks"""
+    """A quota on an argument that the tool lacks raises before the first request."""
     prompt = model.script([ACME])
     with pytest.raises(Exception, match=r"'shop'.*no such argument"):
         run(StatusBar([Quota("dial", 3, per="shop")]), prompt, phone()[0], name=name)
@@ -163,7 +163,7 @@ def test_misspelt_argument(run, model, name):
 
 @pytest.mark.parametrize("name", ["ann", None])
 def test_own_guards(run, model, name):
-    """Your own guards on and inside a tool"""
+    """Your own guards, on a tool or inside it, charge each call once."""
     bar, texted = StatusBar([Quota("dial", 3), Quota("text", 2)]), []
     text = bar.guard(lambda merchant: texted.append(merchant), name="text")
 
@@ -183,7 +183,7 @@ def test_own_guards(run, model, name):
 
 
 def test_errors(run, model):
-    """Errors with hints"""
+    """A tool's error gets a hint in the bar."""
     bar, prompt = three_dials(), model.script([ACME])
     run(bar, prompt, phone(FileNotFoundError(2, "No such file or directory", "numbers.txt"))[0], name="ann")
     shown = last_bar(model.requests[prompt][-1])
@@ -192,7 +192,7 @@ def test_errors(run, model):
 
 
 def test_todo_list(run, model):
-    """TODO list"""
+    """The model can write a TODO list, and the bar shows it."""
     prompt = model.script([writes("refund from Acme")])
     run(three_dials(), prompt, phone()[0])
     first, last = model.requests[prompt]
@@ -201,7 +201,7 @@ def test_todo_list(run, model):
 
 
 def test_finish_todos(run, model):
-    """Sending back to open items"""
+    """A model that stops early can be sent back to its open TODO items."""
     turns = [writes("refund from Acme")], "That is all.", [ACME], [writes("refund from Acme", "completed")]
     dial, dialled = phone()
     assert "That is all." in run(three_dials(), model.script(*turns), dial)
@@ -220,7 +220,7 @@ def test_finish_todos(run, model):
     [(Budget(tokens=25_000), 0, False), (Budget(tokens=30_000), 50_000, True), (Budget(usd=0.1), 3000, False)],
 )
 def test_budget(run, model, budget, reasoning, stream):
-    """A model that never stops is billed within the budget"""
+    """A model that never stops is billed within the budget."""
     bar, (dial, dialled) = StatusBar(budget=budget), phone()
     dial.__doc__ = dial.__doc__.replace("Phone a merchant.", "Phone a merchant. " + "Be polite to them. " * 400)
     prompt, model.reasoning = model.script(*[[ACME]] * 99), reasoning
@@ -236,7 +236,7 @@ def test_budget(run, model, budget, reasoning, stream):
 
 
 def test_first_prompt(run, model):
-    """A prompt that does not fit is not sent"""
+    """A prompt that does not fit the budget is not sent."""
     dial, prompt = phone()[0], model.script()
     dial.__doc__ = dial.__doc__.replace("Phone a merchant.", "Phone a merchant. " + "Be polite to them. " * 2000)
     with pytest.raises(BudgetExceeded):
@@ -246,7 +246,7 @@ def test_first_prompt(run, model):
 
 @pytest.mark.parametrize("name", ["ann", None])
 def test_steps(run, model, name):
-    """Ten steps are ten requests"""
+    """A budget of ten steps sends ten requests."""
     (dial, dialled), prompt = phone(), model.script(*[[ACME]] * 20)
     with pytest.raises(BudgetExceeded):
         run(StatusBar(budget=Budget(steps=10)), prompt, dial, name=name)
@@ -256,7 +256,7 @@ def test_steps(run, model, name):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_rejected_request(run, model, stream):
-    """A rejected request is free"""
+    """A request that the provider rejects is free."""
     bar, prompt, model.status = StatusBar(budget=Budget(tokens=100_000)), model.script(), 400
     with suppress(Exception):
         run(bar, prompt, phone()[0], name="ann", stream=stream)
@@ -265,7 +265,7 @@ def test_rejected_request(run, model, stream):
 
 
 def test_timeout(run, model):
-    """A request that times out is not free"""
+    """A request that times out stays counted."""
     bar, prompt, model.status = StatusBar(budget=Budget(tokens=100_000)), model.script(), 504
     with suppress(Exception):
         run(bar, prompt, phone()[0], name="ann")
@@ -295,7 +295,7 @@ def test_retry_over_budget(run, model):
 
 
 def test_named_conversation(run, model):
-    """A named or given conversation"""
+    """Counts carry over between the runs of one conversation."""
     bar, (dial, dialled) = three_dials(), phone()
     for source, name, total in (bar, "ann", 2), (bar, "bob", 4), (bar, "ann", 5), (bar.conversation("bob"), None, 6):
         run(source, model.script([ACME], [ACME]), dial, name=name)
@@ -303,7 +303,7 @@ def test_named_conversation(run, model):
 
 
 def test_release(run, model, monkeypatch):
-    """A run with no id leaves nothing behind"""
+    """A run with no id leaves nothing behind in memory."""
     monkeypatch.setattr(directory, "MOST_CONVERSATIONS", 1)  # the latest few are kept for a history that comes back
     store, (dial, dialled) = MemoryStore(), phone()
     bar = StatusBar([Quota("dial", 3, window=3600)], store, budget=Budget(steps=9))
@@ -317,7 +317,7 @@ def test_release(run, model, monkeypatch):
 
 
 def test_tenants(run, model):
-    """Tenants"""
+    """A tenant's conversations share its quota, and other tenants do not."""
     bar, (dial, dialled) = StatusBar([Quota("dial", 3, scope="tenant")], "memory://"), phone()
     for name, tenant, total in ("ann", "north", 2), ("bob", "north", 3), ("ann", "south", 5):
         run(bar, model.script([ACME], [ACME]), dial, name=name, tenant=tenant)
@@ -325,7 +325,7 @@ def test_tenants(run, model):
 
 
 def test_two_users(run, model):
-    """Two users at once"""
+    """Two users who run at once have separate counts and TODO lists."""
     bar = three_dials()
     model.together = threading.Barrier(2)
     for names in ("ann", "bob"), (None, None):
@@ -338,7 +338,7 @@ def test_two_users(run, model):
 
 
 def test_subagent(run, model):
-    """A subagent"""
+    """A subagent shares its parent's quota, and has a TODO list of its own."""
     bar, (dial, dialled) = three_dials(), phone()
     inner = model.script([writes("the child's plan")], [ACME], [ACME])
 
@@ -360,7 +360,7 @@ def test_subagent(run, model):
 
 
 def test_streaming(run, model):
-    """Streaming"""
+    """Quotas and budgets hold when replies are streamed."""
     bar, (dial, dialled) = three_dials(budget=Budget(tokens=500_000)), phone()
     prompt = model.script([ACME, ACME], [ACME, ACME])
     assert "Done." in run(bar, prompt, dial, name="ann", stream=True)
@@ -371,7 +371,7 @@ def test_streaming(run, model):
 
 
 def test_requests_extend(run, model):
-    """Every request extends the last"""
+    """Every request extends the one before it, so that the provider's cache can be used."""
     ticks = iter(range(1000))
     bar = three_dials(rows=[lambda: ("tick", next(ticks))])
     prompt = model.script([writes("refund")], [ACME], [ACME, ACME], [ACME])

@@ -50,7 +50,7 @@ def shown(model, prompt, step=-1):
 
 @pytest.mark.parametrize("name", ["ann", None])
 def test_once(run, model, name):
-    """Once, with the first result quoted"""
+    """A `Once` refuses a repeat, and quotes the first result."""
     (refund, tried), prompt = till(), model.script(refunds(), refunds(usd=60), refunds("B2") * 3)
     run(StatusBar(rules=[ONCE]), prompt, refund, name=name)
     assert tried == [("A1", 50), ("B2", 50)]
@@ -65,7 +65,7 @@ def test_once(run, model, name):
     ids=["exception", "timeout", "reported timeout"],
 )
 def test_once_unknown(run, model, outcome):
-    """Once, after an exception or a timeout"""
+    """A `Once` refuses a repeat after an exception or a timeout."""
     bar, (refund, tried) = StatusBar(rules=[ONCE]), till(outcome)
     prompt = model.script(refunds(), refunds(), refunds())
     run(bar, prompt, refund, name="ann", retries=1)
@@ -79,7 +79,7 @@ def test_once_unknown(run, model, outcome):
 
 @pytest.mark.parametrize("form", [dict, json.dumps], ids=["dict", "JSON"])
 def test_once_freed(run, model, form):
-    """Once, after a firm failure"""
+    """A `Once` allows another try after the tool reports that it did nothing."""
     (refund, tried), prompt = till(form({"error": "card declined"})), model.script(*[refunds()] * 3)
     run(StatusBar(rules=[ONCE]), prompt, refund, name="ann")
     assert len(tried) == 2
@@ -93,7 +93,7 @@ class Checked(BaseModel):
 
 @pytest.mark.parametrize("form", [dict, json.dumps, Checked.model_validate], ids=["dict", "JSON", "Pydantic"])
 def test_prerequisite(run, model, form):
-    """A prerequisite that checks a result"""
+    """A `Prerequisite` holds a call until an earlier result has passed its check."""
 
     def verify(order: str) -> object:
         """Check who is calling.
@@ -116,7 +116,7 @@ def test_prerequisite(run, model, form):
 
 @pytest.mark.parametrize("is_async", [False, True], ids=["plain", "async"])
 def test_condition(run, model, is_async):
-    """A condition, plain or async"""
+    """A `Condition` works with a plain or an async function."""
     asked = set()
 
     def check(call):
@@ -135,7 +135,7 @@ def test_condition(run, model, is_async):
 
 
 def test_approval(run, model):
-    """An approval, for one call with those arguments"""
+    """The model can go on while a call waits, and an approval covers that one call with those arguments."""
     large = Approval("refund", when=lambda arguments: arguments["usd"] > 200)
     bar, (refund, tried) = StatusBar([Quota("refund", 2000, amount="usd")], rules=[large]), till()
     prompt = model.script(refunds(usd=250), refunds(usd=250), refunds("B2"))

@@ -24,8 +24,6 @@ def test_an_example_stops_at_three_dials(name, model, capsys):
 
 def test_each_recipe_is_from_an_example():
     programs = [set(path.read_text(encoding="utf-8").splitlines()) for path in EXAMPLES.values()]
-    recipes = [
-        code for test, code in marked_blocks("docs/reference/frameworks.md") if test.endswith("test_examples.py")
-    ]
+    recipes = [code for test, code in marked_blocks("docs/guides/frameworks.md") if test.endswith("test_examples.py")]
     assert len(recipes) == len(programs)
     assert [code for code in recipes if not any(set(code.splitlines()) <= lines for lines in programs)] == []

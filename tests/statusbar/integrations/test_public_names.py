@@ -12,7 +12,7 @@ from tests.support.docs import ROOT
 FOLDER = ROOT / "statusbar" / "integrations"
 ADAPTERS = ["crewai", "google_adk", "langchain", "litellm", "openai_agents", "pydantic_ai", "smolagents", "strands"]
 MANUAL = "\n".join(
-    (ROOT / "docs/reference" / page).read_text(encoding="utf-8") for page in ("python.md", "frameworks.md")
+    (ROOT / "docs/reference" / page).read_text(encoding="utf-8") for page in ("python.md", "adapters.md")
 )
 
 
