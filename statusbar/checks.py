@@ -21,7 +21,7 @@ class SettingError(ValueError):
 
 
 def rule(cls: type[_Rule]) -> type[_Rule]:
-    """For a dataclass whose fields often come from data, so that a misspelt one is a ValueError like any other."""
+    """Make a dataclass raise ValueError for an unknown field, since its fields often come from a file."""
     init = cls.__init__
 
     @wraps(init)
@@ -76,7 +76,9 @@ class Checker:
         self.that(field, lambda items: all(map(holds, items)), f"a list of {expected}")
 
     def functions(self, field: str, given: str | None, values: Iterable[Any], *, may_await: bool = False) -> None:
-        """Those of the values that are functions must answer when called with what is `given`, or with nothing."""
+        """Check that each function among the values can be called with one argument, which `given` describes, or with
+        none.
+        """
         for function in filter(callable, values):
             import inspect
 
@@ -94,14 +96,17 @@ class Checker:
                 raise self.fail(field, f"{name} is called with {given or 'no arguments'}: {error}") from None
 
     def rules(self, field: str, kind: type[_Rule]) -> None:
-        """Each may also be given as a mapping of its fields."""
+        """Check a list of `kind` objects, each of which may also be given as a mapping of its fields."""
         self.items(field, lambda item: isinstance(item, kind | Mapping), f"{kind.__name__} objects")
         given = getattr(self._owner, field)
         self.set(field, tuple(kind(**item) if isinstance(item, Mapping) else item for item in given))
 
 
 def answer_of(function: Callable[[Any], Any], given: Any) -> Any:
-    """Work that is still to be done is no answer, although it would pass for true and for a new target."""
+    """Call a function of the application's.
+
+    A coroutine or an iterator raises TypeError, because it would otherwise pass for true, or for a new target.
+    """
     answer = function(deepcopy(given))  # other rules read the same arguments after it
     if isinstance(answer, Coroutine):
         answer.close()

@@ -13,7 +13,7 @@ _DEEPEST = 50
 
 
 def _is_model(value: Any) -> bool:
-    # A program that has not imported pydantic has none of its objects.
+    # A program that has not imported pydantic cannot have any of its objects.
     return "pydantic.main" in sys.modules and isinstance(value, getattr(sys.modules["pydantic.main"], "BaseModel", ()))
 
 
@@ -95,7 +95,7 @@ def plain_arguments(value: Any, within: tuple[int, ...] = ()) -> Any:
 def _plain_object(value: Any, within: tuple[int, ...]) -> Any:
     if isinstance(value, Enum):
         return plain_arguments(value.value, within)
-    if hasattr(type(value), "get_secret_value"):  # its text is a row of stars, by which all secrets would be one
+    if hasattr(type(value), "get_secret_value"):  # its text is a row of stars, which would make all secrets one target
         from hashlib import sha256
 
         return f"[secret {sha256(ascii(value.get_secret_value()).encode()).hexdigest()[:20]}]"

@@ -60,7 +60,7 @@ def price(billed: Billed, provider: str = "", at: float | None = None) -> Decima
     """US dollars. `provider` is the request's URL, a provider's id in genai-prices, or "". `at` is a Unix time."""
     rates = rates_of(billed.model, provider, billed.context, time.time() if at is None else at)
     units = {name: count for name, count in billed.units.items() if 0 < count < inf}
-    # An overlap that is not given, such as audio in the cache, is taken to be none, which is the dearer guess.
+    # A count that the reply does not give, such as audio in the cache, is taken to be zero. That is the dearer guess.
     none = {kind.replace("_mtok", "_tokens"): 0 for kind in vars(rates)}
     with suppress(ValueError):
         return rates.calc_price({**none, **units})["total_price"]
@@ -150,7 +150,7 @@ def _ceilings(
         for when in (period, period + 1)
     ]
     listed = [(kind, rate) for rates in lists for kind, rate in vars(rates).items() if kind.endswith("_mtok")]
-    # Only Claude waits to be asked before it writes to its cache.
+    # Only Claude writes to its cache on request. Any other model may do so unasked, so that rate always applies.
     marks = {kind: _MARKS[kind] for kind in _MARKS if kind != "cache_write_mtok" or "claude" in model.lower()}
     tiers = []
     for start in sorted({-1, *(tier.start for _, rate in listed for tier in getattr(rate, "tiers", ()))}, reverse=True):

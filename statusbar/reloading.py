@@ -8,12 +8,12 @@ from statusbar.conversation.dispatchers import check_arguments
 from statusbar.runtime import Runtime
 from statusbar.settings import Settings
 
-# The others shape the requests or the store, and conversations that are under way depend on those staying as they are.
+# Any other setting shapes the requests or the store, and conversations that are under way depend on it.
 _RELOADABLE = ("quotas", "rules", "facts", "budget", "targets", "loops", "error_rules", "max_steps", "mode")
 
 
 def reload(runtime: Runtime, before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
-    """Both are arguments of `StatusBar`. Everything is checked before anything changes."""
+    """Change from one set of `StatusBar` arguments to another. Everything is checked before anything changes."""
     defaults = {"store": None, "clock": None} | {one.name: getattr(Settings(), one.name) for one in fields(Settings)}
     if unknown := after.keys() - defaults.keys():
         raise ValueError(f"StatusBar has no setting {min(unknown)!r}")

@@ -85,7 +85,7 @@ class Reporter:
         return not self.silent and len(self._warned) <= _MOST_CAUSES and self._warned.setdefault(cause, first) is first
 
     def warn(self, cause: Hashable, message: str, **fields: str | None) -> None:
-        """Once for each cause."""
+        """Give a `LimitWarning` and a `warning` event, only once for each cause."""
         if not self.is_new(cause):
             return
         self.report("warning", reason=message, **fields)

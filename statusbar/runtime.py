@@ -27,21 +27,24 @@ class Runtime:
         self.reporter = Reporter(settings.on_event, settings.event_content, self.clock)
         self.reporter.silent = silent
         self.threads = Threads()
-        self.unbound_guards: set[str] = set()  # their tools, where those cannot run without a conversation
-        self.tools: set[str] = set()  # all that a request has offered or a model has asked for
-        self.parameters: dict[str, list[str]] = {}  # of the guarded tools, to check a reloaded limit against
+        # The tools that have a guard with no conversation, although they cannot run without one.
+        self.unbound_guards: set[str] = set()
+        self.tools: set[str] = set()  # every tool that a request has offered or a model has asked for
+        # Each guarded tool's parameters, against which a reloaded limit is checked.
+        self.parameters: dict[str, list[str]] = {}
         self.handing_on: dict[Any, None] = {}  # the executions that may hand their call to a guard on another thread
         # By the id of a request for approval: its conversation, if that has no name and so is not in the store.
         self.unstored_requests: WeakValueDictionary[str, Any] = WeakValueDictionary()
-        self.models: dict[tuple[str, str], str] = {}  # by provider and by the name in a request, which may be an alias
+        # The model that answered, by the provider and the name in the request, which may be an alias.
+        self.models: dict[tuple[str, str], str] = {}
         self.limits = Limits((), {})
         self.rules = Rules()
-        self.charged_limits: set[str] = set()  # those that some guard charges
-        self.edition = 0  # moves on whenever the limits are loaded
+        self.charged_limits: set[str] = set()  # the ids of the limits that some guard charges
+        self.edition = 0  # this goes up whenever the limits are loaded
         self.load(settings)
 
     def load(self, settings: Settings) -> None:
-        """Calls may be under way on other threads, so each part is built whole before it is put in place."""
+        """Put the settings in force. Calls may be under way on other threads, so each part is built whole first."""
         enforcing, old = settings.mode == "enforce", self.limits
         limits, rulebook = Limits(settings.quotas, settings.targets, enforcing=enforcing), None
         asking = {id for id, limit in limits.items() if limit.action == "ask"}
@@ -59,7 +62,8 @@ class Runtime:
             if limit.covers(tool) or any(fnmatchcase(own, tool) for own in limit.tools)
         }
         self.settings, self.limits, self.rulebook, self.asking = settings, limits, rulebook, asking
-        self.ruled = asking | {id for id, limit in limits.items() if limit.role}  # the rules have a say on their calls
+        # The ids of the limits whose calls need a `Ruling`.
+        self.ruled = asking | {id for id, limit in limits.items() if limit.role}
         self.rules.load(limits, settings.loops, settings.error_rules, settings.todo_tools, settings.language)
         self.projector = Projector(settings)
         # A bar or a verdict may then call a function of the application's, which could take any time.
@@ -69,8 +73,9 @@ class Runtime:
         self.needs_usage = bool(settings.budget and (settings.budget.tokens or settings.budget.usd))
         # Even a conversation with no name has these counts in the store.
         self.has_own_counters = any((one.window or one.role) and one.scope == "conversation" for one in limits.values())
-        self.unchecked_names = {limit.id for limit in limits.values() if limit.name}  # against the store's pins
-        self._spelt: set[tuple[str, bool]] = set()  # the tools that the unmatched patterns have been held against
+        # The named quotas that `pins.py` has yet to check against the store.
+        self.unchecked_names = {limit.id for limit in limits.values() if limit.name}
+        self._spelt: set[tuple[str, bool]] = set()  # the tools that have been compared with the unmatched patterns
         self.unmatched = {
             (id, tool) for id, limit in limits.items() for tool in limit.tools if limit.cap is not None or limit.role
         }
@@ -108,7 +113,9 @@ class Runtime:
         return rows
 
     def saw_tools(self, tools: Collection[str], whose: Whose, *, offered: bool = False, by_model: bool = True) -> None:
-        """`offered` says that these are all the tools of a request, so a quota that fits none may be misspelt."""
+        """Note tools that exist, and report a limit whose tool seems misspelt. `offered` means all the tools of a
+        request.
+        """
         new = [tool for tool in tools if tool not in self.tools]
         if by_model and len(self.tools) < MOST_TOOLS:
             self.tools.update(new)
@@ -126,6 +133,9 @@ class Runtime:
         self.reporter.warn((limit.id, field), message, limit=limit.id, **whose)
 
     def warn_if_unguarded(self, whose: Whose, limit: Limit, field: str, message: str) -> None:
-        """A guard counts what its tool receives. The model's raw arguments may lack a default, or have another type."""
+        """Warn about a history's call only if no guard charges the limit.
+
+        A guard counts what its tool receives, while the model's raw arguments may lack a default or have another type.
+        """
         if limit.id not in self.charged_limits:
             self.warn_of(whose, limit, field, message)

@@ -19,10 +19,11 @@ def report_unmatched(
     *,
     certain: bool,
 ) -> None:
-    """Takes from `unmatched` each limit and pattern that a tool fits, or that is reported.
+    """Warn of each pattern that looks like a misspelling of one of these tools, and take it out of `unmatched`.
 
-    A tool may be offered later, or to another agent, so its absence alone is no mistake. Only a like name is evidence,
-    and unless these are `certain` to be all the tools of a request, only the very same name in another spelling.
+    A pattern that fits a tool is taken out too. A tool may be offered later, or to another agent, so its absence alone
+    is no mistake. Only a similar name is evidence. Unless the tools are `certain` to be all those of a request, it must
+    be the very same name in another case or punctuation.
     """
     for limit, pattern in list(unmatched):
         if pattern in (SHELL, EDIT) or any(covers(pattern, tool) for tool in tools):
@@ -64,7 +65,10 @@ def _bare(name: str) -> str:
 
 
 def _is_slip(one: str, other: str) -> bool:
-    """One letter is missing, added, wrong or swapped. `get_x` and `set_x`, or `step_a` and `step_b`, are two names."""
+    """Whether one letter is missing, added, wrong or swapped.
+
+    A different first or last letter is no slip, because `get_x` and `set_x`, or `step_a` and `step_b`, are two tools.
+    """
     start = _shared_start(one, other)
     end = _shared_start(one[start:][::-1], other[start:][::-1])
     typed, meant = one[start : len(one) - end], other[start : len(other) - end]

@@ -21,11 +21,12 @@ _MOST_CHARACTERS, _CHARACTERS_A_PART = 50_000, 50
 
 
 class Threads:
-    """Each bar has its own, so a store that hangs holds up nothing but that bar's work."""
+    """A bar's own thread pool, so that a store which hangs holds up nothing but that bar's work."""
 
     def __init__(self) -> None:
         self._pools: dict[int, ThreadPoolExecutor] = {}  # by process, since a fork takes no threads along
-        self._waiting: dict[asyncio.AbstractEventLoop, deque[asyncio.Future[None]]] = {}  # whose work is done
+        # The callers whose work is done, and who have yet to be woken.
+        self._waiting: dict[asyncio.AbstractEventLoop, deque[asyncio.Future[None]]] = {}
 
     def start(self, work: Callable[[], _Result]) -> "Future[_Result]":
         from concurrent.futures import ThreadPoolExecutor
@@ -35,17 +36,17 @@ class Threads:
         return pool.submit(copy_context().run, work)
 
     def leave(self, work: Callable[[], object]) -> None:
-        """For a caller that cannot wait, such as a task that has been cancelled."""
+        """Start the work without waiting for it, as a task that has been cancelled must."""
         with suppress(RuntimeError):  # the interpreter is shutting down
             self.start(work)
 
     def wait(self) -> None:
-        """Until all the work that has been started is done."""
+        """Wait until all the work that has been started is done."""
         if pool := self._pools.pop(os.getpid(), None):
             pool.shutdown()
 
     async def run(self, work: Callable[[], _Result], undo: Callable[[_Result], object] | None = None) -> _Result:
-        """The work is done even if the caller is cancelled meanwhile. Its result then goes to `undo`."""
+        """Await the work on a thread. It is done even if the caller is cancelled, and its result goes to `undo`."""
         import asyncio
 
         if (loop := asyncio._get_running_loop()) is None:  # another library's loop, which asyncio could not wake
@@ -73,7 +74,11 @@ class Threads:
             self._wake(loop)
 
     def _wake(self, loop: "asyncio.AbstractEventLoop") -> None:
-        """When a store times out, all its callers are done at once. Going on together, they would hold the loop."""
+        """Wake a few callers in each pass of the event loop.
+
+        When a store times out, all its callers are done at once, and would hold up the loop if they all went on
+        together.
+        """
         if not (waiting := self._waiting[loop]):
             del self._waiting[loop]
             return
@@ -88,7 +93,7 @@ class Threads:
 
 
 def postpone_cancellation(caught: BaseException) -> None:
-    """Call it after catching a cancellation, to have that strike again at the task's next wait, if it has one."""
+    """Make a cancellation that has just been caught strike again at the task's next wait."""
     import asyncio
 
     def cancel_again(task: "asyncio.Task[Any]") -> None:

@@ -44,9 +44,10 @@ class Item(NamedTuple):
     text: str = ""
     calls: tuple[Call, ...] = ()
     results: tuple[Result, ...] = ()
-    carries: bool = True  # whether a bar can safely go on it; for the model's turn, on its results
+    carries: bool = True  # whether a bar can safely go on this message, or for the model's message, on its results
     withdrawn: tuple[str, ...] = ()  # the ids of calls that the provider took back, which count only with a result
-    waits: bool = False  # a call that the provider runs is still open, and it takes nothing but results until then
+    # Whether a provider-run call is still open, so that the API accepts only results after this message.
+    waits: bool = False
 
     def lets_bar_follow(self, own_message: bool) -> bool:
         """Whether the answer to this item of the model's turn may have a bar."""
@@ -54,7 +55,7 @@ class Item(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """Everything between one place for a bar and the next."""
+    """All the messages from one place where a bar can go to the next, such as a reply and its results."""
 
     end: int  # index of the last result or the user message; -1 while the model's turn is unanswered
     model: bool

@@ -1,4 +1,9 @@
-"""Deciding whether one call may run, charging every limit that applies or none."""
+"""Deciding whether one call may run, charging every limit that applies or none.
+
+Some limits are checked by the store, in the same atomic write that charges them: those that are shared or have a window
+("live" limits), and all those of a named conversation. The others are checked against the journal in memory. If another
+worker has written in between, the store calls the write stale, and the decision is made again.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -25,7 +30,8 @@ from statusbar.tracker.refusals import QuotaExceeded, not_run, over_limit
 if TYPE_CHECKING:
     from statusbar.conversation.ruling import Ruling
 
-BY_GUARD = "g"  # starts the ticket of a call whose guard will take in its result, so that `record` leaves it alone
+# This starts the ticket of a call whose guard will take in its result, so that `record` leaves that call alone.
+BY_GUARD = "g"
 _Result = TypeVar("_Result")
 
 
@@ -60,17 +66,21 @@ class Admission:
         replaces: Ticket | None = None,
         by_guard: bool = False,
     ) -> None:
-        """`received` is the arguments with the tool's defaults, and `replaces` an outer guard's charge for this call.
+        """Prepare the decision, which `admit` then makes.
 
-        A guard lets a batch's earlier calls go first.
+        `received` is the arguments with the tool's defaults filled in. `replaces` is an outer guard's charge for the
+        same call, which is given back first. A call that comes `by_guard` lets the earlier calls of its batch go first.
         """
         self._agent, self._call, self._replaces = agent, call, replaces
         self.ticket = BY_GUARD + new_id() if by_guard else new_id()
-        self.has_run = False  # it is too late to refuse it
-        self.only_asks = False  # it is not about to run, so all that may come of this is a request for approval
+        self.has_run = False  # set for a call that is reported only after it ran, when it is too late to refuse it
+        # Set for a call that is not about to run, so that it can only lead to a request for approval.
+        self.only_asks = False
         self._demands = _demands_of(agent, call)
-        self._action = "refuse" if agent.runtime.settings.mode == "enforce" else "show"  # of all but quotas
-        self._granted: dict[Key, int] | None = None  # on the limits that only the store counts; read once it matters
+        # What a loop rule or the budget does to a call.
+        self._action = "refuse" if agent.runtime.settings.mode == "enforce" else "show"
+        # The grants on live limits, which are read only when a call does not fit without them.
+        self._granted: dict[Key, int] | None = None
         self._obstacles: list[Obstacle] = []
         self._issued: Ticket | None = None
         self._is_abandoned = False
@@ -104,7 +114,7 @@ class Admission:
                 self.place.leave()
 
     async def aask_conditions(self) -> None:
-        """It charges nothing, and `admit` then has no check of the application's to wait for."""
+        """Await the application's checks first, so that `admit` need not wait for them. This charges nothing."""
         if self._ruling:
             await self._ruling.aask_conditions()
 
@@ -161,7 +171,7 @@ class Admission:
                 if fault:
                     agent.journal.owes = agent.journal.name is not None
                 else:
-                    with suppress(StoreError):  # it goes with the next entry
+                    with suppress(StoreError):  # if this write fails, the refusal is stored with the next entry
                         agent.journal.save()
             else:
                 self._issued = Ticket(agent, self.ticket, call, fault is None)
@@ -215,12 +225,13 @@ class Admission:
         agent, journal, call, ruling = self._agent, self._agent.journal, self._call, self._ruling
         if not journal.loaded or agent.runtime.settings.budget or agent.runtime.rules.loop_rule(call.tool).block:
             journal.catch_up()
-        stored: list[Demand] = []  # the store checks these
-        own: list[Demand] = []  # and the journal these
+        stored: list[Demand] = []  # the store checks these demands
+        own: list[Demand] = []  # the journal in memory checks these
         for one in self._demands:
             if in_store := one.limit.live or journal.name is not None:
                 stored.append(one)
-            # A named quota may have had another window, and so another counter. Its journal has the calls of both.
+            # A named quota whose window was edited has moved to a new counter in the store. The journal still has the
+            # calls from before the edit, so it is checked as well.
             if not in_store or (one.limit.name and one.limit.refuses and not (one.limit.live or self.has_run)):
                 own.append(one)
             if one.limit.scope == "tenant" and journal.tenant is None:
@@ -274,7 +285,7 @@ class Admission:
         raise StoreError(TOO_BUSY)
 
     def _decide_without_store(self) -> list[Obstacle]:
-        """The cause names a path or a host, so only the operator's event has it."""
+        """Decide while the store is down. The refusal omits the fault's cause, which may name a path or a host."""
         agent, runtime = self._agent, self._agent.runtime
         settings, named = runtime.settings, agent.journal.name is not None
         if agent.tally.starts_turn(self._call):
@@ -296,7 +307,7 @@ class Admission:
         return obstacles
 
     def _own_obstacles(self, demands: list[Demand]) -> list[Obstacle]:
-        """All that can be told without the store: a loop, the budget, a bad amount, and these demands."""
+        """The obstacles that need no store: a blocked loop, the budget, a bad amount, and these demands."""
         agent, call, tally = self._agent, self._call, self._agent.tally
         obstacles = []
         if (
@@ -338,7 +349,10 @@ class Admission:
         return Obstacle(passed, limit.action, "refused", limit.id)
 
     def _read_grants(self, demands: list[Demand]) -> bool:
-        """True if there are any, the first time. Grants only add room, so they need no atomic step of their own."""
+        """Read the grants on live limits once, and return True if that found any.
+
+        A grant only adds room, so it need not be read in the same atomic step as the charge.
+        """
         live = [one for one in demands if one.limit.live]
         if self._granted is not None or not live:
             return False
@@ -369,7 +383,7 @@ def _give_back_abandoned(agent: Agent) -> None:
 
 
 def withdraw(ticket: Ticket) -> None:
-    """The call will not run under this ticket, so it is taken back whole."""
+    """Take back all of a call's charges and claims, because it will not run under this ticket."""
     claims = []
     if ticket.charged and ticket.agent.runtime.rulebook:
         from statusbar.conversation.marking import claims_of

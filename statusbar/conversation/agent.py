@@ -1,4 +1,9 @@
-"""One agent of a conversation, the first or a child, as this process knows it."""
+"""One agent of a conversation, as this process knows it.
+
+A conversation has a first agent, and one more for each child. They all write events to one journal, which folds those
+events into shared totals and into a tally for each agent. An `Agent` adds what lives only in this process, such as the
+histories that it has read. The public `Conversation` is a thin face on it.
+"""
 
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -38,35 +43,41 @@ News = list[tuple[Any, dict[str, str | None]]]  # the kind and the fields of eac
 
 
 class Agent:
-    """Use it only while holding its journal's lock."""
+    """A caller must hold the journal's lock while it reads or changes an agent's tally."""
 
-    is_unnamed = False  # its user has no object or id for it, so other processes may serve it unseen
-    reads_usage = False  # from a log, so a turn may end before its cost is known
-    shows_present = True  # its newest bar has what only holds just now, such as a shared count or the user's own rows
+    is_unnamed = False  # whether the application has no object or id for it, so that other processes may also serve it
+    reads_usage = False  # whether its usage comes from a log, so that a turn may end before its cost is known
+    # Whether its newest bar shows values that change with time, such as a shared count or custom rows.
+    shows_present = True
 
     def __init__(self, journal: Journal, path: str = "", parent: "Agent | None" = None) -> None:
         self.journal, self.path, self.parent, self.runtime = journal, path, parent, journal.runtime
         self.add = partial(journal.add, path)  # takes an event
-        # For a call that is read from a history or a reply. It takes the call's id, tool and arguments.
+        # This summarises a call that is read from a history or a reply, given the call's id, tool and arguments.
         self.summarize = partial(
             self.runtime.rules.summarize, warn=partial(self.runtime.warn_if_unguarded, journal.whose)
         )
         self.store_failed = journal.store_failed
         self.children: dict[str, Agent] = {}
-        self.histories: list[Transcript] = []  # the latest first; side requests under one name make several
+        # The latest comes first, and there are several if side requests use the same conversation.
+        self.histories: list[Transcript] = []
         self.held: dict[str, Held] = {}  # the histories that a provider holds, by their ids
         self.offered: Sequence[str] = ()  # the tools of the latest request that named any
-        self.replies: dict[str, Batch] = {}  # those that no history has shown yet, by where their requests ended
-        self.batch: Batch | None = None  # the latest of them, if it has several calls
+        # The replies that no history has shown yet, by the place where their requests ended.
+        self.replies: dict[str, Batch] = {}
+        self.batch: Batch | None = None  # the latest of those replies, if it has several calls
         self.background: dict[str, object] = {}  # keeps the exchanges of the responses that may be fetched later
         self.answer_text = ""  # the model's words since the latest request, where they were seen
-        self.unheld: str | None = None  # while a request is made ready: the error for a rule that a call has broken
-        self.users_words = ""  # the latest, by which a bar picks the facts to show
+        # While a request is prepared, this collects the error for a rule that an unguarded call has broken. At other
+        # times it is None.
+        self.unheld: str | None = None
+        self.users_words = ""  # the user's latest message, by which a bar picks the facts to show
         self.successes: dict[str, tuple[str, str]] = {}  # by ticket: the text and digest of a result just judged
-        self.outage_bars: dict[str, str] = {}  # by place: sent while the store was down
+        # The bars that were sent while the store was down, by their place in the history.
+        self.outage_bars: dict[str, str] = {}
         self.abandoned: list[Callable[[], None]] = []  # each gives back a call that was cancelled before it began
         self.late_limits = False
-        self.clock_before_history = 0  # of the totals, when it last began to read new turns
+        self.clock_before_history = 0  # the totals' clock when this agent last began to read new turns
         self._generation = journal.generation
 
     @property
@@ -80,7 +91,7 @@ class Agent:
         return bool(news.changed_tools or news.todos_changed or news.bar_clock < self.journal.totals.clock)
 
     def replied(self, calls: Sequence[CallSummary], held_as: Sequence[str] = ()) -> None:
-        """A reply has issued these calls and ids. A conversation with no name is known again by them."""
+        """Note the calls and ids that a reply has issued. Only an agent with no name needs them, to be found again."""
 
     def child(self, name: str) -> "Agent":
         path = f"{self.path}{SEPARATOR}{name.encode('unicode_escape').decode()}"
@@ -91,7 +102,7 @@ class Agent:
         return self is other or (self.parent is not None and self.parent.descends_from(other))
 
     def scratch(self) -> "Agent":
-        """A copy to work on without leaving a trace."""
+        """A copy whose changes reach neither this agent nor the store."""
         twin = copy(self)
         twin.journal, twin.outage_bars, twin.histories = self.journal.copy(), self.outage_bars.copy(), [*self.histories]
         twin.add = partial(twin.journal.add, self.path)
@@ -108,11 +119,17 @@ class Agent:
         return not is_free
 
     async def off_loop(self, work: Callable[[], _Result], read: Any = None) -> _Result:
-        """For work that takes the journal's lock. `read` is what it has to read, which may be large."""
+        """Run work that takes the journal's lock, on a thread if it could hold up the event loop.
+
+        `read` is the value that the work has to read, which is slow if it is large.
+        """
         return await self.runtime.off_loop(work, is_slow=self.is_busy or (read is not None and is_large(read)))
 
     def tell(self, work: Callable[[], _Result], tool: str | None = None) -> _Result:
-        """Run it on the latest state, and store its events. If the store is down, they wait for the next entry."""
+        """Run `work` on the latest state, and store the events that it adds.
+
+        If the store is down, the events are kept in memory and written with the conversation's next entry.
+        """
         with self.journal.lock:
             try:
                 return self.journal.transact(work)
@@ -122,7 +139,7 @@ class Agent:
         return result
 
     def write(self, step: Callable[[], None], tool: str | None = None) -> None:
-        """Take a step in the store that the caller can do without. A fault is only reported."""
+        """Run a write that the caller can do without, so a store fault is reported and not raised."""
         try:
             with self.journal.lock:
                 step()
@@ -130,14 +147,14 @@ class Agent:
             self.store_failed(error, tool)
 
     def check_generation(self) -> None:
-        """A conversation that was forgotten counts its history afresh."""
+        """If the conversation has been forgotten, drop what was read of its histories, so they are counted afresh."""
         if self._generation != self.journal.generation:
             self._generation, self.held = self.journal.generation, {}
             for transcript in self.histories:
                 transcript.keep_turns(0)
 
     def prepare(self) -> None:
-        """Before anything is counted, bring the journal up to this process's guards and limits."""
+        """Tell the journal of guards and limits that are new in this process. Call this before counting anything."""
         journal = self.journal
         if self._generation != journal.generation:
             self.check_generation()
@@ -154,7 +171,7 @@ class Agent:
     def answer(
         self, ticket: str, call: CallSummary, arguments: Any, value: Any, failed: bool | None, *, fresh: bool = False
     ) -> Answered:
-        """`fresh` says that a success has just ended the streak."""
+        """Classify a call's result. `fresh` says that an earlier call of the batch has ended the run of failures."""
         rules, tally, result = self.runtime.rules, self.tally, steady_digest(value)
         is_first = fresh or not tally.outcomes.errors
         after = ("", 0) if is_first else tally.outcomes.streak_before(streak_key(call, rules), call, result)
@@ -163,12 +180,15 @@ class Agent:
         return Answered(ticket, call, result, failure)
 
     def _tools_to_suggest(self, called: str) -> Sequence[str]:
-        """The offer without the tools whose limit is reached. `called` stays, as an empty offer means unknown."""
+        """The offered tools that a hint may name, which leaves out those whose limit is reached.
+
+        The tool that was called always stays, because an empty list would mean that the offered tools are unknown.
+        """
         used_up, limits = self.tally.news.used_up, self.runtime.limits.for_tool
         return [tool for tool in self.offered if tool == called or all(one.id not in used_up for one in limits(tool))]
 
     def update_todos(self, ticket: str, tool: str, arguments: Any, result: Any, *, answered: bool = True) -> bool:
-        """After a call that did not fail. True if it wrote the list."""
+        """Update the TODO list after a call that did not fail. Return True if the call wrote the list."""
         rules, tally = self.runtime.rules, self.tally
         is_todo_tool = rules.is_todo_tool(tool)
         if is_todo_tool and (todos := rules.todos_after(tool, arguments, result, tally.plan.todos)) is not None:
@@ -194,7 +214,11 @@ class Agent:
         return missed
 
     def _catch_up_limits(self) -> None:
-        """A late limit on whole tools needs only their counts. Any other has to wait for a history."""
+        """Count earlier calls towards the limits that were added after the conversation began.
+
+        The journal's totals are enough for a limit on every call of a tool. Any other limit needs each call's
+        arguments, so it waits for the next history, where `late_limits.py` counts them.
+        """
         for id, missed in self.missed_calls().items():
             limit = self.runtime.limits[id]
             if limit.per is None and limit.counts_every_call and not limit.role:
@@ -213,7 +237,11 @@ class Agent:
         return list(allowances(budget, spending, runtime.clock()))
 
     def write_bar(self, rows: Sequence[tuple[str, str]] | None, *, full: bool = False, excerpts: bool = True) -> Bar:
-        """`rows` are the user's own. Only the newest bar has them, and it alone can show what holds just now."""
+        """Render the next bar, and record that it was sent.
+
+        `rows` are the application's custom rows for the newest bar, and None for a bar that is rebuilt for an earlier
+        turn. Only the newest bar may read the clock and the store, because their earlier values are not known.
+        """
         runtime, tally = self.runtime, self.tally
         if runtime.settings.mode == "observe":
             bar = NO_BAR
@@ -241,7 +269,7 @@ class Agent:
         return bar
 
     def take_news(self) -> News:
-        """The errors and the loop of the turns that have ended, to report once the lock is let go."""
+        """The errors and the loop of the turns that have ended, to be reported once the lock is released."""
         outcomes, news = self.tally.outcomes, News()
         for _, call, _, failure, *_ in outcomes.unreported:
             if failure:
@@ -252,7 +280,10 @@ class Agent:
         return news
 
     def about(self, call: CallSummary, limit: str = "") -> dict[str, str | None]:
-        """What every event says of its call. The amount is that of `limit`, or else of the first quota that sums."""
+        """The fields that every event has about its call.
+
+        The amount is the one under `limit`, or else under the first quota that sums an amount.
+        """
         limits = self.runtime.limits
         sums = [id for id in (limit, *call.uses) if id in call.uses and id in limits and limits[id].amount is not None]
         amount = text_of(call.uses[sums[0]].amount) if sums and call.uses[sums[0]].valid else None
@@ -262,7 +293,7 @@ class Agent:
         self.runtime.reporter.report(kind, is_routine, **self.journal.whose, **fields)
 
     def conclude(self, news: News, refusal: BudgetExceeded | None = None) -> None:
-        """Once the lock is let go: report the news, and stop a request that the budget does not allow."""
+        """Report the events, and raise if the budget has refused the request. Call this after releasing the lock."""
         for kind, fields in news:
             self.report(kind, **fields)
         if refusal:

@@ -22,7 +22,8 @@ from statusbar.stores.protocol import Charge, Counter
 from statusbar.tracker.events import CallSummary, Marked
 from statusbar.tracker.marks import APPROVAL, Mark
 
-_ANSWERED = "answered "  # before an id in the list, so that listing need not open its conversation
+# This prefix marks an answered request in the store's list, so listing need not open its conversation.
+_ANSWERED = "answered "
 _LONGEST_REASON = 200
 
 Opener = Callable[[str, str | None], Agent]  # gives the conversation with this id and tenant
@@ -57,7 +58,10 @@ class ApprovalRequest(NamedTuple):
 def ask(
     agent: Agent, call: CallSummary, arguments: Any, asking: list[Obstacle], approved: Sequence[str], lasts: float
 ) -> bool:
-    """False if another worker has written first. `approved` is what an earlier, narrower approval let pass."""
+    """Store a request for approval. Return False if another worker has written first.
+
+    `approved` names the limits that an earlier approval of this call covers, which the new one will cover too.
+    """
     journal, id = agent.journal, new_id()
     note = {
         "tool": call.tool,
@@ -65,21 +69,21 @@ def ask(
         "rules": [*approved, *[one.id for one in asking]],
         "rule": ", ".join({one.passed.name: None for one in asking}),
         "reason": "; ".join({one.passed.reason: None for one in asking}),
-        "lasts": float(lasts),  # an erasure takes no fraction for a customer's number
+        "lasts": float(lasts),  # as a float, this cannot be mistaken for a customer's number and erased
     }
     mark = Marked(APPROVAL, call.signature, "", "waiting", id, agent.runtime.clock(), note, begins=True)
     if journal.admit(_listing(agent, id, lasts), id, [(agent.path, mark)], in_order=True).stale:
         journal.catch_up()
         return False
     if journal.name is None:
-        while agent.parent:  # a child may be let go of before its conversation is
+        while agent.parent:  # the application may drop a child while it still holds the conversation
             agent = agent.parent
         agent.runtime.unstored_requests[id] = agent
     return True
 
 
 def waiting(runtime: Runtime, open_: Opener, agent: Agent | None) -> list[ApprovalRequest]:
-    """Of one conversation, or else of all. The oldest comes first."""
+    """The waiting requests of one conversation, or of all if `agent` is None. The oldest comes first."""
     if agent:
         agents = {agent}
     else:
@@ -109,7 +113,7 @@ def answer(runtime: Runtime, open_: Opener, agent: Agent | None, id: str, state:
 
 
 def _answer(agent: Agent, id: str, state: str, said: dict[str, str]) -> dict[str, Any] | None:
-    """Gives the request's note, unless it had this answer already."""
+    """Store the answer, and give the request's note. Give None if the request had this answer already."""
     journal = agent.journal
     for _ in range(ATTEMPTS):
         journal.catch_up()

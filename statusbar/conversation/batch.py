@@ -1,4 +1,8 @@
-"""The calls of one reply. Threads start them in any order, but a limit's last room should go to the first ones."""
+"""Keeping the calls of one reply in order when they compete for the last room under a limit.
+
+A framework's threads may start a reply's calls in any order. If only some of them fit under a limit, the model expects
+the first ones to run. So a call that might take the room of an earlier one waits briefly for that one to be decided.
+"""
 
 import sys
 import threading
@@ -10,25 +14,25 @@ from statusbar.tracker.matching import EXACTLY, LOOSELY, match
 
 _LONGEST_WAIT = 0.5  # seconds for which a call lets the earlier ones go first
 _POLL = 0.002
-_IN_A_REPLY = (*EXACTLY, *LOOSELY)  # no other turn can have reused an id here, so even a counted one is trusted
+_IN_A_REPLY = (*EXACTLY, *LOOSELY)  # ids cannot repeat within one reply, so even an id such as call_1 is trusted
 
 
 def current_worker() -> int:
-    """Tells this task, or else this thread, from the others."""
+    """A number that identifies the current task, or else the current thread."""
     asyncio = sys.modules.get("asyncio")
     return id(asyncio.current_task()) if asyncio and asyncio._get_running_loop() else threading.get_ident()
 
 
 class Batch:
     def __init__(self, worker: int) -> None:
-        """`worker` sent the request."""
+        """`worker` identifies the task or thread that sent the request."""
         self.worker = worker
         self.calls: list[CallSummary] = []
         self.arrived: dict[int, Place] = {}  # by position: the calls that have reached a guard
         self.decided: set[int] = set()
 
     def place_of(self, call: CallSummary) -> "Place | None":
-        """None for a call that the reply did not ask for, and for a retry."""
+        """Find the call in the batch. A retry has no place, and neither has a call that the reply did not ask for."""
         while found := match(
             {0: call}, {at: one for at, one in enumerate(self.calls) if at not in self.arrived}, _IN_A_REPLY
         ):
@@ -43,11 +47,13 @@ class Place:
     def __init__(self, batch: Batch, position: int, call: CallSummary) -> None:
         self._batch, self._position, self._deadline = batch, position, time.monotonic() + _LONGEST_WAIT
         self._earlier: list[int] = []  # the undecided calls that may take the same room
-        self.asked_before: Counter[Key] = Counter()  # what they ask of this call's counts
-        # A loop that runs its calls itself runs them in the order that it wants, and skips those that it wants to.
+        # How much those calls would take of the counts that this call needs.
+        self.asked_before: Counter[Key] = Counter()
+        # If the worker that sent the request also runs the calls, then it chooses their order and may skip some, so
+        # nothing waits.
         for at in range(position if batch.worker != current_worker() else 0):
             for id, use in batch.calls[at].uses.items() if at not in batch.decided else ():
-                # With no target, its tool's default may turn out to be this call's.
+                # An earlier call that names no target may get this call's target from its tool's default.
                 if id in call.uses and use.key in ("", call.uses[id].key):
                     self._earlier.append(at)
                     self.asked_before[id, call.uses[id].key] += use.amount

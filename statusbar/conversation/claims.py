@@ -57,7 +57,10 @@ def claim_on(counter: Counter, timeout: float) -> Claim:
 
 
 def charges_to_begin(claim: Claim, *, must_be_free: bool, runs_here: bool) -> list[Charge]:
-    """What "running" holds names the process, so that its death shows at once to the others on its machine."""
+    """The charges that claim a target.
+
+    The amount in "running" identifies the process, so the other workers on its machine can see at once if it dies.
+    """
     process = _machine() + os.getpid() if runs_here and os.name == "posix" else 1
     return [
         Charge(claim.claim, 1 if must_be_free else None),
@@ -67,13 +70,13 @@ def charges_to_begin(claim: Claim, *, must_be_free: bool, runs_here: bool) -> li
 
 
 def charges_to_end(claim: Claim, state: str) -> list[Charge]:
-    """To be given back once the call is "done", "unknown" or "free"."""
+    """The charges to give back once the call is "done", "unknown" or "free"."""
     counters = {"free": claim, "done": (claim.open, claim.running), "unknown": (claim.running,)}[state]
     return [Charge(counter, None) for counter in counters]
 
 
 def states_of(store: Store, claims: Sequence[Claim]) -> Iterator[str]:
-    """Each is "free", "running", "done" or "unknown"."""
+    """The state of each claim, which is "free", "running", "done" or "unknown"."""
     usage = seals.usage(store, [Charge(counter, None) for claim in claims for counter in claim]) if claims else ()
     for at in range(0, len(usage), len(Claim._fields)):
         claimed, is_open, process = [one.used for one in usage[at : at + len(Claim._fields)]]
@@ -82,7 +85,7 @@ def states_of(store: Store, claims: Sequence[Claim]) -> Iterator[str]:
 
 
 def read_claims(journal: Journal, targets: Sequence[tuple[Entry, str]]) -> dict[Key, str]:
-    """Those of the targets whose rule is a `Once`."""
+    """The store's state for each of these targets whose rule is a `Once`."""
     release(journal)
     claims = {(one.ids[OWN], key): claim_of(journal, one, key) for one, key in targets if one.rule.CLAIMS}
     return dict(zip(claims, states_of(journal.runtime.store, [*claims.values()]), strict=True))
@@ -114,6 +117,6 @@ def is_alive(process: int) -> bool:
 
 
 def _machine() -> int:
-    """Containers may share a host's name, but each numbers its processes in a namespace of its own."""
+    """A number for this machine. It covers the namespace of process ids, since containers may share a host name."""
     namespace = os.path.realpath("/proc/self/ns/pid").rpartition("/")[2]
     return (crc32(f"{os.uname().nodename} {namespace}".encode()) // 16 + 1) * _PROCESS_IDS

@@ -15,7 +15,7 @@ from statusbar.tracker.marks import Marks
 
 
 def ask(journal: Journal, rule: Condition, tool: str, arguments: Any) -> Verdict | None:
-    """None if the check has raised, or the facts cannot be read."""
+    """The check's verdict on a call, or None if the check has raised or the facts cannot be read."""
     reading = Reading()
     try:
         answer = _answer(journal, rule, tool, arguments, reading)
@@ -56,7 +56,8 @@ def _foresee(journal: Journal, rule: Condition, tool: str, known: Mapping[str, A
         if not isinstance(error, Missing):
             return None
     _drop(answer)
-    # A label is only a target's text. A fact is found by it, but a check that compares it might be misled.
+    # The bar knows a target only by its label, which is text. That is enough to look up a fact, but a check that
+    # compares the argument itself might be misled, so its answer is not shown.
     return (
         None if isinstance(answer, Awaitable) or (known and not reading.has_read) else rule.verdict_on(answer, reading)
     )

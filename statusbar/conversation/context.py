@@ -36,7 +36,11 @@ def enter_block(agent: Agent, frame: FrameType) -> Block:
 
 
 def innermost_block(runtime: Runtime) -> Block | None:
-    """Generators on one thread share their context, so one that has resumed comes before the blocks opened since."""
+    """The innermost `with` block of this bar.
+
+    Generators on one thread share their context. So the block of a generator that has resumed takes precedence over any
+    block that was opened while it waited.
+    """
     block = BLOCKS.get()
     while block and (block.void or block.agent.runtime is not runtime):
         block = block.outer

@@ -1,4 +1,8 @@
-"""A bounded cache of conversations. A named one can be read again from the store, and another from its history."""
+"""The conversations that this process holds in memory.
+
+The cache is bounded. A named conversation that is dropped can be read again from the store, and one with no name from
+its history.
+"""
 
 import os
 from collections import OrderedDict, deque
@@ -27,7 +31,8 @@ class Directory:
         self.by_parent: WeakValueDictionary[str, Agent] = WeakValueDictionary()  # by the id of a provider's history
         self.unfinished: WeakValueDictionary[str, Any] = WeakValueDictionary()  # exchanges, by their response's id
         self._temporary: WeakSet[Agent] = WeakSet()
-        self._gone: deque[str] = deque()  # what the store in memory still has of conversations that nobody can reach
+        # The names of unreachable conversations that the store in memory has yet to forget.
+        self._gone: deque[str] = deque()
         self._is_in_memory = isinstance(runtime.store, MemoryStore)
         _DIRECTORIES.add(self)
 
@@ -42,12 +47,12 @@ class Directory:
         return agent
 
     def adopt(self, agent: Agent) -> None:
-        """It has only now been given its name."""
+        """List an agent that has just been given a name."""
         with self._lock:
             self._named[agent.journal.owner] = agent
 
     def private(self, tenant: str | None = None) -> Agent:
-        """It is not listed, so it goes when its user lets go of it."""
+        """A conversation with no id. The cache does not hold it, so it is freed when the application drops it."""
         journal = Journal(self.runtime, None, tenant)
         with self._lock:
             self._private.add(journal)
@@ -66,13 +71,16 @@ class Directory:
         return True
 
     def _release(self) -> None:
-        """A finalizer cannot do this itself, since the garbage collector may run it inside the store's lock."""
+        """Make the store forget the unreachable conversations.
+
+        A finalizer cannot do this itself, since the garbage collector may run it inside the store's lock.
+        """
         while self._gone:
             if (name := self._gone.popleft()) not in self._named:
                 self.runtime.store.forget(name)
 
     def used(self, agent: Agent) -> None:
-        """Note its present size, and make room. A private conversation is kept by its user alone."""
+        """Mark the conversation as recently used, and drop the oldest ones if the cache is full."""
         while agent.parent:
             agent = agent.parent
         if agent.journal.name is None and not agent.is_unnamed:
@@ -99,14 +107,15 @@ class Directory:
                     one.histories, one.held, one.replies = [], {}, {}
 
     def after_fork(self) -> None:
-        """The threads that held these locks do not exist in the child."""
+        """Replace every lock, since the threads that held them do not exist in a forked child."""
         self._lock = Lock()
         agents = {*self._recent, *self._named.values()}
         for agent in agents:
             if agent.journal.name is not None:
-                if not agent.journal.lock.acquire(blocking=False):  # caught in mid-step, so it is read again
+                # The fork came in the middle of a step, so the journal is read again.
+                if not agent.journal.lock.acquire(blocking=False):
                     agent.journal.clear()
-                agent.journal.unsaved = []  # they are the parent's to write
+                agent.journal.unsaved = []  # the parent process will write these events
         for journal in {*self._private, *[agent.journal for agent in agents]}:
             journal.lock = RLock()
 

@@ -18,10 +18,10 @@ _DISPATCHER_NAME = re.compile(
 
 
 class Dispatcher:
-    """Reads which tool a function's arguments call, and with what.
+    """Reads from a function's arguments which tool is being called, and with what.
 
-    A function is a dispatcher if the user is `certain` of it. Failing that it is one if its first argument names a tool
-    that a request has offered or a rule names, while its own name is no such tool.
+    With `certain`, the application has said that the function is a dispatcher. Otherwise it is taken for one if its
+    first argument names a tool that a request has offered or a rule names, and its own name is no such tool.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class Dispatcher:
                     check_arguments(gate.runtime, tool, list(properties))
 
     def read(self, given: dict[str, Any]) -> Arrival | None:
-        """None if these are the arguments of an ordinary tool."""
+        """The call that is being dispatched, or None if the function turns out to be an ordinary tool."""
         called, takes_keywords = (
             plain_arguments(given.get(self._first.name, "")),
             self._second.kind is Parameter.VAR_KEYWORD,
@@ -57,7 +57,11 @@ class Dispatcher:
         return str(called), arguments, call_id, self._defaults.get(str(called))
 
     def _claim(self, tools: Schemas | None) -> None:
-        """Where its tools are not listed, those under a quota must be its own, or the quota could not hold."""
+        """Mark the dispatcher's tools as guarded.
+
+        If they are not listed, every tool under an enforced quota or rule is taken to be one of them, since that limit
+        could not hold otherwise.
+        """
         self.has_dispatched = self._gate.hands_on = True
         if tools is not None:
             self._gate.claim(tools)
@@ -96,6 +100,6 @@ def check_arguments(runtime: Runtime, tool: str, names: list[str]) -> None:
 
 
 def has_rule(runtime: Runtime, tool: str) -> bool:
-    """A rule for all tools says nothing about what is a tool."""
+    """Whether a setting names this tool. A setting on "*" does not count, since it would match any word."""
     named = any(limit.tools != ("*",) for limit in runtime.limits.for_tool(tool))
     return named or runtime.rules.loop_rule(tool).tool != "*" or runtime.rules.is_todo_tool(tool)

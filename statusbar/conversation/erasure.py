@@ -1,4 +1,8 @@
-"""Erasing a customer's text from a whole store, while every count stands."""
+"""Erasing a customer's text from a whole store, without changing any count.
+
+A counter whose target holds the text is renamed to a digest of that target, which is called its seal. Every admission
+checks both names, so the limit goes on holding. Journal entries and stored bars are rewritten with "[erased]".
+"""
 
 import json
 import re
@@ -16,8 +20,9 @@ from statusbar.stores.seals import seal
 from statusbar.tracker.targets import target_of
 
 _FEWEST_BYTES = 3
-_SHORTEST_PART = 4  # letters or digits beside a cut, for which they are taken to be the rest of the text
-_MARK, _USUAL_MARKS = r"(?:[\W_]|\\[nt]|&lt;)", 3  # between two letters or digits
+_SHORTEST_PART = 4  # this many letters or digits next to a "…" are taken to be a part of the text that was cut
+# The punctuation that may stand between two letters or digits, and how much of it.
+_MARK, _USUAL_MARKS = r"(?:[\W_]|\\[nt]|&lt;)", 3
 _SIGNS = r"[+(]{0,2}"  # in front of a phone number
 # The fields of a message that the provider has chosen, in which a match is chance.
 _NAMES = ("role", "type", "signature", "encrypted_content", "thoughtSignature", "thought_signature")
@@ -87,11 +92,14 @@ class _Eraser:
     def __init__(self, store: Store, texts: Sequence[str]) -> None:
         self._store, self._texts = store, {*texts, *[text.casefold() for text in texts]}
         self.spellings = _Spellings(self._texts)
-        self._keys: set[str] = set()  # those whose label alone has the text
+        self._keys: set[str] = set()  # the keys of the targets whose label has the text
         self._sealed: set[str] = set()  # the seals in the journal at hand
 
     def learn(self, names: list[str]) -> None:
-        """A quota's `normalize` may give a key that looks nothing like its label, and either leads to the other."""
+        """Find the other spellings of the texts.
+
+        A quota's `normalize` may give a key that looks nothing like its label. If either has a text, both are erased.
+        """
 
         def note(key: str, label: str) -> tuple[str, str]:
             in_key, in_label = map(self.spellings.whole.search, (key, label))
@@ -109,7 +117,7 @@ class _Eraser:
         return (key in self._keys or self.spellings.erase(key) != key) and seal(key) != key
 
     def erase_in(self, name: str) -> Erasure:
-        """A conversation's counters move after its journal, which is what tells a worker to look for the seal."""
+        """Erase in one conversation. Its journal is rewritten first, since that tells workers to look for seals."""
         store, edit = self._store, self._hidden_turn if name.startswith(format.hidden_journal("")) else self._entry
         counters = [counter for counter, _ in store.counters(name)]
         for _ in range(ATTEMPTS):
@@ -142,7 +150,7 @@ class _Eraser:
         return Editor(self._target, self.spellings.erase, self.spellings.erase).entry(entry)
 
     def _value(self, value: Any) -> Any:
-        """The bars that were sent at one place, or a reply that the provider holds."""
+        """Erase in a stored value, which holds the bars sent at one place, or else a reply that the provider holds."""
         if type(value[0]) is int:
             return [value[0], list(map(self.spellings.erase, value[1]))]
         Editor(self._target, str, str).calls(value)
@@ -151,13 +159,14 @@ class _Eraser:
     def _hidden_turn(self, entry: Any) -> Any:
         record = entry[2]
         record |= {part: self._said(record[part]) for part in ("messages", "refusals")}
-        # These calls are counted again from their arguments, so each stands for its target by the seal.
+        # These calls are counted again from their arguments, so an argument with the text is replaced by its target's
+        # seal.
         for call in (*record.get("spent", ()), *record.get("asked", ())):
             call[2] = self._said(call[2], as_target=True)
         return entry
 
     def _said(self, value: Any, *, as_target: bool = False) -> Any:
-        """Any part of a provider's message. Thinking that is signed cannot be changed, so it is left out."""
+        """Erase in any part of a provider's message. Signed thinking cannot be changed, so it is dropped instead."""
         if type(value) is dict:
             kept = {key: value[key] for key in _NAMES if type(value.get(key)) is str and not as_target}
             return {key: self._said(item, as_target=as_target) for key, item in value.items()} | kept
@@ -174,7 +183,7 @@ class _Eraser:
 
 
 def _edited(text: str, edit: Callable[[Any], Any]) -> str | None:
-    """None if the edit changes nothing."""
+    """The JSON text after the edit, or None if the edit changes nothing."""
     try:
         new = edit(json.loads(text))
     except (ValueError, TypeError, LookupError, AttributeError) as error:

@@ -1,8 +1,11 @@
-"""A guarded call while its tool runs, and telling when a guard further in has met the very same call.
+"""A guarded call while its tool runs, and charging it only once when guards are nested.
 
 A call may pass several guards on its way to the tool, such as a dispatcher's and then the tool's own. The outermost
-charges it. Each running guard lets one call of its own tool through for free, so a second one, which is a retry, is
-charged again.
+guard charges it and holds its ticket. Each running guard then lets one call of its own tool through an inner guard for
+free. A second such call is a retry, and is charged again.
+
+A guard that only passes calls on to another function is said to "hand on". If the inner guard sees other arguments, or
+sees the tool's real outcome, it takes the ticket over from such a guard.
 """
 
 from collections.abc import Awaitable, Callable
@@ -45,15 +48,16 @@ class Execution:
         self.runtime, self.agent, self.call, self.block = runtime, agent, call, BLOCKS.get()
         self.hands_on, self._arguments, self.pauses, self.defers = hands_on, arguments, pauses, defers
         self.received = arguments  # with the tool's defaults, where its guard knows them
-        self.ticket: Ticket | None = None  # None if another guard answers for this call
-        self.outermost: Execution | None = None  # of the guards that this call has passed, if there is one before this
-        self.gates: tuple[object, ...] = (gate,)  # all of those
-        self.has_subagent = False  # a model was asked inside it, so the calls that follow are that model's
+        self.ticket: Ticket | None = None  # None if another guard holds this call's ticket
+        self.outermost: Execution | None = None  # the first guard's execution, if this call has passed an earlier guard
+        self.gates: tuple[object, ...] = (gate,)  # all the guards that this call has passed
+        # Set once the tool has asked a model, since later calls inside it are that model's own.
+        self.has_subagent = False
         self._passed: dict[str, object] = {}
 
     @property
     def name(self) -> str:
-        """It is the same for all the guards that one call has passed."""
+        """An id that is the same in all the guards that one call has passed."""
         ticket = (self.outermost or self).ticket
         return ticket.id if ticket else str(id(self))
 
@@ -71,7 +75,10 @@ class Execution:
         self.runtime.handing_on.pop(self, None)
 
     def lets_through(self, way: str, call: CallSummary, agent: Agent | None) -> bool:
-        """Whether a call that is made inside this one is this one. It says yes once for each `way` in."""
+        """Whether `call`, which is made while this tool runs, is the same call reaching an inner guard.
+
+        The answer is yes only once for each `way`, which is "guard" or "admit", so that a retry is charged.
+        """
         own = self.call
         if self.has_subagent or call.tool != own.tool or (call.id and own.id and call.id != own.id):
             return False
@@ -88,7 +95,10 @@ class Execution:
         return (self.agent is not None or agent is None) and self.call.each_use() == call.each_use()
 
     def needs_checking_after(self, outer: "Execution") -> bool:
-        """Whether a `Condition` has judged other arguments than the tool gets. No one is asked twice for that."""
+        """Whether a `Condition` must be asked again, because the outer guard saw other arguments than the tool gets.
+
+        It is not asked again if that would make a person approve the same call a second time.
+        """
         book, uses = self.runtime.rulebook, self.call.uses
         if not book or book.conditions.keys().isdisjoint(uses) or not (outer.outermost or outer).hands_on:
             return False
@@ -101,7 +111,10 @@ class Execution:
         return self
 
     def give_up_ticket(self) -> Ticket | None:
-        """A guard that only hands calls on leaves the charge to the guard that saw what the tool received."""
+        """Hand the ticket to an inner guard, which knows better what the tool received and how it came out.
+
+        Only a guard that hands calls on gives up its ticket.
+        """
         owner = self.outermost or self
         if not owner.hands_on:
             return None
@@ -109,25 +122,30 @@ class Execution:
         return ticket
 
     def finish(self, outcome: Any, *, may_block: bool = True) -> None:
-        if not self.hands_on:  # the tool has run, so a task that it left behind makes calls of its own
+        if not self.hands_on:  # the tool has run, so any call from a task that it left behind is a new call
             self._passed = {"guard": None, "admit": None}
         if self.outermost:
             self._take_over()
         if (ticket := self.ticket) is None:
             return
-        if issubclass(type(outcome), self.pauses):  # it may wait for days, and be resumed by any worker or by none
+        # A paused call may wait for days or never resume, so its charge is given back.
+        if issubclass(type(outcome), self.pauses):
             ticket.agent.write(partial(withdraw, ticket), self.call.tool)
         elif issubclass(type(outcome), self.defers) or (self.is_ruled and _is_still_to_come(outcome)):
             hand_out(ticket)
         elif self.agent or ticket.is_heard or refundable(ticket) or is_ruled(ticket):
-            # The end of a `with` block writes what is unsaved.
+            # Inside a `with` block the outcome need not be written now, because the block's end writes it.
             in_block = self.block is not None and self.block.agent is self.agent and not self.block.left
             finish(ticket, self._arguments, outcome, may_wait=in_block)
             if self.runtime.rulebook and may_block and is_cancellation(outcome):
                 store_outcome(ticket)
 
     def _take_over(self) -> None:
-        """A dispatcher may turn an exception into a result, or retry. What the tool itself did is what decides."""
+        """Take the ticket from the outer guard, if a rule or a refund depends on the outcome.
+
+        A dispatcher may turn an exception into a result, or retry, so only the inner guard sees what the tool really
+        did.
+        """
         outer = self.outermost
         if self.ticket is None and outer and outer.ticket and (is_ruled(outer.ticket) or refundable(outer.ticket)):
             self.ticket = self.give_up_ticket()
@@ -137,7 +155,7 @@ class Execution:
         if (ticket := self.ticket) is None:
             return
         agent, finish = ticket.agent, partial(self.finish, outcome, may_block=False)
-        if is_cancellation(outcome):  # the task must not wait again, so its outcome is written behind its back
+        if is_cancellation(outcome):  # a cancelled task must not wait again, so another thread writes its outcome
             save = partial(store_outcome, ticket) if self.runtime.rulebook else partial(agent.write, agent.journal.save)
             if agent.is_busy:
                 self.runtime.threads.leave(lambda: (finish(), save()))
@@ -154,13 +172,13 @@ class Execution:
 
 
 def _is_still_to_come(result: Any) -> bool:
-    """As of a task, a future or a stream that a plain function returns, whose end no guard will see."""
+    """Whether the result is a task, a future or a stream, whose real outcome no guard will see."""
     kind = type(result)
     return not issubclass(kind, str) and any(hasattr(kind, name) for name in _PROMISES)
 
 
 def enclosing(inner: Execution) -> Execution | None:
-    """The running call that this one is, if any."""
+    """The outer guard's execution of this same call, if there is one."""
     if outer := RUNNING.get():
         candidates = [outer] if outer.runtime is inner.runtime else []
     elif inner.runtime.handing_on and not inner.hands_on:

@@ -22,7 +22,7 @@ class Outgoing(Protocol):
 
 
 def without_waiting(agent: "Agent", work: Callable[[], None]) -> None:
-    """For a task that is being cancelled. It may neither wait again, nor hold the event loop for the store."""
+    """Run `work` for a task that is being cancelled, which may neither wait again nor hold up the event loop."""
     if agent.runtime.store.blocking:
         agent.runtime.threads.leave(work)
     else:
@@ -30,7 +30,7 @@ def without_waiting(agent: "Agent", work: Callable[[], None]) -> None:
 
 
 class Failing:
-    """A block, sync or async, whose exception is the request's failure. The exception goes on."""
+    """A `with` or `async with` block that reports its exception as the request's failure, and then lets it go on."""
 
     def __init__(self, outgoing: Outgoing | None) -> None:
         self._outgoing = outgoing if outgoing and outgoing.bill else None
@@ -49,6 +49,6 @@ class Failing:
         if error is None or self._outgoing is None:
             return
         if isinstance(error, Exception):
-            await self._outgoing.afail(error)  # before a retry asks for the same room
+            await self._outgoing.afail(error)  # this frees the reservation before a retry asks for the same room
         else:
             without_waiting(self._outgoing.agent, partial(self._outgoing.fail, None))

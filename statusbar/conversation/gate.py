@@ -1,4 +1,8 @@
-"""The one way in for calls that we run or pass on: from `guard`, `admit`, a framework, MCP or the proxy."""
+"""The one way in for tool calls, whether from `guard`, `admit`, a framework, MCP or the proxy.
+
+A gate finds the call's conversation, reads its arguments, and asks for an admission unless an outer guard has charged
+the call already. It gives back a refusal, or an `Execution` inside which the tool runs.
+"""
 
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -35,14 +39,16 @@ class NoConversation(Exception):
 
 
 class Gate:
-    """Make one for each guarded function or integration. With no `agent`, it takes each call's from the context."""
+    """Each guarded function or integration has one gate. With no `agent`, each call's agent comes from its context."""
 
     def __init__(self, runtime: Runtime, agent: Agent | None) -> None:
         self.runtime, self._agent = runtime, agent
-        self.tool: object = self  # a tool that is entered twice runs twice, even through two guards
-        self.hands_on = False  # its function only passes calls on, as a dispatcher does, or a wrapper of another guard
-        self.pauses: Exits = ()  # a call that raises one waits for a person, and will be entered again
-        self.defers: Exits = ()  # one that raises one of these runs elsewhere
+        # Identifies the guarded function, because entering that twice is two runs even through two guards.
+        self.tool: object = self
+        # Whether its function only passes calls on, as a dispatcher or a wrapper of another guard does.
+        self.hands_on = False
+        self.pauses: Exits = ()  # the exceptions by which a call waits for a person, to be entered again later
+        self.defers: Exits = ()  # the exceptions by which a call is handed out to run elsewhere
 
     def claim(self, tools: Iterable[str]) -> None:
         """Say that every call of these tools will come through here, so that no history counts one."""
@@ -79,7 +85,7 @@ class Gate:
         return execution if isinstance(execution, Refusal) else await awaited(execution, run)
 
     def admit(self, tool: str, arguments: Any, call_id: str = "") -> Decision:
-        """Charge a call that someone else will run. Only a gate with an agent can."""
+        """Charge a call that the caller will run by itself. The gate must have an agent."""
         admission = self._admission_of(*self._read(self._agent, tool, arguments, call_id, None))
         return admission.admit()[0] if admission else Decision(True)
 
@@ -88,7 +94,10 @@ class Gate:
         return (await admission.off_loop(admission.admit))[0] if admission else Decision(True)
 
     async def aprepare(self, tool: str, arguments: Any, call_id: str) -> Admission:
-        """For a caller that must charge several calls in one go, and so has their slow checks answered first."""
+        """Ask the call's conditions, and give its admission to be decided later.
+
+        This lets the proxy wait for the slow checks of a whole turn before it charges any of its calls.
+        """
         assert self._agent is not None
         arguments, call = await self._aread(self._agent, (tool, arguments, call_id, None))
         admission = Admission(self._agent, call, arguments)
@@ -103,18 +112,19 @@ class Gate:
         return (await admission.off_loop(admission.admit))[0].approval
 
     def _admission_of(self, arguments: Any, call: CallSummary) -> Admission | None:
-        """None if this is the very call that a guard round the caller has charged."""
+        """The call's admission, or None if a guard round the caller has already charged this very call."""
         assert self._agent is not None
         self.runtime.charged_limits.update(call.uses)
         outer = RUNNING.get()
-        # The guard has filled in its tool's defaults, so equal arguments may differ in their target here.
+        # The guard has filled in its tool's defaults, so the same call may have another target here. Either test
+        # therefore suffices.
         is_same = outer and (outer.call.signature == call.signature or outer.is_charged_as(call, self._agent))
         if outer and outer.agent and is_same and outer.lets_through("admit", call, self._agent):
             return None
         return Admission(self._agent, call, arguments)
 
     def turn_down(self, arrival: Arrival, error: object) -> None:
-        """The call does not fit its tool, so it costs nothing. The model still needs its error and its hint."""
+        """Record the error of a call whose arguments do not fit its tool. It costs nothing, but gets a hint."""
         if agent := self._agent or self._agent_in_context():
             arguments, call = self._read(agent, *arrival)
             answer = partial(agent.write, partial(answer_uncounted, agent, call, arguments, error, None))
@@ -136,7 +146,10 @@ class Gate:
     def _arrive(
         self, agent: Agent | None, arguments: Any, call: CallSummary, defaults: Any
     ) -> tuple[Execution, Admission | None]:
-        """Gives no admission for a call that has one already. This part needs the caller's own thread or task."""
+        """The call's execution, and its admission unless an outer guard has admitted it already.
+
+        This reads context variables, so it must run in the caller's own thread or task.
+        """
         replaces = None
         execution = Execution(self.tool, self.runtime, agent, call, arguments, self.hands_on, self.pauses, self.defers)
         execution.received = with_defaults(arguments, defaults)
@@ -154,7 +167,7 @@ class Gate:
         return execution, Admission(agent, call, arguments, execution.received, replaces=replaces, by_guard=True)
 
     def _agent_in_context(self) -> Agent | None:
-        """That of the guarded call that this one runs inside, unless a `with` block has been opened since."""
+        """The agent of the guarded call that this one runs inside, or that of a `with` block opened since."""
         outer = RUNNING.get()
         if outer and outer.runtime is self.runtime and outer.agent and outer.block is BLOCKS.get():
             return outer.agent
@@ -162,7 +175,7 @@ class Gate:
         return block.agent if block else None
 
     def _stand_in(self, call: CallSummary) -> tuple[Agent, CallSummary]:
-        """A call that belongs to no conversation is charged to the shared quotas and rules alone."""
+        """A throwaway agent for a call that has no conversation, which is charged to shared limits alone."""
         limits = [self.runtime.limits[id] for id in call.uses]
         if rule := self.runtime.rule_needing_a_conversation(call.tool, limits):
             raise NoConversation(

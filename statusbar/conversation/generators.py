@@ -1,6 +1,6 @@
-"""Guarding a tool whose work comes after it has returned.
+"""Guarding a tool whose work comes after it has returned, as a generator's does.
 
-One that streams is admitted at its first chunk, and all that it yields is its result.
+Such a tool is admitted when its first chunk is asked for, and all that it yields is its result.
 """
 
 import inspect
@@ -16,7 +16,7 @@ _KEPT_CHARACTERS = 100_000  # at each end of a stream of text
 
 
 class _Output:
-    """A stream may never end. Text is judged by its start and its latest part, and anything else by its last chunk."""
+    """What is kept of a stream, which may never end: the start and the latest part of text, or else the last chunk."""
 
     def __init__(self) -> None:
         self._chunks: list[Any] = []
@@ -40,7 +40,10 @@ class _Output:
 
 
 def _failure_of(execution: Execution, error: BaseException) -> BaseException | None:
-    """A reader may stop once it has enough. To a rule, that call was cut short, so its outcome is unknown."""
+    """The failure that an exception stands for, if any.
+
+    A reader that closes the generator early is no failure. Under a rule, though, it leaves the outcome unknown.
+    """
     return None if isinstance(error, GeneratorExit) and not execution.is_ruled else error
 
 
@@ -56,7 +59,7 @@ def guarded_generator(function: Callable[..., Any], gate: Gate, describe: Callab
 
 
 def followed(execution: Execution, start: Callable[[], Generator[Any, Any, Any]]) -> Generator[Any, Any, Any]:
-    """The tool's generator. Its call counts as running only while the generator itself does."""
+    """Pass on the chunks of the tool's generator. The call counts as running only while the generator itself runs."""
     output, failure = _Output(), None
     try:
         generator = start()
@@ -128,7 +131,10 @@ class _AwaitableRefusal(Refusal):
 
 
 def lazy_kind(function: Any) -> str:
-    """What a plain function is likely to return, until it has run: that of the function it wraps, or a lambda calls."""
+    """Whether a plain function is likely to return an awaitable or a generator, so that a refusal can have that shape.
+
+    Until the function has run, this goes by the function that it wraps, or that it calls if it is a lambda.
+    """
     called = [inspect.unwrap(function)]
     if getattr(function, "__name__", "") == "<lambda>":
         try:

@@ -16,7 +16,7 @@ from statusbar.tracker.targets import NO_TARGET, Target, name_of, paths_of, targ
 
 
 def grant(agent: Agent, name: str, target: Any, amount: Any, by: str = "") -> None:
-    """Raises StoreError if it could not be stored."""
+    """Raise a quota for one target. Raises StoreError if the grant could not be stored."""
     limit = find_limit(agent.runtime.limits, name)
     found, more = target_for(limit, target), checked_grant(limit, amount)
     if limit.scope == "tenant" and agent.journal.tenant is None:
@@ -36,7 +36,7 @@ def add_grant(agent: Agent, limit: Limit, found: Target, more: int, by: str = ""
     if limit.live:
         counter = grants_of(journal.counter(limit, found.key))
         seals.admit(agent.runtime.store, [Charge(counter, None, number_of(more))], new_id())
-    # A live limit has its grant by now. The event is only for the next bar and the log, so its loss is no failure.
+    # A live limit's grant is already in the store. Its event only feeds the next bar and the log, so it may be lost.
     with journal.lock, suppress(StoreError) if limit.live else nullcontext():
         journal.transact(lambda: agent.add(event))
     keep_for_the_log(agent, limit, event)
@@ -44,14 +44,14 @@ def add_grant(agent: Agent, limit: Limit, found: Target, more: int, by: str = ""
 
 
 def keep_for_the_log(agent: Agent, limit: Limit, event: TrackerEvent) -> None:
-    """A conversation with no name stores no events, so its act on a limit that others share goes to a journal apart."""
+    """Keep a person's act on a shared limit in a separate journal, if its conversation has no stored one."""
     if agent.journal.name is None and limit.scope != "conversation":
         acts = Agent(Journal(agent.runtime, ACTS, agent.journal.tenant))
         acts.tell(lambda: acts.add(event))
 
 
 def find_limit(limits: Limits, name: str) -> Limit:
-    """By its name, or by its tool if only one quota is on that."""
+    """Find a quota by its name, or by its tool if only one quota is on that tool."""
     quotas = {id: limit for id, limit in limits.items() if limit.cap is not None}
     fitting = [quotas[name]] if name in quotas else [limit for limit in quotas.values() if name in limit.tools]
     if len(fitting) != 1:

@@ -20,7 +20,7 @@ _BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
 class _Shape:
-    """What inspecting a function tells, whatever the rules are."""
+    """What can be learnt by inspecting a function. It does not depend on the settings, so it can be cached."""
 
     def __init__(self, function: Callable[..., Any], inner: Callable[..., Any], name: str) -> None:
         try:
@@ -96,7 +96,7 @@ def guarded(
         wrapper = guarded_generator(function, gate, describe)
     elif shape.is_async_generator:
         wrapper = guarded_async_generator(function, gate, describe)
-    if not gate.hands_on:  # one dispatcher may serve every layer of a call
+    if not gate.hands_on:  # a dispatcher is left out, because one call may rightly pass through it several times
         gate.tool = function
     gate.hands_on |= hasattr(inner, "_statusbar_guarded")
     wrapper = wraps(function)(wrapper)
@@ -153,7 +153,7 @@ def _reader(
 def _rejection(
     function: Callable[..., Any], signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> TypeError | None:
-    """Python's own error, if it will not enter the function with these arguments."""
+    """The TypeError that Python would raise for these arguments without entering the function, if any."""
     inner = function.func if isinstance(function, partial) else function
     inner = inner.__func__ if inspect.ismethod(inner) else inner
     # A decorator may supply or drop arguments, so only a plain function's signature is sure.

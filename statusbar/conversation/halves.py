@@ -8,13 +8,13 @@ _FIRST_BATCH = 10
 
 
 def check_for_a_bar(agent: Agent, tool: str, *, refused: bool) -> None:
-    """After a guard's decision. The journal also shows the bars that another process has sent."""
+    """Warn if a guard keeps deciding calls while no bar has been sent, by this process or by any other."""
     if agent.runtime.settings.mode == "observe" or agent.journal.failing:
         return
     with agent.journal.lock:
         if any(tally.histories.end or tally.news.bar is not None for tally in agent.journal.tallies.values()):
             return
-        # A refusal may come in that batch too, so it tells only once a call has been made again after its result.
+        # The first batch may have a refusal too. So a refusal is evidence only once the model has taken a second step.
         if not (refused and agent.tally.steps) and sum(agent.tally.tools.values()) <= _FIRST_BATCH:
             return
     agent.warn(
@@ -25,7 +25,7 @@ def check_for_a_bar(agent: Agent, tool: str, *, refused: bool) -> None:
 
 
 def check_for_a_guard(agent: Agent, call: CallSummary, *, failed: bool) -> None:
-    """For a call that has just run, and that only a history shows."""
+    """Warn if a call under an enforced limit has just run, and only a history shows it."""
     runtime = agent.runtime
     if failed and agent.tally.tools.get(call.tool, 0) < 3:  # a framework may fail a call before it reaches the guard
         return

@@ -10,7 +10,7 @@ from statusbar.tracker.limits import FINISH, Limit
 
 
 class HostedTool(ValueError):
-    """The request is at fault, so the proxy tells its sender."""
+    """This has a class of its own so that the proxy can answer it as the sender's mistake."""
 
 
 def _must_be_stoppable(runtime: Runtime) -> Iterator[tuple[Limit, str]]:
@@ -40,13 +40,16 @@ def check_hosted_tools(runtime: Runtime, request: Mapping[str, Any], api: Api) -
 
 
 def _is_own(pattern: str, request: Mapping[str, Any], api: Api) -> bool:
-    """Whether the request itself defines such a tool. One entry with no names would hide those of all the others."""
+    """Whether the request defines a tool that fits the pattern.
+
+    Its entries are read one at a time, since one with no readable name would make the whole list unknown.
+    """
     alone = [api.offered_tools({"tools": [tool]}) for tool in request.get("tools") or ()]
     return any(fnmatchcase(name, pattern) for names in alone for name in names or ())
 
 
 def check_unguarded(runtime: Runtime, tools: Sequence[str | None], guarded: Sequence[str]) -> None:
-    """For an adapter, which knows which of a framework's tools its guard will not see."""
+    """Raise ValueError if a rule names one of these tools, which an adapter's guard will not see."""
     for limit, pattern in _must_be_stoppable(runtime):
         is_placed = any(fnmatchcase(tool, pattern) for tool in (*guarded, *runtime.settings.guarded))
         for tool in tools:

@@ -10,7 +10,7 @@ from statusbar.tracker.refusals import read_refusal
 
 
 def count_from_history(agent: Agent, transcript: Transcript) -> None:
-    """This is the opening balance of a limit that needs each call's arguments, which no journal holds."""
+    """Count a history's calls towards the new limits that need each call's arguments, which no journal holds."""
     late, agent.late_limits = agent.missed_calls(), False
     calls: Counter[Key] = Counter()
     amounts: Counter[Key] = Counter()

@@ -1,4 +1,8 @@
-"""Leaving the rules' marks as their calls begin and end."""
+"""Leaving the rules' marks as their calls begin and end.
+
+A call's outcome can come from its guard, from `record` or from a history. The first word counts, and a guard's word
+outranks a history's, because a framework may have reworded the result or turned an exception into a message.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -35,7 +39,7 @@ def marks_to_begin(parts: Sequence[Part], ticket: str, state: str, at: float | N
 
 
 def claims_of(agent: Agent, call: CallSummary) -> list[Charge]:
-    """What to give back of a call that has not run."""
+    """The claims to give back for a call that was admitted and has not run."""
     claims = [claim_of(agent.journal, one.entry, one.use.key) for one in parts_of(agent, call) if _has_claim(one)]
     return [charge for claim in claims for charge in charges_to_end(claim, "free")]
 
@@ -68,7 +72,9 @@ def _keep_facts(
     at: float | None,
     replaces: Callable[[Mark], bool] | None = None,
 ) -> None:
-    """`replaces` says which marks this result is later than, where that may not be all."""
+    """Store the facts in a result. If the result may be older than some stored facts, `replaces` picks those to
+    replace.
+    """
     marks = agent.journal.totals.marks
     for entry, role, id, use in parts:
         if role != KEPT:
@@ -82,7 +88,7 @@ def _keep_facts(
         found = [one for one in found if replaces is None or replaces(marks[id, one[0].key])]
         for target, kept in found:
             agent.add(Marked(id, *target, KEPT, "", at, kept, begins=True, group=fact.group_of(kept)))
-        # Two workers may have a result for one target at once, so theirs are put in one order for all.
+        # Two workers may have a result for one target at once. Writing it now gives every worker the same order.
         agent.journal.owes |= bool(found) and agent.journal.name is not None
 
 
@@ -122,7 +128,10 @@ def shown(
 
 
 def _undo_earlier_passes(agent: Agent, since: Part) -> None:
-    """This history puts them before the call, but no guard saw them, so they have only now been marked."""
+    """Undo the passes that a history puts before this `since` call.
+
+    No guard saw those `after` calls, so they were marked only now, and would otherwise seem to be the later ones.
+    """
     marks, after = agent.journal.totals.marks, since.entry.ids["after"]
     is_for_all = since.entry.rule.per is not None and not since.use.key
     for key in [key for id, key in marks if id == after] if is_for_all else [since.use.key]:
@@ -141,7 +150,7 @@ def is_handed_out(agent: Agent, ticket: str, call: CallSummary) -> bool:
 
 
 def counted(agent: Agent, call: CallSummary, answer: tuple[Any, Failure | None] | None, *, live: bool) -> None:
-    """For a call that only a history or a reply shows. Only a `live` one is known to have just happened."""
+    """Leave the marks of a call that only a history or a reply shows. Only a `live` call has a known time."""
     marks, at = agent.journal.totals.marks, agent.runtime.clock() if live else None
     parts = [
         part
@@ -166,7 +175,7 @@ def _has_claim(part: Part) -> bool:
 
 def _outcome(call: CallSummary, value: Any, failure: Failure | None) -> Outcome:
     kind = type(value)
-    if issubclass(kind, Refusal) and value._signature == call.signature:  # by a guard further in
+    if issubclass(kind, Refusal) and value._signature == call.signature:  # an inner guard has refused this same call
         return _NOT_RUN
     is_refusal = issubclass(kind, str) and read_refusal(value) is not None
     failed = failure is not None or issubclass(kind, BaseException) or is_refusal

@@ -51,8 +51,9 @@ class Decision(NamedTuple):
 class Obstacle(NamedTuple):
     passed: PassedLimit
     action: str  # "refuse", "raise", "ask" or "show"
-    outcome: str = ""  # what its refusal is to the watch for loops; a blocked loop must stay blocked
-    id: str = ""  # of its limit
+    # The result that the loop watch sees for this refusal. It is empty for a blocked loop, which must stay blocked.
+    outcome: str = ""
+    id: str = ""  # the id of its limit
     state: str = ""  # a rule's verdict, in a word
 
     @property

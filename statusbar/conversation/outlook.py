@@ -28,9 +28,10 @@ _WORD = lazy(r"[\w#@+][\w#@+./-]*\w|\w")
 def outlook(
     journal: Journal, book: Rulebook, offered: Sequence[str], said: str, *, is_newest: bool, excerpts: bool
 ) -> Outlook:
-    """`said` is the user's latest message. Only the newest bar can read the clock and the store, or ask a check.
+    """The verdicts and facts for one bar. `said` is the user's latest message.
 
-    Without `excerpts` there are no facts, and no target that only a result has named.
+    Only the newest bar can read the clock and the store, or ask a check. Without `excerpts` the bar has no facts, and
+    no target that only a result has named.
     """
     now, facts = journal.runtime.clock() if is_newest else None, []
     if excerpts and book.facts:
@@ -46,7 +47,9 @@ def outlook(
     view, found = View(journal.totals.marks, now, claims), list[Foresight]()
     for entry, target, per in targets:
         if verdict := _verdict(journal, book, entry, target, per, view):
-            # A row for all targets would seem to deny one that is allowed, and for a condition it says all there is.
+            # `is_general` says that the row before this one is the same rule's verdict for all targets. A
+            # prerequisite's general refusal would seem to deny a target that is allowed, so it is dropped. A
+            # condition's general verdict already covers every target, so no more rows are added.
             is_general = bool(found) and found[-1].about is entry and not found[-1].target.key
             is_general = is_general and found[-1].verdict != _DEPENDS
             if is_general and entry.rule.TARGETS_DIFFER:
@@ -83,16 +86,17 @@ def _named(journal: Journal, fact: Entry, words: list[str]) -> list[str]:
 
 
 def _targets(journal: Journal, entry: Entry, facts: Sequence[tuple[Entry, Sequence[str]]]) -> list[tuple[Target, Any]]:
-    """No target, for what holds of all. Then those that recent calls or facts have named in the rule's own way.
+    """The targets to give a verdict on, each with the argument that names it.
 
-    Each comes with the argument that names it, and the one that matters most is the last.
+    The first is the empty target, which stands for all. The rest are those that recent calls or facts have named by the
+    same argument as the rule, with the one that matters most at the end.
     """
     own, limits, totals = entry.limits[OWN], journal.runtime.limits, journal.totals
     pers = {
         id: one.per for id, one in limits.items() if own.per and (one.per, one.normalize) == (own.per, own.normalize)
     }
     pers |= dict.fromkeys(entry.ids.values(), own.per) if own.per else {}
-    if entry.rule.ASKS_THE_APPLICATION:  # it may look up any fact, by its own target or else by the fact's
+    if entry.rule.ASKS_THE_APPLICATION:  # a condition may look up any fact, by its own target or else by the fact's
         pers |= {id: own.per or one.per for id, one in limits.items() if one.role == KEPT}
     if not pers:
         return [(NO_TARGET, None)]
@@ -126,7 +130,7 @@ def _verdict(journal: Journal, book: Rulebook, entry: Entry, target: Target, per
 
 
 def _is_found_by_its_label(target: Target, per: Any) -> bool:
-    """A label that is masked, erased or cut no longer names its target."""
+    """Whether the label still spells out its target, which it does not once it is masked, erased or cut."""
     return isinstance(per, str) and not target.key.startswith(SEAL) and "…" not in target.label
 
 

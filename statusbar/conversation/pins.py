@@ -12,12 +12,13 @@ from statusbar.stores.protocol import Charge, Counter
 from statusbar.tracker.digests import digest
 from statusbar.tracker.limits import Limit
 
-# A counter for each name, whose value is a checksum of the settings. Only a shared counter never expires.
+# The store has a "pin" for each name, which is a counter that holds a checksum of the limit's settings. Pins are shared
+# counters, because those never expire.
 PINS = "~pinned"
 
 
 def check_pins(runtime: Runtime, whose: Whose, limits: list[Limit]) -> None:
-    """Once in a process for each named limit, or again later if the store is down."""
+    """Warn if a named quota's scope or window has changed. Each name is checked once in a process."""
     store = runtime.store
     pins = {
         Counter(PINS, limit.id): crc32(f"{limit.scope} {limit.window or 0:.12g}".encode()) + 1

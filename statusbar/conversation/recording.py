@@ -1,4 +1,4 @@
-"""What a conversation is told where there is no history to read: results and turns."""
+"""Serving a loop that gives us no history, and reports its results and turns with `record` and `next_bar`."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -36,7 +36,10 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
     )
 
     def answer() -> tuple[Ticket, Failure | None] | bool:
-        """The execution that this result is from and its failure, or else whether the call is accounted for."""
+        """Find the admitted call that this result is from, and give it with its failure.
+
+        If there is none, give whether the call is accounted for in some other way. If it is not, it is counted below.
+        """
         agent.prepare()
         ticket = _admitted(agent, call, is_refusal)
         if isinstance(ticket, Ticket):
@@ -44,7 +47,8 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
             agent.add(answered)
             if not answered.failure:
                 agent.update_todos(ticket.id, tool, arguments, result)
-            # A result that only fits loosely says nothing sure of that call's target.
+            # The result was matched only loosely, so it may be for another target, and no rule or refund may rely on
+            # it.
             if not is_same_call(ticket.call, call):
                 return True
             if agent.runtime.rulebook and is_ruled(ticket):
@@ -54,7 +58,7 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
             answer_uncounted(agent, call, arguments, result, failed)  # the model still needs its error and its hint
         return bool(ticket) or agent.journal.totals.has_guard(tool)  # only its guard counts the calls of a guarded tool
 
-    # In one step, so that two workers never take one execution for their own.
+    # This is one atomic step, so two workers can never both match their results to the same admitted call.
     found = agent.tell(answer, tool)
     if isinstance(found, tuple):
         # A call that its guard has handed out stays charged.
@@ -72,7 +76,7 @@ def record(agent: Agent, tool: str, arguments: Any, result: Any, call_id: str, f
 
 
 def _missed_its_guard(agent: Agent, call: CallSummary) -> bool:
-    """Only ids can tell such a call from one whose guard has taken in the result already."""
+    """Whether a guarded tool's call never reached its guard, which only its id can tell."""
     ids = {one.call.id for one in agent.tally.outcomes.attempts.values() if one.call.tool == call.tool}
     return bool(call.id) and ids.isdisjoint(("", call.id))
 
@@ -98,7 +102,7 @@ def _admitted(agent: Agent, call: CallSummary, is_refusal: bool) -> Ticket | boo
     if is_refusal and (_answers_refusal(agent, call, unrecorded, LOOSELY) or match({0: call}, refused, LOOSELY)):
         return True
     running = {ticket: one.call for ticket, one in attempts.items() if not one.answered}
-    # This turn's calls in their order, then earlier turns'.
+    # This turn's calls are tried first, in their order, and then those of earlier turns.
     running = dict(sorted(running.items(), key=lambda item: attempts[item[0]].old))
     running |= {ticket: one for ticket, one in tally.outcomes.awaited.items() if call.id in ("", one.id)}
     running = {ticket: one for ticket, one in running.items() if not _awaits_its_guard(agent, ticket, one)}

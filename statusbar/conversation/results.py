@@ -11,7 +11,7 @@ _MOST_REMEMBERED = 256
 
 
 def is_cancellation(result: Any) -> bool:
-    """As by a timeout or Ctrl-C. The tool may have done its work, so the call stays spent."""
+    """Whether the call was cancelled, as by a timeout or Ctrl-C. It may have done its work, so it stays spent."""
     return issubclass(type(result), BaseException) and not isinstance(result, Exception)
 
 
@@ -26,14 +26,14 @@ def is_ruled(ticket: Ticket) -> bool:
 
 
 def take_outcome(ticket: Ticket, result: Any, failure: Failure | None) -> None:
-    """Hold the journal's lock, and call `store_outcome` afterwards."""
+    """Let the rules mark the outcome. The caller holds the journal's lock, and calls `store_outcome` afterwards."""
     from statusbar.conversation import marking
 
     marking.ended(ticket.agent, ticket.id, ticket.call, result, failure)
 
 
 def store_outcome(ticket: Ticket) -> None:
-    """At once, since a rule reads it. If the store is down, the outcome goes with the conversation's next step."""
+    """Write the outcome now, since other workers' rules read it. If the store is down, it goes with the next write."""
     from statusbar.conversation import marking
 
     ticket.agent.write(partial(marking.store_outcomes, ticket.agent), ticket.call.tool)
@@ -56,7 +56,7 @@ def refund(ticket: Ticket) -> None:
 
 
 def report_outcome(ticket: Ticket, failure: Failure | None) -> None:
-    """Call it once the rules have taken the outcome in."""
+    """Report the `finished` event. Call this after the rules have taken the outcome in."""
     agent, call = ticket.agent, ticket.call
     with agent.journal.lock:
         marks = [agent.journal.totals.marks[id, use.key] for id, use in call.each_use()]
@@ -68,7 +68,7 @@ def report_outcome(ticket: Ticket, failure: Failure | None) -> None:
 
 
 def finish(ticket: Ticket, arguments: Any, result: Any, failed: bool | None = None, *, may_wait: bool = False) -> None:
-    """Take in a call's result or exception. One that `may_wait` is written with the conversation's next entry."""
+    """Take in a call's result or exception. With `may_wait`, it is written with the conversation's next entry."""
     agent, journal, call = ticket.agent, ticket.agent.journal, ticket.call
     with journal.lock:
         answer = agent.answer(ticket.id, call, arguments, result, failed)

@@ -1,4 +1,8 @@
-"""The rules' share of one admission: their verdicts, what they charge with it, and asking a person."""
+"""The rules' share of one admission.
+
+`Ruling` gives the rules' verdicts on a call as obstacles. If the call is admitted, it adds the rules' claims and marks
+to the admission's one write. If only a person's approval is missing, it stores a request for that.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -28,11 +32,13 @@ class Ruling:
         self._agent, self._arguments, self._by_guard = agent, arguments, by_guard
         self._received = received or arguments  # what the tool would get is what a check judges
         self._enforcing = agent.runtime.settings.mode == "enforce"
-        self._answers: dict[str, Verdict | None] = {}  # of the conditions, by id
+        self._answers: dict[str, Verdict | None] = {}  # each condition's answer, by its id
         self.approved: Sequence[str] = ()  # the ids of the limits and rules that a person has let this call pass
-        self.waived: Collection[str] = ()  # those that it may pass whatever their verdict, and with no request
+        # The ids of those that it may pass whatever their verdict, with no stored request.
+        self.waived: Collection[str] = ()
         self.approval: str | None = None  # the id of the request for which it waits
-        self.consent: dict[str, str | None] = {}  # the approval that it uses up and who gave that, for its event
+        # The approval that the call uses up, and who gave it, for the `admitted` event.
+        self.consent: dict[str, str | None] = {}
         self.take(call)
 
     def take(self, call: CallSummary) -> None:
@@ -45,7 +51,7 @@ class Ruling:
 
     @property
     def needs_store(self) -> bool:
-        """Whether a verdict could be wrong without it. No setting lets a rule fail open."""
+        """Whether a verdict could be wrong while the store is down, in which case the call is always refused."""
         is_named = self._agent.journal.name is not None
         # An `after` call counts too: if it failed unrecorded, other workers would go by the pass before it.
         rules = [one.entry.rule for one in self._parts if self._enforcing]
@@ -119,7 +125,10 @@ class Ruling:
         return {role: places_in_line(limits[role], tool, self._arguments) for role in roles} if len(roles) > 1 else {}
 
     def admit(self, charges: list[Charge], ticket: str, events: list[AgentEvent], *, has_run: bool) -> Admission:
-        """The one write, with the rules' claims and marks in it. It is stale if another call has claimed first."""
+        """Make the admission's one write, with the rules' claims and marks in it.
+
+        If another call has claimed a target first, the answer is stale, so the caller reads the verdicts again.
+        """
         agent, must_be_free = self._agent, self._enforcing and not has_run
         claims = [
             charge
@@ -136,7 +145,7 @@ class Ruling:
         return Admission(found.usage[len(claims) :], found.refused_by, found.stale or is_claimed)
 
     def marks(self, ticket: str) -> list[Marked]:
-        """To be written with the call, if it is admitted. It uses up its approval, even one that it no longer needs."""
+        """The marks to write if the call is admitted. The call uses up its approval, even one that it does not need."""
         now, signature = self._agent.runtime.clock(), self._call.signature
         marks = marks_to_begin(self._parts, ticket, RUNNING if self._by_guard else HANDED_OUT, now)
         last = {part.id for part in self._parts if self._undoes_its_line(part)}
@@ -147,7 +156,10 @@ class Ruling:
         return marks
 
     def ask(self, obstacles: list[Obstacle]) -> list[Obstacle] | None:
-        """Where only a person's word is missing, put the call to one. None if another worker has written first."""
+        """Store a request for approval if nothing else stops the call, and give the obstacles in the order to report.
+
+        The result is None if another worker has written first, so that the call must be decided again.
+        """
         asking = [one for one in obstacles if one.action == "ask"]
         if not asking or any(one.refuses and one.action != "ask" for one in obstacles):
             return sorted(obstacles, key=lambda one: one.action == "ask")
@@ -169,7 +181,10 @@ class Ruling:
 
 
 def judge_unguarded(agent: Agent, call: CallSummary, arguments: Any) -> None:
-    """For a call that has run with no guard, and is about to be counted. A dry run reports what it has broken."""
+    """Judge a call that has run with no guard, before it is counted.
+
+    A dry run reports each rule that the call has broken. Otherwise the request raises an error with the cure.
+    """
     ruling = Ruling(agent, call, arguments, by_guard=False)
     ruling.ask_conditions()
     for (name, target, reason), action, *_ in ruling.obstacles(with_store=False):

@@ -42,7 +42,7 @@ def unfinished(agent: Agent, answer: str | None) -> str | None:
 
 
 def _unmet_rules(agent: Agent) -> str:
-    """A child answers to its parent, so only the conversation's own agent is held."""
+    """The reminder of the unmet rules on finishing. A child may always finish, since it only answers to its parent."""
     book, tally = agent.runtime.rulebook, agent.tally
     if not (book and book.on_finishing) or agent.parent or tally.plan.held_by_rules >= _MOST_SENT_BACK:
         return ""

@@ -47,7 +47,8 @@ def settle_target(agent: Agent, entry: Entry, target: Target, done: bool, by: st
         finally:
             with suppress(StoreError):
                 seals.refund(store, lock, ticket)
-        # With no ticket the mark holds by itself, as it must for a call that only a history showed.
+        # If the store has no claim, as for a call that only a history showed, the mark gets no ticket. A mark with no
+        # ticket holds without the store's word.
         is_stored = view.claims[entry.ids[OWN], target.key] != "free"
         call = view.marks[entry.ids[OWN], target.key]
         awaited = call.ticket if call.state == HANDED_OUT and not done else None  # a history may yet show its success

@@ -63,7 +63,7 @@ def turn_state_of(agent: Agent, bar: str, todos_before: tuple[Task, ...]) -> Tur
 
 
 def state_of(agent: Agent, bar: str) -> State:
-    """Call it on a scratch copy: it ends the turn under way."""
+    """The agent's state. This ends the turn that is under way, so call it on a scratch copy of the agent."""
     agent.prepare()
     tally, runtime = agent.tally, agent.runtime
     agent.add(TurnEnded(model=not tally.histories.end and bool(tally.outcomes.this_turn())))

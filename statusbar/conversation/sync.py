@@ -1,4 +1,9 @@
-"""Bringing a conversation up to date with a request's history, and giving each new turn its bar."""
+"""Bringing a conversation up to date with a request's history, and giving each new turn its bar.
+
+The new turns are compared with those seen before, and each one that is really new becomes events. A turn that had a bar
+gets the same bar again, and the last turn gets a new one. All of this, with a budget's reservation, goes to the store
+in one write.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -36,11 +41,15 @@ class Sync:
         looking: bool = False,
         reservation: "Reservation | None" = None,
     ) -> None:
-        """A request that `compacts` changes no bar. One that is only `looking` also counts a last, unanswered turn."""
+        """A request that `compacts` the history changes no bar.
+
+        One that is only `looking`, as for `state`, is not sent. It also counts a last turn that has no results yet.
+        """
         self._agent, self._transcript, self._offers_tools = agent, transcript, bool(offered)
         self._compacts, self._looking, self._reservation = compacts, looking, reservation
         self._has_tools = offered is None or bool(offered)
-        self.is_aside = bool(agent.offered) and not offered  # from the agent's loop, as a request for a title is
+        # A request that suddenly offers no tools is not part of the agent's loop, and may ask for a title.
+        self.is_aside = bool(agent.offered) and not offered
         agent.offered = offered or agent.offered
         self._shown: list[list[CallSummary]] = []  # the new batches
         self._reread: EnteredTurn | None = None
@@ -71,14 +80,14 @@ class Sync:
             agent.outage_bars.pop(turn.mark.place, None)
 
     def _fold(self) -> list[EnteredTurn]:
-        """It may run again, if another worker writes first."""
+        """Turn the new turns into events. This runs again from the start if another worker writes first."""
         agent, transcript = self._agent, self._transcript
         agent.prepare()
         if self._reservation:
             self._reservation.for_turn(transcript, has_tools=self._has_tools)
         turns = self._new_turns()
         if transcript.turns and not (self._reread or (turns and self._is_in_step())):
-            # The latest turn may have had another bar since, or be due for one.
+            # The latest known turn is read again, because it may have been given another bar since, or be due for one.
             self._reread = transcript.turns.pop()
             turns = self._new_turns()
         answered = [read for read in turns if read.turn.end >= 0]
@@ -95,11 +104,13 @@ class Sync:
         is_first = not tally.histories.end
         found = self._recognize(turns)
         goes_on = not is_first and (found.grows or any(read.counted for read in turns))
-        # Once the reply to a history that was read has asked for calls, those are not from before we were there.
+        # A first history is the opening balance. If we saw the reply that asked for its calls, though, those calls are
+        # not from before we were there.
         is_opening = not (tally.totals.opened or goes_on or tally.histories.end in agent.replies)
         tail = answered[-1] if answered and (not answered[-1].counted or self._is_stale(answered[-1], found)) else None
         if tail and self._rows is None and agent.shows_present and agent.runtime.changes_with_time:
-            self._rows = agent.runtime.own_rows()  # before any change, since it may raise
+            # This calls the application's functions, which may raise, so it comes before any change.
+            self._rows = agent.runtime.own_rows()
         for event in found.events:
             agent.add(event)
         if not transcript.turns and not turns[0].counted and self._past_is_unknown(turns[0]):
@@ -136,7 +147,8 @@ class Sync:
             marks = tuple([read.mark for read in turns[-KEPT_TURNS:]])
             seen = HistorySeen(marks[-1].place, len(histories.turns), marks, False, self._offers_tools)
             return Recognition(events=[seen], previous_version=transcript.turns[-1].version)
-        # Where another worker has taken a history further, its reply has been answered.
+        # A reply still awaits its results only if its request is the end of a current history. Otherwise another worker
+        # has already gone on from it.
         ends = {histories.end, *[branch.end for branch in histories.branches]}
         asked = [batch.calls for end, batch in agent.replies.items() if end in ends]
         return recognize(agent.journal, agent.path, transcript, turns, self._offers_tools, asked)
@@ -159,7 +171,9 @@ class Sync:
         return read_turns(transcript, agent.summarize, start, known, unanswered=self._looking)
 
     def _is_stale(self, tail: ReadTurn, found: Recognition) -> bool:
-        """Only a bar that no turn of the model follows may change."""
+        """Whether the last turn's bar must be written again. A bar may change only while no turn of the model follows
+        it.
+        """
         is_last = all(item.role != "model" for item in self._transcript.items[tail.turn.end + 1 :])
         has_news = self._agent.has_news or (self._reservation is not None and self._reservation.outdates(tail.bar))
         return (not found.grows or has_news) and is_last and not self._compacts
@@ -202,14 +216,17 @@ class Sync:
             after = read.version
 
     def _say_unknown(self) -> None:
-        """The store is down. The old bars go out as far as they can be had, and the new one says so."""
+        """Write the bars while the store is down. Known bars are sent again, and the new one says that counts are
+        unknown.
+        """
         agent, transcript = self._agent, self._transcript
         reservation = self._reservation if self._reservation and self._reservation.goes_without_store() else None
         if reservation:  # the budget goes by what was last read, and the model must hear of its last turn even so
             reservation.for_turn(transcript, has_tools=self._has_tools)
             reservation.begin_turn()
         turns = self._new_turns()
-        if reservation and transcript.turns and not turns:  # its earlier bar may be wrong about that by now
+        # The bar that this turn already has may not say that it is the last.
+        if reservation and transcript.turns and not turns:
             transcript.turns.pop()
             turns = self._new_turns()
         stored: list[str | None] = [None] * len(turns)

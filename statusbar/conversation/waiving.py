@@ -1,4 +1,4 @@
-"""An admission for a caller with a person at hand, who may have let this one call pass, or can be asked at once."""
+"""An admission for the hooks, where a person may have waived a rule for one call, or can be asked at once."""
 
 from collections.abc import Collection
 from typing import Any
@@ -15,7 +15,7 @@ class WaivingAdmission(Admission):
     """The call is still counted, and every rule and limit that is not waived still holds."""
 
     def __init__(self, agent: Agent, call: CallSummary, arguments: Any, waived: Collection[str], can_ask: bool) -> None:
-        """With `can_ask`, the caller promises to put the call to a person before it runs, if `asked` has anything."""
+        """With `can_ask`, the caller promises to ask a person before the call runs, if `asked` is then not empty."""
         super().__init__(agent, call, arguments)
         self._waived, self._can_ask = {*waived}, can_ask
         self.asked: list[Obstacle] = []

@@ -1,4 +1,9 @@
-"""What every kind of rule has: the calls that it picks, the marks that they leave, and its verdicts."""
+"""What every kind of rule has in common.
+
+A rule watches calls in one or more roles: its own calls, on which it decides, and others such as `after` and `since`. A
+call in a role leaves a mark for its target when it begins or ends. The rule's verdict on a new call is a pure function
+of those marks, so the bar and the guard always give the same one.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -53,17 +58,18 @@ class Verdict(NamedTuple):
     state: str  # a key of the rule's sentences
     quoted: str = ""  # text from a tool or a person
     told: str = ""  # the application's own words
-    from_facts: bool = False  # so even those words may hold a tool's text
+    from_facts: bool = False  # whether `told` was built from facts, and so may hold a tool's text
 
 
 class Outcome(NamedTuple):
     """How a call came out."""
 
     value: Any
-    failed: bool  # by any sign, even a guess from its wording
-    did_nothing: bool  # the tool itself has reported so
-    may_be_data: bool = False  # only the result's own content has made it seem to have failed
-    hidden: str | None = None  # for a command: what its line or its agent keeps from us, as in `Use.hidden`
+    failed: bool  # whether anything suggests a failure, even a guess from its wording
+    did_nothing: bool  # whether the tool itself has reported a firm failure
+    may_be_data: bool = False  # whether only the result's content suggests the failure, so that it may just be data
+    # For a shell command, what its line or its agent hides of the outcome, as in `Use.hidden`.
+    hidden: str | None = None
 
 
 class View(NamedTuple):
@@ -72,7 +78,8 @@ class View(NamedTuple):
     marks: Marks
     now: float | None  # None for a bar that is rebuilt for an earlier turn
     claims: Mapping[Key, str]  # what the store says of the targets that may run only once
-    hides_outcome: bool = True  # whether the call in question would, which is assumed of one that is not yet made
+    # Whether the call being judged would hide its exit code, which is assumed before it is made.
+    hides_outcome: bool = True
     earlier: tuple[str, ...] = ()  # the roles that commands further up the call's own shell line have in the rule
 
 
@@ -92,7 +99,7 @@ class Rule:
 
     KIND: ClassVar[str]
     SENTENCES: ClassVar[Mapping[str, Sentences]]
-    QUOTES: ClassVar[str] = "Its result was"  # brings in the outside text of a refusal
+    QUOTES: ClassVar[str] = "Its result was"  # the words that introduce quoted outside text in a refusal
     MARKS_AT_START: ClassVar[tuple[str, ...]] = ()  # the roles whose calls leave a mark as they are admitted
     NEEDS_GUARD: ClassVar[tuple[str, ...]] = (OWN,)  # the roles whose calls must be seen before they run
     CLAIMS: ClassVar[bool] = False  # whether a call claims its target in the store, which all conversations can see
@@ -126,11 +133,13 @@ class Rule:
         return "conversation", None
 
     def details(self) -> list[str]:
-        """Whatever else gives its stored marks their meaning, so that an edit of that starts them afresh."""
+        """The other settings that give its stored marks their meaning. They are part of its id, so an edit starts
+        afresh.
+        """
         return []
 
     def other_calls(self) -> dict[str, Calls]:
-        """By role: the calls that it watches and does not decide on."""
+        """The calls that it watches but does not decide on, by their role."""
         return {}
 
     def ended(self, role: str, outcome: Outcome) -> tuple[str, Any] | None:
@@ -138,7 +147,7 @@ class Rule:
         return None
 
     def verdict(self, ids: Mapping[str, str], key: str, view: View) -> Verdict | None:
-        """On a call for this target, if it does not depend on the call's other arguments. `ids` are by role."""
+        """The verdict on a call for the target `key`, if it does not depend on other arguments. `ids` are by role."""
         return None
 
     def foresee(self, ids: Mapping[str, str], key: str, view: View, has_call: bool) -> Verdict | None:

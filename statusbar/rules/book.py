@@ -1,4 +1,8 @@
-"""A bar's rules, each joined to the limits that pick its calls."""
+"""A bar's rules, each joined to the limits that pick its calls.
+
+Each role of a rule gets a `Limit` with no cap. So a rule finds its calls and their targets with the same code as a
+quota, and its targets are masked and erased in the same way.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -33,7 +37,7 @@ def kind_of(table: Mapping[str, Any]) -> tuple[type[Rule], dict[str, Any]]:
 
 
 def check_rules(check: Checker, settings: Any) -> None:
-    """Each may also be given as a mapping of its fields, with its `kind`."""
+    """Check the `rules` and `facts` settings. A rule may also be given as a mapping of its fields, with its `kind`."""
     check.that("rules", is_list, "a list")
     rules = [kind_of(one)[0](**kind_of(one)[1]) if isinstance(one, Mapping) else one for one in settings.rules]
     check.set("rules", rules)
@@ -44,7 +48,7 @@ def check_rules(check: Checker, settings: Any) -> None:
     for rule in rules:
         if FINISH in tools_of(rule) and (rule.KIND, rule.tool) != ("prerequisite", FINISH):
             raise check.fail("rules", f"only a Prerequisite can be on {FINISH!r}, and on no tool besides")
-    Rulebook(rules, settings.facts, Limits((), {}), enforcing=True)  # for names that clash
+    Rulebook(rules, settings.facts, Limits((), {}), enforcing=True)  # building a book finds the names that clash
 
 
 class Entry(NamedTuple):
@@ -66,7 +70,7 @@ class Part(NamedTuple):
 
 class Rulebook:
     def __init__(self, rules: Sequence[Rule], facts: Sequence["Fact"], limits: Limits, *, enforcing: bool) -> None:
-        """Adds the rules' own limits to `limits`. They have no cap, and only find each call's target."""
+        """Build the book, and add each rule's limits to `limits`."""
         self.entries: list[Entry] = []
         self._roles: dict[str, tuple[Entry, str]] = {}
         self.facts: dict[str, Entry] = {}  # by name
@@ -83,7 +87,7 @@ class Rulebook:
             picked = {OWN: Calls(rule.tool, when=rule.when, command=rule.command), **rule.other_calls()}
             ids = {role: own if role == OWN else f"{own} ({role})" for role in picked}
             entry = Entry(rule, {role: _limit(ids[role], rule, role, picked[role], enforcing) for role in ids}, ids)
-            if facts and rule.ASKS_THE_APPLICATION:  # it may read them, and they belong to a conversation
+            if facts and rule.ASKS_THE_APPLICATION:  # a condition may read facts, and those belong to a conversation
                 entry.limits[OWN] = entry.limits[OWN]._replace(scope="conversation")
             limits.update({limit.id: limit for limit in entry.limits.values()})
             self._roles |= {id: (entry, role) for role, id in ids.items()}
@@ -103,7 +107,7 @@ class Rulebook:
         self.on_finishing = [entry for entry in self.entries if FINISH in entry.limits[OWN].tools]
 
     def _fact_for(self, rule: "Prerequisite") -> Entry | None:
-        """The fact whose own name is the rule's `after`."""
+        """The fact that the rule's `after` names, if it names a fact rather than a tool."""
         after = rule.other_calls()["after"]
         source = self.facts.get(after.tool) if isinstance(after.tool, str) and after == Calls(after.tool) else None
         if source is None or source.limits[KEPT].covers(source.rule.title):
@@ -128,11 +132,11 @@ class Rulebook:
             )
 
     def _claims(self) -> dict[tuple[str, tuple[str, float | None]], str]:
-        """The title of each `Once`, by all that finds its targets in the store."""
+        """The title of each `Once`, keyed by the settings that decide where its targets are in the store."""
         return {(one.ids[OWN], one.rule.reach): one.rule.title for one in self.entries if one.rule.CLAIMS}
 
     def parts_of(self, call: CallSummary) -> list[Part]:
-        """Other settings may have had other rules, whose ids are passed over."""
+        """What the call is to each rule. Ids of rules that only an earlier configuration had are passed over."""
         return [Part(*self._roles[id], id, use) for id, use in call.each_use() if id in self._roles]
 
 
@@ -143,7 +147,7 @@ def _unused_id(rule: Rule, limits: Limits) -> str:
     id = unique = f"{rule.KIND}: {rule.name or ' '.join([describe(rule), *rule.details(), *reach])}"
     copies = 1
     while unique in limits:
-        if rule.name or rule.CLAIMS:  # if their order changed, each would take the other's past
+        if rule.name or rule.CLAIMS:  # numbering these would swap their stored state whenever their order changed
             raise SettingError("StatusBar", "rules", f"two rules are both {id!r}; give each a name of its own")
         copies += 1
         unique = f"{id} #{copies}"

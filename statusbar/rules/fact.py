@@ -94,7 +94,10 @@ class Fact(Rule):
         )
 
     def _only_its_data_sounds_bad(self, data: Any) -> bool:
-        """A device whose status is "failed" has been inspected successfully."""
+        """Whether only the kept fields make the result look like a failure.
+
+        For example, a device whose status is "failed" has been inspected successfully.
+        """
         from statusbar.tracker.errors.verdict import examine
 
         if not isinstance(data, dict) or not examine(data, "", False):
@@ -104,7 +107,7 @@ class Fact(Rule):
 
 
 def _records_in(listed: Any) -> Iterator[dict[str, Any]]:
-    """The list may hold further lists, as one of journeys holds the legs of each."""
+    """The records in a list, and in any lists inside it, such as the legs of each journey."""
     for one in listed if isinstance(listed, list) else ():
         yield from [one] if isinstance(one, dict) else _records_in(one)
 
@@ -129,7 +132,8 @@ def _can_be_kept(value: Any) -> bool:
 
 
 def _masked(path: str, value: Any) -> Any:
-    name = path.rpartition(".")[2]  # it may be all that marks a secret, for each item that a `*` has picked too
+    # A field's name may be the only sign that it holds a secret, even for the items of a list.
+    name = path.rpartition(".")[2]
     return [_masked(path, one) for one in value] if isinstance(value, list) else mask_all(value, name=name)
 
 
@@ -138,7 +142,7 @@ class Missing(KeyError):
 
 
 class Reading:
-    """What one check has read, so that its refusal can name the call that would supply what was missing."""
+    """Notes what one check has read, so that its refusal can name the call that would supply a missing fact."""
 
     def __init__(self) -> None:
         self.has_read = False

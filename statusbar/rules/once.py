@@ -83,7 +83,8 @@ class Once(Rule):
         is_current = not window or (view.now is not None and mark.at is not None and view.now < mark.at + window)
         own = "running" if mark.state in OPEN else mark.state if is_current and mark.state else "free"
         state = view.claims.get((ids[OWN], key), own)
-        # The store has not heard of a call that only a history showed, or of one from before the window was edited.
+        # The conversation's own mark outranks the store if it knows of a success. It also stands for a call that only a
+        # history showed, of which the store has never heard.
         if own == "done" or (state == "free" and not mark.ticket):
             state = own
         return Verdict(state, mark.note or "" if state == own else "")

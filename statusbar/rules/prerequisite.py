@@ -186,7 +186,8 @@ class Prerequisite(Rule):
 
     def _verdict_on_failure(self, ids: Mapping[str, str], key: str, view: View, after: Mark) -> Verdict:
         since = next((one for one in stack_of(view.marks[ids["since"], key]) if one.state not in OPEN), Mark())
-        # An edit earlier in the same batch has no result yet. An answer, though, can wait for a result.
+        # An `after` call that is still open counts as mending, because an edit earlier in the same batch has no result
+        # yet. A rule on finishing can wait for that result, so it does not count one.
         mending = ("passed",) if self.tool == FINISH else ("passed", *OPEN)
         marks = [after, *stack_of(after)[1:], *stack_of(view.marks[ids["after"], ""])[: 1 if key else 0]]
         is_mended = "after" in view.earlier or any(one.state in mending and one.order > since.order for one in marks)
@@ -212,5 +213,5 @@ class Prerequisite(Rule):
         return None if self.within and view.now is None else self.verdict(ids, key, view)
 
     def _latest_since(self, ids: Mapping[str, str], key: str, view: View) -> int:
-        """A call that names no target may have changed any."""
+        """When the latest `since` call began. One that names no target may have changed any, so it counts too."""
         return max(view.marks[ids["since"], one].order for one in (key, "")) if "since" in ids else 0

@@ -29,6 +29,6 @@ SENTENCES = {
 
 
 def state_of(mark: Mark, now: float) -> str:
-    """Of the latest request for one exact call: "waiting", "approved", "rejected", "lapsed", "used", or "" for none."""
+    """The state of a call's latest request: "waiting", "approved", "rejected", "lapsed", "used", or "" for none."""
     is_open = mark.state in ("waiting", "approved", "rejected")
     return "lapsed" if is_open and now >= (mark.at or 0) + mark.note["lasts"] else mark.state

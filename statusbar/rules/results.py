@@ -14,7 +14,8 @@ from statusbar.tracker.limits import by_path, is_when
 
 _EXCERPT = 160
 _READ_FOR_AN_EXCERPT = 2000  # characters, so that a secret which the cut would halve is masked whole
-_MCP_FIELDS = {"content", "structuredcontent", "iserror", "meta", "resulttype"}  # in either case
+# These are compared without case or underscores.
+_MCP_FIELDS = {"content", "structuredcontent", "iserror", "meta", "resulttype"}
 _MEDIA_MARK = lazy(r"\n\[media_\w+\]$")
 _LONGEST_REPR = 50_000  # characters; Python's parser is slow
 
@@ -60,7 +61,7 @@ def _parsed(text: str) -> Any:
 
 
 def excerpt_of(result: Any) -> str:
-    """Short and masked, since it is stored. An exception's message may name a host, so only its class is kept."""
+    """A short, masked excerpt to store. An exception's message may name a host, so only its class is kept."""
     if issubclass(type(result), BaseException):
         return type(result).__name__
     data = data_of(result)
@@ -70,7 +71,7 @@ def excerpt_of(result: Any) -> str:
 
 
 def check_of(check: Checker, given: Any) -> Any:
-    """A function, or a mapping by path. A file cannot hold a function, so it names one as "module:name"."""
+    """Read a rule's `check`, which is a function or a mapping by path. A file names a function as "module:name"."""
     if isinstance(given, str) and ":" in given:
         from pkgutil import resolve_name
 
