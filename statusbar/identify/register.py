@@ -37,6 +37,7 @@ class Unnamed(Agent):
         self.latest: set[Hashable] = set()  # those of its latest batch of calls
         self.latest_held: Sequence[str] = ()  # the ids of its latest reply, where the provider holds the history
         self.opening: str | None = None  # where its first request ended
+        self.was_proven = False  # a request has come back to it with a proof
         self.is_pure = True  # it knows nothing that its history does not show
 
     def replied(self, calls: Sequence[CallSummary], held_as: Sequence[str] = ()) -> None:

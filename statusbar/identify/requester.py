@@ -61,6 +61,8 @@ class UnnamedRequester(Requester):
         with cached.journal.lock:
             if cached.histories and not (cached.is_pure and _extends(cached, api, messages)):
                 cached = self._new()
+            elif _may_be_anothers(cached, messages):
+                cached = self._twin_of(cached)
             self._register.release(cached)
             if not route.awaits_reply and not runtime.changes_with_time:
                 return self._go_on(cached, request, api, objects, route)
@@ -93,6 +95,7 @@ class UnnamedRequester(Requester):
                 with agent.journal.lock:
                     proof = agent.proofs.get(key)
                     if proof and signature in (None, proof.kept) and _continues(agent, key, proof, api, messages):
+                        agent.was_proven = True
                         yield agent
                         return
         yield None
@@ -194,6 +197,15 @@ class UnnamedRequester(Requester):
 def _knows_more(agent: Agent) -> bool:
     """Whether it has used something that a history may not show."""
     return bool(agent.journal.totals.admitted or agent.runtime.settings.budget)
+
+
+def _may_be_anothers(cached: Unnamed, messages: list[Any]) -> bool:
+    """Whether someone else may come back to this cached conversation with a proof, so that a request must copy it.
+
+    A loop that never has a proof takes its own conversation from the cache at each step, with a longer history each
+    time. Copying that one would fill the memory with conversations that nobody comes back to.
+    """
+    return bool(cached.proofs) and (cached.was_proven or len(messages) == len(cached.histories[0].seen))
 
 
 def _extends(agent: Agent, api: Api, messages: list[Any]) -> bool:

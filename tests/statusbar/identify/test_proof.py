@@ -209,3 +209,14 @@ def test_a_reply_that_was_thrown_away_leaves_the_batch_before_it_as_proof():
         bar.begin(reloaded(body(history))).complete(completion(reply))
     trimmed = [*history[3:], answer(), user("Go on.")]
     assert '"Acme": 2/9' in last_bar(bar.begin(reloaded(body(trimmed))).request)
+
+
+@pytest.mark.parametrize("rebuilds", [False, True])
+def test_another_user_with_the_very_same_history_does_not_take_a_proof_away(rebuilds):
+    bar, mine, theirs = StatusBar([SHOWN]), [user()], [user()]
+    for number in range(4):
+        for history in (mine, theirs) if number else ():
+            history += dial_step(f"call_{number}")
+        bar.project(body(mine))
+        bar.project(body(reloaded(theirs) if rebuilds else theirs))
+    assert '"Acme": 3/9' in last_bar(bar.project(body([*mine[-2:], answer(), user("Go on.")])))
