@@ -259,18 +259,27 @@ class Account:
         self.has_history = True
 
     def next_bar(self) -> Outlook:
-        """It is the last turn when less than twice the dearest turn is left, and three times a steady rise."""
+        """It is the last turn when less than twice the dearest turn is left, and three times a steady rise.
+
+        There is no turn at all when less is left than the latest one cost. A child leaves a turn for its parent.
+        """
         ledger = self.ledger
         ledger.start()
         self._end_turn()
         self.is_paid = False
-        lefts = {kind: ledger.left(kind).low for kind in ledger.totals}
-        is_short = False
+        parent = ledger.accounts[0]
+        keeps = self.is_child and parent.spends and not (parent.is_last is not False and parent.last_turns)
+        lefts = {kind: ledger.left(kind).low - (parent.latest_turn(kind) if keeps else 0) for kind in ledger.totals}
+        is_short = cannot_pay = False
         for kind, left in lefts.items():
             costs = [usage.cost(kind) for usage in self.spends[-3:] if kind in COSTS]
             rise = max(min((later - earlier for earlier, later in pairwise(costs)), default=0), 0)
             is_short |= left <= 0 or left < 2 * ledger.dearest_turn(kind) + 3 * rise
-        return Outlook({is_short}, {is_short and self.last_turns > 0})
+            cannot_pay |= kind != "seconds" and (left <= 0 or left < self.latest_turn(kind))
+        return Outlook({is_short}, {cannot_pay or (is_short and self.last_turns > 0)})
+
+    def latest_turn(self, kind: BudgetKind) -> Amount:
+        return sum(usage.cost(kind) for usage in self.spends[-1:]) if kind in COSTS else kind == "steps"
 
     def spend(self, usage: Usage) -> None:
         self.ledger.requests.append(Request((), usage, _between(usage, usage)))

@@ -8,7 +8,7 @@ from statusbar.masking import mask
 from statusbar.stores import StoreError
 from statusbar.tracker.amounts import read_amount
 from statusbar.tracker.budget import Budget, BudgetExceeded
-from statusbar.tracker.events import LastTurn, Raised
+from statusbar.tracker.events import Cost, LastTurn, Raised
 
 
 class BudgetUnknown(BudgetExceeded, StoreError):
@@ -26,6 +26,10 @@ def had_last_turn(kinds: list[str]) -> BudgetExceeded:
     return BudgetExceeded(f"the budget of {' and '.join(kinds)} is spent, and the model has had its last turn")
 
 
+def too_little_left(kinds: list[str], note: str = "") -> BudgetExceeded:
+    return BudgetExceeded(f"the budget of {' and '.join(kinds)} has too little left to pay for this request{note}")
+
+
 def turns(agent: Agent, is_last: bool) -> bool:
     """Whether the model must now be told otherwise than before about its last turn."""
     meter = agent.tally.meter
@@ -33,13 +37,35 @@ def turns(agent: Agent, is_last: bool) -> bool:
 
 
 def begin_unseen_turn(agent: Agent) -> BudgetExceeded | None:
-    """The model is about to be asked in a request that is not seen. Gives the reason why it may not be."""
+    """Start a turn whose request we do not see, as in `next_bar`. Returns the error to raise if it may not start.
+
+    With no request to measure, the agent's earlier turns are the only guide to what this one will cost.
+    """
+    meter, kept = agent.tally.meter, _room_for_parents(agent)
+    free = [one._replace(left=one.left - getattr(kept, one.kind, 0)) for one in agent.allowances()]
     # Where the cost rises steadily, the coming turn adds one rise to the dearest, and the turn after it adds two.
-    rise = agent.tally.meter.rise
-    short = [one.kind for one in agent.allowances() if one._replace(left=one.left - 3 * rise(one.kind)).leaves_one_turn]
-    if not agent.tally.meter.sends and turns(agent, bool(short)):
+    short = [one.kind for one in free if one._replace(left=one.left - 3 * meter.rise(one.kind)).leaves_one_turn]
+    if not meter.sends and turns(agent, bool(short)):
         agent.add(LastTurn(bool(short)))
-    return had_last_turn(short) if short and agent.tally.meter.last_turn else None
+    if short and meter.last_turn:
+        return had_last_turn(short)
+    # The last turn may start after the time is out, but it must fit in every other part of the budget.
+    unpaid = [one.kind for one in free if one.kind != "seconds" and one.left < max(getattr(meter.latest, one.kind), 1)]
+    return too_little_left(unpaid) if unpaid and not meter.sends else None
+
+
+def _room_for_parents(agent: Agent) -> Cost:
+    """What a subagent must leave in the budget, so that each agent above it can still give its answer."""
+    if agent.parent is None:
+        return Cost()
+    meter, room = agent.parent.tally.meter, _room_for_parents(agent.parent)
+    if meter.sends:
+        return room.plus(meter.kept)
+    if meter.last_turn or not (meter.reported or agent.parent.tally.tools):
+        return room  # the parent has answered already, or has never asked the model
+    # The turn in which the parent started its subagent is counted only when it ends, unless `spend` has reported it.
+    is_uncounted = bool(agent.parent.tally.outcomes.this_turn()) and not meter.steps_paid
+    return room.plus(meter.latest).plus(Cost(steps=is_uncounted))
 
 
 def part_that_stops_tools(agent: Agent) -> str:

@@ -170,9 +170,8 @@ class Reservation:
         if is_last and meter.last_turn and short and not self._terms.resumes:
             return budgeting.had_last_turn(short)
         if unpaid := fitting.cannot_pay():
-            reason = f"the budget of {' and '.join(unpaid)} has too little left to pay for this request"
             is_guess = "usd" in unpaid and ask.rates == metering.DEAR
-            return BudgetExceeded(f"{reason}. {metering.no_price(self._terms.model)}" if is_guess else reason)
+            return budgeting.too_little_left(unpaid, f". {metering.no_price(self._terms.model)}" if is_guess else "")
         # When time is out, only an agent that has begun its work gets a last turn.
         if "seconds" in short and not meter.has_begun and (agent.parent or self._transcript is None):
             return BudgetExceeded("the budget of seconds is spent")

@@ -33,6 +33,11 @@ class Meter:
     def claims(self) -> int:
         return len(self.open) or int(any(self.kept))
 
+    @property
+    def latest(self) -> Cost:
+        """The cost of the latest turn that was reported with no request seen. Before any, it is just the step."""
+        return self.reported[-1]._replace(steps=1) if self.reported else Cost(steps=1)
+
     def is_on_last_turn(self, spending: Spending) -> bool:
         return self.last_turn is not None and self.given_after == len(spending.raises)
 

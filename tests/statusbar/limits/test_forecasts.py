@@ -129,3 +129,29 @@ def test_the_bars_that_come_back_after_an_outage_are_reserved():
     model(sent)
     assert model.usages[-1][0] > model.usages[-2][0] + 150
     assert other.state().spent.tokens - before >= sum(model.usages[-1])
+
+
+def test_such_a_loop_gets_no_last_turn_that_the_budget_cannot_pay_for():
+    chat = StatusBar(budget=Budget(tokens=10_000)).conversation()
+    for tokens in (500, 6000):  # a long result has made the second prompt dear, and it stays in the history
+        chat.next_bar()
+        chat.spend("gpt-4o", input_tokens=tokens)
+    with pytest.raises(BudgetExceeded, match="too little left"):
+        chat.next_bar()
+    chat.add_budget(tokens=3000)
+    assert LAST in chat.next_bar()
+
+
+@pytest.mark.parametrize("budget", [Budget(steps=6), Budget(tokens=6000)], ids=["steps", "tokens"])
+def test_children_of_such_a_loop_leave_it_its_answer_and_stay_inside(budget):
+    chat = StatusBar(budget=budget).conversation()
+    chat.next_bar()
+    chat.spend("gpt-4o", input_tokens=1000)
+    for child in map(chat.child, "abc"):
+        with pytest.raises(BudgetExceeded):
+            for _ in range(9):
+                child.next_bar()
+                child.spend("gpt-4o", input_tokens=1000)
+    assert LAST in chat.next_bar()
+    chat.spend("gpt-4o", input_tokens=1000)
+    assert chat.state().spent.steps == 6
