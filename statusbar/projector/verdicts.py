@@ -65,7 +65,10 @@ def refusal_of(entry: Entry, use: Use, verdict: Verdict) -> str:
     """Empty if the verdict allows the call."""
     template = entry.rule.SENTENCES[verdict.state].refusal
     template = template.replace("{quoted}", f". {entry.rule.QUOTES}{{quoted}}" if verdict.quoted else "")
-    return template and sentence(template, _subjects(entry, Target(use.key, use.label), WORDINGS["en"]), verdict)
+    if not template:
+        return ""
+    wording = WORDINGS["en"]
+    return sentence(template, _subjects(entry, _names(entry, wording), Target(use.key, use.label), wording), verdict)
 
 
 def verdict_rows(
@@ -73,17 +76,24 @@ def verdict_rows(
 ) -> Iterator[tuple[Row, tuple[str, str]]]:
     """Each row with the digests of what it is about and of what it says. A brief bar has only those that are new."""
     wording = WORDINGS[language]
+    by_target: dict[str, list[Foresight]] = {}
+    for one in outlook:
+        by_target.setdefault(one.target.key, []).append(one)
+    entries = {one.about.ids[OWN]: one.about for one in outlook if not isinstance(one.about, str)}
+    names = {id: _names(entry, wording) for id, entry in entries.items()}
     for one in outlook:
         about, target, verdict, told_at = one
         if isinstance(about, str):
             sentences, subjects = requests.SENTENCES[verdict.state], {"own": f"{name(about)} {quote(target.label, 90)}"}
         else:
-            sentences, subjects = about.rule.SENTENCES[verdict.state], _subjects(about, target, wording)
+            sentences = about.rule.SENTENCES[verdict.state]
+            subjects = _subjects(about, names[about.ids[OWN]], target, wording)
         template: str = getattr(sentences, language)
         if not excerpts:
             verdict = verdict._replace(quoted="", told="" if verdict.from_facts else verdict.told)
         text = sentence(template, subjects, verdict, 90)
-        if not sentences.refusal and any(other.overrules(one) for other in outlook):
+        rivals = (*by_target.get("", ()), *by_target[target.key])  # a verdict on another target cannot overrule it
+        if not sentences.refusal and any(other.overrules(one) for other in rivals):
             text += wording.overruled
         topic, says = digest(f"{about if isinstance(about, str) else about.ids} {target.key}")[:12], digest(text)[:8]
         before = news.verdicts.get(topic)
@@ -98,12 +108,21 @@ def verdict_rows(
             yield Row(text, need), (topic, says)
 
 
-def _subjects(entry: Entry, target: Target, wording: Wording) -> dict[str, str]:
-    """By role: its calls, for this target."""
-    subjects = {}
-    for role, whole in entry.limits.items():
-        limit = whole._replace(tools=whole.tools[:1]) if whole.role == KEPT else whole  # a fact's look-up
-        subjects[role] = wording.finishing if limit.tools == (FINISH,) else subject_of(limit, wording)
+def _names(entry: Entry, wording: Wording) -> dict[str, str]:
+    """What the calls of each role are called. A fact is called by its look-up, which is the first of its tools."""
+    limits = {
+        role: one._replace(tools=one.tools[:1]) if one.role == KEPT else one for role, one in entry.limits.items()
+    }
+    return {
+        role: wording.finishing if limit.tools == (FINISH,) else subject_of(limit, wording)
+        for role, limit in limits.items()
+    }
+
+
+def _subjects(entry: Entry, names: Mapping[str, str], target: Target, wording: Wording) -> dict[str, str]:
+    """The name of each role's calls, followed by this target."""
+    subjects = dict(names)
+    for role, limit in entry.limits.items():
         if target.key and role != "since":
             subjects[role] += f" {quote(target.label)}"
         elif limit.per is not None and role == "after":
