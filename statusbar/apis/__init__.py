@@ -20,7 +20,7 @@ def api_named(name: str) -> Api:
 
 
 def api_for_request(request: Any, name: str) -> Api:
-    """Two APIs keep their history in `messages`, so naming the wrong one would quietly count nothing."""
+    """The named API, checked against the request. Two APIs use `messages`, and the wrong one would count nothing."""
     api = api_named(name)
     messages = request.get("messages") if isinstance(request, Mapping) else None
     if name in _LOOKALIKES and isinstance(messages, list) and messages and isinstance(messages[-1], dict):
@@ -30,5 +30,5 @@ def api_for_request(request: Any, name: str) -> Api:
             and api_named(other).read(messages[-1]).results
             and not api.read(messages[-1]).results
         ):
-            raise ValueError(f"this request ends in a tool result of another API than {name}; pass api={other!r}")
+            raise ValueError(f"this request's last tool result is not in the format of {name}; pass api={other!r}")
     return api

@@ -38,7 +38,7 @@ class StreamReader(ABC):
 
     @abstractmethod
     def body(self) -> Json:
-        """Costs as much as the whole reply, so it is not for every event."""
+        """The reply so far. Building it takes time in proportion to its length, so do not call it for every event."""
 
     @property
     def ended(self) -> bool:
@@ -148,17 +148,17 @@ class Api(ABC):
 
 
 def names_or_none(names: Sequence[Any]) -> list[str] | None:
-    """Each name once. One tool whose name is unknown makes the list unknown."""
+    """The names without repeats, or None if any tool's name is unknown."""
     return list(dict.fromkeys(names)) if all(name and isinstance(name, str) for name in names) else None
 
 
 def parse_arguments(arguments: Any) -> Any:
-    """A call's arguments as a JSON value. Text that is not JSON, or is nested past all reason, stays text."""
+    """A call's arguments as a JSON value. Text that is not JSON, or is nested too deeply, stays text."""
     if not isinstance(arguments, str):
         return {} if arguments is None else arguments
     try:
         parsed = json.loads(arguments or "{}")
     except (ValueError, RecursionError):
         return arguments
-    # The parser goes deeper than the code that later copies the value can.
+    # The parser accepts deeper nesting than the code that later copies the value.
     return arguments if len(arguments) > 2 * _DEEPEST and deeper_than(parsed, _DEEPEST) else parsed

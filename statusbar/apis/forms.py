@@ -10,7 +10,7 @@ _NAME = re.compile(rb'; *name="([^"]*)"')
 
 
 def form_fields(content_type: str, content: bytes) -> Json:
-    """The standard library's parser goes through a file line by line, which is too slow for long recordings."""
+    """The form's fields. The standard library's parser reads line by line, which is too slow for long recordings."""
     boundary, fields, sizes = _BOUNDARY.search(content_type), Json(), []
     for part in content.split(b"--" + boundary[1].encode()) if boundary else ():
         head, _, value = part.partition(b"\r\n\r\n")

@@ -25,7 +25,7 @@ class StreamRewriter(ABC):
 
     @abstractmethod
     def feed(self, event: Json) -> list[bytes]:
-        """What may go out at once."""
+        """Take an upstream event, and return the frames that need not be held back."""
 
     @abstractmethod
     def body(self, said_done: bool) -> Json | None:
@@ -44,7 +44,7 @@ class StreamRewriter(ABC):
 
     @abstractmethod
     def keep_alive(self) -> bytes:
-        """Says nothing. It is an event where the API allows, since Codex's idle timer does not see a comment."""
+        """A frame with no content. It is an event where the API allows, since Codex's idle timer ignores comments."""
 
     @abstractmethod
     def error(self, detail: Json) -> bytes: ...
@@ -77,7 +77,7 @@ class Rewriter(ABC):
         return message
 
     def unenforceable(self, request: Json) -> str:
-        """Why this request's calls could reach the agent unjudged, if they could."""
+        """The reason, if any, why this request's calls could reach the agent without being checked."""
         return ""
 
     def hides_calls(self, request: Json) -> bool:
@@ -179,7 +179,7 @@ def with_tag(call: Json, id_field: str, tag: str) -> Json:
 
 
 def reported_usage(turns: list[Json]) -> Json:
-    """The last turn's. Clients read usage as the size of the context, so a sum would make them compact."""
+    """The last turn's usage. Clients read usage as the size of the context, so a sum would make them compact."""
     return {**turns[-1], BILLED: turns} if turns[1:] else turns[0] if turns else {}
 
 

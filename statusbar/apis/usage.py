@@ -17,7 +17,7 @@ def count_in(holder: Any, *path: str) -> int | None:
 
 
 def text_in(key: str, *holders: Any) -> str:
-    """From the first holder that has some."""
+    """The text under this key in the first holder that has any."""
     return next((text for holder in holders if isinstance(text := field_of(holder, key), str) and text), "")
 
 
@@ -62,11 +62,11 @@ def reconciled(units: Units, total: int | None) -> Units:
 
 
 def with_fees(units: Units, **fees: int | None) -> Units:
-    """Adds what the library did not find."""
+    """Add the fees that genai-prices did not find."""
     return {**{name: count for name, count in fees.items() if count}, **units}
 
 
 def lowered(holder: Mapping[str, Any], key: str, cap: int) -> dict[str, Any]:
-    """A cap that is lower already stays."""
+    """A copy with this cap under the key, unless it already has a lower one."""
     own = count_in(holder, key)
     return {**holder, key: cap if own is None else min(own, cap)}

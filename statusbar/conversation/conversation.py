@@ -66,6 +66,7 @@ class ModelCall:
 
     Send `request`, and then give the reply's body to `complete`, or the error to `fail`. Do this inside `with call:` or
     `async with call:`. The block reports an exception for you, and also reports that it ended with no reply.
+    Under a budget, it also counts the retries that a provider's SDK makes inside it.
 
     Attributes:
         request: The request body to send, with its bars.

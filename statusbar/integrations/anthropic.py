@@ -16,7 +16,7 @@ _API = api_named("anthropic")
 
 
 class _BarMiddleware(Middleware):
-    client: Any  # the one that it serves
+    client: Any  # the wrapped client that has this middleware
 
     def __init__(self, requester: Requester) -> None:
         self._requester = requester
@@ -48,7 +48,7 @@ class _BarMiddleware(Middleware):
         return response
 
     def _model_request(self, request: APIRequest) -> Json | None:
-        """Raises BudgetExceeded for a route that the budget cannot hold, as all of the API's other billed ones are."""
+        """The body of a request for a turn, or None. Raises BudgetExceeded for a route whose cost cannot be seen."""
         body, path = request.json, request.path
         if request.method.upper() == "POST" and _API.serves(path):
             return body if isinstance(body, dict) else None

@@ -5,7 +5,7 @@ from typing import Any
 
 
 def rewrapping_copies(client: Any, wrap: Callable[[Any], Any]) -> Any:
-    """A copy that is given its own HTTP client or middleware would otherwise lose the bar."""
+    """Wrap each copy of this client again, since a copy with its own HTTP client or middleware would lose the bar."""
 
     def copy(**options: Any) -> Any:
         return wrap(type(client).copy(client, **options))

@@ -1,4 +1,4 @@
-"""What a budget must know of a framework's request beside its history, and the way back for the cap that it sets."""
+"""Describing a framework's request and reply to a budget, and putting the budget's cap into the model's settings."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -35,7 +35,7 @@ def _caps(layer: Mapping[str, Any]) -> dict[str, int]:
 
 
 def own_cap(settings: Mapping[str, Any]) -> int | None:
-    """The highest, since it is not known which of several the provider will obey."""
+    """The output cap in these settings. Of several, it gives the highest, since the provider may obey any of them."""
     return max([cap for layer in _layers(settings) for cap in _caps(layer).values()], default=None)
 
 
@@ -51,7 +51,7 @@ def terms_view(model: object, settings: Mapping[str, Any], *unseen: Any) -> Json
 def capped(settings: Mapping[str, Any], call: ModelCall, key: str | None = None) -> Json:
     """The settings that the call's cap changes, with their new values.
 
-    Those that have no cap get one under `key`, or else in the field that a Chat Completions server obeys for the model.
+    Settings with no cap get one under `key`, or else in the field that a Chat Completions server obeys for the model.
     """
     if (cap := call.output_cap) is None:
         return {}

@@ -90,7 +90,7 @@ class StatusBarAgent(Agent):  # type: ignore[misc]
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        """After an error the agent starts its task again from inside the first try, and that must refill nothing."""
+        """After an error the agent restarts its task from inside the first try. Both tries share one conversation."""
         outer = self._run
         self._run = outer or self._started()
         try:

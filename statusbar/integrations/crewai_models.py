@@ -38,7 +38,7 @@ _SENDING: ContextVar[_Sending | None] = ContextVar("statusbar_crewai_request", d
 
 
 def for_run(llm: Any, run: Run, *, takes_turns: bool) -> Any:
-    """All requests of a model that takes no turns are asides."""
+    """The model, counted in this run. Unless it `takes_turns`, its requests get no bar and take no step."""
     return bound(llm, _Capped if run.bar.has_budget else _WithBar, _Use(run, takes_turns))
 
 
@@ -121,7 +121,7 @@ class _WithBar(Bound):
 
 
 class _Capped(_WithBar):
-    """A model has no setting for one request, and CrewAI knows it by its identity, so a copy will not do."""
+    """Shows the budget's cap to the current request alone. CrewAI knows a model by identity, so it cannot be copied."""
 
     def __getattribute__(self, name: str) -> Any:
         if name in _CHANGED and (sending := _SENDING.get()) and sending.model is self and name in sending.settings:

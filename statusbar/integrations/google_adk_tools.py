@@ -35,7 +35,7 @@ def schema_of(tool: Any) -> Schema:
 
 
 def guard_call(tool: Any, schema: Schema, tool_context: Any, run: Run) -> None:
-    """Have the guard stand in the call that ADK is about to make with this context."""
+    """Mark the call that ADK is about to make with this context, so that the guard checks it."""
     base: type = type(tool)
     if base.__module__ != __name__:
         tool.__class__ = _reachable(base)

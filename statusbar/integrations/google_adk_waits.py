@@ -43,7 +43,7 @@ def sent_results(session: Any) -> list[tuple[str, Any]]:
 
 
 async def take_results(message: Any, session: Any, chat: Conversation) -> None:
-    """ADK writes a late result over the tool's first response, where no history would show it as news."""
+    """Record late results. ADK writes one over the tool's first response, so a history would not show it as new."""
     results = {
         part.function_response.id: part.function_response for part in message.parts or () if part.function_response
     }

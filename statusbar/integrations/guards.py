@@ -51,7 +51,7 @@ async def abegin(
 
 @dataclass(frozen=True, slots=True)
 class Guard:
-    """For one tool. Each method gives what `run` returns, or a `Refusal` without running it."""
+    """The guard of one tool. `call` and `acall` return what `run` returns, or a `Refusal` without running it."""
 
     chat: StatusBar | Conversation
     tool: str
@@ -72,9 +72,9 @@ class Guard:
 
 
 class Answer(NamedTuple):
-    """What a person has told a framework about one of our requests.
+    """A person's decision on one of our approval requests, as a framework reports it.
 
-    It comes to nothing if that request has expired, has been used or was rejected. The guard then judges the call anew.
+    It has no effect if that request has expired, has been used or was rejected. The guard then judges the call anew.
     """
 
     approval: str

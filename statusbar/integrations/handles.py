@@ -4,7 +4,7 @@ from typing import Any, Self
 
 
 class Handle(str):
-    """It keeps what it `holds` alive. Wherever it is saved, it is a plain string."""
+    """A string that keeps the object in `holds` alive. It becomes a plain string when it is saved."""
 
     holds: Any
 

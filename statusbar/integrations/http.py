@@ -20,12 +20,12 @@ if TYPE_CHECKING:
 SIGNER = "statusbar_signer"
 
 
-# Given a request that does not ask the model, says who wants its response.
+# Takes a request that does not ask the model, and returns the listener that needs its response, if there is one.
 Bystander = Callable[[Any], Listener | None]
 
 
 class _Carrier:
-    """Has no state of an HTTP client's own: all of that is read from the inner one."""
+    """Stands in for an HTTP client. It reads every setting from the inner client, and keeps none itself."""
 
     def __init__(self, inner: Any, requester: Requester, apis: Sequence[Api], bystander: Bystander) -> None:
         self._inner, self._requester, self._apis, self._bystander = inner, requester, apis, bystander
@@ -100,7 +100,7 @@ class _SyncCarrier(_Carrier):
         elif side := self._side_request(request):
             body, call = side[1], SideCall(self._requester, *side, _provider(request))
         with Failing(call):
-            if call and call.request != body:  # else the caller's own bytes go
+            if call and call.request != body:  # an unchanged request is sent byte for byte
                 request = self._with_body(request, call.request)
                 if sign := _unsign(request):
                     sign(request)
@@ -131,7 +131,7 @@ class _AsyncCarrier(_Carrier):
         elif side := self._side_request(request):
             body, call = side[1], await begin_side_call(requester, *side, _provider(request))
         async with Failing(call):
-            if call and call.request != body:  # else the caller's own bytes go
+            if call and call.request != body:  # an unchanged request is sent byte for byte
                 request = self._with_body(request, call.request)
                 if sign := _unsign(request):
                     await sign(request)

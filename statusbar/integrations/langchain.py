@@ -160,7 +160,10 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
             **options: Further arguments of the model's own `bind_tools`.
         """
         if self._finish_todos:
-            raise ValueError("a graph decides itself when to end; in place of finish_todos, ask chat.unfinished()")
+            raise ValueError(
+                "finish_todos does not work with bind_tools, because your graph decides when it ends. "
+                "Leave it out, and call chat.unfinished() in the edge that ends the graph"
+            )
         offered = self._tools(tools)
         plain, guarded = model.bind_tools(offered, **options), self._node_tools.values()
 
@@ -245,7 +248,7 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
         return request.override(model=model, model_settings=settings, messages=messages, tools=tools)
 
     def _with_handles(self, messages: list[Any], answer: AIMessage, chat: Conversation) -> AIMessage:
-        """A graph's state has no place of ours, so the conversation goes to the tool node on the ids of the calls."""
+        """A graph's state has no field of ours, so the ids of the calls carry the conversation to the tool node."""
         for call in answer.tool_calls:
             call["id"] = Handle.of(call["id"] or "", chat)
         if not answer.tool_calls:  # the run is over, and its earlier calls must not keep the conversation alive
@@ -269,7 +272,10 @@ class StatusBarMiddleware(AgentMiddleware[_State, Any, Any]):
         context = getattr(get_runtime(), "context", None) if options.get("checkpoint_ns") else None
         id = options.get("thread_id")
         if id is None and source.tenant(context) is not None and source.bar.current() is None:
-            raise ValueError("with a tenant, a graph's run needs a thread_id in its config")
+            raise ValueError(
+                "this middleware has a tenant, so each run of the graph needs a thread_id. "
+                "Pass {'configurable': {'thread_id': ...}} as the run's config"
+            )
         return source.current(id, context) or source.bar
 
     def _handed_on(
@@ -314,7 +320,7 @@ def _sending_back(reminder: str | None) -> Json | None:
 
 
 def _runnable(tools: list[Any]) -> list[BaseTool]:
-    """An agent's other tools are dictionaries, and the provider runs them."""
+    """The tools that LangChain runs. An agent's other tools are dictionaries, and the provider runs those."""
     return [tool for tool in tools if isinstance(tool, BaseTool)]
 
 

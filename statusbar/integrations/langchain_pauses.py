@@ -2,7 +2,7 @@
 
 LangGraph's `interrupt()` matches answers to questions by their order in a task, and keeps an answer that names no
 interrupt for every later resume. Our question is not put on each attempt, so it would get answers that were meant for
-others. It therefore has an id of its own, and takes only what this very resume says to it.
+others. Our interrupt therefore has an id of its own, and reads only the answer in the current resume.
 """
 
 from asyncio import gather
@@ -92,7 +92,7 @@ def _read(approval: str, said: Any) -> Answer | None:
 
 
 def _results(outcomes: list[Any]) -> list[Any]:
-    """Of a batch's tasks, once all have ended, so that the node pauses with all their interrupts."""
+    """The results of a batch's finished tasks. If any paused, the node pauses once, with all their interrupts."""
     errors = [one for one in outcomes if isinstance(one, BaseException)]
     if fault := next((one for one in errors if not isinstance(one, GraphInterrupt)), None):
         raise fault

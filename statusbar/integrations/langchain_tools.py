@@ -92,7 +92,7 @@ class Call(NamedTuple):
         if self.id is None:
             return refusal
         content: Any = str(refusal)
-        if self.tool and (self.tool.metadata or {}).get("type") == "custom_tool":  # OpenAI takes only this in answer
+        if self.tool and (self.tool.metadata or {}).get("type") == "custom_tool":  # OpenAI needs this form of result
             content = [{"type": CUSTOM_OUTPUT, "output": content}]
         return ToolMessage(content, tool_call_id=self.id, name=self.name, status="error")
 
@@ -122,7 +122,10 @@ def guarding(
 
 def _current_chat() -> StatusBar | Conversation:
     if (chat := _CHAT.get(None)) is None:
-        raise RuntimeError("a guarded tool was run outside its call's context; use contextvars.copy_context().run")
+        raise RuntimeError(
+            "the tool did not run, because middleware moved it to a thread that does not know its conversation. "
+            "Start that thread's work with contextvars.copy_context().run"
+        )
     return chat
 
 
@@ -181,7 +184,7 @@ def _in_place_of(method: Callable[..., Any]) -> Callable[[Any], Any]:
 
 
 def _at_the_entrance(base: type[BaseTool]) -> dict[str, Any]:
-    """A class with its own way in may never reach `_run`. If it does, the charge made there replaces this one."""
+    """Guard a class that overrides `invoke` or `run`. If it does reach `_run`, the charge there replaces this one."""
 
     def call_of(tool: BaseTool, given: Any) -> Call:
         is_call = isinstance(given, dict) and given.get("type") == "tool_call"

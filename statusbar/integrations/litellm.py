@@ -15,7 +15,7 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 def _named(names: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     if len(args) > len(names):
-        raise TypeError(f"pass the arguments after {names[-1]} by name")
+        raise TypeError(f"too many positional arguments; pass those after {names[-1]} by name")
     return dict(**dict(zip(names, args, strict=False)), **kwargs)
 
 
@@ -153,5 +153,5 @@ def wrap(client: Any, bar: StatusBar | Conversation) -> Any:
     if isinstance(client, _Client):  # the newer bar takes the older one's place
         client = client._inner
     if client is not litellm and not isinstance(client, litellm.Router):
-        raise TypeError("wrap the litellm module itself, or a Router")
+        raise TypeError(f"wrap the litellm module itself, or a Router, not {type(client).__name__}")
     return _Client(client, bar)

@@ -1,4 +1,4 @@
-"""An MCP `Client` or `ClientSession` whose tool calls pass the gate. Reach it through `chat.wrap`."""
+"""An MCP `Client` or `ClientSession` whose tool calls are guarded. `chat.wrap` makes one."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial

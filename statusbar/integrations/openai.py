@@ -48,7 +48,7 @@ class _AddedItems:
 
 
 class _LendsItsSigner:
-    """A class of its own, so that a copy made by `with_options` lends that copy's credentials."""
+    """Lets the carrier sign a changed request. It is a mixin so that each copy of a client uses its own credentials."""
 
     def _prepare_request(self, request: Any) -> Any:
         request.extensions[SIGNER] = prepare = super()._prepare_request  # type: ignore[misc]
@@ -56,7 +56,7 @@ class _LendsItsSigner:
 
 
 def _with_sockets(name: str, *paths: str) -> Any:
-    """The SDK imports each resource at its first use, which takes a while, and so this waits for that too."""
+    """A resource whose sockets ask the budget first. It is lazy, because the SDK is slow to import each resource."""
 
     def resource(client: Any) -> Any:
         requester = client._client._requester

@@ -111,7 +111,10 @@ class StatusBarRunner(AgentRunner):
 
     def run_streamed(self, starting_agent: Agent[Any], input: Any, **kwargs: Any) -> RunResultStreaming:
         if self._finish_todos:
-            raise ValueError("a stream ends with its run; in place of finish_todos, ask chat.unfinished() after it")
+            raise ValueError(
+                "finish_todos does not work with run_streamed, because a stream ends with its run. "
+                "Leave it out, and call chat.unfinished() after the stream"
+            )
         with self._running(input, kwargs):  # the run's task takes a copy of this context
             return super().run_streamed(starting_agent, input, **kwargs)
 
@@ -148,7 +151,7 @@ def _continued(result: RunResult, reminder: str, options: dict[str, Any]) -> tup
 
 
 def _request_so_far(state: RunState[Any]) -> dict[str, Any]:
-    """The calls that wait come last, where they count for nothing, but their ids show whose run this is."""
+    """A saved run's history. Waiting calls go last, where they are not counted but their ids still identify the run."""
     if state._previous_response_id:
         return {"input": [], "previous_response_id": state._previous_response_id}
     items: list[Any] = [item.to_input_item() for item in state._generated_items if item.type != "tool_approval_item"]
@@ -173,7 +176,7 @@ def _unflagged(item: Any) -> Any:
 
 @cache
 def _install() -> None:
-    """The SDK has no hook round a run's tools or models. These change nothing outside our runs."""
+    """The SDK has no hook around a run's models or approvals. These wrappers change nothing outside our runs."""
     install_pauses()
     get_model = run_loop.get_model
 
@@ -243,7 +246,7 @@ def _count_compactions() -> None:
 
 
 class _CarriesBar:
-    """The bar goes on at the model. From an input filter, it would make the SDK resend input and skip compaction."""
+    """A model that adds the bar. In an input filter, a bar would make the SDK resend input and skip compaction."""
 
     _model: Any
     _run: _Run

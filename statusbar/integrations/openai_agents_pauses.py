@@ -75,12 +75,12 @@ async def _waits_on(asker: Asker, context: Any, item: Any, pending: Any) -> bool
     if shown and status is False:
         reason = context.get_rejection_message(item.tool_name, id, tool_namespace=item.tool_namespace, **which)
         await Answer(shown.approved[0], False, reason or "").agive(asker.chat)
-    elif shown and status and decided:  # `always_approve` on another call is no yes to this one
+    elif shown and status and decided:  # `always_approve` on another call does not approve this one
         await Answer(shown.approved[0], True).agive(asker.chat)
     if status is False or not (status or shown):
         return False
     if await asker.waits(context, call.arguments, id):
-        for record in decided:  # that yes is spent
+        for record in decided:  # that approval has been used
             record.approved = [one for one in record.approved if one != id]
             record.live_mcp_grants.discard(id)
         return True

@@ -222,7 +222,7 @@ class _BarModel(WrapperModel):
 
 
 class _CompactsWithBars(WrapperModel):
-    """The turns go with the bars that they had, or the provider's cache would miss and their thinking be void."""
+    """Sends a compaction with its earlier bars. Without them the cache would miss, and signed thinking be invalid."""
 
     def __init__(self, wrapped: Model, chat: Conversation) -> None:
         super().__init__(wrapped)
@@ -271,7 +271,7 @@ async def _begin(
 
 
 def _names_of(native: Any) -> list[str | None]:
-    """Of what the provider runs. The calls of its memory and computer tools are answered by tools of the agent's."""
+    """The names of the calls that the provider runs. The agent's own tools answer memory and computer calls."""
     if native.kind == "mcp_server":
         return [None] if native.allowed_tools is None else list(native.allowed_tools)
     return [] if native.kind in ("memory", "computer") else [native.kind]

@@ -34,12 +34,12 @@ def _keep(ctx: RunContext[Any], notes: dict[str | None, Json]) -> None:
 
 
 def _digest(ctx: RunContext[Any]) -> str:
-    """Of the arguments before validation, with a reviewer's edit."""
+    """A digest of the call's arguments before validation, including a reviewer's edit."""
     return sha256(to_json(ctx._tool_call and ctx._tool_call.args_as_dict(), serialize_unknown=True)).hexdigest()
 
 
 def resumed(ctx: RunContext[Any]) -> tuple[Answer | None, RunContext[Any]]:
-    """The yes to our request, if this is one, and the tool's context, in which that is no yes to its own pause."""
+    """The approval of our request, if any, and a context in which it does not also approve the tool's own pause."""
     notes = _notes(ctx)
     if not (ctx.tool_call_approved and (note := notes.get(ctx.tool_call_id))):
         return None, ctx
@@ -49,7 +49,7 @@ def resumed(ctx: RunContext[Any]) -> tuple[Answer | None, RunContext[Any]]:
 
 
 def pause(ctx: RunContext[Any], approval: str, *, is_resumed: bool) -> None:
-    """Raises `ApprovalRequired`, unless the run has no way to put it to anyone."""
+    """Raises `ApprovalRequired`, unless the run has no way to ask a person."""
     submitter: Any = ctx._output_submitter
     can_end = submitter is not None and submitter.ctx.deps.output_schema.allows_deferred_tools
     # A handler is asked only once about each call.

@@ -1,4 +1,4 @@
-"""Reading a model's reply as the caller does: each chunk just before they get it, holding nothing back."""
+"""Reading a model's reply on its way to the caller. Each chunk is read just before it is passed on, with no delay."""
 
 import json
 import sys
@@ -24,7 +24,7 @@ class _Streaming(Protocol):
 
 
 class Listener(Protocol):
-    """What wants a response: mostly, an `Exchange`."""
+    """An object that needs to see a response, which is usually an `Exchange`."""
 
     @property
     def api(self) -> _Streaming: ...

@@ -50,7 +50,7 @@ class Run:
         self._stop: Exception | None = None
 
     def start(self, *, resumed: bool = False, id: str | None = None, tenant: str | None = None) -> None:
-        """Call it where the user's code runs the agent. With no conversation given, only a `resumed` history counts."""
+        """Choose the run's conversation. If nothing names one, a `resumed` run keeps that of the agent's last run."""
         self._stop = None
         found = self.bar.current() or self.bar.current(id, tenant=tenant)
         if found is None:
@@ -59,13 +59,13 @@ class Run:
         self.chat = found
 
     def call(self, tool: str, schema: Schema, arguments: Any, function: Callable[[], Any]) -> Any:
-        """The function's result, or a refusal."""
+        """Run the function behind the guard, and return its result or a refusal."""
         with self.noting_stop():
             return Guard(self.chat, tool, schema).call(arguments, None, function)
 
     @contextmanager
     def noting_stop(self) -> Iterator[None]:
-        """A framework hands a tool's exception to the model and goes on. These two are for `raise_if_stopped`."""
+        """Remember an error that must end the run. A framework would swallow it, so `raise_if_stopped` repeats it."""
         try:
             yield
         except (BudgetExceeded, QuotaExceeded) as stop:

@@ -14,7 +14,7 @@ _MOST_FORMS = 50  # a schema may refer to itself
 
 
 def as_received(value: Any, schema: Any, root: Json | None = None, *, fill: bool = False) -> Any:
-    """Where a tool takes no text, a server reads "001001" as 1001 or turns it down. `fill` adds the defaults."""
+    """The value as the server will read it, such as 1001 for "001001" in a number. `fill` adds the defaults."""
     root = schema if root is None else root
     forms = _forms(schema, root)
     types = [form.get("type") for form in forms]
@@ -67,6 +67,6 @@ def problem_with(arguments: Any, schema: Json) -> str:
     try:
         # With a registry of its own, the validator fetches no schema that this one refers to.
         error = best_match(validator_for(schema)(schema, registry=Registry()).iter_errors(arguments))
-    except Exception:  # the server wrote it, and is left to judge by it
+    except Exception:  # the schema is the server's, so the server is left to apply it
         return ""
     return f"{mask(error.message):.300} (at {error.json_path})" if error else ""

@@ -54,7 +54,9 @@ def add_statusbar(agent: _Agent, bar: StatusBar | Conversation, *, finish_todos:
 
 def _equip(agent: Any, bar: StatusBar | Conversation, finish_todos: bool) -> None:
     if getattr(agent, "executor_type", "local") != "local":
-        raise ValueError("a remote executor runs tools where no limit can hold; use executor_type='local'")
+        raise ValueError(
+            "a remote executor runs tools where no guard sees them, so limits cannot hold; use executor_type='local'"
+        )
     run = _AgentRun(bar, agent)
     if bar.needs_todo_tool(agent.tools):
         agent.tools["write_todos"] = _TodoTool(bar.todo_schema("anthropic"))
@@ -165,7 +167,7 @@ class _WithBar(Bound):
 
     @property
     def generate_stream(self) -> Any:
-        """Missing where the model's own is, since that is how an agent tells whether it can stream."""
+        """Absent if the model has no such method, since that is how an agent tells whether a model can stream."""
         return super().generate_stream and self._stream  # type: ignore[misc]
 
     def _stream(self, messages: list[Any], *args: Any, **kwargs: Any) -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""What goes over a WebSocket is out of a budget's sight, so the budget is asked before one is opened."""
+"""A budget cannot see what is sent over a WebSocket, so it gets the chance to refuse before one is opened."""
 
 from functools import reduce, wraps
 from typing import Any
@@ -7,7 +7,7 @@ from statusbar.conversation.requester import Requester
 
 
 def asking_first(resource: Any, requester: Requester, *paths: str) -> Any:
-    """Each path leads from the resource to one that may have a `connect`, and "" to itself."""
+    """Wrap the `connect` method at each dotted path below the resource. The empty path is the resource itself."""
     for path in paths if requester.runtime.needs_usage else ():
         owner = reduce(lambda one, name: getattr(one, name, None), filter(None, path.split(".")), resource)
         if hasattr(owner, "connect"):

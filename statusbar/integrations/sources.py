@@ -13,9 +13,12 @@ Tenant = Name | Callable[[Any], Name]
 class Source:
     def __init__(self, bar: StatusBar | Conversation, tenant: Tenant) -> None:
         if not isinstance(bar, StatusBar | Conversation):
-            raise TypeError(f"expected a StatusBar or one of its conversations, not {type(bar).__name__}")
+            raise TypeError(f"an adapter takes a StatusBar or one of its conversations, not {type(bar).__name__}")
         if tenant is not None and isinstance(bar, Conversation):
-            raise TypeError("a conversation has its tenant already; give it in bar.conversation(id, tenant=...)")
+            raise TypeError(
+                "tenant= cannot be used with a conversation, which already has its tenant. "
+                "Pass the bar instead, or use bar.conversation(id, tenant=...)"
+            )
         self.bar, self._tenant = bar, tenant
 
     def tenant(self, context: Any) -> Name:

@@ -131,7 +131,7 @@ class _Stages(Run):
     async def execute_tool(self, context: Any, next_fn: _Next) -> AsyncIterator[Any]:
         returned: list[Any] = []
         context, arguments = _validated(context, returned)
-        # Neither an unknown tool nor an invalid call will run, and the answer is due even with no budget left.
+        # An unknown tool or an invalid call will not run. The final answer must pass even with no budget left.
         if context.tool is None or isinstance(arguments, Exception) or context.tool.tool_type == "structured_output":
             async for event in next_fn(context):
                 yield event

@@ -1,11 +1,14 @@
-"""A framework's own messages, seen as a Chat Completions request. Only changed text goes back, so all else survives."""
+"""Views: a framework's own messages, written as a Chat Completions request that the core can read.
+
+An adapter copies back only the text that the core has changed, so everything else in a message survives.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 Json = dict[str, Any]
 
-# Unknown fields pass through, so a message that comes back without this one is a bar in a message of its own.
+# Every view has this field. A message that comes back without it was added by the core, to hold a bar.
 _OURS = "view"
 
 OTHER: Json = {"role": "other", _OURS: True}

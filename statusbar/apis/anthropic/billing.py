@@ -19,7 +19,7 @@ _PARTS = {
     "web_searches": ("server_tool_use", "web_search_requests"),
 }
 _LEAST_THINKING = 1024
-# Tokens. Any tool brings a system prompt, and these are the longest that Anthropic publishes.
+# Anthropic adds a system prompt to any request with tools. These are its longest published lengths, in tokens.
 _TOOLS_PROMPT, _TOOLS_PROMPT_OF_OPUS_4_7 = 589, 804
 # A tool that Anthropic defines is only named in a request. These are high estimates of its definition, by its type.
 _BUILT_IN = {"bash": 350, "text_editor": 1000, "toolset": 7000}

@@ -1,4 +1,4 @@
-"""Anthropic Messages."""
+"""How the proxy rewrites replies and histories in Anthropic Messages."""
 
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -77,7 +77,7 @@ class AnthropicRewriter(Rewriter):
         return {**body, "content": [_tagged(block, tag) for block in body["content"]]}
 
     def without_unjudged(self, request: Json, body: Json) -> Json:
-        """Nothing answers a call before a fallback, so it is not charged. Yet a runner that starts early runs it."""
+        """Drop the calls before a fallback. They are never charged, but a runner that starts early would run them."""
         blocks = parts_of(body.get("content"))
         last = max((at for at, block in enumerate(blocks) if block.get("type") == "fallback"), default=0)
         kept = [block for at, block in enumerate(blocks) if at > last or not last or block.get("type") != "tool_use"]

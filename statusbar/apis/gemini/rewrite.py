@@ -1,4 +1,4 @@
-"""Gemini `generateContent`."""
+"""How the proxy rewrites replies and histories in Gemini's `generateContent`."""
 
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -125,7 +125,7 @@ class GeminiRewriter(Rewriter):
         for part in _reply_parts(body):
             if _call_key(part) and next(position) in withheld:
                 signature = signature or part.get(_SIGNATURE)
-            elif _call_key(part) and signature:  # only a turn's first call has one, and none is taken back without
+            elif _call_key(part) and signature:  # the API wants a signature on a turn's first call
                 parts.append({_SIGNATURE: signature, **part})
                 signature = None
             else:

@@ -53,7 +53,7 @@ class ContentStream(StreamReader):
         self._candidate: Json = {}
         self._parts: list[tuple[Json, list[str]]] = []
         self._open_call: Json | None = None
-        self._arguments: list[Json] = []  # the pieces of the open call's
+        self._arguments: list[Json] = []  # the pieces of the open call's arguments
 
     def feed(self, event: Json) -> Sequence[Call]:
         self._envelope.update(event)

@@ -1,4 +1,4 @@
-"""Chat Completions."""
+"""How the proxy rewrites replies and histories in Chat Completions."""
 
 from collections.abc import Sequence
 

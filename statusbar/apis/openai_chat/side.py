@@ -18,7 +18,7 @@ _IMAGE_IN = 5000  # tokens, as for an image in any other request
 # The tokens of one image that is made, with room for sizes beyond the standard ones.
 _IMAGE_OUT, _BEST_IMAGE_OUT, _PARTIAL_IMAGE = {"low": 1000, "medium": 4000}, 16_000, 100
 _SPOKEN_CHARACTER = 2  # tokens of audio
-_BYTES_A_SECOND = 4000  # of speech that is well compressed, so that other recordings are taken for longer than they are
+_BYTES_A_SECOND = 4000  # of well-compressed speech, so the length of other recordings is overestimated
 _HEARD_SECOND, _WRITTEN_SECOND = 20, 8  # tokens
 _DECISION = 1000  # tokens of output
 

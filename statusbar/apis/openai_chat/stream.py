@@ -66,7 +66,7 @@ class _PartialCall:
             return False
         if self._end.reached:
             return True
-        # No arguments, or whole ones, are the start of a call and not the rest of this one.
+        # A fragment with no arguments, or with complete ones, starts a new call.
         opens = part["name"] != self.name or isinstance(parse_arguments(part.get("arguments")), dict)
         return bool(new_id and self.id) and opens
 

@@ -1,4 +1,4 @@
-"""OpenAI Responses."""
+"""How the proxy rewrites replies and histories in OpenAI Responses."""
 
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -222,7 +222,7 @@ class _ResponseStreamRewriter(StreamRewriter):
         if not self._blocks.knows(event):
             self._blocks.open(event, is_call=is_agents_call(item) or (not item and "_call_" in kind))
         elif is_agents_call(item) and not self._blocks.is_call(event):
-            raise ValueError("a call under the number of another item")
+            raise ValueError("the upstream's stream gave a call the index of another item")
         return self._blocks.feed(event)
 
     def body(self, said_done: bool) -> Json | None:
