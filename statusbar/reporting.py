@@ -69,7 +69,8 @@ class Reporter:
         told = {key: text for key, text in told.items() if key not in private}
         if logged:
             logger().log(level, "%s %s", kind, " ".join(f"{key}={value!r}" for key, value in told.items()))
-        told["time"] = time_text(self._clock())
+        if span or callback:
+            told["time"] = time_text(self._clock())
         if span:
             span.add_event(f"statusbar.{kind}", {f"statusbar.{key}": value for key, value in told.items()})
         if callback:

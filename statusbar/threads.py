@@ -18,6 +18,7 @@ _MOST_THREADS = 16
 _WOKEN_AT_ONCE = 4  # callers, in one pass of the event loop
 # Reading a value of this size takes about a millisecond, which is ten times the cost of going to a thread.
 _MOST_CHARACTERS, _CHARACTERS_A_PART = 50_000, 50
+_SCALARS = (int, float, bool, type(None))
 
 
 class Threads:
@@ -110,11 +111,13 @@ def is_large(value: Any) -> bool:
     room, parts = _MOST_CHARACTERS, [value]
     while parts and room > 0:
         part, room = parts.pop(), room - _CHARACTERS_A_PART
-        if (kind := type(part)) in (str, bytes, bytearray):
+        if (kind := type(part)) is str or kind is bytes or kind is bytearray:
             room -= len(part)
-        elif kind not in (int, float, bool, type(None)):
-            with suppress(Exception):  # it may be anything that a tool returns
+        elif kind not in _SCALARS:
+            try:
                 parts += islice(_inside(part), max(room, 0) // _CHARACTERS_A_PART + 2)
+            except Exception:  # it may be anything that a tool returns
+                continue
     return room <= 0
 
 

@@ -7,10 +7,11 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-_ONE_EVENT = re.compile(rb"data: (\{[^\r\n]*+)\n\n")  # as most chunks are
+_ONE_EVENT = re.compile(rb"data: (\{.*+)\n\n")  # as most chunks are
+_CR = ord("\r")  # it ends a line too, but a pattern that knows this is four times as slow
 
 
-def _parse(data: bytes) -> Any:
+def decode(data: bytes) -> Any:
     try:
         return from_json(data)  # several times faster than `json`, but it refuses lone surrogates
     except ValueError:
@@ -26,7 +27,8 @@ class EventDecoder:
 
     def feed(self, chunk: bytes) -> list[dict[str, Any]]:
         """The JSON objects of the events that this chunk completes."""
-        if (whole := _ONE_EVENT.fullmatch(chunk)) and not (self._partial or self._data or self._name or self._after_cr):
+        is_between_events = not (self._partial or self._data or self._name or self._after_cr)
+        if is_between_events and _CR not in chunk and (whole := _ONE_EVENT.fullmatch(chunk)):
             try:
                 return [from_json(whole[1])]
             except ValueError:
@@ -49,7 +51,7 @@ class EventDecoder:
                 name, data, self._name, self._data = self._name, b"\n".join(self._data), b"", []
                 if data.lstrip().startswith(b"{"):
                     with suppress(ValueError, RecursionError):  # one broken event must not cost the rest
-                        events.append(_parse(data))
+                        events.append(decode(data))
                         if name not in (b"", b"message") and "choices" not in events[-1]:
                             events[-1].setdefault("type", name.decode())  # as Anthropic's SDK does
         return events

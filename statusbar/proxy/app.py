@@ -26,7 +26,7 @@ from statusbar.proxy.callers import CONVERSATION_HEADER, Caller, identify, keys_
 from statusbar.proxy.coding_agents import with_subagent, workplace_of
 from statusbar.proxy.compression import decompress
 from statusbar.proxy.downstream import Downstream
-from statusbar.proxy.errors import ProxyError
+from statusbar.proxy.errors import ProxyError, too_large
 from statusbar.proxy.hidden import HiddenTurns
 from statusbar.proxy.judge import Judge
 from statusbar.proxy.log import NAME_IT, ProxyReporter, log
@@ -101,16 +101,15 @@ class Proxy:
 
     async def _read_body(self, request: Request) -> bytes:
         limit, seconds = self._options.max_body, self._options.timeout
-        too_large = ProxyError(413, "body_too_large", f"the request is over {limit:,} bytes; see --max-body")
         if int(request.headers.get("content-length", 0)) > limit:
-            raise too_large
+            raise too_large(limit)
         body = bytearray()
         try:
             async with asyncio.timeout(seconds):
                 async for chunk in request.stream():
                     body += chunk
                     if len(body) > limit:
-                        raise too_large
+                        raise too_large(limit)
         except TimeoutError:
             raise ProxyError(408, "request_timeout", f"the request did not arrive in {seconds:g} seconds") from None
         return bytes(body)
@@ -227,16 +226,20 @@ class Proxy:
 
 
 async def _while_connected(work: Coroutine[Any, Any, None], receive: Receive, agent: Downstream) -> None:
-    """Cancel the work if the agent goes away."""
-    task = asyncio.create_task(work)
-    gone = asyncio.ensure_future(receive())  # the body has been read, so only a disconnect can come
+    """Run the work in this task, and cancel it if the agent goes away before it has the whole response."""
+
+    async def watch() -> None:
+        await receive()  # the body has been read, so only a disconnect can come
+        if not agent.ended:
+            connected.reschedule(0)
+
     try:
-        await asyncio.wait((task, gone), return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        gone.cancel()
-        if not task.done():
-            if not agent.ended:
-                task.cancel()
-            await asyncio.wait((task,))
-    if not task.cancelled():
-        task.result()
+        async with asyncio.timeout(None) as connected:
+            watcher = asyncio.create_task(watch())
+            try:
+                await work
+            finally:
+                watcher.cancel()
+    except TimeoutError:
+        if not connected.expired():
+            raise

@@ -5,7 +5,8 @@ from typing import Any
 
 from statusbar.apis.base import Json
 from statusbar.apis.rewrite import Rewriter
-from statusbar.apis.sse import encode
+from statusbar.apis.sse import decode, encode
+from statusbar.nesting import deeper_than
 from statusbar.proxy.errors import ProxyError
 from statusbar.threads import is_large
 
@@ -13,8 +14,8 @@ DEEPEST = 200
 
 
 def decoded(body: bytes) -> Any:
-    """Each call of the hook lets other threads run."""
-    return json.loads(body, object_hook=(lambda value: value) if is_large(body) else None)
+    """A large body is parsed with a hook that does nothing, because each call of it lets other threads run."""
+    return json.loads(body, object_hook=lambda value: value) if is_large(body) else decode(body)
 
 
 def encoded(value: Any, in_pieces: bool) -> bytes:
@@ -27,23 +28,18 @@ def encoded(value: Any, in_pieces: bool) -> bytes:
 
 
 def json_object(body: bytes) -> Json:
-    too_deep = ProxyError(400, "bad_request", f"the body is nested more than {DEEPEST} levels deep")
     try:
         asked = decoded(body)
+        is_too_deep = deeper_than(asked, DEEPEST)
     except ValueError as error:
         raise ProxyError(400, "bad_request", f"the body is not JSON: {error}") from None
     except RecursionError:
-        raise too_deep from None
-    level = [asked] if isinstance(asked, dict) else []
-    if not level:
+        is_too_deep = True
+    if is_too_deep:
+        raise ProxyError(400, "bad_request", f"the body is nested more than {DEEPEST} levels deep")
+    if not isinstance(asked, dict):
         raise ProxyError(400, "bad_request", "the body must be a JSON object")
-    for _ in range(DEEPEST):
-        members = (member for node in level for member in (node.values() if type(node) is dict else node))
-        if not (level := [member for member in members if type(member) in (dict, list)]):
-            break
-    else:
-        raise too_deep
-    return asked  # type: ignore[no-any-return]
+    return asked
 
 
 def parsed(rewriter: Rewriter, body: bytes) -> Json:

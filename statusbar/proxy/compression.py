@@ -8,7 +8,7 @@ from io import BytesIO
 from typing import Any
 
 from statusbar.installing import how_to_add
-from statusbar.proxy.errors import ProxyError
+from statusbar.proxy.errors import ProxyError, too_large
 
 
 def _zstd() -> Any:
@@ -32,5 +32,5 @@ def decompress(body: bytes, encoding: str, limit: int) -> bytes:
     except (OSError, EOFError, damaged):
         raise ProxyError(400, "bad_request", f"the body is not valid {encoding}") from None
     if len(content) > limit:
-        raise ProxyError(413, "body_too_large", f"the request is over {limit:,} bytes once unpacked; see --max-body")
+        raise too_large(limit)
     return content

@@ -21,6 +21,11 @@ class ProxyError(Exception):
         return {"type": "error", "error": {"type": kind, "code": self.code, "message": str(self), "param": None}}
 
 
+def too_large(limit: int) -> ProxyError:
+    message = f"the request's body is over {limit:,} bytes, as sent or unpacked; shorten it, or raise --max-body"
+    return ProxyError(413, "body_too_large", message)
+
+
 def store_failed(runtime: Runtime, conversation: str | None, error: StoreError) -> None:
     """Report a fault in a step that the request needs, and stop the request unless `on_store_error` allows it."""
     runtime.reporter.report("store_error", conversation=conversation, reason=str(error))

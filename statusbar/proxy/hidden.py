@@ -57,9 +57,7 @@ class HiddenTurns:
                 messages = messages[len(record.taken) :]
             messages = [*record.messages, *rewriter.with_refusals(messages, record.refusals)]
             return rewriter.api.with_messages(rewriter.with_parent(request, record.parent), messages)
-        first = next(model_turns(rewriter, self._caller, messages), None)
-        records = self._find(first.place) if first else []
-        if records:
+        if records := self._records_of(messages):
             request = rewriter.api.with_messages(request, self._put_back(messages, records))
         # The reply to a history that ends in the model's own words becomes part of that same turn.
         history = rewriter.api.messages(request)
@@ -69,6 +67,14 @@ class HiddenTurns:
         self._turns = self._turns or history[start:]
         self._calls_before = sum(len(rewriter.calls_in(message)) for message in history[start:])
         return request
+
+    def _records_of(self, messages: list[Any]) -> list[Record]:
+        """A named conversation has a journal of its own. Any other's records are filed under the model's first turn."""
+        if self._caller.conversation:
+            has_turn = any(isinstance(message, dict) and self._rewriter.from_model(message) for message in messages)
+            return self._find("") if has_turn else []
+        first = next(model_turns(self._rewriter, self._caller, messages), None)
+        return self._find(first.place) if first else []
 
     def _put_back(self, messages: list[Any], records: Sequence[Record]) -> list[Any]:
         turns = list(model_turns(self._rewriter, self._caller, messages))
@@ -157,7 +163,7 @@ class HiddenTurns:
         rewriter, named = self._rewriter, bool(self._caller.conversation)
         reply = [message for body in shown for message in rewriter.api.reply(self._asked, body).messages]
         ids = [found for message in reply for found in rewriter.ids_in(message)]
-        shares_ids = not named and not rewriter.calls(shown[-1]) and self._proof.were_given_before(ids)
+        shares_ids = bool(ids) and not named and not rewriter.calls(shown[-1]) and self._proof.were_given_before(ids)
         if not (self._hides or shares_ids):
             return
         keys: dict[str, list[str]] = {}  # by root, which differs between the forms only in a first turn

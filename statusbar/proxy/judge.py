@@ -56,22 +56,24 @@ class Judge:
         self._rewriter, self._caller, self._recorder = rewriter, caller, recorder
         self._api = coding_agents.api_for(rewriter.api, caller.client, has_rules=bool(self._runtime.rulebook))
         self._named = caller.agent_in(directory)
-        self._requester: Requester = UnnamedRequester(directory, caller.id, caller.tenant)
-        self._requester.agent = self._named
         self._made_up: MadeUpName | None = None
         self.exchange: Exchange | Aside
         settings = self._runtime.settings
         # A limit that is only shown must outlive a trim too, or its bar would be wrong.
         has_limits = settings.quotas or self._runtime.ruled or settings.budget or settings.enforces
-        self.needs_proof = not self._named and bool(has_limits)
+        self.needs_proof = not self._named and bool(has_limits) and settings.mode != "observe"
+        self._requester = (
+            Requester(directory, self._named, caller.id)  # `follow` gives it an agent if the request names none
+            if self._named or self.needs_proof
+            else UnnamedRequester(directory, caller.id, caller.tenant)
+        )
 
     def follow(self, request: Json, unstored: Unstored) -> None:
         """Find the conversation of a request that names none. `request` is as the agent sent it."""
         if self.needs_proof:
             self._made_up = MadeUpName(self._directory, unstored, self._caller)
-            proofs = dict.fromkeys(islice(filter(None, self._proofs_in(request)), _SEARCHED_IDS))
-            agent = self._made_up.find(proofs, self._api.parent(request))
-            self._requester = Requester(self._directory, agent, self._caller.id)
+            proofs = islice(filter(None, self._proofs_in(request)), _SEARCHED_IDS)
+            self._requester.agent = self._made_up.find(proofs, self._api.parent(request))
 
     def _proofs_in(self, request: Json) -> Iterator[str | None]:
         """The latest first."""
@@ -131,11 +133,10 @@ class Judge:
             problem = f"the rules cannot see the calls that are made from inside {script!r}"
             raise ProxyError(400, "cannot_enforce", f"{problem}; use hooks, which see each call")
         self._warn_of_gaps(script)
-        arguments = request, self._api, (), self._provider
-        if self._work.is_slow or self._runtime.has_checks:
-            self.exchange = await self._work.run(self._requester.begin, *arguments, waits=True, undo=_withdraw)
-        else:
-            self.exchange = await self._requester.abegin(*arguments)
+        waits = bool(self._requester.agent and self._requester.agent.is_busy)
+        self.exchange = await self._work.run(
+            self._requester.begin, request, self._api, (), self._provider, waits=waits, undo=_withdraw
+        )
         self._requester.agent = self.exchange.agent  # a further turn is the same conversation's
         if script:  # a bar that misses calls is worse than none, but the budget's cap must still go
             return self._api.with_messages(self.exchange.request, self._api.messages(request))

@@ -20,6 +20,7 @@ from statusbar.proxy.upstream import OF_THE_BYTES, Headers, Upstream, end_to_end
 from statusbar.proxy.work import Work
 
 QUIET_SECONDS = 1.0  # the longest silence of our own making in a stream
+_TAIL_BYTES = 32  # enough of a stream's end to hold "data: [DONE]"
 UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 _SET_HERE = OF_THE_BYTES | {b"host", b"expect", b"accept-encoding", b"content-type"}
 
@@ -116,12 +117,12 @@ class Model:
         if self._events is None:
             self._events = self.rewriter.stream_rewriter(request, self.enforcing)
             await self._agent.start(self._status, self._reply_headers)
-        stream_rewriter, decoder, earlier, latest = self._events, EventDecoder(), b"", b""
+        stream_rewriter, decoder, tail = self._events, EventDecoder(), b""
         stream_rewriter.begin_turn()
         # Plain bytes need none of the decoding layers, which would run for every event.
         packed = "content-encoding" in response.headers
         async for chunk in response.aiter_bytes() if packed else cast(httpx2.AsyncByteStream, response.stream):
-            earlier, latest = (earlier + latest)[-32:] if len(chunk) < 32 else b"", chunk
+            tail = chunk if len(chunk) >= _TAIL_BYTES else tail[-_TAIL_BYTES:] + chunk
             self._forward(stream_rewriter, decoder.feed(chunk))
             if stream_rewriter.failed:
                 break
@@ -133,7 +134,7 @@ class Model:
             await self._agent.end_events(b"")
             return None
         with reading_reply():
-            body = await self._work.compute(stream_rewriter.body, (earlier + latest).rstrip().endswith(b"[DONE]"))
+            body = await self._work.compute(stream_rewriter.body, tail.rstrip().endswith(b"[DONE]"))
         if body is None:
             raise ProxyError(502, "upstream_failed", "the upstream's stream ended before the reply did")
         return body
@@ -148,7 +149,8 @@ class Model:
         except UNREADABLE as error:
             raise _bad_reply(error) from None
         if frames:
-            self.stop_keeping_alive()
+            if self._beat:
+                self.stop_keeping_alive()
             self._agent.queue(frames)
         elif self._beat is None:
             self._keep_alive()

@@ -5,7 +5,7 @@ that the provider holds. Each is stored as a small journal of its own, so a rete
 Stored proofs depend on the bytes of `_key`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from secrets import token_hex
 from weakref import WeakValueDictionary
 
@@ -53,7 +53,7 @@ class MadeUpName:
 
     def find(self, proofs: Iterable[str], parent: str | None) -> Agent:
         """The conversation of the first proof that has one, or else a new conversation."""
-        agent = self._owner(map(self._key, proofs))
+        agent = self._owner(proofs)
         if agent is None and parent:  # a request may leave out the header of the reply that it continues
             holder = self._directory.by_parent.get(self._caller.id + parent)
             agent = holder if holder and not holder.is_unnamed else None
@@ -63,9 +63,8 @@ class MadeUpName:
         self.agent = agent
         return agent
 
-    def _owner(self, keys: Iterable[str]) -> Agent | None:
-        # A budget holds even a first request while the store is down, since what that costs could not be kept.
-        for key in list(keys) or [self._key("")] * bool(self._runtime.settings.budget):
+    def _owner(self, proofs: Iterable[str]) -> Agent | None:
+        for key in self._keys_to_try(proofs):
             if not (agent := self._unstored.get(key)):
                 try:
                     name = self._runtime.store.lookup(key, [_NAME])[0]
@@ -79,6 +78,17 @@ class MadeUpName:
             self._found_by = key
             return agent
         return None
+
+    def _keys_to_try(self, proofs: Iterable[str]) -> Iterator[str]:
+        """The first proof nearly always has an owner, so the history is read only as far as it is needed."""
+        tried = set()
+        for proof in proofs:
+            if proof not in tried:
+                tried.add(proof)
+                yield self._key(proof)
+        if not tried and self._runtime.settings.budget:
+            # This key finds nothing. Looking it up stops even a first request while the budget's store is down.
+            yield self._key("")
 
     def keep(self, calls: Sequence[Call]) -> None:
         """A reply has given a later request something to go on from. Its calls are not yet charged."""

@@ -4,7 +4,9 @@ import gc
 import json
 import logging
 import os
+import time
 from dataclasses import asdict
+from functools import lru_cache
 
 import uvicorn
 from starlette.applications import Starlette
@@ -17,9 +19,24 @@ SHUTDOWN_SECONDS = 30
 _ABOUT_WEBSOCKETS = ("Unsupported upgrade request", "No supported WebSocket library")
 
 
+@lru_cache(maxsize=1)
+def _local_time(second: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
+
+
+class _LogLine(logging.Formatter):
+    """Writes "TIME LEVEL MESSAGE" as the standard formatter would, but works out the time only once a second."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return f"{_local_time(int(record.created))},{int(record.msecs):03} {record.levelname} {record.message}"
+
+
 def worker_app() -> Starlette:
+    # Every request logs a line, so records leave out what no line shows. The logging HOWTO gives these switches.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    handler.setFormatter(_LogLine())
     log = logging.getLogger("statusbar")
     log.addHandler(handler)
     log.setLevel(logging.INFO)
