@@ -267,9 +267,8 @@ class Account:
         ledger.start()
         self._end_turn()
         self.is_paid = False
-        parent = ledger.accounts[0]
-        keeps = self.is_child and parent.spends and not (parent.is_last is not False and parent.last_turns)
-        lefts = {kind: ledger.left(kind).low - (parent.latest_turn(kind) if keeps else 0) for kind in ledger.totals}
+        kept = {kind: ledger.accounts[0].room_for_answer(kind) if self.is_child else 0 for kind in ledger.totals}
+        lefts = {kind: ledger.left(kind).low - kept[kind] for kind in ledger.totals}
         is_short = cannot_pay = False
         for kind, left in lefts.items():
             costs = [usage.cost(kind) for usage in self.spends[-3:] if kind in COSTS]
@@ -277,6 +276,13 @@ class Account:
             is_short |= left <= 0 or left < 2 * ledger.dearest_turn(kind) + 3 * rise
             cannot_pay |= kind != "seconds" and (left <= 0 or left < self.latest_turn(kind))
         return Outlook({is_short}, {cannot_pay or (is_short and self.last_turns > 0)})
+
+    def room_for_answer(self, kind: BudgetKind) -> Amount:
+        """What its children must leave. That is nothing before its first turn, and nothing after its last."""
+        has_begun = self.spends or self.has_called or self.turns_ended
+        if not has_begun or (self.is_last is not False and self.last_turns):
+            return 0
+        return self.latest_turn(kind) + (kind == "steps" and self.steps_under_way())
 
     def latest_turn(self, kind: BudgetKind) -> Amount:
         return sum(usage.cost(kind) for usage in self.spends[-1:]) if kind in COSTS else kind == "steps"

@@ -61,8 +61,9 @@ def _room_for_parents(agent: Agent) -> Cost:
     meter, room = agent.parent.tally.meter, _room_for_parents(agent.parent)
     if meter.sends:
         return room.plus(meter.kept)
-    if meter.last_turn or not (meter.reported or agent.parent.tally.tools):
-        return room  # the parent has answered already, or has never asked the model
+    has_answered = meter.last_turn and meter.is_on_last_turn(agent.journal.totals.spending)
+    if has_answered or not (meter.reported or agent.parent.tally.tools):
+        return room  # A parent that has made no call and reported no turn may be plain code, with no model.
     # The turn in which the parent started its subagent is counted only when it ends, unless `spend` has reported it.
     is_uncounted = bool(agent.parent.tally.outcomes.this_turn()) and not meter.steps_paid
     return room.plus(meter.latest).plus(Cost(steps=is_uncounted))

@@ -155,3 +155,11 @@ def test_children_of_such_a_loop_leave_it_its_answer_and_stay_inside(budget):
     assert LAST in chat.next_bar()
     chat.spend("gpt-4o", input_tokens=1000)
     assert chat.state().spent.steps == 6
+
+
+def test_a_parent_that_has_answered_gets_room_for_another_answer_when_the_budget_is_raised():
+    chat = StatusBar(budget=Budget(steps=1)).conversation()
+    chat.next_bar()
+    chat.spend("gpt-4o", input_tokens=1000)
+    chat.add_budget(steps=2)
+    assert LAST in chat.child("helper").next_bar()
