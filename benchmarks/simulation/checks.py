@@ -69,12 +69,12 @@ def _reported(reference: Reference, what: str, verdict: Verdict, events: list[Ev
 
 
 def bars_in(messages: list[Message]) -> list[str]:
-    """One for each message, empty where it has none."""
+    """The bar on each message, or an empty string where a message has none."""
     return [found[0] if (found := _BAR.search(message.get("content") or "")) else "" for message in messages]
 
 
 def unchanged(request: Mapping[str, Any], sent: Mapping[str, Any], bars: list[str]) -> None:
-    """But for the bars on users' messages and results, the caller's request goes out as it is."""
+    """The caller's request must go out unchanged, apart from the bars on users' messages and results."""
     bare = [
         {**message, "content": message["content"].removesuffix(bar)} if message["role"] in ("user", "tool") else message
         for message, bar in zip(sent["messages"], bars, strict=True)

@@ -1,4 +1,7 @@
-"""From a seed to a case. Each seed leaves most features out, since rare mixes are lost when all are always on."""
+"""Making a case from a seed.
+
+Each seed leaves most features out, since with all of them on, rare mixes never come up.
+"""
 
 from collections.abc import Collection, Iterator
 from random import Random
@@ -43,7 +46,7 @@ def _some(random: Random, options: Collection[Any], chance: float) -> list[Any]:
 
 
 def _budget(random: Random, mode: str) -> dict[BudgetKind, int]:
-    """Only a bar tells whether tokens or dollars have given a last turn, so a budget that is observed has one part."""
+    """In "observe" mode no bar shows which part gave the last turn, so the budget has only one part."""
     parts = random.sample(get_args(BudgetKind), 1 if mode == "observe" else random.choice((1, 1, 1, 2, 4)))
     sizes = {"steps": (2, 12), "tokens": (2, 16), "usd": (2, 16), "seconds": (1, 5)}
     return {kind: random.randint(*sizes[kind]) for kind in parts}

@@ -100,7 +100,7 @@ class Ledger:
         return sum(request.usage.cost(kind) for request in self.requests)
 
     def narrow(self, kind: BudgetKind, used: Amount) -> None:
-        """The state has shown this sum. A later figure must agree with it."""
+        """The state has shown this sum, so narrow each request's range to the values that agree with it."""
         low, high = self.used(kind)
         for request in self.requests:
             own = request.counted[kind]
@@ -125,12 +125,12 @@ class Account:
     has_sent: bool = False  # or has had a request refused; from then on a history adds no steps
     has_begun: bool = False  # a request has really gone out
     is_last: bool | None = False  # None where no bar says so, and either is right
-    last_turns: int = 0  # the steps taken since then
+    last_turns: int = 0  # the steps taken since it was given its last turn
     may_go_on: bool = False  # its latest request offered tools, and was not its last
     is_at_work: bool = False  # so room is kept for its last turn
     open: list[Request] = field(default_factory=list)
     longest_turn: Usage = Usage(0, 0)  # noqa: RUF009
-    # These tell the turns of an agent that has sent no request.
+    # These fields find the turns of an agent that has sent no request.
     has_history: bool = False
     is_paid: bool = False  # by `spend`
     spends: list[Usage] = field(default_factory=list)

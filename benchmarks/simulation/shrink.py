@@ -1,4 +1,4 @@
-"""Makes a failing case short: whatever can go, or take its default, while it still fails."""
+"""Shortening a failing case, by removing each part or giving it its default for as long as the case still fails."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar

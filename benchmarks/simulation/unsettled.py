@@ -1,4 +1,6 @@
-"""The places where the design leaves a number open. The simulation steers round the first five, and is exact elsewhere.
+"""The situations in which the design does not define one right number. They are called open places here.
+
+In the first five, the simulation changes or drops a step so that the situation does not arise.
 
 1. A call that only a history counts could pass for one that was counted before, because its history has been edited
    or is one of several in the conversation. Either it has no unique id, or it has the arguments and the result of an

@@ -1,4 +1,4 @@
-"""A billed request beside the agent's loop, as for a summary, a title or an embedding. It gets no bar."""
+"""A billed request that is no turn of the agent, such as one for a summary or an embedding. It gets no bar."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -13,7 +13,7 @@ from statusbar.tracker.budget import BudgetExceeded
 
 
 class OutOfSight(BudgetExceeded):
-    """No more budget would let this request go."""
+    """The request's cost cannot be seen, so adding to the budget would not let it be sent."""
 
 
 def _out_of_sight(route: Unseen) -> OutOfSight:

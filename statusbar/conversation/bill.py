@@ -10,7 +10,7 @@ from statusbar.conversation.agent import Agent
 from statusbar.prices import Billed
 from statusbar.tracker.events import Cost, Reserved, Settled
 
-# With these, a gateway says that it gave up waiting, so the model may well have answered.
+# With these statuses a gateway says that it gave up waiting, so the model may well have answered and billed.
 _TIMEOUTS = (408, 499, 504, 524)
 _NEVER_SENT = (
     *("ConnectError", "ConnectTimeout", "PoolTimeout"),  # of httpx
@@ -28,7 +28,7 @@ def was_rejected(failure: BaseException | int | None) -> bool:
             return True
         holders = failure, getattr(failure, "response", None)
         statuses = [getattr(holder, name, None) for holder in holders for name in ("status_code", "code")]
-        # A framework may give a status to an error of its own, so the first cause is asked first.
+        # A framework may wrap a timeout in an error that has a status of its own. The timeout is what counts.
         if failure.__cause__ and "Timeout" in type(failure.__cause__).__name__:
             return was_rejected(failure.__cause__)
         failure = next((one for one in statuses if isinstance(one, int)), failure.__cause__)
@@ -36,7 +36,7 @@ def was_rejected(failure: BaseException | int | None) -> bool:
 
 
 class Bill:
-    """Each method adds its events. `save` stores them."""
+    """The reservation of one request, waiting to be settled. Its methods add events, and `save` stores them."""
 
     def __init__(
         self,
@@ -53,14 +53,17 @@ class Bill:
         self._has_usage = False
 
     def answered(self, body: Mapping[str, Any], reply: Any, *, has_calls: bool = False) -> bool:
-        """The model has finished. True if the body says what that cost, which a stream may still do later."""
+        """Settle a request whose reply is complete. Returns True if the body gives its usage.
+
+        Otherwise the cost is estimated. A stream may still send its usage afterwards, which then replaces the estimate.
+        """
         is_reported = self.reported(body, has_calls=has_calls)
         if not self._has_usage:
             self.estimate(reply, str(body.get("model") or body.get("modelVersion") or ""), has_calls=has_calls)
         return is_reported
 
     def reported(self, body: Mapping[str, Any], *, has_calls: bool = False) -> bool:
-        """Settles the request if the body says what it cost."""
+        """Settle the request and return True, if the body gives its usage."""
         parts = []
         with suppress(ValueError, TypeError, LookupError, AttributeError):  # a reply that cannot be read still costs
             parts = self._billing.billed(self._request, body)
@@ -71,7 +74,7 @@ class Bill:
         return bool(parts)
 
     def estimate(self, reply: Any, model: str = "", *, has_calls: bool = False) -> None:
-        """For a whole reply that does not say what it cost."""
+        """Settle the request at an estimate, for a complete reply that gives no usage."""
         terms, reserved = self._billing.terms(self._request), self.reserved
         if not self._agent.runtime.needs_usage:
             return self._add(Settled(reserved.id, reserved.cost, has_calls=has_calls))
@@ -80,24 +83,25 @@ class Bill:
         return self._settle([Billed(model or terms.model, units, terms.context)], has_calls, estimated=True)
 
     def ended(self) -> None:
-        """No more of the reply will come. If it was cut short, the model may have gone on, so all stays counted."""
+        """No more of the reply will come. If it was cut short, the whole reservation stays counted."""
         if self._settled is None:
             self.failed(None)
         if not self._has_usage and self._settled and self._settled.estimated:
             self._agent.warn(
                 "no usage",
-                "A response came with no usage or was cut short, so the budget counts a high estimate for it. "
+                "A response came with no usage or was cut short, so the budget counts an estimate for it. "
                 "Read streams to their end, and have the server send usage.",
             )
 
     def failed(self, failure: BaseException | int | None) -> None:
+        """The request got no reply. It costs nothing if it was surely rejected, and otherwise all that was reserved."""
         if self._settled is None:
             cost = Cost() if was_rejected(failure) else self.reserved.cost
             goes_on = metering.may_go_on(self._agent)
             self._add(Settled(self.reserved.id, cost, estimated=bool(cost.tokens), has_calls=goes_on))
 
     def withdraw(self) -> None:
-        """The request will never be sent."""
+        """Give back the whole reservation, because the request will never be sent."""
         self._add(Settled(self.reserved.id, Cost()))
         self.save()
 

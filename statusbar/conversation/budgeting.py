@@ -1,4 +1,7 @@
-"""When a budget stops tools, the last turn of an agent whose requests are not seen, and adding to a budget."""
+"""The budget's decisions that need no request: stopping tools, starting a turn for `next_bar`, and adding to it.
+
+`reservation.py` makes the decisions for a request that passes through us.
+"""
 
 from functools import partial
 from typing import Any
@@ -16,22 +19,29 @@ class BudgetUnknown(BudgetExceeded, StoreError):
 
 
 def outage_refusal(agent: Agent) -> BudgetUnknown | None:
-    """The store is down. Gives the reason why the model may not be asked, unless it may."""
+    """The error to raise for a request while the store is down, or None if the settings let it be sent."""
     settings = agent.runtime.settings
     refuses = settings.budget and settings.mode == "enforce" and settings.on_store_error == "refuse"
     return BudgetUnknown("the budget cannot be checked, because its store is down") if refuses else None
 
 
+def exceeded(reason: str) -> BudgetExceeded:
+    """The cure is a note, which a traceback shows. Hooks and the proxy quote only the reason, and add their own."""
+    error = BudgetExceeded(reason)
+    error.add_note("To go on, add to the budget with chat.add_budget(...) and send the same request again.")
+    return error
+
+
 def had_last_turn(kinds: list[str]) -> BudgetExceeded:
-    return BudgetExceeded(f"the budget of {' and '.join(kinds)} is spent, and the model has had its last turn")
+    return exceeded(f"the budget of {' and '.join(kinds)} is spent, and the model has had its last turn")
 
 
 def too_little_left(kinds: list[str], note: str = "") -> BudgetExceeded:
-    return BudgetExceeded(f"the budget of {' and '.join(kinds)} has too little left to pay for this request{note}")
+    return exceeded(f"the budget of {' and '.join(kinds)} has too little left to pay for this request{note}")
 
 
 def turns(agent: Agent, is_last: bool) -> bool:
-    """Whether the model must now be told otherwise than before about its last turn."""
+    """Whether the bar must change what it says of the last turn, by announcing it or by taking it back."""
     meter = agent.tally.meter
     return not meter.is_on_last_turn(agent.journal.totals.spending) if is_last else meter.last_turn is not None
 
@@ -70,12 +80,15 @@ def _room_for_parents(agent: Agent) -> Cost:
 
 
 def part_that_stops_tools(agent: Agent) -> str:
-    """The part of the budget that leaves the model no turn in which to read a result. Empty if there is none."""
+    """The part of the budget that leaves no turn in which the model could read a result, such as "steps".
+
+    It is empty if tools may run.
+    """
     meter, allowances = agent.tally.meter, agent.allowances()
     for one in allowances:
         if meter.sends:
             is_out = one.left <= 0
-        elif one.kind == "steps":  # the turn that asked for the call counts although it has not ended
+        elif one.kind == "steps":  # the turn that asked for this call is a step too, unless `spend` has counted it
             is_out = one.left <= (not meter.steps_paid)
         else:
             is_out = one.left <= 0 or one.left < min(one.turn, one.total / 10)
@@ -86,10 +99,12 @@ def part_that_stops_tools(agent: Agent) -> str:
 
 
 def add_budget(agent: Agent, by: str = "", **parts: Any) -> None:
-    """Raises StoreError if it could not be stored."""
+    """Add to the conversation's budget. Raises StoreError if the addition could not be stored."""
     more, budget = Budget(**parts), agent.runtime.settings.budget
     if budget and (absent := [kind for kind in parts if getattr(more, kind) and not getattr(budget, kind)]):
-        raise ValueError(f"there is no budget of {' or '.join(absent)} to add to")
+        raise ValueError(
+            f"there is no budget of {' or '.join(absent)} to add to; add only to the parts that the Budget sets"
+        )
     seconds = more.seconds if isinstance(more.seconds, int | float) else 0
     usd = read_amount(more.usd) or 0
     event = Raised(more.steps or 0, more.tokens or 0, usd, seconds, agent.runtime.clock(), mask(by))

@@ -1,7 +1,11 @@
 """Turning the new turns of a history into events.
 
-A history gives every call its result. It counts a call only if the tool has no guard, or if the history is the
-conversation's first. Pairing a call with its admission decides where its result goes, and so never changes a count.
+A history gives every call its result. Each new call in it takes one of three paths:
+
+- A call that was paired with an admission has been counted already, and only gets its result.
+- A call to a guarded tool that has no admission is not counted, but the model still gets its error and its hint.
+- Any other call is counted here. Either its tool has no guard, or it is part of the *opening balance*, which is the
+  calls in the conversation's first history.
 """
 
 from collections import Counter
@@ -21,17 +25,22 @@ from statusbar.tracker.outcomes import streak_key
 from statusbar.tracker.refusals import read_refusal
 from statusbar.turns import Call, ProviderCall, Result
 
-_LONGEST_WAIT = 200  # messages between a call and its late result
+_LONGEST_WAIT = 200  # the most messages between a call and its late result
 
 
 def enter_turns(
     agent: Agent, transcript: Transcript, turns: list[ReadTurn], *, opening: bool, live: bool, aside: bool
 ) -> Iterator[ReadTurn]:
-    """Yields each turn once it is entered. `live` says that the last batch has only just happened."""
+    """Adds the events of each new turn, and yields every turn so that the caller can give it a bar.
+
+    `opening` says that the history is the opening balance. `live` says that its last batch has only just run, so its
+    errors and overruns are reported. `aside` says that the request is no turn of the agent's loop, such as one for a
+    title.
+    """
     new = [read for read in turns if not read.counted]
     outcomes, agent.clock_before_history = agent.tally.outcomes, agent.journal.totals.clock
     if outcomes.attempts:
-        # With no name, the calls admitted here are those of the first new turn. Later ones are other processes'.
+        # With no name, this process has admitted the calls of the first new turn, and other processes any later ones.
         pair_with_attempts(new[::-1] if agent.is_unnamed else new, outcomes, loosely=not opening)
     if agent.is_unnamed:
         _mark_calls_from_elsewhere(agent, new)
@@ -41,13 +50,14 @@ def enter_turns(
     for read in turns:
         if not read.counted:
             if not live:
-                outcomes.unreported.clear()  # of a history that is met for the first time, only the last turn is news
+                outcomes.unreported.clear()  # in a history that we have not followed, only the last turn is reported
             latest = read not in earlier and (bool(read.calls) or not aside)
             _enter_turn(agent, transcript, read, opening, latest, live and latest)
         yield read
 
 
 def _enter_turn(agent: Agent, transcript: Transcript, read: ReadTurn, opening: bool, latest: bool, live: bool) -> None:
+    """`latest` marks the turn that the calls admitted since the previous request belong to."""
     turn = read.turn
     results_as_text = turn.model and not turn.calls and bool(agent.tally.outcomes.batch)
     if turn.results != read.results:
@@ -66,7 +76,7 @@ def _enter_turn(agent: Agent, transcript: Transcript, read: ReadTurn, opening: b
             agent.add(Refused("", call))
             agent.add(_refusal(call, result))
             refused.append((call, result))
-        else:  # a guarded tool's call was reported where it was admitted
+        else:  # a call to a guarded tool is not reported here, since the process that admitted it has done that
             _count_and_answer(
                 agent, asked, call, result, succeeded, live and _is_counted_by_history(agent, asked, call)
             )
@@ -91,13 +101,20 @@ def _is_counted_by_history(agent: Agent, asked: Call, call: CallSummary) -> bool
 
 
 def _was_admitted_elsewhere(agent: Agent, tool: str) -> bool:
-    """Only an agent's own admissions can be told apart from the calls of its opening balance."""
+    """Whether another agent of the conversation has an admitted call to this tool that no history has shown.
+
+    A call in this history may be that very call, through a borrowed guard, so it must not count as an opening balance.
+    """
     others = [tally for tally in agent.journal.tallies.values() if tally is not agent.tally]
     return any(one.call.tool == tool for tally in others for one in tally.outcomes.attempts.values())
 
 
 def _mark_calls_from_elsewhere(agent: Agent, turns: list[ReadTurn]) -> None:
-    """A conversation with no name lives in one process, so a call that no reply here asked for is from before it."""
+    """Marks the calls that no reply seen by this process has asked for.
+
+    A conversation with no name lives in one process. So another process has served those calls, and only the history
+    can count them.
+    """
     asked = Counter([call.signature for batch in agent.replies.values() for call in batch.calls])
     asked.subtract([read.calls[at].signature for read in turns for at in read.tickets])
     for read in turns:
@@ -123,7 +140,11 @@ def _answer_attempt(
 
 
 def _is_another(admitted: CallSummary, shown: CallSummary) -> bool:
-    """An earlier try that a history shows twice has the retry's arguments, but its failure must not free the retry."""
+    """Whether two paired calls have ids that show them to be different calls.
+
+    A history may show an earlier try with the same arguments as a retry. That try's failure must not be taken for the
+    retry's.
+    """
     return "" != admitted.id != shown.id != "" and looks_unique(admitted.id) == looks_unique(shown.id)
 
 
@@ -158,7 +179,7 @@ def _count_and_answer(
 def _judge(
     agent: Agent, ticket: str, asked: Call, call: CallSummary, result: Result | None, succeeded: set[Key]
 ) -> Answered | None:
-    """`succeeded` holds the streaks that an earlier call of the batch has ended."""
+    """Classifies a result. `succeeded` holds the failure streaks that an earlier call of the batch has ended."""
     if result is None:
         return None
     text, digest = agent.successes.get(ticket, (None, ""))
@@ -181,7 +202,7 @@ def _take_in(agent: Agent, ticket: str, asked: Call, answer: Answered | None, re
 
 
 def _refusal(call: CallSummary, result: Result) -> Answered:
-    """A blocked loop must stay blocked, so its refusals do not count as a change."""
+    """The outcome of a refused call. A refusal for a loop has an empty digest, so that it does not end that loop."""
     claim = read_refusal(result.value)
     outcome = digest_value(result.value) if not claim else "refused" if claim.limit is not None else ""
     return Answered("", call, outcome, refused=True, shown=True)

@@ -25,7 +25,7 @@ class Sent(NamedTuple):
 
     request: Json
     agent: Agent
-    history: Held  # as it stood then
+    history: Held  # the request's history, in case the provider goes on to hold it
     end: str  # the place of the last message that the model has to answer
     is_aside: bool
     bill: "Bill | None"
@@ -43,7 +43,7 @@ class Exchange:
         self.request, self.agent, self._held, self._end, self._is_aside, self.bill = sent
         self.api, self._directory, self._caller, self._original = api, directory, caller, original
         self._batch = Batch(worker)
-        self._provider_calls = 0  # those of the reply that have been counted
+        self._provider_calls = 0  # how many of the reply's provider calls have been counted
         self._in_background = False  # the rest of its reply will be fetched later
         self._stream: StreamReader | None = None
 
@@ -66,7 +66,7 @@ class Exchange:
             agent.replied(summaries)
 
     def finish(self, body: Json) -> None:
-        """The reply so far. A stream may call this a few times."""
+        """Take in the reply as it stands so far. A stream may call this more than once."""
         agent, api = self.agent, self.api
         reply = api.reply(self._original, body)
         messages = plain(reply.messages) if reply.held_as else reply.messages
@@ -83,7 +83,7 @@ class Exchange:
             agent.replied((), reply.held_as)
             self._in_background = bool(reply.unfinished and self._original.get("background"))
             is_whole = not reply.unfinished and (self._stream is None or self._stream.ended)
-            is_whole &= body.get("status") != "cancelled" or bool(body.get("usage"))  # its work so far is not shown
+            is_whole &= body.get("status") != "cancelled" or bool(body.get("usage"))  # else its cost is still unknown
             # An estimate is not worth a write of its own while the stream may still give its usage.
             is_paid = self.bill and is_whole and self.bill.answered(body, messages, has_calls=bool(self._batch.calls))
             if reply.held_as and (agent.journal.name or not agent.is_unnamed):
@@ -102,7 +102,7 @@ class Exchange:
             self._directory.by_parent[self._caller + parent] = agent
 
     def _count_provider_calls(self, items: list[Item]) -> None:
-        """The provider has run them by now, and a later history may leave them out."""
+        """Counts the calls that the provider has run itself, now, because a later history may leave them out."""
         answered = {result.call_id for item in items for result in item.results}
         taken_back = {id for item in items for id in item.withdrawn} - answered
         calls = [

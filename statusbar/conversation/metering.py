@@ -19,15 +19,18 @@ DEAR = _DEAR_INPUT * ONE // 10**6, _DEAR_OUTPUT * ONE // 10**6
 
 
 def spend(agent: Agent, model: str, tokens: tuple[int, int, int, int], usd: Any) -> None:
+    """Settle a request that `project` reserved, or else add a cost for which nothing was reserved."""
     if not isinstance(model, str) or not all(type(count) is int and count >= 0 for count in tokens):
-        raise ValueError("spend takes a model's name, and token counts that are whole numbers, zero or more")
+        raise ValueError("chat.spend takes the model's name as a string, and each token count as a whole number >= 0")
     if tokens[2] + tokens[3] > tokens[0]:
         raise ValueError("input_tokens must include the tokens that were read from or written to the cache")
     if usd is not None and read_amount(usd) is None:
         raise ValueError(f"usd must be a number, zero or more, not {usd!r:.60}")
     if usd is None and not any(tokens) and agent.runtime.needs_usage:
         agent.warn(
-            "no usage", "chat.spend was given no tokens and no usd, so the budget cannot count that turn's cost."
+            "no usage",
+            "chat.spend was given no tokens and no usd, so the budget cannot count that turn's cost. "
+            "Pass input_tokens and output_tokens from the response's usage, or pass usd.",
         )
     is_turn = bool(model or any(tokens))
     units = dict(zip(("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"), tokens, strict=True))
@@ -39,7 +42,7 @@ def spend(agent: Agent, model: str, tokens: tuple[int, int, int, int], usd: Any)
     def add() -> None:
         waiting = [one for one in agent.tally.meter.open.values() if not one.awaits_reply]
         if is_turn and waiting:
-            # It is not known which of several this is the reply to. The smallest leaves enough for the others.
+            # `spend` does not say which request it is for. Settling the smallest keeps enough reserved for the rest.
             request, prompt = min(waiting, key=lambda one: one.cost), tokens[0] if len(waiting) == 1 else 0
             settled = Settled(request.id, cost._replace(steps=request.cost.steps), estimated, prompt, tokens[1])
             agent.add(settled._replace(has_calls=may_go_on(agent)))
@@ -50,9 +53,10 @@ def spend(agent: Agent, model: str, tokens: tuple[int, int, int, int], usd: Any)
 
 
 def may_go_on(agent: Agent) -> bool:
-    """Whether the room for its last turn stays kept, where no reply shows whether it has finished.
+    """Whether to keep the room for this agent's last turn, when no reply shows whether the agent has finished.
 
-    Children are many and may end unnoticed, but the answer of the first agent is what the whole run is for.
+    The room is kept only for the first agent, whose answer is the point of the run. There may be many children, and
+    they may end unnoticed.
     """
     return agent.parent is None
 
@@ -69,7 +73,7 @@ def rates(agent: Agent, model: str, provider: str, terms: "Terms", prompt: int, 
         return 0, 0
     try:
         input, output = dearest(model, provider, terms.context, prompt, text, agent.runtime.clock())
-        if terms.fees:  # they are spread over the prompt
+        if terms.fees:  # fixed fees are spread over the prompt's tokens
             input += price(Billed(model, terms.fees, terms.context), provider, agent.runtime.clock()) / max(prompt, 1)
     except UnknownModel:  # the name may be an alias, so the warning waits for the reply
         return DEAR
@@ -105,7 +109,10 @@ def _dollars(agent: Agent, parts: Sequence[Billed], provider: str) -> tuple[int,
 def dollars(
     agent: Agent, parts: Sequence[Billed], listed: Callable[[Billed], Decimal], advice: str
 ) -> tuple[int, bool]:
-    """Their price, and whether that is an estimate. `advice` is for a model that is not `listed`."""
+    """The price of these parts of a reply, and whether that is an estimate.
+
+    `listed` gives a part's list price. If it knows none, the user is warned, and the warning ends with `advice`.
+    """
     total, estimated = 0, False
     for part in parts if _counts_dollars(agent) else ():
         try:

@@ -20,7 +20,7 @@ def _thirds(byte: int) -> int:
     """What one byte of UTF-8 counts, in thirds of a token. Words are long tokens; codes and rare signs are short."""
     if byte >= 0xF0:  # it starts an emoji or a rare character
         return 6
-    if byte >= 0xE0 or chr(byte) in string.digits + string.ascii_uppercase:  # the first starts one of Asia's characters
+    if byte >= 0xE0 or chr(byte) in string.digits + string.ascii_uppercase:  # 0xE0 and up: Chinese and others
         return 3
     starts_a_rarer_letter = byte in (0xCE, 0xCF) or byte >= 0xD4  # as in Greek, Hebrew and Arabic
     return 2 if starts_a_rarer_letter or chr(byte) in string.punctuation else 1
@@ -33,7 +33,7 @@ _ENCRYPTED = lazy(rb'"(?:signature|encrypted_content|thought_?[sS]ignature|data)
 # An image or a file in base64 costs far less than its length says.
 _FILE = lazy(r'"(?:data|url|image_url|file_data|base64)":"(?:data:[^",]{0,100},)?[\w+/=-]{7000,}')
 _FILE_TOKENS = 5000
-_FRAMING = 100
+_FRAMING = 100  # the most tokens that a provider is expected to put round one message
 
 
 def _plain(value: Any) -> Any:
@@ -65,7 +65,7 @@ class Forecast(NamedTuple):
     prompt: Prompt  # its `tokens` are the most that it can have
     likely: int
     known: int  # how many of its messages the provider has counted before
-    text: bytes  # the rest of it
+    text: bytes  # the part of the prompt that is not among those messages
     earlier: Prompt = Prompt()  # the request in which the provider counted those messages
 
 
@@ -75,7 +75,11 @@ def forecast_whole(request: Mapping[str, Any], hidden: int) -> Forecast:
 
 
 def forecast(request: Mapping[str, Any], transcript: Transcript, meter: Meter, hidden: int) -> Forecast:
-    """`hidden` is what the provider is expected to add, until it has counted one of this agent's requests."""
+    """Foresees the prompt of a turn, from the longest earlier prompt that it extends.
+
+    `hidden` is how many tokens the provider is expected to add to the prompt. It is used only until the provider has
+    counted one of this agent's requests.
+    """
     places, seen, items = transcript.places, transcript.seen, transcript.items
     known = next((at for at in range(len(places), 0, -1) if places[at - 1] in meter.prompts), 0)
     earlier = meter.prompts[places[known - 1]] if known else None
@@ -140,9 +144,10 @@ def uncounted_bars(bars: Mapping[int, str], forecast: Forecast) -> int:
 
 
 def _is_reasoning(message: Any) -> bool:
-    """In the Responses API it is an item of its own, which says nothing about the turn."""
+    """Whether the message is the model's reasoning, which the Responses API sends as an item of its own."""
     return type(message) is dict and message.get("type") == "reasoning"
 
 
 def _likely(size: int) -> int:
+    """The tokens that text of this estimated size is likely to have. The estimate itself is deliberately high."""
     return size * 2 // 3

@@ -14,7 +14,7 @@ GRANTS = "~granted "
 
 
 def grants_of(counter: Counter) -> Counter:
-    """What has been granted on a counter is a counter too, so a grant in a window lasts as long as a call does."""
+    """The counter that holds the grants on this one. It has the same window, so a grant expires as a call does."""
     return counter._replace(quota=GRANTS + counter.quota)
 
 
@@ -49,12 +49,12 @@ def read_live(journal: Journal, keys: Sequence[Key]) -> Readings:
         return dict.fromkeys(live)
     readings = {}
     for key, (used, opens_in), granted in zip(live, usage, grants, strict=True):
-        # With no guard here nothing charges the store, but this conversation's own calls are certain.
+        # If no guard charges the store, its count may be too low. It is at least this conversation's own calls.
         certain = 0 if is_charged(key) else counts[key].used
         readings[key] = Reading(max(amount_of(used), certain), granted, opens_in)
     return readings
 
 
 def _smallest(counter: Counter, limit: Limit, cap: int) -> Charge:
-    """The least that a call could take, by which the store tells when a full window opens."""
+    """The smallest charge that a call could make. The store uses it to tell when a full window has room again."""
     return Charge(counter, number_of(cap), 1 if limit.amount is None else number_of(1))

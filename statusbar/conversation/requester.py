@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _KEPT_HISTORIES = 5
 _KEPT_HELD = 8
-_LONG_HISTORY = 200  # messages; an edit may have all of them read again
+_LONG_HISTORY = 200  # messages; after an edit all are read again, which would block the event loop
 
 
 class Route(NamedTuple):
@@ -38,10 +38,10 @@ class Route(NamedTuple):
 
 
 class Requester:
-    """Sends the requests of one agent. `identify/` has the kind that finds an agent for each request."""
+    """Prepares the requests of one agent. `identify/` has a subclass that first finds the agent of each request."""
 
     def __init__(self, directory: Directory, agent: Agent | None, caller: str = "") -> None:
-        """Nothing passes from one `caller` to another, where one bar serves strangers."""
+        """`caller` separates the clients of a proxy. An id that one caller has seen is never found for another."""
         self.directory, self.runtime, self.agent, self.caller = directory, directory.runtime, agent, caller
 
     def project(self, request: Mapping[str, Any], api: Api, provider: str = "") -> dict[str, Any]:
@@ -67,7 +67,7 @@ class Requester:
         return (await self._asend(request, api, None, Route("", True, is_sent=False))).agent
 
     def aside(self, request: Mapping[str, Any], billing: "Billing", provider: str = "", *, steps: int = 0) -> "Aside":
-        """Such a request has no history to know it by, so with no conversation it is one of its own."""
+        """Reserve a request that is no turn of an agent. If no conversation is at hand, it gets a new private one."""
         from statusbar.conversation.aside import Aside
 
         block, running = innermost_block(self.runtime), RUNNING.get()
@@ -97,7 +97,7 @@ class Requester:
         return state
 
     def objects(self, package: str) -> Sequence[Any]:
-        """The messages that the caller has given this SDK, where nothing else says whose the request is."""
+        """The message objects that the caller gave this SDK. Only a request with no name needs them, as proof."""
         return ()
 
     def unfinished(self, response_id: str) -> Exchange | None:
@@ -121,7 +121,7 @@ class Requester:
 
     async def _asend(self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None, route: Route) -> Sent:
         agent, messages = self._given(), api.messages(request)
-        # A short history that has only grown is read where it is new.
+        # A short history is read on the event loop, unless its new messages are large or another thread holds the lock.
         known = len(latest[0].seen) if agent and (latest := agent.histories) else 0
         is_slow = (
             len(messages) > _LONG_HISTORY or is_large(messages[known:] or messages) or bool(agent and agent.is_busy)
@@ -135,7 +135,10 @@ class Requester:
         return self.agent
 
     def _begin(self, request: Mapping[str, Any], api: Api, objects: Sequence[Any] | None, route: Route) -> Sent:
-        """A resume belongs to the conversation of the request that was paused, and gets the cap that that one got."""
+        """Like `_send`, but a request may also resume one that the provider paused.
+
+        Such a request belongs to the paused request's conversation, and gets the same output cap.
+        """
         token = api.billing.resume_token(request) if self.runtime.settings.budget else ""
         if not token or (paused := self.unfinished(self.caller + token)) is None:
             return self._send(request, api, objects, route)
@@ -159,7 +162,8 @@ class Requester:
 
             check_hosted_tools(runtime, request, api)
         if running := RUNNING.get():
-            # A dispatcher may ask a model about the call that it hands on, but not as an agent with tools or a name.
+            # A request from inside a guarded call shows that the call runs a subagent. The exception is a dispatcher
+            # that asks a model about the call which it is handing on, with no tools and as the same agent.
             running.has_subagent |= bool(offered) or agent is not running.agent or not running.hands_on
         if runtime.unbound_guards and (block := innermost_block(runtime)) and block.agent.journal is journal:
             journal.guards.update(runtime.unbound_guards)
@@ -195,6 +199,7 @@ class Requester:
         return Sent(sent, agent, history, end, sync.is_aside, None)
 
     def _look(self, agent: Agent, request: Mapping[str, Any], api: Api) -> "State":
+        """The state as it would be after this request. It works on a copy, so nothing is changed or stored."""
         from statusbar.conversation.snapshot import state_of
 
         with agent.journal.lock:
@@ -217,7 +222,7 @@ class Requester:
         return earlier_messages(agent.journal, agent.path, parent, held) + messages
 
     def _follow(self, agent: Agent, api: Api, messages: list[Any]) -> Transcript:
-        """Makes the agent's history that the request has most in common with into the request's own."""
+        """Picks the agent's transcript that has most in common with these messages, and makes it follow them."""
         best, most = None, 0
         for transcript in agent.histories:
             common = transcript.common(messages) if transcript.api is api else 0
@@ -229,7 +234,7 @@ class Requester:
             best = Transcript(api, own_message=settings.placement == "message", defused=settings.defuse)
         elif not agent.journal.writes:
             best = best.copy()
-        elif most < len(best.seen):  # each would keep an old history in memory, and the journal can stand in for them
+        elif most < len(best.seen):  # after an edit, each held history pins an old copy; the journal can replace it
             agent.held = dict(islice(agent.held.items(), max(len(agent.held) - _KEPT_HELD, 0), None))
         if not agent.histories or agent.histories[0] is not best:
             agent.histories = [best, *[one for one in agent.histories if one is not best]]

@@ -1,7 +1,10 @@
 """Taking from the budget the most that a request can cost, before it is sent.
 
+`sync.py` calls three methods of a `Reservation` in order. `for_turn` foresees the prompt. `begin_turn` decides whether
+this is the last turn, so that the bar can say so. `take` then adds the bar's own tokens, and reserves or refuses.
+
 The reservation is an event, and is stored in the same atomic write as the request's bar. If another worker has written
-first, all of it is worked out again.
+first, all three steps are taken again.
 """
 
 from collections.abc import Mapping
@@ -23,7 +26,7 @@ from statusbar.tracker.fitting import ANY_REPLY, Ask, Fitting
 
 _SAFE_CAP = 8192  # a model that is not known may reject a higher cap
 _MODEL_IN_URL = lazy(r"(?:^|/)(?:models?|deployments)/([^/?]+?)(?::[a-zA-Z]+)?(?:[/?]|$)")
-_CHILDS_SIBLINGS = 3  # the first of several children to ask cannot see the others yet
+_CHILDS_SIBLINGS = 3  # a child leaves room for this many others, which may not have sent a request yet
 
 
 class Reservation:
@@ -57,7 +60,7 @@ class Reservation:
             self._forecast = prompts.forecast(self._request, transcript, agent.tally.meter, hidden)
 
     def turns(self) -> bool:
-        """Whether the model must be told otherwise than before about its last turn."""
+        """Whether the bar must change what it says of the last turn, by announcing it or by taking it back."""
         return not self._terms.resumes and budgeting.turns(self._agent, self._is_last())
 
     def outdates(self, bar: str | None) -> bool:
@@ -67,12 +70,14 @@ class Reservation:
         return self.turns() or says_last != (agent.tally.meter.last_turn is not None)
 
     def begin_turn(self) -> None:
-        """Call it before the bar is written."""
+        """Announce the last turn or take it back, if that is due. Call this before the bar is written."""
         if self.turns():
             self._agent.add(LastTurn(self._is_last()))
 
     def take(self, bars: Mapping[int, str]) -> None:
-        """`bars` are those of the history, by the index of the message that carries each."""
+        """Reserve the request's cost, or set `refusal`. `bars` maps the index of each message to the bar that it
+        carries.
+        """
         agent, forecast, new = self._agent, self._forecast, 0
         assert self._transcript is not None
         if agent.runtime.needs_usage:
@@ -87,7 +92,7 @@ class Reservation:
             agent.add(TurnedAway())
 
     def take_aside(self, steps: int = 0) -> None:
-        """For a request that has no history of the agent's and gets no bar."""
+        """Reserve the cost of a request that is no turn of the agent, or set `refusal`."""
         agent, self._steps = self._agent, steps
         if agent.runtime.needs_usage:
             self._forecast = prompts.forecast_whole(self._request, self._terms.hidden)
@@ -99,7 +104,7 @@ class Reservation:
                 self._take(0)
 
     def goes_without_store(self) -> bool:
-        """The store is down. If the request goes all the same, its cost is stored with the next entry."""
+        """Whether the request may be sent while the store is down. If so, its cost is stored with the next entry."""
         self._reserved, self._cap, self.refusal = None, None, budgeting.outage_refusal(self._agent)
         if self.refusal is None:
             self._agent.journal.owes = True
@@ -174,11 +179,15 @@ class Reservation:
             return budgeting.too_little_left(unpaid, f". {metering.no_price(self._terms.model)}" if is_guess else "")
         # When time is out, only an agent that has begun its work gets a last turn.
         if "seconds" in short and not meter.has_begun and (agent.parent or self._transcript is None):
-            return BudgetExceeded("the budget of seconds is spent")
+            return budgeting.exceeded("the budget of seconds is spent")
         return None
 
     def _close_unreported(self, earlier: Reserved, transcript: Transcript) -> None:
-        """`project` sees no reply, and `spend` has not settled this request. The history may tell its fate."""
+        """Settle an earlier request that went through `project`, and that `spend` has not reported.
+
+        If this history is the same, that request is being retried. If it has a reply, the cost is estimated from that
+        reply.
+        """
         agent, places = self._agent, transcript.places
         if earlier.prompt.place == "".join(places[-1:]):
             agent.add(Settled(earlier.id, Cost()))  # the same request is being made again

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class SideCall:
-    """It is used as an `Exchange` is. Making one reserves its cost, or raises BudgetExceeded."""
+    """Has the methods of an `Exchange`. Making one reserves the request's cost, or raises BudgetExceeded."""
 
     def __init__(self, requester: Requester, route: "SideRoute", request: Json, url: str) -> None:
         self.api, self._directory = route, requester.directory

@@ -19,7 +19,10 @@ def count(
     ticket: str = "",
     live: bool = True,
 ) -> None:
-    """`answer` is its result and its failure. A `live` call has only just run, so an overrun is reported."""
+    """Count the call. `answer` holds its result and its failure, if it has a result.
+
+    A `live` call has only just run, so it is reported if it passed a limit.
+    """
     if not agent.runtime.ruled.isdisjoint(call.uses):
         from statusbar.conversation import marking, ruling
 
@@ -38,7 +41,7 @@ def count(
 
 
 def answer_uncounted(agent: Agent, call: CallSummary, arguments: Any, result: Any, failed: bool | None) -> None:
-    """For a call to a guarded tool that was never admitted."""
+    """Take in the result of a call to a guarded tool that was never admitted. The call is not counted."""
     agent.add(agent.answer("", without_new_targets(agent, call), arguments, result, failed)._replace(is_counted=False))
 
 
@@ -66,7 +69,11 @@ def _report_overrun(agent: Agent, call: CallSummary, limit: Limit, use: Use) -> 
 
 
 def is_believable_refusal(agent: Agent, call: CallSummary, result: Any) -> bool:
-    """Whether to believe a refusal that no event records. A tool could write one to get calls for free."""
+    """Whether to believe a refusal that a history shows but that no event records.
+
+    A refused call is not counted, so a tool that returned a forged refusal would get its calls for free. A refusal is
+    therefore believed only if these settings could have produced it.
+    """
     if (claim := read_refusal(result)) is None:
         return False
     runtime, tally = agent.runtime, agent.tally
@@ -93,14 +100,17 @@ def is_believable_refusal(agent: Agent, call: CallSummary, result: Any) -> bool:
 
 
 def honour(agent: Agent, call: CallSummary, result: Any) -> None:
-    """A refusal says that a limit was reached, so believing a forged one can only take calls away."""
+    """Raise the count to the limit that a believed refusal says was reached.
+
+    This keeps the count right if a trim has removed the earlier calls. A forged refusal can only take calls away.
+    """
     if (claim := read_refusal(result)) is None or claim.limit is None:
         return
     limits = [limit for limit in agent.runtime.limits.for_tool(call.tool) if limit.cap is not None]
     named = [limit for limit in limits if subject_of(limit) == claim.subject]
     exact = [limit for limit in named if limit.cap == (claim.limit or 0) * ONE]
     if not exact and any(limit.live for limit in named):
-        return  # a shared limit that has been raised since, or by a grant
+        return  # the refusal was for a shared limit, which has since been changed or had a grant
     if not exact and any(use.valid and (id, use.key) in agent.tally.totals.spent for id, use in call.each_use()):
         return  # the quota has been edited since, and still explains the refusal
     for limit in exact[:1] or limits:

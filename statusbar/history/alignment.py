@@ -1,4 +1,9 @@
-"""Finding an earlier request's turns in a history that has been trimmed, summarised, cleared or renumbered."""
+"""Finding an earlier request's turns in a history that has been trimmed, summarised, cleared or renumbered.
+
+An edit changes every place after it, so the turns are compared by their marks instead. The new list of turns is slid
+along the old one, and the shift at which the most turns agree wins. The last turn that agrees is the *anchor*. The
+turns up to the anchor have been counted before, and those after it are new.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,12 +11,12 @@ from typing import NamedTuple
 from statusbar.tracker.events import TurnMark
 from statusbar.tracker.matching import looks_unique
 
-NO_ARGUMENTS = "-"  # before what a turn said, if its calls have none
-CLEARED = "cleared"  # how a turn ends if a note stands in place of each result
+NO_ARGUMENTS = "-"  # starts a mark's `said` if none of the turn's calls has arguments
+CLEARED = "cleared"  # a mark's `end` if each result has been replaced by a note such as "[cleared]"
 
 # How alike two turns are.
 _SAME_IDS, _SAME_CALLS, _SAME_CONTENT, _SAME = 1, 2, 3, 4
-_NEAREST = 8  # the latest turns, which nearly always settle it
+_NEAREST = 8  # this many of the latest turns are compared first, since they nearly always decide the shift
 
 
 class Alignment(NamedTuple):
@@ -22,13 +27,14 @@ class Alignment(NamedTuple):
 
 
 def likeness(new: TurnMark, old: TurnMark) -> int:
+    """How alike two turns are, from 0 for not at all up to `_SAME`."""
     same_ids, same_said = new.ids == old.ids, new.said.lstrip(NO_ARGUMENTS) == old.said.lstrip(NO_ARGUMENTS)
     same_end = new.end in (old.end, CLEARED) or not old.end
     if same_said and same_end:
         return _SAME if same_ids else _SAME_CONTENT
     if not new.said and same_end and old.end:  # the trim fell inside this turn
         return _SAME_CONTENT
-    if same_ids and not same_said and new.said.startswith(NO_ARGUMENTS):  # they have been cleared
+    if same_ids and not same_said and new.said.startswith(NO_ARGUMENTS):  # the arguments have been cleared
         return _SAME_CONTENT
     if same_ids and new.ids:
         return _SAME_CALLS if same_said else _SAME_IDS
@@ -36,11 +42,14 @@ def likeness(new: TurnMark, old: TurnMark) -> int:
 
 
 def align(old: Sequence[TurnMark], new: Sequence[TurnMark], *, ids_repeat: bool, before: int) -> Alignment | None:
-    """The shift under which most turns agree. Only a turn ahead of `before` can be an old one."""
+    """The shift at which the most turns agree, or None if no turn does.
+
+    The turns of `new` from the index `before` onwards are known to be new, so they are not compared.
+    """
     old_ids = {bare_id(id) for mark in old for id in mark.ids}
     kept = {(mark.ids, mark.end) for mark in old if mark.ids}
     ids_kept = not ids_repeat and any((mark.ids, mark.end) in kept for mark in new)
-    # A request adds one turn of the model, as a rule, so only the last is likely to be new.
+    # A request usually adds one turn of the model, so only the last such turn is likely to be new.
     last_reply = max((index for index, mark in enumerate(new) if mark.said), default=len(new))
 
     def level(index: int, other: TurnMark) -> int:
@@ -50,7 +59,7 @@ def align(old: Sequence[TurnMark], new: Sequence[TurnMark], *, ids_repeat: bool,
             # A new id is a new call, unless the client makes all its ids afresh.
             return 0 if ids_kept or index == last_reply else found
         if found == _SAME_CONTENT and mark.ids != other.ids and any(looks_unique(bare_id(id)) for id in mark.ids):
-            return 0  # its id is that of another old turn
+            return 0  # the content is the same, but its unique id belongs to a different old turn
         if found < _SAME_CONTENT and index == last_reply and (ids_repeat or found < _SAME_CALLS):
             return 0 if ids_repeat or not all(looks_unique(bare_id(id)) for id in mark.ids) else found
         return found
@@ -74,7 +83,7 @@ def align(old: Sequence[TurnMark], new: Sequence[TurnMark], *, ids_repeat: bool,
 
 
 def bare_id(id: str) -> str:
-    """Without its tool's name."""
+    """The call id alone, from the "tool id" that a mark holds."""
     return id.rpartition(" ")[2]
 
 
@@ -84,7 +93,11 @@ def _starts_alike(old: Sequence[TurnMark], new: Sequence[TurnMark], shift: int) 
 
 
 def counterparts(old: Sequence[TurnMark], new: Sequence[TurnMark], alignment: Alignment) -> dict[int, int]:
-    """For each new turn up to the anchor, the old one that it is, if any. Turns may also be gone from the middle."""
+    """Maps the index of each new turn, up to the anchor, to the index of the same turn in `old`.
+
+    An edit may also have removed turns from the middle, so a turn that does not fit the shift is looked up by its
+    content.
+    """
     by_content = {mark[1:]: index for index, mark in enumerate(old)}
     found = {}
     for index in range(alignment.anchor + 1):

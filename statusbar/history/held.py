@@ -13,7 +13,10 @@ from statusbar.tracker.digests import digest
 
 
 class Held(NamedTuple):
-    """The first `length` of `seen`, which end at `place`, and then the model's reply."""
+    """A history that a provider holds, as we remember it.
+
+    It consists of the first `length` messages of `seen`, which end at `place`, followed by the model's `reply`.
+    """
 
     seen: list[Any]
     length: int
@@ -30,7 +33,10 @@ class Held(NamedTuple):
         return place
 
     def leads_to(self, messages: list[Any], api: Api) -> bool:
-        """False if they answer a call that is not here: someone else has added to the provider's history."""
+        """Whether these messages can follow this history.
+
+        They cannot if they answer a call that it lacks, which means that someone else has added to the provider's copy.
+        """
         items = [read_message(api, copy_message(message))[0] for message in messages]
         answered = {result.call_id for item in items for result in item.results if result.call_id}
         for message in chain(messages, self.reply, (self.seen[index] for index in reversed(range(self.length)))):
@@ -43,7 +49,7 @@ class Held(NamedTuple):
 def earlier_messages(journal: Journal, agent: str, parent: str, held: Held | None) -> list[Any]:
     """The history that the provider holds under this id, or else a stand-in for it."""
     stored = None
-    with suppress(StoreError):  # the request itself reports it
+    with suppress(StoreError):  # the outage is reported when the request itself meets it
         journal.catch_up()
         text = journal.lookup([held_key(agent, digest(parent))])[0]
         stored = HeldReply.read(text) if text else None

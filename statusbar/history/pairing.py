@@ -1,4 +1,8 @@
-"""Telling which admission each call of a history had, so that its result can go to it."""
+"""Finding the admission of each call that a history shows, so that its result goes to the right execution.
+
+An admitted or refused call is an *attempt*, and is known by its *ticket*. The search goes in rounds, from the attempts
+of the current turn to older ones, and each attempt is used only once.
+"""
 
 from statusbar.history.reading import ReadTurn
 from statusbar.tracker.matching import BY_TARGET, LOOSELY, match
@@ -24,7 +28,8 @@ def pair_with_attempts(turns: list[ReadTurn], outcomes: Outcomes, *, loosely: bo
     calls = {index: read.calls[at] for index, (read, at) in enumerate(places)}
     refused = {index for index, (read, at) in enumerate(places) if was_not_run(read.results[at])}
     taken = set()
-    # A call may have run and then been refused on a retry, so the kind of its result is looked at first.
+    # A call may have run once and been refused on a retry. So a real result is first paired with an attempt that ran,
+    # and a refusal with one that did not. Each round gives the attempts, whether they ran, and how to compare them.
     rounds = [
         (current, True, BY_TARGET),
         (current, False, BY_TARGET),

@@ -17,19 +17,20 @@ _CLEARED = lazy(r"(?i)\[[\w ]{0,60}\b(?:cleared|removed|omitted)\b[\w ]{0,60}\]"
 
 @dataclass(slots=True, eq=False)
 class ReadTurn:
+    """One turn of a history, and what `recognition` and `pairing` have found out about it."""
+
     turn: Turn
     calls: list[CallSummary]
     results: list[Result | None]  # one for each call
     mark: TurnMark
-    # What is already known of it.
-    counted: bool = False
-    counted_calls: frozenset[int] = frozenset()
+    counted: bool = False  # an earlier request has shown the whole turn
+    counted_calls: frozenset[int] = frozenset()  # the positions of the calls that an earlier request has shown
     from_elsewhere: frozenset[int] = frozenset()  # the positions of the calls that another process has served
-    stored: SentBars | None = None  # its place has been seen
-    bar: str | None = None  # the one that it was sent with
-    full: bool = False
-    version: int = 0
-    tickets: dict[int, str] = field(default_factory=dict)  # by position: of the calls that a guard has seen
+    stored: SentBars | None = None  # the bars stored for its place, if a request has reached that place before
+    bar: str | None = None  # the bar that it was sent with
+    full: bool = False  # whether that is a full bar
+    version: int = 0  # which of the stored bars that is
+    tickets: dict[int, str] = field(default_factory=dict)  # the ticket of each call that a guard saw, by position
 
 
 def read_turns(
@@ -40,7 +41,11 @@ def read_turns(
     *,
     unanswered: bool = False,
 ) -> list[ReadTurn]:
-    """`known` holds the calls that have been summarised already, by signature."""
+    """The turns from the message at index `start` onwards.
+
+    `known` holds the calls that have been summarised already, by signature. With `unanswered`, a last turn that has no
+    results yet is included.
+    """
     items, read = transcript.items, []
     first = transcript.seen[0] if transcript.seen and not start else None
     held = first.reply if isinstance(first, Unseen) else None

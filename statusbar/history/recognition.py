@@ -1,4 +1,15 @@
-"""Telling which turns of a history a conversation has met before."""
+"""Deciding which turns of a history a conversation has seen before, so that none is counted twice.
+
+Three tests are applied in order, from the surest to the least sure:
+
+1. By place. If an earlier request reached the same place, that turn and all the turns before it are old.
+2. By alignment. If the history is not simply the latest one with more turns, its turns are lined up with those of the
+   latest history and of the earlier *branches*. A branch is a history that a request left, as for a side request.
+3. By id. Among the remaining turns, a call is old if its id is unique and has been stored before.
+
+One thing overrides a likeness. If a reply or a guard has told us of a batch that no history has shown yet, a last batch
+that matches it is *awaited*. It is new, however much it looks like an old one.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -26,24 +37,25 @@ class Recognition:
     grows: bool = True  # the history is the latest request's, with or without more turns
     was_awaited: bool = False  # its last batch is the one that a reply or an execution has announced
     events: list[TrackerEvent] = field(default_factory=list)
-    previous_version: int = 0  # of the bar ahead of the turns that were read
+    previous_version: int = 0  # the version of the bar just before the turns that were read
 
 
 def _awaited_turn(turns: list[ReadTurn], tally: Tally, asked: Sequence[Sequence[CallSummary]]) -> int | None:
-    """The last batch, if it is that of a reply or an execution which no history has shown."""
+    """The index of the last batch, if a reply or a guard has announced that batch and no history has shown it."""
     last = max((index for index, read in enumerate(turns) if read.calls), default=None)
     if last is None or turns[last].mark.end == CLEARED:
         return None
     calls, mark = turns[last].calls, turns[last].mark
     if any(is_same_batch(batch, calls) for batch in asked):
         return last
-    # The model has answered this batch, and a request has shown its like. An execution since then is another call's.
+    # If the model has already replied to this batch, and an earlier request had an identical one, the batch is old.
+    # Any execution since that request belongs to some other call.
     is_answered = any(read.turn.model for read in turns[last + 1 :])
     if is_answered and any((mark.said, mark.end) == (old.said, old.end) for old in tally.histories.turns):
         return None
     ids = {call.id for call in calls}
     waiting = {t: one.call for t, one in tally.outcomes.this_turn().items() if may_be_among(one.call.id, ids)}
-    # With no arguments it may be an old batch that was cleared, so an id or a tool in common says nothing.
+    # A batch with no arguments may be an old one that was cleared, so a matching id or tool is not enough.
     how = BY_ARGUMENTS if mark.said.startswith(NO_ARGUMENTS) else BY_TARGET
     return last if match(dict(enumerate(calls)), waiting, how) else None
 
@@ -56,9 +68,9 @@ def recognize(
     offers_tools: bool,
     asked: Sequence[Sequence[CallSummary]],
 ) -> Recognition:
-    """Marks what is known of each turn. These follow the turns that the transcript has already entered.
+    """Sets on each of `turns` what is already known of it. They follow the turns that the transcript has entered.
 
-    `asked` holds the calls of each reply that was seen, and that no history has shown yet.
+    `asked` holds the calls of each reply that we have seen, and that no history has shown yet.
     """
     tally = journal.tally(agent)
     entered = transcript.turns
@@ -69,11 +81,11 @@ def recognize(
     found = Recognition(previous_version=entered[-1].version if entered else 0)
     awaited = _awaited_turn(turns, tally, asked)
     found.was_awaited = awaited is not None
-    # Such a batch is new, unless its ids say otherwise.
+    # An awaited batch is new. If its ids are unique, `_by_id` can check that, so it need not be assumed.
     is_new = awaited is not None and not all(looks_unique(call.id) for call in turns[awaited].calls)
     surely_new = awaited if awaited is not None and is_new else len(turns)
     places = [entered[-1].mark.place if entered else _held_end(transcript), *[one.mark.place for one in turns]]
-    # A job that is run twice can come to the very same places again.
+    # A job that is run twice can reach the very same places again, so a turn that is surely new is not looked up.
     known = _by_place(
         turns[:surely_new] if places[surely_new] == tally.histories.end else turns, values, tally.histories.end
     )
@@ -92,12 +104,13 @@ def recognize(
 
 
 def _held_end(transcript: Transcript) -> str:
+    """The place of the request before this one, if the provider holds the history and we have only a stand-in."""
     first = transcript.seen[0] if transcript.seen else None
     return first.reply.extends if isinstance(first, Unseen) and first.reply else ""
 
 
 def _by_place(turns: list[ReadTurn], values: list[str | None], latest_end: str) -> int:
-    """How many of the first turns a request has shown before, in just this order."""
+    """Returns how many of the first turns an earlier request has shown in this order, and restores their bars."""
     known, version = 0, None
     for index in range(len(turns) - 1, -1, -1):
         read, value = turns[index], values[index]
@@ -124,7 +137,11 @@ def _by_alignment(
     surely_new: int,
     found: Recognition,
 ) -> tuple[int, list[TurnMark], tuple[int, bool] | None]:
-    """Gives how many of its branch's marks stay, the marks that follow, and the last old turn with its certainty."""
+    """Marks the turns that line up with an earlier history as counted.
+
+    Returns how many of that history's marks to keep, the marks to add after them, and the anchor. The anchor is the
+    index of the last old turn with whether its match was exact, or None if nothing lines up.
+    """
     tally = journal.tally(agent)
     ahead = [turn.mark for turn in transcript.turns[-KEPT_TURNS:]]
     visible = ahead + [read.mark for read in turns]
@@ -137,7 +154,7 @@ def _by_alignment(
         if aligned and aligned.anchor >= len(ahead) + known and (not best or _rank(aligned) > _rank(best[1])):
             best = end, aligned
     if best is None:
-        # It goes on from a place that is known: the end of an earlier history, or the middle of one.
+        # Nothing lines up. The history continues a branch from its end, or else it starts a new branch.
         if base in branches:
             found.events.append(Branched(base))
             return len(branches[base]), visible[len(ahead) + known :], None
@@ -178,7 +195,7 @@ def _by_id(
     tally: Tally,
     grows: bool,
 ) -> bool:
-    """Marks the calls that are known by a unique id. True if ids turn out to repeat."""
+    """Marks the calls that are recognised by a unique id. Returns True if this history shows that ids repeat."""
     earlier = {id for read in turns[:known] for id in read.mark.ids}
     last_old, exact = anchor or (-1, False)
     last_batch = max((index for index, read in enumerate(turns) if read.calls), default=0)
@@ -196,7 +213,7 @@ def _by_id(
         )
         stored = [signatures.get(call.id) for call in read.calls]
         if index <= last_old:
-            # Ahead of an old turn, a call is new only if its id says so, as when a subagent's calls are merged in.
+            # A call before an old turn is new only if its id proves that, as when a subagent's calls are merged in.
             old = [not (exact and trusted) or signature is not None for signature in stored]
         else:
             # The arguments of an old call may have been cleared, but not those of the latest.

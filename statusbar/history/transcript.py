@@ -1,4 +1,9 @@
-"""The messages of a history, remembered so that the next request is read only where it is new."""
+"""The messages of one history, remembered so that the next request is read only where it is new.
+
+A transcript keeps three lists with one entry for each message: a plain copy (`seen`), its meaning in no provider's
+terms (`items`), and its place (`places`). `common` compares a request's messages with the copies, and `follow` reads
+the rest. The transcript also remembers each turn's bar, and `with_bars` puts those back on the messages that are sent.
+"""
 
 from copy import copy
 from typing import Any, NamedTuple
@@ -11,14 +16,14 @@ from statusbar.tracker.events import TurnMark
 from statusbar.tracker.noise import is_reminder
 from statusbar.turns import Item
 
-_BYTES_A_MESSAGE = 1000  # what is kept of one beside its text
+_BYTES_A_MESSAGE = 1000  # the memory that a message takes besides its text
 
 
 class Unseen(NamedTuple):
     """Stands in a history for turns that only the provider holds."""
 
     parent: str
-    reply: HeldReply | None = None  # the last of them, if a named conversation's journal knows it
+    reply: HeldReply | None = None  # the last of those turns, if a named conversation's journal knows it
 
 
 class EnteredTurn(NamedTuple):
@@ -26,7 +31,7 @@ class EnteredTurn(NamedTuple):
 
     end: int  # the index of its last message
     mark: TurnMark
-    bar: str | None  # None if it had no place for one
+    bar: str | None  # None if its last message cannot carry a bar
     full: bool = False
     version: int = 0  # which of the bars that its place has had
 
@@ -51,7 +56,7 @@ def copy_message(message: Any) -> Any:
 
 
 def next_place(place: str, item: Item) -> str:
-    """A place is a digest of all that leads up to it. Stored bars are found by these bytes."""
+    """The place of a history after one more item. Stored bars are found by place, so this digest must not change."""
     if item.role in ("other", "bar"):  # a new system prompt changes no bar
         return place
     results = [(result.call_id, digest_value(result.value)) for result in item.results]
@@ -71,16 +76,18 @@ class Transcript:
         self.items: list[Item] = []
         self.places: list[str] = []
         self.turns: list[EnteredTurn] = []
-        self.call_ids: set[str] = set()  # of those turns
+        self.call_ids: set[str] = set()  # the ids in those turns
         self.bars: dict[int, str] = {}
         self.was_edited = False
         self.size = 0  # roughly, in characters
-        self._tagged: set[int] = set()
-        # A message that is not plain JSON is expected to be the very same object again, and to be unchanged.
+        self._tagged: set[int] = set()  # the indices of the messages that came with a bar's tag already in them
+        # A message that is not plain JSON, such as an SDK's object, is slow to convert. So the next request is expected
+        # to hold the very same object, and a snapshot tells whether that object has been changed in place.
         self._expected: list[Any] = []
         self._converted: dict[int, Any] = {}
         self._snapshots = Snapshots()
-        # Each bar is sent again on every request, so a message with no parts is kept ready.
+        # Each bar is sent again on every request. A message with no nested parts is cheap to copy, so it is kept with
+        # its bar attached. The bars of other messages are attached each time.
         self._ready: dict[int, Json] = {}
         self._unready: dict[int, str] = {}
 
@@ -137,7 +144,10 @@ class Transcript:
             self._snapshots.add(converted)
 
     def follow(self, messages: list[Any], common: int | None) -> None:
-        """Become these messages, of which the first `common` are known. With None, they come after the known ones."""
+        """Make these messages the transcript's own. The first `common` of them are already known.
+
+        If `common` is None, the messages are appended to the known ones.
+        """
         if common is not None and common < len(self.seen):
             self._truncate(common)
         place = self.places[-1] if self.places else first_place(messages)
@@ -173,6 +183,7 @@ class Transcript:
             self.set_bar(index, "")
 
     def keep_turns(self, count: int) -> None:
+        """Forget the turns after the first `count`, with their bars, so that they are read again."""
         for turn in self.turns[count:]:
             self.set_bar(turn.end, "")
         if count < len(self.turns):
@@ -206,6 +217,7 @@ class Transcript:
             self._unready[index] = text
 
     def can_carry(self, index: int) -> bool:
+        """Whether a bar may be added to the message at this index."""
         items = self.items
         if not items[index].carries and not self._own_message:
             return False

@@ -7,11 +7,11 @@ from weakref import WeakValueDictionary
 from statusbar.apis.base import Api
 from statusbar.identify.register import Unnamed
 
-_OPENING = 3  # messages, which as a rule reach past the system prompt to the user's first words
+_OPENING = 3  # this many messages usually reach past the system prompt to the user's first words
 
 
 class HistoryCache:
-    """A key only narrows the search. Whoever takes a conversation compares its whole history."""
+    """A key is only a quick guess. The caller must compare the whole history of the conversation that it takes."""
 
     def __init__(self) -> None:
         self._by_end: WeakValueDictionary[Hashable, Unnamed] = WeakValueDictionary()
@@ -21,7 +21,10 @@ class HistoryCache:
             self._by_end[_key(agent.caller, api, agent.offered, _opening(messages), messages, len(messages))] = agent
 
     def take(self, caller: str, api: Api, offered: Sequence[str], messages: list[Any]) -> Unnamed | None:
-        """The longest history that these messages may start with. No other request can take it until it is put back."""
+        """Removes and returns the conversation with the longest history that these messages seem to start with.
+
+        No other request can take that conversation until it is put back.
+        """
         opening = _opening(messages)
         for length in range(len(messages), 0, -1):
             if agent := self._by_end.pop(_key(caller, api, offered, opening, messages, length), None):
@@ -36,5 +39,5 @@ def _opening(messages: list[Any]) -> list[int]:
 def _key(
     caller: str, api: Api, offered: Sequence[str], opening: list[int], messages: list[Any], length: int
 ) -> Hashable:
-    """The tools are part of it, since a hint may name one."""
+    """The offered tools are part of the key, because a hint in a bar may name one of them."""
     return caller, api, hash(tuple(offered)), *opening[:length], length, hash(repr(messages[length - 1]))

@@ -19,10 +19,12 @@ _FIRST_OF_A_COUNT = re.compile(r"(?:.*\D)?0")
 
 
 class Proof(NamedTuple):
-    # A user's message, or anything in a first request, may be one that the application gives to every user. It only
-    # counts in a request that extends the conversation's whole history.
+    # This is False for a user's message and for anything in a first request, which the application may give to every
+    # user. Such a proof counts only in a request that extends the conversation's whole history.
     is_own: bool
-    kept: Any = None  # a message object, so that its address is not used again; or the signature of an id's call
+    # For a message, this is the object itself, kept so that its address is not reused. For an id, it is the signature
+    # of the call.
+    kept: Any = None
 
 
 class Unnamed(Agent):
@@ -34,7 +36,7 @@ class Unnamed(Agent):
         super().__init__(journal)
         self.register, self.caller = register, caller
         self.proofs: dict[Hashable, Proof] = {}
-        self.latest: set[Hashable] = set()  # those of its latest batch of calls
+        self.latest: set[Hashable] = set()  # the keys of the proofs in its latest batch of calls
         self.latest_held: Sequence[str] = ()  # the ids of its latest reply, where the provider holds the history
         self.opening: str | None = None  # where its first request ended
         self.was_proven = False  # a request has come back to it with a proof
@@ -47,11 +49,13 @@ class Unnamed(Agent):
 
 
 class Register:
+    """Knows which conversation owns each proof. A proof that two conversations have had is void for both."""
+
     def __init__(self) -> None:
         self._lock = Lock()
         pause_at_fork(self)
         self._owners: WeakValueDictionary[Hashable, Unnamed] = WeakValueDictionary()
-        self._void: OrderedDict[Hashable, Proof] = OrderedDict()  # those that two conversations have had
+        self._void: OrderedDict[Hashable, Proof] = OrderedDict()  # the proofs that two conversations have had
         self.counts_repeat = False  # a server gives each conversation the same ids, such as "call_1"
 
     def pause(self) -> None:
@@ -64,8 +68,9 @@ class Register:
         return self._owners.get((caller, key))
 
     def issue(self, agent: Unnamed, calls: Sequence[CallSummary]) -> None:
+        """Note that a reply in this conversation has issued the ids of these calls."""
         for call in calls:
-            # A server that counts from nought may do so for every reply, also those that do not pass through here.
+            # A server whose ids start at zero may start again for every reply, including those that we do not see.
             if not looks_unique(call.id) and (
                 self.owner(agent.caller, call.id) or _FIRST_OF_A_COUNT.fullmatch(call.id)
             ):
@@ -80,6 +85,7 @@ class Register:
         self.claim(agent, {call.id: Proof(True, call.signature) for call in calls if call.id})
 
     def claim(self, agent: Unnamed, proofs: Mapping[Hashable, Proof]) -> None:
+        """Give these proofs to the conversation, or make them void if another conversation has had them."""
         with self._lock:
             for key, proof in proofs.items():
                 owner = self._owners.pop((agent.caller, key), agent)
@@ -95,7 +101,7 @@ class Register:
             self.release(agent, keep=max(_KEPT_PROOFS, len(proofs)))
 
     def release(self, agent: Unnamed, keep: int = 0) -> None:
-        """Forget all but its latest proofs."""
+        """Forget all of a conversation's proofs except the latest `keep`."""
         with self._lock:
             for key in list(agent.proofs)[: len(agent.proofs) - keep]:
                 del agent.proofs[key]

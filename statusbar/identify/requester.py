@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from statusbar.state import State
 
 _Request = Mapping[str, Any]
-_SEARCHED_BATCHES = 8  # other workers may have served the latest ones
-_SHARED: WeakKeyDictionary[Directory, tuple[Register, HistoryCache]] = WeakKeyDictionary()  # by all of one bar
+_SEARCHED_BATCHES = 8  # other workers may have served the latest batches, so earlier ones are searched too
+_SHARED: WeakKeyDictionary[Directory, tuple[Register, HistoryCache]] = WeakKeyDictionary()  # one pair for each bar
 
 
 class UnnamedRequester(Requester):
@@ -55,7 +55,7 @@ class UnnamedRequester(Requester):
             self._refuse_to_refill()
         if api.parent(request) or runtime.settings.budget:
             return self._warn_of_loss(self._go_on(self._new(), request, api, objects, route))
-        # The newest bar is written afresh if it shows what only holds now.
+        # If the newest bar has live values, such as a shared count, a cached copy of it would be stale.
         earlier = messages[:-1] if runtime.changes_with_time else messages
         cached = self._cache.take(self.caller, api, offered, earlier) or self._new()
         with cached.journal.lock:
@@ -85,7 +85,10 @@ class UnnamedRequester(Requester):
 
     @contextmanager
     def _proven(self, request: _Request, api: Api, objects: Sequence[Any]) -> Iterator[Agent | None]:
-        """The request's conversation, if it has one. One that a proof has led to is locked, so that the proof holds."""
+        """Yields the request's conversation, or None if nothing proves which it is.
+
+        A conversation that was found by a proof stays locked, so that no other request can change it meanwhile.
+        """
         given, messages = self._given(), api.messages(request)
         if given or (parent := api.parent(request)):
             yield given or self._holder_of(parent or "")
@@ -107,7 +110,10 @@ class UnnamedRequester(Requester):
         return None if holder is None or holder.is_unnamed else holder
 
     def _keys(self, api: Api, messages: list[Any], objects: Sequence[Any]) -> Iterator[tuple[Hashable, str | None]]:
-        """What may be a proof, the latest first. An id that is only a count comes with its call's signature."""
+        """Yields each id and object in the latest batches that may be a proof, the latest first.
+
+        An id that is only a counter, such as "call_7", comes with the signature that its call must have.
+        """
         batches, most, has_calls = 0, _SEARCHED_BATCHES, False
         trusts_counts = not self._register.counts_repeat
         for index in reversed(range(len(messages))):
@@ -129,6 +135,7 @@ class UnnamedRequester(Requester):
             has_calls |= bool(item.calls)
 
     def _go_on(self, agent: Agent, request: _Request, api: Api, objects: Sequence[Any], route: Route) -> Sent:
+        """Serve the request in this conversation. If it has no name, also record its proofs and whether it is pure."""
         if not isinstance(agent, Unnamed):
             return self._serve(agent, request, api, route)
         with agent.journal.lock:
@@ -147,6 +154,7 @@ class UnnamedRequester(Requester):
         return sent
 
     def _claim_last_turn(self, agent: Unnamed, objects: Sequence[Any]) -> None:
+        """Make the ids and message objects that this request has added into proofs of its conversation."""
         transcript = agent.histories[0]
         is_own, proofs = transcript.end != agent.opening, dict[Hashable, Proof]()
         for index in range(transcript.turns[-2].end + 1 if transcript.turns[1:] else 0, len(transcript.items)):
@@ -173,6 +181,7 @@ class UnnamedRequester(Requester):
         return twin
 
     def _follow_silently(self, agent: Unnamed, api: Api, messages: list[Any], offered: Sequence[str]) -> None:
+        """Bring a cached conversation up to these messages, without reporting events or showing live values."""
         transcript = self._follow(agent, api, messages)
         agent.journal.writes = agent.shows_present = False
         Sync(agent, transcript, offered).run()
@@ -182,7 +191,7 @@ class UnnamedRequester(Requester):
         self.directory.used(agent)
 
     def _warn_of_loss(self, sent: Sent) -> Sent:
-        """A history shows neither what its requests cost nor when its calls were made."""
+        """Warn if a limit starts afresh, since a history shows neither its requests' cost nor its calls' times."""
         agent, limits = sent.agent, self.runtime.limits.values()
         has_window = any(one.window and one.refuses and one.scope == "conversation" for one in limits)
         if agent.tally.steps and (self.runtime.needs_usage or has_window):
@@ -195,7 +204,7 @@ class UnnamedRequester(Requester):
 
 
 def _knows_more(agent: Agent) -> bool:
-    """Whether it has used something that a history may not show."""
+    """Whether the conversation has used up something that a history may not show: an admitted call or a budget."""
     return bool(agent.journal.totals.admitted or agent.runtime.settings.budget)
 
 
@@ -209,6 +218,7 @@ def _may_be_anothers(cached: Unnamed, messages: list[Any]) -> bool:
 
 
 def _extends(agent: Agent, api: Api, messages: list[Any]) -> bool:
+    """Whether the messages are the conversation's latest history, with or without more at the end."""
     transcript = agent.histories[0]
     if transcript.api is not api or (length := transcript.common(messages)) < len(transcript.seen):
         return False
@@ -218,7 +228,8 @@ def _extends(agent: Agent, api: Api, messages: list[Any]) -> bool:
 
 
 def _continues(agent: Unnamed, key: Hashable, proof: Proof, api: Api, messages: list[Any]) -> bool:
-    # A request that goes back to an earlier turn takes its own path, unless a limit would be refilled by that.
+    """Whether a request that carries this proof belongs to the conversation that owns it."""
+    # A request that goes back to an earlier turn starts a new conversation, unless that would refill a limit.
     if proof.is_own and (key in agent.latest or _knows_more(agent)):
         return True
     # Any number of users may open with one and the same message object.

@@ -1,7 +1,10 @@
 """Fitting one request into what is left of a budget: whether it may go, whether it is the last, and its output cap.
 
-Everything is worked out in tokens of output. Each part of the budget has some room for those once the prompt is paid
-for, and the tightest part decides.
+Everything is worked out in tokens of output. Once the prompt is paid for, each part of the budget can pay for some
+number of those, which is that part's *room*. The part with the least room decides.
+
+Two rooms are worked out. The room for this turn alone decides whether the request may be sent. The room that remains if
+one more turn must follow decides whether this turn is the last. The output cap is a share of one of the two.
 """
 
 from collections.abc import Sequence
@@ -11,13 +14,12 @@ from typing import NamedTuple
 from statusbar.tracker.budget import Allowance, Spending
 from statusbar.tracker.events import Cost
 
-ANY_REPLY = (
-    128_000  # a request goes with no cap only if the budget can pay this, whatever its model is thought to allow
-)
+# A request goes with no cap only if the budget can pay for this many tokens, whatever its model is thought to allow.
+ANY_REPLY = 128_000
 _ECHO = 1.2  # the tokens that one token of a reply may take in the next prompt
 _BAR_GROWTH = 40  # the tokens that a bar needs to tell of the last turn
 _SHORTEST_ANSWER, _LONGEST_ANSWER = 64, 1024
-_ANSWERS_A_BUDGET = 32  # the room that is kept for an answer is about this part of the whole
+_ANSWERS_A_BUDGET = 32  # the room that is kept for an answer is about 1/32 of the whole budget
 _MODEST_CAP = 2048  # a request's own cap up to this says how long its replies are; a higher one is only a ceiling
 
 
@@ -30,12 +32,12 @@ class Ask(NamedTuple):
     next_prompt: int = 0  # the most that the following prompt is expected to have, apart from this reply
     own_cap: int | None = 0
     longest: int = 0  # the longest reply that the model can give where there is no cap
-    highest_cap: int = 0  # that the model is sure to accept
+    highest_cap: int = 0  # the highest cap that the model is sure to accept
     least: int = 0  # the lowest cap that its API accepts
     replies: int = 1
     rates: tuple[float, float] = (0, 0)  # the most that a token of input and one of output can cost
-    has_tools: bool = True  # so it may need another turn for its answer
-    is_aside: bool = False  # it is no turn of the agent, so it may not use the room for that agent's last
+    has_tools: bool = True  # if so, the model may need another turn for its answer
+    is_aside: bool = False  # it is no turn of the agent, so it may not use the room for the last turn
     siblings: int = 0  # the requests that may yet come while it is under way, besides those that are known
 
     @property
@@ -90,13 +92,13 @@ class Fitting:
             )
         if fits:
             return None
-        # A turn's reply is paid for again in the next prompt, so a third leaves that turn as long a reply.
+        # This reply is paid for again in the next prompt. So taking a third leaves enough for a next reply as long.
         share = share / self._crowd if is_last or ask.is_aside else min(share / self._crowd, whole / 3)
         cap = int(min(whole, ask.highest_cap, max(share, self._answer if is_last else self._usual)))
         return None if cap == ask.own_cap else max(cap, 0)
 
     def room_to_keep(self, *, is_last: bool) -> Cost:
-        """For the turn after this one, in case that has to be the last."""
+        """What to keep from the other agents, so that this agent can afford a last turn after this one."""
         ask = self._ask
         if is_last or not ask.has_tools:
             return Cost()
@@ -106,9 +108,10 @@ class Fitting:
         return self._rooms(self.free, self._ask.cost(self._ask.steps, self._ask.prompt, 0))
 
     def _rooms_with_a_next_turn(self) -> dict[str, float]:
-        """A reply is paid for twice here, since it is also part of the next prompt."""
+        """The rooms if one more turn must follow. This reply is then paid for twice: as output, then as input."""
         ask, now = self._ask, self._rooms_for_this_turn()
-        # A lone agent may go by what is likely. Beside others, all that it reserves and keeps must really be free.
+        # A lone agent may plan on the likely size of its prompt, since it gets the excess back before its next turn.
+        # If other agents are at work, all that it reserves and keeps must really be free.
         first = ask.prompt + self._doubt if self._has_company else ask.likely
         both = ask.cost(ask.steps + 1, first + ask.next_prompt + self._growth, self._answer)
         return {kind: min(room, now[kind]) for kind, room in self._rooms(self.free, both, _ECHO).items()}

@@ -22,7 +22,7 @@ class Branch(NamedTuple):
 
 class Histories:
     def __init__(self) -> None:
-        self.end = ""  # the place where the latest ends; empty until there has been one
+        self.end = ""  # the place where the latest history ends; empty before the first request
         self.turns: tuple[TurnMark, ...] = ()  # its latest turns
         self.asked_at = ""  # where the latest request that offered tools ended
         self.branches: list[Branch] = []

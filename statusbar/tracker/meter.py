@@ -18,19 +18,20 @@ class Meter:
     def __init__(self) -> None:
         self.sends = False  # until the budget has judged one of its requests, its steps come from its turns
         self.has_begun = False  # one of its requests has been sent
-        self.steps_paid = 0  # the turns that `spend` has told of, and that have not ended
+        self.steps_paid = 0  # the turns that `spend` has counted, which must not count again when they end
         self.open: dict[str, Reserved] = {}
         self.settled: dict[str, tuple[Reserved, bool]] = {}  # with their cost so far, and whether that is an estimate
-        self.prompts: dict[str, Prompt] = {}  # of the latest requests that were answered, by place
-        self.reported: list[Cost] = []  # the latest turns that `spend` has told of, with no request seen
+        self.prompts: dict[str, Prompt] = {}  # the prompts of the latest requests that were answered, by place
+        self.reported: list[Cost] = []  # the latest turns that `spend` reported without a reservation
         self.growth = 0  # the most that one turn's results have added to its prompt
         self.room = Cost()  # what its last turn is expected to cost
         self.kept = Cost()  # that room while it is at work, and nothing once it has answered
-        self.last_turn: int | None = None  # the steps taken since the model was given its last
+        self.last_turn: int | None = None  # the steps taken since the last turn was announced, if it was
         self.given_after = 0  # how often the budget had been raised by then
 
     @property
     def claims(self) -> int:
+        """How many claims it has on what is free: one for each open request, or else one for its kept room."""
         return len(self.open) or int(any(self.kept))
 
     @property
@@ -39,10 +40,11 @@ class Meter:
         return self.reported[-1]._replace(steps=1) if self.reported else Cost(steps=1)
 
     def is_on_last_turn(self, spending: Spending) -> bool:
+        """Whether it has been given its last turn, and nothing has been added to the budget since."""
         return self.last_turn is not None and self.given_after == len(spending.raises)
 
     def rise(self, kind: str) -> int:
-        """By how much each of the last two reported turns has cost more than the one before, as a history grows."""
+        """How fast the reported turns are growing in cost: the smaller of the last two increases, and at least zero."""
         costs = [getattr(cost, kind, 0) for cost in self.reported]
         return max(min((later - earlier for earlier, later in pairwise(costs)), default=0), 0)
 
@@ -96,7 +98,7 @@ class Meter:
             spending.started = event.at
 
     def go_on(self, spending: Spending) -> None:
-        """A call shows that the agent is still at work, which `spend` could not tell."""
+        """Keep the room for its last turn again, because a call has shown that the agent is still at work."""
         self._keep(self.room, self.claims, spending)
 
     def give_last_turn(self, given: bool, spending: Spending) -> None:

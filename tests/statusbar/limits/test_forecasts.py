@@ -136,8 +136,9 @@ def test_such_a_loop_gets_no_last_turn_that_the_budget_cannot_pay_for():
     for tokens in (500, 6000):  # a long result has made the second prompt dear, and it stays in the history
         chat.next_bar()
         chat.spend("gpt-4o", input_tokens=tokens)
-    with pytest.raises(BudgetExceeded, match="too little left"):
+    with pytest.raises(BudgetExceeded, match="too little left") as stop:
         chat.next_bar()
+    assert "chat.add_budget" in stop.value.__notes__[0]
     chat.add_budget(tokens=3000)
     assert LAST in chat.next_bar()
 
