@@ -33,7 +33,8 @@ extra_css:
 # Only what GitHub renders too, so that a page reads the same in both.
 markdown_extensions:
   - tables
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      pygments_lang_class: true # for site.css
   - pymdownx.superfences
   - toc:
       permalink: true

@@ -31,7 +31,7 @@ def mcp_tools(
             command is one line or a list of words.
         env: Environment variables for the command. Apart from these, it gets only a few basic ones such as `PATH`.
         prefix: Text to put before each tool's name, so that the tools of two servers do not clash.
-        timeout: For how many seconds to wait for the server.
+        timeout: For how many seconds to wait for each of the server's answers.
 
     Raises:
         ConnectionError: The server did not come up.

@@ -88,10 +88,10 @@ def _members(thing: Any, title: str, is_adapter: bool) -> Iterator[str]:
     elif title == "StatusBar":
         members = [*members, *shared]
     elif title == "Conversation":
-        links = [f"[`{one.name}`](#{anchor(f'StatusBar.{one.name}')})" for one in shared]
-        yield paragraph(f"A conversation also has these members of a bar: {listed(links, 'and')}.")
-    names = {one.name for one in members}
-    twins = {one.name[1:]: one for one in members if "async" in one.labels and one.name[1:] in names}
+        own_entries = [one for one in shared if one not in _async_twins(shared).values()]
+        links = [f"[`{one.name}`](#{anchor(f'StatusBar.{one.name}')})" for one in own_entries]
+        yield paragraph(f"A conversation also has these of a bar's members, sync and async: {listed(links, 'and')}.")
+    twins = _async_twins(members)
     for member in members:
         if member not in twins.values():
             yield f"#### `{title}.{member.name}`"
@@ -100,6 +100,12 @@ def _members(thing: Any, title: str, is_adapter: bool) -> Iterator[str]:
         if twin := twins.get(member.name):
             more = " ".join(docstrings.paragraphs(twin)).removeprefix(f"The async form of `{member.name}`.")
             yield paragraph(f"The async form is `{twin.name}`. {more}")
+
+
+def _async_twins(members: list[Any]) -> dict[str, Any]:
+    """Methods such as `aadmit`, by the name of the plain method in whose entry they are mentioned."""
+    names = {one.name for one in members}
+    return {one.name[1:]: one for one in members if "async" in one.labels and one.name[1:] in names}
 
 
 def _description(thing: Any, is_called: bool) -> Iterator[str]:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 class _TodoTool:
-    """Its schema needs pydantic, which is imported only when the tool is asked for."""
+    """Imports `write_todos` only when it is asked for, because that tool needs pydantic, which is slow to import."""
 
     def __get__(self, bar: object, owner: object = None) -> Callable[..., str]:
         from statusbar.todo_tool import write_todos
@@ -133,7 +133,7 @@ class StatusBar(Middleware):
         check.functions("clock", None, [clock])
         settings = Settings(**{**given, "targets": targets or {}})
         settings.check_store(store)
-        # For `reload`: the settings that the program gave, and the file with what it held.
+        # `reload` needs to know which settings the program gave, and which came from a file.
         self._given = {**given, "targets": targets or {}, "store": store, "clock": clock}
         self._file: tuple[str | None, dict[str, Any]] = None, {}
         self._overrides: dict[str, Any] = {}

@@ -1,4 +1,9 @@
-"""Checking settings. A validation library would take longer to import than a hook has for its whole event."""
+"""Checking settings.
+
+Each class of settings is a frozen dataclass that checks its own fields with a `Checker`, so a mistake gets the same
+message from Python and from `statusbar.toml`. A validation library would take longer to import than a hook has for its
+whole event. The JSON Schema in manual/schema.py repeats the bounds, and a test compares the two.
+"""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from copy import deepcopy
@@ -10,7 +15,7 @@ _Rule = TypeVar("_Rule")
 
 
 class SettingError(ValueError):
-    """One line: what was being made, the field, and what it should have been."""
+    """A wrong setting. The field and the problem are kept apart, so that a file's reader can add the line."""
 
     def __init__(self, owner: str, field: str, problem: str) -> None:
         super().__init__(owner, field, problem)
@@ -21,7 +26,7 @@ class SettingError(ValueError):
 
 
 def rule(cls: type[_Rule]) -> type[_Rule]:
-    """Make a dataclass raise ValueError for an unknown field, since its fields often come from a file."""
+    """Make a dataclass report a misspelt field as a `SettingError`, since its fields often come from a file."""
     init = cls.__init__
 
     @wraps(init)
@@ -58,12 +63,12 @@ class Checker:
         self.that(field, lambda value: value in choices, listed)
 
     def integer(self, field: str, least: int, *, optional: bool = False) -> None:
-        self.that(field, lambda value: type(value) is int, "a valid integer", optional=optional)
+        self.that(field, lambda value: type(value) is int, "a whole number", optional=optional)
         self.that(field, lambda value: value >= least, f"{least} or more", optional=optional)
 
     def flags(self, *fields: str) -> None:
         for field in fields:
-            self.that(field, lambda value: isinstance(value, bool), "a valid boolean")
+            self.that(field, lambda value: isinstance(value, bool), "true or false")
 
     def seconds(self, field: str) -> None:
         if hasattr(value := getattr(self._owner, field), "total_seconds"):
@@ -76,8 +81,9 @@ class Checker:
         self.that(field, lambda items: all(map(holds, items)), f"a list of {expected}")
 
     def functions(self, field: str, given: str | None, values: Iterable[Any], *, may_await: bool = False) -> None:
-        """Check that each function among the values can be called with one argument, which `given` describes, or with
-        none.
+        """Check that each function among the values can be called as the bar will call it, and returns at once.
+
+        `given` describes the one argument that it will get, or is None if it will get none.
         """
         for function in filter(callable, values):
             import inspect
@@ -96,16 +102,16 @@ class Checker:
                 raise self.fail(field, f"{name} is called with {given or 'no arguments'}: {error}") from None
 
     def rules(self, field: str, kind: type[_Rule]) -> None:
-        """Check a list of `kind` objects, each of which may also be given as a mapping of its fields."""
+        """Check a list of objects of one class, and turn each mapping in it into such an object."""
         self.items(field, lambda item: isinstance(item, kind | Mapping), f"{kind.__name__} objects")
         given = getattr(self._owner, field)
         self.set(field, tuple(kind(**item) if isinstance(item, Mapping) else item for item in given))
 
 
 def answer_of(function: Callable[[Any], Any], given: Any) -> Any:
-    """Call a function of the application's.
+    """Call a user's function, and raise if it returns a coroutine or an iterator.
 
-    A coroutine or an iterator raises TypeError, because it would otherwise pass for true, or for a new target.
+    Such an object is always true and never equal to another, so it would pass any check and always be a new target.
     """
     answer = function(deepcopy(given))  # other rules read the same arguments after it
     if isinstance(answer, Coroutine):

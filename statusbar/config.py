@@ -1,4 +1,8 @@
-"""Reading `statusbar.toml`."""
+"""Reading `statusbar.toml`.
+
+The classes of the settings check the values. When they find a mistake, this module goes through the file table by
+table, so that it can report each mistake with its line and key.
+"""
 
 import re
 import tomllib
@@ -87,7 +91,7 @@ def _parse(path: str | PathLike[str], text: str) -> dict[str, Any]:
 
 
 def settings_of(given: dict[str, Any]) -> Settings:
-    """From `StatusBar` arguments, such as a file's."""
+    """The checked settings for these arguments of `StatusBar`, such as those that a file gives."""
     return Settings(**{key: value for key, value in given.items() if key != "store"})
 
 
@@ -147,7 +151,7 @@ def _unknown(key: str, known: list[str]) -> str:
     if key in _TOP_LEVEL:
         return "unknown key here; it belongs above the first table"
     close = get_close_matches(key, known, n=1)
-    return "unknown key" + (f"; did you mean {close[0]!r}?" if close else "")
+    return f"unknown key; did you mean {close[0]!r}?" if close else f"unknown key; the keys here are {', '.join(known)}"
 
 
 def _locate(text: str, place: Place) -> str:

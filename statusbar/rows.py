@@ -1,4 +1,4 @@
-"""Examples of a user's own rows. A row is a function that returns a key and a value, or None to stay out."""
+"""The built-in extra rows. A row is a function that returns a key and a value, or None for no row."""
 
 import os
 from collections.abc import Callable

@@ -35,7 +35,7 @@ class Count(_Frozen):
     Attributes:
         calls: How many calls were made.
         failures: How many of them failed.
-        streak: How many failures in a row there have been since the last success.
+        streak: In how many of the model's turns in a row it has failed. Several failures in one turn count as one.
     """
 
     calls: int

@@ -51,7 +51,8 @@ else:
 
 
 # SDKs that take a plain function as a tool build its schema from its annotations and signature, and check the model's
-# arguments against them. So these show only the right form, although any other is answered with a hint.
+# arguments against them. So those show only the right form, although the function answers any other
+# form with a hint. The docstring is the description that the model reads.
 def write_todos(todos: _Todos = None, **other) -> str:  # type: ignore[no-untyped-def]
     """Keep a TODO list for a task with several parts. Send the whole list each time; it replaces the last."""
     # The list itself is read from the call, so this only has to answer the model.

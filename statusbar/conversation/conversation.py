@@ -647,8 +647,8 @@ class Conversation(Middleware):
         `"(finish)"` that is not met. Send the message unchanged as a user message.
 
         Args:
-            answer: The text of the model's answer. An answer that asks the user a question is not sent back to its TODO
-                items. You can leave it out if a wrapped client has seen the answer.
+            answer: The text of the model's answer. An answer that asks the user a question is never sent back. You
+                can leave it out if a wrapped client has seen the answer.
         """
         return sending_back.unfinished(self._agent, answer)
 

@@ -58,7 +58,7 @@ class ErrorRule:
         )
         check.that("hint", _is_hints, "a hint, or a list of at least one hint", optional=True)
         check.that("tool", is_text, "a tool's name or a pattern")
-        check.that("retryable", lambda value: isinstance(value, bool), "a valid boolean", optional=True)
+        check.that("retryable", lambda value: isinstance(value, bool), "true or false", optional=True)
         check.that("suggest", _fits(PLAIN_NAME.fullmatch), "a tool's name such as 'search_orders'", optional=True)
 
 

@@ -25,7 +25,7 @@ class ToolError(BaseModel):
             innermost comes last, and your own code is preferred to libraries.
         tool: The tool's name.
         arguments: The call's arguments.
-        streak: How many failures in a row there have been, including this one.
+        streak: In how many of the model's turns in a row the call has failed, including this one.
     """
 
     model_config = ConfigDict(frozen=True)

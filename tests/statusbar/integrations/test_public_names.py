@@ -11,9 +11,12 @@ from tests.support.docs import ROOT
 
 FOLDER = ROOT / "statusbar" / "integrations"
 ADAPTERS = ["crewai", "google_adk", "langchain", "litellm", "openai_agents", "pydantic_ai", "smolagents", "strands"]
-MANUAL = "\n".join(
-    (ROOT / "docs/reference" / page).read_text(encoding="utf-8") for page in ("python.md", "adapters.md")
-)
+MANUAL = (ROOT / "docs/reference/python.md").read_text(encoding="utf-8")
+# A member is documented if the reference has an entry for it. A mention in passing is not enough.
+ENTRIES = re.compile(r"^#### `(?:StatusBar|Conversation|ModelCall)\.(\w+)`|^The async form is `(\w+)`", re.MULTILINE)
+ATTRIBUTES = re.compile(r"^\*\*Attributes\*\*\n\n(?:.+\n)+", re.MULTILINE)
+DOCUMENTED = {method or twin for method, twin in ENTRIES.findall(MANUAL)}
+DOCUMENTED |= set(re.findall(r"^- \*\*`(\w+)`", "".join(ATTRIBUTES.findall(MANUAL)), re.MULTILINE))
 
 
 def imports(source):
@@ -39,7 +42,7 @@ def undocumented_attributes():
     bar = StatusBar()
     objects = bar, bar.conversation(), bar.begin({"messages": [{"role": "user", "content": "Hello."}]})
     names = {name for one in objects for name in dir(one) if not name.startswith("__")}
-    return {name for name in names if not re.search(rf"[`.]{name}\b", MANUAL)}
+    return names - DOCUMENTED
 
 
 def trespasses(source):
@@ -57,6 +60,10 @@ def trespasses(source):
 @pytest.mark.parametrize("name", sorted(sources()))
 def test_an_adapter_uses_only_public_names(name):
     assert trespasses(sources()[name]) == set()
+
+
+def test_whatever_the_manual_leaves_out_is_marked_as_private():
+    assert [name for name in undocumented_attributes() if not name.startswith("_")] == []
 
 
 def test_a_private_module_or_attribute_is_noticed():
