@@ -10,7 +10,7 @@ from statusbar.bar import StatusBar
 
 
 def load_bar(reference: str) -> StatusBar:
-    """The module is looked for in the current folder first, as uvicorn does. Raises ValueError with the cure."""
+    """Import the bar, looking in the current folder first, as uvicorn does. A ValueError says what to change."""
     module_name, _, path = reference.partition(":")
     if not all(part.isidentifier() for part in path.split(".")) or not all(module_name.split(".")) or "/" in reference:
         raise ValueError(f"--bar takes a module and a name in it, such as app.main:bar, not {reference!r}.")

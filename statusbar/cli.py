@@ -59,9 +59,9 @@ def _show_version(wanted: bool) -> None:
 @app.callback()
 def main(
     _: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version and exit.")
     ] = False,
 ) -> None:
-    """Hook into coding agents, replay recorded runs, serve the bar as a proxy, and look after running agents."""
+    """Set limits on coding agents, replay recorded runs, serve the bar as a proxy, and look after running agents."""
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a pipe's encoding may lack letters that a model wrote

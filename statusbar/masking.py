@@ -1,6 +1,6 @@
 """Masking keys, tokens, passwords and card numbers. Outside text passes through `mask` before it is cut or kept.
 
-Every pattern starts at a fixed word and gives nothing back, or looks a bounded way ahead, so the time is linear.
+Every pattern starts at a fixed word, and either never backtracks or looks a bounded way ahead, so the time is linear.
 Case is ignored, because a target is counted by its folded form, and two spellings of it must be treated alike.
 """
 
@@ -35,8 +35,9 @@ _KEY_NAME = (
 )
 _IN_PEM = r"(?:(?!-----(?:BEGIN|END))[\s\S]){0,200}?"  # headers, and the line numbers or signs that a tool adds
 
-# Each row has the words without which it cannot match, so that ordinary text compiles and runs no pattern.
-# The group `keep` stays. A key's last four characters stay too, so that a model can tell two keys apart.
+# Each row has trigger words and a pattern. The pattern is compiled and run only on text that holds one of the words.
+# The group `keep` is left as it is. The last four characters of the group `key` are kept too, so that a model can tell
+# two keys apart.
 _ROWS = (
     (
         "private key",

@@ -29,7 +29,7 @@ from statusbar.conversation.directory import Directory
 from statusbar.reporting import time_text
 from statusbar.runtime import Runtime
 
-Id = Annotated[str, Argument(help="The approval's id, as `statusbar approvals` lists it.")]
+Id = Annotated[str, Argument(help="This is the id of the request, as `statusbar approvals` lists it.")]
 
 
 def approvals(
@@ -52,7 +52,10 @@ def approvals(
 
 
 def approve(id: Id, by: ByFlag = None, store: StoreFlag = None, config: ConfigFlag = None, bar: BarFlag = None) -> None:
-    """Let a waiting call run once, when the model makes it again with the same arguments."""
+    """Let a waiting call run once, when the model makes it again with the same arguments.
+
+    This command does not run the call. The other rules are checked again when the call is made.
+    """
     with opened(store, config, bar) as runtime:
         _answer(runtime, id, "approved", by, "")
     typer.echo(f"Approved {id}. The call runs when the model makes it again, if the other rules still allow it.")
@@ -60,7 +63,7 @@ def approve(id: Id, by: ByFlag = None, store: StoreFlag = None, config: ConfigFl
 
 def reject(
     id: Id,
-    reason: Annotated[str, Option(help="Why. The model reads this.")] = "",
+    reason: Annotated[str, Option(help="Say why the call is rejected. The model reads this text.")] = "",
     by: ByFlag = None,
     store: StoreFlag = None,
     config: ConfigFlag = None,
@@ -85,7 +88,7 @@ def _fields(request: ApprovalRequest) -> dict[str, Any]:
 
 
 def _paragraph(request: ApprovalRequest) -> str:
-    # A person approves these exact arguments, so none is cut, and no invisible letter stays so.
+    # A person approves these exact arguments, so none is cut short, and invisible characters are spelt out.
     arguments = json.dumps(request.arguments, ensure_ascii=False)
     return (
         f"{request.id}  {quoted(request.tool)}{whose_text(request.conversation, request.tenant)}\n"

@@ -25,7 +25,7 @@ from statusbar.tracker.budget import added_to
 
 app = typer.Typer(help="Show and raise one conversation's budget.", no_args_is_help=True)
 
-Id = Annotated[str, Argument(help="The conversation's id.")]
+Id = Annotated[str, Argument(help="This is the id of the conversation.")]
 
 
 @app.command()
@@ -37,7 +37,10 @@ def show(
     bar: BarFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show what a conversation has spent and what was added. With a config file, also show what is left."""
+    """Show what a conversation has spent, and what was added to its budget.
+
+    If the command has the budget's settings, from a file or from --bar, it also shows what is left.
+    """
     with opened(store, config, bar) as runtime:
         agent = stored_agent(runtime, id, tenant)
         agent.journal.catch_up()
@@ -69,10 +72,15 @@ def show(
 @app.command()
 def add(
     id: Id,
-    steps: Annotated[int | None, Option(help="More turns of the model.")] = None,
-    tokens: Annotated[int | None, Option(help="More tokens.")] = None,
-    usd: Annotated[str | None, Option(metavar="NUMBER", help="More dollars.")] = None,
-    seconds: Annotated[float | None, Option(help="More time. If it has run out, this counts from now.")] = None,
+    steps: Annotated[
+        int | None, Option(metavar="N", help="Add this many steps. A step is one turn of the model.")
+    ] = None,
+    tokens: Annotated[int | None, Option(metavar="N", help="Add this many tokens.")] = None,
+    usd: Annotated[str | None, Option(metavar="NUMBER", help="Add this many US dollars.")] = None,
+    seconds: Annotated[
+        float | None,
+        Option(metavar="NUMBER", help="Add this many seconds. If the time has run out, they count from now."),
+    ] = None,
     by: ByFlag = None,
     tenant: TenantFlag = None,
     store: StoreFlag = None,

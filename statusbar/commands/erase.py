@@ -11,12 +11,22 @@ from statusbar.replay.text import counted
 
 
 def erase(
-    texts: Annotated[list[str], Argument(metavar="TEXT...", help="Such as a phone number, a name or an address.")],
+    texts: Annotated[
+        list[str],
+        Argument(
+            metavar="TEXT...",
+            help="These are the texts to erase, such as a phone number and a name. Quote a text that has spaces.",
+        ),
+    ],
     store: StoreFlag = None,
     config: ConfigFlag = None,
     bar: BarFlag = None,
 ) -> None:
-    """Erase a customer's text from the whole store. What was spent on them stays spent."""
+    """Erase a customer's text from the whole store.
+
+    Case, spaces and punctuation are ignored in the search. No limit is refilled, and workers can keep running.
+    Erasing cannot be undone.
+    """
     with opened(store, config, bar) as runtime:
         try:
             conversations, counts = erasure.erase(runtime.store, texts)

@@ -15,7 +15,7 @@ from statusbar.commands.stored import Verbatim, json_text, padded, quoted
 from statusbar.reporting import time_text
 from statusbar.tracker.amounts import number_of, text_of
 
-VERSION = 1  # of the JSON. Adding a field or a kind does not change it.
+VERSION = 1  # Adding a field or a kind of record does not change the JSON's version.
 _WIDEST = 48
 _COLUMNS = (
     *("time", "kind", "conversation", "tenant", "tool", "target", "amount", "outcome"),

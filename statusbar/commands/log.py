@@ -30,18 +30,35 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 def log(
     conversation: OnlyConversationFlag = None,
     tenant: OnlyTenantFlag = None,
-    target: Annotated[str | None, Option(help="Only this target, in any spelling that its rule accepts.")] = None,
-    rule: Annotated[str | None, Option(help="Only this rule or quota: its name as listed, or its tool's.")] = None,
-    since: Annotated[
-        str | None, Option(metavar="TIME", help="Such as 90m, 12h, 7d or 2026-05-01T09:00. With no zone, it is UTC.")
+    target: Annotated[
+        str | None, Option(help="List only the records on this target, in any spelling that its rule accepts.")
     ] = None,
-    last: Annotated[int | None, Option(min=1, metavar="N", help="Only the latest N that match.")] = None,
+    rule: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="List only the records on this rule or quota. Give its name as listed, or its tool's name.",
+        ),
+    ] = None,
+    since: Annotated[
+        str | None,
+        Option(
+            metavar="TIME",
+            help="List only the records since an age such as 90m, 12h or 7d, or since a time such as "
+            "2026-05-01T09:00. A time with no zone is in UTC.",
+        ),
+    ] = None,
+    last: Annotated[int | None, Option(min=1, metavar="N", help="List only the latest N records that match.")] = None,
     store: StoreFlag = None,
     config: ConfigFlag = None,
     bar: BarFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """List what ran, was refused or waits, and what was granted, reset, approved, rejected or settled."""
+    """List the calls in a store, and what people did about them, oldest first.
+
+    The log shows each call that ran, was refused or waits for approval. It also shows each grant, reset, approval,
+    rejection and settlement. Calls in a conversation that has no id are not listed.
+    """
     with opened(store, config, bar) as runtime:
         start = None if since is None else _time_of(since, runtime.clock())
         stored_agent(runtime, conversation, tenant)
@@ -63,7 +80,7 @@ def matching(runtime: Runtime, records: Iterable[Record], rule: str | None, targ
         if typed is None or any(typed.is_(id, use.key, use.label) for id, use in record.uses):
             yield record
         elif record.kind == "reset" and not record.uses[0][1].key:
-            yield record  # it was of every target, and so of this one
+            yield record  # this reset covered every target, including the one that was asked for
 
 
 def _time_of(text: str, now: float) -> float:

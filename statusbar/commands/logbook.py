@@ -17,7 +17,7 @@ from statusbar.stores.seals import seal
 _NAME = re.compile(r'~tenant ("(?:[^"\\]|\\.)*") (.*)', re.DOTALL)
 _OF_TENANT = re.compile(rf'(.+?){TENANT}(null|"(?:[^"\\]|\\.)*")')
 
-Place = tuple[str, str, str]  # of a claim: its owner, its counter's name and the seal of its target
+Place = tuple[str, str, str]  # a claim's owner, its counter's name and the seal of its target
 
 
 def whose(name: str) -> tuple[str, str | None]:
@@ -62,7 +62,7 @@ class Logbook:
         return (name for name in names if self._tenant in (None, whose(name)[1]))
 
     def records(self, name: str, only_with: str = "") -> list[Record]:
-        """Of one journal. It is passed over unless one of its entries holds the text `only_with`."""
+        """Read one journal's records. The journal is skipped unless one of its entries holds the text `only_with`."""
         id, tenant = whose(name)
         records, journal = Records(self._runtime, None if id == ACTS else id, tenant), self._store.read(name, Cursor())
         if not any(only_with in text for text in journal.entries):

@@ -35,11 +35,16 @@ from statusbar.projector.text import duration
 from statusbar.stores import StoreError
 from statusbar.tracker.amounts import amount_of, text_of
 
-app = typer.Typer(help="List, raise and reset the quotas in a store.", no_args_is_help=True)
+app = typer.Typer(
+    help="List, raise and reset the counts of quotas, and show or forget a conversation.", no_args_is_help=True
+)
 
-TargetFlag = Annotated[str | None, Option(help="Only this target.")]
-ConversationFlag = Annotated[str | None, Option(metavar="ID", help="This conversation's own counts.")]
-QUOTA_HELP = "A quota's name as listed, such as \"dial per merchant\", or its tool's name."
+TargetFlag = Annotated[str | None, Option(help="Name the target, such as one merchant or one phone number.")]
+ConversationFlag = Annotated[
+    str | None, Option(metavar="ID", help="Use this conversation's own counts, in place of the shared ones.")
+]
+QUOTA_HELP = "This is a quota's name as listed, such as \"dial per merchant\", or its tool's name."
+Id = Annotated[str, Argument(help="This is the id of the conversation.")]
 
 
 @app.command()
@@ -53,7 +58,11 @@ def show(
     bar: BarFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """List what has been used and granted of the shared quotas and the tenants', or of a conversation's own."""
+    """List how much of each quota has been used and granted.
+
+    The shared and tenant quotas are listed, unless you give --conversation. A limit is shown only if the command has
+    the settings, from a file or from --bar.
+    """
     with opened(store, config, bar) as runtime:
         counts = Counts(stored_agent(runtime, conversation, tenant))
         rows = counts.rows(counts.select(quota, target))
@@ -66,7 +75,9 @@ def show(
 def grant(
     quota: Annotated[str, Argument(help=QUOTA_HELP)],
     target: TargetFlag = None,
-    amount: Annotated[str, Option(metavar="NUMBER", help="How much more to allow.")] = "1",
+    amount: Annotated[
+        str, Option(metavar="NUMBER", help="Allow this many more calls, or this much more of an amount.")
+    ] = "1",
     by: ByFlag = None,
     tenant: TenantFlag = None,
     conversation: ConversationFlag = None,
@@ -74,7 +85,11 @@ def grant(
     config: ConfigFlag = None,
     bar: BarFlag = None,
 ) -> None:
-    """Raise one limit for one target. Where a coding agent's hooks have run, the default is its latest conversation."""
+    """Raise one quota's limit for one target.
+
+    Without the settings, you can raise only a count that `statusbar quota show` lists. In a project where a coding
+    agent's hooks have run, the grant goes to the latest conversation unless you name another.
+    """
     is_plain = store is None and config is None and bar is None and tenant is None
     hooked = _hooked(quota, target, conversation) if is_plain else None
     with nullcontext(hooked.runtime) if hooked else opened(store, config, bar) as runtime:
@@ -98,7 +113,11 @@ def reset(
     config: ConfigFlag = None,
     bar: BarFlag = None,
 ) -> None:
-    """Set a quota back to zero and drop its grants, for one target or for all."""
+    """Set a quota's counts back to zero, and drop its grants.
+
+    Without --target, every target is reset. What a rule remembers is not touched, so a reset cannot let a call under a
+    Once rule run twice.
+    """
     with opened(store, config, bar) as runtime:
         counts = Counts(stored_agent(runtime, conversation, tenant))
         chosen = counts.select(quota, target)
@@ -113,7 +132,7 @@ def reset(
 
 @app.command("conversation")
 def show_conversation(
-    id: str,
+    id: Id,
     tenant: TenantFlag = None,
     store: StoreFlag = None,
     config: ConfigFlag = None,
@@ -141,9 +160,13 @@ def show_conversation(
 
 @app.command()
 def forget(
-    id: str, tenant: TenantFlag = None, store: StoreFlag = None, config: ConfigFlag = None, bar: BarFlag = None
+    id: Id, tenant: TenantFlag = None, store: StoreFlag = None, config: ConfigFlag = None, bar: BarFlag = None
 ) -> None:
-    """Delete all that is kept of a named conversation. What it spent of shared quotas stays spent."""
+    """Delete everything that the store keeps about a named conversation.
+
+    Its own counts, its records in the log and its requests for approval are deleted. What it spent of shared and tenant
+    quotas stays spent.
+    """
     with opened(store, config, bar) as runtime:
         with suppress(StoreError):  # a journal that cannot be read may still be deleted
             stored_agent(runtime, id, tenant)
@@ -152,8 +175,8 @@ def forget(
 
 
 def _hooked(quota: str, target: str | None, conversation: str | None) -> Agent | None:
-    """Whose count a coding agent's quota is in. None if no hook has run here, or the hooks have no such quota."""
-    with suppress(LookupError, OSError, ValueError, ImportError, StoreError):  # the usual way says what is wrong
+    """Find who holds the count of a coding agent's quota, or None if the hooks here have no such quota."""
+    with suppress(LookupError, OSError, ValueError, ImportError, StoreError):  # `opened` will report the fault
         agent = chat_of(find(conversation or ""))._agent
         limit = find_limit(agent.runtime.limits, Counts(agent).as_listed(quota, target)[0])
         return agent if limit.scope == "conversation" or conversation else Agent(Journal(agent.runtime))
@@ -169,11 +192,11 @@ def _why_no_match(counts: Counts, quota: str, target: str | None, kind: str) -> 
         return f"{quoted(quota)} has no calls to {quoted(target)}."
     names = {count.quota for count in counts.all}
     guess = "".join(f" Did you mean {quoted(name)}?" for name in get_close_matches(quota, names, n=1, cutoff=0.3))
-    return f"no {kind} {quoted(quota)} has calls.{guess}"
+    return f"no {kind} named {quoted(quota)} has calls.{guess}"
 
 
 def _table(rows: list[dict[str, Any]]) -> str:
-    """Laid out by hand, since rich takes minutes over the million rows that a store can hold."""
+    """The table is laid out by hand, because rich takes minutes over the million rows that a store can hold."""
     if not rows:
         return ""
     names = ["quota", "tenant", "target"] if any("tenant" in row for row in rows) else ["quota", "target"]

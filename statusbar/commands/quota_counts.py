@@ -22,13 +22,13 @@ from statusbar.tracker.events import Adjusted, Reset
 from statusbar.tracker.limits import Limit
 from statusbar.tracker.targets import Target, target_of
 
-_BATCH = 500  # counters in one step, so that running workers are not held up
+_BATCH = 500  # how many counters go in one step, so that running workers are not held up
 # A quota with no name of its own says in its name when it is a conversation's.
 _OWN_COUNT = re.compile(r"(?<!\ds) \(conversation\)(?: #\d+)?$")
 
 
 class StoredCount(NamedTuple):
-    """Of one quota and target. Amounts are in billionths."""
+    """The count of one quota for one target. Amounts are in billionths."""
 
     counter: Counter
     quota: str
@@ -42,7 +42,7 @@ class StoredCount(NamedTuple):
 
 
 class Counts:
-    """Those of a named conversation, or else the shared ones and the tenants'."""
+    """The counts of a named conversation. For an agent with no name, these are the shared and tenant counts."""
 
     def __init__(self, agent: Agent) -> None:
         self._agent, self._journal = agent, agent.journal
@@ -128,17 +128,20 @@ class Counts:
         return number_of(limit.cap + count.granted)
 
     def grant(self, quota: str, target: str | None, amount: str, by: str) -> tuple[str, str]:
-        """The name and target that it went to. Without the quota's settings, only a listed count can be raised."""
+        """Raise a limit, and return its name and target. Without the settings, it must be a listed count."""
         journal, (quota, target) = self._journal, self.as_listed(quota, target)
         if any(id == quota or quota in limit.tools for id, limit in self._limits.items() if limit.cap is not None):
             limit = find_limit(self._limits, quota)
+            if target is None and limit.per:
+                raise ValueError(f"the quota {limit.id!r} counts each target apart, so give --target")
             found = typed_target(limit, target)
         else:
             counts = self.select(quota, target or "")
             if len(counts) != 1:
                 raise ValueError(
-                    f"{len(counts)} listed counts fit, and the settings have no such quota. Give the quota's name, "
-                    "--target, and --tenant or --conversation as `statusbar quota show` lists them."
+                    f"{quota!r} is no quota in the settings that were read, and {len(counts)} listed counts fit. "
+                    "Give the name and --target as `statusbar quota show` lists them, with --tenant or --conversation "
+                    "if they apply. Or give the settings, with --config or --bar."
                 )
             limit, found = _stand_in(counts[0]), Target(counts[0].counter.target, target or "")
         if limit.scope == "conversation" and journal.name is None:
@@ -146,12 +149,15 @@ class Counts:
         if limit.scope == "tenant" and journal.tenant is None:
             raise ValueError(f"the quota {limit.id!r} counts per tenant, so give --tenant")
         if (journal.name and limit.scope != "conversation") or (journal.tenant and limit.scope == "shared"):
-            raise ValueError(f"the quota {limit.id!r} has the scope {limit.scope!r}, so others would get this too")
+            raise ValueError(
+                f"the quota {limit.id!r} has the scope {limit.scope!r}, so others would get this too. "
+                f"To grant it to them all, leave out {'--conversation' if journal.name else '--tenant'}"
+            )
         add_grant(self._agent, limit, found, checked_grant(limit, amount), by)
         return limit.id, found.key
 
     def reset(self, counts: Sequence[StoredCount], by: str, *, of_one_target: bool) -> None:
-        """What was granted goes too."""
+        """Set these counts to zero, and drop their grants."""
         for batch in _batches([count for count in counts if not count.in_journal]):
             self._store.reset([counter for count in batch for counter in (count.counter, grants_of(count.counter))])
         for count in counts:
@@ -164,7 +170,7 @@ class Counts:
             agent.tell(partial(agent.add, event))  # a store that is full can be reset, but takes no record
 
     def _reset_own(self, counter: Counter) -> None:
-        """By taking back what is known to be there, so that a call admitted meanwhile stays in journal and counter."""
+        """Subtract what the journal shows instead of clearing it, so that a call admitted meanwhile still counts."""
         agent, key = self._agent, (counter.quota, counter.target)
 
         def take_back() -> int:
@@ -180,7 +186,7 @@ class Counts:
 
 
 def _stand_in(count: StoredCount) -> Limit:
-    """All that a counter tells of its limit. It may sum amounts, so a grant need not be whole."""
+    """Make a limit from what a counter tells. The quota may add up amounts, so a grant need not be whole."""
     counter = count.counter
     scope = "conversation" if counter.conversation else "shared" if counter.quota == count.quota else "tenant"
     return Limit(

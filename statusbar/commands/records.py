@@ -1,4 +1,8 @@
-"""Reading one journal's events as the log's records: one for each call, and one for each act of a person."""
+"""Reading one journal's events as the log's records: one for each call, and one for each act of a person.
+
+The store keeps no separate log. A call's admission, its result and its marks are separate events, which carry the same
+ticket. So the first of them makes a record, and the later ones find that record by its ticket and fill it in.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -24,8 +28,8 @@ class Record:
     kind: str
     conversation: str | None
     tenant: str | None
-    uses: list[tuple[str, Use]] = field(default_factory=list)  # of every quota and rule that picks the call
-    rules: list[str] = field(default_factory=list)  # the ids of those, or only of the ones that have stopped it
+    uses: list[tuple[str, Use]] = field(default_factory=list)  # one for each quota and rule that picks the call
+    rules: list[str] = field(default_factory=list)  # their ids; for a refusal, only those that stopped the call
     tool: str = ""
     call_id: str = ""
     amount: int | None = None
@@ -57,7 +61,7 @@ class Records:
         self._records: list[Record] = []
         self._calls: dict[str, Record] = {}  # by ticket
         self._shown: dict[str, Record] = {}  # the latest call with each signature that only a history has shown
-        self._shown_marks: dict[events.Key, str] = {}  # the marks of such a call come before it
+        self._shown_marks: dict[events.Key, str] = {}  # such a call's marks are stored before the call itself
         self._requests: dict[str, _Request] = {}  # by id
         self._asked: dict[str, _Request] = {}  # the latest for each signature
         self._claims: dict[events.Key, Record] = {}  # the latest call for each target of a Once rule

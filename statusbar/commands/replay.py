@@ -18,7 +18,7 @@ from statusbar.replay.text import counted, visible
 from statusbar.settings import Settings
 
 _VIOLATED, _BAD_INPUT, _NOT_UNDERSTOOD = 1, 2, 3
-_FILES_A_LINE = 100  # of progress, where there is no terminal to draw a bar on
+_FILES_A_LINE = 100  # with no terminal to draw progress on, a line is printed after this many files
 _AGENTS = "claude-code, codex or gemini"
 
 T = TypeVar("T")
@@ -26,24 +26,62 @@ T = TypeVar("T")
 
 def replay(
     path: Annotated[
-        Path | None, Argument(metavar="FILE_OR_FOLDER", help="An agent's logs, messages or request bodies.")
+        Path | None,
+        Argument(
+            metavar="FILE_OR_FOLDER", help="This is the log to read, or a folder of logs. The format is detected."
+        ),
     ] = None,
-    config: Annotated[Path | None, Option(help="A statusbar.toml. Its store is never opened.")] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="Try the limits in this settings file. Its store is never opened.")
+    ] = None,
     bar: Annotated[
-        str | None, Option(metavar="MODULE:NAME", help="The application's own bar. Its store is never used.")
+        str | None,
+        Option(
+            metavar="MODULE:NAME",
+            help="Try the limits of your application's bar, such as app:bar. Its store is never used.",
+        ),
     ] = None,
-    api: Annotated[str | None, Option(help=f"One of {', '.join(APIS)}. Else it is detected.")] = None,
-    model: Annotated[str | None, Option(help="Use this model's prices, not those of the recording's.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
-    html: Annotated[Path | None, Option(help="Also write a self-contained page to this file.")] = None,
-    check: Annotated[bool, Option("--check", help="Exit with status 1 if a run goes past a limit.")] = False,
-    no_tokens: Annotated[bool, Option("--no-tokens", help="Leave out tokens and money, and so tiktoken.")] = False,
-    agent: Annotated[str | None, Option(help=f"Replay the logs in this agent's own folder: {_AGENTS}.")] = None,
+    api: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help=f"Read messages in this API's format instead of detecting it. The names are {', '.join(APIS)}.",
+        ),
+    ] = None,
+    model: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Use this model's prices, in place of those of the model that the log names."),
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the report as one JSON object.")] = False,
+    html: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Also write the report to this file, as one web page that shows every step."),
+    ] = None,
+    check: Annotated[
+        bool,
+        Option(
+            "--check", help="Exit with status 1 if a run goes past a limit, or 3 if some calls could not be checked."
+        ),
+    ] = False,
+    no_tokens: Annotated[
+        bool, Option("--no-tokens", help="Do not estimate tokens from the text, so that no vocabulary is downloaded.")
+    ] = False,
+    agent: Annotated[
+        str | None,
+        Option(metavar="NAME", help=f"Replay all the logs that a coding agent keeps on this machine. Name {_AGENTS}."),
+    ] = None,
     suggest: Annotated[
-        bool, Option("--suggest", help="Print a statusbar.toml with limits drawn from the runs.")
+        bool,
+        Option(
+            "--suggest",
+            help="Print settings with limits drawn from the runs. Save them to a new file, not over your own.",
+        ),
     ] = False,
 ) -> None:
-    """Show a recorded run's calls, loops and errors, and what the bar would have said, refused and cost."""
+    """Show a recorded run's calls, loops and errors, and what the bar would have said, refused and cost.
+
+    Replay needs no model or key, and it changes no log or store. It tries limits only if you give --config or --bar.
+    """
     # Imported here, so that the other commands start without them.
     from rich.console import Console
 
@@ -58,9 +96,12 @@ def replay(
     path, files = _logs(path, agent)
     settings = _settings(config, bar, api)
     if suggest and (as_json or check):
-        _fail("--suggest prints a statusbar.toml, so it does not go with --json or --check.")
+        _fail("--suggest prints settings instead of a report, so it does not go with --json or --check.")
     if check and not has_limits(settings):
-        _fail("--check needs a limit to check: a --config with quotas, a budget, max_steps or a loop rule that blocks.")
+        _fail(
+            "--check needs a limit to check. Give --config statusbar.toml or --bar MODULE:NAME, with a quota, a rule, "
+            "a budget, max_steps or a loop rule that blocks."
+        )
     if html and html.suffix.lower() in (*SUFFIXES, ".toml"):
         _fail(f"--html names the page to write, and {html} looks like an input. Choose a name such as replay.html.")
     if html and html.exists() and path.exists() and html.samefile(path):
@@ -112,7 +153,7 @@ def _logs(path: Path | None, agent: str | None) -> tuple[Path, list[Path] | None
     if path and not agent:
         return path, None
     if path or not agent:
-        _fail(f"Name either a file or folder, or --agent with {_AGENTS}. A file's format is detected.")
+        _fail(f"Name either a file or folder, or --agent with {_AGENTS}, but not both.")
     if (agent := agent.removesuffix("-cli")) not in AGENT_FOLDERS:
         _fail(f"--agent: expected {_AGENTS}, not {agent!r}.")
     try:

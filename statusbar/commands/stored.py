@@ -1,4 +1,4 @@
-"""What the commands on a durable store share: their flags, opening the store, and writing what is in it."""
+"""What the operators' commands share: their flags, finding and opening the store, and printing stored text safely."""
 
 import getpass
 import json
@@ -28,20 +28,34 @@ from statusbar.tracker.amounts import amount_of, text_of
 
 _DEFAULT_CONFIG = Path("statusbar.toml")
 
-StoreFlag = Annotated[str | None, Option(metavar="URL", help="The store. Else the config file's.")]
+StoreFlag = Annotated[
+    str | None, Option(metavar="URL", help="Use the store at this URL, in place of the one that the settings name.")
+]
 ConfigFlag = Annotated[
-    Path | None, Option(help="Gives the store and the limits. Without --store, the default is statusbar.toml.")
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="Read the store and the limits from this file. "
+        "Without --store or --bar, the default is statusbar.toml in the current folder.",
+    ),
 ]
 BarFlag = Annotated[
-    str | None, Option(metavar="MODULE:NAME", help="The application's own bar, such as app:bar, in place of --config.")
+    str | None,
+    Option(
+        metavar="MODULE:NAME", help="Import your application's bar, such as app:bar, and use its store and its limits."
+    ),
 ]
-TenantFlag = Annotated[str | None, Option(help="The tenant whose counts or conversation these are.")]
-OnlyTenantFlag = Annotated[str | None, Option(help="Only this tenant's.")]
+TenantFlag = Annotated[
+    str | None, Option(metavar="NAME", help="Name the tenant to whom the counts or the conversation belong.")
+]
+OnlyTenantFlag = Annotated[str | None, Option(metavar="NAME", help="Look only at this tenant's calls.")]
 OnlyConversationFlag = Annotated[
-    str | None, Option(metavar="ID", help="Only this conversation's. Give its --tenant too, if it has one.")
+    str | None, Option(metavar="ID", help="Look only at this conversation. Give its --tenant too, if it has one.")
 ]
-ByFlag = Annotated[str | None, Option(metavar="NAME", help="Who does this, for the log. Else your login.")]
-JsonFlag = Annotated[bool, Option("--json", help="Print JSON.")]
+ByFlag = Annotated[
+    str | None, Option(metavar="NAME", help="Record this name in the log. The default is your login name.")
+]
+JsonFlag = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 
 
 class Verbatim(str):
@@ -105,7 +119,11 @@ def _durable(url: str | None) -> Store:
     except (OSError, ValueError, ImportError) as error:
         fail(str(error), 2)
     if isinstance(store, MemoryStore):
-        fail("Name a SQLite, PostgreSQL or Redis store, with --store URL, --bar or `store` in the --config file.", 2)
+        fail(
+            "This command needs a store that other processes share. Name a SQLite, PostgreSQL or Redis store, "
+            "with --store URL, with --bar MODULE:NAME, or with `store` in statusbar.toml.",
+            2,
+        )
     return store
 
 
@@ -122,20 +140,22 @@ def fail(message: str, status: int) -> NoReturn:
 
 
 def stored_agent(runtime: Runtime, id: str | None, tenant: str | None) -> Agent:
-    """A mistyped id must not start a conversation."""
+    """Open a conversation that the store already holds. A mistyped id ends the command, so it starts no new one."""
     store, journal = runtime.store, Journal(runtime, id, tenant)
     if tenant == "":
         fail("--tenant cannot be empty.", 2)
     if id is not None and not (
         id and (store.read(journal.owner, Cursor()).entries or any(store.counters(journal.owner)))
     ):
-        whose = ". For a tenant's, give --tenant" if tenant is None else f" of the tenant {quoted(tenant)}"
+        whose = (
+            ". If it belongs to a tenant, give --tenant too" if tenant is None else f" of the tenant {quoted(tenant)}"
+        )
         fail(f"The store has no conversation {quoted(id)}{whose}.", 1)
     return Agent(journal)
 
 
 def json_text(value: Any) -> str:
-    """`json` can write a decimal only as a float, which is not exact."""
+    """Write JSON with secrets masked and decimals exact. The `json` module would turn a decimal into a float."""
     if isinstance(value, dict):
         return "{" + ", ".join([f"{json.dumps(key)}: {json_text(item)}" for key, item in value.items()]) + "}"
     if isinstance(value, list):
@@ -161,5 +181,5 @@ def whose_text(conversation: str | None, tenant: str | None) -> str:
 
 
 def quoted(text: str) -> str:
-    """A model chose much of this text, so none of it may reach the terminal as a control code."""
+    """Mask and quote a text. A model chose much of it, so none may reach the terminal as a control code."""
     return json.dumps(mask(text), ensure_ascii=not text.isprintable())

@@ -13,12 +13,12 @@ from statusbar.stores.seals import seal
 from statusbar.tracker.limits import Limit
 from statusbar.tracker.targets import Target, paths_of, target_of
 
-# A limit with no name of its own says in its name when it does not fold case.
+# A limit with no name of its own gets its normalize function's name in brackets, as in "dial per phone (e164)".
 OWN_NORMALISER = re.compile(r" \((?!(?:conversation|tenant|after|since)\))\w+\)")
 
 
 def kind_of(id: str) -> str:
-    """Of the rule that has this id. Empty for a quota."""
+    """The kind of the rule that has this id, such as "once". It is empty for a quota."""
     kind, colon, _ = id.partition(": ")
     return kind if colon and kind in KINDS else ""
 

@@ -1,6 +1,8 @@
 """`statusbar unknown` and `settle`: the calls under a Once rule that may or may not have taken effect.
 
-The store's claims say which targets these are, and the log says which call each was.
+A Once rule holds each target by a claim, which is a few counters in the store (see `conversation/claims.py`). A claim
+that is open but no longer running has an unknown outcome. So the claims say which targets to list, and the log's
+records supply the details of each call.
 """
 
 from dataclasses import replace
@@ -44,11 +46,11 @@ from statusbar.tracker.events import Use
 from statusbar.tracker.limits import Limit
 from statusbar.tracker.targets import Target
 
-_HAS_ONCE = f'"{Once.KIND}: '  # in the text of any entry that such a rule has had a part in
+_HAS_ONCE = f'"{Once.KIND}: '  # every journal entry that involves a Once rule holds this text
 
 
 class _Case(NamedTuple):
-    call: Record  # with this rule and target first
+    call: Record  # its `uses` begin with the rule and the target in question
     counter: Counter | None  # the claim's "open" counter; a call that only a history has shown has no claim
 
 
@@ -60,7 +62,11 @@ def unknown(
     bar: BarFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """List the calls under a Once rule whose outcome is unknown, and that nobody has settled."""
+    """List the calls under a Once rule whose outcome is unknown, and that nobody has settled.
+
+    Such a call timed out, raised an exception or was cut short, so it may have taken effect. It cannot be made again
+    until someone has checked and has run `statusbar settle`.
+    """
     with opened(store, config, bar) as runtime:
         cases, faults = _cases(runtime, conversation, tenant)
     print_records([case.call for case in cases], "unknown", as_json=as_json, none="No outcome is unknown.")
@@ -69,10 +75,16 @@ def unknown(
 
 
 def settle(
-    rule: Annotated[str, Argument(help="The Once rule's name as listed, or its tool's.")],
-    target: Annotated[str | None, Argument(help="Leave it out if the rule has no targets.")] = None,
+    rule: Annotated[
+        str, Argument(help="This is the Once rule's name as `statusbar unknown` lists it, or its tool's name.")
+    ],
+    target: Annotated[
+        str | None,
+        Argument(help="This is the call's target, such as an order's id. Leave it out if the rule has no targets."),
+    ] = None,
     done: Annotated[
-        bool | None, Option("--done/--not-done", help="Whether the call took effect. If not, it may be made again.")
+        bool | None,
+        Option("--done/--not-done", help="Say whether the call took effect. After --not-done, it may be made again."),
     ] = None,
     by: ByFlag = None,
     conversation: OnlyConversationFlag = None,
@@ -81,7 +93,10 @@ def settle(
     config: ConfigFlag = None,
     bar: BarFlag = None,
 ) -> None:
-    """Say how a call of unknown outcome came out."""
+    """Record whether a call with an unknown outcome took effect.
+
+    Check first with the system that the tool calls, because a wrong --not-done lets the effect happen twice.
+    """
     if done is None:
         fail("Say whether the call took effect, with --done or --not-done.", 2)
     with opened(store, config, bar) as runtime:
@@ -153,7 +168,11 @@ def _about(record: Record, id: str, use: Use) -> Record:
 
 
 def _unknown_claims(runtime: Runtime, owner: str) -> dict[Place, Counter]:
-    """A listing is not atomic. In this order, no call that begins or ends meanwhile is taken for one cut short."""
+    """Find the claims that are open but not running.
+
+    A listing is not atomic. The open claims are read both before and after the running ones, so that a call which
+    begins or ends meanwhile is not mistaken for one that was cut short.
+    """
     if not (before := marked(runtime.store, owner, OPEN)):
         return {}
     running = {place for place, (_, process) in marked(runtime.store, owner, RUNNING).items() if is_alive(process)}
@@ -162,7 +181,7 @@ def _unknown_claims(runtime: Runtime, owner: str) -> dict[Place, Counter]:
 
 
 def _is_unknown_by_history(runtime: Runtime, call: Record) -> bool:
-    """Such a call has no claim, and is held by its conversation's mark alone."""
+    """A call that only a history has shown has no claim, so its conversation's mark says whether it is unknown."""
     (journal := Journal(runtime, call.conversation, call.tenant)).catch_up()
     (id, use), limit = call.uses[0], runtime.limits.get(call.rules[0])
     mark = journal.totals.marks[id, use.key]
@@ -171,7 +190,7 @@ def _is_unknown_by_history(runtime: Runtime, call: Record) -> bool:
 
 
 def _entry(runtime: Runtime, id: str, counter: Counter | None) -> Entry:
-    """The rule, as far as its claim tells of it. That also serves a rule which has been edited or removed since."""
+    """Rebuild the rule from its claim. This works without the settings, and after the rule was edited or removed."""
     entries = runtime.rulebook.entries if runtime.rulebook else []
     title = next((entry.rule.title for entry in entries if entry.ids[OWN] == id), id.partition(": ")[2])
     scope, window = "conversation", None

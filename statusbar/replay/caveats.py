@@ -1,4 +1,4 @@
-"""Where the given settings and the logs do not meet, so that a report with no violations would mislead."""
+"""Notes on where the logs cannot test the settings. Without them, a report with no violations could mislead."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -62,7 +62,7 @@ def unchecked(settings: Settings, runs: Sequence[RunReport]) -> Iterator[str]:
 
 
 def misspelt_tools(settings: Settings, called: Collection[str], places: Collection[Workplace]) -> Iterator[str]:
-    """Such a quota or rule limits nothing, and a report with no violations would hide that."""
+    """Point out a quota or rule whose tool seems misspelt. It limits nothing, which a clean report would hide."""
     by_lower_case = {tool.lower(): tool for tool in called}
     nouns = dict.fromkeys(ruled_tools(settings), "rule")
     nouns |= {tool: "quota" for limit in Limits(settings.quotas, {}).values() for tool in limit.tools}

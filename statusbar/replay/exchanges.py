@@ -44,7 +44,7 @@ class _Run:
     def __init__(self, request: Recording) -> None:
         self.request = request
         self.messages: list[Any] = []
-        self.digests = [""]  # of each start of the history. Bars come and go between requests, so they are left out.
+        self.digests = [""]  # one for each prefix of the history, without the bars, which vary between requests
         self.usage: dict[int, list[Usage]] = {}  # these two go by the number of messages before, without bars
         self.times: dict[int, float] = {}
         self.unanswered: list[Any] | None = None  # the last request's messages, while no response has followed
@@ -147,7 +147,7 @@ class _Joiner:
     def _continued_by(self, fresh: _Run) -> _Run | None:
         for end in reversed(fresh.digests):
             for run in self._ending_in.get(end, ()):
-                # An opening that was answered is not sent again as a retry: another conversation begins alike.
+                # Nobody retries a first request that was answered, so this is another conversation that begins alike.
                 if end != fresh.digests[-1] or run.unanswered is not None or fresh.request.has_calls():
                     return run
                 break

@@ -31,7 +31,7 @@ _decode = json.JSONDecoder().raw_decode
 
 
 class Unreadable(ValueError):
-    """The message names the file and the place."""
+    """A file cannot be replayed. The message names the file and the place in it."""
 
 
 class NotATranscript(Unreadable):
@@ -43,7 +43,7 @@ class NotUnderstood(Unreadable):
 
 
 class UnknownFormat(NotUnderstood, NotATranscript):
-    """It fails a check, since it may hold calls. Otherwise a folder may hold it, like any other file."""
+    """A file that may hold calls. It fails --check, but otherwise it is skipped like any other file in a folder."""
 
 
 class Record(NamedTuple):
@@ -146,7 +146,7 @@ def _read(path: Path) -> bytes:
                     return raw
     except OSError as error:
         raise Unreadable(f"{path}: {error.strerror}") from error
-    raise Unreadable(f"{path}: larger than the limit of {LARGEST_FILE:,} bytes")
+    raise Unreadable(f"{path}: larger than the limit of {LARGEST_FILE:,} bytes; split it into a file for each run")
 
 
 def _past_gap(text: str, start: int) -> int:
@@ -155,7 +155,7 @@ def _past_gap(text: str, start: int) -> int:
 
 
 def _ends_early(error: json.JSONDecodeError) -> bool:
-    """Inside a string, or with no more left than the start of a number, a word such as null, or an escape."""
+    """Whether the text just stops, inside a string, a number, a word such as null, or an escape."""
     rest = error.doc[error.pos :].rstrip()
     return error.msg.startswith("Unterminated") or re.fullmatch(r"[-+.\\\w]{0,11}", rest) is not None
 

@@ -176,7 +176,7 @@ class _Run:
         return refused
 
     def _admit(self, step: int, call: Call) -> tuple[bool, Violation | None]:
-        """Also whether the call runs."""
+        """Return whether the call runs, and the violation if it passes a limit."""
         self._events.clear()
         runs, approval = False, None
         with suppress(QuotaExceeded):

@@ -25,14 +25,14 @@ Pairs = list[tuple[Call, Result | None]]
 
 
 def play(recording: Recording, settings: Settings, meter: Meter) -> Played:
-    """What did happen. The report lacks the guard's violations, for which the steps come with it."""
+    """Report what did happen. The steps are returned too, so that `guard` can add the violations later."""
     with working_in(place := recording.workplace()):
         playback = _Playback(recording, settings, meter)
         return Played(playback.report(), playback.asked, place)
 
 
 def _sorted_out(pairs: Pairs, outcomes: Sequence[Outcome]) -> tuple[list[Outcome], list[Outcome | None]]:
-    """The late outcomes of earlier turns' calls, and then that of each of this turn's calls. Ids may repeat."""
+    """Split outcomes into those of earlier turns' calls, and one for each call of this turn. Ids may repeat."""
     ids = {"", *(call.id for call, _ in pairs)}
     own: dict[str, deque[Outcome]] = {}
     for outcome in outcomes:
@@ -143,7 +143,7 @@ class _Playback:
         return step
 
     def _spend(self, step: Step, pairs: Pairs) -> None:
-        """Tells what the bar shows and a history does not say: the turn's usage, and when its calls were made."""
+        """Tell the conversation what a history cannot: the turn's usage, and the times of the calls in a window."""
         if self._settings.budget and step.model:
             spend(self._chat, step)
         for call, result in pairs if self._tools_in_windows else ():
@@ -184,7 +184,7 @@ class _Playback:
         return calls
 
     def _other_errors(self, turn: Turn, late: list[Outcome], step: int) -> Iterator[CallError | None]:
-        """Of earlier turns' calls, and those that the log flags on a call that it lacks."""
+        """The errors of earlier turns' calls, and the failed results whose calls the log does not show."""
         yield from (_error(outcome.tool, outcome.error, step) for outcome in late)
         self._call_ids.update(call.id for call in turn.calls)
         for result in turn.results:
@@ -216,5 +216,5 @@ class _Playback:
         if steps := self._unexplained_refusals:
             yield (
                 f"The counts include {counted(len(steps), 'call')} answered by a refusal (step {listed(steps)}). "
-                "A refusal is believed only for a tool with a limit: pass the --config that the run had."
+                "Replay trusts a refusal only for a tool that has a limit, so pass the --config that the run had."
             )

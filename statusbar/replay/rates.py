@@ -1,6 +1,7 @@
-"""List prices for requests that were never sent, such as a run's with bars added. There are several for each step.
+"""List prices for requests that were never sent, such as a run's requests with bars added.
 
-Within a tier a price is a sum of rates, so each tier's are worked out once.
+Each step needs several such prices, and looking one up is slow. Within a tier a price is a sum of rates, so the rates
+of each tier are worked out once.
 """
 
 from bisect import bisect_left
@@ -17,7 +18,7 @@ _UNITS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tok
 
 
 def noon_today() -> float:
-    """For a request whose time is unknown. Some prices follow the clock, and this keeps a report the same all day."""
+    """The time to assume where a log has none. Some prices follow the clock, and noon keeps a report stable."""
     return datetime.now(UTC).replace(hour=12, minute=0, second=0, microsecond=0).timestamp()
 
 
@@ -38,7 +39,7 @@ class Rates:
         self._known: dict[int, tuple[float, list[float]]] = {}
 
     def of_request(self, prompt: int, output: int, cache_read: int = 0, cache_write: int = 0) -> float:
-        """As `price`, a hundred times as fast. `prompt` includes what is read from the cache and written to it."""
+        """Price a request from the kept rates. `prompt` includes what is read from the cache and written to it."""
         tier = bisect_left(self.tiers, prompt)
         fee, rates = self._known.get(tier) or self._known.setdefault(tier, self._work_out(tier))
         return fee + sum(map(mul, rates, (prompt, output, cache_read, cache_write)))

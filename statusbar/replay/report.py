@@ -198,7 +198,7 @@ class RunReport:
 
 @dataclass(slots=True)
 class Flagged:
-    """Of the runs with one outcome."""
+    """How many runs had one outcome, and how many of those have a violation."""
 
     runs: int = 0
     flagged: int = 0  # those with a violation
@@ -211,7 +211,7 @@ class Replay:
     skipped: list[str] = field(default_factory=list)  # files of other kinds
     unreadable: list[str] = field(default_factory=list)
     not_understood: list[str] = field(default_factory=list)  # where calls may have gone uncounted
-    unchecked: list[str] = field(default_factory=list)  # limits that a run lacks the figures for
+    unchecked: list[str] = field(default_factory=list)  # runs that lack the calls or figures for a limit
     notes: list[str] = field(default_factory=list)
 
     @property

@@ -131,7 +131,7 @@ class RunMeter:
         return ("", self._today) if self._chosen_model else (usage.provider, self._time or self._today)
 
     def _rates(self) -> Rates | None:
-        """On the terms of the last request to the run's own model."""
+        """The rates for the provider, tier and time of the last request to the run's own model."""
         own = self._recording.model or ""
         name, usage = self._chosen_model or own, self._last_usage.get(own, Usage(0, 0))
         provider, at = self._where_and_when(usage)

@@ -20,7 +20,7 @@ from statusbar.replay.text import counted, dollars, excerpt, spent, visible
 from statusbar.settings import Settings
 from statusbar.tracker.loops import LoopRule
 
-FEWEST_RUNS = 20  # a new run then passes the largest of them less than one time in twenty
+FEWEST_RUNS = 20  # with this many, a new run is larger than all of them less than one time in twenty
 _FEWEST_USERS = 5  # ordinary runs that must have called a tool
 _MARGIN = 2
 _MOST_QUOTAS = 10

@@ -4,8 +4,9 @@ A store has a random id, and numbers and times its writes. A worker remembers th
 each of its steps checks that the store still holds that one. Other workers may have written since a backup was
 restored, so the number alone is no proof: the store keeps the times of its latest writes, and the time must match.
 
-A loss is marked in the store, with the time of the lost write. A worker that finds the mark asks for that write from
-then on, since the mark can be lost too. Accepting a loss records a time, and no earlier write is asked for again.
+A worker that misses a write marks the loss in the store, with that write's time. The mark can be lost too, so a worker
+that finds it goes on checking for the lost write. Accepting a loss records the present time in the store, and from then
+on no worker checks for an earlier write.
 """
 
 from typing import NamedTuple

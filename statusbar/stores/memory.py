@@ -26,7 +26,7 @@ _UNKNOWN = _Conversation()  # stands in for one that was never written
 
 
 class MemoryStore:
-    """Counts that last as long as the process. `retention` forgets a conversation that many idle seconds on."""
+    """Counts that last as long as the process. A conversation is forgotten after `retention` idle seconds."""
 
     blocking = False
 
@@ -145,7 +145,7 @@ class MemoryStore:
             return True
 
     def accept_loss(self) -> bool:
-        """No worker outlives this store's data, so none can see it lost."""
+        """The data ends with the process, so there is never a loss to accept."""
         return False
 
     def close(self) -> None:
@@ -187,7 +187,7 @@ class MemoryStore:
         if counter.window:
             calls = self._calls.get(counter) or self._calls.setdefault(counter, OrderedDict())
             queue = self._queues.get(counter.window) or self._queues.setdefault(counter.window, OrderedDict())
-            if ticket in calls:  # a reused ticket, all of which must still expire
+            if ticket in calls:  # the ticket was used before, and both amounts must expire
                 amount += calls[ticket][1]
             calls[ticket] = now + counter.window, amount
             queue[counter, ticket] = now + counter.window

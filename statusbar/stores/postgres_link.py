@@ -54,7 +54,7 @@ class PostgresLink:
         except (psycopg.Error, OSError) as error:
             raise self._explain(error) from None
         if isinstance(reply, int):
-            with self._lock:  # the store's mark can be lost too, so ask for a write that no store holds
+            with self._lock:  # the mark of the loss can be lost too, so later steps check for an impossible write
                 self.seen = [max(reply, self.seen[0] if self.seen else 0), 0, 0, None]
             raise data_lost(self._name)
         mark, answer = reply
@@ -100,7 +100,7 @@ class PostgresLink:
                 continue
             now = time.monotonic()
             wait = (deadline - now) / (1 if is_last else 2)
-            # The server gives up on a lock just before we do, so that the step is not done after we have left.
+            # The server stops waiting for a lock just before we do, so it cannot do a step that we have given up.
             patience = max(1, int(wait * 900))
             try:
                 if must_install:
@@ -117,7 +117,7 @@ class PostgresLink:
             except BaseException as error:
                 if connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
                     raise
-                # A reply on its way must not be taken for the next step's, and the other connections are as doubtful.
+                # A late reply must not be read as the next step's, and the other connections may be broken too.
                 connection.close()
                 pool.abandon()
                 if is_last or not isinstance(error, psycopg.Error | OSError):

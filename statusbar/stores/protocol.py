@@ -1,4 +1,9 @@
-"""What a store does: counters that are charged atomically, and a journal and keyed values for each conversation."""
+"""What a store does: counters that are charged atomically, and a journal and keyed values for each conversation.
+
+A store knows nothing of quotas or rules. A counter is a sum with a name, and `admit` adds to several counters at once,
+or to none if any would overflow. A journal is a list of texts that only grows. Its version lets a writer notice that
+another worker has written first. Each method is one atomic step, and the stores' comments use "step" in that sense.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal

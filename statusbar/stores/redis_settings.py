@@ -6,7 +6,7 @@ from redis import exceptions
 
 
 def risks_of(connection: Any) -> list[str]:
-    """Each with its cure. An account may be denied INFO or CONFIG, and what neither tells is left out."""
+    """List each risky setting with its cure. An account may be denied INFO or CONFIG, so the list may be partial."""
     found: dict[bytes, bytes] = {}
     for section in (b"persistence", b"memory"):
         found.update(line.partition(b":")[::2] for line in (_ask(connection, b"INFO", section) or b"").splitlines())

@@ -33,7 +33,7 @@ def seal(key: str) -> str:
 
 
 def admit(store: Store, charges: Sequence[Charge], ticket: str, entry: Entry | None = None) -> Admission:
-    """As the store's own step. It goes through only while each counter's other name holds nothing."""
+    """Admit as the store does, but only while each counter's other name is empty. If not, find it and retry."""
     for _ in range(_ATTEMPTS):
         checks = []
         for counter, _, _ in charges:
@@ -47,7 +47,7 @@ def admit(store: Store, charges: Sequence[Charge], ticket: str, entry: Entry | N
         if (index := admission.refused_by) is None or index >= len(checks):
             return Admission(admission.usage[len(checks) :], None if index is None else index - len(checks))
         charges = _located(store, charges)
-    raise StoreError("a count kept moving while it was being erased")
+    raise StoreError("a count kept moving while it was being erased; try again once the erasure has finished")
 
 
 def refund(store: Store, charges: Sequence[Charge], ticket: str, entry: Entry | None = None) -> None:

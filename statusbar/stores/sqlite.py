@@ -227,7 +227,7 @@ class SQLiteStore:
         name = to_bytes(conversation)
         if _has_expired(db, name, now):
             self._forget(db, name)
-        if self._retention is not None:  # or there is no row, and nothing is left once its windows pass
+        if self._retention is not None:  # with no retention it needs no row, as its windows expire alone
             db.execute("INSERT OR IGNORE INTO conversations (conversation) VALUES (?)", (name,))
         db.execute("UPDATE conversations SET expires = ? WHERE conversation = ?", (self._expiry(now), name))
 

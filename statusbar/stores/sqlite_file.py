@@ -1,4 +1,8 @@
-"""Transactions on a SQLite file that many threads and processes share."""
+"""Transactions on a SQLite file that many threads and processes share.
+
+Each process has one connection, behind a lock. An attempt never waits inside SQLite: it fails as busy, and `_retry`
+tries again until the timeout. Before each attempt the file is checked, because it may have been replaced or restored.
+"""
 
 import os
 import sqlite3
@@ -43,7 +47,7 @@ class SQLiteFile:
         self._checked = False
         self._damage = ""
         self.seen = Write()
-        self._ledger: Ledger | None = None  # as of the latest step, if that went well
+        self._ledger: Ledger | None = None  # as the latest step left it, or None if that step failed
         self._data_version = 0  # changes when another connection writes
         self._log_holds_erased = False
         self._breaker = Breaker(self._probe)
@@ -200,12 +204,16 @@ class SQLiteFile:
 
     def _open(self) -> sqlite3.Connection:
         if sqlite3.sqlite_version_info < (3, 24):  # for ON CONFLICT
-            raise Unusable(f"needs SQLite 3.24 or later, and this Python has {sqlite3.sqlite_version}")
+            raise Unusable(
+                f"needs SQLite 3.24 or later, and this Python has {sqlite3.sqlite_version}. "
+                "Use a newer Python, or a PostgreSQL or Redis store"
+            )
         if not self._recognise():
             if not self._create:
-                raise Unusable("is empty" if os.path.exists(self._path) else "does not exist")
+                found = "is empty" if os.path.exists(self._path) else "does not exist"
+                raise Unusable(f"{found}; check the path, which starts from the current folder if it is relative")
             if not os.path.isdir(os.path.dirname(self._path)):
-                raise Unusable("cannot be made, because its folder does not exist")
+                raise Unusable("cannot be made, because its folder does not exist; make the folder first")
             with _making:
                 make_file(self._path)
         db = self._connect("rw")
@@ -230,7 +238,7 @@ class SQLiteFile:
             if not os.path.exists(self._path):
                 return False
         if os.path.isdir(self._path):
-            raise Unusable("is a folder, not a file")
+            raise Unusable("is a folder, not a file; name a file inside it")
         if os.path.getsize(self._path) == 1:  # SQLite takes a file of one byte for an empty one
             raise Unusable("is not a SQLite database, or its header is damaged")
         # On closing, a writable connection would merge an existing log into the file,

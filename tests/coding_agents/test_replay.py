@@ -65,7 +65,6 @@ def test_replay_agrees_with_status_on_a_run_that_had_the_hooks(kind, start, mode
     shown = sorted(re.findall(r"(?m): (\d+)/(\d+)$", status))
     assert shown == sorted((str(use["used"]), str(use["limit"])) for use in run["quotas"]) == [("1", "1"), ("2", "2")]
     assert (run["refused"], "  2 refused\n" in status, run["errors"]) == (2, True, [])
-    assert sum(run["calls"].values()) == sum(map(int, re.findall(r"(?m)^  \w+: (\d+)$", status))), (
-        status,
-        run["calls"],
-    )
+    # Codex tells no hook of a script, but only of the calls that the script makes.
+    calls = sorted(count for tool, count in run["calls"].items() if tool != "exec")
+    assert calls == sorted(map(int, re.findall(r"(?m)^  \w+: (\d+)$", status))) == [1, 2]

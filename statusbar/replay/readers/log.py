@@ -24,7 +24,7 @@ _UNITS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tok
 
 
 class Usage(NamedTuple):
-    """Of one request to a model."""
+    """The usage of one request to a model."""
 
     input: int  # the whole prompt, with what was read from the cache and written to it
     output: int  # with reasoning
@@ -45,7 +45,7 @@ class Usage(NamedTuple):
 
     @classmethod
     def sum(cls, parts: "Sequence[Usage]") -> "Usage":
-        """Of their tokens alone."""
+        """Add up the tokens. Costs and other units are left out."""
         prompt, output, read, written = (sum(part[:4][column] for part in parts) for column in range(4))
         return cls(prompt, output, read, written)
 
@@ -92,7 +92,7 @@ class Reply:
 
     @property
     def length(self) -> int:
-        """Of what the model wrote. It is never zero, so that it can be a weight."""
+        """The length of what the model wrote. It is never zero, so that it can be a weight."""
         return 1 + len(self.text) + sum(len(str(call.arguments)) for call in self.calls)
 
     def say(self, text: str) -> None:
@@ -222,7 +222,7 @@ class Log:
             self.prompt(item.text, time)
 
     def spend(self, usage: Usage) -> None:
-        """For usage in a record of its own, which may come before its turn or after it."""
+        """Take usage from a record of its own, which may come before its turn or after it."""
         if self._latest and not self._latest.usage:
             self._latest.usage.append(usage)
         else:
@@ -244,12 +244,12 @@ class Log:
         self.notes.append("The log gives only the run's total usage, so each step's share of it is an estimate.")
 
     def pass_over(self, record: Node) -> None:
-        """For a record of a kind that the reader does not know. That is harmless unless it holds a call."""
+        """Skip a record of an unknown kind, but remember anything in it that looks like a call."""
         for found in calls_in(record):
             self._suspects.append((found.place, [found[key].id for key in found.fields if _is_id(key, found)]))
 
     def doubt(self, reply: Reply, parts: Node) -> None:
-        """For the parts of a model's turn. They matter only if nothing else of that turn is read."""
+        """Remember the unknown parts of a model's turn. They are reported only if nothing else of that turn is read."""
         self._doubted += [(reply, part.place) for part in unread_parts(parts)]
 
     @property

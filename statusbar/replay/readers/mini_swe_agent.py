@@ -17,7 +17,7 @@ def _recognises(record: Node) -> bool:
 
 
 def _is_result(message: Node) -> bool:
-    """Of a command that was written as text. It is all that tells a bare list of these messages from any other."""
+    """Whether this is the result of a command written as text. Nothing else marks a bare list as this format."""
     return message["role"].value == "user" and as_text(message["content"].value).lstrip().startswith("<returncode>")
 
 

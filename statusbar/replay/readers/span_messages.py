@@ -36,7 +36,7 @@ def _unflattened(span: Span, side: str) -> list[dict[str, Any]]:
 
 
 def _parts(message: Node) -> Iterator[dict[str, Any]]:
-    """Of a message in OpenAI's form."""
+    """The parts of a message that is in OpenAI's form."""
     content = message["content"].value
     if message["role"].value == "tool":
         yield {"type": "tool_call_response", "id": message["tool_call_id"].value, "response": content}
