@@ -133,13 +133,13 @@ class Counts:
         if any(id == quota or quota in limit.tools for id, limit in self._limits.items() if limit.cap is not None):
             limit = find_limit(self._limits, quota)
             if target is None and limit.per:
-                raise ValueError(f"the quota {limit.id!r} counts each target apart, so give --target")
+                raise ValueError(f"the quota {limit.id!r} counts per target, so give --target")
             found = typed_target(limit, target)
         else:
             counts = self.select(quota, target or "")
             if len(counts) != 1:
                 raise ValueError(
-                    f"{quota!r} is no quota in the settings that were read, and {len(counts)} listed counts fit. "
+                    f"the settings have no such quota, and {len(counts)} listed counts fit. "
                     "Give the name and --target as `statusbar quota show` lists them, with --tenant or --conversation "
                     "if they apply. Or give the settings, with --config or --bar."
                 )

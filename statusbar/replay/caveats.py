@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from statusbar import Condition, Prerequisite
 from statusbar.agents import EDIT, SHELL, Workplace, working_in
 from statusbar.replay.guarded import guards_anything, holds_finishing, reaches, ruled_tools
+from statusbar.replay.recordings import agent_of
 from statusbar.replay.report import RunReport
 from statusbar.replay.shapes import near_miss
 from statusbar.replay.text import counted
@@ -49,6 +50,11 @@ def unchecked(settings: Settings, runs: Sequence[RunReport]) -> Iterator[str]:
             yield f"`within` of the rule {rule.title!r}, in {where}: no times, so no result was taken to be too old"
     if settings.mode == "show" and holds_finishing(settings):
         yield 'the rule on "(finish)": with mode = "show" it sends no model back, so use "observe" to try it'
+    if SHELL in (named := _named_tools(settings)):
+        others = (run for run in working if not agent_of(run.format))
+        shells = {call.tool for run in others for step in run.timeline for call in step.calls if call.commands}
+        for tool in sorted(tool for tool in shells if not any(covers(name, tool) for name in named)):
+            yield f'the commands of {tool!r}: "{SHELL}" covers only the tools of known agents, so name this tool too'
     if (budget := settings.budget) is None:
         return
     parts = (
@@ -61,11 +67,16 @@ def unchecked(settings: Settings, runs: Sequence[RunReport]) -> Iterator[str]:
             yield f"the budget of {name}, in {counted(len(blind), 'run')} such as {blind[0].name}: {lack}"
 
 
+def _named_tools(settings: Settings) -> dict[str, str]:
+    """Each tool that the settings name, with the word "rule" or "quota"."""
+    nouns = dict.fromkeys(ruled_tools(settings), "rule")
+    return nouns | {tool: "quota" for limit in Limits(settings.quotas, {}).values() for tool in limit.tools}
+
+
 def misspelt_tools(settings: Settings, called: Collection[str], places: Collection[Workplace]) -> Iterator[str]:
     """Point out a quota or rule whose tool seems misspelt. It limits nothing, which a clean report would hide."""
     by_lower_case = {tool.lower(): tool for tool in called}
-    nouns = dict.fromkeys(ruled_tools(settings), "rule")
-    nouns |= {tool: "quota" for limit in Limits(settings.quotas, {}).values() for tool in limit.tools}
+    nouns = _named_tools(settings)
     understood = set()
     for place in places:
         with working_in(place):

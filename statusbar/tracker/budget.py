@@ -84,7 +84,8 @@ class Allowance(NamedTuple):
 
 
 def added_to(spending: Spending) -> Raised:
-    return Raised(*map(sum, zip(*[one[:4] for one in spending.raises], strict=True)))
+    steps, tokens, usd, seconds = (sum(one[:4][part] for one in spending.raises) for part in range(4))
+    return Raised(int(steps), int(tokens), int(usd), seconds)
 
 
 def allowances(budget: Budget, spending: Spending, now: float) -> Iterator[Allowance]:

@@ -61,7 +61,8 @@ def test_settling_in_every_scope(shop, where):
     assert picked(listed("unknown", "--tenant", "blue", *where), "tool") == ["mail", "close"]
     assert "--done or --not-done" in run("settle", "refund", "A1", *where, status=2)
     for wrong in (["refund", "fine"], ["refund"], ["mail", "A1"], ["cap", "A1"]):
-        assert "no outcome" in run("settle", *wrong, "--not-done", *where, status=1)
+        cause = "give the target" if wrong == ["refund"] else "no outcome"
+        assert cause in run("settle", *wrong, "--not-done", *where, status=1)
     assert '"t2"' in run("settle", "mail", "ann", "--done", *where, status=1)
     run("settle", "refund", " a1", "--done", *where)
     run("settle", "once: refund per order", "B2", "--not-done", "--by", "bo", *where)

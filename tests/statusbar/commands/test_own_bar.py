@@ -50,8 +50,8 @@ def test_every_command_on_limits_or_a_store_has_the_flag():
         inner = getattr(command, "commands", {})
         return [leaf for word in inner for leaf in leaves(inner[word], f"{name} {word}".strip())] or [name]
 
-    # The hooks' own commands go by the project's file, as the hooks do.
-    wanted = [name for name in leaves(get_command(app)) if not name.startswith(("hook", "allow"))]
+    # The hooks' own commands go by the project's file, as the hooks do, and `schema` reads no settings.
+    wanted = [name for name in leaves(get_command(app)) if not name.startswith(("hook", "allow", "schema"))]
     assert [name for name in wanted if not any(f"{one} ".startswith(f"{name} ") for one in COMMANDS)] == []
 
 

@@ -224,7 +224,7 @@ def test_settings_allow_a_grant_before_any_call_and_for_several_arguments(servic
     ("arguments", "cause"),
     [
         ("refunds --target Ann", "give --tenant"),
-        ("refunds --tenant red", "counts per customer"),
+        ("refunds --tenant red", "give --target"),
         ("refunds --target Ann --tenant red --amount=-5", "positive number"),
         ("dial --target Acme", "give --conversation"),
         ("dial --target Acme --conversation c", "give --tenant"),

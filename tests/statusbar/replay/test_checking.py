@@ -6,6 +6,7 @@ import json
 import pytest
 
 from tests.statusbar.replay import logs
+from tests.support.chat import asks, call, user
 from tests.support.replay import THREE_DIALS, lines
 
 CLAUDE = logs.claude_code()
@@ -74,6 +75,12 @@ def test_files_are_named_from_the_settings_folder_if_the_agent_was_started_below
     replay.save(lines(logs.claude_code(edits, cwd=str(started))), "runs/a.jsonl")
     config = '[[quotas]]\ntool = "(edit)"\nper = "(file)"\nlimit = 1\nwhen = { "(file)" = "src/*" }\n'
     assert check(replay, config=config).stderr.endswith("--check: 1 violation.\n")
+
+
+@pytest.mark.parametrize(("tools", "status"), [('"(shell)"', 3), ('["(shell)", "execute_bash"]', 1)])
+def test_a_shell_that_the_vocabulary_does_not_know_is_not_passed_over(replay, tools, status):
+    replay.save([user(), asks(call("execute_bash", command="git push"))], "runs/a.json")
+    assert check(replay, config=f'[[quotas]]\ntool = {tools}\ncommand = "git push"\nlimit = 0\n').exit_code == status
 
 
 def test_a_command_pasted_with_a_space_that_does_not_break_still_matches(replay):
