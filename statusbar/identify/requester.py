@@ -166,7 +166,7 @@ class UnnamedRequester(Requester):
             agent.latest = set(proofs)
         # A later reply may have been thrown away, so the last batch that this history shows is the latest again.
         batch = next((turn.mark.ids for turn in reversed(transcript.turns) if turn.mark.ids), ())
-        agent.latest.update(filter(looks_unique, map(bare_id, batch)))
+        agent.latest.update([id for id in map(bare_id, batch) if looks_unique(id)])
         if objects and not isinstance(objects[-1], str):
             proofs.setdefault(id(objects[-1]), Proof(False, objects[-1]))
         self._register.claim(agent, proofs)
