@@ -25,6 +25,7 @@ _PASSWORD = r"""[^\s"'`\\&,;<>(){}\[\]]"""
 # In prose and in code, "password" is mostly followed by other words or by a variable, so a value needs a digit.
 _PASSWORD_VALUE = rf"(?![$%/])(?![\w.]{{0,60}}+[(\[])(?={_PASSWORD}{{0,60}}?\d){_PASSWORD}{{6,}}+"
 _PASSWORD_NAME = r"(?:passw(?:or)?d|passphrase|pwd|_pass)"
+_PASSWORD_CUES = "passw|passphrase|pwd|_pass"
 # These tokens only say where a listing goes on, or that a request is a repeat.
 _NOT_A_CURSOR = "".join(
     f"(?<!{word})" for word in ("page", "next", "continuation", "pagination", "sync", "idempotency")
@@ -60,11 +61,11 @@ _ROWS = (
     ),
     ("://", rf"(?P<keep>https?://){_IS_MIXED}(?P<key>[\w-]{{20,200}}+)(?=@)"),
     (
-        "pass|pwd",  # in quotes, a password may hold any punctuation
+        _PASSWORD_CUES,  # in quotes, a password may hold any punctuation
         rf"""(?P<keep>{_PASSWORD_NAME}{_EQUALS}{_QUOTE})(?![$%/<{{\[])(?=[^\s"'\\]{{0,60}}?\d)"""
         rf"""[^\s"'\\]{{6,200}}+(?={_QUOTE})""",
     ),
-    ("pass|pwd", rf"(?P<keep>{_PASSWORD_NAME}{_ASSIGNED}|--password (?:{_QUOTE})?){_PASSWORD_VALUE}"),
+    (_PASSWORD_CUES, rf"(?P<keep>{_PASSWORD_NAME}{_ASSIGNED}|--password (?:{_QUOTE})?){_PASSWORD_VALUE}"),
     ("curl ", rf"(?P<keep> (?:-u|--user) (?:{_QUOTE})?[\w.@+-]{{1,100}}+:){_PASSWORD_VALUE}"),
     ("mysql", rf"(?P<keep>mysql\w{{0,5}} (?:[^\s|;&]{{1,100}}+ ){{0,10}}?-p(?:{_QUOTE})?){_PASSWORD_VALUE}"),
     ("cookie: ", r"""(?P<keep>cookie: )(?=[\w.-]{1,100}+=)[^\n"'\\]{16,}+"""),

@@ -1,13 +1,14 @@
-"""Telling a `Conversation` what the agent did. `Adapter` has one method for each moment in `dialects.Moment`."""
+"""Telling a `Conversation` what the agent did. `Adapter` has one method for each moment in `dialects.Moment`.
+
+A process serves one event, so each method imports the modules that it alone needs.
+"""
 
 from typing import Any
 
 from statusbar import BudgetExceeded, Conversation, StoreError
 from statusbar.agents import PATCH_TOOLS, working_in, workplace
 from statusbar.hooks import codex_results
-from statusbar.hooks.admitting import Denial, admit, note_denial
 from statusbar.hooks.answers import Answer
-from statusbar.hooks.declines import give_back_declined, reads_as_declined
 from statusbar.hooks.event import Call, HookEvent, bare_error, result_of
 from statusbar.hooks.notes import Notes
 from statusbar.hooks.rules import holds_finishing
@@ -27,12 +28,17 @@ class Adapter:
         prompt = str(self._event.fields.get("prompt"))
         if prompt.startswith(REMINDER_OPEN) or self._event.dialect.agent.is_reminder(prompt):
             return Answer()
+        from statusbar.hooks.declines import give_back_declined
+
         self._notes.take(self._event.speaker, "open")
         give_back_declined(self._chat._agent, self._event, self._notes)
         self._chat.user_spoke()
         return self._bar()
 
     def before(self) -> Answer:
+        from statusbar.hooks.admitting import admit
+        from statusbar.hooks.declines import give_back_declined
+
         event, (call,) = self._event, self._event.calls
         if follows_patches := bool(self._rules) and not event.dialect.has_exit_codes:
             self._record_failed_patch()
@@ -65,6 +71,8 @@ class Adapter:
         interrupted = self._notes.take(event.speaker, "interrupt")
         declined: set[str] = set()
         if unheard := [call for call in event.calls if call.key not in flags]:
+            from statusbar.hooks.declines import give_back_declined, reads_as_declined
+
             said = [call.key for call in unheard if reads_as_declined(call.response)]
             declined = give_back_declined(self._chat._agent, event, self._notes, said)
         for call in event.calls:  # a call that the agent found invalid is listed too; it gets a hint and costs nothing
@@ -111,5 +119,7 @@ class Adapter:
         except BudgetExceeded as error:
             if isinstance(error, StoreError):
                 return Answer(halt=f"{error}.")
+            from statusbar.hooks.admitting import Denial, note_denial
+
             note_denial(self._event, self._notes, Denial(["budget"], budget=True))
             return Answer(halt=f"{error}. To add to it, run this in a terminal: statusbar allow")

@@ -164,3 +164,9 @@ def test_a_parent_that_has_answered_gets_room_for_another_answer_when_the_budget
     chat.spend("gpt-4o", input_tokens=1000)
     chat.add_budget(steps=2)
     assert LAST in chat.child("helper").next_bar()
+
+
+def test_spending_from_before_the_first_bar_is_not_taken_for_one_turn():
+    chat = StatusBar(budget=Budget(tokens=10_000)).conversation()
+    chat.spend("gpt-4o", input_tokens=8500)
+    assert LAST in chat.next_bar()
