@@ -1,6 +1,5 @@
 """Putting our hooks into an agent's settings, and taking them out. Nothing here marks a hook as trusted."""
 
-import compileall
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -47,6 +46,8 @@ def install(dialect: Dialect, scope: Scope, project: Path, finish_todos: bool | 
     if problem := launcher.why_not_run(launcher.line_for(dialect, scope, "before"), dialect):
         flags = " or ".join(f"--{other}" for other in scopes(dialect) if other != "project")
         raise ValueError(f"Nothing was written. The hooks would run {problem} For yourself alone, use {flags}.")
+    import compileall
+
     # Some installers leave no bytecode, and under PYTHONDONTWRITEBYTECODE each event would compile the package anew.
     compileall.compile_dir(Path(__file__).parents[1], quiet=2)
     before = installed(file)

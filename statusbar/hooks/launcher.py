@@ -3,8 +3,6 @@
 import json
 import os
 import shlex
-import shutil
-import subprocess
 import sys
 from itertools import pairwise
 from pathlib import Path
@@ -53,6 +51,10 @@ def is_ours(line: str) -> bool:
 
 def why_not_run(line: str, dialect: Dialect) -> str | None:
     """Say why this line would fail on this machine, and what to do. The text goes after "The hooks run"."""
+    # These are slow to import, and a hook loads this module with each prompt.
+    import shutil
+    import subprocess
+
     program = shlex.split(line)[0]
     if os.path.isabs(program) and not os.path.exists(program):
         return f"{program}, which is gone. Run `statusbar hooks install {dialect.agent.name}` again."
@@ -69,6 +71,8 @@ def why_not_run(line: str, dialect: Dialect) -> str | None:
 
 def only_in_this_environment() -> str | None:
     """Advice, if the command is found only while a virtual environment is active."""
+    import shutil
+
     active = os.environ.get("VIRTUAL_ENV")
     others = [folder for folder in _lasting_path() if not (active and Path(folder).is_relative_to(active))]
     if shutil.which(_COMMAND, path=os.pathsep.join(others)):

@@ -3,8 +3,8 @@
 import json
 import os
 import re
-import shutil
 from pathlib import Path
+from stat import S_IMODE
 from typing import Any
 
 LARGEST_FILE = 5_000_000
@@ -46,7 +46,7 @@ class SettingsFile:
         try:
             draft.touch()
             if target.exists():
-                shutil.copymode(target, draft)  # the mode is set first, because the text may hold API keys
+                draft.chmod(S_IMODE(target.stat().st_mode))  # the mode is set first, because the text may hold API keys
             draft.write_bytes(text.encode())
             draft.replace(target)
         finally:
