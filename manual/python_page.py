@@ -90,7 +90,9 @@ def _members(thing: Any, title: str, is_adapter: bool) -> Iterator[str]:
     elif title == "Conversation":
         own_entries = [one for one in shared if one not in _async_twins(shared).values()]
         links = [f"[`{one.name}`](#{anchor(f'StatusBar.{one.name}')})" for one in own_entries]
-        yield paragraph(f"A conversation also has these of a bar's members, sync and async: {listed(links, 'and')}.")
+        yield paragraph(
+            f"A conversation shares these with a bar, along with their async forms: {listed(links, 'and')}."
+        )
     twins = _async_twins(members)
     for member in members:
         if member not in twins.values():

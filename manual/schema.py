@@ -40,12 +40,14 @@ _NARROWER: dict[str, Schema] = {
     "when": _MATCH,
     "check": _CHECK,
 }
+# Tombi warns of every key that a part of a schema does not list, unless that part says outright that it allows others.
+_OPEN: Schema = {"additionalProperties": True}
 _ACROSS_KEYS: dict[type, Schema] = {
-    Quota: {"if": {"required": ["amount"]}, "else": {"properties": {"limit": {"type": "integer"}}}},
+    Quota: {"if": {"required": ["amount"], **_OPEN}, "else": {"properties": {"limit": {"type": "integer"}}, **_OPEN}},
     Budget: {"minProperties": 1},
     Fact: {
-        "if": {"required": ["count"]},
-        "else": {"required": ["keep"], "properties": {"keep": {"minItems": 1}}},
+        "if": {"required": ["count"], **_OPEN},
+        "else": {"required": ["keep"], "properties": {"keep": {"minItems": 1}}, **_OPEN},
         "dependencies": {"count": ["per"], "records": ["per"]},
     },
 }
@@ -118,11 +120,11 @@ def _form(hint: Any) -> Schema | None:
         return {"type": "object", "additionalProperties": _form(arguments[1])}
     if hint is Rule:  # with a branch for each kind, an editor reports a mistake against the kind that was meant
         branches = [
-            {"if": {"properties": {"kind": {"const": kind.KIND}}, "required": ["kind"]}, "then": _form(kind)}
+            {"if": {"properties": {"kind": {"const": kind.KIND}}, "required": ["kind"], **_OPEN}, "then": _form(kind)}
             for kind in _RULES
         ]
         kinds = {"kind": {"description": "The kind of rule.", "enum": list(KINDS)}}
-        return {"type": "object", "properties": kinds, "required": ["kind"], "allOf": branches}
+        return {"type": "object", "properties": kinds, "required": ["kind"], "allOf": branches, **_OPEN}
     if isinstance(hint, type) and is_dataclass(hint):
         return {"$ref": f"#/definitions/{hint.__name__}"}
     return _PLAIN.get(hint)
