@@ -116,7 +116,11 @@ class Rewriter(ABC):
 
     @abstractmethod
     def refusals(self, body: Json, withheld: Withheld) -> Answers:
-        """A result for each withheld call whose result can be text."""
+        """A result for each withheld call."""
+
+    def explains(self, answers: Answers) -> bool:
+        """Whether these results tell the model why its calls were refused. Some kinds of result cannot hold text."""
+        return True
 
     def with_refusals(self, following: list[Any], answers: Answers) -> list[Any]:
         """The messages that follow a reply, with the refusals among its results in the order of the calls."""

@@ -6,12 +6,12 @@ system prompt or tool definition is written.
 
 import json
 import re
+import sqlite3
 import time
-from collections import OrderedDict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 from secrets import token_hex
-from threading import Lock
 from typing import Any
 
 from statusbar import private
@@ -19,6 +19,7 @@ from statusbar.apis.base import Api, Json
 from statusbar.apis.rewrite import Rewriter
 from statusbar.history.transcript import read_message
 from statusbar.masking import mask_all
+from statusbar.proxy.call_ids import looks_random
 from statusbar.proxy.callers import Caller
 from statusbar.proxy.coding_agents import api_for, workplace_of
 from statusbar.proxy.model_turns import model_turns
@@ -29,7 +30,14 @@ from statusbar.turns import Item
 
 FORMAT, VERSION = "statusbar-proxy-log", 1
 _SHORTEST_KEY = 8  # a shorter one is a stand-in, such as "dummy", and may be an ordinary word
-_MOST_OPEN = 10_000
+_MOST_OPEN = 100_000  # rows of ends; the oldest go first
+_BEGIN = """
+    PRAGMA synchronous = OFF;
+    BEGIN IMMEDIATE;
+    CREATE TABLE IF NOT EXISTS ends (turn TEXT NOT NULL, file TEXT NOT NULL);
+    CREATE INDEX IF NOT EXISTS by_turn ON ends (turn);
+    CREATE INDEX IF NOT EXISTS by_file ON ends (file);
+"""
 _TOTALS = {
     "input": "input_tokens",
     "output": "output_tokens",
@@ -39,24 +47,36 @@ _TOTALS = {
 
 
 class Recordings:
-    """The folder. A conversation with no id finds its file by the turn that the file ends in."""
+    """The folder. A conversation with no id finds its file by the turn that the file ends in.
+
+    Those ends are listed in a hidden database in the folder, so that any worker can go on with any file.
+    """
 
     def __init__(self, folder: Path, reporter: Reporter, host: str = "") -> None:
         self.folder, self.reporter = folder, reporter
         self.provider = f"https://{host}" if host else ""  # it selects the prices, and holds no key
-        self._lock = Lock()
-        self._ending_in: OrderedDict[str, list[Path]] = OrderedDict()  # several, where they are alike so far
 
     def take(self, end: str) -> Path | None:
-        with self._lock:
-            paths = self._ending_in.get(end)
-            return paths.pop() if paths else None
+        """A file that has this end. Several have it if their conversations are alike so far, and any of them does."""
+        with self._ends() as ends:
+            found = ends.execute("SELECT file FROM ends WHERE turn = ? ORDER BY rowid DESC", [end]).fetchone()
+            if found:
+                ends.execute("DELETE FROM ends WHERE file = ?", found)
+        return self.folder / found[0] if found and (self.folder / found[0]).exists() else None
 
-    def leave(self, end: str, path: Path) -> None:
-        with self._lock:
-            self._ending_in[end] = [*self._ending_in.pop(end, [])[-100:], path]
-            if len(self._ending_in) > _MOST_OPEN:
-                self._ending_in.popitem(last=False)
+    def leave(self, names: Iterable[str], path: Path) -> None:
+        """Note the names of the turn in which this file ends."""
+        with self._ends() as ends:
+            ends.executemany("INSERT INTO ends VALUES (?, ?)", [(name, path.name) for name in names])
+            ends.execute("DELETE FROM ends WHERE rowid <= (SELECT max(rowid) FROM ends) - ?", [_MOST_OPEN])
+
+    @contextmanager
+    def _ends(self) -> Iterator[sqlite3.Connection]:
+        private.make_file(path := str(self.folder / ".ends.db"))
+        with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as ends:
+            ends.executescript(_BEGIN)
+            yield ends
+            ends.commit()
 
 
 class Recorder:
@@ -96,25 +116,43 @@ class Recorder:
             salt = "".join(sorted(self._keys))
             line |= {part: mask_all(line[part], salt) for part in ("told", "reply", "refused")}
             self._append(path, json.dumps(line, default=str))
-        except OSError as error:
-            self._recordings.reporter.warn("record", f"A turn could not be recorded ({error}). Check --record.")
-            return
-        if not caller.conversation:
-            turns = list(model_turns(self._rewriter, caller, [*messages, *reply.messages]))
-            for end in [*(caller.id + handle for handle in reply.held_as), *(turn.place for turn in turns[-1:])]:
-                self._recordings.leave(end, path)
+            if not caller.conversation:
+                latest = [name for name, _ in self._turns_in([*messages, *reply.messages])[-1:]]
+                self._recordings.leave([*map(self._name_of, reply.held_as), *latest], path)
+        except (OSError, sqlite3.Error) as error:
+            message = f"A turn could not be recorded ({error}). Make sure that the folder of --record can be written."
+            self._recordings.reporter.warn("record", message)
+
+    def _name_of(self, id: str) -> str:
+        return digest(self._caller.id + id)
+
+    def _turns_in(self, messages: list[Any]) -> list[tuple[str, int]]:
+        """A name for each of the model's turns, with the index at which the turn ends.
+
+        A turn is named by the latest random call id and its distance from that, which a trim does not change. Before
+        the first such id, it is named by all that leads up to it.
+        """
+        found, anchor, distance = [], "", 0
+        for turn in model_turns(self._rewriter, self._caller, messages):
+            proof = next(filter(looks_random, turn.call_ids), "")
+            anchor, distance = (proof, 0) if proof else (anchor, distance + 1)
+            found.append((self._name_of(f"{anchor} {distance}") if anchor else turn.place, turn.end))
+        return found
 
     def _file(self, request: Json) -> tuple[Path, int | None]:
-        """With how many of the request's messages it has: None for all up to the model's last turn."""
+        """The conversation's file, and how many of the request's messages it holds already.
+
+        None stands for all the messages up to the end of the model's last turn.
+        """
         caller, recordings, messages = self._caller, self._recordings, self._api.messages(request)
         if name := caller.stored_name:
             readable = re.sub(r"[^\w-]+", "-", name.rpartition(":")[2])[:60]
             path = recordings.folder / f"{readable}-{digest(name)[:12]}.jsonl"
             return path, None if path.exists() else 0
         if parent := self._api.parent(request):
-            ends = [(caller.id + parent, 0)]
+            ends = [(self._name_of(parent), 0)]
         else:
-            ends = [(turn.place, turn.end) for turn in model_turns(self._rewriter, caller, messages)][:-3:-1]
+            ends = self._turns_in(messages)[:-3:-1]
         for end, known in ends:
             if found := recordings.take(end):
                 return found, known

@@ -57,7 +57,7 @@ async def _converse(
         try:
             if raises:
                 raise ProxyError(403, "quota_exceeded", reasons)
-            if reasks_left and len(answers) == len(refused) and not needs_reference:
+            if reasks_left and model.rewriter.explains(answers) and not needs_reference:
                 sent = await _with_bars(judge, request, model.caller)
                 await model.release(refused)
                 continue

@@ -162,3 +162,14 @@ def test_the_proxy_and_replay_give_the_words_the_same_meaning(kind, proxied, mod
     for log in (tmp_path / "logs", own_log):
         (run,) = Replayer(tmp_path).json(log, "--config", stricter)["runs"]
         assert [one["tool"] for one in run["violations"]] == [edits[0].name, client.shell("").name], log
+
+
+@pytest.mark.parametrize("kind", [ClaudeCode, Gemini])
+def test_a_subagent_names_a_file_as_its_parent_does(kind, proxied, model):
+    client = proxied(kind, 'quotas = [{ tool = "(edit)", per = "(file)", when = { "(file)" = "app.*" }, limit = 1 }]')
+    (path := client.project / "app.py").write_text("VALUE = 0\n")
+    model.script(client.read("app.py"), client.edit(path, "= 0", "= 1"), *client.delegate("SUBTASK"))
+    model.script(client.read("app.py"), client.edit(path, "= 1", "= 2"), client.hand_back, prompt="SUBTASK")
+    client.run("Do the chores")
+    subagents = [each for each in model.requests if "SUBTASK" in each.said_by("user")]
+    assert path.read_text() == "VALUE = 1\n" and "limit of 1" in subagents[-1].news

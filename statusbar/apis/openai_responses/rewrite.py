@@ -13,14 +13,17 @@ from statusbar.apis.rewrite import Answers, Rewriter, StreamRewriter, Withheld, 
 from statusbar.turns import Call
 
 _ENDINGS = ("response.completed", "response.incomplete")
+_WITHOUT_TEXT = ("computer_call_output", "tool_search_output")
+_WHITE_PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg=="
+_BLANK_IMAGE = f"data:image/png;base64,{_WHITE_PIXEL}"
 
 
 def _calls(body: Json) -> list[Json]:
     return list(filter(is_agents_call, parts_of(body.get("output"))))
 
 
-def _refusal(call: Json, why: str) -> Json | None:
-    """None for a screenshot or a list of tools, which has no room for a reason."""
+def _refusal(call: Json, why: str) -> Json:
+    """The provider rejects a call with no result, so one whose result cannot be text gets an empty result."""
     result = {"type": f"{call['type']}_output", "call_id": call.get("call_id"), "output": why}
     if call.get("caller"):
         result["caller"] = call["caller"]
@@ -35,7 +38,14 @@ def _refusal(call: Json, why: str) -> Json | None:
             **result,
             "output": [{"stdout": "", "stderr": why, "outcome": {"type": "exit", "exit_code": 1}}],
         },
-    }.get(call["type"])
+        "computer_call": {**result, "output": {"type": "computer_screenshot", "image_url": _BLANK_IMAGE}},
+        "tool_search_call": {
+            "type": "tool_search_output",
+            "call_id": call.get("call_id"),
+            "execution": "client",
+            "tools": [],
+        },
+    }[call["type"]]
 
 
 def _tagged(item: Any, tag: str) -> Any:
@@ -108,7 +118,10 @@ class ResponsesRewriter(Rewriter):
 
     def refusals(self, body: Json, withheld: Withheld) -> Answers:
         calls = _calls(body)
-        return [(at, result) for at, why in withheld.items() if (result := _refusal(calls[at], why))]
+        return [(at, _refusal(calls[at], why)) for at, why in withheld.items()]
+
+    def explains(self, answers: Answers) -> bool:
+        return all(answer["type"] not in _WITHOUT_TEXT for _, answer in answers)
 
     def without(self, body: Json, withheld: Withheld, closing: str) -> Json:
         position = count()

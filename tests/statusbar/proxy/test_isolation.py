@@ -76,6 +76,13 @@ def test_another_key_with_a_copy_of_the_history_gets_no_hidden_turn(proxy, heade
     assert ["Not run" in json.dumps(request) for request in model.requests[-2:]] == [True, False]
 
 
+def test_a_new_key_counts_the_calls_that_the_history_shows(proxy):
+    agent = ChatAgent(proxy(Chat(*[[ACME]] * 5).handle), headers=NAMED)
+    agent.step(), agent.step()
+    agent.key = "sk-rotated"
+    assert agent.run().dialled == {"Acme": 3}
+
+
 def test_another_key_cannot_enter_a_conversation_by_its_response_id(proxy):
     model = ChainingAgent.provider([ACME], "Done.", [ACME])
     http = proxy(model.handle, ONE_DIAL)

@@ -1,6 +1,7 @@
 """What the proxy records, read back by `statusbar replay`. The models are scripted."""
 
 import stat
+from secrets import token_hex
 
 import httpx2
 import pytest
@@ -44,6 +45,38 @@ def test_conversations_that_are_alike_get_a_file_each(proxy, logs):
     assert [(run["steps"], run["calls"]) for run in replayed(logs)] == [(3, {"dial": 2})] * 2
 
 
+@pytest.mark.parametrize("loop", [*AGENTS, GeminiAgent])
+@pytest.mark.parametrize("mode", ["observe", "enforce"])
+def test_several_workers_write_a_conversation_with_no_id_to_one_file(proxy, logs, loop, mode):
+    model, store = loop.provider([ACME], [GLOBEX], [ACME]), f"sqlite:///{logs.parent}/state.db"
+    loop([proxy(model.handle, mode=mode, record=str(logs), store=store) for _ in "ab"]).run().say("Thanks.")
+    assert [(run["steps"], run["calls"]) for run in replayed(logs)] == [(5, {"dial": 3})]
+    assert {stat.S_IMODE(file.stat().st_mode) for file in logs.iterdir()} == {0o600}
+
+
+@pytest.mark.parametrize("mode", ["observe", "enforce"])
+def test_a_trimmed_conversation_with_no_id_stays_in_its_file(proxy, logs, mode):
+    model = Chat([ACME], [GLOBEX], [ACME], "Done.", [GLOBEX])
+    model.id = lambda prefix: f"{prefix}_{token_hex(12)}"
+    agent = ChatAgent(proxy(model.handle, mode=mode, record=str(logs)))
+    for _ in range(3):
+        agent.step()
+        del agent.messages[1:-2]
+    agent.step()
+    del agent.messages[0]
+    agent.say("Try Globex again.")
+    assert [(run["steps"], run["calls"]) for run in replayed(logs)] == [(6, {"dial": 4})]
+
+
+def test_a_secret_that_a_tool_prints_is_masked(proxy, logs):
+    secrets = ["ghp_" + "a1B2" * 9, "4242" * 4, "hunter2hunter2"]
+    agent = ChatAgent(proxy(Chat([ACME]).handle, record=str(logs)))
+    agent.dial = lambda arguments: "token {}, card {}, postgres://app:{}@db/app".format(*secrets)
+    agent.run()
+    written = b"".join(file.read_bytes() for file in logs.iterdir()).decode("latin-1")
+    assert "[card *4242]" in written and not any(secret in written for secret in secrets)
+
+
 def test_replay_prices_a_turn_in_the_tier_that_served_it(proxy, logs):
     usage = {"prompt_tokens": 10_000, "completion_tokens": 1000}
     reply = {
@@ -75,7 +108,7 @@ def test_no_key_is_written_and_the_file_stays_in_the_folder_and_private(proxy, l
 
 def test_a_log_grows_with_the_conversation_and_not_with_its_square(proxy, logs):
     ChatAgent(proxy(Chat(*[[ACME]] * 20).handle, "", record=str(logs))).run()
-    sizes = [len(line) for file in logs.iterdir() for line in file.read_text().splitlines()]
+    sizes = [len(line) for file in logs.glob("*.jsonl") for line in file.read_text().splitlines()]
     assert len(sizes) == 21 and max(sizes) < 1.2 * sizes[1]
 
 

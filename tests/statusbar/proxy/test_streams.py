@@ -211,6 +211,35 @@ def test_each_kind_of_responses_call_is_refused_in_its_own_form(proxy, call, ans
         assert "Stopped" in response.text and len(model.requests) == 1
 
 
+@pytest.mark.parametrize("held", [False, True], ids=["own history", "provider's history"])
+@pytest.mark.parametrize("mixed", [False, True], ids=["alone", "beside an allowed call"])
+@pytest.mark.parametrize(
+    ("call", "answer"),
+    [
+        ({"type": "computer_call", "action": {"type": "screenshot"}}, "computer_call_output"),
+        ({"type": "tool_search_call", "execution": "client", "arguments": {}}, "tool_search_output"),
+    ],
+)
+def test_a_refused_call_whose_result_holds_no_text_is_still_answered(proxy, call, answer, mixed, held):
+    def handle(request):
+        requests.append(json.loads(request.content))
+        output = [] if requests[1:] else [{**call, "id": "c_1", "call_id": "call_1"}, *[dial] * mixed]
+        return httpx2.Response(200, json={"id": f"resp_{len(requests)}", "status": "completed", "output": output})
+
+    requests, dial = [], {"type": "function_call", "call_id": "call_2", "name": "dial", "arguments": "{}"}
+    http = proxy(handle, f'[[quotas]]\ntool = "{call["type"].removesuffix("_call")}"\nlimit = 0\n')
+    first, headers = request_for(ResponsesAgent, False), {"X-Statusbar-Conversation": "a"}
+    reply = http.post("/v1/responses", json=first, headers=headers).json()
+    assert [item["type"] for item in reply["output"]] == ["function_call" if mixed else "message"]
+    news = [{"type": "function_call_output", "call_id": "call_2", "output": "ok"} if mixed else chat.user("Go on.")]
+    second = {**first, "input": [*first["input"], *reply["output"], *news]}
+    if held:
+        second = {**first, "previous_response_id": reply["id"], "input": news}
+    http.post("/v1/responses", json=second, headers=headers)
+    *_, result = (item for item in requests[1]["input"] if item.get("call_id") == "call_1")
+    assert validate("openai_responses", result)["type"] == answer
+
+
 @pytest.mark.parametrize("loop", WITH_HISTORY)
 def test_an_error_event_is_passed_on_and_the_held_calls_are_not(proxy, loop):
     model = loop.provider()
