@@ -19,7 +19,7 @@ DEFAULT_MAX_STEPS = 30
 MAX_IDLE_REPLIES = 3
 
 SYSTEM_PROMPT = "You complete the user's task with the tools you are given, then reply with the result."
-# The tag tells the bar that no person wrote these. A person's turn would reset its watch on loops and open items.
+# The tag tells the bar that no person wrote the message. A person's turn would reset the checks for loops and TODOs.
 _REMINDER = "<system_reminder>{}</system_reminder>"
 EMPTY_REMINDER = _REMINDER.format("Your reply was empty. Call a tool, or write your answer.")
 CALL_REMINDER = _REMINDER.format(
@@ -85,7 +85,7 @@ class Agent:
                 starts at zero, even inside a `with bar.conversation(...)` block.
         """
         if not task.strip():
-            raise ValueError("the task is empty")
+            raise ValueError("the task is empty; say what the agent should do")
         with open_trace(self._trace) as write, self._conversation(conversation) as chat:
             transcript = Transcript([write, self._on_record])
             toolbox = self._toolbox.bound(chat, self._approver) if chat else self._toolbox
@@ -181,7 +181,7 @@ class _Run:
         return Ending(Outcome.ANSWERED, answer=reply.text)
 
     def _steps_left(self) -> int:
-        """What the bar will show. In a named conversation, earlier runs have used some."""
+        """The steps left, as the bar will show them. In a named conversation, earlier runs have used some."""
         state = self.state()
         return self._max_steps if state is None or state.steps_left is None else min(state.steps_left, self._max_steps)
 

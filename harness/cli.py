@@ -45,26 +45,32 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-ModelFlag = Annotated[str | None, Option(help="The model's name. Else the profile's, or STATUSBAR_MODEL.")]
-BaseUrlFlag = Annotated[str | None, Option(help="A Chat Completions server. Else the profile's, or OPENAI_BASE_URL.")]
-ProfileFlag = Annotated[str | None, Option(help="planning, coding, fast, or one from the agent's config file.")]
+ModelFlag = Annotated[str | None, Option(help="The model's name. The default is the profile's, or STATUSBAR_MODEL.")]
+BaseUrlFlag = Annotated[
+    str | None, Option(help="The URL of a Chat Completions server. The default is the profile's, or OPENAI_BASE_URL.")
+]
+ProfileFlag = Annotated[
+    str | None, Option(help="A named set of settings: planning, coding, fast, or one from the agent's config file.")
+]
 AgentConfigFlag = Annotated[
     Path | None, Option(envvar="STATUSBAR_AGENT_CONFIG", help="A TOML file of profiles and MCP servers.")
 ]
 MaxStepsFlag = Annotated[int | None, Option(min=1, help="The most model turns that a run may take.")]
 TimeoutFlag = Annotated[float | None, Option(help="Seconds to wait for each reply.")]
-RetriesFlag = Annotated[int | None, Option(min=0, help="Retries after a 429, a 5xx or a lost connection.")]
+RetriesFlag = Annotated[
+    int | None, Option(min=0, help="How many times to retry after a 429, a 5xx or a lost connection.")
+]
 ExtraBodyFlag = Annotated[str | None, Option(metavar="JSON", help="Fields to add to every request.")]
 
 
 @app.command()
 def run(
-    task: Annotated[str, Argument(help="What to do.")],
+    task: Annotated[str, Argument(help="The task for the agent, in words.")],
     model: ModelFlag = None,
     base_url: BaseUrlFlag = None,
     profile: ProfileFlag = None,
     workspace: Annotated[Path, Option(help="The folder that the file tools stay in.")] = Path(),
-    read_only: Annotated[bool, Option("--read-only", help="Leave out write_file.")] = False,
+    read_only: Annotated[bool, Option("--read-only", help="Do not offer the write_file tool.")] = False,
     shell: Annotated[bool, Option("--shell", help="Let the model run commands, as you, with no sandbox.")] = False,
     shell_timeout: Annotated[float, Option(help="Seconds that a command may take.")] = 60,
     mcp: Annotated[list[str] | None, Option(help="An MCP server's command line or URL. Repeat for more.")] = None,
@@ -83,7 +89,7 @@ def run(
     view = LiveView(stderr=True)
     with _errors_in_one_line(), ExitStack() as servers:
         if trace and no_trace:
-            raise ValueError("--trace and --no-trace contradict each other")
+            raise ValueError("--trace and --no-trace contradict each other; give only one")
         file = AgentConfig.load(agent_config)
         settings = file.resolve(
             profile, model=model, base_url=base_url, timeout=timeout, retries=retries, extra_body=_json(extra_body)

@@ -81,7 +81,7 @@ class AgentConfig(_Table):
 
     @classmethod
     def load(cls, path: Path | None) -> Self:
-        """Never from the current folder unasked: the file starts programs, and the model may write there."""
+        """The default is never in the current folder: the file can start programs, and the model may write there."""
         if path is None:
             path = Path(typer.get_app_dir("statusbar-agent"), "config.toml")
             if not path.exists():

@@ -64,7 +64,7 @@ class Toolbox:
         """A copy whose calls count in this conversation, and stop at its limits."""
         toolbox = copy(self)
         toolbox._chat, toolbox._approver = chat, approver
-        # No call runs anywhere else, so with "*" one of a tool that does not exist spends nothing either.
+        # "*" says that every call comes through this guard, so a call to a tool that does not exist spends nothing.
         schemas = {"*": None} | {name: tool.parameters for name, tool in self._tools.items()}
         toolbox._execute = chat.guard(self._dispatch, dispatcher=True, tools=schemas)
         return toolbox
@@ -116,7 +116,7 @@ class Toolbox:
             return shorten(exception_text(error), self._max_result_chars)
 
     def _put_to_a_person(self, approval: str) -> bool:
-        """Whether to make the call again, so that it runs or hears of its rejection."""
+        """Ask the approver. Returns whether to make the call again, which then runs or gets its rejection."""
         if not (self._chat and self._approver):
             return False
         # A request is gone if an equal call of this turn has had the answer, or if it expires while the person thinks.

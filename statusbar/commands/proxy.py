@@ -23,29 +23,39 @@ _DEFAULT_CONFIG = Path("statusbar.toml")
 
 
 def proxy(
-    upstream: Annotated[str, Option(metavar="URL", help="The base URL that the agent used before.")],
-    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8787,
-    config: Annotated[Path | None, Option(help="The bar's settings. Else statusbar.toml, if there is one.")] = None,
+    upstream: Annotated[
+        str, Option(metavar="URL", help="The model's server, which is the base URL that the agent used before.")
+    ],
+    port: Annotated[int, Option(min=0, max=65535, help="The port to listen on. With 0, a free port is picked.")] = 8787,
+    config: Annotated[
+        Path | None, Option(help="The settings file. The default is statusbar.toml, if there is one.")
+    ] = None,
     bar: BarFlag = None,
-    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    store: Annotated[str | None, Option(metavar="URL", help="The store. Else the config file's, or memory.")] = None,
-    workers: Annotated[int, Option(min=1, help="Processes. More than one need a store that they share.")] = 1,
+    host: Annotated[str, Option(help="The address to listen on. The proxy has no TLS and no login.")] = "127.0.0.1",
+    store: Annotated[
+        str | None, Option(metavar="URL", help="Where to keep counts. The default is the settings' store, or memory.")
+    ] = None,
+    workers: Annotated[int, Option(min=1, help="How many processes to run. Several need a store that they share.")] = 1,
     show_only: Annotated[bool, Option("--show-only", help="The same as --mode show.")] = False,
     max_reasks: Annotated[
-        int, Option(min=0, help="How often one request asks the model again after a refusal.")
+        int, Option(min=0, help="How many times one request asks the model again after all its calls were refused.")
     ] = Options.max_reasks,
-    max_body: Annotated[int, Option(min=1, metavar="BYTES", help="The largest request.")] = Options.max_body,
+    max_body: Annotated[
+        int, Option(min=1, metavar="BYTES", help="The largest request body to accept, as sent or unpacked.")
+    ] = Options.max_body,
     timeout: Annotated[
-        float, Option(min=0.001, metavar="SECONDS", help="The longest silence from the upstream.")
+        float,
+        Option(min=0.001, metavar="SECONDS", help="How long to wait for a silent upstream, or for a request's body."),
     ] = Options.timeout,
     mode: Annotated[
-        Mode | None, Option(help="show refuses no call, and observe also sends no bar. Else the config file's.")
+        Mode | None,
+        Option(help="Overrides the settings' mode. In show no call is refused, and in observe no bar is sent either."),
     ] = None,
     record: Annotated[
-        Path | None, Option(metavar="FOLDER", help="Write each conversation there, for statusbar replay.")
+        Path | None, Option(metavar="FOLDER", help="Record each conversation in this folder, for statusbar replay.")
     ] = None,
 ) -> None:
-    """Serve the bar and its quotas to an agent that changes only its base URL."""
+    """Run a proxy that gives the bar, quotas, rules and budgets to an agent that changes only its base URL."""
     if not (find_spec("starlette") and find_spec("uvicorn")):
         _fail(f"The proxy needs the proxy extra: {how_to_add('proxy')}")
     from statusbar.proxy.server import serve
@@ -83,7 +93,7 @@ def _check(options: Options, workers: int) -> None:
     if any(quota.refund_failures for quota in settings.quotas):
         typer.echo("refund_failures is ignored: the proxy runs no tools, so a released call stays spent.", err=True)
     if settings.mode == "enforce" and not settings.enforces:
-        typer.echo("No quota is set, so the proxy shows counts and refuses nothing. See --config.", err=True)
+        typer.echo("No quota is set, so the proxy refuses nothing. Add one to statusbar.toml or --config.", err=True)
 
 
 def _fail(message: str) -> NoReturn:

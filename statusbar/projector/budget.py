@@ -1,4 +1,4 @@
-"""The rows that say what is left of a budget: coarsely while there is plenty, so that they seldom draw the eye."""
+"""The rows that say what is left of a budget. While there is plenty they are coarse, so that they seldom change."""
 
 from collections.abc import Sequence
 
@@ -42,7 +42,7 @@ def last_turn_row(wording: Wording, *, enforcing: bool) -> Row:
 
 
 def _tenths(share: float) -> int:
-    """The last whole tenth that it is over."""
+    """The largest whole tenth that the share exceeds."""
     return min(int(share * 10 - 1e-9), 9) * 10
 
 

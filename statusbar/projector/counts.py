@@ -22,7 +22,7 @@ class Reading(NamedTuple):
     opens_in: float | None = None
 
 
-# What a store said of the limits that only it can count, or None if it is down.
+# The store's counts for the limits that a conversation cannot count alone. A count is None if the store is down.
 Readings = Mapping[Key, Reading | None]
 
 
@@ -30,11 +30,11 @@ def keys_to_show(tally: Tally, full: bool, most: int, *, quiet: bool) -> tuple[l
     """The targets that a bar may have room for, oldest first, and how many more there are."""
     limits, counts = tally.rules.limits, tally.totals.counts
 
-    def is_shown(key: Key) -> bool:  # other settings may have had other limits
+    def is_shown(key: Key) -> bool:  # the key may be of a limit that earlier settings had
         has_name = not key[1] or bool(counts[key].label)
         if not has_name or (limit := limits.get(key[0])) is None or limit.role:
             return False
-        # Only a function knows when it forbids a call, so until one has been let through there is nothing to say.
+        # A limit of 0 with a `when` function forbids calls that no row could describe, so it has none until it is used.
         is_idle = limit.cap == 0 and callable(limit.when) and not (counts[key].used or counts[key].granted)
         return not (is_idle or (quiet and limit.cap is None))
 
@@ -90,7 +90,7 @@ def count_rows(
         rows.append(Row(text, need))
         if (not limit.live or key not in readings) and len(limit.tools) == 1 and limit.counts_every_call:
             with_a_row.add(tool := limit.tools[0])
-            # A model may not add rows up, so a brief bar omits a total only where one target has every call.
+            # A model may add rows up wrongly, so a brief bar omits a tool's total only if one target has all its calls.
             if limit.per is None or (not full and count.calls == tally.totals.calls.get(tool)):
                 with_a_total.add(tool)
     tools: dict[str, Any] = {} if quiet else tally.tools if full else tally.news.changed_tools
@@ -132,7 +132,7 @@ def is_at_limit(tally: Tally) -> bool:
         changed.setdefault(key[0], []).append(key)
     for limit in tally.rules.limits.for_tool(next(iter(tally.news.changed_tools))):
         keys = changed.get(limit.id, [])
-        # What only the store counts may have room again, and a condition may not cover the latest call.
+        # A limit that the store counts may have room again. One with a condition may not cover the latest call.
         if len(keys) == 1 and keys[0] in tally.totals.spent and limit.counts_every_call and not limit.live:
             return True
     return False
@@ -143,7 +143,7 @@ def _calls(subject: str, calls: int, wording: Wording) -> str:
 
 
 def _tool_row(tally: Tally, tool: str, wording: Wording) -> str:
-    """Beside rows for its targets, a model takes a bare count for one more of them, and adds it to the others."""
+    """A tool's total. Beside rows for targets it says "in total", or a model would add it to their counts."""
     own, limits = tally.tools[tool], tally.rules.limits.for_tool(tool)
     # A row that counts other conversations too is no part of this total.
     has_targets = has_others = False
@@ -210,7 +210,8 @@ def _target_row(
         if reading.opens_in is not None:
             text += wording.opens.format(time=duration(reading.opens_in))
     else:
-        # Another limit may stop the calls sooner. One call may take any amount, so a sum is lessened only to nothing.
+        # Another limit may stop the calls sooner. One call may use any amount, so this changes a limit on amounts
+        # only if no call is left at all.
         is_lessened = calls_left is not None and (limit.amount is None or not calls_left)
         text += wording.left.format(left=text_of(min(cap - used, calls_left or 0) if is_lessened else cap - used))
     return text, used >= cap
@@ -230,7 +231,7 @@ def _overlapping(tally: Tally, limit: Limit, target: str) -> Iterator[tuple[Limi
 
 
 def _calls_of(limit: Limit, key: Key) -> tuple[Any, ...]:
-    """Equal for the limits that overlap the same others, so that many limits on one tool are compared only once."""
+    """A value that is equal for limits which count the same calls, so that such limits are compared only once."""
     return limit.tools, id(limit.per) if callable(limit.per) else limit.per, id(limit.normalize), key[1]
 
 
@@ -241,7 +242,7 @@ def _groups(tally: Tally, keys: list[Key]) -> dict[tuple[Any, ...], list[tuple[L
 
 
 def keys_to_read(tally: Tally, keys: list[Key]) -> list[Key]:
-    """A limit that has no row of its own may still lessen what another allows."""
+    """The keys to read from the store. They include limits with no row, which may still reduce what a row allows."""
     return keys + [key for group in _groups(tally, keys).values() for other, key in group if other.live]
 
 

@@ -11,7 +11,7 @@ _FRAME_TOKENS = 22  # the tags, and the row that says what was left out
 
 
 class Need(IntEnum):
-    """When rows do not fit, the later ones here go first."""
+    """How much a row is needed. When rows do not fit, those of the last members are dropped first."""
 
     ALWAYS = auto()
     LATEST_CALL = auto()
@@ -38,7 +38,7 @@ def lay_out(rows: list[Row], omitted: int, max_tokens: int, wording: Wording) ->
     # No token is shorter than a byte, so most bars need no closer count.
     if sum([len(row.text.encode()) + 2 for row in rows]) > room:
         kept = set()
-        # Of equal rows the newest counts, which come last, are kept, but the first items of a list.
+        # Among rows of equal need, keep the last counts, which are the newest, and the first items of a list.
         for index in sorted(range(len(rows)), key=lambda i: (rows[i].need, i if rows[i].continues else -i)):
             cost = most_tokens(rows[index].text) + 1
             if cost <= room:

@@ -32,7 +32,7 @@ NO_BAR = Bar("", False)
 
 
 class Present(NamedTuple):
-    """What only holds now, and so only the newest bar can show."""
+    """Values that change with time or with other conversations. Only the newest bar can show them."""
 
     read: Callable[[Sequence[Key]], Readings]
     rows: Sequence[tuple[str, str]]
@@ -125,7 +125,7 @@ class Projector:
         return last_turn_row(self.wording, enforcing=self._enforcing).text in bar.splitlines()
 
     def _error_rows(self, tally: Tally, excerpts: bool, outlook: Sequence["Foresight"]) -> list[Row]:
-        # A failure is news once. After that the count of failures keeps it.
+        # A failure gets a row once. Later bars have it only in the tool's count of failures.
         recent = [failed for failed in tally.outcomes.open_errors.values() if failed.tool in tally.news.changed_tools]
         # Where a rule will refuse the retry, no hint may suggest one.
         final = [limit for one in outlook if (limit := one.forbids_a_retry(tally.news))]
@@ -155,7 +155,7 @@ class Projector:
         if failure.hint and failure.hint != tally.news.hints_given.get(failed.tool):
             details.append(one_line(failure.hint, 240))
         if failure.retryable and not tally.outcomes.watch.loop and is_at_limit(tally):
-            details.append(self.wording.no_retry)  # or the last word would be that a retry may work
+            details.append(self.wording.no_retry)  # or the row would end by suggesting a retry
         return f"{text}: {'; '.join(details)}" if details else text
 
     def _loop_rows(self, tally: Tally, full: bool) -> list[Row]:

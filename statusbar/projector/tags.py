@@ -1,4 +1,4 @@
-"""The tag round a bar: adding it, finding it, and defusing copies in outside text."""
+"""The tag round a bar: adding it, finding it, and escaping ("defusing") copies of it in outside text."""
 
 import re
 from collections.abc import Callable

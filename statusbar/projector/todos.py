@@ -19,7 +19,7 @@ def todo_rows(tally: Tally, full: bool, most_rows: int, wording: Wording, *, qui
         summary += wording.cancelled.format(cancelled=statuses.count("cancelled"))
     waiting, width = _uncalled(tally), 90 if full else 54
     called = [tally.plan.todos[position] for position in tally.plan.called]
-    # Models do the work and leave the list alone, so it must not pass for a record of what is done.
+    # Models often do the work without updating the list, so the row also says which items have matching calls.
     if called:
         summary += wording.todo_called.format(count=len(called))
     elif waiting and (age := tally.plan.calls_since):
@@ -46,7 +46,7 @@ def todo_rows(tally: Tally, full: bool, most_rows: int, wording: Wording, *, qui
 
 
 def reminder(tally: Tally, wording: Wording) -> str:
-    """Its tag says that a program wrote it, so it is not taken for the user speaking."""
+    """The message that sends a model back to its list. Its tag keeps it from being taken for the user's words."""
     waiting = _uncalled(tally)
     if tally.plan.called:
         # Shown an item that it has done but not ticked off, a model does it again.

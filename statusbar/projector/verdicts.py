@@ -17,7 +17,7 @@ from statusbar.tracker.news import News
 from statusbar.tracker.targets import Target
 
 _ROUTINE = ("missing", "pending", "stale", "old", "needed", "no target")  # a healthy run passes through these verdicts
-_TO_CORRECT = "!"  # ends the digest of a row that even a bar of alerts alone must take back when it no longer holds
+_TO_CORRECT = "!"  # marks a row's digest: once the row is out of date, even quiet="alerts" must correct it
 
 
 class Foresight(NamedTuple):
@@ -26,7 +26,7 @@ class Foresight(NamedTuple):
     about: Entry | str  # a rule, or the tool of a request for approval, whose target is then its arguments
     target: Target
     verdict: Verdict
-    told_at: int = 0  # by the totals' clock, when a refusal said what no longer holds; no bar may have shown that
+    told_at: int = 0  # when, by the totals' clock, a refusal gave a verdict that a bar must now correct
 
     def overrules(self, other: "Foresight") -> bool:
         """Whether it refuses every call that the other speaks of. A call that only needs approval may yet run."""

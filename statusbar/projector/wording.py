@@ -1,4 +1,4 @@
-"""Every fixed word of a bar. Rows state facts: models take orders inside a tool result for an attack."""
+"""Every fixed word of a bar. Rows state facts, because a model takes an order in a tool result for an attack."""
 
 from typing import NamedTuple
 

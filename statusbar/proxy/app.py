@@ -82,8 +82,8 @@ class Proxy:
         request, agent = Request(scope, receive), Downstream(send)
         try:
             if request.headers.get("upgrade", "").lower() == "websocket":
-                # Codex turns to HTTP at once on this status, and tries for seconds on any other.
-                raise ProxyError(426, "no_websockets", "WebSockets are not served; use HTTP")
+                # Codex falls back to HTTP at once on this status. On any other it retries for seconds.
+                raise ProxyError(426, "no_websockets", "the proxy does not serve WebSockets; use HTTP")
             url = self._upstream.url_for(request)
             body = await self._read_body(request)
             rewriter = rewriter_for(scope["path"]) if request.method == "POST" else None
@@ -111,10 +111,12 @@ class Proxy:
                     if len(body) > limit:
                         raise too_large(limit)
         except TimeoutError:
-            raise ProxyError(408, "request_timeout", f"the request did not arrive in {seconds:g} seconds") from None
+            message = f"the request's body did not arrive in {seconds:g} seconds; send it again, or raise --timeout"
+            raise ProxyError(408, "request_timeout", message) from None
         return bytes(body)
 
     async def _pass(self, request: Request, url: httpx2.URL, body: bytes, agent: Downstream) -> None:
+        """Serve a route that gets no bar. It may still need the hidden turns, or be charged to a budget."""
         headers, path = end_to_end(request.headers.raw, _SET_BY_THE_TRANSPORT), request.scope["path"]
         asked: Json | None = None
         work = self._work_for(request, body)
@@ -139,7 +141,8 @@ class Proxy:
                     )
         if ending and not listener:
             message = (
-                f"A route that ends in {ending!r} passes through with no bar and no limit. Use a route that is served."
+                f"A route that ends in {ending!r} passes through with no bar and no limit. "
+                "Use Chat Completions, Responses, Messages or generateContent."
             )
             self._reporter.warn(("route", ending), message)
         if listener:
@@ -156,10 +159,11 @@ class Proxy:
         return work
 
     def _payer(self, request: Request) -> Caller | None:
-        """A request with no history can be told to be a conversation's only by its name."""
+        """The caller, if the request names a conversation. It has no history, so nothing else could identify one."""
         if (caller := identify(request)).conversation:
             return caller
-        self._reporter.warn("unnamed route", f"With no id, a billed request with no bar is in no budget. {NAME_IT}")
+        gap = "A billed request, such as one for embeddings, names no conversation, so it is in no budget."
+        self._reporter.warn("unnamed route", f"{gap} {NAME_IT}")
         return None
 
     def _fields(self, request: Request, body: bytes) -> Json:

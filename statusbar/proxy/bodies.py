@@ -1,4 +1,8 @@
-"""JSON bodies. A thread that is inside one long call to C holds up the event loop too, so large ones go in pieces."""
+"""Reading and writing JSON bodies.
+
+One long call into C keeps the interpreter's lock, and so holds up the event loop even from another thread. A large body
+is therefore handled in pieces.
+"""
 
 import json
 from typing import Any
@@ -36,7 +40,7 @@ def json_object(body: bytes) -> Json:
     except RecursionError:
         is_too_deep = True
     if is_too_deep:
-        raise ProxyError(400, "bad_request", f"the body is nested more than {DEEPEST} levels deep")
+        raise ProxyError(400, "bad_request", f"the body is nested more than {DEEPEST} levels deep; flatten it")
     if not isinstance(asked, dict):
         raise ProxyError(400, "bad_request", "the body must be a JSON object")
     return asked

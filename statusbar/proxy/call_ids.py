@@ -1,4 +1,4 @@
-"""Making call ids tell conversations apart, where a server counts, repeats or omits them.
+"""Making call ids unique, so that they tell conversations apart even if a server numbers, repeats or omits them.
 
 The agent gets such an id with a random tag after it, and the upstream gets it back without.
 """
@@ -18,7 +18,7 @@ def new_tag() -> str:
 
 
 def looks_random(value: str) -> bool:
-    """Long and varied, as the large providers' ids and our tags are. A counter, a clock or a tool's name is not."""
+    """Whether an id is long and varied, as the large providers' ids and our tags are. A counter or a time is not."""
     runs = _LONG_RUN.findall(value)
     return bool(_TAG.search(value)) or any(len(set(run)) > 8 and not (run.isalpha() or run.isdigit()) for run in runs)
 
@@ -28,12 +28,12 @@ def tag_of(value: str) -> str:
 
 
 def proof_in(value: str) -> str:
-    """The part of a call's id that can tell whose it is, if any."""
+    """The part of a call's id that can identify its conversation, or "" if there is none."""
     return tag_of(value) or (value if looks_random(value) else "")
 
 
 def reference_to(tag: str) -> str:
-    """Ends a text of the proxy's own, where no call goes out that could carry the tag."""
+    """The tag as an ending for the proxy's own text, for a reply that has no call to carry it."""
     return f" (reference {tag})"
 
 

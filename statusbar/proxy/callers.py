@@ -66,10 +66,10 @@ def identify(request: Request) -> Caller:
 def _named_by(request: Request, header: str, code: str) -> str | None:
     names = set(request.headers.getlist(header))
     if len(names) > 1 or not all(map(_NAME.fullmatch, names)):
-        raise ProxyError(400, code, f"{header} takes one id of 1 to 200 ASCII characters")
+        raise ProxyError(400, code, f"the header {header} must hold one id of 1 to 200 printable ASCII characters")
     return names.pop() if names else None
 
 
 def _plain(name: str | None) -> str | None:
-    """A user cannot mend a coding agent's own header, so no value of it is an error."""
+    """A usable name from a coding agent's own header. The user cannot mend that header, so no value is an error."""
     return digest(name) if name and not _NAME.fullmatch(name) else name

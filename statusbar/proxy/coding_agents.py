@@ -16,7 +16,7 @@ _SUBMISSION = re.compile(rf"{_SUBMIT}(?: && cat [\w./-]+)?")
 
 
 class _AsTheClientMeans:
-    """Mixed into an API's class."""
+    """Mixed into an API's class, so that it reads results and reminders as one coding agent writes them."""
 
     client: agents.Agent
     has_rules: bool
@@ -48,7 +48,10 @@ def script_tool(client: agents.Agent | None, offered: list[str] | None) -> str |
 
 
 def with_subagent(caller: Caller, api: Api, request: Json) -> Caller:
-    """Gemini CLI names no subagent, but only those have the tool `complete_task`, and each has its own prompt."""
+    """Name a subagent of Gemini CLI, which sends no header for it.
+
+    Only its subagents are offered the tool `complete_task`, and each has a first message of its own.
+    """
     if caller.client is None or caller.client.name != "gemini" or not caller.conversation:
         return caller
     is_subagent = "complete_task" in (api.offered_tools(request) or ())
@@ -73,6 +76,6 @@ def _with_client(api: Api, name: str, has_rules: bool) -> Api:
 
 
 def submits(call: Call, messages: list[Any]) -> bool:
-    """mini-swe-agent ends its run with a shell command, which its prompt names. That is its answer, and no work."""
+    """Whether this is the shell command by which mini-swe-agent ends its run. No limit may keep it from ending."""
     line = agents.command_of(call.tool, call.arguments)
     return isinstance(line, str) and bool(_SUBMISSION.fullmatch(line.strip())) and _SUBMIT in str(messages[:2])

@@ -30,7 +30,7 @@ def store_failed(runtime: Runtime, conversation: str | None, error: StoreError) 
     """Report a fault in a step that the request needs, and stop the request unless `on_store_error` allows it."""
     runtime.reporter.report("store_error", conversation=conversation, reason=str(error))
     if runtime.settings.on_store_error != "allow":
-        raise ProxyError(503, "store_error", "the store cannot be used; the proxy's log has the cause") from None
+        raise ProxyError(503, "store_error", "the store cannot be used; try again, or see the proxy's log") from None
 
 
 def over_budget(error: BudgetExceeded, client: Agent | None) -> ProxyError:

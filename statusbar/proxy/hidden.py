@@ -1,4 +1,12 @@
-"""The turns that the agent never saw: noted while a request is answered, and put back into later requests."""
+"""Hidden turns: what the model said and was told, but the agent never saw.
+
+The agent does not get a refused call, so its history lacks that call and its refusal. The upstream must see both again,
+or the model forgets the refusal and the prompt cache is lost. So each reply that hid something is stored as a `Record`,
+and a later request has the record's messages put in the place of the reply that the agent saw.
+
+A record is found by the reply's place in the history (`model_turns.py`), or by the response's id where the provider
+holds the history. In a conversation with no id, the request must also prove that the record is its own (`proof.py`).
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -102,7 +110,8 @@ class HiddenTurns:
         if self._caller.conversation:
             return records[-1]
         own = [one for one in records if not one.messages or self._proof.holds_for(one, turns)]
-        # The record of a resumed turn extends the paused one's. Others that differ are of users with the same ids.
+        # A resumed turn's record extends that of the paused turn. Records that differ in any other way belong to
+        # different users who got the same ids, so none of them may be used.
         agree = all(one.messages and one.messages == own[-1].messages[: len(one.messages)] for one in own)
         return own[-1] if own and agree else None
 
@@ -131,7 +140,7 @@ class HiddenTurns:
         self._hides = self._hides or bool(answers)
 
     def tag_for(self, released: Sequence[Call]) -> str:
-        """What to add to the ids of the calls that go out, so that no other conversation has them. Mostly nothing."""
+        """What to add to the released calls' ids so that no other conversation has them. Random ids need nothing."""
         if not released or self._rewriter.api.parent(self._asked):
             return ""
         return self._proof.tag_for([call.id for call in released])
@@ -142,13 +151,13 @@ class HiddenTurns:
         self._unsent = [*self._unsent, message]
 
     def save(self, shown: Sequence[Json]) -> None:
-        """Before the agent has the reply, since its next request may reach another worker at once."""
+        """Call this before the agent has the reply, since its next request may reach another worker at once."""
         self._save_by_id(shown)
         if not self._rewriter.api.parent(self._asked):
             self._save_by_place(shown)
 
     def _save_by_id(self, shown: Sequence[Json]) -> None:
-        """For a next request that leaves the history with the provider."""
+        """Store the record that the next request needs if it leaves the history with the provider."""
         rewriter, asked = self._rewriter, self._asked
         handles, held_in = rewriter.api.reply(asked, shown[0]).held_as, rewriter.held_in(asked)
         if not handles:
@@ -159,7 +168,7 @@ class HiddenTurns:
                 self._put(Record(key, [key], self._unsent, self._refusals, parent))
 
     def _save_by_place(self, shown: Sequence[Json]) -> None:
-        """For a next request that carries the history."""
+        """Store the record that the next request needs if it carries the whole history."""
         rewriter, named = self._rewriter, bool(self._caller.conversation)
         reply = [message for body in shown for message in rewriter.api.reply(self._asked, body).messages]
         ids = [found for message in reply for found in rewriter.ids_in(message)]
@@ -176,7 +185,7 @@ class HiddenTurns:
             if named:
                 self._put(Record(root, found_by, self._turns, self._refusals))
             elif shares_ids and not call_ids:
-                self._put(Record(root, found_by))  # keeps another user's record for these ids from fitting
+                self._put(Record(root, found_by))  # it stops another user's record from matching these ids
             elif self._hides and (call_ids or ids):
                 prompt = self._proof.prompt_to_match(call_ids)
                 self._put(Record(root, found_by, self._turns, self._refusals, ids=ids, prompt=prompt))
@@ -197,7 +206,7 @@ class HiddenTurns:
 
 
 def _with_cache_marker(messages: list[Json], seen: Json) -> list[Json]:
-    """An agent may mark the end of the reply for caching; the mark goes on the end of what stands for it."""
+    """If the agent marked the end of the reply for caching, mark the end of the messages that replace that reply."""
     blocks, last = seen.get("content"), messages[-1].get("content")
     marker = (
         blocks[-1].get("cache_control") if isinstance(blocks, list) and blocks and type(blocks[-1]) is dict else None

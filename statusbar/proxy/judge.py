@@ -1,7 +1,11 @@
-"""One request's dealings with its conversation: the bars that it gets, what it costs, and which calls may go out."""
+"""The link between one request and its conversation.
+
+A `Judge` finds the conversation, adds the bars to the request, records what the reply cost, and decides which of the
+reply's calls the agent may have. The proxy runs no tools, so a call is charged when it is released to the agent.
+"""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -26,14 +30,14 @@ from statusbar.proxy.work import Work
 from statusbar.tracker.refusals import QuotaExceeded
 from statusbar.turns import Call
 
-_SEARCHED_IDS = 32  # each costs a read, and a long history from before the proxy has none that it gave
+_SEARCHED_IDS = 32  # each costs a read of the store, and a history from before the proxy has no id that is stored
 
 
 class Verdict(NamedTuple):
     calls: list[Call]
     refused: dict[int, str]  # the refusals, by position
-    raises: bool  # one of them is by `on_limit = "raise"`
-    waits: bool  # one of them waits for a person
+    raises: bool  # whether a quota with `on_limit = "raise"` has refused a call
+    waits: bool  # whether a call waits for a person's approval
 
 
 def _withdraw(exchange: Exchange | Aside) -> None:
@@ -76,7 +80,7 @@ class Judge:
             self._requester.agent = self._made_up.find(proofs, self._api.parent(request))
 
     def _proofs_in(self, request: Json) -> Iterator[str | None]:
-        """The latest first."""
+        """The values in a request that may identify its conversation (see `names.py`), with the latest first."""
         yield self._api.parent(request)
         yield self._api.billing.resume_token(request) if self._runtime.settings.budget else None
         may_have_waited = bool(self._runtime.asking)
@@ -92,13 +96,16 @@ class Judge:
         return bool(self._made_up and self._made_up.is_new)
 
     def give_reference(self) -> str:
-        """An approval holds in one conversation, so the agent must be able to come back to it with no call in hand."""
+        """Return a text that identifies this conversation, for a reply that has no call id to do so.
+
+        An approval holds in one conversation only, so the agent must be able to come back to that conversation.
+        """
         assert self._made_up is not None
         self._made_up.give([tag := new_tag()])
         return reference_to(tag)
 
     def give(self, calls: list[Call], tag: str) -> str:
-        """These calls go to the agent. Returns their tag, which they need too if their ids were given before."""
+        """Note that these calls go to the agent. Returns `tag`, or a new tag if another conversation has their ids."""
         if self._made_up:
             proofs = [tag] if tag else [proof for call in calls if (proof := proof_in(call.id))]
             if not self._made_up.give(proofs) and not self._api.parent(self._request):
@@ -129,31 +136,50 @@ class Judge:
             )
             return self.exchange.request
         script = coding_agents.script_tool(self._caller.client, offered)
-        if script and self._runtime.rulebook and self._runtime.settings.mode == "enforce":
-            problem = f"the rules cannot see the calls that are made from inside {script!r}"
-            raise ProxyError(400, "cannot_enforce", f"{problem}; use hooks, which see each call")
+        if self._runtime.settings.enforces:
+            self._refuse_gaps(script, offered or ())
         self._warn_of_gaps(script)
         waits = bool(self._requester.agent and self._requester.agent.is_busy)
         self.exchange = await self._work.run(
             self._requester.begin, request, self._api, (), self._provider, waits=waits, undo=_withdraw
         )
         self._requester.agent = self.exchange.agent  # a further turn is the same conversation's
-        if script:  # a bar that misses calls is worse than none, but the budget's cap must still go
+        if script:  # A bar that misses calls is worse than none, so only the budget's output cap is kept.
             return self._api.with_messages(self.exchange.request, self._api.messages(request))
         return self.exchange.request
 
     def _is_aside(self, request: Json) -> bool:
-        """A request with no tools is the loop's own if it shows calls, or if the loop is not known to have tools."""
+        """Whether a request with no tools is a side request, such as one for a title.
+
+        It is if it shows no calls, and the agent is known to offer tools in its main loop.
+        """
         has_tools = self._caller.client or (self._named and self._named.offered)
         messages = (message for message in self._api.messages(request) if isinstance(message, dict))
         return bool(has_tools) and not any(self._api.read(message).calls for message in messages)
+
+    def _refuse_gaps(self, script: str | None, offered: Collection[str]) -> None:
+        """Raise where a coding agent is known to get past a limit in its ordinary work."""
+        client, runtime = self._caller.client, self._runtime
+        if client is None:
+            return
+        refusing = [limit for limit in runtime.limits.values() if limit.refuses]
+        if script and (runtime.rulebook or any(tool not in offered for limit in refusing for tool in limit.tools)):
+            problem = (
+                f"{client.title} runs its tools from inside {script!r} with this model, where no limit can see them"
+            )
+            raise ProxyError(400, "cannot_enforce", f"{problem}; use hooks: statusbar hooks install {client.name}")
+        needs_a_name = runtime.settings.budget or any(limit.scope == "conversation" for limit in refusing)
+        if client.name == "gemini" and needs_a_name and not self._named:
+            problem = f"{client.title} does not name its conversations, so each subagent would get new limits"
+            cure = f'set GEMINI_CLI_CUSTOM_HEADERS="{CONVERSATION_HEADER}: ID", with an ID of your choice for each task'
+            raise ProxyError(400, "cannot_enforce", f"{problem}; {cure}")
 
     def _warn_of_gaps(self, script: str | None) -> None:
         client, settings, warn = self._caller.client, self._runtime.settings, self._runtime.reporter.warn
         if client and script:
             warn(
                 "out of sight",
-                f"{client.title} runs its tools from inside {script!r} with this model, so the proxy cannot limit "
+                f"{client.title} runs its tools from inside {script!r} with this model, so the proxy cannot count "
                 f"them, and sends no bar. Use hooks, which see each call: statusbar hooks install {client.name}",
             )
         if self._named:
@@ -166,15 +192,15 @@ class Judge:
                 "Gemini CLI takes headers from the variable GEMINI_CLI_CUSTOM_HEADERS.",
             )
         elif settings.budget:
-            warn("unnamed", f"With no id, a budget starts again when a request keeps none of its calls. {NAME_IT}")
+            risk = "A conversation has no id, so its budget starts again when a request keeps none of its calls."
+            warn("unnamed", f"{risk} {NAME_IT}")
 
     async def judge(self, body: Json) -> Verdict:
         """Take in the model's turn, and charge the calls that may go out."""
         self._work.takes_in(body)
         checked = []
-        if (
-            self._runtime.has_checks
-        ):  # all before any charge, so that an agent which tires of waiting has claimed nothing
+        # Every check answers before any call is charged, so an agent that disconnects meanwhile has spent nothing.
+        if self._runtime.has_checks:
             gate, calls = Gate(self._runtime, self.exchange.agent), await self._work.compute(self._rewriter.calls, body)
             checked = [await gate.aprepare(call.tool, call.arguments, call.id) for call in calls]
         waits = bool(self._recorder) or self.exchange.agent.is_busy

@@ -12,7 +12,7 @@ NAME_IT = f"Send the header {CONVERSATION_HEADER} with every request of a conver
 _CURES = {
     "tenant": f"Send the header {TENANT_HEADER} with every request.",
     "no usage": f"Have the upstream report usage, and send every turn through the proxy with {CONVERSATION_HEADER}.",
-    "price": "Budget in tokens.",
+    "price": "Set tokens in place of usd under [budget].",
     "unguarded": "Send every request through the proxy. It cannot refuse a tool that the provider runs.",
 }
 

@@ -19,7 +19,7 @@ from statusbar.proxy.errors import ProxyError
 from statusbar.proxy.upstream import OF_THE_BYTES, Headers, Upstream, end_to_end
 from statusbar.proxy.work import Work
 
-QUIET_SECONDS = 1.0  # the longest silence of our own making in a stream
+QUIET_SECONDS = 1.0  # the longest that the proxy itself may keep a stream silent
 _TAIL_BYTES = 32  # enough of a stream's end to hold "data: [DONE]"
 UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 _SET_HERE = OF_THE_BYTES | {b"host", b"expect", b"accept-encoding", b"content-type"}
@@ -27,7 +27,8 @@ _SET_HERE = OF_THE_BYTES | {b"host", b"expect", b"accept-encoding", b"content-ty
 
 def _bad_reply(error: Exception) -> ProxyError:
     """A reply that cannot be read may hold a call, so it is not passed on."""
-    return ProxyError(502, "bad_reply", f"the upstream's reply could not be read ({type(error).__name__})")
+    problem = f"the upstream's reply could not be read ({type(error).__name__})"
+    return ProxyError(502, "bad_reply", f"{problem}; check that --upstream serves the API that the agent uses")
 
 
 @contextmanager
@@ -79,7 +80,10 @@ class Model:
         self._frames: list[bytes] = []  # released, and not yet written
 
     async def turn(self, request: Json, outgoing: Outgoing) -> Json | None:
-        """The model's reply, of which streamed text has gone out already. None when the agent has had an error."""
+        """Ask the model once, and return its reply. If that is streamed, its text has gone to the agent already.
+
+        Returns None if the upstream sent an error, which the agent has been given.
+        """
         self._hides_usage = request.get("stream_options") != self._asked.get("stream_options")
         if self._events:
             frames, self._frames = self._frames, []
@@ -87,7 +91,7 @@ class Model:
             self._keep_alive(again=True)
         content = await self._work.compute(encoded, request, self._work.is_slow)
         async with self._upstream.open("POST", self._url, self._headers, content, outgoing) as response:
-            # The upstream would answer a second turn under the same key with the first.
+            # If the model were asked again under the same idempotency key, the upstream would repeat this reply.
             self._headers = [header for header in self._headers if header[0] != b"idempotency-key"]
             self._status = response.status_code
             # An SDK would follow a redirect by itself, round the proxy and its quotas.
@@ -136,7 +140,7 @@ class Model:
         with reading_reply():
             body = await self._work.compute(stream_rewriter.body, tail.rstrip().endswith(b"[DONE]"))
         if body is None:
-            raise ProxyError(502, "upstream_failed", "the upstream's stream ended before the reply did")
+            raise ProxyError(502, "upstream_failed", "the upstream's stream ended before the reply did; try again")
         return body
 
     def _forward(self, stream_rewriter: StreamRewriter, events: list[Json]) -> None:
@@ -156,7 +160,10 @@ class Model:
             self._keep_alive()
 
     def _keep_alive(self, *, again: bool = False) -> None:
-        """Break a silence that holding has caused. The upstream's own silence stays one, for the agent to time."""
+        """Send an empty event soon, so that the agent does not time out while calls are held.
+
+        Nothing is sent while the upstream itself is silent in mid-turn, so the agent can still notice a stalled model.
+        """
 
         def beat() -> None:
             self._beat = None
@@ -177,7 +184,7 @@ class Model:
         if self._events is None:
             await self._agent.whole(self._status, self._reply_headers, content)
             return
-        error = ProxyError(502, "upstream_failed", f"the upstream answered a further turn with status {self._status}")
+        error = ProxyError(502, "upstream_failed", f"the upstream gave status {self._status} when asked again")
         try:
             detail = {**json.loads(content)["error"]}
         except (ValueError, TypeError, LookupError):
@@ -191,7 +198,7 @@ class Model:
 
     async def release(self, withheld: Withheld, closing: str = "", tag: str = "") -> None:
         """Settle what the agent gets of the latest turn. `closing` is text of our own to end on; `tag` ends each id."""
-        self.stop_keeping_alive()  # it numbers events too, and must not do so beside a thread
+        self.stop_keeping_alive()  # its timer numbers events too, which it must not do while a thread does
         await self._work.compute(self._release, withheld, closing, tag)
 
     def _release(self, withheld: Withheld, closing: str, tag: str) -> None:

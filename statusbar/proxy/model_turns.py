@@ -21,7 +21,11 @@ class ModelTurn(NamedTuple):
 
 
 def model_turns(rewriter: Rewriter, caller: Caller, messages: Sequence[Any]) -> Iterator[ModelTurn]:
-    """Blind to what agents change as they store a reply: null or empty content, white space, JSON layout, extras."""
+    """Name each of the model's turns.
+
+    The names ignore what agents change when they store a reply: null or empty content, white space, the layout of JSON,
+    and extra fields.
+    """
     place, start = f"{caller.id}{rewriter.api.name}", 0
     hosted = rewriter.hosted_results(messages)
     reply_start, reply_end = 0, -1

@@ -29,7 +29,7 @@ Unstored = WeakValueDictionary[str, Agent]
 
 
 class _Draft(Journal):
-    """It stays out of the store until it is given its name, so a request that nothing can follow leaves no trace."""
+    """A journal that is not stored until it gets a name, so a request that no other can continue leaves no trace."""
 
     def __init__(self, runtime: Runtime, tenant: str | None) -> None:
         super().__init__(runtime, f"~{token_hex(12)}", tenant)
@@ -91,7 +91,7 @@ class MadeUpName:
             yield self._key("")
 
     def keep(self, calls: Sequence[Call]) -> None:
-        """A reply has given a later request something to go on from. Its calls are not yet charged."""
+        """Start storing the conversation, since a later request can continue this reply. Call it before any charge."""
         journal = self.agent.journal
         with journal.lock:
             if isinstance(journal, _Draft) and journal.name is None and self._must_last(calls):
@@ -101,16 +101,16 @@ class MadeUpName:
                     self._store(journal.unstored_keys.pop(), replace=True)
 
     def _must_last(self, calls: Sequence[Call]) -> bool:
-        """In memory, a conversation that has nothing to refill is left to the cache, which is bounded."""
+        """Whether to store the conversation. A store in memory has no bound, so it takes only those with a limit."""
         runtime, tools = self._runtime, {*self.agent.journal.totals.calls, *(call.tool for call in calls)}
         has_limit = any(limit.scope == "conversation" for tool in tools for limit in runtime.limits.for_tool(tool))
-        # A claim that other conversations share is ended only by this one's result.
+        # A `Once` stays running, for other conversations too, until this conversation brings the call's result.
         once = [one for one in runtime.rulebook.entries if one.rule.KIND == "once"] if runtime.rulebook else []
         has_limit |= any(limit.covers(tool) for one in once for limit in one.limits.values() for tool in tools)
         return has_limit or bool(runtime.settings.budget) or not isinstance(runtime.store, MemoryStore)
 
     def give(self, proofs: Sequence[str], *, replace: bool = False) -> bool:
-        """Before the agent has these proofs. False if one of them has been given out before."""
+        """Store these proofs, before the agent gets them. Returns False if one of them was given out before."""
         journal = self.agent.journal
         for key in map(self._key, proofs):
             if isinstance(journal, _Draft) and journal.name is None:
@@ -128,7 +128,7 @@ class MadeUpName:
         return bool(self.agent.journal.name and (self.agent.journal.unsaved or self._found_by))
 
     def end(self) -> None:
-        """If the agent got no new proof, its old one must last through a retention as long as its counts do."""
+        """Store what is unsaved. If the agent got no new proof, renew the old one so that it outlasts a retention."""
         journal = self.agent.journal
         if journal.name and journal.unsaved and not journal.failing:
             self.agent.write(journal.save)

@@ -35,7 +35,7 @@ class Options:
     def bar(self) -> StatusBar:
         given = self.read()
         settings = settings_of(given)
-        # A result is only the agent's word and can be sent twice, so it never buys a call back.
+        # The proxy cannot check a result, and an agent may send one twice, so a failure never refunds a call.
         quotas = [replace(quota, refund_failures=False) for quota in settings.quotas]
         if settings.mode != "enforce":
             given["on_store_error"] = "allow"

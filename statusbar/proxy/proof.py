@@ -48,7 +48,7 @@ class Proof:
         return tag
 
     def were_given_before(self, ids: list[str]) -> bool:
-        """For signatures and item ids, which cannot be tagged."""
+        """Whether another conversation may have these signatures or item ids, which cannot be tagged."""
         fresh = self._issue(ids)
         return bool(ids) and not any(map(looks_random, fresh)) and not (fresh and self._claim(ids))
 
@@ -65,7 +65,7 @@ class Proof:
         return self._records.claim(digest(f"{self._caller}ids{canonical(ids)}"))
 
     def _prompt_before(self, end: int) -> str:
-        """A digest of what the model read before message `end`, and a turn's place leaves out."""
+        """A digest of the system prompt and the tools as of message `end`. A turn's place does not cover those."""
         request, messages = self._request, parts_of(self._messages[:end])
         notes = [message.get("content") for message in messages if message.get("role") in ("system", "developer")]
         texts = [text_of(note) for note in (request.get("system"), request.get("instructions"), *notes)]

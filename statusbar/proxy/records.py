@@ -53,7 +53,7 @@ class _Journal:
     generation: int = 0
     size: int = 0
     records: tuple[Record, ...] = ()  # of a named conversation
-    roots: "array[int]" = field(default_factory=lambda: array("q"))  # of a slot, as hashes: it is too large to cache
+    roots: "array[int]" = field(default_factory=lambda: array("q"))  # hashed; a slot's records are too many to cache
 
 
 class RecordStore:
@@ -110,7 +110,7 @@ class RecordStore:
             text = json.dumps([VERSION, journal.generation or 1, asdict(record)], separators=(",", ":"))
             if store.append(Entry(journal.name, text, journal.version), token_hex(8)):
                 return
-        raise StoreError("too many workers are writing hidden turns at once")
+        raise StoreError("too many workers are writing hidden turns at once; run fewer workers")
 
     def _journals(self, conversation: str | None, root: str) -> list[_Journal]:
         """The one to write to comes last."""
@@ -153,4 +153,4 @@ def _decode(text: str) -> tuple[int, Record]:
         record.spent, record.asked = ([Call(*call) for call in calls] for calls in (record.spent, record.asked))
         return generation, record
     except (ValueError, TypeError) as error:
-        raise StoreError("stored hidden turns are damaged") from error
+        raise StoreError("stored hidden turns are damaged; start a new conversation") from error

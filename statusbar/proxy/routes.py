@@ -18,7 +18,7 @@ def _rewriters() -> tuple[Rewriter, ...]:
 
 
 def _tidy(path: str) -> str:
-    """Lenient, because a spelling that the upstream accepts and we do not would go round the quotas."""
+    """Ignore case and extra slashes, since a spelling that only the upstream accepts would go round the quotas."""
     return "/" + "/".join(filter(None, path.lower().split("/")))
 
 

@@ -5,7 +5,7 @@ from statusbar.stores import MemoryStore
 
 
 def check_held(runtime: Runtime) -> None:
-    """Raises ValueError, for the start-up."""
+    """Raise ValueError at start-up if the settings have a rule that the proxy could not enforce."""
     if runtime.rulebook and runtime.rulebook.on_finishing:
         raise ValueError(
             'The proxy cannot hold a rule on "(finish)", because a streamed answer has reached the agent before its '
@@ -13,6 +13,6 @@ def check_held(runtime: Runtime) -> None:
         )
     if runtime.asking and isinstance(runtime.store, MemoryStore):
         raise ValueError(
-            "A call may have to wait for approval, but nobody can reach a store in the proxy's memory to give it. "
+            "A call may need approval, but `statusbar approve` cannot reach a store in the proxy's memory. "
             "Name a store, such as --store sqlite:///state.db"
         )

@@ -48,7 +48,7 @@ def worker_app() -> Starlette:
 
 
 def calm_collector() -> None:
-    """Under load, Python's defaults spend a tenth of the time searching long-lived objects, and every stream waits."""
+    """Make the garbage collector run rarely. By default it takes a tenth of the time under load, and stalls streams."""
     gc.freeze()
     gc.set_threshold(50_000)
 

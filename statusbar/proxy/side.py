@@ -24,7 +24,7 @@ async def reserve(directory: Directory, caller: Caller, route: SideRoute, asked:
 
 
 async def pass_on(response: httpx2.Response, agent: Downstream, listener: Listener) -> None:
-    """The response has no length, so the agent waits for its end, by which the budget has been told its cost."""
+    """Send the response with no Content-Length, so that the agent waits for its end. By then its cost is recorded."""
     await awatch(response, listener)
     await agent.start(response.status_code, end_to_end(response.headers.raw, OF_THE_BYTES))
     async for chunk in response.aiter_bytes():

@@ -34,9 +34,9 @@ def parse_upstream(url: str) -> httpx2.URL:
     except httpx2.InvalidURL:
         parsed = httpx2.URL()
     if parsed.scheme not in ("http", "https") or not parsed.host:
-        raise ValueError("the upstream must be a URL such as https://api.openai.com/v1")
+        raise ValueError("--upstream must be a URL such as https://api.openai.com/v1")
     if parsed.userinfo or parsed.query or parsed.fragment:
-        raise ValueError("the upstream URL takes no user, password, query or fragment; each agent sends its own key")
+        raise ValueError("--upstream takes no user, password, query or fragment; each agent sends its own key")
     return parsed
 
 
@@ -59,7 +59,7 @@ class Upstream:
         path, query = request.scope["raw_path"], request.scope["query_string"]
         segments = request.scope["path"].replace("\\", "/").split("/")
         if not path.startswith(b"/") or "." in segments or ".." in segments:
-            raise ProxyError(400, "bad_path", "a path starts with / and has no . or .. segments")
+            raise ProxyError(400, "bad_path", "the path must start with /, and have no . or .. segments")
         prefix = self._base.raw_path.rstrip(b"/")
         if path.startswith(b"/v1/"):
             prefix = prefix.removesuffix(b"/v1")
@@ -89,8 +89,10 @@ class Upstream:
         except httpx2.RequestError as error:
             cause = type(error).__name__  # its text may quote a header
             if isinstance(error, httpx2.TimeoutException):
-                raise ProxyError(504, "upstream_timeout", f"the upstream did not answer in time ({cause})") from None
-            raise ProxyError(502, "upstream_failed", f"the connection to the upstream failed ({cause})") from None
+                message = f"the upstream did not answer in time ({cause}); try again, or raise --timeout"
+                raise ProxyError(504, "upstream_timeout", message) from None
+            message = f"the connection to the upstream failed ({cause}); try again, or check --upstream"
+            raise ProxyError(502, "upstream_failed", message) from None
 
     async def close(self) -> None:
         await self._transport.aclose()

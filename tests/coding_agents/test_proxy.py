@@ -108,8 +108,15 @@ def test_codex_does_not_compact_after_a_hidden_turn_and_its_loop_is_seen(proxied
     assert not model.asides and "loop" in bars(model.requests[-1])[-1]
 
 
+def test_codex_runs_nothing_where_a_quota_could_not_see_its_calls(proxied, model):
+    client = proxied(CodexExec, TWO_PUSHES.replace("*", "(shell)"))
+    model.script(*[client.push(name) for name in "abc"])
+    ended = client.run("Do the chores", check=False)
+    assert client.pushes() == [] and "statusbar hooks install codex" in ended.stdout + ended.stderr
+
+
 def test_codex_is_told_once_of_calls_out_of_sight_and_gets_no_wrong_bar(proxied, model):
-    client = proxied(CodexExec, TWO_PUSHES.replace("*", "exec_command"))
+    client = proxied(CodexExec, TWO_PUSHES.replace("*", "exec_command") + 'on_limit = "show"')
     model.script(*[client.push(name) for name in "abc"])
     client.run("Do the chores")
     assert client.pushes() == ["a", "b", "c"] and not any(map(bars, model.requests))

@@ -27,7 +27,7 @@ _FLATTENED = lazy(
     r"(?:Error: )?(?:Error (?:executing|calling) tool |Tool execution failed|Failed to invoke function "
     r"|[\w.]*[a-z](?:Error|Exception)\b|[A-Z]\w*\(.*\)$)"
 )
-_UNEXPLAINED = lazy(r"Error (?:executing|calling) tool \S*[^\s:]\s*$")  # the cause has stayed on the server
+_UNEXPLAINED = lazy(r"Error (?:executing|calling) tool \S*[^\s:]\s*$")  # the server did not send the cause
 
 
 class Judgement(NamedTuple):
@@ -83,7 +83,10 @@ def judge(
 
 
 def _firmness(result: object, message: str, declared: bool) -> str:
-    """Words may only make a failure less firm. One that names another cause too may still hide a lost answer."""
+    """Whether the failure is firm, which means that the tool surely did nothing: "reported", "raised", or "" for no.
+
+    A message's words can only take firmness away. Any sign of a lost answer does so, whatever else the message says.
+    """
     if not issubclass(type(result), BaseException):
         if not declared or _LOST_ANSWER.search(message) or _UNEXPLAINED.search(words := _words_of(result)):
             return ""

@@ -1,4 +1,4 @@
-"""Why did it fail? Given something known to have failed, find the telling line and look up its cause."""
+"""Why did it fail? Given something known to have failed, find the line that says most, and look up its cause."""
 
 import errno
 from itertools import islice, product
@@ -30,9 +30,9 @@ _BAD_NEWS = lazy(
 # What a reply quotes says nothing about the cause: 'timeout.py' can be missing.
 _QUOTED_LINES = lazy(r"(?s)\A([^`]{0,200})`[^`\n]*\n.*`")
 _NAMES = lazy(r"""(?<!\w)(?:'[^']{1,80}'|"[^"]{1,80}"|`[^`]{1,300}`|`[^`']{1,80}')(?!\w)|(?<!\S)[^\s/]{0,60}/[!-~]*""")
-# Causes that say only how some code broke, and nothing of the world that it works on.
+# Causes that say only that some code broke, and nothing about the call or the service.
 _INTERNAL = ("other.code", "other.json")
-# With those that everyday words suggest: in a program's crash they are about its own affairs, not about the call.
+# These causes are matched by everyday words. In a program's crash, such words describe a bug and not the call.
 _LOOSE = (*_INTERNAL, "invalid_arguments", "rejected", "unknown_tool")
 
 

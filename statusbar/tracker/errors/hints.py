@@ -26,7 +26,7 @@ class Advice(NamedTuple):
     then: str
 
 
-# Told that a retry won't help, a model calls the tool that it was sent to and never goes back.
+# If a hint only says that a retry won't help, a model calls the suggested tool and never returns to its task.
 _CORRECTED = ("then a corrected {} call may work", "之后修正 {} 的调用或可成功")
 _AGAIN = ("after that, {} may work", "之后 {} 或可成功")
 _FIND = "search|find|list|lookup"

@@ -17,7 +17,7 @@ def clip(text: str) -> str:
 
 
 def head_of(text: str) -> str:
-    """A secret that the cut would halve is masked first. Whole ones wait until the text proves a failure."""
+    """The start of a text. A secret that the cut would split is masked now, and others only if the text is shown."""
     return text[: WINDOW - _SEAM] + mask(text[WINDOW - _SEAM : WINDOW + _SEAM])[:_SEAM]
 
 

@@ -1,4 +1,4 @@
-"""Did it fail? Unwrap a result layer by layer until something says so. Structure outranks words."""
+"""Did it fail? Unwrap a result layer by layer until something says so. Flags and fields outrank words."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -40,7 +40,7 @@ def examine(result: object, tool: str, flagged: bool) -> Diagnosis | None:
             return None
     reader = _Reader(_reads(tool))
     found = reader.value(result)
-    # Clients flag every exit code but zero, so a flag adds nothing to a closed pipe.
+    # Clients flag every exit code but zero, so a flag does not make a failure of a pipe that `head` has closed.
     found = diagnose(message_of(result)) if flagged and not found and not reader.pipe_closed else found
     return found and found._replace(declared=(flagged or reader.declared) and not reader.killed)
 

@@ -83,6 +83,40 @@ def test_a_client_that_names_no_conversation_is_reported_once(proxy, caplog):
     assert caplog.text.count("Qwen Code does not name its conversations") == 1
 
 
+@pytest.mark.parametrize(
+    ("config", "status"),
+    [
+        (quota("(shell)", 2), 400),
+        (quota("*", 2), 400),
+        (quota("exec", 2), 200),
+        (quota("(shell)", 2) + '\non_limit = "show"', 200),
+        ('mode = "show"\n' + quota("(shell)", 2), 200),
+        ("[budget]\nsteps = 9", 200),
+    ],
+)
+def test_a_quota_that_cannot_see_into_a_script_is_an_error(proxy, config, status):
+    body = {**chat.body([chat.user()]), "tools": [{"type": "function", "function": {"name": "exec"}}]}
+    response = proxy(Chat().handle, config).post("/v1/chat/completions", json=body, headers={"user-agent": "codex"})
+    assert response.status_code == status and ("hooks install codex" in response.text) == (status == 400)
+
+
+@pytest.mark.parametrize(
+    ("config", "headers", "status"),
+    [
+        (ONE_DIAL, {}, 400),
+        ("[budget]\nsteps = 9", {}, 400),
+        ('[[rules]]\nkind = "once"\ntool = "dial"\nscope = "conversation"', {}, 400),
+        (ONE_DIAL, NAMED, 200),
+        (ONE_DIAL + 'scope = "shared"', {}, 200),
+        (ONE_DIAL + 'on_limit = "show"', {}, 200),
+    ],
+)
+def test_gemini_cli_must_name_a_conversation_that_has_limits(proxy, config, headers, status):
+    headers = {**headers, "user-agent": "GeminiCLI/0.72.0"}
+    response = proxy(Chat().handle, config).post("/v1/chat/completions", json=chat.body([chat.user()]), headers=headers)
+    assert response.status_code == status and ("GEMINI_CLI_CUSTOM_HEADERS" in response.text) == (status == 400)
+
+
 def test_a_websocket_is_turned_away_without_asking_the_upstream(live_proxy):
     headers = {"connection": "Upgrade", "upgrade": "websocket"}
     assert live_proxy(None).get("/v1/responses", headers=headers).status_code == 426

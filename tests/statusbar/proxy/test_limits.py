@@ -110,7 +110,7 @@ def test_the_log_and_the_response_name_a_conversation_for_a_grant(proxy, config_
     [
         (PER_TENANT, "Send the header X-Statusbar-Tenant"),
         ("[budget]\nsteps = 99", "Send the header X-Statusbar-Conversation"),
-        ("[budget]\nusd = 99", "Budget in tokens."),
+        ("[budget]\nusd = 99", "Set tokens in place of usd"),
         (quota("dail", 1), "'dial'"),
     ],
 )

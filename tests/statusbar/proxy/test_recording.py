@@ -74,7 +74,7 @@ def test_a_secret_that_a_tool_prints_is_masked(proxy, logs):
     agent.dial = lambda arguments: "token {}, card {}, postgres://app:{}@db/app".format(*secrets)
     agent.run()
     written = b"".join(file.read_bytes() for file in logs.iterdir()).decode("latin-1")
-    assert "[card *4242]" in written and not any(secret in written for secret in secrets)
+    assert "[card *4242 " in written and not any(secret in written for secret in secrets)
 
 
 def test_replay_prices_a_turn_in_the_tier_that_served_it(proxy, logs):
