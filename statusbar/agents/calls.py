@@ -27,6 +27,12 @@ def command_of(tool: str, arguments: Any) -> str | Sequence[str] | None:
         value = arguments.get(name)
         if isinstance(value, str) or (isinstance(value, list | tuple) and all(isinstance(w, str) for w in value)):
             return value
+    lines = arguments.get("commands") if tool == "shell" else None
+    if isinstance(lines, list) and all(isinstance(line, str) for line in lines):
+        from shlex import quote
+
+        # OpenAI's own shell tool takes several lines, and fails if any does. Quoting keeps one from hiding the next.
+        return " && ".join(f"sh -c {quote(line)}" for line in lines)
     return None
 
 

@@ -3,6 +3,7 @@
 import json
 from secrets import token_hex
 
+import httpx2
 import pytest
 
 from tests.support import chat
@@ -113,8 +114,26 @@ def test_a_quota_that_cannot_see_into_a_script_is_an_error(proxy, config, status
 )
 def test_gemini_cli_must_name_a_conversation_that_has_limits(proxy, config, headers, status):
     headers = {**headers, "user-agent": "GeminiCLI/0.72.0"}
-    response = proxy(Chat().handle, config).post("/v1/chat/completions", json=chat.body([chat.user()]), headers=headers)
+    body = {**chat.body([chat.user()]), "tools": [{"type": "function", "function": {"name": "dial"}}]}
+    response = proxy(Chat().handle, config).post("/v1/chat/completions", json=body, headers=headers)
     assert response.status_code == status and ("GEMINI_CLI_CUSTOM_HEADERS" in response.text) == (status == 400)
+
+
+def test_the_words_cover_the_shell_and_the_patch_tool_that_openai_defines(proxy):
+    calls = [
+        {"type": "apply_patch_call", "operation": {"type": "update_file", "path": "./a.py", "diff": ""}},
+        {"type": "shell_call", "action": {"commands": ["ls # first", "echo 'x' > a.py"]}},
+        {"type": "shell_call", "action": {"commands": ["sed -i s/a/b/ b.py", "cat <<END", "git push"]}},
+        {"type": "shell_call", "action": {"commands": ["git push"]}},
+    ]
+    reply = {"id": "resp_0", "output": [{**call, "call_id": f"call_{at}"} for at, call in enumerate(calls)]}
+    config = """quotas = [
+        { tool = "(edit)", per = "(file)", limit = 1 },
+        { tool = "(shell)", command = "git push", limit = 1 },
+    ]"""
+    http = proxy(lambda request: httpx2.Response(200, json=reply), config)
+    released = http.post("/v1/responses", json={"input": "Go."}, headers=NAMED).json()["output"]
+    assert [call["call_id"] for call in released] == ["call_0", "call_2"]
 
 
 def test_a_websocket_is_turned_away_without_asking_the_upstream(live_proxy):
