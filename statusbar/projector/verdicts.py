@@ -68,6 +68,8 @@ def refusal_of(entry: Entry, use: Use, verdict: Verdict) -> str:
     if not template:
         return ""
     wording = WORDINGS["en"]
+    if entry.rule.ASKS_A_PERSON:  # the person reads this beside one call, which is known to match
+        wording = wording._replace(matching="this call to {name}")
     return sentence(template, _subjects(entry, _names(entry, wording), Target(use.key, use.label), wording), verdict)
 
 

@@ -254,3 +254,10 @@ def test_an_approval_for_one_secret_argument_does_not_cover_another():
     bar.approve(wire(SecretStr("mine")).approval)
     assert wire(SecretStr("theirs")).approval and "theirs" not in str(bar.approvals())
     assert wire(SecretStr("mine")) == "Sent"
+
+
+def test_the_person_reads_a_plain_reason_when_a_function_picks_the_calls():
+    bar = StatusBar(rules=[LARGE])
+    chat = bar.conversation()
+    assert not chat.admit("refund", BIG)
+    assert [request.reason for request in bar.approvals()] == ["this call to refund needs a person's approval"]
