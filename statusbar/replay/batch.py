@@ -15,6 +15,7 @@ from statusbar.replay.files import (
     Unreadable,
     everything_in,
     has_a_logs_name,
+    hidden_logs,
     why_not_read,
 )
 from statusbar.replay.guarded import Family, Opening, Played, guard, guards_anything, reaches
@@ -98,6 +99,10 @@ def replay_path(
     replay.notes[:0] = caveats(settings, replay.runs, tenants=all(family.tenant is not None for family in together))
     replay.notes += misspelt_tools(settings, replay.calls, [*places.values()])
     replay.unchecked += unchecked(settings, replay.runs)
+    if folder and not files and has_limits(settings):
+        replay.unchecked += [
+            f"{one}: it is hidden and seems to hold a log; replay it by name" for one in hidden_logs(path)
+        ]
     if folder:
         replay.runs = replay.ranked()
     return replay

@@ -26,6 +26,7 @@ _SIGN_OF_A_RUN = re.compile(
     rb"""|thread\.started|item\.completed|response_item|gen_ai\.[a-z_.]+)\\?["']"""
 )
 _COMPRESSED = (".gz", ".zst", ".bz2", ".xz", ".zip")
+_NO_LOGS_HERE = {"HEAD", "pyvenv.cfg", "CACHEDIR.TAG"}  # they mark Git's folder, a virtual environment and a cache
 _START = 65_536  # how many bytes of a file with another name are looked at
 _decode = json.JSONDecoder().raw_decode
 
@@ -89,13 +90,39 @@ def why_not_read(path: Path) -> NotATranscript | None:
         return UnknownFormat(f"{path}: a link to a file that does not exist")
     if path.suffix.lower() in _COMPRESSED and has_a_logs_name(path.with_suffix("")):
         return UnknownFormat(f"{path}: a compressed log; unpack it first")
+    if _begins_like_a_log(path):
+        return UnknownFormat(f"{path}: this looks like a log; to have it read, end its name in .json or .jsonl")
+    return None
+
+
+def hidden_logs(folder: Path) -> Iterator[Path]:
+    """The hidden files and folders that `everything_in` leaves out, and that seem to be logs or to hold some."""
+    for parent, folders, names in os.walk(folder):
+        hidden = (Path(parent, name) for name in sorted([*folders, *names]) if name.startswith("."))
+        yield from filter(_has_a_log, hidden)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+
+
+def _has_a_log(path: Path) -> bool:
+    if not path.is_dir():
+        return _begins_like_a_log(path)
+    for parent, folders, names in os.walk(path):
+        if not _NO_LOGS_HERE.isdisjoint(names):
+            folders.clear()
+        elif any(_begins_like_a_log(Path(parent, name)) for name in names):
+            return True
+    return False
+
+
+def _begins_like_a_log(path: Path) -> bool:
+    if path.suffix.lower() in _COMPRESSED:
+        return has_a_logs_name(path.with_suffix(""))
     with suppress(OSError):
         if path.is_file() and path.suffix != ".ipynb":  # a notebook is JSON too, and its code may hold any key
             with path.open("rb") as file:
                 start = file.read(_START)
-            if re.match(rb'(?:\xef\xbb\xbf)?[\s\[]*\{\s*"', start) and _SIGN_OF_A_RUN.search(start):
-                return UnknownFormat(f"{path}: this looks like a log; to have it read, end its name in .json or .jsonl")
-    return None
+            return bool(re.match(rb'(?:\xef\xbb\xbf)?[\s\[]*\{\s*"', start) and _SIGN_OF_A_RUN.search(start))
+    return False
 
 
 def holds_a_log(text: str) -> bool:

@@ -169,7 +169,7 @@ def _hidden_calls(message: Node, api: str) -> Iterator[str]:
         return
     if find_call(message) and not is_item(message.value):
         yield f"{message.place}: this looks like a tool call, in a form that {api} does not have"
-    elif item.role == "model" and any(unread_parts(message.first("content", "parts"))):
+    elif item.role == "model" and not item.text and any(unread_parts(message.first("content", "parts"), False)):
         yield f"{message.place}: {UNKNOWN_PART}"
 
 

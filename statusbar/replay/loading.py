@@ -1,7 +1,7 @@
 """From files to recordings, in whichever format they are. A file that may hold calls never passes as one with none."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from statusbar.logs.node import Mismatch, Node
@@ -18,10 +18,20 @@ from statusbar.replay.histories import read_histories
 from statusbar.replay.readers import GLANCE, nearest, read_logs, recognise
 from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log
-from statusbar.replay.readers.signs import call_in_text, find_call, find_model_turn
-from statusbar.replay.recordings import Recording, agent_of, from_log
+from statusbar.replay.readers.signs import (
+    UNKNOWN_PART,
+    UNKNOWN_ROLE,
+    answered_call_in_text,
+    call_in_text,
+    find_call,
+    find_model_turn,
+    unread_parts,
+)
+from statusbar.replay.recordings import Recording, agent_of, from_log, item_of
 from statusbar.replay.sessions import Source, with_subagents
+from statusbar.replay.shapes import is_unknown
 from statusbar.replay.text import counted
+from statusbar.turns import Item
 
 _CUT_OFF = "its last line is cut off and may hold a call; check it again once the log is complete"
 
@@ -68,6 +78,8 @@ def load(group: list[Source], api: str | None, report: Callable[[Unreadable], No
     for recording in recordings:
         try:
             _check(recording)
+            for member in recording.family():
+                member.gaps += _doubts(member)
             understood.append(recording)
         except NotUnderstood as error:
             report(error)
@@ -145,6 +157,25 @@ def _check(recording: Recording) -> None:
                 f"{recording.name}, message {number}: {words!r} shows that calls are written as text. "
                 f"Not understood{_nearest_to(recording)}, with each call in a field of its own."
             )
+
+
+def _doubts(recording: Recording) -> list[str]:
+    """The first place of each kind where the run may have a call beside those that were read."""
+    found: dict[str, int] = {}
+    history = recording.history()
+    items = [item_of(recording.api, message) for message in history]
+    for number, (message, (item, following)) in enumerate(
+        zip(history, pairwise([*items, Item("other")]), strict=True), 1
+    ):
+        if not isinstance(message, dict):
+            continue
+        if item.role == "other" and is_unknown(message):
+            found.setdefault(UNKNOWN_ROLE, number)
+        if item.role == "model" and any(unread_parts(Node(message, "").first("content", "parts"), bool(item.calls))):
+            found.setdefault(UNKNOWN_PART, number)
+        if not agent_of(recording.format) and (words := answered_call_in_text(item, following)):
+            found.setdefault(f"{words!r} looks like a call that is written as text, which is not counted", number)
+    return [f"message {number}: {why}" for why, number in found.items()]
 
 
 def _nearest_to(recording: Recording) -> str:

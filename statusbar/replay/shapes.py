@@ -27,6 +27,11 @@ def is_message(value: Any) -> bool:
     return isinstance(value, dict) and ("role" in value or "parts" in value or is_item(value))
 
 
+def is_unknown(message: dict[str, Any]) -> bool:
+    """For a message from which its API read nothing: whether it is anything but an instruction or a known item."""
+    return str(message.get("role")).lower() not in ("system", "developer", "user") and not is_item(message)
+
+
 def detect_api(messages: list[Any]) -> str | None:
     """None when the history is plain text, which several APIs write alike."""
     objects = (message for message in messages if isinstance(message, dict))

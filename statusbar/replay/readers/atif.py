@@ -29,6 +29,8 @@ def _trajectory(trajectory: Node) -> Log:
         else:
             log.prompt(step["message"].value, step["timestamp"].time, from_user=step["source"].text == "user")
             log.pass_over(step["tool_calls"])
+            if step["source"].text not in ("user", "system"):
+                log.doubt_role(step)
     answered = [step for step in steps if step["source"].text == "agent" and step["observation"]["results"]]
     if answered and not any(step["tool_calls"] for step in steps):
         raise Mismatch(f"{answered[0].place}: the agent's actions have results, but none is recorded as a tool call")

@@ -11,9 +11,18 @@ from statusbar.logs.node import Node
 from statusbar.logs.usage import CodexUsage, codex_subagents
 from statusbar.replay.readers.base import Reader, Session
 from statusbar.replay.readers.log import Log, Usage
+from statusbar.replay.shapes import is_unknown
 
 _KINDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted", "world_state")
-_NOT_CALLS = ("message", "agent_message", "reasoning", "compaction", "context_compaction", "additional_tools")
+_NOT_CALLS = (
+    "message",
+    "agent_message",
+    "reasoning",
+    "compaction",
+    "context_compaction",
+    "additional_tools",
+    "ghost_snapshot",
+)
 _NESTED_TOOLS = ("tools.exec_command", "tools.apply_patch")
 _ENDINGS = ("exec_command_end", "patch_apply_end")
 
@@ -76,6 +85,8 @@ class _Rollout:
         elif item.role == "other":
             if kind not in _NOT_CALLS:
                 log.pass_over(payload)
+            if is_unknown(payload.fields) and (kind == "message" or kind not in _NOT_CALLS):
+                log.doubt_role(payload)
         else:
             log.add(item, time)
 

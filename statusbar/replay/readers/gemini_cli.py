@@ -62,13 +62,15 @@ def _message(log: Log, key: str, message: Node) -> None:
                 log.result(call["id"].id, _output(call), call["timestamp"].time, failed=status == "error" or None)
         if not reply.calls and not any("functionCall" in part for part in parts):
             log.pass_over(message)
-            log.doubt(reply, content)
         else:
             for part in parts:
                 if "functionCall" not in part:
                     log.pass_over(part)
+        log.doubt(reply, content)
     else:
         log.pass_over(message)
+        if kind not in ("info", "warning", "error"):
+            log.doubt_role(message)
 
 
 def _output(call: Node) -> Any:

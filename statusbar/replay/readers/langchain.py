@@ -69,6 +69,8 @@ def _log(label: str, messages: Iterable[Node]) -> Log:
             log.prompt(text_of(content), from_user=kind == "human")
         else:
             log.pass_over(message)
+            if kind != "remove":
+                log.doubt_role(message)
     return log
 
 
@@ -85,6 +87,8 @@ def _reply(log: Log, message: Node) -> None:
         for block in message["content"]:
             if block.maybe("type").value in ("tool_use", "tool_call"):
                 log.call(reply, block["id"].id, block["name"].name, block.first("input", "args").value)
+    if not message["invalid_tool_calls"]:
+        log.doubt(reply, message["content"])
     log.model = metadata.first("model_name", "model").text or log.model
     if usage := message["usage_metadata"]:
         details = usage["input_token_details"]

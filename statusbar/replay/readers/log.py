@@ -16,7 +16,7 @@ from statusbar.apis.base import parse_arguments
 from statusbar.apis.content import result_of
 from statusbar.logs.node import Node
 from statusbar.prices import Billed
-from statusbar.replay.readers.signs import UNKNOWN_PART, calls_in, unread_parts
+from statusbar.replay.readers.signs import UNKNOWN_PART, UNKNOWN_ROLE, calls_in, unread_parts
 from statusbar.tracker.digests import digest_value
 from statusbar.turns import Item
 
@@ -249,8 +249,21 @@ class Log:
             self._suspects.append((found.place, [found[key].id for key in found.fields if _is_id(key, found)]))
 
     def doubt(self, reply: Reply, parts: Node) -> None:
-        """Remember the unknown parts of a model's turn. They are reported only if nothing else of that turn is read."""
-        self._doubted += [(reply, part.place) for part in unread_parts(parts)]
+        """Remember the parts of a model's turn that are of an unknown kind. Call this after reading its calls."""
+        for part in unread_parts(parts, bool(reply.calls)):
+            self.doubt_part(reply, part)
+
+    def doubt_part(self, reply: Reply, part: Node) -> None:
+        self._doubted.append((reply, part.place))
+        self._note_gap(part, UNKNOWN_PART)
+
+    def doubt_role(self, message: Node) -> None:
+        self._note_gap(message, UNKNOWN_ROLE)
+
+    def _note_gap(self, node: Node, why: str) -> None:
+        """One place of each kind is enough to name."""
+        if not any(gap.endswith(why) for gap in self.gaps):
+            self.gaps.append(f"{node.place}: {why}")
 
     @property
     def unread(self) -> list[str]:

@@ -41,6 +41,8 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
                 raise Mismatch(f"{message.place}: this is the result of a command that could not be read")
             else:
                 log.prompt(content, time, from_user=role == "user")
+                if role and role not in ("user", "system", "exit"):
+                    log.doubt_role(message)
         yield log
 
 

@@ -6,6 +6,8 @@ from statusbar.logs.node import Node
 from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log, Usage
 
+_NOT_CALLS = ("reasoning", "file", "snapshot", "patch", "agent", "retry", "compaction", "subtask")
+
 
 def _recognises(record: Node) -> bool:
     return ("role" in record["info"] and "parts" in record) or ("sessionID" in record and "part" in record)
@@ -55,6 +57,8 @@ def _part(log: Log, part: Node, time: float | None) -> None:
             log.result(id, output, state["time"]["end"].time, failed=failed, ends_reply=False)
     else:
         log.pass_over(part)
+        if kind not in _NOT_CALLS:
+            log.doubt_part(log.reply(time), part)
 
 
 def _usage(holder: Node, model: str) -> Usage:

@@ -130,6 +130,8 @@ def _request(log: Log, span: Span, asked: dict[str, Any], take_calls: bool) -> N
             asked[part["id"].id] = part["arguments"].value
             if take_calls:
                 log.call(reply, part["id"].id, part["name"].name, part["arguments"].value)
+        elif take_calls:  # otherwise each call has a span of its own
+            log.doubt(reply, part)
     if take_calls and not reply.calls and "tool" in str(attributes["gen_ai.response.finish_reasons"].value):
         raise Mismatch(f"{attributes.place}: the model called a tool, but no span says which; trace the tools too")
     log.model = attributes.first(*_MODEL).text or log.model

@@ -6,12 +6,14 @@ from statusbar.logs.node import Node
 from statusbar.logs.usage import tier_in
 from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log, Usage
+from statusbar.replay.readers.signs import is_no_call
 
 
 def _recognises(record: Node) -> bool:
     return record["kind"].value in ("request", "response") and isinstance(record["parts"].value, list)
 
 
+_TOOL_PARTS = ("tool-call", "builtin-tool-call", "builtin-tool-return")
 _OTHER_UNITS = ("input_audio_tokens", "cache_audio_read_tokens", "output_audio_tokens", "web_searches")
 
 
@@ -34,6 +36,9 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
                 )
         for part in message["parts"]:
             _part(log, part)
+            kind = part["part_kind"].name
+            if message["kind"].name == "response" and not (kind in _TOOL_PARTS or is_no_call(kind)):
+                log.doubt_part(log.reply(), part)
     yield log
 
 

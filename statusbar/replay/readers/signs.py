@@ -25,13 +25,20 @@ _CALL_IN_TEXT = re.compile(
     re.MULTILINE,
 )
 _RESULT_IN_TEXT = re.compile(r"\s*(<returncode>|<tool_response>|observation:|execution result of)", re.IGNORECASE)
+_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 # The kinds of part, by their type or else by their keys, that are known to be no call.
 _NO_CALL = re.compile(
-    r"(\w+_)?(text|thinking|reasoning|image|audio|result)|thought(_?signature)?|(inline|file)_?data|image_url|file"
-    r"|document|refusal|compaction|fallback|container_upload|(code_?execution_?result|tool_?response)",
+    r"(\w+[-_])?(text|thinking|reasoning|image|audio|video|speech|result|citation)|(inline|file)_?data|image_url|file"
+    r"|document|refusal|compaction|fallback|container_upload|mcp_tool_listing|code_?execution_?result|tool_?response"
+    r"|(reasoning|citations)_?content|cache_?point|step-start|source-(url|document)|blob|uri",
     re.IGNORECASE,
 )
-UNKNOWN_PART = "the model's turn has only parts of a kind that is not known, which may be calls"
+# The kinds of part that the readers take calls from.
+_READ_CALL = re.compile(r"(\w+_)?(tool_use|call|call_chunk)|(function|tool)Call|executable_?code", re.IGNORECASE)
+# The keys that Gemini puts beside a part's content.
+_ABOUT_A_PART = re.compile(r"thought(_?signature)?|\w+_?metadata|media_?resolution", re.IGNORECASE)
+UNKNOWN_PART = "the model's turn has a part of a kind that is not known, which may be a call"
+UNKNOWN_ROLE = "the message has a role or type that is not known, so it may hold a call"
 _SPEAKER_KEYS = ("role", "from", "speaker", "sender", "author", "source", "type")
 _MODELS = ("assistant", "model", "ai", "gpt", "agent", "bot")
 
@@ -45,19 +52,18 @@ def find_call(root: Node) -> str | None:
     return next((node.place for node in calls_in(root)), None)
 
 
-def unread_parts(parts: Node) -> Iterator[Node]:
-    """In a model's turn with no call. If it has no words either, a part of an unknown kind may be what it did."""
-    listed = list(parts) if isinstance(parts.value, list) else [parts]
-    said = any(part.value if isinstance(part.value, str) else _has_words(part) for part in listed)
-    for part in () if said else listed:
-        if isinstance(part.value, dict):
-            kinds = [part.value["type"]] if "type" in part else [key for key in part.value if part.value[key]]
-            if not all(_NO_CALL.fullmatch(str(kind)) for kind in kinds):
+def unread_parts(parts: Node, has_calls: bool) -> Iterator[Node]:
+    """The parts of a model's turn that may be calls. `has_calls` says whether any call was read from that turn."""
+    for part in parts if isinstance(parts.value, list) else [parts]:
+        if isinstance(fields := part.value, dict):
+            keys = (key for key in fields if fields[key] and not _ABOUT_A_PART.fullmatch(key))
+            kinds = [str(fields["type"])] if "type" in fields else keys
+            if not all(is_no_call(kind) or (has_calls and _READ_CALL.fullmatch(kind)) for kind in kinds):
                 yield part
 
 
-def _has_words(part: Node) -> bool:
-    return bool(part.maybe("text") and not part.maybe("thought"))
+def is_no_call(kind: str) -> bool:
+    return bool(_NO_CALL.fullmatch(kind))
 
 
 def find_model_turn(root: Node) -> str | None:
@@ -69,6 +75,16 @@ def call_in_text(item: Item) -> str | None:
     """The words that show a call in a model's text, or its result in a user's."""
     found = _CALL_IN_TEXT.search(item.text) if item.role == "model" else _RESULT_IN_TEXT.match(item.text)
     return found[0].strip()[:40] if found else None
+
+
+def answered_call_in_text(item: Item, following: Item) -> str | None:
+    """In a run that has real calls, a model may merely quote such words, or write them beside a real call.
+
+    So they count only outside code, and only if the program answered them with a message that is no real call's result.
+    """
+    if item.role != "model" or item.calls or following.role != "user" or following.results:
+        return None
+    return call_in_text(item._replace(text=_CODE.sub("", item.text)))
 
 
 def _is_call(node: Node) -> bool:

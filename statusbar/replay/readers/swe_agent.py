@@ -51,6 +51,8 @@ def _from_history(log: Log, history: list[Node]) -> None:
             acted = False
         else:
             log.prompt(content, from_user=role == "user")
+            if role not in ("user", "system"):
+                log.doubt_role(message)
 
 
 def _from_trajectory(log: Log, history: list[Node], steps: Node) -> None:

@@ -7,7 +7,7 @@ from statusbar.apis import api_named
 from statusbar.logs.node import Mismatch, Node
 from statusbar.replay.readers.base import Reader
 from statusbar.replay.readers.log import Log
-from statusbar.replay.shapes import detect_api, slips
+from statusbar.replay.shapes import detect_api, is_unknown, slips
 from statusbar.replay.text import excerpt
 
 _OUTPUT = "API output: "  # how the "act" and "react" agents, which write their calls as text, are given a result
@@ -40,6 +40,8 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
             item = api.read(message.value)
             if item.role == "model":
                 log.end_reply()
+            elif item.role == "other" and is_unknown(message.fields):
+                log.doubt_role(message)
             if message["role"].value == "system":
                 log.prompt(message["content"].value, from_user=False)
             elif item.role == "user" and item.text.startswith(_OUTPUT):
@@ -47,6 +49,8 @@ def _read(records: Iterable[Node]) -> Iterator[Log]:
                 log.result("", item.text.removeprefix(_OUTPUT))
             else:
                 log.add(item)
+            if item.role == "model":
+                log.doubt(log.reply(), message.first("content", "parts"))
         yield log
 
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.statusbar.replay import logs
-from tests.support.chat import asks, call, user
+from tests.support.chat import answer, asks, call, result, user
 from tests.support.replay import THREE_DIALS, lines
 
 CLAUDE = logs.claude_code()
@@ -91,3 +91,73 @@ def test_a_command_pasted_with_a_space_that_does_not_break_still_matches(replay)
 def test_a_line_that_is_not_json_is_quoted_without_the_start_of_a_secret(replay):
     error = replay.error(lines(CLAUDE) + f"gh{'p'}_Zq7Lm2Xv9Rt4Kb8Nc3Wd6Yf1Hg5Jp0Ts7Ue2\n{{}}")
     assert "not JSON at '[secret" in error and "Zq7" not in error
+
+
+TEXT, DIAL = {"type": "text", "text": "On it."}, call("dial", merchant="Acme")
+REAL = [user(), asks(DIAL), result(DIAL, "busy")]
+AS_TEXT = '<tool_call>{"name": "dial"}</tool_call>'
+
+
+def with_part(kind):
+    """A log of each format, whose model has written this kind of part beside its text."""
+    blocks, parts = [TEXT, {"type": kind}], [{"text": "On it."}, {kind: {"a": 1}, "thoughtSignature": "x"}]
+    turn, use = {"role": "assistant", "content": blocks}, {"type": "tool_use", "id": "a", "name": "dial", "input": {}}
+    return {
+        "messages": [user(), turn],
+        "beside a call": [user(), {"role": "assistant", "content": [*blocks, use]}],
+        "a response": {"request": {"messages": [user()]}, "response": {"choices": [{"message": turn}]}},
+        "Gemini": [{"role": "model", "parts": parts}],
+        "Gemini CLI": {"sessionId": "a", "projectHash": "b", "messages": [{"type": "gemini", "content": parts}]},
+        "Claude Code": lines([{"type": "assistant", "uuid": "a", "message": turn}]),
+        "LangChain": [{"type": "ai", "content": blocks, "additional_kwargs": {}, "response_metadata": {}}],
+        "Pydantic AI": [
+            {"kind": "response", "parts": [{"part_kind": "text", "content": "On it."}, {"part_kind": kind}]}
+        ],
+        "opencode": {"messages": [{"info": {"role": "assistant", "sessionID": "a"}, "parts": blocks}]},
+        "tau": [{"task_id": 1, "reward": 1, "traj": [user(), turn]}],
+    }
+
+
+@pytest.mark.parametrize("format", with_part(""))
+def test_an_unknown_part_beside_the_models_text_fails_the_check_and_reasoning_does_not(replay, format):
+    replay.save(with_part("reasoning")[format], "runs/a.json")
+    assert check(replay).exit_code == 0
+    file = replay.save(with_part("deed")[format], "runs/a.json")
+    done = check(replay)
+    assert done.exit_code == 3 and "a part of a kind that is not known" in done.stderr
+    assert replay(file).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        ([*REAL, answer(AS_TEXT), user("busy")], "message 4: '<tool_call>' looks like a call"),
+        ([*REAL, answer(f"Write `{AS_TEXT}`, or\n```\n{AS_TEXT}\n```"), user("Thanks.")], ""),
+        ([*REAL, answer(AS_TEXT)], ""),
+        ([user(), asks(DIAL) | {"content": AS_TEXT}, result(DIAL, "busy"), user()], ""),
+        ([*REAL, {"role": "agent", "content": "dial(Acme)"}], "message 4: the message has a role"),
+        ([{"role": "developer", "content": "Be brief."}, *REAL], ""),
+        ({"input": [user(), {"type": "reasoning", "summary": []}]}, ""),
+        ([{"task_id": 1, "reward": 1, "traj": [*REAL, {"role": "agent", "content": "dial"}]}], "has a role"),
+        (
+            lines([*logs.codex(), {"type": "response_item", "payload": {"type": "message", "role": "bot"}}]),
+            "has a role",
+        ),
+    ],
+)
+def test_a_call_as_text_or_an_unknown_role_fails_the_check_beside_real_calls(replay, log, cause):
+    replay.save(log, "runs/a.json")
+    done = check(replay)
+    assert done.exit_code == (3 if cause else 0) and cause in done.stderr
+
+
+@pytest.mark.parametrize("name", [".old/a.jsonl", "monday/.old/deep/a.jsonl", ".a.jsonl"])
+def test_a_hidden_log_fails_the_check_and_other_hidden_files_do_not(replay, name):
+    replay.save(lines(CLAUDE), "runs/good.jsonl")
+    replay.save({"hooks": {}}, "runs/.claude/settings.json")
+    replay.save("home = /usr", "runs/.venv/pyvenv.cfg")
+    replay.save(REAL, "runs/.venv/lib/example.json")
+    assert check(replay).exit_code == 0
+    replay.save(lines(CLAUDE), f"runs/{name}")
+    done = check(replay)
+    assert done.exit_code == 3 and "it is hidden" in done.stderr

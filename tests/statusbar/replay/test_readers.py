@@ -93,16 +93,16 @@ UNKNOWN = {
     ),
     "Gemini's parts of an unknown kind": (
         [{"role": "user", "parts": [{"text": "Go"}]}, {"role": "model", "parts": [{"deed": {"what": "dial"}}]}],
-        "[1]: the model's turn has only parts",
+        "[1]: the model's turn has a part",
     ),
     "blocks of an unknown kind": ([user(), {"role": "assistant", "content": [{"type": "deed"}]}], "[1]: the model's"),
     "Gemini CLI's parts of an unknown kind": (
         {"sessionId": "a", "projectHash": "b", "messages": [{"type": "gemini", "content": [{"deed": "dial"}]}]},
-        "content[0]: the model's turn has only parts",
+        "content[0]: the model's turn has a part",
     ),
     "Claude Code's blocks of an unknown kind": (
         lines([{"type": "assistant", "uuid": "a", "message": {"role": "assistant", "content": [{"type": "deed"}]}}]),
-        "content[0]: the model's turn has only parts",
+        "content[0]: the model's turn has a part",
     ),
     "an item of an unknown type": (
         {"input": [user(), {"type": "deed", "call_id": "a", "name": "dial", "arguments": "{}"}]},
