@@ -537,6 +537,9 @@ class Conversation(Middleware):
             full: Whether to show everything, and not only what has changed since the last bar.
             excerpts: Whether the bar may quote text from the results of tools. Turn it off if you put the bar where the
                 model trusts it more than a result, such as in a system message.
+
+        Raises:
+            BudgetExceeded: The budget cannot pay for another turn.
         """
         return recording.next_bar(self._agent, full=full, excerpts=excerpts)
 
