@@ -50,6 +50,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         check = Checker(self, "StatusBar")
+        for one in self.quotas if isinstance(self.quotas, list | tuple) else ():
+            if kind := getattr(one, "KIND", None):
+                raise check.fail("quotas", f"put the {kind.title()} in {'facts' if kind == 'fact' else 'rules'}=[...]")
         check.rules("quotas", Quota)
         names = [quota.name for quota in self.quotas if quota.name]
         if twice := next((name for name in names if names.count(name) > 1), None):

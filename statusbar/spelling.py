@@ -7,7 +7,9 @@ from fnmatch import fnmatchcase
 
 from statusbar.agents import EDIT, SHELL
 from statusbar.reporting import Reporter, Whose
-from statusbar.tracker.limits import Limits, covers
+from statusbar.tracker.limits import Limit, Limits, covers
+
+_EFFECTS = {"after": "the calls that wait for it can never run", "kept": "it keeps nothing"}  # by role
 
 
 def report_unmatched(
@@ -28,11 +30,25 @@ def report_unmatched(
     for limit, pattern in list(unmatched):
         if pattern in (SHELL, EDIT) or any(covers(pattern, tool) for tool in tools):
             unmatched.discard((limit, pattern))
-        elif cure := _respelt(pattern, tools) or (certain and _nearest(pattern, tools)):
+        elif cure := _cure(limits[limit], pattern, tools, certain):
             unmatched.discard((limit, pattern))
-            noun = limits[limit].noun
-            message = f"The {noun} on {pattern!r} matches no tool that was offered, so it limits nothing. {cure}"
+            noun, effect = limits[limit].noun, _EFFECTS.get(limits[limit].role, "it limits nothing")
+            message = f"The {noun} on {pattern!r} matches no tool that was offered, so {effect}. {cure}"
             reporter.warn((limit, pattern), message, limit=limit, **whose)
+
+
+def _cure(limit: Limit, pattern: str, tools: Collection[str], certain: bool) -> str:
+    """A rule may be all that stops a second payment, so weaker evidence is enough to report its tool."""
+    cure = _respelt(pattern, tools) or (_nearest(pattern, tools) if certain or limit.role else "")
+    if cure or not (certain and limit.role):
+        return cure
+    words = _words(pattern)
+    near = (tool for tool in sorted(tools) if words < _words(tool) or _words(tool) < words)
+    return f"The nearest name is {tool!r}." if (tool := next(near, None)) else ""
+
+
+def _words(name: str) -> set[str]:
+    return {*name.casefold().split("_")}
 
 
 def _plain(name: str) -> str:

@@ -33,7 +33,8 @@ from statusbar.commands.stored import (
 from statusbar.commands.typed import kind_of
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.claims import FOR_EVER, OPEN, RUNNING, is_alive
-from statusbar.conversation.settling import settle_target
+from statusbar.conversation.grants import target_for
+from statusbar.conversation.settling import find_once, settle_target
 from statusbar.journal.editing import ERASED
 from statusbar.journal.journal import Journal
 from statusbar.rules.base import OWN
@@ -86,6 +87,14 @@ def settle(
         bool | None,
         Option("--done/--not-done", help="Say whether the call took effect. After --not-done, it may be made again."),
     ] = None,
+    override: Annotated[
+        bool,
+        Option(
+            "--override",
+            help="Settle a target that counts as done, as when a failure was taken for a success. "
+            "It needs the rule's settings, from --config or --bar.",
+        ),
+    ] = False,
     by: ByFlag = None,
     conversation: OnlyConversationFlag = None,
     tenant: OnlyTenantFlag = None,
@@ -100,17 +109,42 @@ def settle(
     if done is None:
         fail("Say whether the call took effect, with --done or --not-done.", 2)
     with opened(store, config, bar) as runtime:
-        case = _only_case(runtime, _cases(runtime, conversation, tenant)[0], rule, target)
-        call, (id, use) = case.call, case.call.uses[0]
-        agent = Agent(Journal(runtime, call.conversation, call.tenant))
         try:
-            settle_target(agent, _entry(runtime, id, case.counter), Target(use.key, use.label), done, person(by))
+            if override:
+                entry = find_once(runtime, rule)
+                call = _latest_call(runtime, entry, target, conversation, tenant)
+            else:
+                call, counter = _only_case(runtime, _cases(runtime, conversation, tenant)[0], rule, target)
+                entry = _entry(runtime, call.uses[0][0], counter)
+            (id, use), agent = call.uses[0], Agent(Journal(runtime, call.conversation, call.tenant))
+            settle_target(agent, entry, Target(use.key, use.label), done, person(by), override=override)
         except ValueError as error:
             fail(str(error), 1)
     subject = (
         f"{quoted(id)}{f' for {quoted(use.label)}' if use.key else ''}{whose_text(call.conversation, call.tenant)}"
     )
     typer.echo(f"Settled {subject} as {'done' if done else 'not done, so the call may be made again'}.")
+
+
+def _latest_call(
+    runtime: Runtime, entry: Entry, target: str | None, conversation: str | None, tenant: str | None
+) -> Record:
+    """The latest call for a target. Its conversation remembers the outcome too, so it must hear of the settlement."""
+    stored_agent(runtime, conversation, tenant)
+    book, id, limit = Logbook(runtime, conversation, tenant), entry.ids[OWN], entry.limits[OWN]
+    wanted = Use(*target_for(limit, target))
+    calls = [
+        _about(call, id, use)
+        for name in book.names()
+        for call in book.records(name, _HAS_ONCE)
+        for its_id, use in call.uses
+        if call.kind == "ran" and its_id == id and seal(use.key) == seal(wanted.key)
+    ]
+    owners = {(one.conversation if limit.scope == "conversation" else None, one.tenant) for one in calls}
+    if limit.scope != "shared" and len(owners) > 1:
+        fail(f"Nothing was settled: that target has calls in more than one {limit.scope}. Add --{limit.scope}.", 1)
+    unlisted = Record(None, "ran", conversation, tenant, [(id, wanted)], [id])  # as if its conversation had no id
+    return max(calls, key=lambda one: one.time or 0, default=unlisted)
 
 
 def _only_case(runtime: Runtime, cases: list[_Case], rule: str, target: str | None) -> _Case:
@@ -124,7 +158,8 @@ def _only_case(runtime: Runtime, cases: list[_Case], rule: str, target: str | No
     if not fitting and target is None and any(matching(runtime, [case.call for case in cases], rule, None)):
         fail(f"Nothing was settled: give the target after {subject}. `statusbar unknown` lists the targets.", 1)
     if not fitting:
-        fail(f"Nothing was settled: no outcome of {subject} is unknown. `statusbar unknown` lists those that are.", 1)
+        cure = "`statusbar unknown` lists those that are. For a target that wrongly counts as done, add --override."
+        fail(f"Nothing was settled: no outcome of {subject} is unknown. {cure}", 1)
     if len(fitting) > 1:
         calls = [f"  {quoted(call.rules[0])}{whose_text(call.conversation, call.tenant)}" for call, _ in fitting]
         cure = "Give the rule's name as it is here, and --conversation or --tenant."

@@ -627,7 +627,7 @@ class Conversation(Middleware):
         """
         grant(self._agent, quota_name, target, amount, by)
 
-    def settle(self, name: str, target: Any = None, *, done: bool, by: str = "") -> None:
+    def settle(self, name: str, target: Any = None, *, done: bool, by: str = "", override: bool = False) -> None:
         """Say how a call came out, after a `Once` rule was left with its outcome unknown.
 
         Args:
@@ -635,13 +635,15 @@ class Conversation(Middleware):
             target: The call's target, if the rule has a `per`.
             done: Whether the call took effect. With `False`, it may be made again.
             by: Who checked it, for the log.
+            override: Whether to settle a target that counts as done, too. Use it with `done=False`, in the
+                conversation that made the call, if a failure was taken for a success or a settlement was wrong.
 
         Raises:
             ValueError: There is no such rule, or the outcome for this target is not unknown.
         """
         from statusbar.conversation.settling import settle
 
-        settle(self._agent, name, target, done, by)
+        settle(self._agent, name, target, done, by, override=override)
 
     def unfinished(self, answer: str | None = None) -> str | None:
         """Return a message that sends the model back to work, or `None` if it may stop.

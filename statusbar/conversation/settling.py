@@ -19,17 +19,23 @@ from statusbar.tracker.targets import Target
 
 _SETTLING = "~settling "
 _LONGEST_SETTLING = 30  # seconds, after which one that was cut short no longer holds up the next
-_INSTEAD = {"free": "has no call on record", "running": "is still running", "done": "is known to be done"}
+_INSTEAD = {
+    "free": "has no call on record",
+    "running": "is still running",
+    "done": "counts as done. If that is wrong, settle it with the override option",
+}
 
 
-def settle(agent: Agent, name: str, target: Any, done: bool, by: str = "") -> None:
+def settle(agent: Agent, name: str, target: Any, done: bool, by: str = "", *, override: bool = False) -> None:
     if not isinstance(done, bool):
         raise TypeError(f"done is True or False, not {done!r:.60}")
     entry = find_once(agent.runtime, name)
-    settle_target(agent, entry, target_for(entry.limits[OWN], target), done, by)
+    settle_target(agent, entry, target_for(entry.limits[OWN], target), done, by, override=override)
 
 
-def settle_target(agent: Agent, entry: Entry, target: Target, done: bool, by: str = "") -> None:
+def settle_target(
+    agent: Agent, entry: Entry, target: Target, done: bool, by: str = "", *, override: bool = False
+) -> None:
     journal, store, state = agent.journal, agent.runtime.store, "done" if done else "free"
     claim, ticket = claim_of(journal, entry, target.key), new_id()
     # Without this lock, the slower of two people could free the claim of the retry that the faster one has let run.
@@ -41,7 +47,8 @@ def settle_target(agent: Agent, entry: Entry, target: Target, done: bool, by: st
         try:
             journal.catch_up()
             view = View(journal.totals.marks, agent.runtime.clock(), read_claims(journal, [(entry, target.key)]))
-            if (verdict := entry.rule.verdict(entry.ids, target.key, view)) and verdict.state != "unknown":
+            verdict = entry.rule.verdict(entry.ids, target.key, view)
+            if verdict and verdict.state != "unknown" and not (override and verdict.state == "done"):
                 raise ValueError(f"Only an unknown outcome can be settled, and {subject} {_INSTEAD[verdict.state]}.")
             seals.reset(store, [charge.counter for charge in charges_to_end(claim, state)])
         finally:

@@ -168,5 +168,6 @@ def _limit(id: str, rule: Rule, role: str, calls: Calls, enforcing: bool) -> Lim
         command=calls.command,
         refuses=enforcing and role in rule.NEEDS_GUARD,
         counts_every_call=is_unconditional(calls),
+        by_item=rule.CLAIMS,
         role=role,
     )

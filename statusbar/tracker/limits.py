@@ -108,6 +108,10 @@ def check_picker(check: Checker, picker: Any) -> None:
             raise check.fail("tool", f"{tool!r} is no kind of tool; the kinds are {agents.SHELL!r} and {agents.EDIT!r}")
     check.that("per", is_per, "an argument's name, a dotted path, a list of those, or a function", optional=True)
     check.that("when", is_when, "a mapping such as {'path': 'src/*'}, or a function", optional=True)
+    for wanted in picker.when.values() if isinstance(picker.when, Mapping) else ():
+        if isinstance(wanted, str) and wanted[:1] in ("<", ">") and wanted[1:].lstrip("= -$")[:1].isdigit():
+            why = f"{wanted!r} would be matched as text and not compared"
+            raise check.fail("when", f"{why}; to compare numbers, give a function of the arguments in Python")
     for name in ("per", "when"):
         check.functions(name, "a call's arguments, as one mapping", [getattr(picker, name)])
     check.that("command", is_text, "a command such as 'git push'", optional=True)
@@ -178,6 +182,7 @@ class Limit(NamedTuple):
     counts_every_call: bool = True  # True if the limit has no condition, and each call uses exactly one of it.
     # For a limit that picks calls for a rule, this says what those calls are to the rule, such as "after".
     role: str = ""
+    by_item: bool = False  # True if each item of a list is a target of its own.
 
     @property
     def functions(self) -> list[str]:

@@ -49,8 +49,20 @@ def find_target(per: Per | None, normalize: Normalize, arguments: Any) -> Target
     if type(per) is str and type(arguments) is dict and _is_plain(text := arguments.get(per)) and normalize == "fold":
         # Nearly every target takes this shortcut, which gives the same result as the code below.
         return Target(text.lower(), text)
-    values = [answer_of(per, arguments)] if callable(per) else [follow(path, arguments) for path in paths_of(per)]
-    return target_of(values, normalize)
+    return target_of(_values(per, arguments), normalize)
+
+
+def find_item_targets(per: Per | None, normalize: Normalize, arguments: Any) -> list[Target]:
+    """As `find_target`, but a list gives a target for each of its items. Of several lists, the first is split."""
+    values = [] if per is None else _values(per, arguments)
+    for at, value in enumerate(values):
+        if isinstance(value, list) and value:
+            return [target_of([*values[:at], item, *values[at + 1 :]], normalize) for item in value]
+    return [target_of(values, normalize)]
+
+
+def _values(per: Per, arguments: Any) -> list[Any]:
+    return [answer_of(per, arguments)] if callable(per) else [follow(path, arguments) for path in paths_of(per)]
 
 
 def _is_plain(text: Any) -> TypeGuard[str]:

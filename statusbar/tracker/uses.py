@@ -17,7 +17,7 @@ from statusbar.tracker.amounts import ONE, read_amount
 from statusbar.tracker.digests import canonical
 from statusbar.tracker.events import Use
 from statusbar.tracker.limits import Limit
-from statusbar.tracker.targets import NO_TARGET, as_text, find_target, follow, paths_of
+from statusbar.tracker.targets import NO_TARGET, as_text, find_item_targets, find_target, follow, paths_of
 
 # Takes the limit, the field that is in doubt, and the message.
 Warn = Callable[[Limit, str, str], None]
@@ -28,7 +28,7 @@ def use_of(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
     try:
         is_plain = limit.counts_every_call and tool not in agents.PATCH_TOOLS and tool not in agents.SHELL_TOOLS
         is_ordinary = type(limit.per) is str and limit.per != agents.FILE and agents.workplace().agent is None
-        if is_plain and (is_ordinary or not _reads_the_file(limit)):
+        if is_plain and not limit.by_item and (is_ordinary or not _reads_the_file(limit)):
             return Use(*find_target(limit.per, limit.normalize, arguments))
         return _use(limit, tool, arguments, warn)
     except Warning:  # the program has asked for warnings to be errors
@@ -56,7 +56,12 @@ def _use(limit: Limit, tool: str, arguments: Any, warn: Warn) -> Use | None:
     if not times or _only_asks(limit, tool, arguments):
         return None
     amount = times * ONE if limit.amount is None else read_amount(_amount(limit.amount, arguments))
-    first, *others = dict([find_target(limit.per, limit.normalize, part) for part in parts]).items()
+    if limit.by_item:
+        found = [find_item_targets(limit.per, limit.normalize, part) for part in parts]
+        amount = (amount or 0) * (2 if any(len(dict(items)) < len(items) for items in found) else 1)  # an item repeats
+    else:
+        found = [[find_target(limit.per, limit.normalize, part)] for part in parts]
+    first, *others = dict([target for targets in found for target in targets]).items()
     return Use(*first, amount or 0, amount is not None, tuple(others), hidden=_hidden(limit, tool, arguments))
 
 

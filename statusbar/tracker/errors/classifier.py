@@ -22,6 +22,11 @@ _LOST_ANSWER = lazy(
     r"|\b(?:499|502)\b|\bepipe|no re(?:sponse|ply)|context cancel|unknown outcome|outcome (?:is )?unknown"
     r"|signal|killed|超时|连接"
 )
+# A server that has crashed or gone silent may have done the work first, just as a tool that raises may have.
+_IN_DOUBT = lazy(
+    r"(?i)(?:^|(?:status|http|code|error)\W{1,4})500\b|(?:internal|server) error|no answer"
+    r"|n[o']t (?:answer|respond|reply)"
+)
 # What an MCP server or a framework writes, under its error flag, in place of an exception.
 _FLATTENED = lazy(
     r"(?:Error: )?(?:Error (?:executing|calling) tool |Tool execution failed|Failed to invoke function "
@@ -90,7 +95,8 @@ def _firmness(result: object, message: str, declared: bool) -> str:
     if not issubclass(type(result), BaseException):
         if not declared or _LOST_ANSWER.search(message) or _UNEXPLAINED.search(words := _words_of(result)):
             return ""
-        return "raised" if type(result) is Raised or _FLATTENED.match(words) else "reported"
+        is_a_crash = type(result) is Raised or _FLATTENED.match(words) or _IN_DOUBT.search(message)
+        return "raised" if is_a_crash else "reported"
     raised = chain(cast(BaseException, result))
     names = [base.__name__ for error in raised for base in type(error).__mro__]
     is_lost = not isinstance(result, Exception) or _LOST_ANSWER.search(" ".join([message, *names]))

@@ -147,3 +147,20 @@ def test_forgetting_a_conversation_drops_its_listed_approvals(shop, where):
     ids = [use(shop.bar.conversation(id, tenant="red"), "refund", order=id, usd=250).approval for id in ("t1", "t2")]
     run("quota", "forget", "t1", "--tenant", "red", *where)
     assert [counter.target for counter, _ in shop.bar._runtime.store.counters(APPROVALS)] == ids[1:]
+
+
+def test_a_target_that_wrongly_counts_as_done_is_reopened_with_override(shop):
+    where, flags = ("--bar", "shop:bar"), ("--not-done", "--override")
+    first, second = shop.bar.conversation("t1", tenant="red"), shop.bar.conversation("t2", tenant="blue")
+    use(first, "refund", {"status": "declined"}, order="A1", usd=20)
+    assert "add --override" in run("settle", "refund", "a1", "--not-done", *where, status=1)
+    assert "no call on record" in run("settle", "refund", "other", *flags, *where, status=1)
+    assert "no Once rule is called 'refnd'" in run("settle", "refnd", "a1", *flags, *where, status=1)
+    run("settle", "refund", "a1", *flags, *where)
+    assert use(first, "refund", order="A1", usd=20) and not use(second, "refund", order="A1", usd=20)
+    assert "settled" in picked(json.loads(run("log", "--json", *where))["records"], "kind")
+    for chat in (first, second):
+        use(chat, "mail", to="Ann")
+    assert "more than one" in run("settle", "mail", "ann", *flags, *where, status=1)
+    run("settle", "mail", "ann", *flags, "--conversation", "t2", "--tenant", "blue", *where)
+    assert use(second, "mail", to="Ann") and not use(first, "mail", to="Ann")

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from statusbar import Budget, ErrorRule, NoConversation, Once, Quota, Refusal, StatusBar, StoreError
+from statusbar import Budget, ErrorRule, LimitWarning, NoConversation, Once, Quota, Refusal, StatusBar, StoreError
 from statusbar.stores.protocol import Cursor
 from tests.support.loop import Loop
 
@@ -69,6 +69,7 @@ class Declined(Exception):
     "failure",
     [
         {"error": "card declined"},
+        {"error": "a refund of $500 is over the card's balance"},
         '{"success": false, "message": "insufficient funds"}',
         {"isError": True, "content": [{"type": "text", "text": "no such order"}]},
         "Exit code: 1\nno such order",
@@ -429,3 +430,61 @@ def test_a_second_once_on_a_tool_may_be_added_and_removed(worker):
     daily = Once("refund", per="customer", scope="shared", window=86_400)
     for number, rules in enumerate([[ONCE], [daily, ONCE], [ONCE], [ONCE, daily]]):
         assert worker(*rules).conversation().admit("refund", {"order": number, "customer": number})
+
+
+def test_each_item_of_a_list_runs_once(worker):
+    refund, runs = refund_in(worker(ONCE).conversation("a"), "Paid")
+    refund(["O1", "O2"])
+    for again in ("O1", ["O2"], ["O3", "O1"]):
+        assert "already done" in refund(again)
+    assert "may run only once" in refund(["O4", "o4"])
+    assert refund(["O3", "O4"]) == "Paid" and runs == [["O1", "O2"], ["O3", "O4"]]
+
+
+def test_a_list_beside_another_part_of_the_target_is_split_and_a_tuple_is_not():
+    rules = [Once("refund", per=("shop", "orders")), Once("move", per=lambda arguments: tuple(arguments["to"]))]
+    chat = StatusBar(rules=rules).conversation()
+    calls = [{"shop": "a", "orders": [1, 2]}, {"shop": "a", "orders": [2]}, {"shop": "b", "orders": [2]}]
+    assert [bool(chat.admit("refund", call)) for call in calls] == [True, False, True]
+    assert [bool(chat.admit("move", {"to": to})) for to in ([1, 2], [2, 1], [1, 2])] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [{"status_code": 500}, {"error": "Internal Server Error"}, {"error": "the bank did not answer"}],
+    ids=repr,
+)
+def test_a_server_that_has_crashed_or_gone_silent_may_have_paid(failure):
+    quota = Quota("refund", 5, refund_failures=True)
+    chat = StatusBar([quota], "memory://", rules=[ONCE]).conversation()
+    refund, runs = refund_in(chat, failure)
+    refund("O1")
+    assert "is unknown" in refund("O1") and runs == ["O1"] and chat.state().quotas[0].used == 0
+
+
+def test_a_target_that_wrongly_counts_as_done_can_be_reopened(worker):
+    chat = worker(ONCE).conversation("a")
+    refund, runs = refund_in(chat, {"status": "declined"}, "Paid")
+    refund("O1")
+    with pytest.raises(ValueError, match="override"):
+        chat.settle("refund", "O1", done=False)
+    worker(ONCE).conversation("a").settle("refund", "O1", done=False, override=True)
+    assert refund("O1") == "Paid" and "already done" in refund("O1") and len(runs) == 2
+
+
+@pytest.mark.parametrize(("named", "offered"), [("refnud", False), ("refund_order", True)])
+def test_a_rule_on_a_tool_with_nearly_that_name_is_reported(named, offered):
+    chat = StatusBar(rules=[Once(named, per="order")]).conversation()
+    tools = [{"type": "function", "function": {"name": "refund"}}]
+    with pytest.warns(LimitWarning, match="The nearest name is 'refund'"):
+        if offered:
+            chat.project({"messages": [{"role": "user", "content": "Hello."}], "tools": tools})
+        else:
+            refund_in(chat, "Paid")[0]("O1")
+
+
+def test_mistakes_in_setting_up_a_rule_are_named():
+    with pytest.raises(ValueError, match=r"put the Once in rules=\[...\]"):
+        StatusBar(quotas=[ONCE])
+    with pytest.raises(ValueError, match="'>200' would be matched as text"):
+        Once("refund", when={"usd": ">200"})
