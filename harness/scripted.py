@@ -6,10 +6,12 @@ from importlib import import_module
 from typing import Any
 
 import httpx2
-from openai import DefaultHttpxClient, OpenAI
+from openai import AsyncOpenAI, DefaultHttpxClient, OpenAI
 
 # The SDK is built on httpx2 from version 3, and on httpx before that.
 sdk_httpx: Any = httpx2 if issubclass(DefaultHttpxClient, httpx2.Client) else import_module("httpx")
+
+_CLIENT_DEFAULTS: dict[str, Any] = {"api_key": "none", "base_url": "http://scripted.invalid/v1"}
 
 Request = dict[str, Any]
 ToolCall = tuple[str, dict[str, Any] | str]
@@ -44,8 +46,16 @@ class ScriptedModel:
             **options: Further arguments of `OpenAI`.
         """
         http_client = sdk_httpx.Client(transport=sdk_httpx.MockTransport(self._respond), trust_env=False)
-        defaults: dict[str, Any] = {"api_key": "none", "base_url": "http://scripted.invalid/v1"}
-        return OpenAI(**defaults | options, http_client=http_client)
+        return OpenAI(**_CLIENT_DEFAULTS | options, http_client=http_client)
+
+    def async_client(self, **options: Any) -> AsyncOpenAI:
+        """Return a real async OpenAI client whose requests this script answers.
+
+        Args:
+            **options: Further arguments of `AsyncOpenAI`.
+        """
+        http_client = sdk_httpx.AsyncClient(transport=sdk_httpx.MockTransport(self._respond), trust_env=False)
+        return AsyncOpenAI(**_CLIENT_DEFAULTS | options, http_client=http_client)
 
     def __enter__(self) -> "ScriptedModel":
         return self

@@ -34,3 +34,10 @@ def test_the_edit_for_a_real_model_fits_the_last_block(capsys):
     exec(edited.replace("OpenAI()", "stand_in"), {"stand_in": model.client()})
     assert capsys.readouterr().out.endswith("Answer: Globex did not answer.\n")
     assert 'dial "Globex": 1/2 calls' in model.requests[-1]["messages"][-1]["content"]
+
+
+def test_a_tool_call_on_the_last_step_is_refused_and_the_block_catches_the_end_of_the_budget(capsys):
+    answer = '"Acme did not answer, so I have refunded order A17."'
+    exec("\n".join(blocks(PAGE)).replace(answer, "DIAL"), {})
+    refusal, stop = capsys.readouterr().out.splitlines()[-2:]
+    assert refusal.startswith("dial -> Not run: the budget is spent") and stop.startswith("Stopped: ")

@@ -4,7 +4,7 @@ import getpass
 import json
 import math
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -24,6 +24,7 @@ from statusbar.runtime import Runtime
 from statusbar.settings import Settings
 from statusbar.stores import MemoryStore, Store, StoreError, open_store
 from statusbar.stores.protocol import Cursor
+from statusbar.stores.sqlite import SQLiteStore
 from statusbar.tracker.amounts import amount_of, text_of
 
 _DEFAULT_CONFIG = Path("statusbar.toml")
@@ -42,7 +43,8 @@ ConfigFlag = Annotated[
 BarFlag = Annotated[
     str | None,
     Option(
-        metavar="MODULE:NAME", help="Import your application's bar, such as app:bar, and use its store and its limits."
+        metavar="MODULE:NAME",
+        help="Import your application's StatusBar, such as app:bar, and use its store and its limits.",
     ),
 ]
 TenantFlag = Annotated[
@@ -85,14 +87,23 @@ def _opened_by_bar(url: str | None, reference: str, config: Path | None) -> Iter
     own = own_bar(reference, config)._runtime
     if url is None and isinstance(own.store, MemoryStore):
         fail(
-            f"The bar {reference} keeps its counts in the memory of each process, where no command can reach them. "
-            "Give it a SQLite, PostgreSQL or Redis store, or name one with --store URL.",
+            f"The StatusBar {reference} keeps its counts in the memory of each process, where no command can reach "
+            "them. Give it a SQLite, PostgreSQL or Redis store, or name one with --store URL.",
             2,
         )
-    with nullcontext(own.store) if url is None else closing(_durable(url)) as store:
+    with _existing(own.store) if url is None else closing(_durable(url)) as store:
         runtime = Runtime(own.settings, store, own.clock, silent=True)
         runtime.reporter = own.reporter  # the application hears of a person's act, as it would from its own code
         yield runtime
+
+
+def _existing(store: Store) -> AbstractContextManager[Store]:
+    """Keep a command from creating the application's SQLite file.
+
+    A relative path starts from the current folder. A command in the wrong folder would otherwise make an empty store
+    there, and report that nothing needs attention.
+    """
+    return closing(store.without_creating()) if isinstance(store, SQLiteStore) else nullcontext(store)
 
 
 @contextmanager

@@ -36,7 +36,11 @@ class SQLiteStore:
         self, path: str, *, timeout: float = DEFAULT_TIMEOUT, retention: float | None = None, create: bool = True
     ) -> None:
         self._file = SQLiteFile(path, timeout, create)
-        self._retention = retention
+        self._retention, self._timeout = retention, timeout
+
+    def without_creating(self) -> "SQLiteStore":
+        """Return a second store on the same file, which raises `StoreError` if the file is missing."""
+        return SQLiteStore(self._file.path, timeout=self._timeout, retention=self._retention, create=False)
 
     def admit(self, charges: Sequence[Charge], ticket: str, entry: Entry | None = None) -> Admission:
         keys, ceilings, amounts, names = [], [], [], set()

@@ -37,8 +37,8 @@ class _Busy(Exception):
 class SQLiteFile:
     def __init__(self, path: str, timeout: float, create: bool) -> None:
         self._db: sqlite3.Connection | None = None
-        self._path = os.path.realpath(os.path.expanduser(path))
-        self._name = f"The SQLite store {self._path}"
+        self.path = os.path.realpath(os.path.expanduser(path))
+        self._name = f"The SQLite store {self.path}"
         self._timeout = timeout
         self._create = create
         self._lock = threading.Lock()
@@ -210,12 +210,12 @@ class SQLiteFile:
             )
         if not self._recognise():
             if not self._create:
-                found = "is empty" if os.path.exists(self._path) else "does not exist"
+                found = "is empty" if os.path.exists(self.path) else "does not exist"
                 raise Unusable(f"{found}; check the path, which starts from the current folder if it is relative")
-            if not os.path.isdir(os.path.dirname(self._path)):
+            if not os.path.isdir(os.path.dirname(self.path)):
                 raise Unusable("cannot be made, because its folder does not exist; make the folder first")
             with _making:
-                make_file(self._path)
+                make_file(self.path)
         db = self._connect("rw")
         try:
             db.execute("PRAGMA journal_mode = WAL")
@@ -235,15 +235,15 @@ class SQLiteFile:
     def _recognise(self) -> bool:
         """Whether a store is there already, found without changing the file."""
         with _making:
-            if not os.path.exists(self._path):
+            if not os.path.exists(self.path):
                 return False
-        if os.path.isdir(self._path):
+        if os.path.isdir(self.path):
             raise Unusable("is a folder, not a file; name a file inside it")
-        if os.path.getsize(self._path) == 1:  # SQLite takes a file of one byte for an empty one
+        if os.path.getsize(self.path) == 1:  # SQLite takes a file of one byte for an empty one
             raise Unusable("is not a SQLite database, or its header is damaged")
         # On closing, a writable connection would merge an existing log into the file,
         # and a read-only one would leave a new log behind.
-        with closing(self._connect("ro" if os.path.exists(f"{self._path}-wal") else "rw")) as db:
+        with closing(self._connect("ro" if os.path.exists(f"{self.path}-wal") else "rw")) as db:
             db.execute("BEGIN")
             if not sqlite_format.is_store(db):
                 return False
@@ -254,7 +254,7 @@ class SQLiteFile:
 
     def _connect(self, mode: str) -> sqlite3.Connection:
         # Not pathlib's `as_uri`, which imports urllib.request from Python 3.14 on.
-        path = quote(self._path.replace(os.sep, "/").removeprefix("/"))
+        path = quote(self.path.replace(os.sep, "/").removeprefix("/"))
         uri = f"file:///{path}?mode={mode}"
         return sqlite3.connect(uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
 
@@ -267,7 +267,7 @@ class SQLiteFile:
     def _stat(self) -> tuple[int | None, int]:
         """The file's inode, and when it was last changed."""
         try:
-            found = os.stat(self._path)
+            found = os.stat(self.path)
         except FileNotFoundError:
             return None, 0
         return found.st_ino, found.st_mtime_ns

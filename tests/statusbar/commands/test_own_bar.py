@@ -2,12 +2,14 @@
 
 import json
 import shlex
+from contextlib import closing
 
 import pytest
 from typer.main import get_command
 
 from statusbar.cli import app
 from statusbar.proxy.options import Options
+from statusbar.stores import open_store
 from tests.statusbar.commands.service import SOURCE, picked, run, use
 from tests.support.chat import body, step, user
 from tests.support.docs import ROOT
@@ -19,6 +21,11 @@ COMMANDS = [
     *["budget show c", "budget add c --steps 1", "store accept-loss", "replay a.json"],
     "proxy --upstream http://127.0.0.1:9",
 ]
+
+
+def make_store():
+    with closing(open_store("sqlite:///state.db")) as store:
+        list(store.conversations())
 
 
 def test_a_grant_lands_on_the_target_that_the_application_counts(shop):
@@ -86,12 +93,23 @@ def test_another_store_may_be_named_and_what_the_application_prints_stays_out_of
     (folder / "statusbar.toml").write_text("not read")
     assert run("log", *BAR, "--store", "sqlite:///absent.db", status=1) and not (folder / "absent.db").exists()
     (folder / "other.py").write_text(SOURCE.replace("URL", "'sqlite:///state.db'"))
+    make_store()
     assert json.loads(run("log", "--json", "--bar", "other:bar")) == {"version": 1, "records": []}
+
+
+@pytest.mark.parametrize("store", ["'sqlite:///state.db'", "open_store('sqlite:///state.db')"])
+@pytest.mark.parametrize("command", [one for one in COMMANDS if not one.startswith(("replay", "proxy"))])
+def test_a_command_in_the_wrong_folder_names_the_missing_store_and_makes_none(folder, command, store):
+    (folder / "shop.py").write_text(f"from statusbar.stores import open_store\n{SOURCE.replace('URL', store)}")
+    command = command.replace("grant a", "grant dials --target 4155550122").replace("erase abc", "erase 4155550122")
+    assert f"{folder.resolve() / 'state.db'} does not exist" in run(*command.split(), *BAR, status=1)
+    assert list(folder.glob("state.db*")) == []
 
 
 def test_a_normalize_function_that_raises_grants_nothing(folder):
     source = SOURCE.replace("URL", "'sqlite:///state.db'").replace('return "+1"', "return 1 / 0 +")
     (folder / "shop.py").write_text(source.replace("0 + +", "0 +"))
+    make_store()
     assert "raised ZeroDivisionError" in run("quota", "grant", "dials", "--target", "x", *BAR, status=1)
 
 
