@@ -67,10 +67,12 @@ def test_the_guide_works_as_written_and_can_be_started_afresh(tmp_path):
 
 
 @pytest.mark.parametrize("response", [{"status": "declined"}, {"paid": False}, "The card was declined."])
-def test_a_banks_own_response_counts_as_paid(response):
+def test_a_banks_own_response_counts_as_paid_until_it_is_overridden(response):
     chat = StatusBar(rules=[Once("refund", per="order")]).conversation()
     refund = chat.guard(lambda order: response, name="refund")
     assert refund("A1") == response and "already done" in refund("A1")
+    chat.settle("refund", "A1", done=False, override=True)
+    assert refund("A1") == response
 
 
 def test_what_a_reviewer_should_know():
