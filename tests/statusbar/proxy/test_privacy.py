@@ -32,6 +32,6 @@ def test_a_recording_has_no_secret_and_still_tells_targets_apart(proxy, tmp_path
     targets = [URL, URL.replace(PASSWORD, PASSWORD + "x"), CARD, CARD]
     model = Chat(*[[("dial", {"merchant": target})] for target in targets], f"I used {KEY}")
     ChatAgent(proxy(model.handle, mode="observe", record=str(logs))).run()
-    assert [leaks(file.read_text()) for file in logs.iterdir()] == [[]]
+    assert [leaks(file.read_text("latin-1")) for file in logs.iterdir()] == [[], []]  # with the list of ends
     (run,) = Replayer(tmp_path).json(logs, config=ONE_DIAL)["runs"]
     assert sorted(target["calls"] for target in run["targets"]) == [1, 1, 2]
