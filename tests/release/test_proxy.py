@@ -71,7 +71,7 @@ def test_its_logs_are_replayed_as_they_were(release, tmp_path):
 @pytest.mark.parametrize("release", since(SECOND), indirect=True)
 def test_the_same_agents_leave_the_same_logs(release, tmp_path):
     def turns(folder):
-        logs = [[json.loads(line) for line in file.read_bytes().splitlines()] for file in folder.glob("logs/*")]
+        logs = [[json.loads(line) for line in file.read_bytes().splitlines()] for file in folder.glob("logs/*.jsonl")]
         logs.sort(key=lambda lines: lines[0]["time"])
         return [[{**line, "time": type(line["time"])} for line in lines] for lines in logs]
 
