@@ -93,12 +93,17 @@ class ModelCall:
             response: The body of the reply, in the same API's format as the request.
         """
         self._exchange.complete(dict(response))
-        self._is_open = False
+        self._close()
 
     async def acomplete(self, response: Mapping[str, Any]) -> None:
         """The async form of `complete`."""
         await self._exchange.acomplete(dict(response))
+        self._close()
+
+    def _close(self) -> None:
         self._is_open = False
+        if self._retries:
+            self._retries.stop(None)
 
     def fail(self, error: BaseException | int) -> None:
         """Tell the budget that the request got no reply.
@@ -116,10 +121,14 @@ class ModelCall:
         await self._exchange.afail(error)
 
     def __enter__(self) -> Self:
-        if self.needs_usage and self._exchange.bill and not self._retries:
+        if self._exchange.bill and not self._retries:
             from statusbar.conversation.retries import Retries
+            from statusbar.conversation.senders import wrap_http_libraries
 
-            self._retries = Retries(self._exchange.agent, self._exchange.bill)
+            agent = self._exchange.agent
+            for cls in wrap_http_libraries() if self.needs_usage else ():
+                agent.warn(cls, f"The budget cannot see retries in this version of {cls}. Turn the SDK's retries off.")
+            self._retries = Retries(agent, self._exchange.bill, self.request)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

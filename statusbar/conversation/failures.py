@@ -1,6 +1,7 @@
 """Telling the budget of a request that ends in an exception, and not in a reply."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Protocol
@@ -34,18 +35,24 @@ class Failing:
 
     def __init__(self, outgoing: Outgoing | None) -> None:
         self._outgoing = outgoing if outgoing and outgoing.bill else None
+        self._apart = ExitStack()
 
     def __enter__(self) -> None:
-        pass
+        if self._outgoing:
+            from statusbar.conversation.retries import counted_apart  # only a budget needs it
+
+            self._apart.enter_context(counted_apart(self._outgoing.agent))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._apart.close()
         if error is not None and self._outgoing:
             self._outgoing.fail(error)
 
     async def __aenter__(self) -> None:
-        pass
+        self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._apart.close()
         if error is None or self._outgoing is None:
             return
         if isinstance(error, Exception):

@@ -63,6 +63,14 @@ class Requester:
         sent = await self._asend(request, api, objects, Route(provider, True))
         return Exchange(self.directory, self.caller, api, request, sent, current_worker())
 
+    def is_counted(self, request: object) -> bool:
+        """Whether the request is that of a `with call:` block around us. A wrapped client then sends it as it is."""
+        if self.runtime.settings.budget is None:
+            return False
+        from statusbar.conversation.retries import is_counted
+
+        return is_counted(self.runtime, self.agent, request)
+
     async def afind(self, request: Mapping[str, Any], api: Api) -> Agent:
         return (await self._asend(request, api, None, Route("", True, is_sent=False))).agent
 

@@ -1,29 +1,32 @@
 """Counting the attempts that an SDK makes by itself inside one `ModelCall`.
 
 An adapter sits above the provider's SDK, so it sees one request where the SDK may send several. An attempt that timed
-out may still be billed. No framework reports such attempts, but all of them pass through one of a few HTTP libraries.
-So, once a call has a budget of tokens or dollars, we wrap the method that sends a request in each of those libraries.
-The wrapper does nothing outside the `with` block of such a call.
+out may still be billed. No framework reports such attempts, but all of them pass through one of a few HTTP libraries,
+whose methods `senders.py` wraps.
 
-The call's own reservation always stands for its latest attempt. Before another attempt goes out, the one before it is
-charged separately, at all that was reserved, unless the provider rejected it. If the budget cannot pay for both, the
-new attempt is not sent.
+The call's own reservation pays for one attempt. An attempt may be billed from when it is sent, unless the provider then
+rejects it. Before a further one goes out, whether as a retry or in parallel, all that was reserved is charged once
+more. If the budget cannot pay for that, the attempt is not sent.
+
+Other requests may be sent inside the block too. The call's own are known by the text of its last message.
 """
 
+import json
 import re
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import partial, wraps
+from functools import cached_property
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import ref
 
 from statusbar.conversation import budgeting
 from statusbar.conversation.agent import Agent
 from statusbar.conversation.bill import Bill, was_rejected
 from statusbar.journal.journal import new_id
+from statusbar.projector import tags
+from statusbar.runtime import Runtime
 from statusbar.stores import StoreError
 from statusbar.tracker.budget import BudgetExceeded
 from statusbar.tracker.events import Reserved, Settled
@@ -33,21 +36,29 @@ _MODEL_PATH = re.compile(
     r"(?:chat|completions|responses|messages|generateContent|rawPredict|converse|invoke)(?:-[a-z-]*stream)?/?$",
     re.IGNORECASE,
 )
-
-_Request = tuple[str, str, object]  # the method, the URL and the body
+_HISTORY_KEYS = ("messages", "input", "contents")
 
 # The calls that are under way, the innermost first. A stream that was dropped unread must not stay alive here.
 _OPEN: "ContextVar[tuple[ref[Retries], ...]]" = ContextVar("statusbar_retries", default=())
+_SENDING: "ContextVar[Attempt | None]" = ContextVar("statusbar_attempt", default=None)
+
+
+class Request(NamedTuple):
+    method: str
+    url: str
+    body: object
 
 
 class Retries:
     """The attempts of one call. Making one starts to watch the current context, and `stop` ends that."""
 
-    def __init__(self, agent: Agent, bill: Bill) -> None:
-        _wrap_http_libraries()
+    def __init__(self, agent: Agent, bill: Bill, request: Mapping[str, Any]) -> None:
         self._paying: tuple[Agent, Bill] | None = agent, bill
-        self._is_lost = False  # the latest attempt may be billed, and has not been charged separately
-        self._accepted: _Request | None = None  # the latest attempt, if its reply has begun
+        self._request, self._is_watched = request, agent.runtime.needs_usage
+        self._lock = Lock()
+        self._spare = 1  # how many more attempts are paid for than may have been billed
+        self._under_way: set[int] = set()  # the ids of the attempts that await a reply
+        self._accepted: Request | None = None  # the latest attempt, if its reply has begun
         self._refusal: BudgetExceeded | None = None
         _OPEN.set((ref(self), *map(ref, _open())))
 
@@ -60,44 +71,102 @@ class Retries:
         if refusal and isinstance(error, Exception) and error is not refusal:
             raise refusal from None
 
-    def _covers(self, request: _Request) -> bool:
-        """While a reply is being read, the caller's own code may ask a model too. That is no retry."""
-        method, url, _ = request
-        is_for_a_model = method.upper() == "POST" and _MODEL_PATH.search(url.partition("?")[0])
-        return bool(is_for_a_model) and self._accepted in (None, request)
+    @cached_property
+    def _last_text(self) -> str:
+        history = next((self._request[key] for key in _HISTORY_KEYS if key in self._request), None)
+        texts = _texts(history[-1:] if isinstance(history, list) else history)
+        return max(texts, key=lambda text: (tags.OPEN in text, len(text)), default="")
 
-    def _pay_for_lost_attempt(self) -> None:
+    @property
+    def _has_bar(self) -> bool:
+        return tags.OPEN in self._last_text
+
+    def _is_in(self, body: object) -> bool:
+        """Whether the body holds this call's last message. A framework may have put that inside JSON of its own."""
+        if isinstance(body, bytes | str):
+            with suppress(ValueError):
+                body = json.loads(body)
+        last = self._last_text
+        forms = {last, json.dumps(last)[1:-1], json.dumps(last, ensure_ascii=False)[1:-1]}
+        return bool(last) and any(form in text for text in _texts(body) for form in forms)
+
+    def _covers(self, request: Request) -> bool:
+        """The caller's own code may ask a model too, before the call's request or while its reply is being read."""
+        accepted = self._accepted
+        if accepted in (None, request):
+            return not self._under_way or self._is_in(request.body)
+        if not self._is_in(request.body):
+            return False
+        if accepted and not self._is_in(accepted.body):  # what we took for the call's request was another
+            self._accepted = None
+            self._give_back()
+            return True
+        return self._has_bar
+
+    def _take_spare(self) -> bool:
+        with self._lock:
+            had = self._spare > 0
+            self._spare -= had
+            return had
+
+    def _give_back(self) -> None:
+        with self._lock:
+            self._spare += 1
+
+    def _pay_for_another(self) -> None:
         if self._refusal:
             raise self._refusal
-        if self._paying:
+        if paying := self._paying:
             try:
-                _charge_again(*self._paying)
+                _charge_again(*paying)
             except BudgetExceeded as refusal:
                 self._refusal = refusal
                 # An SDK may turn our error into one with a status, which would pass for the provider's rejection.
-                self._paying[1].failed(None)
-                self._paying[1].save()
+                paying[1].failed(None)
+                paying[1].save()
                 raise
-        self._is_lost = False
 
-    async def _apay_for_lost_attempt(self) -> None:
-        if self._paying:
-            await self._paying[0].off_loop(self._pay_for_lost_attempt)
 
-    @contextmanager
-    def _attempt(self) -> Iterator[None]:
-        token = _OPEN.set(())  # one library may send through another
-        try:
-            yield
-        except BaseException as error:
-            self._is_lost, self._accepted = not was_rejected(error), None
-            raise
-        finally:
-            _OPEN.reset(token)
+class Attempt:
+    """One request on its way through one layer. Pay for it, and then send it inside its `with` block.
 
-    def _answered(self, request: _Request, response: Any) -> None:
-        status = getattr(response, "status_code", None) or response.status
-        self._is_lost, self._accepted = not was_rejected(status), request if status < 300 else None
+    One library may send through another. The first attempt of the inner layer then takes the place of the `outer` one.
+    """
+
+    def __init__(self, retries: Retries, request: Request, outer: "Attempt | None") -> None:
+        self.retries, self._request, self._outer = retries, request, outer
+        self._is_replaced = False
+        self._status: int | None = None
+
+    def _is_paid(self) -> bool:
+        if self._outer and not self._outer._is_replaced:
+            self._outer._is_replaced = True
+            return True
+        return self.retries._take_spare()
+
+    def pay(self) -> None:
+        if not self._is_paid():
+            self.retries._pay_for_another()
+
+    async def apay(self) -> None:
+        if not self._is_paid() and (paying := self.retries._paying):
+            await paying[0].off_loop(self.retries._pay_for_another)
+
+    def answered(self, response: Any) -> Any:
+        status = getattr(response, "status_code", None) or getattr(response, "status", None)
+        self._status = status if isinstance(status, int) else None
+        return response
+
+    def __enter__(self) -> None:
+        self.retries._under_way.add(id(self))
+        self._token = _SENDING.set(self)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        _SENDING.reset(self._token)
+        self.retries._under_way.discard(id(self))
+        self.retries._accepted = self._request if self._status and self._status < 300 else None
+        if not self._is_replaced and was_rejected(error or self._status):
+            self.retries._give_back()
 
 
 def _charge_again(agent: Agent, bill: Bill) -> None:
@@ -119,7 +188,7 @@ def _charge_again(agent: Agent, bill: Bill) -> None:
         short = [kind for kind in ("tokens", "usd") if kind in left and left[kind] < getattr(needed, kind)]
         reason = (
             f"the budget of {' and '.join(short)} has too little left to send this request again, after an attempt "
-            "that got no reply and may be billed. Add to the budget, or give the request a lower output cap"
+            "that has had no reply and may be billed. Add to the budget, or give the request a lower output cap"
         )
         refusal = BudgetExceeded(reason) if short else None
         if not (refusal and agent.runtime.settings.mode == "enforce"):
@@ -140,68 +209,51 @@ def _open() -> Iterator[Retries]:
     return (retries for one in _OPEN.get() if (retries := one()) and retries._paying)
 
 
-def _watched(send: Callable[..., Any], describe: Callable[..., _Request]) -> Callable[..., Any]:
-    @wraps(send)
-    def watched(client: Any, *args: Any, **kwargs: Any) -> Any:
-        if (retries := next(_open(), None)) is None or not retries._covers(request := describe(*args, **kwargs)):
-            return send(client, *args, **kwargs)
-        if retries._is_lost:
-            retries._pay_for_lost_attempt()
-        with retries._attempt():
-            response = send(client, *args, **kwargs)
-        retries._answered(request, response)
-        return response
-
-    return watched
-
-
-def _awatched(send: Callable[..., Any], describe: Callable[..., _Request]) -> Callable[..., Any]:
-    @wraps(send)
-    async def watched(client: Any, *args: Any, **kwargs: Any) -> Any:
-        if (retries := next(_open(), None)) is None or not retries._covers(request := describe(*args, **kwargs)):
-            return await send(client, *args, **kwargs)
-        if retries._is_lost:
-            await retries._apay_for_lost_attempt()
-        with retries._attempt():
-            response = await send(client, *args, **kwargs)
-        retries._answered(request, response)
-        return response
-
-    return watched
+def attempt_at(describe: Callable[[], Request]) -> Attempt | None:
+    """The attempt of an open call that an HTTP library is about to make, if it is one."""
+    if not (calls := [one for one in _open() if one._is_watched]):
+        return None
+    try:
+        request = describe()
+    except (TypeError, AttributeError):  # another library's patch has changed the arguments
+        return None
+    if request.method.upper() != "POST" or not _MODEL_PATH.search(request.url.partition("?")[0]):
+        return None
+    retries = next((one for one in calls if calls[1:] and one._is_in(request.body)), calls[0])
+    if (outer := _SENDING.get()) and outer.retries is retries:
+        return Attempt(retries, request, outer)
+    return Attempt(retries, request, None) if retries._covers(request) else None
 
 
-def _of_httpx(request: Any) -> _Request:
-    return request.method, str(request.url), getattr(request, "_content", None)  # a streamed body has none
+def is_counted(runtime: Runtime, own: Agent | None, body: object) -> bool:
+    """Whether a wrapped client has been given the request of an open call, which has its bar and its reservation."""
+    return any(
+        agent.runtime is runtime
+        and (own or agent).journal is agent.journal
+        and (retries._has_bar or (retries._is_watched and not retries._accepted))
+        and retries._is_in(body)
+        for retries in _open()
+        for agent, _ in filter(None, [retries._paying])
+    )
 
 
-def _of_botocore(request: Any) -> _Request:
-    return request.method, request.url, request.body
+@contextmanager
+def counted_apart(agent: Agent) -> Iterator[None]:
+    """For a request that a wrapped client charges by itself. Only another conversation's call may still await it."""
+    calls = [(one, paying[0]) for one in _open() if (paying := one._paying)]
+    others = (ref(one) for one, payer in calls if payer.journal is not agent.journal and not one._accepted)
+    token = _OPEN.set(tuple(others)) if calls else None
+    try:
+        yield
+    finally:
+        if token:
+            _OPEN.reset(token)
 
 
-def _of_aiohttp(method: str, str_or_url: object, **options: Any) -> _Request:
-    return method, str(str_or_url), options.get("data") or options.get("json")
-
-
-# For each module: the class and the method that send one request, and how to wrap that method.
-_HTTPX = [
-    ("Client", "_send_single_request", partial(_watched, describe=_of_httpx)),
-    ("AsyncClient", "_send_single_request", partial(_awatched, describe=_of_httpx)),
-]
-_SENDERS = {
-    "httpx": _HTTPX,
-    "httpx2": _HTTPX,
-    "botocore.httpsession": [("URLLib3Session", "send", partial(_watched, describe=_of_botocore))],
-    "aiohttp": [("ClientSession", "_request", partial(_awatched, describe=_of_aiohttp))],
-}
-_WRAPPED: set[type] = set()
-_WRAPPING = Lock()
-
-
-def _wrap_http_libraries() -> None:
-    """An SDK has imported its library before its first request, so none is imported here."""
-    with _WRAPPING:
-        for module, senders in _SENDERS.items():
-            for name, method, wrap in senders:
-                if (cls := getattr(sys.modules.get(module), name, None)) and cls not in _WRAPPED:
-                    setattr(cls, method, wrap(getattr(cls, method)))
-                    _WRAPPED.add(cls)
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from (text for key, one in value.items() if key not in ("role", "type") for text in _texts(one))
+    elif isinstance(value, list | tuple):
+        yield from (text for one in value for text in _texts(one))

@@ -51,7 +51,7 @@ class _BarMiddleware(Middleware):
         """The body of a request for a turn, or None. Raises BudgetExceeded for a route whose cost cannot be seen."""
         body, path = request.json, request.path
         if request.method.upper() == "POST" and _API.serves(path):
-            return body if isinstance(body, dict) else None
+            return body if isinstance(body, dict) and not self._requester.is_counted(body) else None
         if self._requester.runtime.needs_usage:
             from statusbar.apis.routes import side_route
             from statusbar.apis.side import Unseen

@@ -125,8 +125,8 @@ class _Carrier:
     def close(self) -> None:
         """Also called when the wrapped client is collected, which must leave the original working."""
 
-    def _tries(self, method: str, path: str) -> Any:
-        """None for a request that is neither a turn nor counted by a budget."""
+    def _tries(self, method: str, path: str, body: object = None) -> Any:
+        """None for a request that is neither a turn nor counted by a budget, or that an adapter has counted."""
         path, requester, route = path.partition("?")[0], self.requester, None
         if not _API.serves(path):
             if not requester.runtime.settings.budget:
@@ -135,30 +135,32 @@ class _Carrier:
 
             if (route := side_route(method, path)) is None:
                 return None
+        elif requester.is_counted(body):
+            return None
         objects = () if route else requester.objects("google.genai")
         return mixed(self._inner, _Tries, requester=requester, route=route, path=path, objects=objects, answered=None)
 
     def request(self, method: str, path: str, *args: Any, **kwargs: Any) -> Any:
-        tries = self._tries(method, path)
+        tries = self._tries(method, path, *args[:1])
         response = (tries or self._inner).request(method, path, *args, **kwargs)
         if tries:
             conclude(tries.answered, _whole(response, tries.answered))
         return response
 
     def request_streamed(self, method: str, path: str, *args: Any, **kwargs: Any) -> Any:
-        tries = self._tries(method, path)
+        tries = self._tries(method, path, *args[:1])
         chunks = (tries or self._inner).request_streamed(method, path, *args, **kwargs)
         return _watched(chunks, tries) if tries else chunks
 
     async def async_request(self, method: str, path: str, *args: Any, **kwargs: Any) -> Any:
-        tries = self._tries(method, path)
+        tries = self._tries(method, path, *args[:1])
         response = await (tries or self._inner).async_request(method, path, *args, **kwargs)
         if tries:
             await aconclude(tries.answered, _whole(response, tries.answered))
         return response
 
     async def async_request_streamed(self, method: str, path: str, *args: Any, **kwargs: Any) -> Any:
-        tries = self._tries(method, path)
+        tries = self._tries(method, path, *args[:1])
         chunks = await (tries or self._inner).async_request_streamed(method, path, *args, **kwargs)
         return _awatched(chunks, tries.answered) if tries else chunks
 

@@ -40,7 +40,8 @@ class _Carrier:
         api = next((api for api in self._apis if api.serves(request.url.path)), None)
         if api is None or request.method != "POST" or "json" not in request.headers.get("content-type", ""):
             return None
-        return json.loads(request.content), api
+        body = json.loads(request.content)
+        return None if self._requester.is_counted(body) else (body, api)
 
     def _side_request(self, request: Any) -> tuple["SideRoute", Json] | None:
         """For a billed route that carries no bar: that route, and what the request says."""
