@@ -8,7 +8,7 @@ from statusbar.patterns import lazy
 from statusbar.tracker.errors import hints
 from statusbar.tracker.errors.causes import CAUSES
 from statusbar.tracker.errors.diagnosis import Diagnosis, chain
-from statusbar.tracker.errors.values import message_of
+from statusbar.tracker.errors.values import message_of, text_of
 from statusbar.tracker.errors.verdict import examine
 from statusbar.turns import Raised
 
@@ -27,6 +27,9 @@ _IN_DOUBT = lazy(
     r"(?i)(?:^|(?:status|http|code|error)\W{1,4})500\b|(?:internal|server) error|no answer"
     r"|n[o']t (?:answer|respond|reply)"
 )
+# A status may stand in a field beside the message, at any depth. 500 is a crash, and the rest are a gateway's word that
+# it has had no answer.
+_STATUS_IN_DOUBT = lazy(r"""(?i)(?:status|code|error)[\\"']{0,4} ?[:=] ?[\\"']{0,4}(499|50[024]|52[0-4])\b""")
 # What an MCP server or a framework writes, under its error flag, in place of an exception.
 _FLATTENED = lazy(
     r"(?:Error: )?(?:Error (?:executing|calling) tool |Tool execution failed|Failed to invoke function "
@@ -95,7 +98,9 @@ def _firmness(result: object, message: str, declared: bool) -> str:
     if not issubclass(type(result), BaseException):
         if not declared or _LOST_ANSWER.search(message) or _UNEXPLAINED.search(words := _words_of(result)):
             return ""
-        is_a_crash = type(result) is Raised or _FLATTENED.match(words) or _IN_DOUBT.search(message)
+        if (statuses := set(_STATUS_IN_DOUBT.findall(text_of(result)))) - {"500"}:
+            return ""
+        is_a_crash = statuses or type(result) is Raised or _FLATTENED.match(words) or _IN_DOUBT.search(message)
         return "raised" if is_a_crash else "reported"
     raised = chain(cast(BaseException, result))
     names = [base.__name__ for error in raised for base in type(error).__mro__]

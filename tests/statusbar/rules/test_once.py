@@ -4,6 +4,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 import pytest
 
 from statusbar import Budget, ErrorRule, LimitWarning, NoConversation, Once, Quota, Refusal, StatusBar, StoreError
@@ -451,7 +452,13 @@ def test_a_list_beside_another_part_of_the_target_is_split_and_a_tuple_is_not():
 
 @pytest.mark.parametrize(
     "failure",
-    [{"status_code": 500}, {"error": "Internal Server Error"}, {"error": "the bank did not answer"}],
+    [
+        *[{"status_code": 500}, {"error": "Internal Server Error"}, {"error": "the bank did not answer"}],
+        *[{"status": 500, "error": "oops"}, {"statusCode": 500, "body": "oops"}, '{"http_status": 500, "error": "x"}'],
+        *[{"error": {"code": 500, "message": "oops"}}, {"success": False, "code": "500", "msg": "oops"}],
+        {"isError": True, "content": [{"type": "text", "text": '{"status": 500, "error": "card service broke"}'}]},
+        httpx2.Response(500, json={"message": "oops"}),
+    ],
     ids=repr,
 )
 def test_a_server_that_has_crashed_or_gone_silent_may_have_paid(failure):
@@ -460,6 +467,14 @@ def test_a_server_that_has_crashed_or_gone_silent_may_have_paid(failure):
     refund, runs = refund_in(chat, failure)
     refund("O1")
     assert "is unknown" in refund("O1") and runs == ["O1"] and chat.state().quotas[0].used == 0
+
+
+@pytest.mark.parametrize("status", [499, 502, 504, 524])
+def test_a_gateway_that_had_no_answer_frees_nothing_whatever_its_message(status):
+    chat = StatusBar([Quota("refund", 5, refund_failures=True)], "memory://", rules=[ONCE]).conversation()
+    refund, runs = refund_in(chat, {"status": status, "error": "oops"})
+    refund("O1")
+    assert "is unknown" in refund("O1") and runs == ["O1"] and chat.state().quotas[0].used == 1
 
 
 def test_a_target_that_wrongly_counts_as_done_can_be_reopened(worker):
