@@ -28,11 +28,11 @@ def named_by(tool: str, arguments: Any) -> Sequence[str]:
 
 def written_by(tool: str, arguments: Any) -> Sequence[str]:
     """The project's files that a shell call plainly edits. What a script or a formatter writes cannot be seen."""
-    return [path for _, path in writes_in(tool, arguments)]
+    return list(dict.fromkeys(path for _, path in writes_in(tool, arguments)))
 
 
 def writes_in(tool: str, arguments: Any) -> Sequence[tuple[int, str]]:
-    """Each such file, after the place in the line of the first command that writes it."""
+    """Each such write, as the place of its command in the line and the file that it writes."""
     line = agents.command_of(tool, arguments) or ""
     text = line if isinstance(line, str) else " ".join(line)
     # Codex's hooks name the shell "Bash", and report a patch in a shell line again as a call of its own. So under that
@@ -45,7 +45,7 @@ def writes_in(tool: str, arguments: Any) -> Sequence[tuple[int, str]]:
 
     reading = read_line(line if isinstance(line, str) else tuple(line))
     folder = next((arguments[name] for name in _FOLDERS if isinstance(arguments.get(name), str)), "")
-    paths: dict[str, int] = {}
+    writes: list[tuple[int, str]] = []
     for at, (words, _) in enumerate(reading.found):
         program, written = program_name(words[0]), list[str]()
         if program == "cd" and words[1:]:
@@ -60,12 +60,11 @@ def writes_in(tool: str, arguments: Any) -> Sequence[tuple[int, str]]:
             written += [_SOME if UNKNOWN in one else one for one in _edited_in_place(words[1:], program == "perl")]
         else:
             written += _moved_or_patched(program, words[1:], text)
-        for path in written:
-            paths.setdefault(posixpath.join(folder, path), at)
+        writes += [(at, posixpath.join(folder, path)) for path in written]
     outside = ("../", ".git/", "~", UNKNOWN)
-    names = {path: agents.locate(path)[0] for path in paths}
-    inside = [path for path, name in names.items() if not (agents.is_absolute(name) or name.startswith(outside))]
-    return [(paths[path], path) for path in inside]
+    names = {path: agents.locate(path)[0] for _, path in writes}
+    inside = {path for path, name in names.items() if not (agents.is_absolute(name) or name.startswith(outside))}
+    return [(at, path) for at, path in writes if path in inside]
 
 
 def _moved_or_patched(program: str, arguments: Sequence[str], line: str) -> Sequence[str]:

@@ -61,6 +61,7 @@ def test_a_line_is_judged_in_the_order_of_its_commands(agent, project):
     assert "same line" in denial_in(session.run("sed -i s/a/b/ a.py && git commit -am x"))
     assert runs(session, "git commit -m x && echo done > notes.txt", "git commit -m y") == [True, False]
     assert runs(session, "pytest && sed -i s/b/c/ a.py", "git commit -m z") == [True, False]
+    assert runs(session, "sed -i s/c/d/ a.py && pytest && sed -i s/d/e/ a.py", "git commit -m z") == [True, False]
 
 
 @pytest.mark.parametrize(
