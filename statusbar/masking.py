@@ -24,7 +24,10 @@ _ASSIGNED = rf"{_EQUALS}(?:{_QUOTE})?"
 _PASSWORD = r"""[^\s"'`\\&,;<>(){}\[\]]"""
 # In prose and in code, "password" is mostly followed by other words or by a variable, so a value needs a digit.
 _PASSWORD_VALUE = rf"(?![$%/])(?![\w.]{{0,60}}+[(\[])(?={_PASSWORD}{{0,60}}?\d){_PASSWORD}{{6,}}+"
-_PASSWORD_NAME = r"(?:passw(?:or)?d|passphrase|pwd|_pass)"
+# After these words, "pass" is a ticket or a run of something, and is not short for "password".
+_OTHER_PASSES = ("boarding", "bus", "rail", "day", "season", "tests", "first", "second", "last")
+_NOT_ANOTHER_PASS = "".join(rf"(?<!\b{word})" for word in _OTHER_PASSES)
+_PASSWORD_NAME = rf"(?:passw(?:or)?d|passphrase|pwd|{_NOT_ANOTHER_PASS}_pass)"
 _PASSWORD_CUES = "passw|passphrase|pwd|_pass"
 # These tokens only say where a listing goes on, or that a request is a repeat.
 _NOT_A_CURSOR = "".join(

@@ -68,6 +68,7 @@ ORDINARY = [
     f"--page-token {BODY} --token --some-other-flag-2024 idempotency_key={BODY} PWD=/srv/app2024",
     "docker run -u 1000:1000 mysql8 -p 3306:3306; first_pass = run2024(x); Cookie: not sent with this request",
     'password = "${DB_PASSWORD_2}"',
+    '{"boarding_pass": "UA1234-12A", "tests_pass": "118/120"} first_pass=result2',
 ]
 
 
