@@ -1,6 +1,6 @@
 """Noticing that a limit was edited between restarts in a way that moves it to new counters in the store."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from zlib import crc32
 
@@ -46,21 +46,25 @@ def check_pins(runtime: Runtime, whose: Whose, limits: list[Limit]) -> None:
             )
 
 
-def check_once_pins(runtime: Runtime, title: str, editions: Collection[str]) -> None:
-    """Raise ValueError if a `Once` has replaced another of the same title, whose done targets it could not see.
+def check_once_pins(runtime: Runtime, editions: Mapping[str, Collection[str]]) -> None:
+    """Raise ValueError if a `Once` has replaced another of the same name or tool, whose done targets it could not see.
 
-    `editions` describe this bar's rules of that title. The store has a pin for each edition that it has seen, and a
+    `editions` describe this bar's rules, by name or tool. The store has a pin for each edition that it has seen, and a
     count of those pins. A rule may be added or removed, but doing both at once is an edit.
     """
-    store, count = runtime.store, Counter(PINS, f"once: {title}")
-    pins = [Counter(PINS, f"once: {title} {digest(edition)}") for edition in editions]
-    known, *stored = [usage.used for usage in store.usage([Charge(one, None) for one in (count, *pins)])]
-    new = [pin for pin, is_stored in zip(pins, stored, strict=True) if not is_stored]
-    if new and known > len(pins) - len(new):
-        raise ValueError(
-            f"The call was not run, because the Once rule {title!r} is not the one that this store has seen. With its "
-            "present settings it would forget which targets are done, and they could run again. Put its settings "
-            "back, or give it a new name to start afresh."
-        )
-    for pin in new:
+    store, to_pin = runtime.store, list[tuple[Counter, Counter]]()
+    for name in editions:
+        count = Counter(PINS, f"once: {name}")
+        pins = [Counter(PINS, f"once: {name} {digest(edition)}") for edition in editions[name]]
+        known, *stored = [usage.used for usage in store.usage([Charge(one, None) for one in (count, *pins)])]
+        new = [pin for pin, is_stored in zip(pins, stored, strict=True) if not is_stored]
+        if new and known > len(pins) - len(new):
+            raise ValueError(
+                f"The call was not run, because the Once rule {name!r} is not the one that this store has seen. With "
+                "its present settings it would forget which targets are done, and they could run again. Put its "
+                "settings back, or give it a new name to start afresh. If it is a different rule, as in another "
+                "project that shares the store, it needs a name of its own."
+            )
+        to_pin += [(pin, count) for pin in new]
+    for pin, count in to_pin:
         store.admit([Charge(pin, 1), Charge(count, None)], new_id())  # it does nothing if another worker came first

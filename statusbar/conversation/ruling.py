@@ -15,7 +15,7 @@ from statusbar.conversation.pins import check_once_pins
 from statusbar.journal.format import AgentEvent
 from statusbar.projector.verdicts import refusal_of, sentence
 from statusbar.rules.base import OWN, Verdict, View
-from statusbar.rules.book import Part
+from statusbar.rules.book import Part, known_by
 from statusbar.rules.requests import A_DAY, SENTENCES, state_of
 from statusbar.stores.protocol import Admission, Charge
 from statusbar.tracker.amounts import ONE
@@ -77,10 +77,11 @@ class Ruling:
         self.approved = request.note["rules"] if state_of(request, now) == "approved" else ()
         self.approved = [*self.approved, *self.waived] if self.waived else self.approved
         if with_store and (book := self._agent.runtime.rulebook) and book.unpinned:
-            for title in {part.entry.rule.title for part in self._own if part.entry.rule.CLAIMS}:
-                if editions := book.unpinned.get(title):
-                    check_once_pins(self._agent.runtime, title, editions)
-                    book.unpinned.pop(title, None)
+            names = {name for part in self._own if part.entry.rule.CLAIMS for name in known_by(part.entry.rule)}
+            editions = {name: found for name in sorted(names) if (found := book.unpinned.get(name))}
+            check_once_pins(self._agent.runtime, editions)
+            for name in editions:
+                book.unpinned.pop(name, None)
         claims = read_claims(journal, [(part.entry, part.use.key) for part in self._own]) if with_store else {}
         if journal.tenant is None and any(part.entry.limits[OWN].scope == "tenant" for part in self._own):
             self._agent.warn("tenant", NO_TENANT)

@@ -36,6 +36,11 @@ def kind_of(table: Mapping[str, Any]) -> tuple[type[Rule], dict[str, Any]]:
     return class_of(kind), fields
 
 
+def known_by(rule: Rule) -> Sequence[str]:
+    """What tells that an edited rule is still the same rule: its name, or else any one of its tools."""
+    return [rule.name] if rule.name else tools_of(rule)
+
+
 def check_rules(check: Checker, settings: Any) -> None:
     """Check the `rules` and `facts` settings. A rule may also be given as a mapping of its fields, with its `kind`."""
     check.that("rules", is_list, "a list")
@@ -99,11 +104,11 @@ class Rulebook:
         self.conditions = {
             one.ids[OWN]: cast("Condition", one.rule) for one in self.entries if one.rule.ASKS_THE_APPLICATION
         }
-        # By title: the `Once` rules that reach across conversations, until they have been checked against the store.
+        # By name or tool: the `Once` rules that reach across conversations, until they have been checked against the store.
         self.unpinned: dict[str, list[str]] = {}
-        for (id, (scope, window)), title in self._claims().items() if enforcing else ():
+        for name, id, (scope, window) in self._claims() if enforcing else ():
             if scope != "conversation":
-                self.unpinned.setdefault(title, []).append(f"{id} {scope} {window or 0:.12g}")
+                self.unpinned.setdefault(name, []).append(f"{id} {scope} {window or 0:.12g}")
         self.on_finishing = [entry for entry in self.entries if FINISH in entry.limits[OWN].tools]
 
     def _fact_for(self, rule: "Prerequisite") -> Entry | None:
@@ -124,16 +129,17 @@ class Rulebook:
     def check_follows(self, before: "Rulebook") -> None:
         """Raises ValueError if an edit would make a `Once` forget which targets are done."""
         old, new = before._claims(), self._claims()
-        edited = {old[key] for key in old.keys() - new.keys()} & {new[key] for key in new.keys() - old.keys()}
+        edited = {name for name, _, _ in old - new} & {name for name, _, _ in new - old}
         if edited:
             raise ValueError(
                 f"this edit of the Once rule {min(edited)!r} would forget which targets are done; "
                 "put it back, or give the rule a new name to start afresh"
             )
 
-    def _claims(self) -> dict[tuple[str, tuple[str, float | None]], str]:
-        """The title of each `Once`, keyed by the settings that decide where its targets are in the store."""
-        return {(one.ids[OWN], one.rule.reach): one.rule.title for one in self.entries if one.rule.CLAIMS}
+    def _claims(self) -> set[tuple[str, str, tuple[str, float | None]]]:
+        """What each `Once` is known by, with the settings that decide where its targets are in the store."""
+        claiming = [one for one in self.entries if one.rule.CLAIMS]
+        return {(name, one.ids[OWN], one.rule.reach) for one in claiming for name in known_by(one.rule)}
 
     def parts_of(self, call: CallSummary) -> list[Part]:
         """What the call is to each rule. Ids of rules that only an earlier configuration had are passed over."""

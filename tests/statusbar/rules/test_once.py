@@ -503,3 +503,14 @@ def test_mistakes_in_setting_up_a_rule_are_named():
         StatusBar(quotas=[ONCE])
     with pytest.raises(ValueError, match="'>200' would be matched as text"):
         Once("refund", when={"usd": ">200"})
+
+
+def test_adding_a_tool_to_a_rule_is_an_edit_that_would_forget_its_targets(worker):
+    wider, bar = Once(["credit", "refund"], per="order", scope="shared"), worker(ONCE)
+    assert bar.conversation("a").admit("refund", {"order": "O1"})
+    with pytest.raises(ValueError, match="would forget"):
+        bar.reload(rules=[wider])
+    with pytest.raises(ValueError, match="would forget"):
+        worker(wider).conversation("b").admit("refund", {"order": "O1"})
+    beside = worker(ONCE, Once("credit", per="order", scope="shared")).conversation("b")
+    assert beside.admit("credit", {"order": "O1"}) and not beside.admit("refund", {"order": "O1"})
