@@ -30,6 +30,8 @@ def settle(agent: Agent, name: str, target: Any, done: bool, by: str = "", *, ov
     if not isinstance(done, bool):
         raise TypeError(f"done is True or False, not {done!r:.60}")
     entry = find_once(agent.runtime, name)
+    if isinstance(entry.rule.per, str) and isinstance(target, list) and target:
+        raise ValueError("Each item of a list is a target of its own, so settle the items one at a time.")
     settle_target(agent, entry, target_for(entry.limits[OWN], target), done, by, override=override)
 
 

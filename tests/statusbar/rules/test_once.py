@@ -514,3 +514,14 @@ def test_adding_a_tool_to_a_rule_is_an_edit_that_would_forget_its_targets(worker
         worker(wider).conversation("b").admit("refund", {"order": "O1"})
     beside = worker(ONCE, Once("credit", per="order", scope="shared")).conversation("b")
     assert beside.admit("credit", {"order": "O1"}) and not beside.admit("refund", {"order": "O1"})
+
+
+def test_a_list_is_settled_one_item_at_a_time():
+    chat = StatusBar(store="memory://", rules=[ONCE]).conversation()
+    refund, _ = refund_in(chat, TimeoutError(), "Paid")
+    with pytest.raises(TimeoutError):
+        refund(["O1", "O2"])
+    with pytest.raises(ValueError, match="one at a time"):
+        chat.settle("refund", ["O1", "O2"], done=False)
+    chat.settle("refund", "O2", done=False)
+    assert refund("O2") == "Paid" and "is unknown" in refund("O1")
