@@ -104,7 +104,7 @@ class Rulebook:
         self.conditions = {
             one.ids[OWN]: cast("Condition", one.rule) for one in self.entries if one.rule.ASKS_THE_APPLICATION
         }
-        # By name or tool: the `Once` rules that reach across conversations, until they have been checked against the store.
+        # By name or tool: the `Once` rules that reach across conversations, until the store has been asked about them.
         self.unpinned: dict[str, list[str]] = {}
         for name, id, (scope, window) in self._claims() if enforcing else ():
             if scope != "conversation":
