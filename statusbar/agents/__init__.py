@@ -2,7 +2,7 @@
 
 from statusbar.agents.calls import LIST_TOOLS, PATCH_TOOLS, TASK_TOOLS, TODO_TOOLS, command_of, paths_of, todo_update
 from statusbar.agents.headers import Sender, sender_of
-from statusbar.agents.known import AGENTS
+from statusbar.agents.known import AGENTS, ASKING
 from statusbar.agents.table import Agent
 from statusbar.agents.vocabulary import (
     EDIT,
@@ -23,6 +23,7 @@ from statusbar.agents.vocabulary import (
 
 __all__ = [
     "AGENTS",
+    "ASKING",
     "EDIT",
     "EDIT_TOOLS",
     "FILE",

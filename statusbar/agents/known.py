@@ -2,6 +2,9 @@
 
 from statusbar.agents.table import Agent
 
+# How our hook's question in Claude Code's permission prompt begins. Where nobody can be asked, it is the call's result.
+ASKING = "statusbar needs approval for this call: "
+
 CLAUDE_CODE = Agent(
     name="claude-code",
     title="Claude Code",
@@ -15,7 +18,7 @@ CLAUDE_CODE = Agent(
     task_tools=("TaskCreate", "TaskUpdate"),
     failure=r"\A(?:Exit code -?[1-9]|<tool_use_error>|PreToolUse:\S+ hook error: |Claude requested permissions to "
     r"|Permission (?:to use|for) .{1,500} has been denied|The user doesn't want to proceed"
-    r"|This command requires approval)",
+    rf"|This command requires approval|{ASKING})",
     no_outcome=r"(?m)^Command (?:running in background with ID|was manually backgrounded|timed out after"
     r"|.{0,80}was moved to the background)|^\[Request interrupted by user",
     noise=r"\A(?:<tool_use_error>|PreToolUse:\S+ hook error: )|</tool_use_error>\Z|<usage>[\w\s:]{0,200}</usage>\Z",

@@ -10,11 +10,13 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from statusbar.commands.in_words import limits_in_words
 from statusbar.hooks import install as installer
 from statusbar.hooks import launcher, places
-from statusbar.hooks.config import cautions, has_rule_on_finishing, settings_for
+from statusbar.hooks.config import cautions, checked_settings, has_rule_on_finishing
 from statusbar.hooks.dialects import DIALECTS, Dialect
 from statusbar.hooks.notes import Notes, sqlite_fault
+from statusbar.hooks.trial import denies_a_test_call
 
 app = typer.Typer(help="Give Claude Code, Codex or Gemini CLI the bar and its limits.", no_args_is_help=True)
 
@@ -85,7 +87,7 @@ def uninstall(agent: AgentArgument, user: UserFlag = False, local: LocalFlag = F
 def status(
     agent: Annotated[AgentName | None, Argument(help="The agent to check. By default, all three are checked.")] = None,
 ) -> None:
-    """Say where the hooks are installed, when they last ran here, and what would keep a limit from holding."""
+    """Try the hooks on a test call, list the limits, and say what would keep one from holding."""
     project, problems, hooked = Path.cwd(), list[str](), []
     problems += filter(None, [sqlite_fault()])
     with closing(Notes()) as notes:
@@ -104,9 +106,24 @@ def status(
             time.strftime("Last ran here on %Y-%m-%d at %H:%M.", time.localtime(last)) if last else "Not yet run here."
         )
         typer.echo(f"{dialect.agent.title}: installed in {' and '.join(map(str, paths.values()))}. {ran}")
+        if not found:
+            problems += [problem for scope in paths for problem in _try(dialect, scope, project)]
         if not last:
             typer.echo(f"  {dialect.first_use}")
     _end_with(problems + [one for dialect in hooked for one in _show_config(dialect, project, dialect is hooked[0])])
+
+
+def _try(dialect: Dialect, scope: launcher.Scope, project: Path) -> list[str]:
+    file = installer.open_settings(dialect, scope, project)
+    line = installer.installed(file)[dialect.event_for("before")]
+    # A project's settings may come from a stranger, so only the line that we would write ourselves is run.
+    if line != launcher.line_for(dialect, scope, "before"):
+        typer.echo(f"  The hook in {file.path} was not tried, because this installer would write another command.")
+    elif denies_a_test_call(line, dialect):
+        typer.echo("  The hook works: it denied a test call.")
+    else:
+        return [f"The hook in {file.path} let a test call through, so no limit holds. Install statusbar again."]
+    return []
 
 
 def _scope(user: bool, local: bool) -> launcher.Scope:
@@ -132,21 +149,19 @@ def _survey(dialect: Dialect, project: Path) -> tuple[dict[launcher.Scope, Path]
 
 def _show_config(dialect: Dialect, project: Path, aloud: bool = True) -> list[str]:
     try:
-        settings = settings_for(dialect, str(project))
+        settings, doubts = checked_settings(dialect, str(project))
     except (OSError, ValueError) as error:
         return [str(error)]
     if not aloud:
         return []
     if paths := places.configs(str(project)):
-        count = len(settings.get("quotas", ()))
-        typer.echo(f"{count or 'No'} quota{' is' if count < 2 else 's are'} set in {' and '.join(paths)}.")
-        if count := len(settings.get("rules", ())):
-            typer.echo(f"{count} rule{' is' if count < 2 else 's are'} set there.")
-        if budget := settings.get("budget"):
-            typer.echo(f"The budget is {', '.join(f'{part} = {size}' for part, size in budget.items())}.")
-    for caution in cautions(settings, str(project)):
+        limits, where = [f"  {sentence}" for sentence in limits_in_words(settings)], " and ".join(paths)
+        typer.echo("\n".join([f"The limits in {where}:", *limits]) if limits else f"No limit is set in {where}.")
+        if limits and (mode := settings.get("mode", "enforce")) != "enforce":
+            typer.echo(f'None of them is enforced, because mode = "{mode}".')
+    for caution in [*cautions(settings, str(project)), *(text for text, is_wrong in doubts if not is_wrong)]:
         typer.echo(caution)
-    return []
+    return [text for text, is_wrong in doubts if is_wrong]
 
 
 def _end_with(problems: list[str]) -> None:

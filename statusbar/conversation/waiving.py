@@ -19,6 +19,7 @@ class WaivingAdmission(Admission):
         super().__init__(agent, call, arguments)
         self._waived, self._can_ask = {*waived}, can_ask
         self.asked: list[Obstacle] = []
+        self.needing_approval: list[Obstacle] = []  # with their own reasons, which a refusal does not give
         # For each full quota: its place in the call's `each_use()`, and how much more room the call needs.
         self.lacking: dict[Obstacle, tuple[int, int]] = {}
         if self._ruling:
@@ -31,6 +32,7 @@ class WaivingAdmission(Admission):
     def _decide(self) -> list[Obstacle]:
         obstacles = super()._decide()
         stopping = [one for one in obstacles if one.refuses]
+        self.needing_approval = [one for one in stopping if one.action == "ask"]
         if not (self._can_ask and stopping and all(one.action == "ask" for one in stopping)):
             return obstacles
         self.asked += stopping

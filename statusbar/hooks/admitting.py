@@ -5,18 +5,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from statusbar import Conversation, QuotaExceeded
-from statusbar.agents import command_of
+from statusbar.agents import ASKING, command_of
 from statusbar.conversation.gate import Gate
 from statusbar.conversation.obstacles import Obstacle
 from statusbar.conversation.waiving import LOOP, WaivingAdmission
 from statusbar.hooks.answers import Answer
 from statusbar.hooks.event import Call, HookEvent
 from statusbar.hooks.notes import Notes
+from statusbar.masking import mask
 from statusbar.tracker.digests import digest_value
-from statusbar.tracker.refusals import not_run
+from statusbar.tracker.refusals import not_run, reason_of
 
 # This sentence must stay short, because `read_refusal` accepts a result only if it holds little besides the refusal.
 WAY_OUT = "The user can lift this with `statusbar allow`."
+# The person reads the question in a prompt. In a run with no prompts, the model reads it as the call's result.
+_IF_UNASKED = "In a run with no permission prompts, `statusbar allow` gives the approval."
 
 
 class Denial(NamedTuple):
@@ -52,17 +55,27 @@ def admit(chat: Conversation, event: HookEvent, notes: Notes) -> Answer:
     if not (refusal or admission.asked):
         return Answer()
     if not refusal:
-        reason = "; ".join({one.passed.reason: None for one in admission.asked})
         waivers = [*waived, *[one.id for one in admission.asked]]
         note_denial(event, notes, Denial(_names(admission.asked), digest, waivers=waivers))
-        return Answer(ask=f"{not_run(f'{reason}, so the user is asked')} {WAY_OUT}")
+        return Answer(ask=f"{ASKING}{_reasons(admission.asked)}. {_IF_UNASKED}")
     for id in waived:  # something else has denied the call, so its waivers are kept for the next try
         notes.add(event.conversation, waiver_topic(digest), id)
     if not ((denial := _denial(admission, digest, approval)) and note_denial(event, notes, denial)):
         return Answer(deny=refusal, halt=refusal * halts)
     refusal = f"{refusal} {WAY_OUT}"
-    told = f"A call to {call.tool} needs your approval. To let it run, run this in a terminal: statusbar allow"
-    return Answer(deny=refusal, halt=refusal * halts, tell=told if approval else "")
+    return Answer(deny=refusal, halt=refusal * halts, tell=_request(call, admission) if approval else "")
+
+
+def _request(call: Call, admission: WaivingAdmission) -> str:
+    """Tell the person which call waits for them, and why."""
+    line = command_of(call.tool, call.arguments) or call.tool
+    shown = json.dumps(mask(line if isinstance(line, str) else " ".join(line))[:200])
+    why = _reasons(admission.needing_approval)
+    return f"{shown} needs your approval: {why}. To let it run, run this in a terminal: statusbar allow"
+
+
+def _reasons(obstacles: list[Obstacle]) -> str:
+    return reason_of(not_run("; ".join({one.passed.reason: None for one in obstacles})))  # masked, and on one line
 
 
 def note_denial(event: HookEvent, notes: Notes, denial: Denial) -> bool:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from statusbar import LimitWarning, Quota, StatusBar, StoreError
 from statusbar.hooks.adapter import Adapter
 from statusbar.hooks.answers import Answer
-from statusbar.hooks.config import cautions, settings_for
+from statusbar.hooks.config import cautions, checked_settings
 from statusbar.hooks.event import HookEvent
-from statusbar.hooks.notes import Notes
+from statusbar.hooks.notes import Notes, checksum
 from statusbar.hooks.rules import holds_finishing
 from statusbar.masking import mask
 
@@ -30,7 +30,7 @@ def attempt(event: HookEvent, notes: Notes) -> Outcome:
     store_errors: list[str] = []
     try:
         with warnings.catch_warnings(record=True, action="always") as warned:
-            settings = settings_for(event.dialect, event.project)
+            settings, doubts = checked_settings(event.dialect, event.project)
             settings["guarded"] = ["*"]  # every call that runs is admitted first, so a result alone counts nothing
             # We listen for one kind only, because making an `Event` imports pydantic, which is slow.
             bar = StatusBar(**settings, on_event={"store_error": lambda told: store_errors.append(told.reason or "")})
@@ -59,6 +59,8 @@ def attempt(event: HookEvent, notes: Notes) -> Outcome:
     on_error = settings.get("on_store_error", "refuse")
     meanwhile = _MEANWHILE["rules" if rules and on_error == "allow" else on_error]
     told = [str(warning.message) for warning in warned if warning.category is LimitWarning]
+    # A wrong name is told in each conversation. One that may be right is told once, since it may never be changed.
+    told += [text for text, is_wrong in doubts if is_wrong or notes.add("", "doubt", checksum(event.project + text))]
     faults = [f"{error.rstrip('.')}. {meanwhile}" for error in store_errors[:1]] + unmetered
     if event.moment == "prompt" and holds_finishing(rules):
         from statusbar.hooks.install import without_stop
@@ -68,7 +70,7 @@ def attempt(event: HookEvent, notes: Notes) -> Outcome:
 
 
 def _stand_in(event: HookEvent, problem: str, *, in_settings: bool = False) -> Outcome:
-    """Answer without the counts. Only calls that a limit may cover are refused, so the agent can still fix the file."""
+    """Answer without the counts. Only calls that a limit may cover are refused."""
     from statusbar.hooks.salvage import limited_calls
 
     quotas = []
@@ -79,7 +81,8 @@ def _stand_in(event: HookEvent, problem: str, *, in_settings: bool = False) -> O
                 break
     answer = Answer()
     if event.moment == "before" and any(not _admits(quota, event) for quota in quotas):
-        cause = problem if in_settings else "The user has been told why."  # it may name the store's path or host
+        # A problem with the store may name its path or its host, so the model is not told of it.
+        cause = f"Ask the user to correct the settings: {problem}" if in_settings else "The user has been told why."
         answer = Answer(deny=f"Not run: this call is under a limit, which cannot be checked. {cause}")
     return Outcome(answer, [], [f"{problem}\n{_MEANWHILE['refuse' if quotas else 'allow']}"])
 

@@ -21,13 +21,24 @@ _MOST_BYTES = 4_000_001  # enough to tell apart all files that `read_config` acc
 
 def settings_for(dialect: Dialect, folder: str) -> dict[str, Any]:
     """`StatusBar` arguments. Raises ValueError or OSError for a file that cannot be used."""
+    return checked_settings(dialect, folder)[0]
+
+
+def checked_settings(dialect: Dialect, folder: str) -> tuple[dict[str, Any], list[tuple[str, bool]]]:
+    """The same settings, and what `tool_names.doubts_about` says of them."""
     # Loading the TOML parser and checking each table would take a twentieth of an event's time.
     paths, cache = places.configs(folder), Cache(_PARSED)
-    if not isinstance(settings := cache.entries.get(key := _key_of(dialect, paths)), dict):
-        settings = _joined(dialect, paths)
-        if paths and key == _key_of(dialect, paths):  # no file was saved again while it was being read
-            cache.keep(key, settings)
-    return settings
+    match cache.entries.get(key := _key_of(dialect, paths)):
+        case [dict(settings), list(doubts)]:
+            return settings, doubts
+    settings, doubts = _joined(dialect, paths), []
+    if paths:
+        from statusbar.hooks.tool_names import doubts_about
+
+        doubts = doubts_about(settings)
+        if key == _key_of(dialect, paths):  # no file was saved again while it was being read
+            cache.keep(key, [settings, doubts])
+    return settings, doubts
 
 
 def _key_of(dialect: Dialect, paths: list[str]) -> str:

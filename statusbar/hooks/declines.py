@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import partial
 
+from statusbar.agents import ASKING
 from statusbar.conversation.admission import Ticket, withdraw
 from statusbar.conversation.agent import Agent
 from statusbar.hooks.dialects import CLAUDE_CODE
@@ -24,7 +25,7 @@ _TAIL = 1_000_000  # bytes; a report is looked for at the next prompt or call, s
 _CLAUDE_CODE_SAYS = (
     r"The user doesn't want to (?:proceed with this tool use|take this action)|Permission for this tool use was denied"
     r"|Permission (?:to use|for) (?s:.{1,2000}) has been denied|Claude requested permissions to "
-    r"|This command requires approval|PreToolUse:\S+ hook error: "
+    rf"|This command requires approval|PreToolUse:\S+ hook error: |{ASKING}"
 )
 _MAY_HAVE_RUN = "stopped while running"  # Claude Code adds this to the words for a declined call
 

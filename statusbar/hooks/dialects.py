@@ -32,6 +32,9 @@ class Dialect(NamedTuple):
     def has_batches(self) -> bool:
         return "batch" in self.events.values()
 
+    def event_for(self, moment: Moment) -> str:
+        return next(name for name, each in self.events.items() if each == moment)
+
 
 CLAUDE_CODE = Dialect(
     AGENTS["claude-code"],

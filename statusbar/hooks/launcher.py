@@ -60,7 +60,7 @@ def why_not_run(line: str, dialect: Dialect) -> str | None:
         return f"{program}, which is gone. Run `statusbar hooks install {dialect.agent.name}` again."
     if program != _COMMAND:
         return None
-    if not (found := shutil.which(_COMMAND, path=os.pathsep.join(_lasting_path()))):
+    if not (found := shutil.which(_COMMAND, path=os.pathsep.join(lasting_path()))):
         return f"`{_COMMAND}`, which {dialect.agent.title} would not find on the PATH. {_HOW_TO_INSTALL}"
     try:  # the releases without `statusbar hook` have no --version either
         subprocess.run([found, "--version"], stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=60)
@@ -74,7 +74,7 @@ def only_in_this_environment() -> str | None:
     import shutil
 
     active = os.environ.get("VIRTUAL_ENV")
-    others = [folder for folder in _lasting_path() if not (active and Path(folder).is_relative_to(active))]
+    others = [folder for folder in lasting_path() if not (active and Path(folder).is_relative_to(active))]
     if shutil.which(_COMMAND, path=os.pathsep.join(others)):
         return None
     return (
@@ -83,7 +83,7 @@ def only_in_this_environment() -> str | None:
     )
 
 
-def _lasting_path() -> list[str]:
+def lasting_path() -> list[str]:
     """The PATH without what `uv run`, `uvx` or `pipx run` added for this one command."""
     folders = os.get_exec_path()
     ours = os.path.dirname(sys.executable)

@@ -1,7 +1,7 @@
 """Keeping the model from lifting its own limits with our commands. Like a limit, this is no sandbox."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from statusbar.agents import command_of
 from statusbar.hooks.event import Call
@@ -37,12 +37,30 @@ def lifts_a_limit(call: Call) -> bool:
     if "statusbar" not in bare:
         return False  # most lines end here, and the parser is never loaded
 
-    from statusbar.tracker.shell import commands_in
+    from statusbar.tracker.shell import read_line
 
-    found, is_whole = commands_in(line if isinstance(line, str) else tuple(line))
-    if not is_whole and any(re.search(rf"statusbar\S*\s+{one.replace(' ', '.+')}\b", bare) for one in FOR_PEOPLE):
+    reading = read_line(line if isinstance(line, str) else tuple(line))
+    if not reading.is_whole and any(
+        re.search(rf"statusbar\S*\s+{one.replace(' ', '.+')}\b", bare) for one in FOR_PEOPLE
+    ):
         return True
-    return any(_lifts(words) or _hands_on(words) for words, _ in found)
+    commands = [words for words, _ in reading.found]
+    fed = [one for at, words in enumerate(commands) for one in _fed_by(words, commands[at + 1 : reading.ends.get(at)])]
+    return any(map(_lifts, [*commands, *fed])) or any(map(_hands_on, commands))
+
+
+def _fed_by(words: Sequence[str], started: Sequence[Sequence[str]]) -> Iterator[Sequence[str]]:
+    """The commands to which a program such as `xargs` gives arguments, with `UNKNOWN` where those may go."""
+    from statusbar.tracker.shell_wrappers import UNKNOWN, program_name, skip_options
+
+    if (program := program_name(words[0])) not in ("xargs", "parallel", "find"):
+        return
+    options, rest = skip_options(words[1:], "-I -J -L -N -P -a -d -j -n")
+    mark = options.get("-I") or options.get("-J") or options.get("--replace") or "{}"
+    if program == "parallel":  # the parser does not know that it runs a command
+        started = [" ".join(rest).partition(":::")[0].split()]
+    for command in filter(None, started):
+        yield [*(word.replace(mark, UNKNOWN) for word in command), *[UNKNOWN] * (program != "find")]
 
 
 def _hands_on(words: Sequence[str]) -> bool:

@@ -2,12 +2,12 @@
 
 import re
 
-from statusbar.agents import Agent
+from statusbar.agents import ASKING, Agent
 
 # How each agent words the result of a call that a hook kept from running. A command's own output follows a heading
 # or is not flagged as a failure, so it cannot pass for this.
 _DENIED = {
-    "claude-code": r"PreToolUse:\S+ hook error: |Not run: ",
+    "claude-code": rf"PreToolUse:\S+ hook error: |Not run: |{ASKING}",
     "codex": r"(?:Script failed\n(?s:.*)Script error:\n)?(?:Command|Tool call) blocked by PreToolUse hook: ",
     "gemini": r"Tool execution blocked: |(?:Agent execution stopped by hook: )?Not run: ",
 }

@@ -203,13 +203,13 @@ def test_the_command_reaches_the_hook_without_typer_and_knows_its_version():
 
 
 def test_the_starter_limits_nothing_until_its_examples_are_switched_on(project):
-    assert "No quota is set" in hooks("install", "claude-code")
+    assert "No limit is set" in hooks("install", "claude-code")
     path = project / "statusbar.toml"
     lines = path.read_text().splitlines()
     path.write_text("\n".join(line.removeprefix("# ") for line in lines))
     config = read_config(path)
     assert (len(config["quotas"]), len(config["rules"]), config["budget"]) == (2, 3, {"usd": 5})
-    assert "2 quotas" in hooks("install", "codex") and "trust" in hooks("status", "codex")
+    assert "At most 8 calls to (edit) per (file)" in hooks("install", "codex") and "trust" in hooks("status", "codex")
 
 
 def test_what_would_keep_a_limit_from_holding_is_said(project):

@@ -10,6 +10,8 @@ from statusbar.hooks.starter import STARTER
 from tests.support.docs import ROOT
 from tests.support.hooks import Session, bar_in, denial_in, through_the_shell
 
+REFERENCE = "docs/reference/coding-agents.md"
+
 
 def blocks(kind, page="docs/guides/coding-agents.md"):
     return re.findall(rf"```{kind}\n(.*?)\n```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
@@ -23,25 +25,51 @@ def undated(text):
     return re.sub(r"\d{4}-\d\d-\d\d at \d\d:\d\d", "", text).strip()
 
 
+def assert_prints(example, project):
+    command, _, output = example.removeprefix("$ ").partition("\n")
+    assert undated(shell(command).replace(str(project), "/home/you/project")) == undated(output)
+
+
 def test_the_guide_from_nothing_to_an_allowed_push_with_a_space_in_every_path(project, home):
-    (install, commit), (bar, denial) = blocks("sh"), blocks("text")
+    (install, commit), (*bars, question, request) = blocks("sh"), blocks("text")
     shell(f"git init -q; git config user.name A; git config user.email a@example.com; {install}")
     (project / "statusbar.toml").write_text(blocks("toml")[0])
     shell(commit)
+    _, check, *later = blocks("console")  # the first installs the command, which the fixture has done
+    assert_prints(check, project)
 
     transcript = Transcript("claude-code", home)
     transcript.request(20_000, 500)
     session = Session("claude-code", "d7715167", transcript_path=str(transcript.path))
-    assert [bar_in(session.run("git push --dry-run")) for _ in range(2)][-1] == bar
+    assert [bar_in(session.run("git push --dry-run")) for _ in range(2)] == bars
     hooks = json.loads((project / ".claude/settings.json").read_text())["hooks"]
-    assert denial_in(through_the_shell(hooks, session.event("before", **session.call("git push --dry-run")))) == denial
+    push = session.call("git push --dry-run")
+    asked = through_the_shell(hooks, session.event("before", permission_mode="default", **push))
+    assert asked["hookSpecificOutput"]["permissionDecisionReason"] == question
+    session.send("batch", tool_calls=[{**push, "tool_response": question}])
+    denied = session.run("git push --dry-run")
+    assert denial_in(denied) and denied["systemMessage"] == request
 
-    for example in blocks("console")[1:]:  # the first installs the command, which the fixture has done
-        command, _, output = example.removeprefix("$ ").partition("\n")
-        assert undated(shell(command).replace(str(project), "/home/you/project")) == undated(output)
+    for example in later:
+        assert_prints(example, project)
     assert not denial_in(session.run("git push --dry-run"))
 
 
 def test_the_references_rules_are_those_that_the_installer_offers():
-    (page,) = blocks("toml", "docs/reference/coding-agents.md")
+    _, page = blocks("toml", REFERENCE)
     assert tomllib.loads(page) == tomllib.loads(re.sub(r"(?m)^# ", "", STARTER))
+
+
+def test_the_references_events_deny_only_the_untested_commit(project):
+    (project / "statusbar.toml").write_text(blocks("toml")[0])
+    (script,) = blocks("sh", REFERENCE)
+    (answer,) = map(json.loads, shell(script).splitlines())
+    assert "until shell (pytest) has succeeded;" in denial_in(answer)
+    without_the_batch = re.sub(r"send PostToolBatch.*", "", script)
+    assert shell(without_the_batch).count('"deny"') == 2
+
+
+def test_the_other_forms_of_a_command_can_be_forbidden(project):
+    (project / "statusbar.toml").write_text(blocks("toml", REFERENCE)[0])
+    session, lines = Session("codex"), ["npm run test", "npm t", "npm test -- --silent"]
+    assert [line for line in lines if denial_in(session.before(line))] == lines[:2]
