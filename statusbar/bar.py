@@ -176,8 +176,8 @@ class StatusBar(Middleware):
             **changes: Arguments of `StatusBar`, which take the place of the file's settings.
 
         Raises:
-            ValueError: The new settings have a mistake, or change something that needs a restart. The old limits stay
-                in force.
+            ValueError: The new settings have a mistake, change something that needs a restart, or would start a stored
+                count again. The old limits stay in force.
         """
         from statusbar.config import read_config
         from statusbar.reloading import reload

@@ -115,3 +115,19 @@ def test_a_check_whose_module_is_broken_is_a_mistake_in_the_file(path, monkeypat
     path.write_text('[[rules]]\nkind = "condition"\ntool = "dial"\ncheck = "broken_checks:is_open"\n')
     with pytest.raises(ValueError, match=r"line 4: rules\[0\].check: cannot load"):
         bar.reload()
+
+
+@pytest.mark.parametrize(
+    ("name", "edit"),
+    [(None, {"window": 120}), (None, {"when": {"merchant": "*"}}), ("dials", {"window": None, "scope": "shared"})],
+)
+def test_an_edit_that_would_refill_a_quota_needs_a_new_name(name, edit):
+    fields = {"per": "merchant", "scope": "shared", "window": 60, "name": name}
+    bar = StatusBar([Quota("dial", 1, **fields)], "memory://")
+    chat = bar.conversation()
+    assert chat.admit("dial", {"merchant": "Acme"})
+    with pytest.raises(ValueError, match="would start its count again"):
+        bar.reload(quotas=[Quota("dial", 1, **fields | edit)])
+    assert not chat.admit("dial", {"merchant": "Acme"})
+    bar.reload(quotas=[Quota("dial", 1, **fields | edit | {"name": "afresh"})])
+    assert chat.admit("dial", {"merchant": "Acme"})
