@@ -78,7 +78,7 @@ class Ruling:
         self.approved = [*self.approved, *self.waived] if self.waived else self.approved
         if with_store and (book := self._agent.runtime.rulebook) and book.unpinned:
             names = {name for part in self._own if part.entry.rule.CLAIMS for name in known_by(part.entry.rule)}
-            editions = {name: found for name in sorted(names) if (found := book.unpinned.get(name))}
+            editions = {name: ours for name in sorted(names) if (ours := book.unpinned.get(name))}
             check_once_pins(self._agent.runtime, editions)
             for name in editions:
                 book.unpinned.pop(name, None)
