@@ -50,8 +50,9 @@ class SideRoute(Billing):
 class Unseen(SideRoute):
     """The provider bills work that goes on after the request, and that nothing here can bound or count."""
 
-    def __init__(self, what: str) -> None:
+    def __init__(self, what: str, cure: str = "") -> None:
         self.what = what
+        self.cure = cure or "send it straight to the provider with a client that is not wrapped"
 
     def terms(self, request: Mapping[str, Any]) -> Terms:
         return Terms(cap=0)

@@ -18,8 +18,8 @@ class OutOfSight(BudgetExceeded):
 
 def _out_of_sight(route: Unseen) -> OutOfSight:
     return OutOfSight(
-        f"the cost of {route.what} cannot be seen, so a budget of tokens or dollars cannot hold it; send it straight "
-        "to the provider with a client that is not wrapped, and report its cost with chat.spend(usd=...)"
+        f"the cost of {route.what} cannot be seen, so a budget of tokens or dollars cannot hold it; {route.cure}, "
+        "and report its cost with chat.spend(usd=...)"
     )
 
 

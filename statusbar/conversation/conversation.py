@@ -234,6 +234,11 @@ class Middleware:
         """Whether a budget is set. With none, an adapter need not report what a request costs."""
         return self._directory.runtime.settings.budget is not None
 
+    @property
+    def needs_usage(self) -> bool:
+        """Whether the budget has tokens or dollars, and so must see every billed request."""
+        return self._directory.runtime.needs_usage
+
     def current(
         self, id: "str | int | UUID | None" = None, *, tenant: "str | int | UUID | None" = None
     ) -> "Conversation | None":
@@ -287,6 +292,21 @@ class Middleware:
             from statusbar.conversation.hosted import check_unguarded
 
             check_unguarded(self._directory.runtime, list(tools), list(guarded))
+
+    def check_unseen(self, what: str, cure: str = "") -> None:
+        """Check that the budget lets a request be sent whose cost an adapter cannot see.
+
+        Args:
+            what: The request, in words that complete "the cost of ... cannot be seen".
+            cure: What the user should do instead. By default it is to use a client that is not wrapped.
+
+        Raises:
+            BudgetExceeded: A budget of tokens or dollars is enforced.
+        """
+        if self.needs_usage:
+            from statusbar.apis.side import Unseen
+
+            self._requester.aside({}, Unseen(what, cure))
 
     def needs_todo_tool(self, tools: Iterable[str] = ()) -> bool:
         """Return whether an adapter should offer `write_todos` to the model.

@@ -36,6 +36,7 @@ _MODEL_PATH = re.compile(
     r"(?:chat|completions|responses|messages|generateContent|rawPredict|converse|invoke)(?:-[a-z-]*stream)?/?$",
     re.IGNORECASE,
 )
+_EMBEDDING_PATH = re.compile(r"(?:embed(?:dings|contents?)?|predict|invoke)/?$", re.IGNORECASE)
 _HISTORY_KEYS = ("messages", "input", "contents")
 
 # The calls that are under way, the innermost first. A stream that was dropped unread must not stay alive here.
@@ -55,6 +56,7 @@ class Retries:
     def __init__(self, agent: Agent, bill: Bill, request: Mapping[str, Any]) -> None:
         self._paying: tuple[Agent, Bill] | None = agent, bill
         self._request, self._is_watched = request, agent.runtime.needs_usage
+        self._paths = _EMBEDDING_PATH if "embeds" in request else _MODEL_PATH
         self._lock = Lock()
         self._spare = 1  # how many more attempts are paid for than may have been billed
         self._under_way: set[int] = set()  # the ids of the attempts that await a reply
@@ -217,7 +219,8 @@ def attempt_at(describe: Callable[[], Request]) -> Attempt | None:
         request = describe()
     except (TypeError, AttributeError):  # another library's patch has changed the arguments
         return None
-    if request.method.upper() != "POST" or not _MODEL_PATH.search(request.url.partition("?")[0]):
+    calls = [one for one in calls if one._paths.search(request.url.partition("?")[0])]
+    if request.method.upper() != "POST" or not calls:
         return None
     retries = next((one for one in calls if calls[1:] and one._is_in(request.body)), calls[0])
     if (outer := _SENDING.get()) and outer.retries is retries:

@@ -48,6 +48,11 @@ def terms_view(model: object, settings: Mapping[str, Any], *unseen: Any) -> Json
     return {"model": str(model or ""), "max_tokens": own_cap(settings), **priced, "unseen": unseen}
 
 
+def embedding_view(model: object, texts: Any) -> Json:
+    """A request for embeddings, which has no output."""
+    return {"model": str(model or ""), "messages": [], "max_tokens": 1, "embeds": texts}
+
+
 def capped(settings: Mapping[str, Any], call: ModelCall, key: str | None = None) -> Json:
     """The settings that the call's cap changes, with their new values.
 

@@ -1,16 +1,27 @@
 """LiteLLM and its `Router`. The bar goes in before the request is translated, so every provider gets it."""
 
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
 from contextlib import AsyncExitStack, ExitStack
+from functools import wraps
+from inspect import isroutine
 from typing import Any
 
 import litellm
 
 from statusbar import Conversation, ModelCall, StatusBar
-from statusbar.integrations.costs import CAPS, own_cap, url_of
+from statusbar.integrations.costs import CAPS, billed, embedding_view, own_cap, url_of
 
 _CHAT, _RESPONSES = "openai_chat", "openai_responses"
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+# The other functions that a provider bills. Each may have an "a" in front, for its async form.
+_UNSEEN = re.compile(
+    r"a?(\w+_completion\w*|(completion|responses)_with_retries|schedule_\w+|responses_api_with_mcp|compact_responses"
+    r"|anthropic_messages|(adapter_)?generate_content(_stream)?|image_(generation|edit|variation)|speech|transcription"
+    r"|rerank|search|ocr|decisions|extraction|ingest|query|vector_store_search|run_thread(_stream)?|run_code"
+    r"|video_(generation|remix|edit|extension)|create_(batch|fine_tuning_job|interaction|run|realtime_\w+)"
+    r"|_?a?(realtime\w*|responses_websocket)|llm_passthrough_route)"
+)
 
 
 def _named(names: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -29,6 +40,11 @@ def _body(chunks: list[Any]) -> dict[str, Any]:
     if not any(getattr(one, "usage", None) for one in (*chunks, getattr(chunks[-1], "response", None))):
         whole.usage = None  # LiteLLM's guess would pass for the provider's count
     return dict(whole.model_dump(warnings=False))
+
+
+def _embedded(response: Any) -> dict[str, Any]:
+    tokens = getattr(getattr(response, "usage", None), "prompt_tokens", None)
+    return billed(getattr(response, "model", ""), {"input_tokens": tokens})
 
 
 def _watched(stream: Iterator[Any], call: ModelCall) -> Generator[Any]:
@@ -95,7 +111,20 @@ class _Client:
         vars(self).update(_inner=inner, _bar=bar)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_inner"), name)
+        found = getattr(object.__getattribute__(self, "_inner"), name)
+        if not (self._bar.needs_usage and isroutine(found)):
+            return found
+        if name in ("embedding", "aembedding"):
+            return self._embedding if name == "embedding" else self._aembedding
+        if not _UNSEEN.fullmatch(name) or name.startswith(("mock_", "config_")):
+            return found
+
+        @wraps(found)
+        def asking_first(*args: Any, **kwargs: Any) -> Any:
+            self._bar.check_unseen(f"LiteLLM's {name}", "call it on the module or router that you did not wrap")
+            return found(*args, **kwargs)
+
+        return asking_first
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._inner, name, value)
@@ -111,6 +140,24 @@ class _Client:
 
     async def aresponses(self, *args: Any, **kwargs: Any) -> Any:
         return await self._aask(self._inner.aresponses, _named(("input", "model"), args, kwargs), _RESPONSES)
+
+    def _embedding(self, *args: Any, **kwargs: Any) -> Any:
+        view, provider = self._embedding_view(args, kwargs)
+        with self._bar.begin(view, provider=provider, aside=True) as call:
+            response = self._inner.embedding(*args, **kwargs)
+            call.complete(_embedded(response))
+        return response
+
+    async def _aembedding(self, *args: Any, **kwargs: Any) -> Any:
+        view, provider = self._embedding_view(args, kwargs)
+        async with await self._bar.abegin(view, provider=provider, aside=True) as call:
+            response = await self._inner.aembedding(*args, **kwargs)
+            await call.acomplete(_embedded(response))
+        return response
+
+    def _embedding_view(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], str]:
+        request = _named(("model", "input"), args[:2], kwargs)
+        return embedding_view(request.get("model"), request.get("input")), self._provider(request)
 
     def _ask(self, send: Callable[..., Any], request: dict[str, Any], api: str) -> Any:
         call = self._bar.begin(request, api, provider=self._provider(request))

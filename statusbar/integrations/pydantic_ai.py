@@ -3,8 +3,10 @@
 import time
 from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import partial
 from typing import Any, Self
 from uuid import uuid4
 
@@ -20,7 +22,8 @@ from statusbar.integrations.views import Json, request_view
 
 with needing_extra("pydantic-ai"):
     from pydantic_ai import ApprovalRequired, CallDeferred, ModelRequestNode, RunContext, Tool
-    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, FileUnderstanding
+    from pydantic_ai.images import ImageGenerator
     from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, ToolReturn, UserPromptPart
     from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters, StreamedResponse
     from pydantic_ai.models.fallback import FallbackModel
@@ -37,6 +40,9 @@ __all__ = ["StatusBarCapability"]
 _MADE_UP = "statusbar-"  # begins the id of a run that was given none, and so does not name a conversation of its own
 _THINKING = "anthropic_thinking"
 _MARK = "57a705ba"  # ends the id of any other run that was given none, so that it is known in a saved history too
+
+# Runs share a capability, so the context says who pays for its model.
+_PAYER: ContextVar[Conversation | None] = ContextVar("statusbar_pydantic_ai_payer", default=None)
 
 
 class StatusBarCapability(AbstractCapability[Any]):
@@ -81,6 +87,16 @@ class StatusBarCapability(AbstractCapability[Any]):
                 await _spend_again(chat, ctx.messages)
         return own
 
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
+        if not (self._chat and self._chat.needs_usage and ctx.root_capability):
+            return await handler()
+        ctx.root_capability.apply(partial(_hold_to_budget, self._chat))
+        token = _PAYER.set(self._chat)
+        try:
+            return await handler()
+        finally:
+            _PAYER.reset(token)
+
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
@@ -110,6 +126,18 @@ class StatusBarCapability(AbstractCapability[Any]):
             return result
         reminder = await self._chat.aunfinished(answer.text)
         return ModelRequestNode(ModelRequest([UserPromptPart(reminder)])) if reminder else result
+
+
+def _hold_to_budget(chat: Conversation, capability: Any) -> None:
+    """Some capabilities fall back on a model of their own, which they run without ours."""
+    if isinstance(capability, FileUnderstanding):
+        if not isinstance(capability.fallback_subagent_model, _Describer):
+            capability.fallback_subagent_model = _Describer(capability.fallback_subagent_model)
+    elif isinstance(getattr(capability, "local", None), ImageGenerator) or any(
+        getattr(capability, name, None) for name in ("fallback_subagent_model", "fallback_image_model")
+    ):
+        what = f"the fallback model of {type(capability).__name__}"
+        chat.check_unseen(what, "remove that fallback, or call the model in a tool of your own")
 
 
 async def _spend_again(chat: Conversation, messages: list[ModelMessage]) -> None:
@@ -221,6 +249,26 @@ class _BarModel(WrapperModel):
                     await call.acomplete(response_of(reply, self._chat.has_budget))
 
 
+class _Describer(WrapperModel):
+    """The model that describes files. Outside a run that has a budget, it changes nothing."""
+
+    async def request(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+    ) -> ModelResponse:
+        if (chat := _PAYER.get()) is None:
+            return await self.wrapped.request(messages, model_settings, model_request_parameters)
+        call, _, settings = await _begin(
+            chat, self.wrapped, messages, model_settings, model_request_parameters, aside=True
+        )
+        async with call:
+            response = await self.wrapped.request(messages, settings, model_request_parameters)
+            await call.acomplete(response_of(response, has_budget=True))
+        return response
+
+
 class _CompactsWithBars(WrapperModel):
     """Sends a compaction with its earlier bars. Without them the cache would miss, and signed thinking be invalid."""
 
@@ -248,6 +296,7 @@ async def _begin(
     parameters: ModelRequestParameters,
     *,
     compaction: bool = False,
+    aside: bool = False,
 ) -> tuple[ModelCall, list[ModelMessage], Any]:
     """The call, and the messages and settings to send."""
     views, tools = views_of(messages), (*parameters.function_tools, *parameters.output_tools)
@@ -264,7 +313,7 @@ async def _begin(
     output = parameters.output_object and parameters.output_object.json_schema
     request |= terms_view(model.model_name, own, instructions, schemas, output, unseen_in(messages))
     request["resumes"] = compaction or (isinstance(last := messages[-1], ModelResponse) and last.state == "suspended")
-    call = await chat.abegin(request, provider=model.base_url or model.system)
+    call = await chat.abegin(request, provider=model.base_url or model.system, aside=aside)
     if changed := capped(own, call, "max_tokens"):
         settings = {**(settings or {}), **{_THINKING if key == "thinking" else key: changed[key] for key in changed}}
     return call, with_bars(messages, views, call.request["messages"]), settings

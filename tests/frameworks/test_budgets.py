@@ -4,7 +4,8 @@ import asyncio
 import gc
 import json
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -415,3 +416,107 @@ async def test_a_pydantic_ai_history_with_a_made_up_id_keeps_its_counts(model, m
     await agent.run(model.script([ACME], [ACME]), message_history=history)
     spent = held.state().spent
     assert (len(dialled), spent.steps, spent.tokens) == (3, 6, model.billed)
+
+
+def test_a_plain_crewai_worker_counts_while_it_is_in_our_crew(model, chat):
+    pytest.importorskip("crewai")
+    from crewai import Agent, Crew, Task
+
+    model.aside, ours = answering("Second job", "Done."), crew(chat, model.script(), {})[1]
+    plain = Agent(role="Helper", goal="Help.", backstory="Old.", llm=f"openai/{MODEL}")
+    task = Task(description="Second job", expected_output="News.", agent=plain)
+    Crew(agents=[*ours.agents, plain], tasks=[*ours.tasks, task]).kickoff()
+    check_asides(chat, model)
+    spent = chat.state().spent.tokens
+    Crew(agents=[plain], tasks=[task]).kickoff()
+    assert chat.state().spent.tokens == spent < model.billed
+
+
+@pytest.mark.parametrize("owner", ["crew", "agent"])
+def test_crewais_knowledge_counts(model, chat, owner, tmp_path, monkeypatch):
+    pytest.importorskip("crewai")
+    from crewai.knowledge.source.string_knowledge_source import StringKnowledgeSource
+
+    monkeypatch.setenv("CREWAI_STORAGE_DIR", str(tmp_path))
+    model.aside = answering("rewrite the user query", "Acme")
+    known = {"knowledge_sources": [StringKnowledgeSource(content="Acme shuts at five.")]}
+    known["embedder"] = {"provider": "openai", "config": {"model_name": "text-embedding-3-small"}}
+    crew(chat, model.script(), {}, known if owner == "agent" else {}, **known if owner == "crew" else {})[1].kickoff()
+    assert sum("completion_tokens" not in bill for bill in model.bills) >= 2
+    assert chat.state().spent.tokens == model.billed
+
+
+@pytest.mark.filterwarnings("ignore:A response came with no usage")
+@pytest.mark.parametrize(("budget", "counts"), [(Budget(tokens=TOKENS), True), (Budget(steps=5), False)])
+def test_another_providers_embedder_counts_by_an_estimate(budget, counts, monkeypatch):
+    pytest.importorskip("crewai")
+    from crewai.memory.unified_memory import Memory
+    from crewai.rag.embeddings.providers.voyageai.embedding_callable import VoyageAIEmbeddingFunction
+
+    from statusbar.integrations.crewai import StatusBarAgent
+
+    sent = []  # Voyage's SDK is not installed, so a scripted one stands in for it
+    client = SimpleNamespace(embed=lambda texts, **_: sent.append(texts) or SimpleNamespace(embeddings=[[0.5] * 8]))
+    monkeypatch.setitem(sys.modules, "voyageai", SimpleNamespace(Client=lambda **_: client))
+    chat, memory = (
+        StatusBar(budget=budget).conversation(),
+        Memory(embedder=VoyageAIEmbeddingFunction(api_key="scripted")),
+    )
+    with StatusBarAgent(role="A", goal="B", backstory="C", llm=f"openai/{MODEL}", statusbar=chat)._working():
+        assert len(memory._embedder(["word " * 500])[0]) == 8
+        assert (chat.state().spent.tokens >= 500) == counts
+        with pytest.raises(BudgetExceeded) if counts else nullcontext():
+            memory._embedder(["word " * TOKENS])
+    assert len(sent) == (1 if counts else 2)
+
+
+async def test_litellms_embeddings_count_and_stop_at_the_budget(model, chat):
+    client, name = chat.wrap(pytest.importorskip("litellm")), "openai/text-embedding-3-small"
+    client.embedding(name, ["one two three"])
+    await client.aembedding(model=name, input=["four five six"])
+    with pytest.raises(BudgetExceeded):
+        client.embedding(name, ["word " * TOKENS])
+    assert (len(model.bills), chat.state().spent.tokens, chat.state().spent.steps) == (2, model.billed, 0)
+
+
+@pytest.mark.parametrize("name", ["image_generation", "arerank", "text_completion", "batch_completion", "speech"])
+def test_litellms_other_billed_functions_are_refused_only_under_a_budget_of_usage(model, chat, name):
+    litellm = pytest.importorskip("litellm")
+    with pytest.raises(BudgetExceeded, match=f"LiteLLM's {name} cannot be seen.*did not wrap"):
+        getattr(chat.wrap(litellm), name)(model=f"openai/{MODEL}")
+    assert getattr(StatusBar(budget=Budget(steps=5)).wrap(litellm), name) is getattr(litellm, name)
+    assert chat.wrap(litellm).token_counter is litellm.token_counter
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_pydantic_ais_descriptions_of_files_count(model, chat, stream):
+    agent = pydantic_agent(chat)
+    from pydantic_ai import Agent, BinaryContent
+    from pydantic_ai.capabilities import FileUnderstanding
+    from pydantic_ai.models.openai import OpenAIChatModel
+
+    model.aside, files = answering("image_url", "A cat."), FileUnderstanding(f"openai-chat:{MODEL}")
+    options = {"model": OpenAIChatModel(MODEL, profile={"supports_image_input": False}), "capabilities": [files]}
+    prompt = [model.script(), BinaryContent(b"a picture", media_type="image/png")]
+    if stream:
+        async with agent.run_stream(prompt, **options) as result:
+            await result.get_output()
+    else:
+        await agent.run(prompt, **options)
+    check_asides(chat, model)
+    spent = chat.state().spent.tokens
+    await Agent().run(prompt, **options)
+    assert (len(model.asides), chat.state().spent.tokens) == (2, spent)
+
+
+@pytest.mark.parametrize("fallback", ["fallback_subagent_model", "fallback_image_model"])
+async def test_a_pydantic_ai_fallback_that_cannot_be_counted_is_refused_at_the_start(model, chat, fallback):
+    agent = pydantic_agent(chat)
+    from pydantic_ai.capabilities import ImageGeneration
+
+    name = "openai:gpt-image-1" if fallback == "fallback_image_model" else f"openai-responses:{MODEL}"
+    capabilities = [ImageGeneration(**{fallback: name})]
+    with pytest.raises(BudgetExceeded, match=r"fallback model of ImageGeneration.*remove that fallback"):
+        await agent.run(model.script(), capabilities=capabilities)
+    assert not model.bills
+    await pydantic_agent(StatusBar(budget=Budget(steps=5))).run(model.script(), capabilities=capabilities)

@@ -112,7 +112,7 @@ async def test_a_parallel_request_is_charged_if_it_is_a_copy_of_the_calls(model,
             await asyncio.sleep(0.001)
         await AsyncOpenAI().chat.completions.create(**requests[1])
         await call.acomplete((await first).model_dump())
-    check_spent(chat, model, is_copy * reserved)
+    assert chat.state().spent.tokens == is_copy * reserved + first.result().usage.total_tokens
 
 
 def test_a_context_that_outlives_the_reply_is_not_charged(model, chat):
