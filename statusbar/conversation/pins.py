@@ -17,6 +17,10 @@ from statusbar.tracker.limits import Limit
 PINS = "~pinned"
 
 
+class EditedRule(ValueError):
+    """A `Once` has been edited in a way that would make it forget its targets."""
+
+
 def check_pins(runtime: Runtime, whose: Whose, limits: list[Limit]) -> None:
     """Warn if a named quota's scope or window has changed. Each name is checked once in a process."""
     store = runtime.store
@@ -47,7 +51,7 @@ def check_pins(runtime: Runtime, whose: Whose, limits: list[Limit]) -> None:
 
 
 def check_once_pins(runtime: Runtime, editions: Mapping[str, Collection[str]]) -> None:
-    """Raise ValueError if a `Once` has replaced another of the same name or tool, whose done targets it could not see.
+    """Raise EditedRule if a `Once` has replaced another of the same name or tool, whose done targets it could not see.
 
     `editions` describe this bar's rules, by name or tool. The store has a pin for each edition that it has seen, and a
     count of those pins. A rule may be added or removed, but doing both at once is an edit.
@@ -59,7 +63,7 @@ def check_once_pins(runtime: Runtime, editions: Mapping[str, Collection[str]]) -
         known, *stored = [usage.used for usage in store.usage([Charge(one, None) for one in (count, *pins)])]
         new = [pin for pin, is_stored in zip(pins, stored, strict=True) if not is_stored]
         if new and known > len(pins) - len(new):
-            raise ValueError(
+            raise EditedRule(
                 f"The call was not run, because the Once rule {name!r} is not the one that this store has seen. With "
                 "its present settings it would forget which targets are done, and they could run again. Put its "
                 "settings back, or give it a new name to start afresh. If it is a different rule, as in another "

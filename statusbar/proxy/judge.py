@@ -16,6 +16,7 @@ from statusbar.conversation.aside import Aside
 from statusbar.conversation.directory import Directory
 from statusbar.conversation.exchange import Exchange
 from statusbar.conversation.gate import Gate
+from statusbar.conversation.pins import EditedRule
 from statusbar.conversation.requester import Requester
 from statusbar.history.transcript import Unseen
 from statusbar.identify.requester import UnnamedRequester
@@ -226,6 +227,8 @@ class Judge:
                     refused[position], waits = str(refusal), waits or bool(refusal.approval)
             except QuotaExceeded as error:
                 refused[position], raises = str(error), True
+            except EditedRule as error:
+                raise ProxyError(400, "cannot_enforce", str(error)) from None
         if self._recorder:
             self._recorder.write(self._request, body, refused, aside=isinstance(self.exchange, Aside))
         return Verdict(calls, refused, raises, waits)

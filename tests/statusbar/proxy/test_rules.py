@@ -264,3 +264,14 @@ def test_a_coding_agents_command_in_the_background_meets_no_prerequisite(proxy, 
 
     messages += [asked := ask(), chat.result(asked["tool_calls"][0], result)]
     assert bool(ask().get("tool_calls")) == runs
+
+
+def test_an_edited_once_is_an_error_that_names_the_rule_and_is_not_retried(proxy, store):
+    shared = ONCE + 'scope = "shared"\n'
+    first = ChatAgent(proxy(ChatAgent.provider([ACME], "Done.").handle, shared, store=store), False).run()
+    assert first.dialled == {"Acme": 1}
+    edited = proxy(ChatAgent.provider([ACME]).handle, shared + "window = 60\n", store=store)
+    tools = [{"type": "function", "function": {"name": "dial"}}]
+    reply = edited.post(ROUTE, json={"model": "m", "messages": [{"role": "user", "content": "Hi"}], "tools": tools})
+    assert (reply.status_code, reply.json()["error"]["code"]) == (400, "cannot_enforce"), reply.text
+    assert "the Once rule 'dial'" in reply.text
