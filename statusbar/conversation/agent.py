@@ -76,6 +76,7 @@ class Agent:
         # The bars that were sent while the store was down, by their place in the history.
         self.outage_bars: dict[str, str] = {}
         self.abandoned: list[Callable[[], None]] = []  # each gives back a call that was cancelled before it began
+        self.had_outage_bar = False  # whether `next_bar` gave a bar while the store was down, which no event records
         self.late_limits = False
         self.clock_before_history = 0  # the totals' clock when this agent last began to read new turns
         self._generation = journal.generation

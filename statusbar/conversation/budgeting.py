@@ -59,8 +59,8 @@ def begin_unseen_turn(agent: Agent) -> BudgetExceeded | None:
         agent.add(LastTurn(bool(short)))
     if short and meter.last_turn:
         return had_last_turn(short)
-    # What was spent before any bar or call is an opening balance. It may be many turns, so it is no guide to the next.
-    latest = Cost() if agent.tally.news.bar is None and not agent.tally.tools else meter.latest
+    # What was spent before the first bar is an opening balance. It may be many turns, so it is no guide to the next.
+    latest = Cost() if agent.tally.news.bar is None and not agent.had_outage_bar else meter.latest
     # The last turn may start after the time is out, but it must fit in every other part of the budget.
     unpaid = [one.kind for one in free if one.kind != "seconds" and one.left < max(getattr(latest, one.kind), 1)]
     return too_little_left(unpaid) if unpaid and not meter.sends else None

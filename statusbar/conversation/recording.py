@@ -151,6 +151,7 @@ def next_bar(agent: Agent, *, full: bool, excerpts: bool) -> str:
             agent.store_failed(error)
             text = "" if runtime.settings.mode == "observe" else runtime.projector.store_down().text
             news, refusal = News(), outage_refusal(agent)
+            agent.had_outage_bar |= refusal is None
         else:
             news = agent.take_news()
     agent.conclude(news, refusal)

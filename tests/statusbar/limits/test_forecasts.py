@@ -170,3 +170,13 @@ def test_spending_from_before_the_first_bar_is_not_taken_for_one_turn():
     chat = StatusBar(budget=Budget(tokens=10_000)).conversation()
     chat.spend("gpt-4o", input_tokens=8500)
     assert LAST in chat.next_bar()
+
+
+def test_a_first_turn_that_began_in_an_outage_is_still_a_turn():
+    bar = StatusBar(budget=Budget(tokens=10_000), on_store_error="allow")
+    chat = bar.conversation("c")
+    with outage(bar):
+        chat.next_bar()
+        chat.spend("gpt-4o", input_tokens=8500)
+    with pytest.raises(BudgetExceeded, match="too little left"):
+        chat.next_bar()

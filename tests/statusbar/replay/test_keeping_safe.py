@@ -41,7 +41,7 @@ def test_no_output_holds_a_secret_or_the_start_of_one(replay, before):
 
 def test_the_manuals_commands_leave_the_users_rules_alone(tmp_path):
     pages = "".join(page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
-    (line,) = set(re.findall(r"(?m)^statusbar replay .*--suggest.*", pages))
+    (line,) = set(re.findall(r"(?m)^statusbar replay .*--suggest.*>.*", pages))  # the others write no file
     (tmp_path / "statusbar.toml").write_text("# mine\n")
     Transcript(next(iter(MODELS)), tmp_path / "runs").request(100)
     script = f'statusbar() {{ "{sys.executable}" -m statusbar "$@" --no-tokens; }}\n{line}'
