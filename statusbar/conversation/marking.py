@@ -60,7 +60,8 @@ def _ended(agent: Agent, ticket: str, call: CallSummary, outcome: Outcome) -> No
         agent.add(Marked(part.id, part.use.key, part.use.label, end[0], ticket, at, end[1]))
         if _has_claim(part) and journal.writes:
             # If the call was settled in this conversation, the settlement's mark has taken its place and its time.
-            began = (mark if mark.state else journal.totals.marks[part.id, part.use.key]).at
+            stack = stack_of(journal.totals.marks[part.id, part.use.key])
+            began = (mark if mark.state else next((one for one in stack if one.state == "free"), stack[0])).at
             claim = claim_of(journal, part.entry, part.use.key)
             journal.releases.append(Release(claim, end[0], ticket, began, mark.state == RUNNING))
 

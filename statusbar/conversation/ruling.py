@@ -187,11 +187,13 @@ def judge_unguarded(agent: Agent, call: CallSummary, arguments: Any) -> None:
     A dry run reports each rule that the call has broken. Otherwise the request raises an error with the cure.
     """
     ruling = Ruling(agent, call, arguments, by_guard=False)
-    ruling.ask_conditions()
-    for (name, target, reason), action, *_ in ruling.obstacles(with_store=False):
+    # A condition may have been met when the call ran, so asking it now is no ground for an error.
+    if agent.runtime.settings.mode != "enforce":
+        ruling.ask_conditions()
+    for (name, target, reason), action, _, _, state in ruling.obstacles(with_store=False):
         if action == "show":
             agent.report("would_refuse", reason=reason, limit=name, target=target, **agent.about(call, name))
-        else:
+        elif state != "unchecked":
             agent.unheld = (
                 f"A call to {call.tool!r} has run although the rule {name!r} forbids it, because no guard saw it. "
                 "Guard the tool with chat.guard(tool) or ask chat.admit. If another process does that, name the tool "

@@ -85,6 +85,7 @@ class Once(Rule):
         state = view.claims.get((ids[OWN], key), own)
         # The conversation's own mark outranks the store if it knows of a success. It also stands for a call that only a
         # history showed, of which the store has never heard.
-        if own == "done" or (state == "free" and not mark.ticket):
+        has_succeeded = own == "done" and mark.note is not None  # the mark of a settlement quotes no result
+        if has_succeeded or (state == "free" and not mark.ticket):
             state = own
         return Verdict(state, mark.note or "" if state == own else "")

@@ -9,7 +9,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from mcp import Client, ClientSession, Method, StdioServerParameters, types
+from mcp import Client, ClientSession, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from mcp.server.mcpserver import MCPServer
 from pydantic import BaseModel
@@ -240,7 +240,10 @@ async def test_a_call_that_is_written_out_as_a_request_is_guarded(server):
     assert len(phone_server.dialled) == 3
 
 
+@pytest.mark.skipif(not hasattr(Client, "request"), reason="this version of mcp has no custom methods")
 async def test_a_call_that_is_sent_as_a_custom_method_is_guarded(server):
+    from mcp import Method
+
     method = Method("tools/call", types.CallToolRequestParams, types.CallToolResult)
     params = types.CallToolRequestParams(name=ACME[0], arguments=ACME[1])
     async with three_a_merchant().conversation().wrap(Client(server)) as client:

@@ -160,9 +160,8 @@ def test_behind_a_dispatcher_a_check_judges_what_the_tool_receives(default):
     assert chat.state().quotas[0].used == (default == 50) and not bar.approvals()
 
 
-@pytest.mark.filterwarnings("ignore:A call to .* ran with no guard")
-def test_a_condition_that_an_unguarded_call_has_broken_stops_the_next_request():
+def test_a_condition_is_not_held_against_a_call_that_only_a_history_shows():
     loop = Loop(StatusBar(rules=[Condition("dial", lambda call: "it is night now")]).conversation())
     loop.bar()
-    with pytest.raises(ValueError, match="although the rule 'dial' forbids it, because no guard saw it"):
-        loop.turn(("dial", {}, "rang")).bar()
+    with pytest.warns(LimitWarning, match="ran with no guard"):
+        assert "dial: 1 call" in loop.turn(("dial", {}, "rang")).bar()

@@ -525,3 +525,27 @@ def test_a_list_is_settled_one_item_at_a_time():
         chat.settle("refund", ["O1", "O2"], done=False)
     chat.settle("refund", "O2", done=False)
     assert refund("O2") == "Paid" and "is unknown" in refund("O1")
+
+
+def test_a_late_success_claims_nothing_once_the_window_of_its_call_is_over():
+    now, order = 0, {"order": "O1"}
+    bar = StatusBar(rules=[Once("refund", per="order", window=600)], clock=lambda: now)
+    chat = bar.conversation("a")
+    assert chat.admit("refund", order, call_id="first")
+    now = 300
+    chat.settle("refund", "O1", done=False)
+    now = 700
+    assert chat.admit("refund", order, call_id="second")
+    chat.record("refund", order, "Paid", call_id="first")
+    chat.record("refund", order, {"error": "already paid"}, call_id="second")
+    assert chat.admit("refund", order)
+
+
+def test_a_target_that_was_settled_as_done_can_be_reopened_from_another_conversation(worker):
+    bar = worker(ONCE)
+    refund, _ = refund_in(bar.conversation("a"), TimeoutError(), "Paid")
+    with pytest.raises(TimeoutError):
+        refund("O1")
+    bar.conversation("a").settle("refund", "O1", done=True)
+    bar.conversation("b").settle("refund", "O1", done=False, override=True)
+    assert refund("O1") == "Paid"
