@@ -17,6 +17,7 @@ from benchmarks.proxy.processes import PROXY, started
 _CONFIG = '[[quotas]]\ntool = "dial"\nlimit = 3\nper = "merchant"\n'
 _REPORTS = ["sound:-", "sound:1", "sound:2", "sound:3"]  # what the model finds in each request, hidden ones apart
 _TARGET = 1.5
+_PROCESSOR_TARGET = 1.4
 
 
 def proxy(
@@ -50,10 +51,9 @@ def proxy(
             typer.echo(f"round {index + 1}: " + ", ".join(f"{arm} {value:.0f}" for arm, value in took.items()))
             polite += runs["proxy"]
             added.append((took["bare"] - took["direct"], took["proxy"] - took["direct"]))
-        if used := [server.processor_seconds() - start for server, start in zip(metered, before, strict=True)]:
-            each = (1000 * seconds / sum(len(one.seconds) for one in polite) for seconds in used)
-            typer.echo("Milliseconds of processor time for a request: bare {:.2f}, proxy {:.2f}".format(*each))
-    print_checks([*integrity(stubborn, polite), latency(added)])
+        used = [server.processor_seconds() - start for server, start in zip(metered, before, strict=True)]
+    each = [1000 * seconds / sum(len(one.seconds) for one in polite) for seconds in used]
+    print_checks([*integrity(stubborn, polite), latency(added), *([processor_time(*each)] if each else [])])
 
 
 def integrity(stubborn: list[Conversation], polite: list[Conversation]) -> list[Check]:
@@ -72,3 +72,10 @@ def latency(added: list[tuple[float, float]]) -> Check:
     if bare <= 0:
         return Check(name, "lost in the noise; run more rounds", target, False)
     return Check(name, f"{ours:.0f} ms / {bare:.0f} ms = {ours / bare:.2f}", target, ours <= _TARGET * bare)
+
+
+def processor_time(bare: float, ours: float) -> Check:
+    name, target = "Processor time for a request, proxy over bare", f"at most {_PROCESSOR_TARGET}"
+    if bare <= 0:
+        return Check(name, "too short to measure; run more rounds", target, False)
+    return Check(name, f"{ours:.2f} ms / {bare:.2f} ms = {ours / bare:.2f}", target, ours <= _PROCESSOR_TARGET * bare)

@@ -14,8 +14,12 @@ WORKERS = 4
 LIMIT = 3
 
 
-def crash(url: str, folder: Path, kills: int, seed: int, server: Server | None = None) -> list[Figure]:
+def crash(
+    url: str, folder: Path, kills: int, seed: int, server: Server | None = None, *, dials_first: bool = False
+) -> list[Figure]:
     dialler = Dialler(url, LIMIT, folder / "crashes.log")
+    if dials_first:  # on a busy machine the server may be killed before any worker has written, and so lose nothing
+        dialler.attempt(0)
 
     def work(seed: int, merchants: Iterator[int]) -> None:
         with dialler.bar.conversation(f"worker {seed}") if seed % 2 else nullcontext():
@@ -45,5 +49,7 @@ def crash(url: str, folder: Path, kills: int, seed: int, server: Server | None =
 def crash_without_persistence(folder: Path, seed: int) -> list[Figure]:
     """The control: the same check must find extra calls on a server that keeps nothing, once its loss is accepted."""
     with RedisServer(folder) as server:
-        figures = {figure.name: figure.value for figure in crash(server.url, folder, 20, seed, server)}
+        figures = {
+            figure.name: figure.value for figure in crash(server.url, folder, 20, seed, server, dials_first=True)
+        }
     return [Figure(name, figures[name], at_least=1) for name in ("losses of data reported", "calls over the limit")]

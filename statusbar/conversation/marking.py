@@ -59,11 +59,18 @@ def _ended(agent: Agent, ticket: str, call: CallSummary, outcome: Outcome) -> No
         at = mark.at if _has_claim(part) else agent.runtime.clock()  # a claim's window runs from the call's start
         agent.add(Marked(part.id, part.use.key, part.use.label, end[0], ticket, at, end[1]))
         if _has_claim(part) and journal.writes:
-            # If the call was settled in this conversation, the settlement's mark has taken its place and its time.
-            stack = stack_of(journal.totals.marks[part.id, part.use.key])
-            began = (mark if mark.state else next((one for one in stack if one.state == "free"), stack[0])).at
+            began = mark.at if mark.state else _start_of_settled(agent, part, ticket)
             claim = claim_of(journal, part.entry, part.use.key)
             journal.releases.append(Release(claim, end[0], ticket, began, mark.state == RUNNING))
+
+
+def _start_of_settled(agent: Agent, part: Part, ticket: str) -> float | None:
+    """When a call began whose mark is gone. A settlement in this conversation has kept that time."""
+    stack = stack_of(agent.journal.totals.marks[part.id, part.use.key])
+    if settlement := next((one for one in stack if one.state == "free" and str(one.note).endswith(ticket)), None):
+        return settlement.at
+    # A later call has covered it. Under a window that is no sign of a settlement, since the window may have run out.
+    return None if part.entry.rule.reach[1] else stack[0].at
 
 
 def _keep_facts(
@@ -146,7 +153,8 @@ def is_handed_out(agent: Agent, ticket: str, call: CallSummary) -> bool:
     """Whether only a history can tell how the call came out, even if a person has since settled it as not done."""
     marks = [mark for id, use in call.each_use() for mark in stack_of(agent.journal.totals.marks[id, use.key])]
     return any(
-        (one.state, one.ticket) == (HANDED_OUT, ticket) or (one.state, one.note) == ("free", ticket) for one in marks
+        (one.state, one.ticket) == (HANDED_OUT, ticket) or (one.state, one.note) == ("free", f"{HANDED_OUT} {ticket}")
+        for one in marks
     )
 
 

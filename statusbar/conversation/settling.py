@@ -14,7 +14,7 @@ from statusbar.runtime import Runtime
 from statusbar.stores import StoreError, seals
 from statusbar.stores.protocol import Charge
 from statusbar.tracker.events import Marked
-from statusbar.tracker.marks import HANDED_OUT
+from statusbar.tracker.marks import OPEN
 from statusbar.tracker.targets import Target
 
 _SETTLING = "~settling "
@@ -60,7 +60,7 @@ def settle_target(
         # ticket holds without the store's word.
         is_stored = view.claims[entry.ids[OWN], target.key] != "free"
         call = view.marks[entry.ids[OWN], target.key]
-        awaited = call.ticket if call.state == HANDED_OUT and not done else None  # a history may yet show its success
+        awaited = f"{call.state} {call.ticket}" if call.state in OPEN and not done else None  # it may yet succeed
         # The mark keeps the call's time, because a window runs from the call and not from its settlement.
         mark = Marked(entry.ids[OWN], *target, state, ticket if is_stored else "", call.at, awaited, begins=True, by=by)
         agent.tell(lambda: agent.add(mark))
