@@ -39,12 +39,16 @@ def report_unmatched(
 
 def _cure(limit: Limit, pattern: str, tools: Collection[str], certain: bool) -> str:
     """A rule may be all that stops a second payment, so weaker evidence is enough to report its tool."""
-    cure = _respelt(pattern, tools) or (_nearest(pattern, tools) if certain or limit.role else "")
-    if cure or not (certain and limit.role):
+    if cure := _respelt(pattern, tools):
         return cure
+    near = _nearest(pattern, tools) if certain or limit.role else ""
+    near = near or (_with_more_or_fewer_words(pattern, tools) if certain and limit.role else "")
+    return f"The nearest name is {near!r}." if near else ""
+
+
+def _with_more_or_fewer_words(pattern: str, tools: Collection[str]) -> str:
     words = _words(pattern)
-    near = (tool for tool in sorted(tools) if words < _words(tool) or _words(tool) < words)
-    return f"The nearest name is {tool!r}." if (tool := next(near, None)) else ""
+    return next((tool for tool in sorted(tools) if words < _words(tool) or _words(tool) < words), "")
 
 
 def _words(name: str) -> set[str]:
@@ -72,7 +76,7 @@ def _nearest(pattern: str, tools: Collection[str]) -> str:
     """The same name with or without a server's prefix, as in `mcp__phone__dial`, or but for one slip of the keys."""
     for tool in sorted(tools):
         if _bare(tool) == pattern or tool == _bare(pattern) or _is_slip(_plain(pattern), _plain(tool)):
-            return f"The nearest name is {tool!r}."
+            return tool
     return ""
 
 

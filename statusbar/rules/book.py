@@ -36,6 +36,11 @@ def kind_of(table: Mapping[str, Any]) -> tuple[type[Rule], dict[str, Any]]:
     return class_of(kind), fields
 
 
+def _rule_from(table: Mapping[str, Any]) -> Rule:
+    kind, fields = kind_of(table)
+    return kind(**fields)
+
+
 def known_by(rule: Rule) -> Sequence[str]:
     """What tells that an edited rule is still the same rule: its name, or else any one of its tools."""
     return [rule.name] if rule.name else tools_of(rule)
@@ -44,7 +49,7 @@ def known_by(rule: Rule) -> Sequence[str]:
 def check_rules(check: Checker, settings: Any) -> None:
     """Check the `rules` and `facts` settings. A rule may also be given as a mapping of its fields, with its `kind`."""
     check.that("rules", is_list, "a list")
-    rules = [kind_of(one)[0](**kind_of(one)[1]) if isinstance(one, Mapping) else one for one in settings.rules]
+    rules = [_rule_from(one) if isinstance(one, Mapping) else one for one in settings.rules]
     check.set("rules", rules)
     kinds = " or ".join(map(str.title, KINDS))
     check.items("rules", lambda one: isinstance(one, Rule) and one.KIND in KINDS, f"{kinds} objects")

@@ -84,8 +84,13 @@ class Allowance(NamedTuple):
 
 
 def added_to(spending: Spending) -> Raised:
-    steps, tokens, usd, seconds = (sum(one[:4][part] for one in spending.raises) for part in range(4))
-    return Raised(int(steps), int(tokens), int(usd), seconds)
+    raises = spending.raises
+    return Raised(
+        steps=sum(one.steps for one in raises),
+        tokens=sum(one.tokens for one in raises),
+        usd=sum(one.usd for one in raises),
+        seconds=sum(one.seconds for one in raises),
+    )
 
 
 def allowances(budget: Budget, spending: Spending, now: float) -> Iterator[Allowance]:
